@@ -1,0 +1,1 @@
+"""From rows to a small summary of [Φ y] that merges. Φ is never held whole."""

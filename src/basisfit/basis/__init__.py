@@ -1,0 +1,1 @@
+"""One file for each basis. `protocol` says what a basis is."""

@@ -1,0 +1,140 @@
+"""What a basis is.
+
+A `Basis` is what the user wrote. From a survey it learns a `Family`: a fixed set of functions, well
+conditioned on the data, whose span includes the constant. The family's `Coding` picks the combinations
+of them that a term fits, and says how their coefficients become the textbook ones.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from basisfit.basis.structure import Structure
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.double import Double
+from basisfit.data.columns import Kind
+from basisfit.data.expression import Expression
+from basisfit.data.survey import Survey
+
+#: The weight of a penalty: a number, one for each level of `by`, or None to choose it from the data.
+Weight = float | tuple[float, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """The q free functions that a term takes from a family."""
+
+    #: The textbook columns' names.
+    names: tuple[str, ...]
+    #: The free functions: a slice of the family's, or a (size × q) matrix of combinations.
+    free: slice | Matrix
+    #: (q × q): textbook coefficients from free ones. None is the identity.
+    textbook: Double | Matrix | None = None
+    #: (1 × q): the constant that each free function holds beside its textbook columns.
+    spill: Double | None = None
+    #: The penalty is Σ penaltyⱼ θⱼ² in the free coefficients. Free functions are chosen to make it so.
+    penalty: Vector | None = None
+
+
+class Family(ABC):
+    """A learned basis: a frozen dataclass of plain values and arrays, so that it can be saved."""
+
+    #: Keys of its inputs in a batch.
+    inputs: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of functions."""
+
+    @abstractmethod
+    def evaluate(self, x: Sequence[Any], orders: Sequence[int] | None = None) -> Matrix:
+        """(size × rows): each function at x, one array for each input, differentiated `orders` times."""
+
+    @abstractmethod
+    def coding(self, whole: bool = False) -> Coding:
+        """The functions without the constant, or with it if `whole` (asked only if the basis `absorbs`)."""
+
+    def constant(self) -> Vector:
+        """The coefficients that give the constant 1."""
+        return np.eye(1, self.size)[0]
+
+    def textbook(self, x: Sequence[Any], whole: bool = False) -> Matrix:
+        """(q × rows): the textbook columns. By default they are the free functions."""
+        free, values = self.coding(whole).free, self.evaluate(x)
+        return values[free] if isinstance(free, slice) else free.T @ values
+
+    def precise(self, x: Sequence[Any]) -> Double:
+        """`evaluate`, to twice the precision where the family can."""
+        return Double.of(self.evaluate(x))
+
+    def structure(self) -> Structure | None:
+        """A description that compiled loops can evaluate, if there is one."""
+        return None
+
+    def noise(self) -> float:
+        """How far the rounding of the inputs can move a function of size 1. It bounds what rank can mean."""
+        return 0.0
+
+    def repeats(self) -> bool:
+        """Whether the functions are periodic, so that no input is beyond the data."""
+        return False
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the rest of the model tells a basis as it learns."""
+
+    #: The model holds each of this basis's terms also without it, so its functions may hold constants.
+    shiftable: bool = True
+    #: The first attempt was ill conditioned: a pass over the data to do better is worth its cost.
+    careful: bool = False
+
+
+@dataclass(frozen=True)
+class Basis(ABC):
+    """Columns and options, as written. Immutable and hashable."""
+
+    inputs: tuple[Expression, ...]
+
+    #: Takes over the constant in a model without an intercept.
+    absorbs: ClassVar[bool] = False
+    #: Reads its inputs as this kind. Dates count as numbers of days.
+    reads: ClassVar[Kind] = "number"
+    #: Learns from the survey's sample, which the first pass then collects.
+    samples: ClassVar[bool] = False
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Model text that parses back to this basis."""
+
+    @abstractmethod
+    def count(self, survey: Survey) -> int:
+        """The number of textbook columns, without the constant, found without building them."""
+
+    @abstractmethod
+    def learn(self, survey: Survey, setting: Setting) -> Family:
+        """Freeze domains, knots, levels or centres. Called on a `settled` basis."""
+
+    def settled(self, survey: Survey) -> "Basis":
+        """This basis with a value for each option that the survey can settle."""
+        return self
+
+    def spread(self, columns: Sequence[Expression]) -> "list[Basis]":
+        """The bases that this one becomes when its input `.` stands for these columns."""
+        return [replace(self, inputs=tuple(columns))]
+
+    def weight(self) -> Weight:
+        """The weight of its penalty, where its coding has one."""
+        return None
+
+    def weighted(self, weight: Weight) -> "Basis":
+        """This basis with that weight. Bases that differ only in weight share a family."""
+        return self
+
+    def details(self) -> Mapping[str, Any]:
+        """What a term's record shows of this basis: degree, period, width and so on."""
+        return {}

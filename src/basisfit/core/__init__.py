@@ -1,0 +1,1 @@
+"""Tools that know nothing of fitting: array types, threads, compilation, extended precision."""

@@ -1,0 +1,20 @@
+"""Names for the shapes of arrays."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector = NDArray[Any]
+Matrix = NDArray[Any]
+Indices = NDArray[Any]
+
+EPSILON = float(np.finfo(float).eps)
+
+
+def spans(total: int, most: int) -> list[slice]:
+    """range(total) cut into nearly equal slices of at most `most`; one empty slice for 0."""
+    if total <= most:
+        return [slice(0, total)]
+    count = -(-total // most)
+    return [slice(total * i // count, total * (i + 1) // count) for i in range(count)]

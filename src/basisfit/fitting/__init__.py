@@ -1,0 +1,1 @@
+"""Owns the passes over the data and picks the method."""

@@ -1,0 +1,1 @@
+"""A fit as text, code, pictures and pages."""

@@ -1,0 +1,1 @@
+"""What a fit found, and what can be computed from it."""

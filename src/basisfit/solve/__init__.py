@@ -1,0 +1,1 @@
+"""From a summary to coefficients. Sees arrays and callables only."""
