@@ -1,5 +1,6 @@
 """What every source of rows provides, whether it lies in memory, in files or on a cluster."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,12 +10,14 @@ from typing import TypeVar
 from basisfit.core.progress import Advance
 from basisfit.core.threads import ordered_map
 from basisfit.data.columns import Column, Kind
+from basisfit.errors import BasisfitError
 
 Part = TypeVar("Part")
 #: Columns by exact name, each with the kind to read it as. A name may come twice, as two kinds.
 Wanted = Sequence[tuple[str, Kind]]
 
 CHUNK_ROWS = 1 << 17
+NAMES_SHOWN = 20
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -24,6 +27,10 @@ class Chunk:
     columns: Sequence[Column]
     start: int
     size: int
+
+
+#: A chunk whose columns are not converted yet, so that a worker thread can do it.
+Piece = Callable[[], Chunk]
 
 
 class RowError(Exception):
@@ -37,7 +44,9 @@ class Table(ABC):
     names: tuple[str, ...]
     #: The number of rows, where that is known without reading them.
     rows: int | None
-    #: What reading skipped or assumed, for the user.
+    #: Whether the columns had names of their own, unlike an array's.
+    named: bool = True
+    #: What reading skipped or assumed, for the user. It grows as columns are first read.
     notes: tuple[str, ...] = ()
 
     @abstractmethod
@@ -45,16 +54,25 @@ class Table(ABC):
         """What the column holds. Text that spells numbers or dates counts as those."""
 
     @abstractmethod
+    def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
+        """The rows in order, in one or more pieces of at most `rows`. A bad cell is a RowError."""
+
     def chunks(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Chunk]:
         """The rows in order, in one or more chunks of at most `rows`."""
+        try:
+            for piece in self.pieces(wanted, rows):
+                yield piece()
+        except RowError as error:
+            raise self.refusal(error) from None
 
-    def find(self, name: str) -> str:
-        """The exact name of the column that the user means, or a refusal that suggests one."""
-        raise NotImplementedError
-
-    def locate(self, row: int) -> str:
-        """The place of the row at this position, as the user would name it."""
-        return f"row {row} (counting from 0)"
+    def map(
+        self, wanted: Wanted, function: Callable[[Chunk], Part], rows: int = CHUNK_ROWS
+    ) -> Iterator[Part]:
+        """function(chunk) for each chunk in order, converted and computed on all of this machine's cores."""
+        try:
+            yield from ordered_map(lambda piece: function(piece()), self.pieces(wanted, rows))
+        except RowError as error:
+            raise self.refusal(error) from None
 
     def reduce(
         self,
@@ -67,8 +85,53 @@ class Table(ABC):
         """One pass: summarise each chunk in parallel, and merge neighbours, the earlier one first."""
 
         def parts() -> Iterator[Part]:
-            for size, part in ordered_map(lambda c: (c.size, summarise(c)), self.chunks(wanted, rows)):
+            for size, part in self.map(wanted, lambda chunk: (chunk.size, summarise(chunk)), rows):
                 advance(size)
                 yield part
 
         return reduce(merge, parts())
+
+    def find(self, name: str) -> str:
+        """The exact name of the column that the user means, or a refusal that suggests one."""
+        if name in self.names:
+            return name
+        spelt = _folded(name)
+        spellings = ("x", "x1") if not self.named and spelt in ("x", "x1") else (spelt,)
+        matches = [known for known in self.names if _folded(known) in spellings]
+        if len(matches) == 1 and (self.named or spelt != "x" or "x2" not in self.names):
+            return matches[0]
+        if len(matches) > 1:
+            choices = " or ".join(map(repr, matches))
+            raise BasisfitError(f"the name {name!r} could mean column {choices}. Spell it exactly.")
+        raise BasisfitError(f"no column {name!r}. {self._hint(spelt)}The columns are: {listed(self.names)}.")
+
+    def locate(self, row: int) -> str:
+        """The place of the row at this position, as the user would name it."""
+        return f"row {row} (counting from 0)"
+
+    def refusal(self, error: RowError) -> BasisfitError:
+        """The error as the user should see it."""
+        row, message = error.args
+        return BasisfitError(message.replace("{row}", self.locate(int(row)), 1))
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes = (*self.notes, text)
+
+    def _hint(self, spelt: str) -> str:
+        from difflib import get_close_matches
+
+        known = {_folded(name): name for name in reversed(self.names)}
+        # A name often goes on with its unit, "time (s)", which makes it too long to count as close.
+        near = get_close_matches(spelt, known, 1) or sorted(k for k in known if spelt and k.startswith(spelt))
+        return f"Did you mean {known[near[0]]!r}? " if near else ""
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names for a message, cut short where there are many."""
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(name[:80] for name in names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
