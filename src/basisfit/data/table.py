@@ -37,6 +37,10 @@ class RowError(Exception):
     """A fault in one row, raised where the table is out of reach. Args: the row's position, and a
     message in which "{row}" stands for its place as the user would name it."""
 
+    def moved(self, rows: int) -> "RowError":
+        """The same fault, counted from that many rows earlier."""
+        return RowError(self.args[0] + rows, *self.args[1:])
+
 
 class Table(ABC):
     """A table that can be read again and again, cut into the same chunks each time."""

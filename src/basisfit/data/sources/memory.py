@@ -21,7 +21,8 @@ class MemoryTable(Table):
     def __init__(
         self, names: Iterable[Any], rows: int, column: Callable[[int], Any], index: Any = None
     ) -> None:
-        self.names, self.rows, self.column = distinct_names(names, self), rows, column
+        self.names, self.notes = distinct_names(names)
+        self.rows, self.column = rows, column
         #: The pandas index of the rows, if they have one.
         self.index = index
         self._stored: dict[str, Stored] = {}
@@ -54,11 +55,11 @@ def read_chunk(readers: Sequence[Reader], span: slice) -> Chunk:
     return Chunk([read(span) for read in readers], span.start, span.stop - span.start)
 
 
-def distinct_names(names: Iterable[Any], table: Table) -> tuple[str, ...]:
-    """The names as text, with repeats numbered: a, a_2, a_3. The table notes any that changed."""
+def distinct_names(names: Iterable[Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names as text, with repeats numbered (a, a_2, a_3), and a note if there were any."""
     given = tuple(map(str, names))
     if len(taken := set(given)) == len(given):
-        return given
+        return given, ()
     seen: Counter[str] = Counter()
     distinct = []
     for name in given:
@@ -66,8 +67,8 @@ def distinct_names(names: Iterable[Any], table: Table) -> tuple[str, ...]:
         while seen[name] > 1 and f"{name}_{seen[name]}" in taken:
             seen[name] += 1
         distinct.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
-    table.note(f"numbered the repeated column names: {listed([n for n in distinct if n not in taken])}")
-    return tuple(distinct)
+    numbered = listed([name for name in distinct if name not in taken])
+    return tuple(distinct), (f"numbered the repeated column names: {numbered}",)
 
 
 def from_columns(columns: Mapping[Any, Any], beside: Table | None = None) -> MemoryTable:

@@ -5,15 +5,28 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Vector
-from basisfit.data.columns import Labels
+from basisfit.data.columns import Column, Kind, Labels
+from basisfit.data.sources.spelling import SAMPLE_CELLS, column_kind
 from basisfit.data.sources.stored import Stored, Typed, relabelled, unusable
 from basisfit.data.sources.text import Text
 from basisfit.data.sources.values import as_level, stored_array, zone_name
 from basisfit.errors import BasisfitError
 
 
+class PolarsText(Text):
+    """Left as text until labels are asked for: dates are nearly all distinct, and slow to factorise."""
+
+    def __init__(self, name: str, series: Any) -> None:
+        self.name, self.series, self._whole = name, series, {}
+        self.kind = column_kind(series.drop_nulls().head(SAMPLE_CELLS))
+
+    def _convert(self, kind: Kind) -> Column:
+        return polars_labels(self.series) if kind == "label" else self._parse(self.series, kind)
+
+
 def stored_series(name: str, series: Any, library: str) -> Stored:
-    if len(shape := getattr(series, "shape", ())) == 2:
+    shape: tuple[int, ...] = getattr(series, "shape", ())
+    if len(shape) == 2:
         if shape[1] != 1:
             raise BasisfitError(f"{name!r} has shape {shape}, but must be one column.")
         series = series.column(0) if library == "pyarrow" else getattr(series, "iloc", series)[:, 0]
@@ -67,8 +80,10 @@ def stored_polars(name: str, series: Any) -> Stored:
     import polars as pl
 
     dtype = series.dtype
-    if isinstance(dtype, pl.String | pl.Categorical | pl.Enum):
-        return Text(name, polars_labels(series), categorical=dtype != pl.String)
+    if isinstance(dtype, pl.String):
+        return PolarsText(name, series)
+    if isinstance(dtype, pl.Categorical | pl.Enum):
+        return Text(name, polars_labels(series), categorical=True)
     if isinstance(dtype, pl.Object | pl.Binary):
         return stored_array(name, series.to_numpy())
     if dtype.is_nested():

@@ -54,7 +54,7 @@ class Typed(Stored):
     def _times(self, rows: slice) -> Times:
         values = self.fetch(rows)
         if type(values) is not np.ndarray:
-            values = np.ma.filled(values, np.array("NaT", values.dtype))
+            values = np.where(np.ma.getmaskarray(values), np.array("NaT", values.dtype), np.asarray(values))
         return Times(values, self.zone)
 
     def _labels(self, rows: slice) -> Labels:

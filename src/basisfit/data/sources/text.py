@@ -1,20 +1,53 @@
-"""Columns of text and categories."""
+"""Text and categories in memory. Each is converted whole, once, since that costs far more than a pass."""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from basisfit.data.columns import Kind, Labels, Times
+from basisfit.data.columns import Column, Kind, Labels
+from basisfit.data.sources.spelling import SAMPLE_CELLS, column_kind
 from basisfit.data.sources.stored import Reader, Stored
+from basisfit.data.table import RowError
 
 
 class Text(Stored):
+    #: Set where this is part of a longer column, which has settled the spelling.
+    parser: Callable[[Any], Column] | None = None
+
     def __init__(self, name: str, labels: Labels, categorical: bool = False) -> None:
-        self.name, self.labels, self.kind = name, labels, "label"
-        if not categorical and all(str(level)[:4].isdigit() and "-" in str(level) for level in labels.levels):
-            self.kind = "time"
+        self.name, self.labels = name, labels
+        self._whole: dict[Kind, Column] = {}
+        self.kind = "label" if categorical else column_kind(self._sample())
 
     def reader(self, kind: Kind) -> Reader:
+        if kind not in self._whole:
+            self._whole[kind] = self._convert(kind)
+        return self._whole[kind].__getitem__
+
+    def _sample(self) -> list[str]:
+        codes, levels = self.labels.codes[:SAMPLE_CELLS].tolist(), self.labels.levels
+        return list(map(str, [levels[code] for code in codes if code >= 0] or levels[:SAMPLE_CELLS]))
+
+    def _convert(self, kind: Kind) -> Column:
         if kind == "label":
-            return self.labels.__getitem__
-        if kind == "time":
-            return Times(np.array([*self.labels.levels, "NaT"], "M8")[self.labels.codes]).__getitem__
-        return np.array([*self.labels.levels, np.nan], float)[self.labels.codes].__getitem__
+            return self.labels
+        codes, levels = self.labels.codes, self.labels.levels
+        if kind == "number" and not any(isinstance(level, str) for level in levels):
+            return np.array([*levels, np.nan], float)[codes]
+
+        import polars as pl
+
+        # Only the levels in use are parsed, with one more cell for the code -1.
+        used = np.bincount(codes + 1, minlength=len(levels) + 1)[1:].tolist()
+        cells = [str(level) if count else None for level, count in zip(levels, used, strict=True)]
+        try:
+            parsed = self._parse(pl.Series([*cells, None], dtype=pl.String), kind)
+        except RowError as error:
+            raise RowError(int(np.argmax(codes == error.args[0])), error.args[1]) from None
+        return parsed[codes]
+
+    def _parse(self, cells: Any, kind: Kind) -> Column:
+        from basisfit.data.sources.settling import Hints, Spelling
+
+        return (self.parser or Spelling(self.name, lambda: [cells], Hints()).parser(kind))(cells)

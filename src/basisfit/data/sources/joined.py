@@ -1,0 +1,56 @@
+"""A streamed table with more columns from memory, matched by position."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from basisfit.data.columns import Kind
+from basisfit.data.sources.memory import from_columns, unequal_lengths
+from basisfit.data.sources.stored import Reader
+from basisfit.data.sources.values import is_single
+from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted
+
+
+class JoinedTable(Table):
+    def __init__(self, table: Table, columns: Mapping[str, Any]) -> None:
+        self.table, self.extra = table, from_columns(columns, table)
+        self.names = (*(name for name in table.names if name not in columns), *columns)
+        self.rows, self.named, self.notes = table.rows, table.named, table.notes
+        #: A column whose length the table must have.
+        self.measure = next((name for name, values in columns.items() if not is_single(values)), None)
+        self.singles = {name: values for name, values in columns.items() if is_single(values)}
+
+    def find(self, name: str) -> str:
+        return name if name in self.names else self.table.find(name)
+
+    def kind(self, name: str) -> Kind:
+        return (self.extra if name in self.extra.names else self.table).kind(name)
+
+    def locate(self, row: int) -> str:
+        return self.table.locate(row)
+
+    def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
+        readers = [self._reader(name, kind) for name, kind in wanted]
+        for piece in self.table.pieces([key for key in wanted if key[0] not in self.extra.names], rows):
+            yield partial(self._join, piece, readers)
+        if self.measure and self.table.rows != self.extra.rows:
+            raise unequal_lengths(self.measure, self.extra.rows, "the data", self.table.rows or 0)
+        self.rows, self.notes = self.table.rows, self.table.notes + self.extra.notes
+
+    def _reader(self, name: str, kind: Kind) -> Reader | None:
+        if name in self.singles:
+            single = from_columns({name: self.singles[name]}).readers([(name, kind)])[0](slice(0, 1))
+            return lambda span: single[np.zeros(span.stop - span.start, np.intp)]
+        return self.extra.readers([(name, kind)])[0] if name in self.extra.names else None
+
+    def _join(self, piece: Piece, readers: list[Reader | None]) -> Chunk:
+        chunk = piece()
+        span = slice(chunk.start, chunk.start + chunk.size)
+        if self.measure and span.stop > self.extra.rows:
+            raise unequal_lengths(
+                self.measure, self.extra.rows, "the data", self.table.rows or f"{span.stop} or more"
+            )
+        own = iter(chunk.columns)
+        return Chunk([read(span) if read else next(own) for read in readers], chunk.start, chunk.size)

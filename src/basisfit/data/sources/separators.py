@@ -1,0 +1,126 @@
+"""Which separator a text file uses: the one under which its lines make the most convincing table."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from basisfit.data.sources.layout import BODY_ROWS, MAX_COLUMNS, Layout, Row, find_layout, too_wide
+from basisfit.data.sources.spelling import is_value
+from basisfit.errors import BasisfitError
+
+#: A comment line, but not a spreadsheet's error such as #N/A or #DIV/0!.
+COMMENT = r"[ \t]*#(?!N/A|NA\b|[A-Z/0]+[!?])"
+_MARK = re.compile(r"[ \t]*(?:#+|%+|//)")
+_QUOTED = '"[^"]*"'
+
+
+@dataclass(frozen=True)
+class Separator:
+    """One character between cells, or else gaps of any length, with a pattern that matches a cell."""
+
+    character: str = ""
+    cell: str = ""
+
+    def split(self, lines: Sequence[str], first: int = 1) -> list[Row]:
+        if self.cell:
+            cells = re.compile(self.cell).findall
+            return [Row(n, [c.strip('" ') for c in cells(line)]) for n, line in enumerate(lines, first)]
+        rows: list[Row] = []
+        position = 0
+        while position < len(lines):
+            # A record runs on while a quote is open, unless that quote never closes.
+            span = 1
+            if lines[position].count('"') % 2 and re.search(rf'(^|[{self.character}]) *"', lines[position]):
+                later = lines[position + 1 : position + 50]
+                span += next((i + 1 for i, line in enumerate(later) if line.count('"') % 2), 0)
+            rows.append(Row(first + position, self._cells("\n".join(lines[position : position + span]))))
+            position += span
+        return rows
+
+    def _cells(self, record: str) -> list[str]:
+        try:
+            cells = next(csv.reader([record], delimiter=self.character, skipinitialspace=True), [])
+        except csv.Error:  # A cell beyond the module's length limit, or quotes that make no sense.
+            cells = record.split(self.character)
+        return [cell.strip() for cell in cells]
+
+
+TAB, SEMICOLON, COMMA, BAR = (Separator(character) for character in "\t;,|")
+TABS = Separator(cell=r"[^\t]*[^\t ][^\t]*")
+SPACES = Separator(cell=rf"{_QUOTED}|[^ \t]+")
+#: Two spaces or more, so that a cell may hold one.
+ALIGNED = Separator(cell=rf"{_QUOTED}|[^ \t]+(?: [^ \t]+)*")
+#: Spaces, but for the one between a date and its time.
+STAMPED = Separator(cell=rf"{_QUOTED}|[0-9]+[-/.][0-9]+[-/.][0-9]+ [0-9]+:[^ \t]+|[^ \t]+")
+#: A single column. The unit separator is a character that text does not use.
+NONE = Separator("\x1f")
+
+
+def find_table(lines: Sequence[str]) -> tuple[Separator, Layout, bool]:
+    """The separator, the layout, and whether # starts a comment."""
+    comment = re.compile(COMMENT)
+    written = [line for line in lines if line.strip()]
+    lower = written[len(written) // 2 :]
+    # Where most lines are like "#1,2.5" and none is plain data, # is part of a label.
+    comments = len(written) < 3 or not all(re.match(r"#\S", line) for line in lower)
+    text = "\n".join(
+        [line for line in written if not (comments and comment.match(line))][-BODY_ROWS:] or written
+    )
+    # Decimal commas and padding inflate these counts, so the exact limit is applied after splitting.
+    for line in written:
+        if len(line) > MAX_COLUMNS and (cells := max(map(line.count, "\t;,|")) + 1) > 2 * MAX_COLUMNS:
+            raise too_wide(cells)
+
+    candidates = [separator for separator in (TAB, SEMICOLON, COMMA, BAR) if separator.character in text]
+    candidates += [TABS] * ("\t" in text) + [NONE] + [SPACES] * (" " in text)
+    candidates += [STAMPED] * (" " in text and ":" in text) + [ALIGNED] * ("  " in text)
+    splits = ((separator, _rows(lines, separator, comment if comments else None)) for separator in candidates)
+    found = [(separator, find_layout(rows)) for separator, rows in splits if any(map(Row.filled, rows))]
+    if not found:
+        raise BasisfitError("it is empty.")
+    separator, layout = max(found, key=lambda pair: _merit(*pair))
+    return separator, layout, comments
+
+
+def _rows(lines: Sequence[str], separator: Separator, comment: re.Pattern[str] | None) -> list[Row]:
+    commented = {n for n, line in enumerate(lines, 1) if comment and comment.match(line)}
+    rows = separator.split(["" if n in commented else line for n, line in enumerate(lines, 1)])
+    plain = [row for row in rows if row.filled()]
+    width = sorted(len(row.cells) for row in plain[-9:])[len(plain[-9:]) // 2] if plain else 0
+    for i, row in enumerate(rows):
+        line = lines[row.line - 1]
+        if row.line in commented or (line.startswith(("% ", "// ")) and row is not plain[-1]):
+            rows[i] = Row(row.line, _comment_cells(line, separator, width), comment=True)
+        elif separator.cell and line.startswith('"') and row is plain[0] and len(row.cells) == width - 1:
+            rows[i] = Row(row.line, ["", *row.cells])  # R leaves its column of row names without a heading.
+    return rows
+
+
+def _comment_cells(line: str, separator: Separator, width: int) -> Sequence[str]:
+    """A header behind # is typed by hand, so it need not be separated as the data are."""
+    text = _MARK.sub("", line, count=1)
+    splits = [other.split([text])[0].cells for other in (separator, TABS, COMMA, ALIGNED, SPACES)]
+    if splits[0][:1] == [""] and len(splits[0]) == width + 1:
+        return splits[0][1:]
+    splits[1:] = [[cell for cell in cells if cell != "#"] for cells in splits[1:]]
+    if separator.cell:
+        splits = splits[1:]
+    return next((cells for cells in splits if len(cells) == width), splits[0])
+
+
+def _merit(separator: Separator, layout: Layout) -> tuple[float, bool]:
+    """How much of the text becomes numbers and dates, with credit for a header and for even rows."""
+    rows = layout.data[-BODY_ROWS:]
+    extent = layout.positions[-1] + 1
+    even = [row for row in rows if len(row.cells) >= extent and not any(row.cells[extent:])]
+    valued = sum(len(row[c].replace(" ", "")) + 1 for row in even for c in layout.valued if is_value(row[c]))
+    # Tabs that only align the columns leave some of them without a name or without data.
+    gaps = separator is TAB and any(
+        not any(row[p] for row in rows) or name == f"c{i + 1}"
+        for i, (p, name) in enumerate(zip(layout.positions, layout.names, strict=True))
+    )
+    # A comment fits any separator, so as a header it shows less.
+    credit = 1 if layout.header is None else 1.2 if layout.header.comment else 4
+    delimited = bool(separator.character) and len(layout.positions) > 1 and len(even) == len(rows)
+    return valued * credit * (0.99 if gaps else 1), delimited

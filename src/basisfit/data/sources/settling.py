@@ -1,0 +1,186 @@
+"""How a column is spelt: its decimal mark, or the order of day and month. The whole column decides."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from basisfit.data.columns import Kind
+from basisfit.data.sources.parsing import (
+    TRUTH,
+    LabelParser,
+    NumberParser,
+    Parser,
+    TimeParser,
+    is_clock,
+    present,
+)
+from basisfit.data.sources.spelling import (
+    SAMPLE_CELLS,
+    Order,
+    column_kind,
+    date_format,
+    number_pattern,
+    quoted,
+    written_zone,
+)
+from basisfit.data.sources.stored import wrong_kind
+from basisfit.errors import BasisfitError
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of a column's spelling from outside it."""
+
+    date_format: str | None = None
+    decimal: str | None = None
+    #: The column comes from a format without types, so its labels may be padded, or spell numbers.
+    from_file: bool = False
+    separator: str | None = None
+    #: Cells of the other columns, whose decimal mark this one probably shares.
+    neighbours: Sequence[str] = ()
+
+
+class Spelling:
+    """`batches()` gives the column's cells. They are read only as far as a question needs."""
+
+    def __init__(self, name: str, batches: Callable[[], Iterable[pl.Series]], hints: Hints) -> None:
+        self.name, self.batches, self.hints = name, batches, hints
+        self.notes: list[str] = []
+        self._parsers: dict[Kind, Parser] = {}
+
+    @cached_property
+    def sample(self) -> pl.Series:
+        """The first cells that hold something."""
+        return next(self._filled(), pl.Series(dtype=pl.String)).head(SAMPLE_CELLS)
+
+    @cached_property
+    def kind(self) -> Kind:
+        return "time" if 2 * self._fits_format > len(self.sample) else column_kind(self.sample)
+
+    def parser(self, kind: Kind) -> Parser:
+        if kind not in self._parsers:
+            if kind != "label" and self.kind not in (kind, "label") and len(self.sample):
+                raise wrong_kind(self.name, self.kind, kind)
+            self._parsers[kind] = {"number": self._numbers, "time": self._times, "label": self._labels}[
+                kind
+            ]()
+        return self._parsers[kind]
+
+    def _filled(self) -> Iterator[pl.Series]:
+        return (cells for batch in self.batches() if len(cells := present(batch).drop_nulls()))
+
+    @cached_property
+    def _truths(self) -> bool:
+        return len(self.sample) > 0 and all(cell.lower() in TRUTH for cell in self.sample)
+
+    def _labels(self) -> Parser:
+        if not self.hints.from_file:
+            return LabelParser(from_file=False)
+        if self.kind == "number" or self._truths:
+            decimal = self.hints.decimal or _decimal_shown(self.sample) or "."
+            return LabelParser(True, NumberParser(self.name, decimal, self._truths))
+        first: dict[str, str] = {}
+        for cell in dict.fromkeys(self.sample):
+            if (twin := first.setdefault(cell.casefold().rstrip("."), cell)) != cell:
+                self.notes.append(f"{quoted(twin)} and {quoted(cell)} are different levels of {self.name!r}")
+                break
+        return LabelParser(from_file=True)
+
+    def _numbers(self) -> Parser:
+        return NumberParser(self.name, self.hints.decimal or self._decimal(), self._truths)
+
+    def _decimal(self) -> str:
+        hints = self.hints
+        if mark := _decimal_shown(self.sample) or _decimal_shown(
+            pl.Series(hints.neighbours, dtype=pl.String)
+        ):
+            return mark
+        if self.kind != "number" or (hints.separator == "," and not self.sample.str.contains(",").any()):
+            return "."
+        # 1.234 is in doubt only between semicolons, which are the custom where the decimal mark is a comma.
+        doubtful = "[.,]" if hints.separator == ";" else ","
+        example = None
+        for cells in self._filled():
+            if mark := _decimal_shown(cells):
+                return mark
+            example = example or cells.filter(cells.str.contains(rf"^[-+−]?\d+{doubtful}\d{{3}}$")).first()
+        if example:
+            raise BasisfitError(
+                f"in column {self.name!r}, {quoted(str(example))} could have a decimal mark or a thousands "
+                "separator. Name the decimal mark with --decimal . or --decimal , (decimal= in bf.read), "
+                "or save the numbers without separators."
+            )
+        return "."
+
+    @cached_property
+    def _formatted(self) -> TimeParser | None:
+        if not (form := self.hints.date_format):
+            return None
+        form = form.replace(".%f", "%.f")  # Python's spelling of a fraction of a second.
+        zone = "UTC" if "%z" in form or "%:z" in form else None
+        return TimeParser(self.name, format=form, zone=zone, clock=is_clock(form))
+
+    @cached_property
+    def _fits_format(self) -> int:
+        if (parser := self._formatted) is None:
+            return 0
+        return int((~np.isnat(parser.parse(self.sample, parser.format or ""))).sum())
+
+    def _times(self) -> Parser:
+        if self._formatted and self._fits_format:
+            return self._formatted
+        model = next((cell for cell in self.sample if date_format(cell)), "")
+        form = date_format(model) or ""
+        parser = TimeParser(
+            self.name,
+            zone=written_zone(model),
+            nanoseconds=bool(self.sample.str.contains(r":\d\d\.\d{7}").any()),
+            clock=is_clock(form),
+        )
+        if form == "%H:%M":
+            self.notes.append(f"read column {self.name!r} as hours and minutes")
+        given = self.hints.date_format or ""
+        if given.startswith(("%d", "%m")):  # It does not fit this column, but still tells the order.
+            return replace(parser, order="dmy" if given.startswith("%d") else "mdy")
+        if not self.sample.str.contains(r"^\d\d?[-/.] ?\d").any():
+            return parser
+        # 24-03-01 may have the year first. With slashes or points it hardly ever does.
+        orders: list[Order] = ["dmy", "mdy", "ymd"] if form.startswith("%d-%m-%y") else ["dmy", "mdy"]
+        return self._ordered([replace(parser, order=order) for order in orders])
+
+    def _ordered(self, parsers: list[TimeParser]) -> TimeParser:
+        """The one that reads furthest."""
+        example = None
+        for cells in self._filled():
+            attempts = [parser.attempt(cells) for parser in parsers]
+            reach = [len(cells) if bad is None else bad for _, bad in attempts]
+            best = [i for i, rows in enumerate(reach) if rows == max(reach)]
+            parsers = [parsers[i] for i in best]
+            if len(parsers) == 1 or max(reach) < len(cells):
+                return parsers[0]
+            if len(differing := np.flatnonzero(attempts[best[0]][0] != attempts[best[-1]][0])):
+                example = example or cells[int(differing[0])]
+        if example:
+            formats = " or ".join(repr(date_format(example, parser.order or "dmy")) for parser in parsers)
+            raise BasisfitError(
+                f"the dates in column {self.name!r}, such as {quoted(example)}, could have the day or the "
+                f"month first. Say which with --date-format (date_format= in bf.read): {formats}."
+            )
+        return parsers[0]
+
+
+def _decimal_shown(cells: pl.Series) -> str | None:
+    """The decimal mark of most of the cells that can be read in only one way."""
+    marked = cells.filter(cells.str.contains("[.,]"))
+    if not len(marked):
+        return None
+    if (
+        not marked.str.contains(",", literal=True).any()
+        and marked.str.contains(r"^-?\d*\.(\d\d?|\d{4,})$").any()
+    ):
+        return "."  # The usual case, without the cost of compiling the full patterns.
+    point, comma = (marked.str.contains(f"^(?:{number_pattern(mark)})$").sum() for mark in ".,")
+    return None if point == comma else "." if point > comma else ","
