@@ -1,0 +1,24 @@
+"""Least squares on basis functions: polynomials, Fourier series, splines and kernels.
+
+>>> import basisfit as bf
+>>> bf.fit("poly(x, 2)", [0, 1, 2, 3], [1, 2, 5, 10]).equation()
+'y = 1 + x^2'
+"""
+
+from basisfit.errors import BasisfitError, BasisfitWarning
+from basisfit.fitted import Fit
+from basisfit.fitting.fit import design_matrix, fit
+from basisfit.model.vocabulary import custom, factor, fourier, poly, spline
+
+__all__ = [
+    "BasisfitError",
+    "BasisfitWarning",
+    "Fit",
+    "custom",
+    "design_matrix",
+    "factor",
+    "fit",
+    "fourier",
+    "poly",
+    "spline",
+]

@@ -33,10 +33,13 @@ class Coding:
     free: slice | Matrix
     #: (q × q): textbook coefficients from free ones. None is the identity.
     textbook: Double | Matrix | None = None
-    #: (1 × q): the constant that each free function holds beside its textbook columns.
-    spill: Double | None = None
+    #: The free functions hold constants too. `textbook` then has one more row, the first, which gives them.
+    spills: bool = False
     #: The penalty is Σ penaltyⱼ θⱼ² in the free coefficients. Free functions are chosen to make it so.
     penalty: Vector | None = None
+    #: Where the constant is kept: its free coefficients, the first being 1. The other q − 1 free
+    #: functions are then those of the coding without it.
+    unit: Vector | None = None
 
 
 class Family(ABC):
@@ -102,18 +105,18 @@ class Basis(ABC):
 
     #: Takes over the constant in a model without an intercept.
     absorbs: ClassVar[bool] = False
+    #: Takes many inputs at once. Otherwise `.` gives one basis for each column.
+    joint: ClassVar[bool] = False
     #: Reads its inputs as this kind. Dates count as numbers of days.
     reads: ClassVar[Kind] = "number"
-    #: Learns from the survey's sample, which the first pass then collects.
-    samples: ClassVar[bool] = False
 
     @abstractmethod
     def __str__(self) -> str:
         """Model text that parses back to this basis."""
 
     @abstractmethod
-    def count(self, survey: Survey) -> int:
-        """The number of textbook columns, without the constant, found without building them."""
+    def count(self, survey: Survey | None) -> int:
+        """The number of textbook columns, without the constant. With no survey, the least it could be."""
 
     @abstractmethod
     def learn(self, survey: Survey, setting: Setting) -> Family:
@@ -123,17 +126,35 @@ class Basis(ABC):
         """This basis with a value for each option that the survey can settle."""
         return self
 
+    def can_take_care(self) -> bool:
+        """Whether `Setting.careful` changes what it learns."""
+        return False
+
     def spread(self, columns: Sequence[Expression]) -> "list[Basis]":
         """The bases that this one becomes when its input `.` stands for these columns."""
-        return [replace(self, inputs=tuple(columns))]
+        if self.joint:
+            return [replace(self, inputs=tuple(columns))]
+        return [replace(self, inputs=(column,)) for column in columns]
 
     def weight(self) -> Weight:
         """The weight of its penalty, where its coding has one."""
         return None
 
     def weighted(self, weight: Weight) -> "Basis":
-        """This basis with that weight. Bases that differ only in weight share a family."""
+        """This basis with that weight."""
         return self
+
+    def companion(self) -> "Basis | None":
+        """The basis that `by=` multiplies this one with."""
+        return None
+
+    def accompanied(self, companion: "Basis | None") -> "Basis":
+        """This basis with that companion."""
+        return self
+
+    def bare(self) -> "Basis":
+        """Without weight or companion. Bases that are the same when bare share one family."""
+        return self.weighted(None).accompanied(None)
 
     def details(self) -> Mapping[str, Any]:
         """What a term's record shows of this basis: degree, period, width and so on."""

@@ -1,0 +1,209 @@
+"""The method for splines and factors, where few functions are nonzero on any row.
+
+A row of Φ is held as *runs*: four neighbouring values and where they start. The sums are taken over the
+families' own functions, which are sparse, and only then combined into the design's free ones.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from basisfit.accumulate.engine import Engine
+from basisfit.accumulate.runs import RUN, Margin, Runs, dense_runs, margin_of
+from basisfit.basis.structure import Indicators, Piecewise
+from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.data.batch import Batch
+from basisfit.data.table import CHUNK_ROWS
+from basisfit.model.design import Design, along, family_coefficients
+
+#: Up to this many functions, each start of a run has its own sums. No two updates then overlap in part,
+#: which would stall the processor. Beyond it that would take too much memory, and overlaps are rare.
+MOST_SPREAD = 520
+
+
+@dataclass(frozen=True, eq=False)
+class _Block:
+    """Every product of these families' functions. It spans the pieces whose margins are among them."""
+
+    margins: tuple[int, ...]
+    shape: tuple[int, ...]
+    pieces: list[int]
+
+
+def local_engine(design: Design) -> "Local | None":
+    local = {
+        i
+        for i, family in enumerate(design.families)
+        if isinstance(family.structure(), Piecewise | Indicators)
+    }
+    margins = [margin_of(family) for family in design.families]
+    blocks: list[_Block] = []
+    rest = []
+    for index in sorted(range(len(design.pieces)), key=lambda i: -len(design.pieces[i].margins)):
+        own = set(design.pieces[index].margins)
+        home = next((block for block in blocks if own <= set(block.margins)), None)
+        if home is not None:
+            home.pieces.append(index)
+        elif own & local:
+            order = tuple(sorted(own, key=lambda m: (margins[m].width, m)))  # Runs lie along the widest.
+            blocks.append(_Block(order, tuple(design.families[m].size for m in order), [index]))
+        else:
+            rest.append(index)
+    engine = Local(design, margins, blocks, sorted(rest))
+    # In processor cycles for each row: a scattered 4 × 4 update, against a dense row's share of BLAS.
+    return engine if blocks and 3 * engine.run_count**2 < design.size * (design.size / 10 + 10) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Local(Engine):
+    """The raw functions are those of the blocks, then the `dense` pieces' columns as they are."""
+
+    design: Design
+    margins: list[Margin]
+    blocks: list[_Block]
+    dense: list[int]
+
+    method = "compiled sparse sums"
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where each block starts among the raw functions, then where the dense ones start and end."""
+        sizes = [math.prod(block.shape) for block in self.blocks]
+        return np.cumsum([0, *sizes, sum(self.design.pieces[i].size for i in self.dense)]).tolist()
+
+    @cached_property
+    def run_count(self) -> int:
+        counts = [
+            math.prod(self.margins[m].width for m in block.margins[:-1])
+            * -(-self.margins[block.margins[-1]].width // RUN)
+            for block in self.blocks
+        ]
+        return sum(counts) + -(-(self.offsets[-1] - self.offsets[-2]) // RUN)
+
+    @property
+    def _padded(self) -> int:
+        """Room for a run at the very end. An odd length keeps rows of the sums in different cache sets."""
+        return (self.offsets[-1] + RUN) | 1
+
+    def chunk_rows(self) -> int:
+        return CHUNK_ROWS * min(4, 1 + self._padded**2 // (3000 * self.run_count**2))
+
+    def sums(self, batch: Batch, centre: float) -> Matrix:
+        from basisfit.accumulate import local_loops
+
+        size, spread = self._padded, self._padded <= MOST_SPREAD
+        sums = np.zeros((size + 1, size))
+        table = np.zeros((size, size, RUN)) if spread else sums
+        strides = (size * RUN, RUN) if spread else (1, size)
+        projections, squares = np.zeros((size, RUN)), 0.0
+        for _, part, runs in self._runs(batch):
+            y = part.y - centre
+            weighted = y if part.weights is None else y * part.weights
+            weights = np.ones(part.size) if part.weights is None else part.weights.copy()
+            local_loops.add_products(*runs, weights, table.ravel(), *strides)
+            local_loops.add_projections(*runs[:2], weighted, projections)
+            squares += weighted @ y
+        if spread:
+            local_loops.fold(table, sums)
+        sums[size] = _folded(projections)
+        sums[size, -1] = squares
+        return sums
+
+    def gram(self, sums: Matrix) -> Matrix:
+        raw, size = self.offsets[-1], self.design.size
+        half = self._to_free(self._to_free(sums[:raw, :raw]).T)
+        gram = np.empty((size + 1, size + 1))
+        gram[:size, :size] = half + half.T
+        gram[size] = gram[:, size] = np.append(self._to_free(sums[-1, :raw, None]), sums[-1, -1])
+        return gram
+
+    def curve(self, theta: Vector) -> Callable[[Batch], Vector]:
+        raw = self._to_raw(theta)
+
+        def values(batch: Batch) -> Vector:
+            from basisfit.accumulate.local_loops import combine
+
+            out = np.empty(batch.size)
+            for rows, _, runs in self._runs(batch):
+                combine(*runs[:2], raw, out[rows])
+            return out
+
+        return values
+
+    def project(self, batch: Batch, values: Vector) -> Vector:
+        from basisfit.accumulate.local_loops import add_projections
+
+        projections = np.zeros((self._padded, RUN))
+        for rows, _, runs in self._runs(batch):
+            add_projections(*runs[:2], values[rows].copy(), projections)
+        return self._to_free(_folded(projections)[: self.offsets[-1], None])[:, 0]
+
+    def _runs(self, batch: Batch) -> Iterator[tuple[slice, Batch, Runs]]:
+        """The batch in parts whose runs stay in cache."""
+        parts = spans(batch.size, max(512, 20_000 // self.run_count))
+        room = Runs.empty(self.run_count, max(rows.stop - rows.start for rows in parts))
+        for rows in parts:
+            part, used = batch[rows], 0
+            runs = room.shortened(part.size)
+            for block, offset in zip(self.blocks, self.offsets, strict=False):
+                used += runs.after(used).fill([self.margins[m] for m in block.margins], part, offset)
+            if self.dense:
+                dense_runs(self._dense_design.evaluate(part), self.offsets[-2], runs.after(used))
+            yield rows, part, runs
+
+    def _to_free(self, raw: Matrix) -> Matrix:
+        """Zᵀ raw, where the free functions are the raw ones times Z."""
+        design, columns = self.design, raw.shape[1]
+        out = np.empty((design.size, columns))
+        for block, offset in zip(self.blocks, self.offsets, strict=False):
+            for index in block.pieces:
+                piece = design.pieces[index]
+                values = raw[offset : offset + math.prod(block.shape)].reshape(*block.shape, columns)
+                free_of = dict(zip(piece.margins, piece.free, strict=True))
+                for axis, margin in enumerate(block.margins):
+                    free = free_of.get(margin, design.families[margin].constant()[:, None])
+                    values = (
+                        values[(slice(None),) * axis + (free,)]
+                        if isinstance(free, slice)
+                        else along(free.T, values, axis)
+                    )
+                order = [
+                    block.margins.index(m) for m in (*piece.margins, *set(block.margins) - set(piece.margins))
+                ]
+                out[design.spans[index]] = values.transpose(*order, -1).reshape(piece.size, columns)
+        out[self._dense_columns] = raw[self.offsets[-2] :]
+        return out
+
+    def _to_raw(self, theta: Vector) -> Vector:
+        """Zθ."""
+        design, raw = self.design, np.zeros(self._padded)
+        for block, offset in zip(self.blocks, self.offsets, strict=False):
+            for index in block.pieces:
+                values, margins = (
+                    family_coefficients(design, index, theta),
+                    list(design.pieces[index].margins),
+                )
+                for margin in set(block.margins) - set(margins):
+                    values = np.multiply.outer(values, design.families[margin].constant())
+                    margins.append(margin)
+                raw[offset : offset + values.size] += values.transpose(
+                    [margins.index(m) for m in block.margins]
+                ).ravel()
+        raw[self.offsets[-2] : self.offsets[-1]] = theta[self._dense_columns]
+        return raw
+
+    @cached_property
+    def _dense_design(self) -> Design:
+        return self.design.restricted([self.design.pieces[i] for i in self.dense])
+
+    @cached_property
+    def _dense_columns(self) -> list[int]:
+        return [j for i in self.dense for j in range(self.design.size)[self.design.spans[i]]]
+
+
+def _folded(by_start: Matrix) -> Vector:
+    """Sums for each function, from sums for each start of a run."""
+    return sum(np.pad(by_start[: len(by_start) - k, k], (k, 0)) for k in range(RUN))

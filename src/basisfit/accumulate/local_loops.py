@@ -1,0 +1,148 @@
+"""Compiled loops over `Runs`. They update four neighbouring sums at once."""
+
+import numpy as np
+
+from basisfit.accumulate.runs import RUN
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.jit import loop
+from basisfit.core.simd import load, splat, store, times, times_plus, total
+
+
+@loop
+def evaluate_cells(
+    x: Vector,
+    low: float,
+    scale: float,
+    first_cells: Indices,
+    cells: Matrix,
+    polynomials: Matrix,
+    offset: int,
+    starts: Indices,
+    values: Matrix,
+) -> None:
+    """Find each x's cell, and evaluate its four polynomials. A cell is (upper edge, origin, scale, first)."""
+    bins, powers, one = float(len(first_cells) - 2), polynomials.shape[1], np.uint64(1)
+    for i in range(len(x)):
+        starts[i] = np.int32(min(max((x[i] - low) * scale, 0.0), bins))
+    for i in range(len(x)):
+        place = np.uint64(starts[i])
+        cell, last = np.uint64(first_cells[place]), np.uint64(first_cells[place + one])
+        while last > cell + one:  # Rare, unless the knots crowd together.
+            middle = (cell + last) >> one
+            cell, last = (middle + one, last) if x[i] >= cells[middle, 0] else (cell, middle)
+        cell += np.uint64(x[i] >= cells[cell, 0])
+        u, base = splat((x[i] - cells[cell, 1]) * cells[cell, 2]), np.intp(cell) * powers * RUN
+        value = load(polynomials, base + (powers - 1) * RUN)
+        if powers > 4:
+            for power in range(powers - 2, 2, -1):
+                value = times_plus(value, u, load(polynomials, base + power * RUN))
+        for power in (2, 1, 0):
+            value = times_plus(value, u, load(polynomials, base + power * RUN))
+        store(values, i * RUN, value)
+        starts[i] = offset + np.int32(cells[cell, 3])
+
+
+@loop
+def indicate(codes: Indices, offset: int, starts: Indices, values: Matrix, widths: Indices) -> None:
+    widths[0], first = 1, load(np.array([1.0, 0.0, 0.0, 0.0]), 0)
+    for i in range(len(codes)):
+        starts[0, i] = offset + codes[i]
+        store(values, i * RUN, first)
+
+
+@loop
+def transpose(columns: Matrix, offset: int, starts: Indices, values: Matrix, widths: Indices) -> None:
+    """Dense (functions × rows) as runs."""
+    for r in range((len(columns) + RUN - 1) // RUN):
+        widths[r] = min(RUN, len(columns) - r * RUN)
+        starts[r] = offset + r * RUN
+        for k in range(RUN):
+            for i in range(columns.shape[1]):
+                values[r, i, k] = columns[r * RUN + k, i] if k < widths[r] else 0.0
+
+
+@loop
+def multiply(
+    factor_starts: Indices,
+    factor_values: Matrix,
+    width: int,
+    stride: int,
+    starts: Indices,
+    values: Matrix,
+    widths: Indices,
+    count: int,
+) -> None:
+    """Replace the first `count` runs by their products with each of the factor's `width` functions."""
+    for j in range(width - 1, -1, -1):  # The originals are overwritten last.
+        lead, factors, k = factor_starts[0], factor_values[j // RUN], j % RUN
+        for r in range(count):
+            to = j * count + r
+            widths[to], old_starts, new_starts, old, new = (
+                widths[r],
+                starts[r],
+                starts[to],
+                values[r],
+                values[to],
+            )
+            for i in range(len(lead)):
+                new_starts[i] = old_starts[i] + (lead[i] + j) * stride
+                store(new, i * RUN, times(splat(factors[i, k]), load(old, i * RUN)))
+
+
+@loop
+def add_products(
+    starts: Indices, values: Matrix, widths: Indices, weights: Vector, table: Vector, across: int, down: int
+) -> None:
+    """Add half of ΦᵀWΦ: the whole is this plus its transpose.
+
+    The sums of function i with the run that starts at j lie at table[i · down + j · across].
+    """
+    for first in range(len(widths)):
+        for second in range(first, len(widths)):
+            a, b = (first, second) if widths[first] <= widths[second] else (second, first)
+            a_starts, b_starts, a_values, b_values = starts[a], starts[b], values[a], values[b]
+            share = 0.5 if a == b else 1.0
+            if widths[a] == 1:
+                for i in range(len(weights)):
+                    at = a_starts[i] * down + b_starts[i] * across
+                    factor = splat(share * weights[i] * a_values[i, 0])
+                    store(table, at, times_plus(factor, load(b_values, i * RUN), load(table, at)))
+                continue
+            for i in range(len(weights)):
+                at = a_starts[i] * down + b_starts[i] * across
+                run = times(splat(share * weights[i]), load(b_values, i * RUN))
+                for k in range(RUN):
+                    store(
+                        table,
+                        at + k * down,
+                        times_plus(splat(a_values[i, k]), run, load(table, at + k * down)),
+                    )
+
+
+@loop
+def fold(table: Matrix, sums: Matrix) -> None:
+    """From sums for each start of a run to sums for each function, transposed."""
+    for start in range(len(table) - RUN + 1):
+        for i in range(len(table)):
+            for k in range(RUN):
+                sums[start + k, i] += table[start, i, k]
+
+
+@loop
+def add_projections(starts: Indices, values: Matrix, y: Vector, by_start: Matrix) -> None:
+    for r in range(len(starts)):
+        these_starts, these = starts[r], values[r]
+        for i in range(len(y)):
+            at = these_starts[i] * RUN
+            store(by_start, at, times_plus(splat(y[i]), load(these, i * RUN), load(by_start, at)))
+
+
+@loop
+def combine(starts: Indices, values: Matrix, coefficients: Vector, out: Vector) -> None:
+    for i in range(len(out)):
+        value = splat(0.0)
+        for r in range(len(starts)):
+            value = times_plus(
+                load(values, (r * len(out) + i) * RUN), load(coefficients, starts[r, i]), value
+            )
+        out[i] = total(value)

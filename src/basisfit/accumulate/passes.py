@@ -1,0 +1,70 @@
+"""The passes over the rows, each by the fastest engine that the design allows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from basisfit.accumulate.dense import Dense, merge_triangles
+from basisfit.accumulate.engine import Engine
+from basisfit.accumulate.local import local_engine
+from basisfit.accumulate.separable import separable_engine
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.rows import Rows
+from basisfit.model.design import Design
+
+#: Below this many entries in Φ, NumPy is done before numba could be imported.
+COMPILED_ENTRIES = 2_000_000
+
+
+def engine_for(design: Design, rows: int) -> Engine:
+    if rows * design.size < COMPILED_ENTRIES:
+        return Dense(design)
+    return separable_engine(design) or local_engine(design) or Dense(design)
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """One pass's account of A = [Φ  y − centre]."""
+
+    #: AᵀWA.
+    gram: Matrix
+    #: R with RᵀR = gram, where the pass was made by QR.
+    triangle: Matrix | None
+    #: Σw, and the weighted mean of each column of A.
+    total_weight: float
+    means: Vector
+    method: str
+
+
+def accumulate(design: Design, rows: Rows, n: int, centre: float, by_qr: bool = False) -> Sums:
+    """Summarise the n rows. The constant always goes along, since it gives the means."""
+    triangle = None
+    if by_qr:
+        dense = Dense(design.with_intercept())
+        triangle = rows.reduce(lambda batch: dense.triangle(batch, centre), merge_triangles)
+        gram, method = triangle.T @ triangle, "QR by blocks"
+    else:
+        engine = engine_for(design.with_intercept(), n)
+        sums = rows.reduce(lambda batch: engine.sums(batch, centre), np.add, rows=engine.chunk_rows())
+        gram, method = engine.gram(sums), f"normal equations from {engine.method}"
+    total_weight, means = float(gram[0, 0]), gram[0] / gram[0, 0]
+    if not design.has_intercept:
+        gram, means = gram[1:, 1:], means[1:]
+        triangle = None if triangle is None else np.linalg.qr(triangle[:, 1:], mode="r")
+    return Sums(gram, triangle, total_weight, means, method)
+
+
+def residual_sums(design: Design, rows: Rows, n: int, centre: float, theta: Vector) -> tuple[Vector, float]:
+    """ΦᵀWr and rᵀWr, where r = y − centre − Φθ."""
+    engine = engine_for(design, n)
+    curve = engine.curve(theta)
+
+    def summarise(batch: Batch) -> Vector:
+        residuals = batch.y - centre
+        residuals -= curve(batch)
+        weighted = residuals if batch.weights is None else residuals * batch.weights
+        return np.append(engine.project(batch, weighted), weighted @ residuals)
+
+    sums = rows.reduce(summarise, np.add, "Refining")
+    return sums[:-1], float(sums[-1])

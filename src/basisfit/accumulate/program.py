@@ -1,0 +1,124 @@
+"""Instructions for the separable loops: which functions to evaluate on a block of rows, and which to sum."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from basisfit.basis.structure import Axis, Recurrence
+from basisfit.core.arrays import Indices, Matrix, Vector
+
+#: The first rows of the workspace.
+ONE, RESPONSE, WEIGHT = range(3)
+#: The loops take this many left and right rows at a time, which keeps their sums in registers.
+TILE = 2, 4
+
+
+def read_only(array: Vector) -> Vector:
+    """numba compiles anew for each kind of array, so the loops are always given this one."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+class Program:
+    """Numbers the rows of a workspace: the three above, each axis's functions, then products of rows."""
+
+    def __init__(self, axes: Sequence[Axis]) -> None:
+        self.axes = axes
+        self.starts = (WEIGHT + 1 + np.cumsum([0, *(axis.size - 1 for axis in axes)])).tolist()
+        self.products: dict[tuple[int, int], int] = {}
+        self.tiles: Indices = np.zeros((0, sum(TILE)), np.intp)
+
+    def product(self, a: int, b: int) -> int:
+        """The row that holds row a times row b."""
+        if ONE in (a, b):
+            return a + b
+        return self.products.setdefault((a, b), self.starts[-1] + len(self.products))
+
+    def rows(self, functions: Indices) -> Indices:
+        """The row that holds each function, given as its index on each axis."""
+        rows = [ONE] * len(functions)
+        which, axes = np.nonzero(functions)
+        for j, axis, index in zip(
+            which.tolist(), axes.tolist(), functions[which, axes].tolist(), strict=True
+        ):
+            rows[j] = self.product(rows[j], self.starts[axis] + index - 1)
+        return np.array(rows, np.intp)
+
+    def pair(self, left: Any, right: Any, i: Indices, j: Indices) -> Indices:
+        """Ask for the dot product of rows left[i] and right[j]. Returns where `dots` will put each."""
+        (high, wide), bands = TILE, -(-len(left) // TILE[0])
+        used, tile = np.unique(j // wide * bands + i // high, return_inverse=True)
+        left, right = np.pad(left, (0, -len(left) % high)), np.pad(right, (0, -len(right) % wide))
+        self.tiles = np.hstack([left.reshape(-1, high)[used % bands], right.reshape(-1, wide)[used // bands]])
+        return (tile * high + i % high) * wide + j % wide
+
+    def cost(self) -> float:
+        """Multiply-adds for each row, counting a stored value as four."""
+        return len(self.tiles) * TILE[0] * TILE[1] + 4 * (self.starts[-1] + len(self.products))
+
+    def dots(self, x: list[Vector], y: Vector, centre: float, weights: Vector | None) -> Vector:
+        from basisfit.accumulate.separable_loops import dots
+
+        products, tiles = self._weighted if weights is not None else self._unweighted
+        weights = read_only(np.empty(0) if weights is None else weights)
+        return dots(
+            _stacked(x), read_only(y), centre, weights, *self._steps, products, tiles, self._workspace()
+        )
+
+    def combine(self, x: list[Vector], rows: Indices, coefficients: Vector) -> Vector:
+        from basisfit.accumulate.separable_loops import combine
+
+        out = np.empty(len(x[0]))
+        combine(
+            _stacked(x),
+            *self._steps,
+            self._weighted[0],
+            rows,
+            read_only(coefficients),
+            self._workspace(),
+            out,
+        )
+        return out
+
+    def _workspace(self) -> Matrix:
+        """Rows start on cache lines, and are padded so that they do not all share a cache set."""
+        rows = self.starts[-1] + len(self.products)
+        stride = (256 if rows < 20 or rows > 100 else 512) + 8
+        flat = np.empty(rows * stride + 8)
+        offset = -flat.ctypes.data // 8 % 8
+        return flat[offset : offset + rows * stride].reshape(rows, stride)
+
+    @cached_property
+    def _steps(self) -> tuple[Indices, Vector, Matrix]:
+        """Each axis's first row, its period or 0, and each row's (shift, scale, back)."""
+        steps = np.zeros((self.starts[-1], 3))
+        for axis, start in zip(self.axes, self.starts, strict=False):
+            if isinstance(axis, Recurrence):
+                steps[start : start + axis.size - 1] = list(axis.steps())
+        periods = [0.0 if isinstance(axis, Recurrence) else axis.period for axis in self.axes]
+        return np.array(self.starts, np.intp), np.array(periods), steps
+
+    @cached_property
+    def _weighted(self) -> tuple[Indices, Indices]:
+        products = [(row, a, b) for (a, b), row in self.products.items()]
+        return np.array(products, np.intp).reshape(-1, 3), self.tiles
+
+    @cached_property
+    def _unweighted(self) -> tuple[Indices, Indices]:
+        """The same, without the multiplications by a weight of 1."""
+        same = np.arange(self.starts[-1] + len(self.products))
+        same[WEIGHT] = ONE
+        products = []
+        for (a, b), row in self.products.items():
+            if ONE in (same[a], same[b]):
+                same[row] = same[a] + same[b]
+            else:
+                products.append((row, same[a], same[b]))
+        return np.array(products, np.intp).reshape(-1, 3), same[self.tiles]
+
+
+def _stacked(x: list[Vector]) -> Matrix:
+    return read_only(x[0][None] if len(x) == 1 else np.stack(x))

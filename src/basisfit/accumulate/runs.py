@@ -1,0 +1,133 @@
+"""Rows of Φ as runs of four neighbouring values, and how each kind of family gives them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.accumulate.program import read_only
+from basisfit.basis.protocol import Family
+from basisfit.basis.structure import Indicators, Piecewise
+from basisfit.core.arrays import Indices, Matrix
+from basisfit.data.batch import Batch
+
+RUN = 4
+
+
+class Runs(NamedTuple):
+    """On row i, functions starts[r, i] + k have the values[r, i, k]. Only widths[r] of them can be nonzero."""
+
+    starts: Indices
+    values: Matrix
+    widths: Indices
+
+    @staticmethod
+    def empty(count: int, rows: int) -> "Runs":
+        flat = np.empty(count * rows * RUN + RUN)
+        offset = -flat.ctypes.data // 8 % RUN  # No run then straddles a cache line.
+        values = flat[offset : offset + count * rows * RUN].reshape(count, rows, RUN)
+        return Runs(np.empty((count, rows), np.int32), values, np.empty(count, np.intp))
+
+    def shortened(self, rows: int) -> "Runs":
+        """The same memory, for fewer rows."""
+        count = len(self.widths)
+        starts, values = self.starts.ravel()[: count * rows], self.values.ravel()[: count * rows * RUN]
+        return Runs(starts.reshape(count, rows), values.reshape(count, rows, RUN), self.widths)
+
+    def after(self, used: int) -> "Runs":
+        return Runs(self.starts[used:], self.values[used:], self.widths[used:])
+
+    def fill(self, margins: "Sequence[Margin]", batch: Batch, offset: int) -> int:
+        """Write the products of these margins' functions, numbered from `offset`. Returns how many runs."""
+        from basisfit.accumulate.local_loops import multiply
+
+        *leading, last = margins
+        last.write(batch, offset, self)
+        count, stride = -(-last.width // RUN), last.family.size
+        for margin in reversed(leading):
+            factor = Runs.empty(-(-margin.width // RUN), batch.size)
+            margin.write(batch, 0, factor)
+            multiply(*factor[:2], margin.width, stride, *self, count)
+            count, stride = count * margin.width, stride * margin.family.size
+        return count
+
+
+@dataclass(frozen=True, eq=False)
+class Margin(ABC):
+    family: Family
+    #: How many neighbouring functions can be nonzero on a row.
+    width: int
+
+    @abstractmethod
+    def write(self, batch: Batch, offset: int, runs: Runs) -> None:
+        """Fill the first runs with the family's functions, numbered from `offset`."""
+
+
+def margin_of(family: Family) -> Margin:
+    structure = family.structure()
+    if isinstance(structure, Piecewise):
+        return _PiecewiseMargin(family, structure.polynomials.shape[2], structure)
+    if isinstance(structure, Indicators):
+        return _IndicatorMargin(family, 1, structure)
+    return _DenseMargin(family, family.size)
+
+
+def dense_runs(values: Matrix, offset: int, runs: Runs) -> None:
+    from basisfit.accumulate.local_loops import transpose
+
+    transpose(read_only(values), offset, *runs)
+
+
+class _DenseMargin(Margin):
+    def write(self, batch: Batch, offset: int, runs: Runs) -> None:
+        dense_runs(self.family.evaluate(batch.take(self.family.inputs)), offset, runs)
+
+
+@dataclass(frozen=True, eq=False)
+class _IndicatorMargin(Margin):
+    indicators: Indicators
+
+    def write(self, batch: Batch, offset: int, runs: Runs) -> None:
+        from basisfit.accumulate.local_loops import indicate
+
+        indicate(self.indicators.codes(batch.values[self.family.inputs[0]]), offset, *runs)
+
+
+@dataclass(frozen=True, eq=False)
+class _PiecewiseMargin(Margin):
+    piecewise: Piecewise
+
+    def write(self, batch: Batch, offset: int, runs: Runs) -> None:
+        from basisfit.accumulate.local_loops import evaluate_cells
+
+        x = read_only(self.piecewise.wrapped(batch.values[self.family.inputs[0]]))
+        for r, polynomials in enumerate(self._polynomials):
+            runs.widths[r] = RUN
+            evaluate_cells(x, *self._lookup, polynomials, offset + r * RUN, runs.starts[r], runs.values[r])
+
+    @cached_property
+    def _polynomials(self) -> list[Matrix]:
+        """For each run, (cells × powers × 4), with at least the four powers that the loop unrolls."""
+        whole = self.piecewise.polynomials
+        padded = np.pad(whole, ((0, 0), (0, max(0, 4 - whole.shape[1])), (0, -self.width % RUN)))
+        return [padded[:, :, j : j + RUN].copy() for j in range(0, self.width, RUN)]
+
+    @cached_property
+    def _lookup(self) -> tuple[float, float, Indices, Matrix]:
+        """Equal bins over the edges, the first cell that each can hold, and a row of facts for each cell."""
+        piecewise = self.piecewise
+        edges, bins = piecewise.edges, 16 * len(piecewise.edges)
+        upper = np.concatenate([edges[:-1], [np.nextafter(edges[-1], np.inf), np.inf]])
+        low, scale = edges[0], bins / (edges[-1] - edges[0])
+        # The loop's own arithmetic bins the edges, so rounding cannot put a cell out of its reach.
+        binned = np.clip((upper[:-1] - low) * scale, 0, bins).astype(np.intp)
+        first_cells = binned.searchsorted(np.arange(bins + 2)).astype(np.int32)
+        return (
+            low,
+            scale,
+            first_cells,
+            np.column_stack([upper, piecewise.origins, piecewise.scales, piecewise.first]),
+        )

@@ -1,0 +1,144 @@
+"""Compiled loops that run a `Program`. Each inner loop runs along a block of rows, so that it vectorises."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from basisfit.accumulate.program import ONE, RESPONSE, WEIGHT
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.jit import loop, summing_loop
+from basisfit.core.simd import fused
+
+PADDING = 8
+#: Taylor series in t², highest power first, of sin(t)/t and cos t. They are exact to rounding up to π/2.
+_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1))
+_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1))
+
+
+@loop
+def _horner(coefficients: Any, t: float) -> float:
+    total = 0.0
+    for coefficient in coefficients:
+        total = total * t + coefficient
+    return total
+
+
+@loop
+def _rotate(x: Vector, period: float, work: Matrix, first: int, last: int) -> None:
+    sine, cosine = work[first], work[first + 1]
+    frequency = 1 / period
+    for i in range(len(x)):
+        turns = fused(-np.rint(x[i] * frequency), period, x[i]) * frequency  # The remainder is exact.
+        half = math.pi * (turns - np.rint(turns))
+        s, c = half * _horner(_SINE, half * half), _horner(_COSINE, half * half)
+        sine[i], cosine[i] = 2 * s * c, (c - s) * (c + s)
+    for row in range(first + 2, last, 2):
+        last_sine, last_cosine, next_sine, next_cosine = (
+            work[row - 2],
+            work[row - 1],
+            work[row],
+            work[row + 1],
+        )
+        for i in range(len(x)):
+            s, c = last_sine[i], last_cosine[i]
+            next_sine[i], next_cosine[i] = s * cosine[i] + c * sine[i], c * cosine[i] - s * sine[i]
+
+
+@loop
+def _recur(x: Vector, steps: Matrix, work: Matrix, first: int, last: int) -> None:
+    for row in range(first, last):
+        shift, scale, back = steps[row, 0], steps[row, 1], steps[row, 2]
+        out, one_before = work[row], work[row - 1 if row > first else ONE]
+        two_before = work[row - 2 if row > first + 1 else ONE]
+        for i in range(len(x)):
+            out[i] = (x[i] - shift) * scale * one_before[i] - back * two_before[i]
+
+
+@loop
+def _fill(
+    x: Matrix,
+    start: int,
+    count: int,
+    starts: Indices,
+    periods: Vector,
+    steps: Matrix,
+    products: Indices,
+    work: Matrix,
+) -> None:
+    for axis in range(len(periods)):
+        if periods[axis]:
+            _rotate(x[axis, start : start + count], periods[axis], work, starts[axis], starts[axis + 1])
+        else:
+            _recur(x[axis, start : start + count], steps, work, starts[axis], starts[axis + 1])
+    for k in range(len(products)):
+        out, a, b = work[products[k, 0]], work[products[k, 1]], work[products[k, 2]]
+        for i in range(count):
+            out[i] = a[i] * b[i]
+
+
+@summing_loop
+def _add_tiles(work: Matrix, count: int, tiles: Indices, sums: Matrix) -> None:
+    for t in range(len(tiles)):
+        a, b = work[tiles[t, 0]], work[tiles[t, 1]]
+        p, q, r, s = work[tiles[t, 2]], work[tiles[t, 3]], work[tiles[t, 4]], work[tiles[t, 5]]
+        ap = aq = ar = as_ = bp = bq = br = bs = 0.0
+        for i in range(count):
+            ap, aq, ar, as_ = ap + a[i] * p[i], aq + a[i] * q[i], ar + a[i] * r[i], as_ + a[i] * s[i]
+            bp, bq, br, bs = bp + b[i] * p[i], bq + b[i] * q[i], br + b[i] * r[i], bs + b[i] * s[i]
+        for k, total in enumerate((ap, aq, ar, as_, bp, bq, br, bs)):
+            sums[t, k] += total
+
+
+@loop
+def dots(
+    x: Matrix,
+    y: Vector,
+    centre: float,
+    weights: Vector,
+    starts: Indices,
+    periods: Vector,
+    steps: Matrix,
+    products: Indices,
+    tiles: Indices,
+    work: Matrix,
+) -> Vector:
+    """The dot products in each tile. `weights` is empty where there are none."""
+    sums, block = np.zeros((len(tiles), 8)), work.shape[1] - PADDING
+    work[ONE] = 1.0
+    for start in range(0, len(y), block):
+        count = min(block, len(y) - start)
+        these_y, these_weights = y[start : start + count], weights[start : start + count]
+        for i in range(count):
+            work[RESPONSE, i] = these_y[i] - centre
+        for i in range(len(these_weights)):
+            work[WEIGHT, i] = these_weights[i]
+        _fill(x, start, count, starts, periods, steps, products, work)
+        _add_tiles(work, count, tiles, sums)
+    return sums.ravel()
+
+
+@loop
+def combine(
+    x: Matrix,
+    starts: Indices,
+    periods: Vector,
+    steps: Matrix,
+    products: Indices,
+    rows: Indices,
+    coefficients: Vector,
+    work: Matrix,
+    out: Vector,
+) -> None:
+    """out = Σ coefficientⱼ · rowⱼ, the constant last so that a large one rounds only once."""
+    block = work.shape[1] - PADDING
+    work[ONE] = 1.0
+    for start in range(0, len(out), block):
+        count = min(block, len(out) - start)
+        _fill(x, start, count, starts, periods, steps, products, work)
+        total = out[start : start + count]
+        total[:] = 0.0
+        for j in range(len(rows) - 1, -1, -1):
+            row, coefficient = work[rows[j]], coefficients[j]
+            for i in range(count):
+                total[i] += coefficient * row[i]

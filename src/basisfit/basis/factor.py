@@ -1,0 +1,74 @@
+"""factor(g): one column for each level but the first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from basisfit.basis.protocol import Basis, Coding, Family, Setting
+from basisfit.basis.structure import Indicators
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.rows import label_key
+from basisfit.data.survey import Survey
+from basisfit.errors import BasisfitError
+
+
+@dataclass(frozen=True)
+class Factor(Basis):
+    #: A text column that was written alone, without factor().
+    implied: bool = field(default=False, compare=False)
+
+    absorbs = True
+    reads = "label"
+
+    def __str__(self) -> str:
+        return self.inputs[0].text if self.implied else label_key(self.inputs[0])
+
+    def count(self, survey: Survey | None) -> int:
+        return 1 if survey is None else len(survey.levels[label_key(self.inputs[0])]) - 1
+
+    def learn(self, survey: Survey, setting: Setting) -> Family:
+        (column,) = self.inputs
+        levels = survey.levels[label_key(column)]
+        if len(levels) == survey.n > 2:
+            raise BasisfitError(
+                f"{column} has a different value in each of the {survey.n:,} rows, so as a factor it would fit "
+                f"anything. If it only names the rows, leave it out (with `.`, write `. - {column}`)."
+            )
+        return Levels((label_key(column),), column.text, levels)
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Family):
+    """The indicator of each level."""
+
+    inputs: tuple[str, ...]
+    column: str
+    levels: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.levels)
+
+    @cached_property
+    def _indicators(self) -> Indicators:
+        return Indicators(self.column, self.levels)
+
+    def structure(self) -> Indicators:
+        return self._indicators
+
+    def evaluate(self, x: Sequence[Any], orders: Sequence[int] | None = None) -> Matrix:
+        codes = self._indicators.codes(x[0])
+        values = np.zeros((self.size, len(codes)))
+        values[codes, np.arange(len(codes))] = 0.0 if orders and orders[0] else 1.0
+        return values
+
+    def constant(self) -> Vector:
+        return np.ones(self.size)
+
+    def coding(self, whole: bool = False) -> Coding:
+        free = slice(0 if whole else 1, self.size)
+        names = tuple(f"{self.column}[{level}]" for level in self.levels[free])
+        return Coding(names, free, unit=self.constant() if whole else None)

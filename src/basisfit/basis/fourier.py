@@ -1,0 +1,89 @@
+"""fourier(x, 2): sines and cosines of whole multiples of one frequency."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from basisfit.basis.options import call_text, period_length
+from basisfit.basis.protocol import Basis, Coding, Family, Setting
+from basisfit.basis.structure import Rotation, Separable
+from basisfit.core.arrays import EPSILON, Matrix
+from basisfit.data.dates import parse_duration
+from basisfit.data.survey import Survey
+from basisfit.errors import BasisfitError
+
+MOST_HARMONICS = 4_000
+
+#: None is 2π. "auto" and a pair of bounds ask for a search.
+Period = float | str | tuple[float | str, float | str] | None
+
+
+@dataclass(frozen=True)
+class Fourier(Basis):
+    """sin kt and cos kt for k = 1 to `harmonics`, where t = 2πx / period."""
+
+    harmonics: int | None = None
+    period: Period = None
+
+    def __str__(self) -> str:
+        return call_text("fourier", [*self.inputs, self.harmonics], period=self.period)
+
+    def count(self, survey: Survey | None) -> int:
+        return 2 * (self.harmonics or 1)
+
+    def learn(self, survey: Survey, setting: Setting) -> Family:
+        (x,) = self.inputs
+        if self.harmonics is None or self.period == "auto" or isinstance(self.period, tuple):
+            raise BasisfitError(
+                f"{self} needs its harmonics and period here, as in fourier({x}, 2, period=12)."
+            )
+        if self.period is None and survey.is_date(x):
+            raise BasisfitError(f'{x} holds dates, so {self} needs a period, such as period="1y" or "24h".')
+        period = math.tau if self.period is None else period_length(self.period, x, survey)
+        return Waves((x.text,), period, self.harmonics, max(map(abs, survey.ranges[x.text])))
+
+    def details(self) -> Mapping[str, Any]:
+        period = parse_duration(self.period) if isinstance(self.period, str) else self.period or math.tau
+        return {"harmonics": self.harmonics, "period": period}
+
+
+@dataclass(frozen=True, eq=False)
+class Waves(Family):
+    """1, sin t, cos t, sin 2t, cos 2t, …, which are the textbook columns too."""
+
+    inputs: tuple[str, ...]
+    period: float
+    harmonics: int
+    #: The largest |x| in the data.
+    reach: float
+
+    @property
+    def size(self) -> int:
+        return 2 * self.harmonics + 1
+
+    def structure(self) -> Separable:
+        return Separable((Rotation(self.period, self.harmonics),), np.arange(self.size)[:, None])
+
+    def evaluate(self, x: Sequence[Any], orders: Sequence[int] | None = None) -> Matrix:
+        return self.structure().evaluate(x, orders)
+
+    def coding(self, whole: bool = False) -> Coding:
+        angles = map(self.angle_text, range(1, self.harmonics + 1))
+        return Coding(
+            tuple(f"{wave}({angle})" for angle in angles for wave in ("sin", "cos")), slice(1, self.size)
+        )
+
+    def angle_text(self, harmonic: int) -> str:
+        (x,) = self.inputs
+        if self.period == math.tau:
+            return x if harmonic == 1 else f"{harmonic} {x}"
+        return f"{2 * harmonic}π {x}/{self.period:.7g}"
+
+    def noise(self) -> float:
+        return 4 * EPSILON * math.tau * self.harmonics * (1 + self.reach / self.period)
+
+    def repeats(self) -> bool:
+        return True

@@ -1,0 +1,68 @@
+"""Where a spline's knots go, and the B-splines that they give."""
+
+import numpy as np
+
+from basisfit.basis.structure import Piecewise
+from basisfit.core.arrays import Vector
+
+
+def place_edges(distinct: Vector, cells: int, degree: int, periodic: bool) -> Vector:
+    """The edges of `cells` cells from the first to the last of these sorted values.
+
+    Half the knots follow the data and half the distance, so that a long tail gets some. No gap counts for
+    more than one cell, so a stray value takes no more, and cells are not left empty.
+    """
+    gaps = np.diff(distinct)
+    shares = np.linspace(0, 1, cells + 1)
+    if 2 * (cells + degree) > len(distinct):
+        # Nearly a function for each value: follow the values, and skip some at each end as interpolation does.
+        skipped = 0 if periodic or cells + degree > len(distinct) else (degree - 1) / 2
+        shares[1:-1] = (np.arange(1, cells) + skipped) / (cells + 2 * skipped)
+        lengths = np.ones(len(gaps))
+    else:
+        capped = np.minimum(gaps, _longest_counted(gaps, cells))
+        lengths = capped / capped.sum() + 1 / len(gaps)
+    along = np.concatenate([[0], np.cumsum(lengths)])
+    return np.interp(shares * along[-1], along, distinct)
+
+
+def _longest_counted(gaps: Vector, cells: int) -> float:
+    """The cap c at which c = Σ min(gap, c) / cells."""
+    ordered = np.sort(gaps)
+    caps = np.cumsum(ordered)[::-1][:cells] / (cells - np.arange(cells))  # If 0, 1, 2, … gaps exceed it.
+    return float(caps.min())
+
+
+def bsplines(edges: Vector, degree: int, period: float | None) -> Piecewise:
+    """The B-splines on these cells, by the Cox–de Boor recurrence on each cell's polynomials.
+
+    Beyond the edges they go on as straight lines. Periodic ones are left unwrapped: the last `degree`
+    continue the first.
+    """
+    cells, widths = len(edges) - 1, np.diff(edges)
+    index = np.arange(-degree, cells + degree + 1)
+    offsets = edges - edges[0]
+    knots = (
+        offsets[index.clip(0, cells)] if period is None else offsets[index % cells] + index // cells * period
+    )
+    cell = np.arange(cells) + degree
+    polynomials = np.zeros((cells, degree + 1, degree + 1))
+    polynomials[:, 0, 0] = 1.0
+    for level in range(1, degree + 1):
+        lower, polynomials = polynomials, np.zeros_like(polynomials)
+        for j in range(level):
+            left, right = knots[cell - level + 1 + j], knots[cell + 1 + j]
+            # The rising share (x − left) / (right − left), as a line in u.
+            rising = lower[:, :, j] * ((knots[cell] - left) / (right - left))[:, None]
+            rising[:, 1:] += lower[:, :-1, j] * (widths / (right - left))[:, None]
+            polynomials[:, :, j] += lower[:, :, j] - rising
+            polynomials[:, :, j + 1] += rising
+
+    below, above = np.zeros((2, 1, degree + 1, degree + 1))
+    below[0, :2] = polynomials[0, :2]
+    above[0, :2] = polynomials[-1].sum(axis=0), np.arange(degree + 1) @ polynomials[-1]
+    inner = np.arange(-1, cells + 1).clip(0, cells - 1)
+    origins = np.concatenate([edges[:1], edges])
+    return Piecewise(
+        edges, origins, 1 / widths[inner], inner, np.concatenate([below, polynomials, above]), period
+    )

@@ -1,0 +1,217 @@
+"""spline(x): B-splines with a penalty on curvature."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from basisfit.basis.knots import bsplines, place_edges
+from basisfit.basis.options import call_text, period_length
+from basisfit.basis.protocol import Basis, Coding, Family, Setting, Weight
+from basisfit.basis.structure import Piecewise
+from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.data.dates import parse_duration
+from basisfit.data.survey import Survey
+from basisfit.errors import BasisfitError
+
+MOST_FUNCTIONS = 2_000
+FIRST_SIZE = 20
+
+
+@dataclass(frozen=True)
+class Spline(Basis):
+    """`k` B-splines, the constant included, or as many as the interior `knots` give."""
+
+    k: int | None = None
+    degree: int = 3
+    knots: tuple[float, ...] | None = None
+    period: float | str | None = None
+    by: Basis | None = None
+    penalty: Weight = None
+    shape: tuple[str, ...] = ()
+
+    absorbs = True
+
+    def __str__(self) -> str:
+        return call_text(
+            "spline",
+            self.inputs,
+            k=self.k,
+            degree=None if self.degree == 3 else self.degree,
+            knots=self.knots,
+            period=self.period,
+            by=self.by,
+            penalty=self.penalty,
+            shape=self.shape[0] if len(self.shape) == 1 else self.shape or None,
+        )
+
+    @property
+    def least_size(self) -> int:
+        return self.degree + 1 if self.period is None else 3
+
+    def most_size(self, survey: Survey) -> int:
+        """The data cannot use more functions than x has values."""
+        return max(self.least_size, len(self._values(survey)) - (self.period is not None))
+
+    def count(self, survey: Survey | None) -> int:
+        if self.knots is not None:
+            return len(self.knots) + (self.degree if self.period is None else 0)
+        return (self.k or self.least_size) - 1
+
+    def settled(self, survey: Survey) -> "Spline":
+        if self.k is not None or self.knots is not None:
+            return self
+        return replace(self, k=min(FIRST_SIZE, self.most_size(survey)))
+
+    def learn(self, survey: Survey, setting: Setting) -> Family:
+        (x,) = self.inputs
+        period = None if self.period is None else period_length(self.period, x, survey)
+        if self.knots is None:
+            cells = self.count(survey) + 1 - (self.degree if period is None else 0)
+            edges = place_edges(self._values(survey), cells, self.degree, period is not None)
+        else:
+            edges = self._given_edges(*survey.ranges[x.text], period)
+        if not (np.diff(edges) > 0).all():
+            raise BasisfitError(f"the values of {x} are too close together for {self}. Use a smaller k.")
+        return BSplines((x.text,), edges, self.degree, period)
+
+    def _values(self, survey: Survey) -> Vector:
+        """The distinct values from one end of the domain to the other."""
+        (x,) = self.inputs
+        values = survey.distinct(x.text)
+        if self.period is None:
+            return values if len(values) > 1 else values[0] + np.array([0, abs(values[0]) or 1])
+        period = period_length(self.period, x, survey)
+        # Rounding merges positions in the cycle that differ only by the error of wrapping.
+        turns = np.unique(np.round(np.mod(values - values[0], period) / period, 9) % 1)
+        return values[0] + period * np.append(turns, 1)
+
+    def _given_edges(self, low: float, high: float, period: float | None) -> Vector:
+        knots = np.array(self.knots, float)
+        if period is not None:
+            turns = np.unique(np.mod(np.append(knots - low, 0), period))  # The cycle starts with the data.
+            return low + np.append(turns, period)
+        if len(knots) and not low < knots[0] <= knots[-1] < high:
+            raise BasisfitError(
+                f"the knots of {self} must lie strictly inside the data, which run from {low:g} to {high:g}. "
+                "The two ends are added for you."
+            )
+        return np.concatenate([[low], knots, [high]])
+
+    def weight(self) -> Weight:
+        return self.penalty
+
+    def weighted(self, weight: Weight) -> "Spline":
+        return replace(self, penalty=weight)
+
+    def companion(self) -> Basis | None:
+        return self.by
+
+    def accompanied(self, companion: Basis | None) -> "Spline":
+        return replace(self, by=companion)
+
+    def details(self) -> Mapping[str, Any]:
+        period = parse_duration(self.period) if isinstance(self.period, str) else self.period
+        return {"degree": self.degree, "period": period, "penalty": self.penalty}
+
+
+@dataclass(frozen=True, eq=False)
+class BSplines(Family):
+    """The textbook columns are B-splines: all of them, or else all but the first, less their means.
+
+    Means and norms give each cell the same weight, so they follow the data but depend on the knots alone.
+    """
+
+    inputs: tuple[str, ...]
+    edges: Vector
+    degree: int
+    period: float | None
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) - 1 + self.degree
+
+    @cached_property
+    def _piecewise(self) -> Piecewise:
+        return bsplines(self.edges, self.degree, self.period)
+
+    def structure(self) -> Piecewise:
+        return self._piecewise
+
+    def evaluate(self, x: Sequence[Any], orders: Sequence[int] | None = None) -> Matrix:
+        return self._piecewise.evaluate(x[0], orders[0] if orders else 0)
+
+    def constant(self) -> Vector:
+        return np.ones(self.size)
+
+    def repeats(self) -> bool:
+        return self.period is not None
+
+    def textbook(self, x: Sequence[Any], whole: bool = False) -> Matrix:
+        values = self._folded(self.evaluate(x))
+        return values if whole else (values - self._mass.sum(axis=1, keepdims=True))[1:]
+
+    def coding(self, whole: bool = False) -> Coding:
+        functions, penalty = self._modes
+        names = tuple(f"spline({self.inputs[0]})[{j + 1}]" for j in range(len(functions)))
+        free = functions[np.arange(self.size) % len(functions)]
+        if whole:
+            return Coding(names, free, functions, penalty=penalty, unit=np.eye(1, len(names))[0])
+        return Coding(names[1:], free[:, 1:], functions[1:, 1:] - functions[0, 1:], penalty=penalty[1:])
+
+    @cached_property
+    def _modes(self) -> tuple[Matrix, Vector]:
+        """Orthonormal functions from the constant to the most wiggly, and the penalty on each.
+
+        This is the Demmler–Reinsch basis. The penalty's null space is known, so it is set apart exactly.
+        """
+        lower = np.linalg.cholesky(self._mass)
+        whiten = np.linalg.inv(lower).T
+        null = np.ones((len(lower), 1))
+        if self.period is None:
+            knots = np.pad(self.edges - self.edges[0], self.degree - 1, "edge")
+            null = np.column_stack(
+                [null, np.convolve(knots, np.ones(self.degree), "valid")]
+            )  # Greville: f = x.
+        rotation = np.linalg.qr(lower.T @ null, mode="complete")[0]
+        flat, wiggly = np.hsplit(whiten @ rotation, [null.shape[1]])
+        flat[:, 0] = 1.0
+        if not wiggly.size:
+            return flat, np.zeros(len(flat))
+        _, roots, directions = np.linalg.svd(self._roughness().T @ wiggly, full_matrices=False)
+        roots = np.maximum(roots, EPSILON * roots[0])[::-1]
+        return np.hstack([flat, wiggly @ directions[::-1].T]), np.append(np.zeros(null.shape[1]), roots**2)
+
+    @cached_property
+    def _mass(self) -> Matrix:
+        root = self._at_gauss_points(
+            self.degree + 1, 0, np.full(len(self.edges) - 1, 1 / (len(self.edges) - 1))
+        )
+        return root @ root.T
+
+    def _roughness(self) -> Matrix:
+        """D, such that ‖Dᵀc‖² is ∫f″², or at degree 1 the squared jumps in slope, with x mapped to [0, 1]."""
+        widths, length = np.diff(self.edges), self.edges[-1] - self.edges[0]
+        if self.degree > 1:
+            return self._at_gauss_points(self.degree - 1, 2, widths / length) * length**2
+        slopes = self._at_gauss_points(1, 1, np.ones(len(widths))) * length
+        return np.diff(slopes) if self.period is None else slopes - np.roll(slopes, 1, axis=1)
+
+    def _at_gauss_points(self, count: int, order: int, cell_weights: Vector) -> Matrix:
+        """Derivatives at `count` Gauss points in each cell, times the root of each point's weight."""
+        points, weights = np.polynomial.legendre.leggauss(count)
+        cells = np.repeat(np.arange(1, len(self.edges)), count)
+        values = self._piecewise.evaluate_in(cells, np.tile((points + 1) / 2, len(cell_weights)), order)
+        return self._folded(values) * np.sqrt(np.outer(cell_weights, weights / 2).ravel())
+
+    def _folded(self, values: Matrix) -> Matrix:
+        """With the pieces of each periodic B-spline added together."""
+        if self.period is None:
+            return values
+        cells = len(self.edges) - 1
+        folded = values[:cells].copy()
+        for j in range(cells, self.size):
+            folded[j % cells] += values[j]
+        return folded

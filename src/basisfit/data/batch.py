@@ -1,0 +1,72 @@
+"""Rows that are ready to fit: complete, finite, and with computed columns worked out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from basisfit.core.arrays import Indices, Vector
+from basisfit.data.columns import Labels
+
+Range = tuple[float, float]
+
+
+def bounds(values: Vector) -> Range:
+    """The least and greatest value. Either is NaN if any value is."""
+    low, high = np.minimum.reduce(values, initial=np.inf), np.maximum.reduce(values, initial=-np.inf)
+    return float(low), float(high)
+
+
+@dataclass(slots=True, eq=False)
+class Batch:
+    """`values` maps each input's key to float64 numbers or to Labels. No weights means all ones."""
+
+    values: Mapping[str, Any]
+    size: int
+    y: Any = None
+    weights: Any = None
+    #: The position in the table of the chunk that these rows came from, and which of its rows they are.
+    start: int = 0
+    kept: Indices | None = None
+    #: How many of the chunk's rows lacked a value.
+    incomplete: int = 0
+    #: Ranges that checking found on the way, by key.
+    ranges: dict[str, Range] = field(default_factory=dict)
+
+    def __getitem__(self, rows: slice | Indices) -> "Batch":
+        """Some of the rows: views for a slice, copies for an array of positions."""
+        size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
+        y, weights = (None if column is None else column[rows] for column in (self.y, self.weights))
+        return Batch({key: column[rows] for key, column in self.values.items()}, size, y, weights)
+
+    def take(self, keys: Sequence[str]) -> list[Any]:
+        return [self.values[key] for key in keys]
+
+    def range(self, key: str) -> Range:
+        return self.ranges.get(key) or bounds(self.values[key])
+
+    def positions(self) -> Indices:
+        """Where these rows lie in the table."""
+        return self.start + (np.arange(self.size) if self.kept is None else self.kept)
+
+    @staticmethod
+    def join(batches: "Sequence[Batch]") -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        values = {key: _joined([batch.values[key] for batch in batches]) for key in batches[0].values}
+        y, weights = _joined([batch.y for batch in batches]), _joined([batch.weights for batch in batches])
+        return Batch(values, sum(batch.size for batch in batches), y, weights)
+
+
+def _joined(parts: list[Any]) -> Any:
+    if parts[0] is None:
+        return None
+    if not isinstance(parts[0], Labels):
+        return np.concatenate(parts)
+    index: dict[Any, int] = {}
+    codes = [
+        np.array([index.setdefault(level, len(index)) for level in part.levels], np.intp)[part.codes]
+        for part in parts
+    ]
+    return Labels(np.concatenate(codes), tuple(index), parts[0].declared)

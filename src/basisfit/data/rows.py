@@ -1,0 +1,205 @@
+"""From chunks of a table to batches: leaving out incomplete rows, refusing bad ones, computing columns."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from basisfit.core.arrays import Indices, Vector
+from basisfit.core.progress import SILENT, Progress
+from basisfit.data.batch import Batch, Range, bounds
+from basisfit.data.columns import Kind, Labels, Times
+from basisfit.data.dates import Origin
+from basisfit.data.expression import Expression, quoted
+from basisfit.data.table import CHUNK_ROWS, Chunk, RowError, Table
+
+Part = TypeVar("Part")
+
+
+def label_key(expression: Expression) -> str:
+    """The key in a batch of an input that is read as labels."""
+    return f"factor({expression})"
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Which columns make a batch, and how."""
+
+    numbers: tuple[Expression, ...]
+    labels: tuple[Expression, ...] = ()
+    response: Expression | None = None
+    weights: str | None = None
+    #: The `weights` column holds standard deviations.
+    sigma: bool = False
+    #: The date columns, and the origin that each counts days from.
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    refuse_missing: bool = False
+
+    @cached_property
+    def wanted(self) -> list[tuple[str, Kind]]:
+        """The columns to read, and the kind of each."""
+        computed = [label for label in self.labels if label.operation != "column"]
+        numeric = [*self.numbers, *computed, *([self.response] if self.response else [])]
+        names = [name for expression in numeric for name in expression.columns]
+        wanted: list[tuple[str, Kind]] = [
+            (name, "time" if name in self.origins else "number")
+            for name in dict.fromkeys(names if self.weights is None else [*names, self.weights])
+        ]
+        return wanted + [(label.name, "label") for label in self.labels if label.operation == "column"]
+
+    def batch(self, chunk: Chunk, checked: bool = False) -> Batch:
+        """The chunk's usable rows. `checked` says that an earlier pass found every row usable."""
+        batch = Batch({}, chunk.size, start=chunk.start)
+        columns = chunk.columns
+        if not checked:
+            batch.kept, batch.incomplete, batch.ranges = self.screen(chunk)
+        if batch.kept is not None:
+            columns, batch.size = [column[batch.kept] for column in columns], len(batch.kept)
+        numbers: dict[str, Vector] = {}
+        labels: dict[str, Labels] = {}
+        for (name, _), column in zip(self.wanted, columns, strict=True):
+            if isinstance(column, Labels):
+                labels[name] = column
+            else:
+                numbers[name] = self.origins[name].days(column) if isinstance(column, Times) else column
+
+        def compute(expression: Expression) -> Vector:
+            values = expression.evaluate(numbers)
+            if not checked and expression.operation != "column":
+                batch.ranges[expression.text] = _check_defined(expression, values, numbers, batch)
+            return values
+
+        values: dict[str, Any] = {expression.text: compute(expression) for expression in self.numbers}
+        for label in self.labels:
+            values[label_key(label)] = labels.get(label.name) if label.name else _as_labels(compute(label))
+        batch.values = values
+        if self.response is not None:
+            batch.y = compute(self.response)
+        if self.weights is not None:
+            given = numbers[self.weights]
+            batch.weights = 1 / (given * given) if self.sigma else given
+        return batch
+
+    def screen(self, chunk: Chunk) -> tuple[Indices | None, int, dict[str, Range]]:
+        """The rows to keep (None for all), how many were incomplete, and the ranges if all are kept."""
+        ranges: dict[str, Range] = {}
+        gaps: dict[str, Vector] = {}
+        unbounded: dict[str, Vector] = {}
+        deleted: Any = False
+        for (name, _), column in zip(self.wanted, chunk.columns, strict=True):
+            if isinstance(column, Labels | Times):
+                if (missing := column.missing()).any():
+                    gaps[name] = missing
+                continue
+            low, high = ranges[quoted(name)] = bounds(column)
+            if not math.isfinite(high - low):
+                gaps[name], unbounded[name] = np.isnan(column), column
+            if name == self.weights and not low > 0:
+                deleted = self._zero_weights(column, chunk.start)
+        if not gaps and deleted is False:
+            return None, 0, ranges
+
+        present = np.ones(chunk.size, bool) & ~np.asarray(deleted)
+        for name, column in unbounded.items():
+            if (row := _first(np.isinf(column) & present)) is not None:
+                message = f"{name} is infinite in {{row}}. Correct the value, or leave it empty."
+                raise RowError(chunk.start + row, message)
+        complete = present.copy()
+        for name, missing in gaps.items():
+            if self.refuse_missing and (row := _first(missing & present)) is not None:
+                message = f'{name} has no value in {{row}}. Fill it in, or use missing="drop".'
+                raise RowError(chunk.start + row, message)
+            complete &= ~missing
+        kept = np.flatnonzero(complete)
+        return kept, int(np.count_nonzero(present)) - len(kept), {}
+
+    def _zero_weights(self, column: Vector, start: int) -> Vector:
+        if (row := _first(column <= 0 if self.sigma else column < 0)) is not None:
+            rule = "A standard deviation must be above 0" if self.sigma else "A weight must be 0 or more"
+            raise RowError(start + row, f"{self.weights} is {column[row]:g} in {{row}}. {rule}.")
+        return column == 0
+
+
+def _first(mask: Vector) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
+def _as_labels(values: Vector) -> Labels:
+    levels, codes = np.unique(values, return_inverse=True)
+    return Labels(codes, tuple(levels.tolist()))
+
+
+def _check_defined(expression: Expression, values: Vector, numbers: dict[str, Vector], batch: Batch) -> Range:
+    low, high = bounds(values)
+    if not math.isfinite(high - low) and (row := _first(~np.isfinite(values))) is not None:
+        where = " and ".join(f"{name} is {numbers[name][row]:g}" for name in expression.columns)
+        message = f"{expression} is undefined in {{row}}, where {where}. Remove the row, or change the model."
+        raise RowError(int(batch.positions()[row]), message)
+    return low, high
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A table seen through a recipe: batches that can be gone over again and again."""
+
+    table: Table
+    recipe: Recipe
+    progress: Progress = SILENT
+    #: An earlier pass found every row usable.
+    checked: bool = False
+    #: All the rows, where they are so few that they are worth keeping between passes.
+    held: Batch | None = None
+    #: Applied to each batch, to reweight it for instance.
+    transform: Callable[[Batch], Batch] | None = None
+
+    def reduce(
+        self,
+        summarise: Callable[[Batch], Part],
+        merge: Callable[[Part, Part], Part],
+        stage: str = "Fitting",
+        rows: int = CHUNK_ROWS,
+    ) -> Part:
+        """One pass. `summarise` may run on another thread or machine, and may be given no rows."""
+        recipe, checked, transform = self.recipe, self.checked, self.transform
+        if self.held is not None:
+            return summarise(transform(self.held) if transform else self.held)
+
+        def part(chunk: Chunk) -> Part:
+            batch = recipe.batch(chunk, checked)
+            return summarise(transform(batch) if transform else batch)
+
+        with self.progress.stage(stage, self.table.rows) as advance:
+            return self.table.reduce(recipe.wanted, part, merge, advance, rows)
+
+    def transformed(self, transform: Callable[[Batch], Batch]) -> "Rows":
+        """These rows, with `transform` applied after any earlier one."""
+        earlier = self.transform
+        return replace(self, transform=(lambda batch: transform(earlier(batch))) if earlier else transform)
+
+    def collect(self) -> Batch:
+        """Every row in one batch, for methods that hold them all."""
+        return Batch.join(self.reduce(lambda batch: [batch], list.__add__, "Reading"))
+
+    def dated(self, columns: list[str]) -> "Rows":
+        """With an origin for each of these date columns: the midnight before its earliest usable row."""
+        unset = Origin("1970-01-01", None)
+        recipe = replace(self.recipe, origins=dict.fromkeys(columns, unset))
+
+        def earliest(chunk: Chunk) -> dict[str, Origin]:
+            kept = recipe.screen(chunk)[0]
+            found = {
+                name: Origin.before(column if kept is None else column[kept])
+                for (name, _), column in zip(recipe.wanted, chunk.columns, strict=True)
+                if isinstance(column, Times)
+            }
+            return {name: origin for name, origin in found.items() if origin is not None}
+
+        def merge(a: dict[str, Origin], b: dict[str, Origin]) -> dict[str, Origin]:
+            return {name: a[name].earlier(b[name]) for name in a} if a and b else a or b
+
+        with self.progress.stage("Reading dates", self.table.rows) as advance:
+            origins = self.table.reduce(recipe.wanted, earliest, merge, advance)
+        return replace(self, recipe=replace(recipe, origins=origins or recipe.origins))

@@ -1,0 +1,188 @@
+"""The first pass: counts, ranges, levels and a sample. Bases learn from this and nothing else."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch, Range, bounds
+from basisfit.data.columns import Labels, Level, level_text
+from basisfit.data.expression import Expression
+from basisfit.data.rows import Rows
+from basisfit.data.sample import SAMPLE_ROWS, sampled, thinned
+from basisfit.errors import BasisfitError
+
+MOST_LEVELS = 5_000
+#: Squares and products of numbers within 1 / LARGEST and LARGEST stay in range.
+LARGEST = 1e100
+
+
+@dataclass(eq=False)
+class _Tally:
+    """What a survey knows of a run of chunks."""
+
+    #: Usable rows in each chunk, by the chunk's start.
+    counts: dict[int, int]
+    n: int
+    incomplete: int
+    skipped: bool
+    ranges: dict[str, Range]
+    #: For each factor, whether each level that its chunks list is used, and whether their order is declared.
+    levels: dict[str, tuple[dict[Level, bool], bool]]
+    #: Σw, Σwy and Σ log w.
+    sums: Vector
+    samples: list[Batch]
+    only: Batch | None
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What the usable rows hold."""
+
+    rows: Rows
+    n: int
+    #: Rows left out for lack of a value.
+    incomplete: int
+    #: By key: the inputs, the response and the weights column.
+    ranges: Mapping[str, Range]
+    #: The levels in use, in declared or else sorted order.
+    levels: Mapping[str, tuple[str, ...]]
+    total_weight: float
+    mean: float
+    total_log_weight: float
+    #: A bounded sample that cost no pass of its own.
+    preview: Batch
+    _counts: Mapping[int, int]
+    _preview_is_exact: bool
+    _distinct: dict[str, Vector] = field(default_factory=dict)
+
+    @cached_property
+    def sample(self) -> Batch:
+        """A bounded sample that is the same however the rows were stored, cut or interleaved with gaps."""
+        return self.preview if self._preview_is_exact else self.draw(SAMPLE_ROWS)
+
+    def draw(self, size: int) -> Batch:
+        """Such a sample of any size, at the cost of a pass."""
+        before = np.cumsum([0, *self._counts.values()]).tolist()
+        offsets, n = dict(zip(self._counts, before, strict=False)), self.n
+        parts = self.rows.reduce(lambda b: [sampled(b, offsets[b.start], n, size)], list.__add__, "Sampling")
+        return Batch.join(parts)
+
+    def distinct(self, key: str) -> Vector:
+        """The sorted distinct values in the sample, with the least and greatest of all."""
+        if key not in self._distinct:
+            self._distinct[key] = np.unique(np.concatenate([self.sample.values[key], self.ranges[key]]))
+        return self._distinct[key]
+
+    def is_date(self, expression: Expression) -> bool:
+        return expression.name in self.rows.recipe.origins
+
+
+def survey(rows: Rows) -> Survey:
+    """Go over the rows once, refusing any that are bad."""
+    total, recipe = rows.table.rows, rows.recipe
+    response = None if recipe.response is None else recipe.response.text
+
+    def tally(batch: Batch) -> _Tally:
+        ranges, levels = {}, {}
+        for key, column in batch.values.items():
+            if isinstance(column, Labels):
+                used = np.bincount(column.codes, minlength=len(column.levels)) > 0
+                levels[key] = dict(zip(column.levels, used.tolist(), strict=True)), column.declared
+            else:
+                ranges[key] = batch.range(key)
+        if response is not None:
+            ranges[response] = batch.ranges.get(response) or bounds(batch.y)
+        if batch.weights is not None:
+            ranges[WEIGHTS_KEY] = bounds(batch.weights)
+        sample = sampled(batch, batch.start, total, SAMPLE_ROWS) if total else thinned(batch, SAMPLE_ROWS)
+        skipped, counts = batch.kept is not None, {batch.start: batch.size}
+        only = batch if batch.start == 0 else None
+        return _Tally(
+            counts, batch.size, batch.incomplete, skipped, ranges, levels, _sums(batch), [sample], only
+        )
+
+    found = rows.reduce(tally, lambda a, b: _merged(a, b, thin=not total), "Surveying")
+    if found.n == 0:
+        raise BasisfitError(_why_empty(found))
+    for key, (low, high) in found.ranges.items():
+        _check_magnitude(key, low, high)
+    weight, weighted_y, log_weight = found.sums.tolist()
+    exact = (total or found.n) <= SAMPLE_ROWS or (bool(total) and not found.skipped)
+    return Survey(
+        replace(rows, checked=not found.skipped, held=found.only),
+        found.n,
+        found.incomplete,
+        found.ranges,
+        {key: _ordered(key, *levels) for key, levels in found.levels.items()},
+        weight,
+        weighted_y / weight,
+        log_weight,
+        Batch.join(found.samples),
+        found.counts,
+        exact,
+    )
+
+
+#: The key in `ranges` of the weights. No expression is spelled like it.
+WEIGHTS_KEY = "the weight"
+
+
+def _sums(batch: Batch) -> Vector:
+    y, w = batch.y, batch.weights
+    with np.errstate(all="ignore"):  # Magnitudes that overflow are refused once the ranges are known.
+        if w is None:
+            return np.array([batch.size, 0.0 if y is None else np.add.reduce(y), 0.0])
+        return np.array([w.sum(), 0.0 if y is None else w @ y, np.log(w).sum()])
+
+
+def _merged(a: _Tally, b: _Tally, thin: bool) -> _Tally:
+    n = a.n + b.n
+    ranges = {k: (min(low, b.ranges[k][0]), max(high, b.ranges[k][1])) for k, (low, high) in a.ranges.items()}
+    levels = {}
+    for key, (earlier, declared) in a.levels.items():
+        used = earlier | {level: use or earlier.get(level, False) for level, use in b.levels[key][0].items()}
+        _check_level_count(key, used)
+        levels[key] = used, declared
+    samples = a.samples + b.samples
+    if thin and n > SAMPLE_ROWS:  # The total was unknown, so each side gives way in proportion.
+        samples = [thinned(Batch.join(part.samples), max(1, SAMPLE_ROWS * part.n // n)) for part in (a, b)]
+    incomplete, skipped = a.incomplete + b.incomplete, a.skipped or b.skipped
+    return _Tally(a.counts | b.counts, n, incomplete, skipped, ranges, levels, a.sums + b.sums, samples, None)
+
+
+def _check_level_count(key: str, used: Mapping[Level, bool]) -> None:
+    if len(used) > MOST_LEVELS and sum(used.values()) > MOST_LEVELS:
+        raise BasisfitError(
+            f"{key} has more than {MOST_LEVELS:,} levels, which is the limit. If it only names the rows, "
+            "leave it out of the model. Otherwise merge rare levels, or fit each level apart with fit_groups."
+        )
+
+
+def _ordered(key: str, used: Mapping[Level, bool], declared: bool) -> tuple[str, ...]:
+    _check_level_count(key, used)
+    levels: list[Any] = [level for level, use in used.items() if use]
+    if not declared:
+        levels.sort(key=lambda level: (isinstance(level, str), level))
+    return tuple(dict.fromkeys(map(level_text, levels)))
+
+
+def _check_magnitude(key: str, low: float, high: float) -> None:
+    largest = max(abs(low), abs(high))
+    if largest > LARGEST or 0 < largest < 1 / LARGEST or math.isnan(largest):
+        raise BasisfitError(
+            f"{key} reaches {largest:g} in size, outside the range {1 / LARGEST:g} to {LARGEST:g} that can be "
+            "fitted. Change its units, or clear the cell if that number marks a missing value."
+        )
+
+
+def _why_empty(found: _Tally) -> str:
+    if found.incomplete:
+        return f"no rows are left to fit: all {found.incomplete:,} lack a value in a column that is used."
+    if found.skipped:
+        return "no rows are left to fit: every weight is zero."
+    return "the data have no rows."

@@ -1,0 +1,117 @@
+"""From a solution to a Fit: textbook coefficients, uncertainty and the warnings that are due."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.core.double import Double
+from basisfit.core.lazy import Lazy
+from basisfit.data.survey import WEIGHTS_KEY
+from basisfit.errors import warn
+from basisfit.fitted import Fit
+from basisfit.fitting import deficiency
+from basisfit.fitting.job import Job
+from basisfit.fitting.linear import Solved
+from basisfit.fitting.term_records import term_records
+from basisfit.model.terms import term_text
+from basisfit.result.estimate import residual_variance
+from basisfit.result.records import Facts, Uncertainty
+
+
+def finish(job: Job, solved: Solved) -> Fit:
+    learned, solution, smoothing = solved.learned, solved.solution, solved.smoothing
+    theta = Double.of(solution.theta.copy()) if solved.precise_theta is None else solved.precise_theta
+    if solved.centre:
+        theta[:1] = theta[:1] + solved.centre
+    determined = None
+    if solution.null.size:
+        theta, determined = deficiency.minimum_norm(learned, theta, solution.null)
+        warn(deficiency.explain(job.formula, learned, job.survey, solution.null))
+    coef = learned.textbook(theta).high + 0.0  # Adding 0 turns −0 into 0.
+    if not math.isfinite(np.abs(coef).max()):
+        warn(
+            f"the coefficient of {learned.textbook.names[np.isfinite(coef).argmin()]} is too large for a float. "
+            "Predictions and exports are not affected. For usable coefficients, change the input's units."
+        )
+    if smoothing is not None and not smoothing.converged:
+        warn("REML did not converge, so the smoothness may not be the best. Give penalty= or a smaller k.")
+
+    formula = learned.formula if smoothing is None else learned.weighted(smoothing.weights)
+    written, sigma = (
+        job.formula,
+        job.rows.recipe.sigma,
+    )  # What is worked out later must not hold on to the rows.
+    uncertainty = Lazy(lambda: _uncertainty(solved, determined, sigma))
+    return Fit(
+        formula=str(formula),
+        coef=coef,
+        names=learned.textbook.names,
+        term_names=tuple(map(term_text, written.terms)),
+        recipe=job.rows.recipe,
+        columns=job.columns,
+        design=learned.design,
+        theta=theta.high,
+        facts=_facts(job, solved),
+        uncertainty=uncertainty,
+        records=Lazy(lambda: term_records(written, formula, solved, theta.high, coef, uncertainty())),
+        sample=job.survey.preview,
+    )
+
+
+def _uncertainty(solved: Solved, determined: Vector | None, known_scale: bool) -> Uncertainty:
+    solution, textbook = solved.solution, solved.learned.textbook
+    coef_root = textbook(solution.root) if solved.precise_root is None else textbook(solved.precise_root).high
+    if determined is not None:
+        coef_root = np.column_stack([coef_root, np.zeros(len(coef_root))])  # Even at rank 0 there is a NaN.
+        coef_root[~determined] = np.nan
+    edf = float(solution.root.shape[1] if solved.smoothing is None else solution.edf.sum())
+    dof = solved.problem.n - edf
+    variance, dof = (1.0, math.inf) if known_scale else (residual_variance(solution.rss, dof), dof)
+    return Uncertainty(solution.root, coef_root, solution.null, edf, variance, dof)
+
+
+def _facts(job: Job, solved: Solved) -> Facts:
+    sums = solved.sums
+    tss = float(sums.gram[-1, -1])
+    if solved.learned.design.has_intercept:
+        tss -= sums.total_weight * float(sums.means[-1]) ** 2
+    options: dict[str, Any] = {}
+    if (
+        job.options.ridge != 0
+        and solved.smoothing
+        and len(solved.smoothing.weights) > len(solved.learned.penalties)
+    ):
+        options["ridge"] = float(solved.smoothing.weights[-1])
+    method = sums.method + (", refined" if solved.refined else "")
+    facts = facts_of(job, solved.solution.rss, tss, sums.means[:-1], method, options)
+    return replace(facts, deficient=True) if solved.solution.null.size else facts
+
+
+def facts_of(
+    job: Job, rss: float, tss: float, means: Vector, method: str, options: Mapping[str, Any]
+) -> Facts:
+    """The facts of a fit, the rest of them taken from its survey."""
+    survey, recipe = job.survey, job.rows.recipe
+    ranges = dict(survey.ranges)
+    lightest, heaviest = ranges.pop(WEIGHTS_KEY, (1.0, 1.0))
+    weighting: Literal["none", "weights", "sigma"] = (
+        "sigma" if recipe.sigma else "weights" if recipe.weights else "none"
+    )
+    return Facts(
+        survey.n,
+        survey.incomplete,
+        rss,
+        tss,
+        survey.total_log_weight,
+        weighting,
+        heaviest if lightest == heaviest else None,
+        ranges,
+        means,
+        method,
+        notes=job.rows.table.notes,
+        options=options,
+    )

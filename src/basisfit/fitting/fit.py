@@ -1,0 +1,78 @@
+"""The entry points: fit and design_matrix."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from basisfit.core.arrays import Matrix
+from basisfit.core.progress import ProgressOption
+from basisfit.data.sources import open_table
+from basisfit.errors import BasisfitError
+from basisfit.fitted import Fit
+from basisfit.fitting.job import Job, Options, request
+from basisfit.fitting.methods import fit_linear
+from basisfit.model.binding import read_model
+from basisfit.model.learning import learn
+from basisfit.model.terms import Model
+from basisfit.result.new_rows import each_row, inputs_only
+
+
+def fit(
+    model: str | Model,
+    data: Any,
+    y: Any = None,
+    *,
+    weights: Any = None,
+    sigma: Any = None,
+    ridge: float | str = 0,
+    loss: str = "squared",
+    through: Sequence[Any] | None = None,
+    select: str | None = None,
+    missing: str = "drop",
+    device: str = "cpu",
+    progress: ProgressOption = None,
+) -> Fit:
+    """Fit a model by least squares, as in fit("y ~ poly(x, 2)", "points.csv") or fit("poly(x, 2)", x, y).
+
+    Args:
+        model: Model text, or terms such as poly("x", 2) + spline("z").
+        data: A path, a DataFrame, a dict of columns, or an array whose columns are x, or x1, x2, ….
+        y: The response, as an array or a column's name, if the model has no left side.
+        weights: Relative weights, proportional to 1 / variance. The noise level is estimated.
+        sigma: Each row's known standard deviation. The noise level is not rescaled.
+        ridge: Adds ridge · ‖coef‖² over the unpenalised terms. "auto" chooses it.
+        loss: "squared", or "huber" or "tukey" to discount outliers.
+        through: Points (x, y) that the curve must pass through.
+        select: "forward" keeps only the columns that matter.
+        missing: "drop" leaves out rows that lack a used value; "error" refuses them.
+        device: "cpu", or "cuda" for kernel fits.
+        progress: True, False, or a function of (stage, done, total). By default long fits show a bar.
+    """
+    options = Options.checked(ridge, loss, through, select, device)
+    return fit_job(request(model, data, y, weights, sigma, missing).surveyed(options, progress))
+
+
+def fit_job(job: Job) -> Fit:
+    """Choose whatever the formula leaves open, and fit it."""
+    return fit_linear(job, job.formula)
+
+
+class DesignMatrix(NamedTuple):
+    matrix: Matrix
+    names: tuple[str, ...]
+
+
+def design_matrix(model: str | Model, data: Any) -> DesignMatrix:
+    """The textbook columns Φ and their names: one row for each row of the data, NaN where it lacks an input.
+
+    Knots, levels and centres come from the rows that a fit would use, so the columns match its `coef`.
+    """
+    table, (response, terms) = open_table(data), read_model(model)
+    try:
+        for name in response.columns if response else ():
+            table.find(name)
+    except BasisfitError:
+        model = terms  # The data need not hold the response.
+    job = request(model, table, needs_response=False).surveyed(Options())
+    textbook = learn(job.formula, job.survey).textbook
+    columns = each_row(table, inputs_only(job.rows.recipe), textbook.columns, (len(textbook.names),))
+    return DesignMatrix(columns.T, textbook.names)

@@ -1,0 +1,131 @@
+"""Fitting a formula of fixed size: the fast way first, and a more careful one whenever that is unsafe."""
+
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from basisfit.accumulate.passes import Sums, accumulate, residual_sums
+from basisfit.core.arrays import Vector
+from basisfit.core.double import Double
+from basisfit.core.threads import serial_blas
+from basisfit.fitting.job import Job
+from basisfit.model.design import INTERCEPT
+from basisfit.model.learning import Learned, learn
+from basisfit.model.terms import Formula
+from basisfit.solve import direct
+from basisfit.solve.penalised import Penalties, Solver, solve_penalised
+from basisfit.solve.problem import IllConditioned, Problem, Solution
+from basisfit.solve.refine import corrected, needs_refinement, refine_precisely
+from basisfit.solve.reml import Smoothing
+
+#: Up to this many rows and entries of Φ, residuals are taken to 30 digits.
+PRECISE_ROWS, PRECISE_ENTRIES = 4_000, 200_000
+#: Beyond this many multiplications, a QR pass is slow enough to be worth avoiding.
+QUICK_QR = 3e9
+#: A tolerance for rank can be no looser than this, however coarse the inputs.
+MOST_NOISE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """A solution for y − centre, with what led to it."""
+
+    learned: Learned
+    centre: float
+    sums: Sums
+    problem: Problem
+    solution: Solution
+    smoothing: Smoothing | None
+    #: θ and the root of its covariance to 30 digits, where they were refined that far.
+    precise_theta: Double | None = None
+    precise_root: Double | None = None
+    refined: bool = False
+
+
+def fit_fixed(job: Job, formula: Formula, start: Vector | None = None) -> Solved:
+    """The refined solution. `start` is a guess at the weights of the penalties."""
+    return refined(job, solve_formula(job, formula, start))
+
+
+def solve_formula(job: Job, formula: Formula, start: Vector | None = None) -> Solved:
+    """The normal equations; failing that, the same in a basis fitted to the data; failing that, QR."""
+    learned = learn(formula, job.survey)
+    sums = summarise(job, learned)
+    with suppress(IllConditioned):
+        return solve_sums(job, learned, sums, start)
+    if any(basis.can_take_care() for basis in formula.bases()):
+        learned = learn(formula, job.survey, careful=True)
+        sums = summarise(job, learned)
+        with suppress(IllConditioned):
+            return solve_sums(job, learned, sums, start)
+    if job.survey.n * learned.design.size**2 > QUICK_QR:
+        with suppress(IllConditioned):
+            return _checked_null(job, solve_sums(job, learned, sums, start, direct.solve_singular))
+    return solve_sums(job, learned, summarise(job, learned, by_qr=True), start)
+
+
+def centre_of(job: Job, learned: Learned) -> float:
+    """What is taken from y, so that its mean does not swamp its variation."""
+    low, high = job.survey.ranges[str(job.formula.response)]
+    return min(max(job.survey.mean, low), high) if learned.design.has_intercept else 0.0
+
+
+def summarise(job: Job, learned: Learned, by_qr: bool = False) -> Sums:
+    return accumulate(learned.design, job.rows, job.survey.n, centre_of(job, learned), by_qr)
+
+
+def problem_of(job: Job, learned: Learned, sums: Sums) -> Problem:
+    noise = min(learned.design.noise(), MOST_NOISE)
+    return Problem(sums.gram, sums.triangle, job.survey.n, sums.total_weight, noise, job.rows.recipe.sigma)
+
+
+def solve_sums(
+    job: Job, learned: Learned, sums: Sums, start: Vector | None = None, solver: Solver = direct.solve
+) -> Solved:
+    problem = problem_of(job, learned, sums)
+    # Threads cost more than they give on a middling matrix, and a tiny one never starts them.
+    with serial_blas() if 30 < problem.size < 700 else nullcontext():
+        solution, smoothing = solve_penalised(problem, penalties_of(job, learned), solver, start)
+    return Solved(learned, centre_of(job, learned), sums, problem, solution, smoothing)
+
+
+def penalties_of(job: Job, learned: Learned) -> Penalties:
+    """Those of the terms, then the ridge if there is one."""
+    penalties = Penalties(learned.diagonals(), [penalty.weight for penalty in learned.penalties])
+    if job.options.ridge == 0:
+        return penalties
+    design = learned.design
+    plain = np.zeros(design.size, bool)
+    for piece, span in zip(design.pieces, design.spans, strict=True):
+        plain[span] = piece.term != INTERCEPT and not learned.is_penalised(piece.term)
+    if not plain.any():
+        return penalties
+    return penalties.with_ridge(learned.textbook(np.eye(design.size))[plain], job.options.ridge)
+
+
+def _checked_null(job: Job, solved: Solved) -> Solved:
+    """Confirm on the rows that what looked like Φ's null space is one, by trying a random vector in it."""
+    null = solved.solution.null
+    direction = null @ np.random.default_rng(0).normal(size=null.shape[1])
+    rows = job.rows.transformed(lambda batch: replace(batch, y=np.zeros(batch.size)))
+    _, squares = residual_sums(solved.learned.design, rows, job.survey.n, 0.0, direction)
+    if squares > 1e-22 * (direction**2 @ solved.problem.squares):
+        raise IllConditioned
+    return solved
+
+
+def refined(job: Job, solved: Solved) -> Solved:
+    """Small problems are refined to 30 digits. Others get one more pass if they may have lost some."""
+    design, problem, solution, rows = solved.learned.design, solved.problem, solved.solution, job.rows
+    small = problem.n <= PRECISE_ROWS and problem.n * problem.size <= PRECISE_ENTRIES
+    exact_basis = all(isinstance(free, slice) for piece in design.pieces for free in piece.free)
+    if small and exact_basis and solved.smoothing is None and solution.root.size:
+        batch = rows.collect()
+        y = Double.sum(batch.y, -solved.centre)
+        solution, theta, root = refine_precisely(problem, solution, design.precise(batch), y, batch.weights)
+        return replace(solved, solution=solution, precise_theta=theta, precise_root=root, refined=True)
+    if not needs_refinement(problem, solution):
+        return solved
+    sums = residual_sums(design, rows, problem.n, solved.centre, solution.theta)
+    return replace(solved, solution=corrected(problem, solution, *sums), refined=True)

@@ -1,0 +1,94 @@
+"""Matching a model with a table: exact names, `.`, and which plain columns are factors."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from basisfit.basis.factor import Factor
+from basisfit.basis.polynomial import Line
+from basisfit.basis.protocol import Basis
+from basisfit.data.expression import DOT, Expression
+from basisfit.data.rows import Recipe
+from basisfit.data.table import Table
+from basisfit.errors import BasisfitError
+from basisfit.model.parser import parse, parse_column
+from basisfit.model.terms import MOST_COEFFICIENTS, Formula, Model, refuse_size
+
+
+def read_model(model: str | Model) -> tuple[Expression | None, Model]:
+    """The two sides of what the user gave as a model."""
+    if isinstance(model, str):
+        return parse(model)
+    if isinstance(model, Model):
+        return None, model
+    raise BasisfitError(
+        f'the model comes first, as in fit("y ~ poly(x, 2)", data). It is text or terms, not {type(model).__name__}.'
+    )
+
+
+def bind(model: Model, response: Expression | None, table: Table, reserved: Collection[str] = ()) -> Formula:
+    """The formula for this table. `.` leaves out the response, the columns of `by=` and the `reserved` ones."""
+
+    def other_columns() -> list[Expression]:
+        companions = [companion for basis in model.leaves() if (companion := basis.companion())]
+        used = [bind_column(x, table) for companion in companions for x in companion.inputs]
+        taken = {*reserved, *(name for x in [*used, *([response] if response else [])] for name in x.columns)}
+        if others := [Expression.column(name) for name in table.names if name not in taken]:
+            return others
+        raise BasisfitError("`.` stands for the other columns, but there are none.")
+
+    def bound(basis: Basis) -> list[Basis]:
+        inputs = tuple([bind_column(x, table) for x in basis.inputs])
+        if DOT not in inputs:
+            bases = [basis if inputs == basis.inputs else replace(basis, inputs=inputs)]
+        elif len(inputs) == 1:
+            bases = basis.spread(other_columns())
+        else:
+            raise BasisfitError(f"in {basis}, `.` already stands for every other column. Write it alone.")
+        if (companion := basis.companion()) is not None:
+            if bind_column(companion.inputs[0], table) == DOT:
+                raise BasisfitError(f"in {basis}, by= takes one column, not `.`.")
+            bases = [each.accompanied(bound(companion)[0]) for each in bases]
+        return [_by_kind(each, table) for each in bases]
+
+    model = model.substituted(bound)
+    if (
+        count := model.count() + 1
+    ) > 4 * MOST_COEFFICIENTS:  # Repeated terms count twice until it is expanded.
+        refuse_size(count, list(model.leaves()))
+    return model.expanded(response)
+
+
+def bind_column(expression: Expression, table: Table) -> Expression:
+    """With the table's exact names."""
+
+    def find(name: str) -> str:
+        found = table.find(name)
+        return name if name in ("x", "x1") and not table.named else found  # One column answers to both.
+
+    if expression.operation != "text":
+        return expression.renamed(find)
+    if expression.name == "." and "." not in table.names:
+        return DOT
+    try:
+        return Expression.column(find(expression.name))
+    except BasisfitError as no_such_column:
+        try:
+            return parse_column(expression.name).renamed(find)
+        except BasisfitError:
+            raise no_such_column from None
+
+
+def _by_kind(basis: Basis, table: Table) -> Basis:
+    x = basis.inputs[0]
+    if isinstance(basis, Line) and x.operation == "column" and table.kind(x.name) == "label":
+        return Factor(basis.inputs, implied=True)
+    return basis
+
+
+def recipe_for(formula: Formula, weights: str | None, sigma: bool, refuse_missing: bool) -> Recipe:
+    """What must be read to fit the formula."""
+    inputs: dict[str, dict[Expression, None]] = {"number": {}, "label": {}}
+    for basis in formula.bases():
+        inputs[basis.reads].update(dict.fromkeys(basis.inputs))
+    numbers, labels = map(tuple, inputs.values())
+    return Recipe(numbers, labels, formula.response, weights, sigma, refuse_missing=refuse_missing)

@@ -1,0 +1,142 @@
+"""A learned design: the functions whose combination is the fitted curve."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from basisfit.basis.protocol import Family
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.double import Double
+from basisfit.data.batch import Batch
+
+INTERCEPT = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Every product of one free function from each margin, the last varying fastest. None make the constant."""
+
+    #: The position of its term in the formula, or INTERCEPT.
+    term: int
+    #: Positions in the design's families.
+    margins: tuple[int, ...]
+    #: For each margin, `Coding.free`.
+    free: tuple[slice | Matrix, ...]
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple([f.stop - f.start if isinstance(f, slice) else f.shape[1] for f in self.free])
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The columns of Φ in the inner, well-conditioned basis: the pieces, one after another."""
+
+    families: tuple[Family, ...]
+    pieces: tuple[Piece, ...]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """The columns of each piece."""
+        spans, start = [], 0
+        for piece in self.pieces:
+            spans.append(slice(start, start := start + piece.size))
+        return spans
+
+    @property
+    def size(self) -> int:
+        return self.spans[-1].stop
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.pieces[0].term == INTERCEPT
+
+    def columns_of(self, term: int) -> Indices:
+        owned = [span for piece, span in zip(self.pieces, self.spans, strict=True) if piece.term == term]
+        return np.arange(owned[0].start, owned[-1].stop)
+
+    def restricted(self, pieces: Sequence[Piece]) -> "Design":
+        """The design of these pieces alone, with only the families that they use."""
+        used = list(dict.fromkeys(margin for piece in pieces for margin in piece.margins))
+        renumbered = [
+            Piece(piece.term, tuple(map(used.index, piece.margins)), piece.free) for piece in pieces
+        ]
+        return Design(tuple(self.families[margin] for margin in used), tuple(renumbered))
+
+    def with_intercept(self) -> "Design":
+        return self if self.has_intercept else Design(self.families, (Piece(INTERCEPT, (), ()), *self.pieces))
+
+    def evaluate(self, batch: Batch, out: Matrix | None = None) -> Matrix:
+        """(size × rows): Φᵀ."""
+        out = np.empty((self.size, batch.size)) if out is None else out
+        return self.assemble(lambda family: family.evaluate(batch.take(family.inputs)), out, 1.0)
+
+    def precise(self, batch: Batch) -> Double:
+        """`evaluate` to twice the precision. Every piece must take slices of its families."""
+        out = Double(*np.empty((2, self.size, batch.size)))
+        return self.assemble(lambda family: family.precise(batch.take(family.inputs)), out, _ONE)
+
+    def assemble(self, values_of: Callable[[Family], Any], out: Any, one: Any) -> Any:
+        """Fill `out` with the pieces, given each family's values."""
+        values: dict[int, Any] = {}
+        coded: dict[tuple[int, int], Any] = {}
+        for piece, span in zip(self.pieces, self.spans, strict=True):
+            factors = []
+            for margin, free in zip(piece.margins, piece.free, strict=True):
+                if margin not in values:
+                    values[margin] = values_of(self.families[margin])
+                if (key := (margin, id(free))) not in coded:
+                    coded[key] = values[margin][free] if isinstance(free, slice) else free.T @ values[margin]
+                factors.append(coded[key])
+            out[span] = row_products(factors) if factors else one
+        return out
+
+    def noise(self) -> float:
+        return max([family.noise() for family in self.families], default=0.0)
+
+
+_ONE = Double(np.array(1.0), np.array(0.0))
+
+
+def row_products(factors: Sequence[Any]) -> Any:
+    """Every product of one row from each factor, the last factor varying fastest."""
+    product = factors[0]
+    for factor in factors[1:]:
+        product = (product[:, None] * factor[None]).reshape(len(product) * len(factor), factor.shape[1])
+    return product
+
+
+def along(matrix: Any, array: Any, axis: int) -> Any:
+    """matrix @ array, where the matrix acts on that axis of the array."""
+    shape = array.shape
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    if isinstance(array, Double):
+        matrix = Double.of(matrix)
+    elif isinstance(matrix, Double):
+        matrix = matrix.high
+    product = matrix @ (
+        array.reshape(before, shape[axis], after) if before != 1 else array.reshape(shape[axis], after)
+    )
+    return product.reshape(*shape[:axis], len(matrix), *shape[axis + 1 :])
+
+
+def family_coefficients(design: Design, index: int, theta: Vector) -> Matrix:
+    """A piece's share of the curve as coefficients on its families' own functions: one axis for each margin."""
+    piece = design.pieces[index]
+    values = theta[design.spans[index]].reshape(piece.shape)
+    for axis, (margin, free) in enumerate(zip(piece.margins, piece.free, strict=True)):
+        if isinstance(free, slice):
+            padding = [(0, 0)] * values.ndim
+            padding[axis] = free.start, design.families[margin].size - free.stop
+            values = np.pad(values, padding)
+        else:
+            values = along(free, values, axis)
+    return values

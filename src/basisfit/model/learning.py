@@ -1,0 +1,136 @@
+"""Learning a design from a survey. Nothing afterwards depends on which rows it sees."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.protocol import Basis, Coding, Setting, Weight
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.survey import Survey
+from basisfit.errors import BasisfitError
+from basisfit.model.design import INTERCEPT, Design, Piece
+from basisfit.model.layout import lay_out
+from basisfit.model.terms import MOST_COEFFICIENTS, Formula, refuse_size
+from basisfit.model.textbook import Textbook
+
+_lay_out = lru_cache(maxsize=64)(lay_out)
+
+
+class Penalty(NamedTuple):
+    """weight · Σ diagonalⱼ θⱼ², which belongs to the basis at `position` in a term."""
+
+    term: int
+    position: int
+    diagonal: Vector
+    #: None is to be chosen.
+    weight: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Learned:
+    """A formula with its design, its textbook form and its penalties."""
+
+    formula: Formula
+    design: Design
+    textbook: Textbook
+    penalties: tuple[Penalty, ...]
+
+    def diagonals(self) -> Matrix:
+        """(penalties × size)."""
+        return np.array([penalty.diagonal for penalty in self.penalties]).reshape(-1, self.design.size)
+
+    def weighted(self, weights: Vector) -> Formula:
+        """The formula, with these weights of its penalties filled in."""
+        found: dict[tuple[int, int], list[float]] = {}
+        for penalty, weight in zip(self.penalties, weights.tolist(), strict=False):
+            found.setdefault(penalty[:2], []).append(weight)
+
+        def filled(term: int, position: int, basis: Basis) -> Basis:
+            chosen = found.get((term, position))
+            return (
+                basis if chosen is None else basis.weighted(chosen[0] if len(chosen) == 1 else tuple(chosen))
+            )
+
+        if not found:
+            return self.formula
+        terms = [
+            tuple(filled(i, *each) for each in enumerate(term)) for i, term in enumerate(self.formula.terms)
+        ]
+        return replace(self.formula, terms=tuple(terms))
+
+    def is_penalised(self, term: int) -> bool:
+        return any(penalty.term == term and penalty.weight != 0 for penalty in self.penalties)
+
+
+def count_coefficients(formula: Formula, survey: Survey) -> int:
+    """The width of Φ, found without building anything."""
+    layout = _lay_out(formula)
+    counts = [basis.count(survey) for basis in layout.bases]
+    return sum(
+        math.prod([counts[m] + w for m, w in zip(s.margins, s.whole, strict=True)]) for s in layout.slots
+    )
+
+
+def learn(formula: Formula, survey: Survey, careful: bool = False, most: int = MOST_COEFFICIENTS) -> Learned:
+    formula = formula.mapped(lambda basis: basis.settled(survey))
+    if (count := count_coefficients(formula, survey)) > most:
+        refuse_size(count, list(formula.bases()))
+    layout = _lay_out(formula)
+    families = tuple(
+        [
+            basis.learn(survey, Setting(shiftable, careful))
+            for basis, shiftable in zip(layout.bases, layout.shiftable, strict=True)
+        ]
+    )
+    uses = [list(zip(slot.margins, slot.whole, strict=True)) for slot in layout.slots]
+    coding_of = {use: families[use[0]].coding(use[1]) for use in {use for slot in uses for use in slot}}
+    codings = tuple([tuple([coding_of[use] for use in slot]) for slot in uses])
+    pieces = [
+        Piece(slot.term, slot.margins, tuple([coding.free for coding in its_codings]))
+        for slot, its_codings in zip(layout.slots, codings, strict=True)
+    ]
+    design = Design(families, tuple(pieces))
+    if design.size == 0:
+        raise BasisfitError(f"{formula} has no columns on these data. Add a term, or keep the intercept.")
+
+    penalties = []
+    for piece, span, its_codings in zip(pieces, design.spans, codings, strict=True):
+        if piece.term == INTERCEPT or all(coding.penalty is None for coding in its_codings):
+            continue
+        axes = {layout.bases[margin]: axis for axis, margin in enumerate(piece.margins)}
+        for position, basis in enumerate(formula.terms[piece.term]):
+            for local, weight in _penalties_of(basis, axes, its_codings):
+                diagonal = np.zeros(design.size)
+                diagonal[span] = local
+                penalties.append(Penalty(piece.term, position, diagonal, weight))
+    return Learned(formula, design, Textbook(design, layout, codings), tuple(penalties))
+
+
+def _penalties_of(
+    basis: Basis, axes: dict[Basis, int], codings: tuple[Coding, ...]
+) -> list[tuple[Vector, float | None]]:
+    """A margin's penalty, summed over the other margins' functions; with `by`, one for each level."""
+    axis = axes[basis.bare()]
+    if (own := codings[axis].penalty) is None or not own.any():
+        return []
+    factors = [own if i == axis else np.ones(len(coding.names)) for i, coding in enumerate(codings)]
+    parts = [factors]
+    if (companion := basis.companion()) is not None:
+        by = axes[companion.bare()]
+        parts = [[*factors[:by], level, *factors[by + 1 :]] for level in np.eye(len(factors[by]))]
+    weights = _each(basis.weight(), len(parts), basis)
+    return [(reduce(np.kron, part), weight) for part, weight in zip(parts, weights, strict=True)]
+
+
+def _each(weight: Weight, count: int, basis: Basis) -> list[float | None]:
+    if not isinstance(weight, tuple):
+        return [weight] * count
+    if len(weight) != count:
+        raise BasisfitError(
+            f"{basis} lists {len(weight)} penalties, but has {count}. A list gives one for each level of by=; "
+            "in a product, give each margin its own penalty=."
+        )
+    return list(weight)

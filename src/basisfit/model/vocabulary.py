@@ -1,0 +1,173 @@
+"""The functions of the model language. Python and model text call the same ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from basisfit.basis import options
+from basisfit.basis.custom import Custom
+from basisfit.basis.factor import Factor
+from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
+from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
+from basisfit.basis.powers import Powers
+from basisfit.basis.protocol import Basis, Weight
+from basisfit.basis.spline import MOST_FUNCTIONS, Spline
+from basisfit.data.expression import Expression
+from basisfit.errors import BasisfitError
+from basisfit.model.terms import Model
+
+SHAPES = ("increasing", "decreasing", "convex", "concave", "positive")
+
+
+def poly(
+    *inputs: str | int,
+    degree: int | None = None,
+    powers: Sequence[int] | None = None,
+    interactions: int | None = None,
+) -> Model:
+    """x, x², … up to a degree, as in poly("x", 3), or every monomial up to it, as in poly("a", "b", 3).
+
+    With no degree it is chosen. `powers` takes just those powers of x. `interactions` keeps the
+    monomials in at most that many inputs.
+    """
+    columns, given = _columns_and_size("poly", inputs, degree)
+    if powers is not None:
+        if given is not None or interactions is not None or len(columns) > 1:
+            raise BasisfitError("powers= takes one input and no degree, as in poly(x, powers=[2, 4]).")
+        what = "each of powers= (for others write I(1 / x) or sqrt(x); the intercept is power 0)"
+        chosen = [options.whole_number(p, what, 1, MOST_DEGREE) for p in options.numbers(powers, "powers=")]
+        if not chosen or len(set(chosen)) < len(chosen):
+            raise BasisfitError("powers= needs one or more powers, each once.")
+        return Model.of(Powers(columns, tuple(chosen)))
+    if given is not None and options.whole_number(given, "the degree of poly", 0, MOST_DEGREE) == 0:
+        return Model.of(1)
+    if interactions is not None:
+        interactions = options.whole_number(interactions, "interactions=", 1, 10_000)
+    return Model.of(Poly(columns, None if given is None else int(given), interactions))
+
+
+def fourier(*inputs: str | int, harmonics: int | None = None, period: Period = None) -> Model:
+    """sin t, cos t, sin 2t, cos 2t, … with t = 2πx / period, as in fourier("x", 2, period=12).
+
+    With no harmonics their number is chosen. `period` is 2π by default. It may be a number, a duration
+    such as "1y" for dates, or "auto" or a range (low, high) to search.
+    """
+    columns, given = _columns_and_size("fourier", inputs, harmonics)
+    if given is not None:
+        given = options.whole_number(given, "the number of harmonics", 1, MOST_HARMONICS)
+    if isinstance(period, tuple | list):
+        if len(period) != 2:
+            raise BasisfitError("a range of periods has two ends, as in period=(2.5, 10).")
+        period = options.period_option(period[0]), options.period_option(period[1])
+    elif period is not None and not (isinstance(period, str) and period == "auto"):
+        period = options.period_option(period)
+    return Model.of(Fourier(_single("fourier", columns), given, period))
+
+
+def spline(
+    *inputs: str,
+    k: int | None = None,
+    degree: int = 3,
+    knots: Sequence[float] | None = None,
+    period: float | str | None = None,
+    by: str | Model | None = None,
+    penalty: float | Sequence[float] | None = None,
+    shape: str | Sequence[str] = (),
+) -> Model:
+    """A B-spline curve whose size and smoothness are chosen from the data, as in spline("x").
+
+    `k` is the number of functions, the constant included, and `knots` are the interior knots. `by` gives
+    a curve for each level of a factor, or multiplies the curve by a number column. `penalty` is the weight
+    of ∫f″² with x mapped to [0, 1]: 0 for plain least squares, or a list with one for each level of `by`.
+    """
+    columns, size = _columns_and_size("spline", inputs, None)
+    if size is not None:
+        raise BasisfitError(
+            f"spline takes its size by name: write spline({columns[0]}, k={options.spelled(size)})."
+        )
+    basis = Spline(
+        _single("spline", columns),
+        degree=options.whole_number(degree, "the degree of a spline", 1, 7),
+        period=None if period is None else options.period_option(period),
+    )
+    if knots is not None:
+        knots = tuple(sorted(options.numbers(knots, "knots=")))
+        if k is not None or len(set(knots)) < len(knots) or len(knots) > MOST_FUNCTIONS:
+            raise BasisfitError(f"knots= takes up to {MOST_FUNCTIONS:,} distinct knots, and no k=.")
+    if k is not None:
+        k = options.whole_number(
+            k, f"k= of a spline of degree {basis.degree}", basis.least_size, MOST_FUNCTIONS
+        )
+    shapes: Any = tuple(shape) if options.is_list(shape) else () if shape is None else (shape,)
+    if not all(isinstance(name, str) and name in SHAPES for name in shapes):
+        raise BasisfitError(
+            f"shape= takes one or more of {options.spelled(SHAPES)}, not {options.spelled(shape)}."
+        )
+    companion = None if by is None else _companion(by)
+    return Model.of(replace(basis, k=k, knots=knots, by=companion, penalty=_weight(penalty), shape=shapes))
+
+
+def factor(*inputs: str) -> Model:
+    """One column for each level but the first, in sorted or declared order, as in factor("g")."""
+    return Model.of(Factor(_single("factor", columns_of("factor", inputs))))
+
+
+def custom(inputs: str | Sequence[str], functions: Mapping[str, Callable[..., Any]]) -> Model:
+    """Your own basis functions, as in custom("x", {"decay": lambda x: np.exp(-x)}).
+
+    Each takes one array for each input, and must give a row's value from that row alone: it is called on
+    a part of the rows at a time, and from several threads.
+    """
+    if not isinstance(functions, Mapping) or not functions or not all(map(callable, functions.values())):
+        raise BasisfitError('custom takes named functions, as in bf.custom("x", {"decay": function}).')
+    columns = columns_of("custom", inputs if options.is_list(inputs) else [inputs])
+    return Model.of(Custom(columns, tuple((str(name), function) for name, function in functions.items())))
+
+
+#: What model text may call.
+VOCABULARY: dict[str, Callable[..., Model]] = {
+    "poly": poly,
+    "fourier": fourier,
+    "spline": spline,
+    "factor": factor,
+}
+
+
+def columns_of(function: str, inputs: Sequence[Any]) -> tuple[Expression, ...]:
+    """The inputs of a basis. A string is a column's name or else a computed column; the table decides."""
+    if not inputs or not all(isinstance(x, str | Expression) for x in inputs):
+        raise BasisfitError(f"{function} takes the names of its columns first, as in {function}(x).")
+    if len(set(inputs)) < len(inputs):
+        raise BasisfitError(f"{function} is given the same column twice. Name each once.")
+    return tuple(Expression("text", name=x) if isinstance(x, str) else x for x in inputs)
+
+
+def _columns_and_size(
+    function: str, arguments: Sequence[Any], size: Any
+) -> tuple[tuple[Expression, ...], Any]:
+    if len(arguments) > 1 and size is None and not isinstance(arguments[-1], str | Expression):
+        *arguments, size = arguments
+    return columns_of(function, arguments), size
+
+
+def _single(function: str, columns: tuple[Expression, ...]) -> tuple[Expression, ...]:
+    if len(columns) > 1:
+        a, b = (f"{function}({column})" for column in columns[:2])
+        raise BasisfitError(f"{function} takes one column. For two, write {a} + {b} or {a} * {b}.")
+    return columns
+
+
+def _weight(penalty: Any) -> Weight:
+    if options.is_list(penalty):
+        weights = tuple(options.positive(weight, "penalty=", or_zero=True) for weight in penalty)
+        return weights[0] if len(weights) == 1 else weights
+    return None if penalty is None else options.positive(penalty, "penalty=", or_zero=True)
+
+
+def _companion(by: Any) -> Basis:
+    if isinstance(by, str | Expression):
+        return Line(columns_of("by=", [by]))
+    basis = by.basis if isinstance(by, Model) else None
+    if not isinstance(basis, Line | Factor):
+        raise BasisfitError(f"by= takes a column, as in by=g or by=factor(g), not {options.spelled(by)}.")
+    return basis

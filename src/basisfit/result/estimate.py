@@ -1,0 +1,128 @@
+"""The numbers that a fit found."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.lazy import Lazy
+from basisfit.data.batch import Batch
+from basisfit.data.rows import Recipe
+from basisfit.model.design import Design
+from basisfit.result.records import Facts, TermRecord, Uncertainty
+
+
+def _frozen(array: Vector) -> Vector:
+    array.flags.writeable = False
+    return array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """The curve is `design` times `theta`. `coef` is the same curve on the textbook columns."""
+
+    #: The model text with every chosen value filled in.
+    formula: str
+    coef: Vector
+    names: tuple[str, ...]
+    #: Each term as it was written.
+    term_names: tuple[str, ...]
+    #: How the fitted rows were read from their table.
+    recipe: Recipe
+    #: The names of the columns of an array of new rows.
+    columns: tuple[str, ...]
+    design: Design
+    theta: Vector
+    facts: Facts
+    uncertainty: Lazy[Uncertainty]
+    records: Lazy[tuple[TermRecord, ...]]
+    #: A bounded sample of the fitted rows, for plots. It is not saved.
+    sample: Batch | None = None
+
+    def __post_init__(self) -> None:
+        _frozen(self.coef), _frozen(self.theta)
+
+    @property
+    def terms(self) -> tuple[TermRecord, ...]:
+        """One record for each term as written, the intercept aside."""
+        return self.records()
+
+    @property
+    def n(self) -> int:
+        """The number of rows fitted."""
+        return self.facts.n
+
+    @property
+    def rank(self) -> int:
+        """How many combinations of the coefficients are determined."""
+        return len(self.theta) - self.uncertainty().null.shape[1]
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom: the rank, less what penalties and constraints take."""
+        return self.uncertainty().edf
+
+    @property
+    def loss(self) -> float:
+        """½‖Φθ − y‖², weighted where there are weights."""
+        return self.facts.rss / 2
+
+    @property
+    def r2(self) -> float:
+        """The share of the variation that is explained: about the mean, or about 0 without an intercept."""
+        return 1 - self.facts.rss / self.facts.tss if self.facts.tss > 0 else math.nan
+
+    @property
+    def residual_sd(self) -> float:
+        """The estimated noise of a row of weight 1. With `sigma` it is √(χ² / dof), and should be near 1."""
+        return math.sqrt(residual_variance(self.facts.rss, self.n - self.edf))
+
+    @property
+    def aic(self) -> float:
+        return self._deviance + 2 * (self.edf + 1)
+
+    @property
+    def bic(self) -> float:
+        return self._deviance + math.log(self.n) * (self.edf + 1)
+
+    @property
+    def _deviance(self) -> float:
+        """−2 log likelihood, at the noise level that maximises it."""
+        if self.facts.rss == 0:
+            return -math.inf
+        return self.n * (math.log(math.tau * self.facts.rss / self.n) + 1) - self.facts.total_log_weight
+
+    @cached_property
+    def cov(self) -> Matrix:
+        """The covariance of `coef`. For penalised terms it is the Bayesian one, which allows for their bias."""
+        uncertainty = self.uncertainty()
+        with np.errstate(over="ignore", invalid="ignore"):
+            return _frozen(uncertainty.variance * (uncertainty.coef_root @ uncertainty.coef_root.T))
+
+    @cached_property
+    def stderr(self) -> Vector:
+        """The standard error of each coefficient."""
+        uncertainty = self.uncertainty()
+        root = uncertainty.coef_root
+        largest = np.abs(root).max(
+            axis=1, initial=1e-300, keepdims=True
+        )  # Squares of the entries may overflow.
+        scaled = root / largest
+        return _frozen(np.sqrt(uncertainty.variance * np.einsum("ij,ij->i", scaled, scaled)) * largest[:, 0])
+
+    @cached_property
+    def pvalues(self) -> Vector:
+        """Two-sided, of the hypothesis that each coefficient is 0."""
+        from scipy.special import ndtr, stdtr
+
+        dof = self.uncertainty().dof
+        with np.errstate(divide="ignore", invalid="ignore"):
+            t = -np.abs(self.coef / self.stderr)
+        return _frozen(2 * (ndtr(t) if math.isinf(dof) else stdtr(dof, t)))
+
+
+def residual_variance(rss: float, dof: float) -> float:
+    """NaN where the fit leaves no freedom to estimate it."""
+    return rss / dof if dof > 1e-6 else math.nan

@@ -1,0 +1,125 @@
+"""Applying a fit to a table: one value for each of its rows, a chunk at a time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix
+from basisfit.data.batch import Batch, Range
+from basisfit.data.dates import Origin
+from basisfit.data.rows import Recipe, label_key
+from basisfit.data.sources import open_table
+from basisfit.data.table import Chunk, Table, Wanted
+from basisfit.errors import warn
+from basisfit.model.design import Design
+from basisfit.result.estimate import Estimate
+
+#: From a batch to an array whose last axis runs along the batch's rows.
+RowFunction = Callable[[Batch], Matrix]
+
+
+def open_new(estimate: Estimate, new: Any) -> Table:
+    return open_table(new, names=estimate.columns)
+
+
+def inputs_only(recipe: Recipe, **changes: Any) -> Recipe:
+    """The recipe without the response and the weights, which new rows need not have."""
+    return Recipe(recipe.numbers, recipe.labels, origins=recipe.origins, **changes)
+
+
+def recipe_of(recipe: Recipe, design: Design) -> Recipe:
+    """The part of the recipe that this design reads."""
+    keys = {key for family in design.families for key in family.inputs}
+    numbers = tuple(x for x in recipe.numbers if x.text in keys)
+    return replace(recipe, numbers=numbers, labels=tuple(x for x in recipe.labels if label_key(x) in keys))
+
+
+def wanted_from(table: Table, recipe: Recipe) -> Wanted:
+    """The recipe's columns under the table's names. The one column of an array may have become x or x1."""
+
+    def find(name: str) -> str:
+        alias = {"x": "x1", "x1": "x"}.get(name)
+        return alias if alias and table.names == (alias,) else table.find(name)
+
+    return [(find(name), kind) for name, kind in recipe.wanted]
+
+
+def each_row(
+    table: Table,
+    recipe: Recipe,
+    function: RowFunction,
+    shape: tuple[int, ...] = (),
+    fitted: Estimate | None = None,
+) -> Matrix:
+    """The function's values, of this shape for each row, and NaN where an input is missing.
+
+    Given the `fitted` estimate, this warns of rows beyond its data.
+    """
+    out = None if table.rows is None else np.empty((*shape, table.rows))
+    parts = list(row_chunks(table, recipe, function, shape, fitted, out))
+    return np.concatenate(parts, axis=-1) if out is None else out
+
+
+def row_chunks(
+    table: Table,
+    recipe: Recipe,
+    function: RowFunction,
+    shape: tuple[int, ...] = (),
+    fitted: Estimate | None = None,
+    out: Matrix | None = None,
+) -> Iterator[Matrix]:
+    """`each_row`, one chunk at a time."""
+    limits = {} if fitted is None else _limits(fitted, recipe)
+
+    def apply(chunk: Chunk) -> tuple[Matrix, dict[str, Range]]:
+        batch = recipe.batch(chunk)
+        part = (
+            np.empty((*shape, chunk.size))
+            if out is None
+            else out[..., chunk.start : chunk.start + chunk.size]
+        )
+        if batch.kept is not None:
+            part[...] = np.nan
+        if batch.size:
+            with np.errstate(over="ignore", invalid="ignore"):
+                part[..., slice(None) if batch.kept is None else batch.kept] = function(batch)
+        return part, {key: batch.range(key) for key in limits}
+
+    reached = dict(limits)
+    for part, ranges in table.map(wanted_from(table, recipe), apply):
+        for key, (low, high) in ranges.items():
+            reached[key] = min(low, reached[key][0]), max(high, reached[key][1])
+        yield part
+    if reached != limits:
+        origins = {x.text: recipe.origins.get(x.name) for x in recipe.numbers}
+        _warn_beyond(limits, reached, origins)
+
+
+def _limits(estimate: Estimate, recipe: Recipe) -> dict[str, Range]:
+    keys = {key for family in estimate.design.families if not family.repeats() for key in family.inputs}
+    return {x.text: estimate.facts.ranges[x.text] for x in recipe.numbers if x.text in keys}
+
+
+def _warn_beyond(
+    limits: Mapping[str, Range], reached: Mapping[str, Range], origins: Mapping[str, Origin | None]
+) -> None:
+    places = []
+    for key, (low, high) in limits.items():
+        least, most = reached[key]
+        if max(low - least, most - high) > 1e-9 * (high - low):
+            shown = [
+                value_text(v, origins[key]) for v in (least if low - least > most - high else most, low, high)
+            ]
+            places.append("{} reaches {}, but the data run from {} to {}".format(key, *shown))
+    if places:
+        more = f", and so for {len(places) - 3} more inputs" if len(places) > 3 else ""
+        warn(f"predicting beyond the data: {'; '.join(places[:3])}{more}. The fit is a guess there.")
+
+
+def value_text(value: float, origin: Origin | None) -> str:
+    """A value of an input, as a date if it is one."""
+    if origin is None:
+        return f"{value:.10g}"
+    return str(np.datetime_as_string(origin.instants(value).astype("M8[s]"), unit="auto"))

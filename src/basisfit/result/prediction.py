@@ -1,0 +1,208 @@
+"""The curve at new rows, and how sure it is."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from basisfit.accumulate.dense import blocks
+from basisfit.accumulate.passes import engine_for
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.rows import Recipe
+from basisfit.data.sources import with_columns
+from basisfit.data.table import CHUNK_ROWS, Table
+from basisfit.errors import BasisfitError, warn
+from basisfit.model.design import Design
+from basisfit.result.estimate import Estimate
+from basisfit.result.new_rows import RowFunction, each_row, inputs_only, open_new, recipe_of
+
+
+def predict(estimate: Estimate, new: Any) -> Vector:
+    table = open_new(estimate, new)
+    with checked_curve(estimate, table) as curve:
+        return each_row(table, inputs_only(estimate.recipe), curve, fitted=estimate)
+
+
+def residuals(estimate: Estimate, data: Any, y: Any = None) -> Vector:
+    table, response = open_new(estimate, data), estimate.recipe.response
+    assert response is not None
+    if y is not None:
+        table = with_columns(table, {response.columns[0]: y})
+    elif not table.named:
+        raise BasisfitError("an array does not hold the response. Give that too, as in residuals(x, y).")
+    with checked_curve(estimate, table) as curve:
+        return each_row(
+            table, inputs_only(estimate.recipe, response=response), lambda batch: batch.y - curve(batch)
+        )
+
+
+@contextmanager
+def checked_curve(estimate: Estimate, table: Table) -> Iterator[RowFunction]:
+    """The curve, for use on this table. Afterwards this warns of any rows that the data do not determine."""
+    curve = engine_for(estimate.design, 100 * CHUNK_ROWS if table.rows is None else table.rows).curve(
+        estimate.theta
+    )
+    if not estimate.facts.deficient:
+        yield curve
+        return
+    null, counts = estimate.uncertainty().null, []
+
+    def checked(batch: Batch) -> Vector:
+        for _, part in blocks(batch, estimate.design.size):
+            counts.append(
+                np.count_nonzero(undetermined(estimate.design.evaluate(part), null, estimate.design))
+            )
+        return curve(batch)
+
+    yield checked
+    _warn_undetermined(sum(counts))
+
+
+def undetermined(columns: Matrix, null: Matrix, design: Design) -> Vector:
+    """Which of the points, given as columns of Φᵀ, have a value that depends on the null space."""
+    tolerance = max(1e-7, 10 * design.noise())
+    return np.abs(null.T @ columns).max(axis=0, initial=0) > tolerance * np.abs(columns).max(
+        axis=0, initial=1
+    )
+
+
+def _warn_undetermined(count: int) -> None:
+    if count:
+        warn(
+            f"the data do not determine the curve at {count:,} of these rows, which get the value of the "
+            "minimum-norm fit and no interval. Use a smaller model, or add data there."
+        )
+
+
+def band(estimate: Estimate, batch: Batch, term: int | None = None) -> Matrix:
+    """(2 × rows): the curve, or one term's centred share of it, and its variance. That is NaN if undetermined."""
+    uncertainty = estimate.uncertainty()
+    design, columns = (estimate.design, slice(None)) if term is None else _term_design(estimate, term)
+    theta, root, null = estimate.theta[columns], uncertainty.root[columns], uncertainty.null[columns]
+    out = np.empty((2, batch.size))
+    for rows, part in blocks(batch, design.size):
+        values = design.evaluate(part)
+        if term is not None:
+            values -= estimate.facts.means[columns, None]
+        spread = root.T @ values
+        out[0, rows], out[1, rows] = (
+            theta @ values,
+            uncertainty.variance * np.einsum("ij,ij->j", spread, spread),
+        )
+        if null.size:
+            out[1, rows][undetermined(values, null, design)] = np.nan
+    return out
+
+
+def quantile(estimate: Estimate, level: float) -> float:
+    """How many standard errors each way hold this share of the probability."""
+    from scipy.special import ndtri, stdtrit
+
+    if not isinstance(level, int | float | np.floating) or not 0 < level < 1:
+        raise BasisfitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    dof = estimate.uncertainty().dof
+    return -float(ndtri((1 - level) / 2) if math.isinf(dof) else stdtrit(dof, (1 - level) / 2))
+
+
+def interval(
+    estimate: Estimate, new: Any, kind: str, level: float, weights: Any, sigma: Any
+) -> tuple[Vector, Vector]:
+    table, recipe = interval_source(estimate, open_new(estimate, new), kind, weights, sigma)
+    with bounds_function(estimate, recipe, kind, level) as bounds:
+        _, lower, upper = each_row(table, recipe, bounds, (3,), estimate)
+    return lower, upper
+
+
+def interval_source(
+    estimate: Estimate, table: Table, kind: str, weights: Any, sigma: Any
+) -> tuple[Table, Recipe]:
+    """The table and recipe whose batches carry the weight of each new observation, where one is needed."""
+    facts, fitted = estimate.facts, estimate.recipe
+    if kind not in ("mean", "observation"):
+        raise BasisfitError(f'kind must be "mean" or "observation", not {kind!r}.')
+    if weights is not None and sigma is not None:
+        raise BasisfitError("give weights or sigma, not both.")
+    given, is_sigma = (weights, False) if sigma is None else (sigma, True)
+    if kind == "mean" and given is not None:
+        raise BasisfitError('weights and sigma describe new observations: use them with kind="observation".')
+    if kind == "observation" and given is None and facts.common_weight is None:
+        if fitted.weights not in table.names:
+            raise BasisfitError(
+                f"the fitted rows had unequal {facts.weighting}, so the noise of a new observation is not known. "
+                f"Give {facts.weighting}= for the new rows."
+            )
+        given, is_sigma = fitted.weights, fitted.sigma
+    if given is not None and not isinstance(given, str):
+        table, given = with_columns(table, {"new weights": given}), "new weights"
+    return table, inputs_only(fitted, weights=given and table.find(given), sigma=is_sigma)
+
+
+@contextmanager
+def bounds_function(estimate: Estimate, recipe: Recipe, kind: str, level: float) -> Iterator[RowFunction]:
+    """The function that gives (3 × rows): the curve, and the lower and upper ends of its interval."""
+    factor, variance, counts = quantile(estimate, level), estimate.uncertainty().variance, []
+
+    def bounds(batch: Batch) -> Matrix:
+        curve, spread = band(estimate, batch)
+        if not math.isnan(variance):
+            counts.append(np.count_nonzero(np.isnan(spread)))
+        if kind == "observation" and batch.weights is None:
+            spread += variance / (estimate.facts.common_weight or 1)
+        elif kind == "observation":
+            spread += (1 if recipe.sigma else variance) / batch.weights
+        half = factor * np.sqrt(spread)
+        return np.array([curve, curve - half, curve + half])
+
+    yield bounds
+    _warn_undetermined(sum(counts))
+
+
+def effect(estimate: Estimate, term: int | str, new: Any) -> Vector:
+    index = find_term(estimate, term)
+    design, columns = _term_design(estimate, index)
+    theta, table = estimate.theta[columns], open_new(estimate, new)
+    curve, mean = engine_for(design, table.rows or 0).curve(theta), estimate.facts.means[columns] @ theta
+    return each_row(
+        table, recipe_of(inputs_only(estimate.recipe), design), lambda b: curve(b) - mean, (), estimate
+    )
+
+
+def find_term(estimate: Estimate, term: int | str) -> int:
+    """A term's position, from that or from its name. A column's name will do where only one term is of it alone."""
+    names = estimate.term_names
+    if isinstance(term, int | np.integer) and -len(names) <= term < len(names):
+        return int(term) % len(names)
+    if isinstance(term, str):
+        spellings = [[name] for name in names]
+        for piece in estimate.design.pieces[estimate.design.has_intercept :]:
+            if (
+                len(piece.margins) == 1
+                and len(keys := estimate.design.families[piece.margins[0]].inputs) == 1
+            ):
+                spellings[piece.term].append(keys[0])
+        for depth in (1, 2):
+            matches = [
+                i for i, each in enumerate(spellings) if _squeezed(term) in map(_squeezed, each[:depth])
+            ]
+            if len(matches) == 1:
+                return matches[0]
+        if term in (filled := [record.formula for record in estimate.terms]):
+            return filled.index(term)
+    raise BasisfitError(
+        f"there is no term {term!r}. The terms, from position 0, are: {', '.join(names) or 'none'}."
+    )
+
+
+def _squeezed(name: str) -> str:
+    name = "".join(name.split()).replace("'", '"').replace("**", "^").replace("`", "")
+    return name[2:-1] if name.startswith("I(") else name
+
+
+def _term_design(estimate: Estimate, term: int) -> tuple[Design, Indices]:
+    design = estimate.design
+    return design.restricted([piece for piece in design.pieces if piece.term == term]), design.columns_of(
+        term
+    )
