@@ -6,7 +6,7 @@
 """
 
 from basisfit.errors import BasisfitError, BasisfitWarning
-from basisfit.fitted import Fit
+from basisfit.fitted import Fit, load
 from basisfit.fitting.fit import design_matrix, fit
 from basisfit.model.vocabulary import custom, factor, fourier, poly, spline
 
@@ -19,6 +19,7 @@ __all__ = [
     "factor",
     "fit",
     "fourier",
+    "load",
     "poly",
     "spline",
 ]

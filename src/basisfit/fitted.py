@@ -1,8 +1,10 @@
 """The fit that users hold. Each method hands over to the module that does the work, imported on first use."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from basisfit.core.arrays import Vector
+from basisfit.core.files import FilePath
 from basisfit.result import prediction
 from basisfit.result.estimate import Estimate
 
@@ -32,6 +34,52 @@ class Fit(Estimate):
         """One term's contribution, centred on the fitted rows. `term` is its name or position in `terms`."""
         return prediction.effect(self, term, new)
 
+    def derivative(self, new: Any, wrt: str | Sequence[str] | None = None, order: int = 1) -> Vector:
+        """The exact derivative along the column `wrt`, which a fit of one input need not name."""
+        from basisfit.result.calculus import derivative
+
+        return derivative(self, new, wrt, order)
+
+    def integral(self, a: Any, b: Any) -> float:
+        """The exact integral of the curve from a to b."""
+        from basisfit.result.calculus import integral
+
+        return integral(self, a, b)
+
+    def inverse(
+        self, y: float, level: float = 0.95, *, weights: float | None = None, sigma: float | None = None
+    ) -> list[tuple[Any, Any, Any]]:
+        """(x, lower, upper) for every x in range where the curve equals y, as read from one new observation."""
+        from basisfit.result.inverse import inverse
+
+        return inverse(self, y, level, weights, sigma)
+
+    def export(self, language: str) -> str:
+        """The curve as "python" or "c" source, an "excel" formula, or "latex"."""
+        from basisfit.present.export import export
+
+        return export(self, language)
+
+    def plot(
+        self, path: FilePath | None = None, kind: str = "fit", *, data: Any = None, ax: Any = None
+    ) -> Any:
+        """A matplotlib Figure of the "fit", "effects", "residuals" or "basis". Give `data` to show every row."""
+        from basisfit.present.plot import plot
+
+        return plot(self, path, kind, data, ax)
+
+    def report(self, path: FilePath, *, data: Any = None) -> None:
+        """Write one self-contained HTML file. Give `data` to diagnose and show every row."""
+        from basisfit.present.report import report
+
+        report(self, path, data)
+
+    def save(self, path: FilePath) -> None:
+        """Write the fit to one file, which `basisfit.load` opens."""
+        from basisfit.result.storage import save
+
+        save(self, path)
+
     def summary(self) -> str:
         """The equation, the coefficients and the quality of the fit, as text."""
         from basisfit.present.summary import summary
@@ -47,5 +95,17 @@ class Fit(Estimate):
     def __str__(self) -> str:
         return self.summary()
 
+    def _repr_html_(self) -> str:
+        from basisfit.present.report import notebook_view
+
+        return notebook_view(self)
+
     def __repr__(self) -> str:
         return f"<Fit {self.formula[:200]}: {self.n:,} rows, R² {self.r2:.6g}>"
+
+
+def load(path: FilePath) -> Fit:
+    """Open a fit that `Fit.save` wrote."""
+    from basisfit.result.storage import load
+
+    return load(path, Fit)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.accumulate.engine import Engine
-from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.arrays import Matrix, Vector, spans, upper_triangle
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
 
@@ -65,4 +65,4 @@ class Dense(Engine):
 
 
 def merge_triangles(a: Matrix, b: Matrix) -> Matrix:
-    return np.linalg.qr(np.vstack([a, b]), mode="r")
+    return upper_triangle(np.vstack([a, b]))

@@ -206,4 +206,7 @@ class Local(Engine):
 
 def _folded(by_start: Matrix) -> Vector:
     """Sums for each function, from sums for each start of a run."""
-    return sum(np.pad(by_start[: len(by_start) - k, k], (k, 0)) for k in range(RUN))
+    sums = by_start[:, 0].copy()
+    for k in range(1, RUN):
+        sums[k:] += by_start[:-k, k]
+    return sums

@@ -1,5 +1,6 @@
 """The passes over the rows, each by the fastest engine that the design allows."""
 
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from basisfit.accumulate.dense import Dense, merge_triangles
 from basisfit.accumulate.engine import Engine
 from basisfit.accumulate.local import local_engine
 from basisfit.accumulate.separable import separable_engine
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, upper_triangle
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.model.design import Design
@@ -46,12 +47,12 @@ def accumulate(design: Design, rows: Rows, n: int, centre: float, by_qr: bool = 
         gram, method = triangle.T @ triangle, "QR by blocks"
     else:
         engine = engine_for(design.with_intercept(), n)
-        sums = rows.reduce(lambda batch: engine.sums(batch, centre), np.add, rows=engine.chunk_rows())
+        sums = rows.reduce(lambda batch: engine.sums(batch, centre), operator.add, rows=engine.chunk_rows())
         gram, method = engine.gram(sums), f"normal equations from {engine.method}"
     total_weight, means = float(gram[0, 0]), gram[0] / gram[0, 0]
     if not design.has_intercept:
         gram, means = gram[1:, 1:], means[1:]
-        triangle = None if triangle is None else np.linalg.qr(triangle[:, 1:], mode="r")
+        triangle = None if triangle is None else upper_triangle(triangle[:, 1:])
     return Sums(gram, triangle, total_weight, means, method)
 
 
@@ -66,5 +67,5 @@ def residual_sums(design: Design, rows: Rows, n: int, centre: float, theta: Vect
         weighted = residuals if batch.weights is None else residuals * batch.weights
         return np.append(engine.project(batch, weighted), weighted @ residuals)
 
-    sums = rows.reduce(summarise, np.add, "Refining")
+    sums = rows.reduce(summarise, operator.add, "Refining")
     return sums[:-1], float(sums[-1])

@@ -1,4 +1,4 @@
-"""Names for the shapes of arrays."""
+"""Names for the shapes of arrays, and small tools for them."""
 
 from typing import Any
 
@@ -18,3 +18,8 @@ def spans(total: int, most: int) -> list[slice]:
         return [slice(0, total)]
     count = -(-total // most)
     return [slice(total * i // count, total * (i + 1) // count) for i in range(count)]
+
+
+def upper_triangle(matrix: Matrix) -> Matrix:
+    """R of the QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))

@@ -11,7 +11,7 @@ import numba
 
 def _compiler(fastmath: set[str]) -> Callable[[Callable[..., Any]], Any]:
     def compile_(function: Callable[..., Any]) -> Any:
-        options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
+        options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
         try:
             return numba.njit(cache=True, **options)(function)
         except RuntimeError:  # No folder is writable, so compile in each process.

@@ -6,9 +6,12 @@ A quad is four floats in one register. LLVM maps it to whatever vectors the proc
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+#: Its stubs take the typing context for one of the caller's arguments.
+intrinsic: Any = extending.intrinsic
 
 _VECTOR = ir.VectorType(ir.DoubleType(), 4)
 

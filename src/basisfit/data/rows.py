@@ -1,6 +1,7 @@
 """From chunks of a table to batches: leaving out incomplete rows, refusing bad ones, computing columns."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -181,7 +182,7 @@ class Rows:
 
     def collect(self) -> Batch:
         """Every row in one batch, for methods that hold them all."""
-        return Batch.join(self.reduce(lambda batch: [batch], list.__add__, "Reading"))
+        return Batch.join(self.reduce(lambda batch: [batch], operator.add, "Reading"))
 
     def dated(self, columns: list[str]) -> "Rows":
         """With an origin for each of these date columns: the midnight before its earliest usable row."""

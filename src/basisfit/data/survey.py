@@ -1,6 +1,7 @@
 """The first pass: counts, ranges, levels and a sample. Bases learn from this and nothing else."""
 
 import math
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -69,7 +70,7 @@ class Survey:
         """Such a sample of any size, at the cost of a pass."""
         before = np.cumsum([0, *self._counts.values()]).tolist()
         offsets, n = dict(zip(self._counts, before, strict=False)), self.n
-        parts = self.rows.reduce(lambda b: [sampled(b, offsets[b.start], n, size)], list.__add__, "Sampling")
+        parts = self.rows.reduce(lambda b: [sampled(b, offsets[b.start], n, size)], operator.add, "Sampling")
         return Batch.join(parts)
 
     def distinct(self, key: str) -> Vector:

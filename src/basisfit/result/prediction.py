@@ -58,7 +58,7 @@ def checked_curve(estimate: Estimate, table: Table) -> Iterator[RowFunction]:
         return curve(batch)
 
     yield checked
-    _warn_undetermined(sum(counts))
+    _warn_undetermined(int(np.sum(counts)))
 
 
 def undetermined(columns: Matrix, null: Matrix, design: Design) -> Vector:
@@ -157,7 +157,7 @@ def bounds_function(estimate: Estimate, recipe: Recipe, kind: str, level: float)
         return np.array([curve, curve - half, curve + half])
 
     yield bounds
-    _warn_undetermined(sum(counts))
+    _warn_undetermined(int(np.sum(counts)))
 
 
 def effect(estimate: Estimate, term: int | str, new: Any) -> Vector:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
 from basisfit.solve.direct import inverse_root
 from basisfit.solve.problem import IllConditioned, Problem
 
@@ -57,11 +57,11 @@ def choose_weights(
         trials = (likelihood.at(np.clip(point.log_weights + step / 3**k, low, high)) for k in range(8))
         better = next((trial for trial in trials if trial.score < point.score), None)
         if better is None:  # That is convergence if what was left to gain is lost in rounding.
-            converged = -gradient @ step <= max(1e-3, point.score_error)
+            converged = bool(-gradient @ step <= max(1e-3, point.score_error))
             break
         point = better
     weights[free] = np.exp(point.log_weights)
-    return Smoothing(weights, point.score, bool(converged))
+    return Smoothing(weights, point.score, converged)
 
 
 def _newton_step(gradient: Vector, hessian: Matrix) -> Vector:
@@ -91,7 +91,7 @@ class _Likelihood:
             # A few huge weights dominate the sums of squares, yet the light rows still matter.
             slack = 18 if self.problem.triangle is None else 45
             marks.append((ratios.min() - slack, np.median(ratios), ratios.max() + 16))
-        return tuple(np.array(marks).T)  # type: ignore[return-value]
+        return tuple(np.array(marks).T)
 
     def at(self, log_weights: Vector) -> "_Point":
         problem, size = self.problem, self.problem.size
@@ -107,13 +107,13 @@ class _Likelihood:
             deviance, error = total - explained @ explained, 30 * EPSILON * total
         else:
             ridge = np.diag(np.sqrt(np.append(shrink + 1e-24 * problem.squares, 0)))
-            upper = np.linalg.qr(np.vstack([problem.triangle, ridge]), mode="r")
+            upper = upper_triangle(np.vstack([problem.triangle, ridge]))
             root, explained = np.linalg.inv(upper[:-1, :-1]), upper[:-1, -1]
             deviance, error = upper[-1, -1] ** 2, 1e-24 * total
         if not np.isfinite(deviance):
             raise IllConditioned
         deviance = max(deviance, 0) + 30 * error + 1e-290  # Exact data would otherwise send the log to −∞.
-        dof = max(problem.n - np.count_nonzero(~self.penalised), 1)
+        dof = max(problem.n - int(np.count_nonzero(~self.penalised)), 1)
         misfit = deviance if problem.known_scale else dof * np.log(deviance / dof) + dof
         determinants = -2 * np.log(np.abs(root.diagonal())).sum() - np.log(shrink[self.penalised]).sum()
         precision = 1.0 if problem.known_scale else dof / deviance
