@@ -40,6 +40,11 @@ class Recipe:
     refuse_missing: bool = False
 
     @cached_property
+    def inputs(self) -> dict[str, Expression]:
+        """Each input, by its key in a batch."""
+        return {x.text: x for x in self.numbers} | {label_key(x): x for x in self.labels}
+
+    @cached_property
     def wanted(self) -> list[tuple[str, Kind]]:
         """The columns to read, and the kind of each."""
         computed = [label for label in self.labels if label.operation != "column"]
