@@ -5,6 +5,7 @@
 'y = 1 + x^2'
 """
 
+from basisfit.data.sources import read
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.fitted import Fit, load
 from basisfit.fitting.fit import design_matrix, fit
@@ -21,5 +22,6 @@ __all__ = [
     "fourier",
     "load",
     "poly",
+    "read",
     "spline",
 ]

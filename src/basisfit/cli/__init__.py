@@ -1,0 +1,49 @@
+"""The `basisfit` command. Results go to standard output, and everything else to standard error."""
+
+import io
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from basisfit.cli.fit import fit
+from basisfit.errors import BasisfitError, BasisfitWarning
+from basisfit.present.tables import printable
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(fit)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("basisfit"))
+        raise typer.Exit
+
+
+@app.callback()
+def _basisfit(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Fit curves and surfaces by least squares on polynomials, Fourier series, splines and kernels."""
+
+
+def _show_warning(message: Warning | str, *_: Any) -> None:
+    print(f"Warning: {printable(str(message))}", file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A console without Unicode still gets the result.
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", BasisfitWarning)
+        warnings.showwarning = _show_warning  # type: ignore[assignment]
+        try:
+            app(arguments, prog_name="basisfit")
+        except BasisfitError as error:
+            print(f"Error: {printable(str(error))}", file=sys.stderr)
+            sys.exit(2)

@@ -1,0 +1,143 @@
+"""`basisfit fit`."""
+
+import os
+import sys
+from dataclasses import asdict
+from typing import Annotated, Any
+
+import typer
+
+from basisfit.cli import options
+from basisfit.cli.options import fitting_option, output_option
+from basisfit.data.expression import quoted
+from basisfit.errors import BasisfitError
+from basisfit.fitted import Fit
+from basisfit.fitting.fit import fit as fit_model
+from basisfit.model.parser import parse
+from basisfit.present.summary import incomplete_note, summary
+
+Text = str | None
+
+
+def fit(
+    file: options.File,
+    model: Annotated[
+        Text,
+        typer.Argument(metavar="[MODEL]", help="Such as 'y ~ poly(x, 2)'. With none, several are tried."),
+    ] = None,
+    weights: options.Weights = None,
+    sigma: options.Sigma = None,
+    by: Annotated[Text, fitting_option("--by", "COL", "Fit each group apart.")] = None,
+    ridge: Annotated[str, fitting_option("--ridge", "R", "A ridge penalty, or auto.")] = "0",
+    loss: Annotated[str, fitting_option("--loss", "L", "huber or tukey, to discount outliers.")] = "squared",
+    through: Annotated[
+        list[str] | None, fitting_option("--through", "X,Y", "Pin the curve. Repeatable.")
+    ] = None,
+    select: Annotated[Text, fitting_option("--select", "S", "forward, to keep few columns.")] = None,
+    missing: Annotated[str, fitting_option("--missing", "M", "error, to refuse incomplete rows.")] = "drop",
+    device: Annotated[str, fitting_option("--device", "D", "cuda, for kernel fits on a GPU.")] = "cpu",
+    scheduler: Annotated[Text, fitting_option("--scheduler", "ADDRESS", "Fit on this Dask cluster.")] = None,
+    plot: Annotated[Text, output_option("--plot", "F", "Draw the fit to a PNG, SVG or PDF file.")] = None,
+    report: Annotated[Text, output_option("--report", "F", "Write an HTML report.")] = None,
+    save: Annotated[Text, output_option("--save", "F", "Save the fit, for basisfit predict.")] = None,
+    export: Annotated[Text, output_option("--export", "LANGUAGE", "Print python, c, excel or latex.")] = None,
+    as_json: options.Json = False,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    date_format: options.DateFormat = None,
+) -> None:
+    """Fit a model to a table, and print the equation, the coefficients and how well it fits."""
+    _check_outputs(file, {"--plot": plot, "--report": report, "--save": save})
+    if by is not None and (plot or report or save or export):
+        raise BasisfitError(
+            "--by makes many fits, but --plot, --report, --save and --export take one. For one fit with a curve "
+            f"for each group, multiply the model by factor({by})."
+        )
+    has_response = (
+        model is None or parse(model)[0] is not None
+    )  # A slip in the model shows before a long read.
+    settings: dict[str, Any] = {
+        "weights": weights,
+        "sigma": sigma,
+        "ridge": _value(ridge),
+        "loss": loss,
+        "through": [tuple(map(_value, point.split(","))) for point in through] if through else None,
+        "select": select,
+        "missing": missing,
+        "device": device,
+    }
+    with options.opened(file, sheet, encoding, date_format, scheduler) as table:
+        if not has_response:
+            raise BasisfitError(
+                f"the model needs a left side, such as '{quoted(table.names[-1])} ~ {model}'."
+            )
+        if model is None:
+            if by is not None:
+                raise BasisfitError("--by needs a model to fit to each group, such as 'y ~ poly(x, 2)'.")
+            from basisfit.cli.compare import best_model
+
+            model = best_model(table, **settings)
+        if by is not None:
+            from basisfit.cli.groups import run_groups
+
+            run_groups(model, table, by, as_json, **settings)
+            return
+        result = fit_model(model, table, **settings)
+
+    code = None if export is None else result.export(export)
+    if save is not None:
+        result.save(save)
+    if plot is not None:
+        result.plot(plot)
+    if report is not None:
+        result.report(report)
+    if (as_json or code is not None) and result.facts.incomplete:
+        options.tell(incomplete_note(result.facts.incomplete))
+    if as_json:
+        options.print_json(record(result) | ({} if code is None else {"export": code}))
+    elif code is not None:
+        print(code.rstrip("\n"))
+    else:
+        _print_summary(result, told=table.notes)
+
+
+def _value(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text.strip()
+
+
+def _check_outputs(file: str, outputs: dict[str, Text]) -> None:
+    """Refuse before the fit what would fail, or destroy something, after it."""
+    taken = {os.path.realpath(file): "the data"}
+    for flag, path in outputs.items():
+        if path is not None:
+            target = os.path.realpath(os.path.expanduser(path))
+            if target in taken:
+                raise BasisfitError(f"{flag} {path} would overwrite {taken[target]}. Choose another name.")
+            if not os.path.isdir(os.path.dirname(target)):
+                raise BasisfitError(f"cannot write {path}: there is no folder {os.path.dirname(path)}.")
+            taken[target] = f"the file of {flag}"
+
+
+def _print_summary(result: Fit, told: tuple[str, ...]) -> None:
+    print(summary(result, told))
+    if sys.stdout.isatty():
+        from basisfit.cli.terminal import text_plot
+
+        if picture := text_plot(result):
+            print(f"\n{picture}")
+
+
+def record(result: Fit) -> dict[str, Any]:
+    """What --json prints."""
+    members = "formula n names coef stderr pvalues r2 residual_sd loss aic bic edf rank"
+    return {name: getattr(result, name) for name in members.split()} | {
+        "equation": result.equation(),
+        "terms": [{k: v for k, v in asdict(term).items() if v is not None} for term in result.terms],
+        "rows_left_out": result.facts.incomplete,
+        "origins": {name: str(origin) for name, origin in result.recipe.origins.items()},
+        "method": result.facts.method,
+        "options": dict(result.facts.options),
+    }
