@@ -56,6 +56,12 @@ class Recipe:
         ]
         return wanted + [(label.name, "label") for label in self.labels if label.operation == "column"]
 
+    @cached_property
+    def underlying(self) -> dict[str, str]:
+        """By key, the columns that are only used inside computed inputs. Batches carry them for plots."""
+        plain = {x.name for x in self.numbers}
+        return {quoted(name): name for x in self.numbers for name in x.columns if name not in plain}
+
     def batch(self, chunk: Chunk, checked: bool = False) -> Batch:
         """The chunk's usable rows. `checked` says that an earlier pass found every row usable."""
         batch = Batch({}, chunk.size, start=chunk.start)
@@ -79,6 +85,8 @@ class Recipe:
             return values
 
         values: dict[str, Any] = {expression.text: compute(expression) for expression in self.numbers}
+        for key, name in self.underlying.items():
+            values[key] = numbers[name]
         for label in self.labels:
             values[label_key(label)] = labels.get(label.name) if label.name else _as_labels(compute(label))
         batch.values = values

@@ -79,6 +79,11 @@ class Survey:
             self._distinct[key] = np.unique(np.concatenate([self.sample.values[key], self.ranges[key]]))
         return self._distinct[key]
 
+    @property
+    def lopsided(self) -> bool:
+        """Whether a few weights are so large that sums over the rows lose the others to rounding."""
+        return math.log(self.total_weight / self.n) - self.total_log_weight / self.n > math.log(1e5)
+
     def is_date(self, expression: Expression) -> bool:
         return expression.name in self.rows.recipe.origins
 
@@ -111,7 +116,8 @@ def survey(rows: Rows) -> Survey:
     if found.n == 0:
         raise BasisfitError(_why_empty(found))
     for key, (low, high) in found.ranges.items():
-        _check_magnitude(key, low, high)
+        if key not in recipe.underlying:
+            _check_magnitude(key, low, high)
     weight, weighted_y, log_weight = found.sums.tolist()
     exact = (total or found.n) <= SAMPLE_ROWS or (bool(total) and not found.skipped)
     return Survey(
