@@ -1,0 +1,99 @@
+"""Laying a variable along an axis: as numbers, logarithms, dates, levels, or the phase of a cycle."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Range
+from basisfit.present.plot.lettering import LONGEST_ENTRY, literal, shortened
+from basisfit.present.variables import Variable
+
+MOST_LEVEL_TICKS = 30
+YEAR = 365.2425
+#: For periods that the calendar knows: the unit whose start begins the cycle, its ticks, and their format.
+_CALENDAR: dict[float, tuple[str, Any, str]] = {
+    YEAR: ("year", lambda: dates.MonthLocator(range(1, 13, 2)), "%b"),
+    7.0: ("week", dates.DayLocator, "%a"),
+    1.0: ("day", lambda: dates.HourLocator(range(0, 24, 4)), "%H:%M"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Ruler:
+    """Positions are the variable's values, or where it is `folded`, those values moved into one cycle."""
+
+    variable: Variable
+    span: Range
+    folded: bool = False
+
+    @staticmethod
+    def along(variable: Variable, span: Range, most_cycles: float = math.inf) -> "Ruler":
+        """A ruler that folds if the span holds more cycles than this."""
+        period, start = variable.period, 0.0
+        if period is None or span[1] - span[0] <= most_cycles * period:
+            return Ruler(variable, span)
+        if variable.origin is not None and period in (YEAR, 7.0):
+            day = np.datetime64(variable.origin.day)
+            first = day.astype("M8[Y]") if period == YEAR else np.busday_offset(day, 0, "backward", "Mon")
+            start = float((first - day) / np.timedelta64(1, "D"))
+        return Ruler(variable, (start, start + period), True)
+
+    def positions(self, values: Vector) -> Vector:
+        low, high = self.span
+        return low + np.mod(values - low, high - low) if self.folded else values
+
+    def drawn(self, positions: Vector) -> Vector:
+        """Positions as matplotlib takes them."""
+        origin = self.variable.origin
+        return origin.instants(positions) if origin is not None and self._shows_dates else positions
+
+    @property
+    def _shows_dates(self) -> bool:
+        return self.variable.origin is not None and (not self.folded or self.variable.period in _CALENDAR)
+
+    def mark(self, ax: Axes, which: str = "x") -> None:
+        """Give the axis its scale, ticks and name."""
+        variable, axis = self.variable, getattr(ax, which + "axis")
+        label = variable.label
+        if variable.levels:
+            _mark_levels(ax, variable)
+        elif variable.logarithmic:
+            ax.set(**{which + "scale": "log"})
+            if self.span[1] < 1000 * self.span[0]:
+                axis.set_major_locator(
+                    ticker.LogLocator(subs=(1, 2, 5) if self.span[1] > 5 * self.span[0] else "all")
+                )
+                axis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+                axis.set_minor_formatter(ticker.NullFormatter())
+        elif self.folded and self._shows_dates:
+            unit, locator, pattern = _CALENDAR[variable.period or 0]
+            axis.set_major_locator(locator())
+            axis.set_major_formatter(dates.DateFormatter(pattern))
+            label += f", within the {unit}"
+        elif self.folded:
+            label += f" modulo {variable.period:.7g}" + (" days" if variable.origin else "")
+        elif variable.origin is not None:
+            locator = dates.AutoDateLocator(minticks=3, maxticks=8)
+            axis.set_major_locator(locator)
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+            label += f" ({variable.origin.zone})" if variable.origin.zone else ""
+        literal(axis.set_label_text(label))
+
+
+def _mark_levels(ax: Axes, variable: Variable) -> None:
+    count = len(variable.levels)
+    ticks = range(0, count, math.ceil(count / MOST_LEVEL_TICKS))
+    names = [shortened(variable.levels[tick], LONGEST_ENTRY) for tick in ticks]
+    ax.set_xticks(ticks, names)
+    ax.set_xlim(-0.6, count - 0.4)
+    crowded = len(names) * (max(map(len, names)) + 1) > 44
+    for text in ax.get_xticklabels():
+        literal(text)
+        if crowded:
+            text.set(rotation=30 if len(names) <= 10 else 90, rotation_mode="anchor", ha="right")
+            text.set_va("top" if len(names) <= 10 else "center")

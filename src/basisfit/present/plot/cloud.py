@@ -1,0 +1,128 @@
+"""The rows on a panel: a dot for each, or a density where there are too many."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import bounds
+from basisfit.present.plot.axis import Ruler
+from basisfit.present.scene import Scene, Seen
+
+#: From rows to their places on a panel.
+Projection = Callable[[Seen], tuple[Vector, Vector]]
+
+INK, ALERT = "#3d4652", "#d1400f"
+CELLS = 300, 200
+MOST_ERROR_BARS = 1_000
+_SHADES = LinearSegmentedColormap.from_list("rows", ["#d3d8de", "#6c7683"])
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """counts[i, j] rows lie between x[i] and x[i + 1], and between y[j] and y[j + 1]."""
+
+    x: Vector
+    y: Vector
+    counts: Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """The places of the sample's rows, and the density of all the rows if they are more."""
+
+    x: Vector
+    y: Vector
+    density: Density | None
+    #: Which of the sample's rows a robust loss discounted.
+    discounted: Vector | None
+
+    def draw(
+        self,
+        ax: Axes,
+        ruler: Ruler | None = None,
+        colours: Any = INK,
+        errors: Vector | None = None,
+        faint: bool = False,
+    ) -> list[tuple[Any, str]]:
+        """Draw the rows, with a colour and an error bar for each if given. Returns entries for the legend."""
+        drawn = ruler.drawn if ruler else np.asarray
+        x, count = drawn(self.x), len(self.x)
+        area = float(np.clip(260 / math.sqrt(count), 4, 26))
+        alpha = float(np.clip(16 / math.sqrt(count), 0.2, 0.85)) * (0.7 if faint and count > 100 else 1)
+        if self.density is not None:
+            counts = np.ma.masked_equal(self.density.counts.T, 0)
+            shading = LogNorm(1, max(2, counts.max()))
+            edges = drawn(self.density.x), self.density.y
+            mesh = ax.pcolormesh(*edges, counts, cmap=_SHADES, norm=shading, rasterized=True, zorder=1)
+            mesh.sticky_edges.x.clear(), mesh.sticky_edges.y.clear()
+        else:
+            if errors is not None and count <= MOST_ERROR_BARS:
+                ax.vlines(
+                    x, self.y - errors, self.y + errors, colours, linewidth=0.7, alpha=0.6 * alpha, zorder=1
+                )
+            ax.scatter(
+                x, self.y, area, color=colours, alpha=alpha, linewidths=0, rasterized=count > 2000, zorder=1
+            )
+        if self.discounted is None or not self.discounted.any():
+            return []
+        rings = ax.scatter(
+            x[self.discounted],
+            self.y[self.discounted],
+            2.5 * area,
+            facecolors="none",
+            edgecolors=ALERT,
+            zorder=1.5,
+        )
+        rings.set(linewidth=0.9 if count < 2000 else 0.4, rasterized=count > 2000)
+        return [(rings, "discounted")]
+
+
+def clouds(scene: Scene, projections: Sequence[Projection], logarithmic: Sequence[bool]) -> list[Cloud]:
+    """A cloud for each projection. However many there are, their densities share two passes over the rows."""
+    assert scene.sample is not None
+    found = _densities(scene, projections, logarithmic) if scene.streams and projections else None
+    return [
+        Cloud(*project(scene.sample), found[index] if found else None, None)
+        for index, project in enumerate(projections)
+    ]
+
+
+def _densities(scene: Scene, projections: Sequence[Projection], logarithmic: Sequence[bool]) -> list[Density]:
+    def places(seen: Seen) -> list[tuple[Vector, Vector]]:
+        pairs = (project(seen) for project in projections)
+        return [(np.log(x) if log else x, y) for (x, y), log in zip(pairs, logarithmic, strict=True)]
+
+    def extents(seen: Seen) -> Matrix:
+        """(panel, axis, end), with the low end negated so that both ends merge by their maximum."""
+        return np.array([[bounds(x), bounds(y)] for x, y in places(seen)]) * [-1, 1]
+
+    ends = scene.reduce(extents, np.fmax) * [-1, 1]
+    lows, widths = ends[..., 0], ends[..., 1] - ends[..., 0]
+    widths = np.where(widths > 0, widths, 1e-3 * np.abs(lows) + 1e-300)
+
+    def counts(seen: Seen) -> Matrix:
+        return np.array([_counts(*each) for each in zip(places(seen), lows, widths, strict=True)])
+
+    densities = []
+    for low, width, total, log in zip(
+        lows, widths, scene.reduce(counts, operator.add), logarithmic, strict=True
+    ):
+        x, y = (np.linspace(a, a + b, cells + 1) for a, b, cells in zip(low, width, CELLS, strict=True))
+        densities.append(Density(np.exp(x) if log else x, y, total))
+    return densities
+
+
+def _counts(place: tuple[Vector, Vector], lows: Vector, widths: Vector) -> Matrix:
+    """numpy.histogram2d for equal cells, which need no search."""
+    i, j = (
+        np.minimum(((values - low) * (cells / width)).astype(np.int32), cells - 1)
+        for values, low, width, cells in zip(place, lows, widths, CELLS, strict=True)
+    )
+    return np.bincount(i * CELLS[1] + j, minlength=math.prod(CELLS)).reshape(CELLS)

@@ -1,0 +1,68 @@
+"""Which panels each kind of plot has, for any shape of model."""
+
+from collections.abc import Callable
+
+from basisfit.errors import BasisfitError
+from basisfit.present.plot.functions import basis_panels
+from basisfit.present.plot.panel import PALETTE, Panel
+from basisfit.present.plot.profile import Profile
+from basisfit.present.plot.residuals import agreement_panel, constant_panel, residual_panels
+from basisfit.present.plot.surface import surface_panel
+from basisfit.present.scene import Scene
+from basisfit.present.view import View
+
+MOST_CURVES = 60
+
+
+def fit_panels(scene: Scene) -> list[Panel]:
+    view = View(scene.estimate)
+    if not view.variables:
+        return [constant_panel(scene)]
+    if (whole := _whole_panel(scene, view, scene.response)) is not None:
+        return [whole]
+    return effect_panels(scene) if scene.sample is None else [agreement_panel(scene, view, scene.response)]
+
+
+def effect_panels(scene: Scene) -> list[Panel]:
+    panels = []
+    for term, name in enumerate(scene.estimate.term_names):
+        view, label = View(scene.estimate, term), f"effect of {name}"
+        if (whole := _whole_panel(scene, view, label)) is not None:
+            panels.append(whole)
+            continue
+        typical = scene.typical(view.variables)
+        for variable in view.variables:
+            held = {other: value for other, value in typical.items() if other is not variable}
+            panels.append(Profile(scene, view, variable, label, held=held).panel())
+    if not panels:
+        raise BasisfitError(f'{scene.estimate.formula} has no terms to show the effects of. Use kind="fit".')
+    return panels
+
+
+def _whole_panel(scene: Scene, view: View, label: str) -> Panel | None:
+    """One panel that shows all there is to the view, if that can be."""
+    match view.variables:
+        case (only,):
+            return Profile(scene, view, only, label).panel()
+        case (_, second) if not second.levels:
+            return surface_panel(scene, view, label)
+        case (first, _) if first.levels:
+            by, along = sorted(reversed(view.variables), key=lambda variable: len(variable.levels))
+            return Profile(scene, view, along, label, by).panel() if len(by.levels) <= len(PALETTE) else None
+        case (along, by) if len(by.levels) <= MOST_CURVES:
+            return Profile(scene, view, along, label, by).panel()
+    return None
+
+
+def _residual_panels(scene: Scene) -> list[Panel]:
+    if scene.sample is None:
+        raise BasisfitError("a loaded fit has no rows to take residuals from. Give them with data=.")
+    return residual_panels(scene)
+
+
+KINDS: dict[str, Callable[[Scene], list[Panel]]] = {
+    "fit": fit_panels,
+    "effects": effect_panels,
+    "residuals": _residual_panels,
+    "basis": basis_panels,
+}

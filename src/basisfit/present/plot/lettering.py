@@ -1,0 +1,68 @@
+"""The user's names on a plot: never read as mathematics, and in a font that has their letters."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.font_manager import findfont, fontManager, get_font
+from matplotlib.text import Text
+
+LONGEST_LABEL, LONGEST_ENTRY = 60, 28
+
+
+def literal(text: Text, words: str | None = None, longest: int = LONGEST_LABEL) -> None:
+    """Make the Text show these words, or else its own, just as they are."""
+    words = shortened(text.get_text() if words is None else words, longest)
+    text.set(text=words, parse_math=False, usetex=False)
+    if not words.isascii():
+        font = get_font(findfont(text.get_fontproperties()))
+        spares = [_family_with(letter) for letter in words if not font.get_char_index(ord(letter))]
+        text.set_fontfamily([*text.get_fontfamily(), *dict.fromkeys(filter(None, spares))])
+
+
+def shortened(words: str, longest: int) -> str:
+    """On one line, without control characters, and cut short if need be."""
+    words = "".join(letter if letter.isprintable() else " " for letter in words[: longest + 1])
+    return words if len(words) <= longest else words[: longest - 1] + "…"
+
+
+def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str | None = None) -> None:
+    # The labels go in afterwards, since matplotlib would drop one that starts with an underscore.
+    box = ax.legend(
+        [artist for artist, _ in entries],
+        [" "] * len(entries),
+        title=title and " ",
+        ncols=1 + (len(entries) > 6),
+        loc="best",
+        alignment="left",
+        fontsize="small",
+        title_fontsize="small",
+        edgecolor="none",
+        framealpha=0.8,
+        handlelength=1.5,
+        labelspacing=0.3,
+        columnspacing=1.0,
+    )
+    box.set_in_layout(False)
+    for text, (_, words) in zip(box.get_texts(), entries, strict=True):
+        literal(text, words, LONGEST_ENTRY)
+    if title:
+        literal(box.get_title(), title, LONGEST_ENTRY)
+
+
+@lru_cache(maxsize=4096)
+def _family_with(letter: str) -> str | None:
+    """An installed family that has the letter. Upright sans-serif faces come first, to match the default."""
+    faces = sorted(
+        (face for face in fontManager.ttflist if "Last Resort" not in face.name and face.style == "normal"),
+        key=lambda face: ("Sans" not in face.name, "Mono" in face.name, face.weight != 400, face.name),
+    )
+    for face in faces:
+        with suppress(
+            OSError, RuntimeError
+        ):  # matplotlib's list may name a font that has since been removed.
+            if get_font(face.fname).get_char_index(ord(letter)):
+                return face.name
+    return None

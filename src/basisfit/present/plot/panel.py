@@ -1,0 +1,52 @@
+"""What every panel is, and drawing several of them from one reading of the rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+
+from basisfit.present.plot.cloud import Cloud, Projection, clouds
+from basisfit.present.plot.lettering import literal
+from basisfit.present.scene import Scene
+
+CURVE = "#1763b8"
+#: Okabe and Ito's colours, which stay apart for colour-blind readers, and then three more.
+PALETTE = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#222222"),
+    *("#7b4fb3", "#8c6d31", "#9a9a1c"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    #: What it shows, in words.
+    caption: str
+    #: It is given the cloud of its `projection`, or None if it has none or there are no rows.
+    draw: Callable[[Axes, Cloud | None], None]
+    projection: Projection | None = None
+    #: The horizontal axis is logarithmic.
+    logarithmic: bool = False
+    #: Where there is not room for every panel, those with the most are kept.
+    importance: float = 0.0
+
+
+def foremost(panels: Sequence[Panel], count: int) -> list[Panel]:
+    """The most important panels, in their own order."""
+    kept = sorted(panels, key=lambda panel: -panel.importance)[:count]
+    return sorted(kept, key=panels.index)
+
+
+def draw_panels(scene: Scene, panels: Sequence[Panel], axes: Sequence[Axes], note_each: bool = False) -> None:
+    """Draw each panel on its Axes. If rows are left out, the first says so, or else each."""
+    projected = {panel: panel.projection for panel in panels if panel.projection and scene.sample}
+    found = clouds(scene, list(projected.values()), [p.logarithmic for p in projected]) if projected else []
+    cloud_of = dict(zip(projected, found, strict=True))
+    for panel, ax in zip(panels, axes, strict=False):
+        panel.draw(ax, cloud := cloud_of.get(panel))
+        literal(ax.yaxis.label)
+        literal(ax.xaxis.label)
+        if cloud is not None and scene.sampled and (note_each or cloud is found[0]):
+            note = (
+                f"density of {scene.n:,} rows" if cloud.density else f"{len(cloud.x):,} of {scene.n:,} rows"
+            )
+            ax.set_title(note, loc="right", fontsize="x-small", color="0.4", pad=3)

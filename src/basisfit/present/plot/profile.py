@@ -1,0 +1,158 @@
+"""A curve with its band and its rows, along one variable and perhaps for each level of a factor."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import bounds
+from basisfit.present.plot.axis import Ruler
+from basisfit.present.plot.cloud import INK, Cloud, Projection
+from basisfit.present.plot.lettering import legend
+from basisfit.present.plot.panel import CURVE, PALETTE, Panel
+from basisfit.present.scene import Scene, Seen
+from basisfit.present.variables import Variable
+from basisfit.present.view import LEVEL, View
+
+#: Beyond this many cycles a periodic curve is folded into one. A term has nothing else to show, so sooner.
+CURVE_CYCLES, TERM_CYCLES = 15, 3
+#: The share of the space between two levels that their rows are spread over.
+LEVEL_WIDTH = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    scene: Scene
+    view: View
+    along: Variable
+    label: str
+    by: Variable | None = None
+    #: The values of the view's other variables.
+    held: Mapping[Variable, float] = field(default_factory=dict)
+
+    def panel(self) -> Panel:
+        caption = f"{self.label} against {self.along.label}" + (f", by {self.by.label}" if self.by else "")
+        low, high = bounds(np.nan_to_num(self.view.at(self._point(self._grids[0], 0))))
+        return Panel(caption, self.draw, self._projection(), self.along.logarithmic, high - low)
+
+    @cached_property
+    def ruler(self) -> Ruler:
+        cycles = CURVE_CYCLES if self.view.term is None else TERM_CYCLES
+        return Ruler.along(self.along, self.scene.span(self.along), cycles)
+
+    @property
+    def groups(self) -> int:
+        return len(self.by.levels) if self.by else 1
+
+    @cached_property
+    def _grids(self) -> list[Vector]:
+        """Where to draw each group's curve: only as far as its own rows go, if they are all at hand."""
+        if self.along.levels:
+            return [np.arange(len(self.along.levels))] * self.groups
+        spans, sample = [self.ruler.span] * self.groups, self.scene.sample
+        if self.by and sample and not self.scene.sampled and not self.ruler.folded:
+            x, group = self.along.read(sample.batch), self.by.read(sample.batch)
+            own = [bounds(x[group == index]) for index in range(self.groups)]
+            spans = [span if span[0] < span[1] else self.ruler.span for span in own]
+        return [self.view.grid(self.along, span) for span in spans]
+
+    def _point(self, x: Vector, group: int) -> dict[Variable, Any]:
+        return {**self.held, self.along: x, **({self.by: group} if self.by else {})}
+
+    def _projection(self) -> Projection:
+        # It may travel to a cluster, so it must not hold the scene and its table.
+        along, by, ruler, groups, held = self.along, self.by, self.ruler, self.groups, bool(self.held)
+        observed = self.view.observed(self.scene.n if self.scene.streams else 0)
+        grid = self._grids[0]
+        section = self.view.at(self._point(grid, 0)) if held else grid
+
+        def project(seen: Seen) -> tuple[Vector, Vector]:
+            x = ruler.positions(along.read(seen.batch))
+            y = np.interp(x, grid, section) + seen.residuals if held else observed(seen)
+            if along.levels:
+                jitter = np.random.default_rng(seen.batch.start).uniform(-0.35, 0.35, len(x))
+                x = x + _dodge((by.read(seen.batch) if by else 0) + jitter, groups)
+            return x, y
+
+        return project
+
+    def draw(self, ax: Axes, cloud: Cloud | None) -> None:
+        coloured = self.by is not None and self.groups <= len(PALETTE)
+        colours = PALETTE[: self.groups] if coloured else (CURVE,) * self.groups
+        marks = [] if cloud is None else self._draw_rows(ax, cloud, coloured)
+        bands = [self.view.band(self._point(grid, group)) for group, grid in enumerate(self._grids)]
+        if self.view.term is not None:
+            ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
+        draw = self._draw_levels if self.along.levels else self._draw_curve
+        drawn = [draw(ax, group, band, colours[group]) for group, band in enumerate(bands)]
+        self.ruler.mark(ax)
+        ax.set_ylabel(self.label)
+        if cloud is not None:
+            _keep_rows_in_sight(ax, cloud)
+        if self.held:
+            ax.set_title(
+                "other inputs held at typical values", loc="left", fontsize="x-small", color="0.4", pad=3
+            )
+        if self.by and coloured:
+            legend(ax, [*zip(drawn, self.by.levels, strict=True), *marks], self.by.label)
+        elif self.view.term is None and not self.by:
+            banded = np.isfinite(bands[0][1]).any()
+            legend(ax, [(drawn[0], f"fit with {LEVEL:.0%} interval" if banded else "fit"), *marks])
+        elif marks:
+            legend(ax, marks)
+
+    def _draw_rows(self, ax: Axes, cloud: Cloud, coloured: bool) -> list[tuple[Any, str]]:
+        assert self.scene.sample is not None
+        batch = self.scene.sample.batch
+        colours = np.array(PALETTE)[self.by.read(batch)] if self.by and coloured else INK
+        errors = error_bars(self.scene)
+        return cloud.draw(ax, self.ruler, colours, errors, faint=coloured or self.view.term is not None)
+
+    def _draw_curve(self, ax: Axes, group: int, band: Matrix, colour: str) -> Any:
+        grid, (curve, lower, upper) = self._grids[group], band
+        x, few = self.ruler.drawn(grid), self.groups <= len(PALETTE)
+        turns = np.count_nonzero(np.diff(np.diff(curve) > 0))
+        width = 1.8 if few and turns < 30 else 0.9
+        beyond = (grid < self.along.range[0]) | (grid > self.along.range[1])
+        if beyond.any() and self.along.period is None:
+            ax.plot(x, curve, color=colour, linewidth=width / 2, linestyle="--", zorder=3)
+            curve = np.where(beyond, np.nan, curve)
+        (line,) = ax.plot(x, curve, color=colour, linewidth=width, zorder=3)
+        if not few or not np.isfinite(lower).any():
+            return line
+        shade = 0.16 if self.by else 0.24
+        return ax.fill_between(x, lower, upper, color=colour, alpha=shade, linewidth=0, zorder=2), line
+
+    def _draw_levels(self, ax: Axes, group: int, band: Matrix, colour: str) -> Any:
+        x, (mean, lower, upper) = self._grids[group] + _dodge(group, self.groups), band
+        small = len(x) * self.groups > 30
+        ax.vlines(x, lower, upper, colour, linewidth=1 if small else 2.2, zorder=3)
+        style: dict[str, Any] = {"markeredgecolor": "white", "markeredgewidth": 0 if small else 0.7}
+        return ax.plot(x, mean, "o", color=colour, markersize=3 if small else 6, zorder=4, **style)[0]
+
+
+def _dodge(group: Any, groups: int) -> Any:
+    """How far to the side of its level's tick a group stands."""
+    return (group - (groups - 1) / 2) * LEVEL_WIDTH / groups
+
+
+def error_bars(scene: Scene) -> Vector | None:
+    """One standard deviation of each of the sample's rows, where the user gave sigma or unequal weights."""
+    estimate = scene.estimate
+    if scene.sample is None or (weights := scene.sample.batch.weights) is None:
+        return None
+    if estimate.facts.weighting == "weights" and estimate.facts.common_weight is not None:
+        return None
+    return np.sqrt(estimate.uncertainty().variance / weights)
+
+
+def _keep_rows_in_sight(ax: Axes, cloud: Cloud) -> None:
+    """A band or an error bar that runs away must not flatten the rows."""
+    low, high = bounds(cloud.y if cloud.density is None else cloud.density.y)
+    (bottom, top), reach = ax.get_ylim(), high - low
+    if reach > 0 and top - bottom > 4 * reach and ax.get_autoscaley_on():
+        ax.set_ylim(max(bottom, low - reach), min(top, high + reach))

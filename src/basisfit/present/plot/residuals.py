@@ -1,0 +1,140 @@
+"""Panels of what the fit leaves over."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from basisfit.core.arrays import Vector
+from basisfit.present.plot.axis import Ruler
+from basisfit.present.plot.cloud import Cloud, Projection
+from basisfit.present.plot.lettering import legend
+from basisfit.present.plot.panel import CURVE, Panel
+from basisfit.present.plot.profile import error_bars
+from basisfit.present.scene import Scene, Seen
+from basisfit.present.view import LEVEL, View
+
+GUIDE = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 1.8}
+LEAST_FOR_TREND = 20
+
+
+def residual_panels(scene: Scene) -> list[Panel]:
+    assert scene.sample is not None
+    weighted = scene.sample.batch.weights is not None
+    name = "residual / sigma" if scene.estimate.recipe.sigma else "weighted residual"
+    name, fitted = name if weighted else "residual", f"fitted {scene.response}"
+    return [
+        _trend_panel(lambda seen: (seen.fitted, seen.weighted), fitted, name),
+        _sequence_panel(scene, name),
+        _trend_panel(
+            lambda seen: (seen.fitted, np.abs(seen.weighted)), fitted, f"size of {name}", zero=False
+        ),
+        _normal_panel(scene.sample, name),
+    ]
+
+
+def _trend_panel(
+    project: Projection, across: str, up: str, ruler: Ruler | None = None, zero: bool = True
+) -> Panel:
+    def draw(ax: Axes, cloud: Cloud | None) -> None:
+        assert cloud is not None
+        marks = cloud.draw(ax, ruler)
+        if zero:
+            ax.axhline(0, **GUIDE)  # type: ignore[arg-type]
+        if len(cloud.x) >= LEAST_FOR_TREND:
+            x, y = local_means(cloud.x, cloud.y)
+            ax.plot(ruler.drawn(x) if ruler else x, y, color=CURVE, linewidth=1.6, zorder=3)
+        ax.set(xlabel=across, ylabel=up)
+        if ruler:
+            ruler.mark(ax)
+        if marks:
+            legend(ax, marks)
+
+    return Panel(f"{up} against {across}", draw, project, ruler is not None and ruler.variable.logarithmic)
+
+
+def _sequence_panel(scene: Scene, name: str) -> Panel:
+    """Along the date or the only number, or failing those, in the order of the rows."""
+    numbers = [variable for variable in View(scene.estimate).variables if not variable.levels]
+    axes = [variable for variable in numbers if variable.origin] or numbers
+    if len(axes) != 1:
+        return _trend_panel(_in_order(scene, lambda seen: seen.weighted), "row", name)
+    (along,) = axes
+    ruler = Ruler(along, scene.span(along))
+    return _trend_panel(lambda seen: (along.read(seen.batch), seen.weighted), along.label, name, ruler)
+
+
+def _in_order(scene: Scene, height: Callable[[Seen], Vector]) -> Projection:
+    assert scene.sample is not None
+    size, n = scene.sample.batch.size, scene.n
+    whole = id(scene.sample)
+
+    def project(seen: Seen) -> tuple[Vector, Vector]:
+        # The sample is spread evenly through the rows, and does not say just where each one lay.
+        places = np.linspace(0, n - 1, size) if id(seen) == whole else seen.batch.positions()
+        return places + 1.0, height(seen)
+
+    return project
+
+
+def _normal_panel(sample: Seen, name: str) -> Panel:
+    def draw(ax: Axes, _: Cloud | None) -> None:
+        from scipy.special import ndtri
+
+        ordered = np.sort(sample.weighted)
+        expected = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
+        Cloud(expected, ordered, None, None).draw(ax)
+        lower, upper = np.quantile(ordered, [0.25, 0.75])  # The line through the quartiles.
+        ends = expected[[0, -1]]
+        ax.plot(
+            ends, (lower + upper) / 2 + ends * (upper - lower) / (2 * ndtri(0.75)), color=CURVE, linewidth=1.2
+        )
+        ax.set(xlabel="normal quantile", ylabel=name)
+
+    return Panel(f"{name} against the quantiles of a normal distribution", draw)
+
+
+def agreement_panel(scene: Scene, view: View, label: str) -> Panel:
+    """What the rows say against what the fit says, for a view of too many variables to draw."""
+    observed = view.observed(scene.n if scene.streams else 0)
+
+    def draw(ax: Axes, cloud: Cloud | None) -> None:
+        assert cloud is not None
+        marks = cloud.draw(ax, errors=error_bars(scene))
+        ends = [cloud.x.min(), cloud.x.max()] if cloud.density is None else cloud.density.x[[0, -1]]
+        (line,) = ax.plot(ends, ends, color=CURVE, linewidth=1.6, zorder=3)
+        ax.set(xlabel=f"fitted {label}", ylabel=label)
+        legend(ax, [(line, "perfect agreement"), *marks])
+
+    return Panel(f"{label} against its fitted value", draw, lambda seen: (seen.fitted, observed(seen)))
+
+
+def constant_panel(scene: Scene) -> Panel:
+    """A model with no inputs: its one value across the rows."""
+
+    def draw(ax: Axes, cloud: Cloud | None) -> None:
+        marks = [] if cloud is None else cloud.draw(ax, errors=error_bars(scene))
+        mean, lower, upper = View(scene.estimate).band({})[:, 0]
+        line = ax.axhline(mean, color=CURVE, linewidth=1.8, zorder=3)
+        entry = (line,), "fit"
+        if math.isfinite(lower):
+            band = ax.axhspan(lower, upper, color=CURVE, alpha=0.24, linewidth=0, zorder=2)
+            entry = (band, line), f"fit with {LEVEL:.0%} interval"  # type: ignore[assignment]
+        ax.set(xlabel="row", ylabel=scene.response)
+        ax.locator_params("x", integer=True)
+        legend(ax, [entry, *marks])
+
+    project = None if scene.sample is None else _in_order(scene, lambda seen: seen.batch.y)
+    return Panel(f"{scene.response} in each row", draw, project)
+
+
+def local_means(x: Vector, y: Vector, points: int = 60) -> tuple[Vector, Vector]:
+    """Means of x and of y under a bell that slides along the ranks of x, so that sparse tails cannot swing them."""
+    _, position, counts = np.unique(x, return_inverse=True, return_counts=True)
+    ranks = ((np.cumsum(counts) - counts / 2) / len(x))[position]
+    width = 0.2 * len(x) ** -0.25
+    logs = -0.5 * ((ranks - np.linspace(0, 1, points)[:, None]) / width) ** 2
+    bells = np.exp(logs - logs.max(axis=1, keepdims=True))
+    bells /= bells.sum(axis=1, keepdims=True)
+    return bells @ x, bells @ y

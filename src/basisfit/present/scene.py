@@ -1,0 +1,126 @@
+"""The rows that a picture or a diagnosis shows: the fit's own sample, or every row of the user's data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from basisfit.accumulate.dense import Dense
+from basisfit.accumulate.passes import engine_for
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch, Range
+from basisfit.data.rows import Rows
+from basisfit.data.sources import with_columns
+from basisfit.data.survey import Survey, survey
+from basisfit.errors import BasisfitError
+from basisfit.present.variables import Variable, label_of
+from basisfit.result.estimate import Estimate
+from basisfit.result.new_rows import open_new
+
+Part = TypeVar("Part")
+
+
+class Seen:
+    """A batch with its fitted values and residuals, each worked out at most once."""
+
+    def __init__(self, batch: Batch, curve: Callable[[Batch], Vector]) -> None:
+        self.batch, self._curve = batch, curve
+        self._fitted: Vector | None = None
+
+    @property
+    def fitted(self) -> Vector:
+        # Not a cached_property, which in Python 3.11 holds one lock across all threads.
+        if self._fitted is None:
+            self._fitted = self._curve(self.batch)
+        return self._fitted
+
+    @property
+    def residuals(self) -> Vector:
+        return self.batch.y - self.fitted
+
+    @property
+    def weighted(self) -> Vector:
+        """The residuals, scaled to the noise of a row of weight 1."""
+        return self.residuals if self.batch.weights is None else self.residuals * np.sqrt(self.batch.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """A fit with its rows. `survey` is of the data that the user gave, if any."""
+
+    estimate: Estimate
+    survey: Survey | None = None
+
+    @staticmethod
+    def of(estimate: Estimate, data: Any = None) -> "Scene":
+        return Scene(estimate, None if data is None else survey(_rows(estimate, data)))
+
+    @cached_property
+    def sample(self) -> Seen | None:
+        """At most SAMPLE_ROWS of the rows. A loaded fit has none."""
+        batch = self.estimate.sample if self.survey is None else self.survey.preview
+        return None if batch is None else Seen(batch, Dense(self.estimate.design).curve(self.estimate.theta))
+
+    @property
+    def n(self) -> int:
+        return self.estimate.n if self.survey is None else self.survey.n
+
+    @property
+    def sampled(self) -> bool:
+        """Whether the sample lacks some of the rows."""
+        return self.sample is not None and self.sample.batch.size < self.n
+
+    @property
+    def streams(self) -> bool:
+        """Whether `reduce` reaches rows that the sample lacks."""
+        return self.sampled and self.survey is not None
+
+    @property
+    def response(self) -> str:
+        assert self.estimate.recipe.response is not None
+        return label_of(self.estimate.recipe.response)
+
+    def span(self, variable: Variable) -> Range:
+        """What the fitted rows and the rows shown span between them."""
+        low, high = variable.range
+        least, most = (
+            variable.range if self.survey is None else self.survey.ranges.get(variable.key, (low, high))
+        )
+        return min(low, least), max(high, most)
+
+    def typical(self, variables: Sequence[Variable]) -> dict[Variable, float]:
+        """The median of each number, and the most common level of each factor."""
+
+        def middle(variable: Variable) -> float:
+            if self.sample is None:
+                return 0 if variable.levels else float(variable.spaced(variable.range, 3)[1])
+            values = variable.read(self.sample.batch)
+            return float(np.bincount(values).argmax() if variable.levels else np.median(values))
+
+        return {variable: middle(variable) for variable in variables}
+
+    def reduce(self, summarise: Callable[[Seen], Part], merge: Callable[[Part, Part], Part]) -> Part:
+        """One pass over every row within reach, in order. `summarise` may be given no rows."""
+        if self.survey is None or not self.streams:
+            assert self.sample is not None
+            return summarise(self.sample)
+        estimate, n = self.estimate, self.n
+        design, theta = estimate.design, estimate.theta
+        curve = engine_for(design, n).curve(theta)
+        return self.survey.rows.reduce(lambda batch: summarise(Seen(batch, curve)), merge, "Drawing")
+
+
+def _rows(estimate: Estimate, data: Any) -> Rows:
+    recipe = replace(estimate.recipe, refuse_missing=False)
+    assert recipe.response is not None
+    if isinstance(data, tuple) and len(data) == 2:
+        table = with_columns(open_new(estimate, data[0]), {recipe.response.columns[0]: data[1]})
+    elif not (table := open_new(estimate, data)).named:
+        raise BasisfitError("an array does not hold the response. Give that too, as in data=(x, y).")
+    if recipe.weights is not None and recipe.weights not in table.names:
+        recipe = replace(recipe, weights=None, sigma=False)
+    for name, _ in recipe.wanted:
+        table.find(name)
+    return Rows(table, recipe)

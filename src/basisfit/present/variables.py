@@ -1,0 +1,112 @@
+"""What a picture of a fit can run along: the user's own columns, whatever the model computes from them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from basisfit.basis.factor import Levels
+from basisfit.basis.protocol import Family
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch, Range
+from basisfit.data.columns import Labels
+from basisfit.data.dates import Origin
+from basisfit.data.expression import Expression
+from basisfit.data.rows import label_key
+from basisfit.model.design import Design
+from basisfit.result.estimate import Estimate
+from basisfit.result.new_rows import value_text
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A number, a date in days, or a factor, whose values are then positions in its levels."""
+
+    #: Its key in a batch, and its name for the reader.
+    key: str
+    label: str
+    #: What the fitted rows spanned.
+    range: Range
+    factor: Levels | None = None
+    origin: Origin | None = None
+    #: The model sees only its logarithm.
+    logarithmic: bool = False
+    #: Whatever depends on it repeats after this.
+    period: float | None = None
+    #: How many functions depend on it, which bounds how much the curve can wiggle.
+    functions: int = 1
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return () if self.factor is None else self.factor.levels
+
+    def read(self, batch: Batch) -> Vector:
+        values = batch.values[self.key]
+        return values if self.factor is None else self.factor.structure().codes(values)
+
+    def text(self, value: float) -> str:
+        return self.levels[int(value)] if self.levels else value_text(value, self.origin)
+
+    def spaced(self, span: Range, count: int) -> Vector:
+        """Values that are evenly spaced along its axis."""
+        return np.geomspace(*span, count) if self.logarithmic else np.linspace(*span, count)
+
+
+def label_of(expression: Expression) -> str:
+    return expression.name or expression.arithmetic()
+
+
+def variables_of(estimate: Estimate, design: Design) -> tuple[Variable, ...]:
+    """The variables that this design, the fit's or a part of it, depends on: numbers first, then factors."""
+    keys = dict.fromkeys(key for family in design.families for key in family.inputs)
+    known = {x.text: x for x in estimate.recipe.numbers}
+    inputs = [known[key] for key in keys if key in known]
+    uses = Counter(name for x in inputs for name in x.columns)
+    axes: dict[Expression, list[Expression]] = {}
+    for x in inputs:
+        # I(a / b) is one variable, unless a or b is also used elsewhere.
+        alone = len(x.columns) > 1 and all(uses[name] == 1 for name in x.columns)
+        for axis in [x] if alone else map(Expression.column, x.columns):
+            axes.setdefault(axis, []).append(x)
+    labels = {label_key(x): label_of(x) for x in estimate.recipe.labels}
+    factors = [
+        Variable(family.inputs[0], labels[family.inputs[0]], (0, family.size - 1), family)
+        for family in design.families
+        if isinstance(family, Levels)
+    ]
+    return (*(_number(estimate, design.families, *each) for each in axes.items()), *factors)
+
+
+def _number(
+    estimate: Estimate, families: Sequence[Family], axis: Expression, inputs: list[Expression]
+) -> Variable:
+    keys = {x.text for x in inputs}
+    dependent = [family for family in families if keys.intersection(family.inputs)]
+    periods = {getattr(family, "period", None) for family in dependent}
+    origin = estimate.recipe.origins.get(axis.name)
+    return Variable(
+        axis.text,
+        label_of(axis),
+        estimate.facts.ranges[axis.text],
+        origin=origin,
+        logarithmic=not origin
+        and all(x.operation in ("log", "log10") and x.operands == (axis,) for x in inputs),
+        period=periods.pop() if len(periods) == 1 and inputs == [axis] else None,
+        functions=sum(family.size for family in dependent),
+    )
+
+
+def batch_at(estimate: Estimate, point: Mapping[Variable, Vector | float]) -> Batch:
+    """Rows at these values of the variables. A computed input is NaN or infinite where it is undefined."""
+    arrays = np.broadcast_arrays(*map(np.atleast_1d, point.values()))
+    values: dict[str, Vector | Labels] = {}
+    for variable, array in zip(point, arrays, strict=True):
+        values[variable.key] = (
+            Labels(array.astype(np.intp), variable.levels) if variable.levels else array.astype(float)
+        )
+    for x in estimate.recipe.numbers:
+        columns = {name: values.get(Expression.column(name).text) for name in x.columns}
+        if x.text not in values and all(column is not None for column in columns.values()):
+            values[x.text] = x.evaluate(columns)
+    return Batch(values, len(arrays[0]) if arrays else 1)
