@@ -9,7 +9,7 @@ from basisfit.data.sources import read
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.fitted import Fit, load
 from basisfit.fitting.fit import design_matrix, fit
-from basisfit.model.vocabulary import custom, factor, fourier, poly, spline
+from basisfit.model.vocabulary import custom, factor, fourier, kernel, poly, spline
 
 __all__ = [
     "BasisfitError",
@@ -20,6 +20,7 @@ __all__ = [
     "factor",
     "fit",
     "fourier",
+    "kernel",
     "load",
     "poly",
     "read",

@@ -8,6 +8,7 @@ from basisfit.basis import options
 from basisfit.basis.custom import Custom
 from basisfit.basis.factor import Factor
 from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
+from basisfit.basis.kernel_options import checked_kernel
 from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
 from basisfit.basis.powers import Powers
 from basisfit.basis.protocol import Basis, Weight
@@ -107,6 +108,25 @@ def spline(
     return Model.of(replace(basis, k=k, knots=knots, by=companion, penalty=_weight(penalty), shape=shapes))
 
 
+def kernel(
+    *inputs: str,
+    kind: str | None = None,
+    degree: int | None = None,
+    width: float | Sequence[float] | None = None,
+    penalty: float | None = None,
+    centers: Any = None,
+    modes: int | Sequence[int] | None = None,
+) -> Model:
+    """Σ θᵢ K(x, xᵢ) with the penalty θᵀKθ, as in kernel("a", "b"). Whatever is left out is chosen.
+
+    `kind` is "gaussian", "matern52", "matern32", "exponential", or with a `degree`, "polynomial" or
+    "product". `width` is in the columns' units: one number, or one for each. `centers` is a count, an array
+    with a row for each, or "all". `modes` takes sines and cosines instead, up to that mode along each input.
+    """
+    columns = columns_of("kernel", inputs)
+    return Model.of(checked_kernel(columns, kind, degree, width, penalty, centers, modes))
+
+
 def factor(*inputs: str) -> Model:
     """One column for each level but the first, in sorted or declared order, as in factor("g")."""
     return Model.of(Factor(_single("factor", columns_of("factor", inputs))))
@@ -129,6 +149,7 @@ VOCABULARY: dict[str, Callable[..., Model]] = {
     "poly": poly,
     "fourier": fourier,
     "spline": spline,
+    "kernel": kernel,
     "factor": factor,
 }
 

@@ -1,0 +1,199 @@
+"""kernel(a, b): Σ θᵢ K(x, xᵢ), with the penalty θᵀKθ."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from basisfit.basis.kernel_function import STATIONARY, KernelFunction
+from basisfit.basis.kernel_waves import Waves, box_lengths, kernel_label, rough_count
+from basisfit.basis.options import call_text
+from basisfit.basis.protocol import Basis, Coding, Family, Setting, Weight
+from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.sample import sample_positions
+from basisfit.data.survey import Survey
+from basisfit.errors import BasisfitError
+
+MOST_CENTRES = 100_000
+#: Beyond this many centres, whitening their columns takes too long.
+MOST_WHITENED = 4_000
+#: Where nothing chooses the centres, there are this many at most.
+USUAL_CENTRES = 1_000
+#: A constant column gets a width this many times its size, so that it has no say.
+CONSTANT_WIDTH = 1e6
+
+#: A count, "all" for every row, or the centres themselves.
+Centres = int | str | tuple[tuple[float, ...], ...] | None
+
+
+@dataclass(frozen=True)
+class Kernel(Basis):
+    """Whatever is None is to be chosen. With `modes` the columns are those of the Fourier route."""
+
+    kind: str | None = None
+    degree: int | None = None
+    width: float | tuple[float, ...] | None = None
+    penalty: Weight = None
+    centers: Centres = field(default=None, hash=False)
+    modes: tuple[int, ...] | None = None
+    #: A polynomial or product kernel of x as it is, neither centred nor scaled.
+    raw: bool = False
+
+    joint = True
+
+    def __str__(self) -> str:
+        return call_text(
+            "kernel",
+            self.inputs,
+            kind=self.kind,
+            degree=self.degree,
+            width=self.width,
+            penalty=self.penalty,
+            centers=self.centers,
+            modes=self.modes,
+        )
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(x.text for x in self.inputs)
+
+    def count(self, survey: Survey | None) -> int:
+        if survey is None:  # The routes for large kernels have limits of their own.
+            return 1
+        if self.modes is not None:
+            return math.ceil(rough_count(self.modes))
+        if isinstance(self.centers, tuple):
+            return len(self.centers)
+        return survey.n if isinstance(self.centers, str) else min(survey.n, self.centers or USUAL_CENTRES)
+
+    def check_shapes(self) -> None:
+        """Once `.` is spread, each list must have a value for each input."""
+        count = len(self.inputs)
+        centre = self.centers[0] if isinstance(self.centers, tuple) else None
+        for what, given in [("width=", self.width), ("modes=", self.modes), ("each of centers=", centre)]:
+            if isinstance(given, tuple) and len(given) != count:
+                raise BasisfitError(
+                    f"{kernel_label(self.keys)} has {count} input{'s' * (count > 1)}, but {what} has "
+                    f"{len(given)} number{'s' * (len(given) > 1)}. Give one for each input."
+                )
+
+    def settled(self, survey: Survey) -> "Kernel":
+        self.check_shapes()
+        width, centers = self.width, self.centers
+        if width is None and not self.raw:
+            width = tuple((spreads(survey, self.keys) * math.sqrt(len(self.inputs))).tolist())
+        if centers is None and self.modes is None:
+            centers = "all" if survey.n <= USUAL_CENTRES else USUAL_CENTRES
+        return replace(self, kind=self.kind or "gaussian", width=width, centers=centers)
+
+    def function(self, survey: Survey) -> KernelFunction:
+        """K, once the kind and the width are settled."""
+        assert self.kind is not None
+        if self.raw:
+            origin = np.zeros(len(self.inputs))
+        elif self.kind in STATIONARY:  # Any origin gives the same kernel, and the middle loses the least.
+            origin = np.array([np.mean(survey.ranges[key]) for key in self.keys])
+        else:
+            origin = np.array([np.mean(x) for x in survey.sample.take(self.keys)])
+        width = np.full(len(origin), 1.0 if self.width is None else self.width)
+        if not extents(survey, self.keys).max() / 1e100 < width.min():
+            raise BasisfitError(f"width={width.min():g} is far too small for {kernel_label(self.keys)}.")
+        return KernelFunction(self.kind, origin, width, self.degree)
+
+    def learn(self, survey: Survey, setting: Setting) -> "Sections | Waves":
+        function = self.function(survey)
+        if self.modes is not None:
+            return Waves(self.keys, function, box_lengths(function, extents(survey, self.keys)), self.modes)
+        return Sections(self.keys, function, self._centres(survey))
+
+    def _centres(self, survey: Survey) -> Matrix:
+        if isinstance(self.centers, tuple):
+            return np.array(self.centers)
+        if isinstance(self.centers, str):
+            return columns(survey.rows.collect(), self.keys)
+        count = self.count(survey)
+        enough = survey.sample.size >= min(survey.n, count)
+        pool = columns(survey.sample if enough else survey.draw(count), self.keys)
+        distinct = pool[np.sort(np.unique(pool, axis=0, return_index=True)[1])]
+        return distinct[sample_positions(len(distinct), count)]
+
+    def weight(self) -> Weight:
+        return self.penalty
+
+    def weighted(self, weight: Weight) -> "Kernel":
+        return replace(self, penalty=weight)
+
+    def details(self) -> Mapping[str, Any]:
+        return {"degree": self.degree, "width": self.width, "penalty": self.penalty}
+
+
+def columns(batch: Batch, keys: Sequence[str]) -> Matrix:
+    """(rows × inputs): a copy of these inputs."""
+    return np.stack(batch.take(keys), axis=1)
+
+
+def extents(survey: Survey, keys: Sequence[str]) -> Vector:
+    return np.array([survey.ranges[key][1] - survey.ranges[key][0] for key in keys])
+
+
+def spreads(survey: Survey, keys: Sequence[str]) -> Vector:
+    """The scale of each input: its standard deviation, unless a few wild values make that."""
+    found = []
+    for key in keys:
+        x, (low, high) = survey.sample.values[key], survey.ranges[key]
+        inner = x.clip(*np.quantile(x, [0.02, 0.98]))
+        if np.ptp(inner) > 0:
+            found.append(float(np.std(inner)))
+        else:
+            found.append((high - low) / 2 or CONSTANT_WIDTH * max(abs(low), 1))
+    return np.array(found)
+
+
+@dataclass(frozen=True, eq=False)
+class Sections(Family):
+    """1, then K(x, z) for each centre z. The latter are the textbook columns."""
+
+    inputs: tuple[str, ...]
+    function: KernelFunction
+    #: (centres × inputs), in the inputs' own units.
+    centres: Matrix
+    #: Where large products with K are worked out.
+    device: str = "cpu"
+
+    @property
+    def size(self) -> int:
+        return len(self.centres) + 1
+
+    @cached_property
+    def points(self) -> Matrix:
+        """The centres as the function's points."""
+        return self.function.points(self.centres.T)
+
+    def evaluate(self, x: Sequence[Any], orders: Sequence[int] | None = None) -> Matrix:
+        values = self.function.matrix(self.points, self.function.points(x), orders)
+        return np.vstack([np.full(len(x[0]), 0.0 if orders and any(orders) else 1.0), values])
+
+    def textbook(self, x: Sequence[Any], whole: bool = False) -> Matrix:
+        return self.function.matrix(self.points, self.function.points(x))
+
+    def names(self) -> tuple[str, ...]:
+        label = kernel_label(self.inputs)
+        return tuple([f"{label}[{j}]" for j in range(1, self.size)])
+
+    def coding(self, whole: bool = False) -> Coding:
+        """Functions that are orthonormal under the penalty. With too many for that, it names the columns only."""
+        if len(self.centres) > MOST_WHITENED:
+            return Coding(self.names(), slice(1, self.size))
+        values, vectors = np.linalg.eigh(self.function.matrix(self.points, self.points))
+        # A direction that is nothing but rounding is not magnified, so that it gets no weight.
+        kept = values > 8 * EPSILON * values[-1]
+        whitening = (vectors / np.sqrt(np.where(kept, values, values[-1] ** 2 + 1)))[:, ::-1]
+        free = np.vstack([np.zeros(len(values)), whitening])
+        return Coding(self.names(), free, free[1:], penalty=np.ones(len(values)))
+
+    def noise(self) -> float:
+        return 1e-10
