@@ -3,9 +3,13 @@
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_held: ContextVar[list[str] | None] = ContextVar("held warnings", default=None)
 
 
 class BasisfitError(ValueError):
@@ -18,8 +22,22 @@ class BasisfitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a BasisfitWarning that points at the user's line, however deep we are."""
+    if (held := _held.get()) is not None:
+        held.append(message)
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, BasisfitWarning, stacklevel=level)
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """Collect what `warn` is given on this thread, for a fit that is a trial or one of many."""
+    messages: list[str] = []
+    token = _held.set(messages)
+    try:
+        yield messages
+    finally:
+        _held.reset(token)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,15 @@ class Fourier(Basis):
 
     harmonics: int | None = None
     period: Period = None
+    #: Tells apart terms that are written alike, and that each search for a period of their own.
+    copy: int = 0
+
+    @property
+    def searches(self) -> bool:
+        return self.period == "auto" or isinstance(self.period, tuple)
+
+    def another(self) -> "Fourier | None":
+        return replace(self, copy=self.copy + 1) if self.searches else None
 
     def __str__(self) -> str:
         return call_text("fourier", [*self.inputs, self.harmonics], period=self.period)

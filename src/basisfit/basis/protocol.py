@@ -136,6 +136,10 @@ class Basis(ABC):
             return [replace(self, inputs=tuple(columns))]
         return [replace(self, inputs=(column,)) for column in columns]
 
+    def another(self) -> "Basis | None":
+        """What this basis means when it is added a second time. None is nothing new."""
+        return None
+
     def weight(self) -> Weight:
         """The weight of its penalty, where its coding has one."""
         return None

@@ -194,6 +194,8 @@ class Model:
             intercept = intercept if said is None else said != removed
             for key, term in found.items():
                 if not removed:
+                    while key in terms and len(term) == 1 and (another := term[0].another()):
+                        key, term = frozenset([another]), (another,)
                     terms.setdefault(key, term)
                 elif terms.pop(key, None) is None:
                     raise BasisfitError(

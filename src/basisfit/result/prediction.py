@@ -85,9 +85,15 @@ def band(estimate: Estimate, batch: Batch, term: int | None = None) -> Matrix:
     out = np.empty((2, batch.size))
     for rows, part in blocks(batch, design.size):
         values = design.evaluate(part)
+        drifted = sum(
+            np.outer(drift.root, (part.values[drift.key] - drift.pivot) * (drift.slopes[columns] @ values))
+            for drift in uncertainty.drifts
+            if drift.slopes[columns].any()
+        )
         if term is not None:
             values -= estimate.facts.means[columns, None]
         spread = root.T @ values
+        spread -= drifted
         out[0, rows], out[1, rows] = (
             theta @ values,
             uncertainty.variance * np.einsum("ij,ij->j", spread, spread),

@@ -72,6 +72,18 @@ class Facts:
 
 
 @dataclass(frozen=True, eq=False)
+class Drift:
+    """A period that is longer by a small share s moves the curve by −s (x − pivot) Φ slopes."""
+
+    #: The key of x in a batch.
+    key: str
+    pivot: float
+    slopes: Vector
+    #: The row that s would have in `Uncertainty.root`.
+    root: Vector
+
+
+@dataclass(frozen=True, eq=False)
 class Uncertainty:
     """With a noise level of 1, θ has the covariance root rootᵀ and `coef` has coef_root coef_rootᵀ."""
 
@@ -84,3 +96,5 @@ class Uncertainty:
     #: The noise variance of a row of weight 1, and its degrees of freedom: infinite if it is known.
     variance: float
     dof: float
+    #: One for each period that was searched for.
+    drifts: tuple[Drift, ...] = ()
