@@ -16,6 +16,7 @@ from basisfit.data.sources import with_columns
 from basisfit.data.survey import Survey, survey
 from basisfit.errors import BasisfitError
 from basisfit.present.variables import Variable, label_of
+from basisfit.result.discount import DISCOUNTED, row_weights
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import open_new
 
@@ -25,8 +26,8 @@ Part = TypeVar("Part")
 class Seen:
     """A batch with its fitted values and residuals, each worked out at most once."""
 
-    def __init__(self, batch: Batch, curve: Callable[[Batch], Vector]) -> None:
-        self.batch, self._curve = batch, curve
+    def __init__(self, batch: Batch, curve: Callable[[Batch], Vector], is_sample: bool = False) -> None:
+        self.batch, self._curve, self.is_sample = batch, curve, is_sample
         self._fitted: Vector | None = None
 
     @property
@@ -61,7 +62,17 @@ class Scene:
     def sample(self) -> Seen | None:
         """At most SAMPLE_ROWS of the rows. A loaded fit has none."""
         batch = self.estimate.sample if self.survey is None else self.survey.preview
-        return None if batch is None else Seen(batch, Dense(self.estimate.design).curve(self.estimate.theta))
+        return (
+            None
+            if batch is None
+            else Seen(batch, Dense(self.estimate.design).curve(self.estimate.theta), True)
+        )
+
+    @cached_property
+    def discounted(self) -> Vector | None:
+        """Which of the sample's rows a robust loss gave less than half their weight, if any."""
+        weights = None if self.sample is None else row_weights(self.estimate, self.sample.batch)
+        return weights < DISCOUNTED if weights is not None and weights.min() < DISCOUNTED else None
 
     @property
     def n(self) -> int:
@@ -106,10 +117,8 @@ class Scene:
         if self.survey is None or not self.streams:
             assert self.sample is not None
             return summarise(self.sample)
-        estimate, n = self.estimate, self.n
-        design, theta = estimate.design, estimate.theta
-        curve = engine_for(design, n).curve(theta)
-        return self.survey.rows.reduce(lambda batch: summarise(Seen(batch, curve)), merge, "Drawing")
+        curve = engine_for(self.estimate.design, self.n).curve(self.estimate.theta)
+        return self.survey.rows.reduce(lambda batch: summarise(Seen(batch, curve)), merge, "Reading")
 
 
 def _rows(estimate: Estimate, data: Any) -> Rows:

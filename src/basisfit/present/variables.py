@@ -18,6 +18,10 @@ from basisfit.model.design import Design
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
 
+YEAR, WEEK = 365.2425, 7.0
+#: Beyond this many cycles a periodic curve is folded into one. A term has nothing else to show, so sooner.
+CURVE_CYCLES, TERM_CYCLES = 15, 3
+
 
 @dataclass(frozen=True, eq=False)
 class Variable:
@@ -48,9 +52,27 @@ class Variable:
     def text(self, value: float) -> str:
         return self.levels[int(value)] if self.levels else value_text(value, self.origin)
 
+    def cycle(self, span: Range, most: float) -> Range | None:
+        """One period to fold the span into, if it holds more than `most`. Years and weeks start as they should."""
+        if self.period is None or span[1] - span[0] <= most * self.period:
+            return None
+        start = 0.0
+        if self.origin is not None and self.period in (YEAR, WEEK):
+            day = np.datetime64(self.origin.day, "D")
+            first = (
+                day.astype("M8[Y]") if self.period == YEAR else np.busday_offset(day, 0, "backward", "Mon")
+            )
+            start = float((first - day) / np.timedelta64(1, "D"))
+        return start, start + self.period
+
     def spaced(self, span: Range, count: int) -> Vector:
         """Values that are evenly spaced along its axis."""
         return np.geomspace(*span, count) if self.logarithmic else np.linspace(*span, count)
+
+
+def wrapped(values: Vector, cycle: Range) -> Vector:
+    """The values, moved by whole periods into this cycle."""
+    return cycle[0] + np.mod(values - cycle[0], cycle[1] - cycle[0])
 
 
 def label_of(expression: Expression) -> str:

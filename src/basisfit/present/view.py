@@ -12,7 +12,7 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch, Range
 from basisfit.model.design import Design
 from basisfit.present.scene import Seen
-from basisfit.present.variables import Variable, batch_at, variables_of
+from basisfit.present.variables import Variable, batch_at, label_of, variables_of
 from basisfit.result import prediction
 from basisfit.result.estimate import Estimate
 
@@ -41,12 +41,26 @@ class View:
     def variables(self) -> tuple[Variable, ...]:
         return variables_of(self.estimate, self.design)
 
+    @property
+    def name(self) -> str:
+        """The term as it was written. The whole curve has no name."""
+        return "" if self.term is None else self.estimate.term_names[self.term]
+
+    @property
+    def label(self) -> str:
+        """What its values are."""
+        assert self.estimate.recipe.response is not None
+        return ("" if self.term is None else "effect on ") + label_of(self.estimate.recipe.response)
+
+    @property
+    def columns(self) -> slice | Indices:
+        """Its share of the fit's coefficients."""
+        return slice(None) if self.term is None else self.estimate.design.columns_of(self.term)
+
     def function(self, rows: int = 0) -> Callable[[Batch], Vector]:
         """Its values on a batch, by the method that suits this many rows in all. A term is centred."""
-        estimate = self.estimate
-        columns = slice(None) if self.term is None else estimate.design.columns_of(self.term)
-        theta = estimate.theta[columns]
-        mean = 0.0 if self.term is None else estimate.facts.means[columns] @ theta
+        theta = self.estimate.theta[self.columns]
+        mean = 0.0 if self.term is None else self.estimate.facts.means[self.columns] @ theta
         curve = (engine_for(self.design, rows) if rows else Dense(self.design)).curve(theta)
         return lambda batch: curve(batch) - mean
 

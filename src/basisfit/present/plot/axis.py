@@ -4,21 +4,19 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Range
-from basisfit.present.plot.lettering import LONGEST_ENTRY, literal, shortened
-from basisfit.present.variables import Variable
+from basisfit.present.plot.lettering import LONGEST_ENTRY, LONGEST_LABEL, literal, shortened
+from basisfit.present.variables import WEEK, YEAR, Variable, wrapped
 
 MOST_LEVEL_TICKS = 30
-YEAR = 365.2425
 #: For periods that the calendar knows: the unit whose start begins the cycle, its ticks, and their format.
 _CALENDAR: dict[float, tuple[str, Any, str]] = {
     YEAR: ("year", lambda: dates.MonthLocator(range(1, 13, 2)), "%b"),
-    7.0: ("week", dates.DayLocator, "%a"),
+    WEEK: ("week", dates.DayLocator, "%a"),
     1.0: ("day", lambda: dates.HourLocator(range(0, 24, 4)), "%H:%M"),
 }
 
@@ -32,20 +30,13 @@ class Ruler:
     folded: bool = False
 
     @staticmethod
-    def along(variable: Variable, span: Range, most_cycles: float = math.inf) -> "Ruler":
+    def along(variable: Variable, span: Range, most_cycles: float) -> "Ruler":
         """A ruler that folds if the span holds more cycles than this."""
-        period, start = variable.period, 0.0
-        if period is None or span[1] - span[0] <= most_cycles * period:
-            return Ruler(variable, span)
-        if variable.origin is not None and period in (YEAR, 7.0):
-            day = np.datetime64(variable.origin.day)
-            first = day.astype("M8[Y]") if period == YEAR else np.busday_offset(day, 0, "backward", "Mon")
-            start = float((first - day) / np.timedelta64(1, "D"))
-        return Ruler(variable, (start, start + period), True)
+        cycle = variable.cycle(span, most_cycles)
+        return Ruler(variable, cycle or span, cycle is not None)
 
     def positions(self, values: Vector) -> Vector:
-        low, high = self.span
-        return low + np.mod(values - low, high - low) if self.folded else values
+        return wrapped(values, self.span) if self.folded else values
 
     def drawn(self, positions: Vector) -> Vector:
         """Positions as matplotlib takes them."""
@@ -56,7 +47,7 @@ class Ruler:
     def _shows_dates(self) -> bool:
         return self.variable.origin is not None and (not self.folded or self.variable.period in _CALENDAR)
 
-    def mark(self, ax: Axes, which: str = "x") -> None:
+    def mark(self, ax: Axes, which: str = "x", aside: str = "") -> None:
         """Give the axis its scale, ticks and name."""
         variable, axis = self.variable, getattr(ax, which + "axis")
         label = variable.label
@@ -82,7 +73,7 @@ class Ruler:
             axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator))
             label += f" ({variable.origin.zone})" if variable.origin.zone else ""
-        literal(axis.set_label_text(label))
+        literal(axis.set_label_text(shortened(label, LONGEST_LABEL) + aside), longest=2 * LONGEST_LABEL)
 
 
 def _mark_levels(ax: Axes, variable: Variable) -> None:

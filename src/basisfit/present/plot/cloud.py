@@ -70,7 +70,7 @@ class Cloud:
             ax.scatter(
                 x, self.y, area, color=colours, alpha=alpha, linewidths=0, rasterized=count > 2000, zorder=1
             )
-        if self.discounted is None or not self.discounted.any():
+        if self.discounted is None:
             return []
         rings = ax.scatter(
             x[self.discounted],
@@ -89,7 +89,7 @@ def clouds(scene: Scene, projections: Sequence[Projection], logarithmic: Sequenc
     assert scene.sample is not None
     found = _densities(scene, projections, logarithmic) if scene.streams and projections else None
     return [
-        Cloud(*project(scene.sample), found[index] if found else None, None)
+        Cloud(*project(scene.sample), found[index] if found else None, scene.discounted)
         for index, project in enumerate(projections)
     ]
 

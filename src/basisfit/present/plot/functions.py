@@ -1,9 +1,11 @@
 """The basis functions, and how their weighted sum makes the curve."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, product
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,35 +15,45 @@ from basisfit.basis.protocol import Family
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch, bounds
+from basisfit.data.sample import sample_positions
 from basisfit.errors import BasisfitError
 from basisfit.model.design import along as along_axis
 from basisfit.model.design import row_products
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import Cloud
-from basisfit.present.plot.lettering import legend
+from basisfit.present.plot.lettering import heading, legend
 from basisfit.present.plot.panel import PALETTE, Panel
+from basisfit.present.plot.profile import HELD
 from basisfit.present.scene import Scene
-from basisfit.present.variables import Variable, batch_at
+from basisfit.present.variables import TERM_CYCLES, Variable, batch_at
 from basisfit.present.view import View
 
-MOST_DRAWN, MOST_NAMED, MOST_INPUTS = 120, 8, 24
+MOST_DRAWN, MOST_NAMED = 120, 6
 MOST_POINTS = 2_000
 COLOURS = [colour for colour in PALETTE if colour != "#222222"]
 
 
 def basis_panels(scene: Scene) -> list[Panel]:
-    view = View(scene.estimate)
-    typical = scene.typical(view.variables)
-    sections = [
-        Section(scene, view, along, {other: value for other, value in typical.items() if other is not along})
-        for along in view.variables
-        if not along.levels
-    ]
+    sections = []
+    for view in _views(scene):
+        typical = scene.typical(view.variables)
+        for along in (variable for variable in view.variables if not variable.levels):
+            held = {other: value for other, value in typical.items() if other is not along}
+            sections.append(Section(scene, view, along, held))
     if not sections:
         raise BasisfitError(f'{scene.estimate.formula} has no number to draw functions of. Use kind="fit".')
-    if len(sections) > 1:
+    if len(sections) > 2:
         return [section.weighted_panel() for section in sections]
-    return [sections[0].plain_panel(), sections[0].weighted_panel()]
+    return [panel for section in sections for panel in (section.plain_panel(), section.weighted_panel())]
+
+
+def _views(scene: Scene) -> list[View]:
+    """The curved terms of an additive model, each apart. Anything else is clearer as a whole."""
+    whole = View(scene.estimate)
+    terms = [View(scene.estimate, term) for term in range(len(scene.estimate.term_names))]
+    curved = [term for term in terms if term.design.size > 1 and not all(v.levels for v in term.variables)]
+    additive = all(len(term.variables) == 1 for term in terms)
+    return curved if additive and len(terms) > 1 and curved else [whole]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +77,7 @@ class Section:
 
     @cached_property
     def ruler(self) -> Ruler:
-        return Ruler.along(self.along, self.along.range, most_cycles=3)
+        return Ruler.along(self.along, self.along.range, TERM_CYCLES)
 
     @cached_property
     def grid(self) -> Vector:
@@ -99,11 +111,11 @@ class Section:
 
     def _weights(self, batch: Batch) -> dict[tuple[int, ...], Matrix]:
         """For each product of families that vary along the section, the weights of their `_columns`."""
-        estimate, design = self.scene.estimate, self.view.design
+        coef, design = self.scene.estimate.coef[self.view.columns], self.view.design
         varies = [_varies(family, batch) for family in design.families]
         found: dict[tuple[int, ...], Matrix] = {}
         for piece, span in zip(design.pieces, design.spans, strict=True):
-            weights = estimate.coef[span].reshape(piece.shape)
+            weights = coef[span].reshape(piece.shape)
             for axis, margin in enumerate(piece.margins):
                 family = design.families[margin]
                 still = family.textbook(batch[:1].take(family.inputs))
@@ -123,63 +135,61 @@ class Section:
         def draw(ax: Axes, _: Cloud | None) -> None:
             functions = self.summands.functions
             peaks = np.abs(functions).max(axis=1, keepdims=True, initial=1e-300)
-            scaled = peaks.max(initial=0) > 5 * peaks.min(initial=np.inf) and peaks.max() > 1.001
+            scaled = peaks.max(initial=0) > max(1.001, 5 * peaks.min(initial=np.inf))
             entries = self._draw_functions(ax, functions / peaks if scaled else functions)
-            ax.set_ylabel("basis function" + (", scaled to 1" if scaled else ""))
-            if entries:
-                legend(ax, entries)
+            self.ruler.mark(ax)
+            ax.set_ylabel("basis functions" + (", each scaled to 1" if scaled else ""))
+            heading(ax, self.view.name)
+            _legend_above(ax, entries)
 
         return Panel(f"the basis functions of {self.along.label}", draw, importance=-1)
 
     def weighted_panel(self) -> Panel:
-        along, ruler = self.along, self.ruler
+        along, ruler, view = self.along, self.ruler, self.view
 
         def draw(ax: Axes, cloud: Cloud | None) -> None:
             summands, x = self.summands, ruler.drawn(self.grid)
             marks = [] if cloud is None else cloud.draw(ax, ruler, faint=True)
             entries = self._draw_functions(ax, summands.weights[:, None] * summands.functions)
-            if abs(summands.constant) > 1e-9 * np.abs(self.curve).max():
+            if abs(summands.constant) > 1e-3 * np.abs(self.curve).max():
                 level = np.full(len(x), summands.constant)
                 entries.append((ax.plot(x, level, color="0.5", linewidth=1, linestyle="--")[0], "constant"))
             (total,) = ax.plot(x, self.curve, color="black", linewidth=1.8, zorder=3)
-            ax.set_ylabel(self.scene.response)
-            if self.held:
-                ax.set_title(
-                    "other inputs held at typical values", loc="left", fontsize="x-small", color="0.4", pad=3
-                )
-            legend(
-                ax,
-                [
-                    (total, "weighted sum"),
-                    *(entries if self.held else entries[-1:] * bool(summands.constant)),
-                    *marks,
-                ],
-            )
+            ruler.mark(ax, aside=HELD if self.held else "")
+            ax.set_ylabel(view.label)
+            heading(ax, view.name)
+            _legend_above(ax, [(total, "weighted sum"), *entries, *marks])
 
+        shows_rows = view.term is None and not self.held
         return Panel(
             f"the weighted basis functions of {along.label}, and their sum",
             draw,
-            None if self.held else lambda seen: (ruler.positions(along.read(seen.batch)), seen.batch.y),
+            (lambda seen: (ruler.positions(along.read(seen.batch)), seen.batch.y)) if shows_rows else None,
             along.logarithmic,
             float(np.ptp(self.curve)),
         )
 
-    def _draw_functions(self, ax: Axes, values: Matrix) -> list[tuple[object, str]]:
-        """Draw those that count the most. Returns entries for the legend, if they are few enough to name."""
-        summands, x = self.summands, self.ruler.drawn(self.grid)
-        sizes = np.abs(summands.weights) * np.abs(summands.functions).max(axis=1)
-        drawn = np.sort(np.argsort(-sizes)[:MOST_DRAWN])
+    def _draw_functions(self, ax: Axes, values: Matrix) -> list[tuple[Any, str]]:
+        """Draw them, or an even share of them. Returns entries for the legend, if they are few enough to name."""
+        x, drawn = self.ruler.drawn(self.grid), sample_positions(len(values), MOST_DRAWN)
         width = 1.2 if len(drawn) <= 30 else 0.6
         ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
         lines = [
             ax.plot(x, values[j], color=colour, linewidth=width, zorder=2)[0]
             for j, colour in zip(drawn, cycle(COLOURS), strict=False)
         ]
-        self.ruler.mark(ax)
         if len(drawn) < len(values):
-            note = f"the {len(drawn)} largest of {len(values):,} functions"
-            ax.annotate(note, (0.01, 0.01), xycoords="axes fraction", fontsize="x-small", color="0.4")
-        return list(zip(lines, summands.names, strict=True)) if len(values) <= MOST_NAMED else []
+            ax.set_title(f"{len(drawn)} of {len(values):,} functions", loc="right", size="x-small", c="0.35")
+        return list(zip(lines, self.summands.names, strict=True)) if len(values) <= MOST_NAMED else []
+
+
+def _legend_above(ax: Axes, entries: list[tuple[Any, str]]) -> None:
+    """The functions fill the panel, so the legend gets room of its own."""
+    if entries:
+        columns = min(len(entries), 4 if max(len(name) for _, name in entries) < 7 else 2)
+        bottom, top = ax.get_ylim()
+        ax.set_ylim(bottom, top + (top - bottom) * (0.04 + 0.085 * math.ceil(len(entries) / columns)))
+        legend(ax, entries, place="upper left", columns=columns)
 
 
 def _varies(family: Family, batch: Batch) -> bool:
@@ -190,4 +200,5 @@ def _varies(family: Family, batch: Batch) -> bool:
 def _columns(family: Family, batch: Batch) -> tuple[tuple[str, ...], Matrix]:
     """A family's textbook functions and their names. B-splines come as they are, and not centred."""
     whole = isinstance(family, BSplines)
-    return family.coding(whole).names, family.textbook(batch.take(family.inputs), whole)
+    values = family.textbook(batch.take(family.inputs), whole)
+    return family.coding(whole).names if len(values) <= MOST_NAMED else ("",) * len(values), values

@@ -18,39 +18,39 @@ def fit_panels(scene: Scene) -> list[Panel]:
     view = View(scene.estimate)
     if not view.variables:
         return [constant_panel(scene)]
-    if (whole := _whole_panel(scene, view, scene.response)) is not None:
+    if (whole := _whole_panel(scene, view)) is not None:
         return [whole]
-    return effect_panels(scene) if scene.sample is None else [agreement_panel(scene, view, scene.response)]
+    return effect_panels(scene) if scene.sample is None else [agreement_panel(scene)]
 
 
 def effect_panels(scene: Scene) -> list[Panel]:
     panels = []
-    for term, name in enumerate(scene.estimate.term_names):
-        view, label = View(scene.estimate, term), f"effect of {name}"
-        if (whole := _whole_panel(scene, view, label)) is not None:
+    for term in range(len(scene.estimate.term_names)):
+        view = View(scene.estimate, term)
+        if (whole := _whole_panel(scene, view)) is not None:
             panels.append(whole)
             continue
         typical = scene.typical(view.variables)
         for variable in view.variables:
             held = {other: value for other, value in typical.items() if other is not variable}
-            panels.append(Profile(scene, view, variable, label, held=held).panel())
+            panels.append(Profile(scene, view, variable, held=held).panel())
     if not panels:
         raise BasisfitError(f'{scene.estimate.formula} has no terms to show the effects of. Use kind="fit".')
     return panels
 
 
-def _whole_panel(scene: Scene, view: View, label: str) -> Panel | None:
+def _whole_panel(scene: Scene, view: View) -> Panel | None:
     """One panel that shows all there is to the view, if that can be."""
     match view.variables:
         case (only,):
-            return Profile(scene, view, only, label).panel()
+            return Profile(scene, view, only).panel()
         case (_, second) if not second.levels:
-            return surface_panel(scene, view, label)
+            return surface_panel(scene, view)
         case (first, _) if first.levels:
-            by, along = sorted(reversed(view.variables), key=lambda variable: len(variable.levels))
-            return Profile(scene, view, along, label, by).panel() if len(by.levels) <= len(PALETTE) else None
+            by, along = sorted(view.variables[::-1], key=lambda variable: len(variable.levels))
+            return Profile(scene, view, along, by).panel() if len(by.levels) <= len(PALETTE) else None
         case (along, by) if len(by.levels) <= MOST_CURVES:
-            return Profile(scene, view, along, label, by).panel()
+            return Profile(scene, view, along, by).panel()
     return None
 
 

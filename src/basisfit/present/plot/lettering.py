@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.text import Text
 
-LONGEST_LABEL, LONGEST_ENTRY = 60, 28
+LONGEST_LABEL, LONGEST_HEADING, LONGEST_ENTRY = 50, 46, 28
 
 
 def literal(text: Text, words: str | None = None, longest: int = LONGEST_LABEL) -> None:
@@ -28,14 +28,41 @@ def shortened(words: str, longest: int) -> str:
     return words if len(words) <= longest else words[: longest - 1] + "…"
 
 
-def legend(ax: Axes, entries: Sequence[tuple[Artist, str]], title: str | None = None) -> None:
+def heading(ax: Axes, words: str) -> None:
+    if words:
+        literal(ax.set_title(words, loc="left", fontsize="medium"), longest=LONGEST_HEADING)
+
+
+def footnote(ax: Axes, words: str) -> None:
+    """A small remark in the lower right corner."""
+    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 1}
+    ax.text(
+        0.99,
+        0.015,
+        words,
+        transform=ax.transAxes,
+        ha="right",
+        va="bottom",
+        size="x-small",
+        c="0.35",
+        bbox=box,
+    )
+
+
+def legend(
+    ax: Axes,
+    entries: Sequence[tuple[Any, str]],
+    title: str | None = None,
+    place: Any = "best",
+    columns: int = 0,
+) -> None:
     # The labels go in afterwards, since matplotlib would drop one that starts with an underscore.
     box = ax.legend(
         [artist for artist, _ in entries],
         [" "] * len(entries),
         title=title and " ",
-        ncols=1 + (len(entries) > 6),
-        loc="best",
+        ncols=columns or 1 + (len(entries) > 6),
+        loc=place,
         alignment="left",
         fontsize="small",
         title_fontsize="small",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib.axes import Axes
 
 from basisfit.present.plot.cloud import Cloud, Projection, clouds
-from basisfit.present.plot.lettering import literal
+from basisfit.present.plot.lettering import LONGEST_LABEL, footnote, literal
 from basisfit.present.scene import Scene
 
 CURVE = "#1763b8"
@@ -44,9 +44,9 @@ def draw_panels(scene: Scene, panels: Sequence[Panel], axes: Sequence[Axes], not
     for panel, ax in zip(panels, axes, strict=False):
         panel.draw(ax, cloud := cloud_of.get(panel))
         literal(ax.yaxis.label)
-        literal(ax.xaxis.label)
+        literal(ax.xaxis.label, longest=2 * LONGEST_LABEL)
         if cloud is not None and scene.sampled and (note_each or cloud is found[0]):
             note = (
                 f"density of {scene.n:,} rows" if cloud.density else f"{len(cloud.x):,} of {scene.n:,} rows"
             )
-            ax.set_title(note, loc="right", fontsize="x-small", color="0.4", pad=3)
+            footnote(ax, note)

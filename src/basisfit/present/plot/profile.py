@@ -12,14 +12,13 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import INK, Cloud, Projection
-from basisfit.present.plot.lettering import legend
+from basisfit.present.plot.lettering import heading, legend
 from basisfit.present.plot.panel import CURVE, PALETTE, Panel
 from basisfit.present.scene import Scene, Seen
-from basisfit.present.variables import Variable
+from basisfit.present.variables import CURVE_CYCLES, TERM_CYCLES, Variable
 from basisfit.present.view import LEVEL, View
 
-#: Beyond this many cycles a periodic curve is folded into one. A term has nothing else to show, so sooner.
-CURVE_CYCLES, TERM_CYCLES = 15, 3
+HELD = ", other inputs held typical"
 #: The share of the space between two levels that their rows are spread over.
 LEVEL_WIDTH = 0.7
 
@@ -29,13 +28,14 @@ class Profile:
     scene: Scene
     view: View
     along: Variable
-    label: str
     by: Variable | None = None
     #: The values of the view's other variables.
     held: Mapping[Variable, float] = field(default_factory=dict)
 
     def panel(self) -> Panel:
-        caption = f"{self.label} against {self.along.label}" + (f", by {self.by.label}" if self.by else "")
+        caption = f"{self.view.name or self.view.label} against {self.along.label}" + (
+            f", by {self.by.label}" if self.by else ""
+        )
         low, high = bounds(np.nan_to_num(self.view.at(self._point(self._grids[0], 0))))
         return Panel(caption, self.draw, self._projection(), self.along.logarithmic, high - low)
 
@@ -89,14 +89,11 @@ class Profile:
             ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
         draw = self._draw_levels if self.along.levels else self._draw_curve
         drawn = [draw(ax, group, band, colours[group]) for group, band in enumerate(bands)]
-        self.ruler.mark(ax)
-        ax.set_ylabel(self.label)
+        self.ruler.mark(ax, aside=HELD if self.held else "")
+        ax.set_ylabel(self.view.label)
+        heading(ax, self.view.name)
         if cloud is not None:
             _keep_rows_in_sight(ax, cloud)
-        if self.held:
-            ax.set_title(
-                "other inputs held at typical values", loc="left", fontsize="x-small", color="0.4", pad=3
-            )
         if self.by and coloured:
             legend(ax, [*zip(drawn, self.by.levels, strict=True), *marks], self.by.label)
         elif self.view.term is None and not self.by:
@@ -129,10 +126,22 @@ class Profile:
 
     def _draw_levels(self, ax: Axes, group: int, band: Matrix, colour: str) -> Any:
         x, (mean, lower, upper) = self._grids[group] + _dodge(group, self.groups), band
-        small = len(x) * self.groups > 30
-        ax.vlines(x, lower, upper, colour, linewidth=1 if small else 2.2, zorder=3)
-        style: dict[str, Any] = {"markeredgecolor": "white", "markeredgewidth": 0 if small else 0.7}
-        return ax.plot(x, mean, "o", color=colour, markersize=3 if small else 6, zorder=4, **style)[0]
+        half = 0.42 * LEVEL_WIDTH / self.groups
+        bars = ax.hlines(mean, x - half, x + half, colour, linewidth=1.8, zorder=3)
+        if not np.isfinite(lower).any():
+            return bars
+        ends = np.column_stack([x - half, x + half, x + half]).ravel()
+        gaps = np.tile([1, 1, np.nan], len(x))
+        box = ax.fill_between(
+            ends,
+            lower.repeat(3) * gaps,
+            upper.repeat(3) * gaps,
+            color=colour,
+            alpha=0.24,
+            linewidth=0,
+            zorder=2,
+        )
+        return box, bars
 
 
 def _dodge(group: Any, groups: int) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,7 +16,6 @@ from basisfit.present.plot.profile import error_bars
 from basisfit.present.scene import Scene, Seen
 from basisfit.present.view import LEVEL, View
 
-GUIDE = {"color": "0.55", "linewidth": 0.8, "linestyle": "--", "zorder": 1.8}
 LEAST_FOR_TREND = 20
 
 
@@ -41,7 +41,7 @@ def _trend_panel(
         assert cloud is not None
         marks = cloud.draw(ax, ruler)
         if zero:
-            ax.axhline(0, **GUIDE)  # type: ignore[arg-type]
+            ax.axhline(0, color="0.55", linewidth=0.8, linestyle="--", zorder=1.8)
         if len(cloud.x) >= LEAST_FOR_TREND:
             x, y = local_means(cloud.x, cloud.y)
             ax.plot(ruler.drawn(x) if ruler else x, y, color=CURVE, linewidth=1.6, zorder=3)
@@ -66,14 +66,12 @@ def _sequence_panel(scene: Scene, name: str) -> Panel:
 
 
 def _in_order(scene: Scene, height: Callable[[Seen], Vector]) -> Projection:
-    assert scene.sample is not None
-    size, n = scene.sample.batch.size, scene.n
-    whole = id(scene.sample)
+    n = scene.n
 
     def project(seen: Seen) -> tuple[Vector, Vector]:
         # The sample is spread evenly through the rows, and does not say just where each one lay.
-        places = np.linspace(0, n - 1, size) if id(seen) == whole else seen.batch.positions()
-        return places + 1.0, height(seen)
+        rows = np.linspace(0, n - 1, seen.batch.size) if seen.is_sample else seen.batch.positions()
+        return rows + 1.0, height(seen)
 
     return project
 
@@ -95,9 +93,9 @@ def _normal_panel(sample: Seen, name: str) -> Panel:
     return Panel(f"{name} against the quantiles of a normal distribution", draw)
 
 
-def agreement_panel(scene: Scene, view: View, label: str) -> Panel:
-    """What the rows say against what the fit says, for a view of too many variables to draw."""
-    observed = view.observed(scene.n if scene.streams else 0)
+def agreement_panel(scene: Scene) -> Panel:
+    """What the rows say against what the fit says, for a model with too many inputs to draw."""
+    label = scene.response
 
     def draw(ax: Axes, cloud: Cloud | None) -> None:
         assert cloud is not None
@@ -107,7 +105,7 @@ def agreement_panel(scene: Scene, view: View, label: str) -> Panel:
         ax.set(xlabel=f"fitted {label}", ylabel=label)
         legend(ax, [(line, "perfect agreement"), *marks])
 
-    return Panel(f"{label} against its fitted value", draw, lambda seen: (seen.fitted, observed(seen)))
+    return Panel(f"{label} against its fitted value", draw, lambda seen: (seen.fitted, seen.batch.y))
 
 
 def constant_panel(scene: Scene) -> Panel:
@@ -117,10 +115,10 @@ def constant_panel(scene: Scene) -> Panel:
         marks = [] if cloud is None else cloud.draw(ax, errors=error_bars(scene))
         mean, lower, upper = View(scene.estimate).band({})[:, 0]
         line = ax.axhline(mean, color=CURVE, linewidth=1.8, zorder=3)
-        entry = (line,), "fit"
+        entry: tuple[Any, str] = line, "fit"
         if math.isfinite(lower):
             band = ax.axhspan(lower, upper, color=CURVE, alpha=0.24, linewidth=0, zorder=2)
-            entry = (band, line), f"fit with {LEVEL:.0%} interval"  # type: ignore[assignment]
+            entry = (band, line), f"fit with {LEVEL:.0%} interval"
         ax.set(xlabel="row", ylabel=scene.response)
         ax.locator_params("x", integer=True)
         legend(ax, [entry, *marks])
@@ -133,7 +131,7 @@ def local_means(x: Vector, y: Vector, points: int = 60) -> tuple[Vector, Vector]
     """Means of x and of y under a bell that slides along the ranks of x, so that sparse tails cannot swing them."""
     _, position, counts = np.unique(x, return_inverse=True, return_counts=True)
     ranks = ((np.cumsum(counts) - counts / 2) / len(x))[position]
-    width = 0.2 * len(x) ** -0.25
+    width = 0.25 * len(x) ** -0.2
     logs = -0.5 * ((ranks - np.linspace(0, 1, points)[:, None]) / width) ** 2
     bells = np.exp(logs - logs.max(axis=1, keepdims=True))
     bells /= bells.sum(axis=1, keepdims=True)

@@ -8,7 +8,7 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import ALERT, Cloud
-from basisfit.present.plot.lettering import legend, literal
+from basisfit.present.plot.lettering import heading, legend, literal
 from basisfit.present.plot.panel import Panel
 from basisfit.present.scene import Scene
 from basisfit.present.view import View
@@ -19,7 +19,7 @@ REACH = 0.1
 MOST_DOTS = 1_500
 
 
-def surface_panel(scene: Scene, view: View, label: str) -> Panel:
+def surface_panel(scene: Scene, view: View) -> Panel:
     first, second = view.variables
     across, up = (Ruler(variable, _widened(*scene.span(variable))) for variable in view.variables)
     x, y = first.spaced(across.span, SIDE), second.spaced(up.span, SIDE)
@@ -37,27 +37,31 @@ def surface_panel(scene: Scene, view: View, label: str) -> Panel:
         # A term is centred, so its colours part at 0.
         reach = max(-low, high)
         ends, colours = ((low, high), "viridis") if view.term is None else ((-reach, reach), "RdBu_r")
-        levels = ticker.MaxNLocator(14).tick_values(*ends)
+        levels = ticker.MaxNLocator(15, steps=[1, 2, 2.5, 5, 10]).tick_values(*ends)
         grid = across.drawn(x), up.drawn(y), np.ma.masked_invalid(heights)
         filled = ax.contourf(*grid, levels=levels, cmap=colours)
-        ax.contour(*grid, levels=levels, colors="black", linewidths=0.4, linestyles="solid", alpha=0.35)
+        if high > low:
+            ax.contour(*grid, levels=levels, colors="black", linewidths=0.4, linestyles="solid", alpha=0.35)
         if rows is not None:
-            _draw_rows(ax, across.drawn(rows[0]), up.drawn(rows[1]), None)
+            _draw_rows(ax, across.drawn(rows[0]), up.drawn(rows[1]), scene.discounted)
         across.mark(ax, "x")
         up.mark(ax, "y")
         bar = ax.figure.colorbar(filled, ax=ax, pad=0.03, aspect=28)
         bar.ax.spines[:].set_visible(False)
         bar.ax.tick_params(labelsize="small", color="0.35")
-        literal(bar.ax.set_ylabel(label))
+        literal(bar.ax.set_ylabel(view.label))
+        heading(ax, view.name)
 
-    return Panel(f"{label} over {first.label} and {second.label}", draw, importance=high - low)
+    return Panel(
+        f"{view.name or view.label} over {first.label} and {second.label}", draw, importance=high - low
+    )
 
 
 def _draw_rows(ax: Axes, x: Vector, y: Vector, discounted: Vector | None) -> None:
     if len(x) <= MOST_DOTS:
         area = 14 if len(x) < 200 else 5
         ax.scatter(x, y, area, "white", edgecolors="0.15", linewidths=area / 28, alpha=0.8, clip_on=False)
-    if discounted is not None and discounted.any():
+    if discounted is not None:
         area = 40 if len(x) <= MOST_DOTS else 6
         rings = ax.scatter(
             x[discounted], y[discounted], area, facecolors="none", edgecolors=ALERT, linewidths=0.8

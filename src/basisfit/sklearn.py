@@ -1,0 +1,185 @@
+"""Models as scikit-learn estimators. This needs the extra: pip install 'basisfit[sklearn]'."""
+
+from typing import Any, Self
+
+import numpy as np
+
+try:
+    from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
+    from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+except ImportError as error:
+    raise ImportError(
+        "basisfit.sklearn needs scikit-learn 1.6 or later. Run: pip install 'basisfit[sklearn]'"
+    ) from error
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.sources import open_table
+from basisfit.data.table import Table
+from basisfit.errors import BasisfitError
+from basisfit.fitting.fit import fit
+from basisfit.fitting.job import Options, request
+from basisfit.model.binding import read_model
+from basisfit.model.learning import learn
+from basisfit.model.terms import Model
+from basisfit.result.new_rows import each_row, inputs_only
+from basisfit.result.prediction import checked_curve
+
+DEFAULT_MODEL = "poly(., 2)"
+
+
+class _BasisEstimator(BaseEstimator):
+    """Reading X as scikit-learn expects, except that a DataFrame keeps its factors and dates."""
+
+    model: str | Model
+    missing: str
+
+    def _table(self, X: Any, reset: bool = False) -> Table:
+        if not reset:
+            check_is_fitted(self)
+        names = getattr(X, "column_names", getattr(X, "columns", ()))
+        if len(names) and all(isinstance(name, str) for name in names):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            if hasattr(self, "feature_names_in_"):
+                return open_table(X)
+            X = check_array(X, ensure_all_finite=self._finite)
+        else:
+            X = validate_data(self, X, reset=reset, ensure_all_finite=self._finite)
+        # The model reads a boolean array as numbers, since nothing names it a factor.
+        X = X.astype(float) if X.dtype == bool else X
+        return open_table(X, names=list(getattr(self, "feature_names_in_", ())))
+
+    @property
+    def _finite(self) -> bool | str:
+        return "allow-nan" if self.missing == "drop" else True
+
+    def _numbers(self, values: Any, name: str) -> Vector:
+        """As an array: scikit-learn matches rows by position, whatever their pandas index."""
+        values = check_array(
+            values, ensure_2d=False, dtype=float, ensure_all_finite=self._finite, input_name=name
+        )
+        return column_or_1d(values, warn=True)
+
+    def _weights(self, sample_weight: Any) -> Any:
+        if sample_weight is None or np.isscalar(sample_weight):
+            return sample_weight
+        return self._numbers(sample_weight, "sample_weight")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "drop"
+        return tags
+
+
+class BasisRegressor(RegressorMixin, _BasisEstimator):
+    """Least squares on a model's basis functions, as in BasisRegressor("spline(age) + education").
+
+    A DataFrame's columns go by their names, and an array's are x1, x2, …. The options are those of
+    `basisfit.fit`, except that a missing value is refused unless `missing` is "drop".
+
+    Attributes:
+        fit_: The `basisfit.Fit`, with its summary, intervals, plots and exports.
+        coef_, intercept_: The coefficients of the textbook columns, and the constant apart from them.
+    """
+
+    def __init__(
+        self,
+        model: str | Model = DEFAULT_MODEL,
+        *,
+        ridge: float | str = 0,
+        loss: str = "squared",
+        through: Any = None,
+        select: str | None = None,
+        missing: str = "error",
+        device: str = "cpu",
+    ) -> None:
+        self.model = model
+        self.ridge = ridge
+        self.loss = loss
+        self.through = through
+        self.select = select
+        self.missing = missing
+        self.device = device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` is relative, and proportional to 1 / variance."""
+        if y is None:
+            raise BasisfitError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        response = read_model(self.model)[0]
+        if response is not None and response.operation != "column":
+            raise BasisfitError(
+                f"a regressor predicts y itself, and not {response}. Leave out the model's left side, and wrap "
+                "the regressor in scikit-learn's TransformedTargetRegressor."
+            )
+        table, options = self._table(X, reset=True), self.get_params(deep=False)
+        weights = self._weights(sample_weight)
+        self.fit_ = fit(data=table, y=self._numbers(y, "y"), weights=weights, progress=False, **options)
+        has_intercept = int(self.fit_.design.has_intercept)
+        self.intercept_ = float(self.fit_.coef[0]) if has_intercept else 0.0
+        self.coef_ = self.fit_.coef[has_intercept:]
+        return self
+
+    def predict(self, X: Any) -> Vector:
+        table = self._table(X)
+        recipe = inputs_only(self.fit_.recipe, refuse_missing=self.missing != "drop")
+        with checked_curve(self.fit_, table) as curve:
+            return each_row(table, recipe, curve, fitted=self.fit_)
+
+
+class BasisTransformer(TransformerMixin, _BasisEstimator):
+    """The textbook columns of a model, as in BasisTransformer("spline(x1, k=8) + fourier(x2, 2)").
+
+    `fit` freezes knots, levels and centres. The column of ones is left out unless `include_bias` is true.
+
+    Attributes:
+        formula_: The model, with what was learned filled in.
+    """
+
+    def __init__(
+        self, model: str | Model = DEFAULT_MODEL, *, include_bias: bool = False, missing: str = "error"
+    ) -> None:
+        self.model = model
+        self.include_bias = include_bias
+        self.missing = missing
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """`y` is used only to choose what the model leaves open, such as the degree of poly(x)."""
+        table, weights = self._table(X, reset=True), self._weights(sample_weight)
+        terms = read_model(self.model)[1]
+        try:
+            self._learn(terms, table, weights)
+        except BasisfitError:
+            if y is None:
+                raise
+            chosen = fit(
+                terms, table, self._numbers(y, "y"), weights=weights, missing=self.missing, progress=False
+            )
+            self._learn(read_model(chosen.formula)[1], table, weights)
+        return self
+
+    def _learn(self, terms: Model, table: Table, weights: Any) -> None:
+        asked = request(terms, table, weights=weights, missing=self.missing, needs_response=False)
+        job = asked.surveyed(Options(), False)
+        learned = learn(job.formula, job.survey)
+        self._textbook = learned.textbook
+        self._recipe = inputs_only(job.rows.recipe, refuse_missing=self.missing != "drop")
+        self._kept = slice(int(learned.design.has_intercept and not self.include_bias), None)
+        self.formula_ = str(learned.formula)
+
+    def transform(self, X: Any) -> Matrix:
+        table = self._table(X)
+        return each_row(table, self._recipe, self._textbook.columns, (len(self._textbook.names),))[
+            self._kept
+        ].T
+
+    def get_feature_names_out(self, input_features: Any = None) -> Vector:
+        """The names of the columns, in terms of the model's own names for its inputs."""
+        check_is_fitted(self)
+        if input_features is not None:
+            if not np.array_equal(input_features, getattr(self, "feature_names_in_", input_features)):
+                raise BasisfitError("input_features is not equal to feature_names_in_.")
+            if len(input_features) != self.n_features_in_:
+                raise BasisfitError(
+                    f"input_features should have length equal to number of features ({self.n_features_in_}), "
+                    f"got {len(input_features)}."
+                )
+        return np.array(self._textbook.names[self._kept], object)
