@@ -23,7 +23,7 @@ def fit(
     file: options.File,
     model: Annotated[
         Text,
-        typer.Argument(metavar="[MODEL]", help="Such as 'y ~ poly(x, 2)'. With none, several are tried."),
+        typer.Argument(metavar="MODEL", help="Such as 'y ~ poly(x, 2)'. With none, several are tried."),
     ] = None,
     weights: options.Weights = None,
     sigma: options.Sigma = None,
@@ -132,8 +132,20 @@ def _print_summary(result: Fit, told: tuple[str, ...]) -> None:
 
 def record(result: Fit) -> dict[str, Any]:
     """What --json prints."""
-    members = "formula n names coef stderr pvalues r2 residual_sd loss aic bic edf rank"
-    return {name: getattr(result, name) for name in members.split()} | {
+    members = (
+        "formula",
+        "n",
+        "names",
+        "coef",
+        "stderr",
+        "pvalues",
+        "r2",
+        "residual_sd",
+        "loss",
+        "aic",
+        "bic",
+    )
+    return {name: getattr(result, name) for name in (*members, "edf", "rank")} | {
         "equation": result.equation(),
         "terms": [{k: v for k, v in asdict(term).items() if v is not None} for term in result.terms],
         "rows_left_out": result.facts.incomplete,

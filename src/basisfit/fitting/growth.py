@@ -43,11 +43,13 @@ def fit_growing(job: Job, formula: Formula, fit_fixed: FixedFitter) -> Solved:
     while latest.smoothing is not None and latest.solution.rss > 1e-11 * latest.problem.gram[-1, -1]:
         # A basis far too small cannot tell the signal from noise, so the residuals get a say as well.
         patterned = _patterned(job, latest, sizes)
-        asking = patterned | (_crowded(formula, latest, sizes) if latest is best else set())
+        asking = patterned | (_crowded(latest, sizes) if latest is best else set())
         larger = _grown(job, formula, sizes, {b: (most[b], partners[b]) for b in partners if b in asking})
         if larger == sizes:
-            if latest is best and (stuck := [b for b in patterned if sizes[b] < b.most_size(job.survey)]):  # type: ignore[attr-defined]
-                _warn_stuck(formula, best, sizes, stuck)
+            if latest is best:
+                _warn_if_unresolved(
+                    [basis for basis in patterned & _crowded(best, sizes) if sizes[basis] == MOST_SIZE]
+                )
             break
         sizes, latest = larger, fit_fixed(job, _sized(formula, larger), latest.smoothing.weights)
         assert latest.smoothing is not None
@@ -76,7 +78,7 @@ def _sized(formula: Formula, sizes: Sizes) -> Formula:
     )
 
 
-def _crowded(formula: Formula, solved: Solved, sizes: Sizes) -> set[Basis]:
+def _crowded(solved: Solved, sizes: Sizes) -> set[Basis]:
     """The splines whose wiggliest functions the penalty has not put to rest."""
     design, crowded = solved.learned.design, set()
     for piece, span in zip(design.pieces, design.spans, strict=True):
@@ -130,9 +132,10 @@ def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Spline, tuple[
     return sizes
 
 
-def _warn_stuck(formula: Formula, solved: Solved, sizes: Sizes, stuck: list[Basis]) -> None:
-    if stuck := [basis for basis in stuck if basis in _crowded(formula, solved, sizes)]:
+def _warn_if_unresolved(splines: list[Basis]) -> None:
+    for spline in splines:
         warn(
-            f"{stuck[0]} stopped growing at k={sizes[stuck[0]]}, and the residuals still show a pattern along "
-            f"{stuck[0].inputs[0]}. If that is signal, give a larger k; if it is correlated noise, a smaller one."
+            f"{spline} stopped growing at k={MOST_SIZE}, and the residuals still show a pattern along "
+            f"{spline.inputs[0]}. If that is signal, give a larger k or add a Fourier term; if it is correlated "
+            "noise, give a small k."
         )

@@ -7,6 +7,8 @@ from basisfit.solve.problem import MOST_CONDITION, IllConditioned, Problem, Solu
 
 #: Up to this size NumPy's general inverse costs less than importing SciPy's triangular one.
 SMALL = 48
+#: A penalised fit is read through its curve, which rounding affects far less than its coefficients.
+MOST_PENALISED_CONDITION = 1e11
 
 
 def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
@@ -19,7 +21,7 @@ def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
     root = inverse_root(matrix)
     variances = np.einsum("ij,ij->i", root, root)
     condition = float(variances @ squares)
-    if not condition <= MOST_CONDITION:
+    if not condition <= (MOST_CONDITION if shrink is None else MOST_PENALISED_CONDITION):
         raise IllConditioned
     theta = root @ (problem.gram[-1, :-1] @ root)
     edf = np.ones(len(theta)) if shrink is None else 1 - shrink * variances

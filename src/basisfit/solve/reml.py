@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
-from basisfit.solve.direct import inverse_root
+from basisfit.solve.direct import SMALL, inverse_root
 from basisfit.solve.problem import IllConditioned, Problem
 
 MOST_STEPS = 100
@@ -38,9 +38,13 @@ def choose_weights(
         return Smoothing(weights, likelihood.at(np.zeros(0)).score, True)
     low, middle, high = likelihood.range()
     if start is None:
-        # The likelihood can have several modes, so look along the diagonal first.
+        # The likelihood can have several modes, so look along the diagonal first: all of it if that is cheap.
+        thorough = problem.size <= SMALL or problem.triangle is not None
+        steps = (
+            np.arange((low - middle).max() + 12, (high - middle).min() - 10, 3) if thorough else (-3, 1, 5)
+        )
         point = min(
-            (likelihood.at(np.clip(middle + step, low, high)) for step in (-3, 1, 5)), key=lambda p: p.score
+            (likelihood.at(np.clip(middle + step, low, high)) for step in steps), key=lambda p: p.score
         )
     else:
         point = likelihood.at(np.clip(np.log(start[free]), low, high))

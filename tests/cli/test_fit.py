@@ -1,0 +1,82 @@
+"""`basisfit fit`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from basisfit.cli import main
+from support import ROOT
+
+POINTS = str(ROOT / "examples" / "points.csv")
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments):
+        with pytest.raises(SystemExit) as ending:
+            main(["fit", *arguments])
+        return ending.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_the_main_job_from_standard_input(tmp_path):
+    command = [sys.executable, "-m", "basisfit", "fit", "-", "y ~ poly(x, 2)", "--plot", "fit.png"]
+    with open(POINTS) as points:
+        done = subprocess.run(command, stdin=points, capture_output=True, text=True, cwd=tmp_path, check=True)
+    assert done.stdout.splitlines()[0] == "y = -1376 + 57 x - 0.43 x^2"
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_json_is_one_strict_object(run):
+    status, out, _ = run(POINTS, "y ~ poly(x, 5)", "--json")
+    record = json.loads(out, parse_constant=pytest.fail)
+    assert status == 0
+    assert (record["formula"], record["n"], record["r2"]) == ("y ~ poly(x, 5)", 6, 1)
+    assert record["coef"][:3] == [-1376, 57, -0.43]
+    assert record["stderr"] == [None] * 6
+
+
+def test_warnings_and_notes_go_to_standard_error(run, tmp_path):
+    (tmp_path / "few.csv").write_text("Run 7\n\nx,y\n1,1\n1,3\n2,4\n2,6\n3,\n")
+    status, out, err = run("few.csv", "y ~ poly(x, 2)", "--json")
+    assert (status, json.loads(out)["n"]) == (0, 4)
+    assert "Warning: 2 distinct values of x" in err
+    assert "1 row was left out" in err
+
+
+def test_options_reach_the_fit(run, tmp_path):
+    (tmp_path / "d.csv").write_text("x,y,s\n0,1,.5\n1,3,.5\n2,4,.5\n3,8,.5\n")
+    assert json.loads(run("d.csv", "y ~ .", "--sigma", "s", "--json")[1])["stderr"][1] == pytest.approx(
+        0.05**0.5
+    )
+    assert json.loads(run("d.csv", "y ~ x", "--ridge", "5", "--json")[1])["coef"][1] == pytest.approx(1.1)
+    assert json.loads(run("d.csv", "y ~ x", "--through", "0,1", "--json")[1])["coef"][1] == pytest.approx(
+        29 / 14
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((POINTS, "y ~ poly(x, 2"), "cannot read the model"),
+        ((POINTS, "y ~ z"), "no column 'z'"),
+        ((POINTS, "poly(x, 2)"), "'y ~ poly(x, 2)'"),
+        (("absent.csv", "y ~ x"), "absent.csv"),
+        (("bad.csv", "y ~ x"), "y is infinite in line 3"),
+        (("bad.csv", "y ~ x", "--save", "./bad.csv"), "would overwrite the data"),
+        ((POINTS, "y ~ x", "--plot", "nowhere/fit.png"), "no folder nowhere"),
+        ((POINTS, "y ~ x", "--ridge", "lots"), "ridge"),
+        ((POINTS, "y ~ x", "--loss", "l1"), '"huber"'),
+    ],
+)
+def test_a_refusal_is_one_line_and_status_2(run, tmp_path, arguments, message):
+    (tmp_path / "bad.csv").write_text("x,y\n1,2\n2,inf\n3,4\n")
+    status, out, err = run(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert err.startswith("Error: ")
+    assert message in err
