@@ -8,6 +8,7 @@ from basisfit.core.progress import ProgressOption
 from basisfit.data.sources import open_table
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
+from basisfit.fitting.choosing import fit_choosing
 from basisfit.fitting.job import Job, Options, request
 from basisfit.fitting.methods import fit_linear
 from basisfit.model.binding import read_model
@@ -53,7 +54,7 @@ def fit(
 
 def fit_job(job: Job) -> Fit:
     """Choose whatever the formula leaves open, and fit it."""
-    return fit_linear(job, job.formula)
+    return fit_choosing(job, fit_linear)
 
 
 class DesignMatrix(NamedTuple):

@@ -1,0 +1,205 @@
+"""Least squares on a bounded sample of rows, as a function of the searched frequencies.
+
+The coefficients are solved for at each trial, so that only the frequencies are iterated on (variable projection).
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from basisfit.basis.protocol import Basis, Family
+from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.fitting.choosing.reach import Reach
+from basisfit.fitting.choosing.sizes import criterion_for, levels_of
+from basisfit.model.design import Design
+from basisfit.model.learning import Learned
+from basisfit.solve.nested import Nest
+from basisfit.solve.periodogram import Series
+
+MOST_STEPS = 60
+#: A scan fits this many other columns again at each frequency. With more, it fits only the constant.
+MOST_OTHERS = 12
+MOST_ENVELOPES = 12
+
+
+def slopes(design: Design, margin: int, theta: Any) -> Any:
+    """The coefficients of the curve's derivative along the input of one Fourier family, in the same columns."""
+    family: Any = design.families[margin]
+    rates = math.tau * np.arange(1, family.harmonics + 1) / family.period
+    out = np.zeros(len(theta))
+    for piece, span in zip(design.pieces, design.spans, strict=True):
+        if margin in piece.margins:
+            axis = piece.margins.index(margin)
+            given, turned = (each[span].reshape(piece.shape).swapaxes(axis, -1) for each in (theta, out))
+            turned[..., ::2], turned[..., 1::2] = -rates * given[..., 1::2], rates * given[..., ::2]
+    return out
+
+
+def _decomposed(columns: Matrix, least: float) -> tuple[Matrix, Matrix]:
+    """(rows, combinations): orthonormal rows that span the columns, where rows = combinations @ columns."""
+    left, values, right = np.linalg.svd(columns.T, full_matrices=False)
+    rank = np.count_nonzero(values > max(least, 1e-12 * values.max(initial=0)))
+    return left.T[:rank], right[:rank] / values[:rank, None]
+
+
+def _without(basis: Matrix, columns: Matrix) -> Matrix:
+    return columns - (columns @ basis.T) @ basis
+
+
+class Point(NamedTuple):
+    """The fit at some frequencies, with as many harmonics of each as `sizes` says. Size 0 leaves a term out."""
+
+    frequencies: Vector
+    sizes: Indices
+    residuals: Vector
+    #: Orthonormal rows that span what the terms add to the rest of the model.
+    basis: Matrix
+    #: (frequencies × rows): how the fitted values move with each, clear of all the columns.
+    jacobian: Matrix
+
+    @property
+    def rss(self) -> float:
+        return float(self.residuals @ self.residuals)
+
+
+@dataclass(eq=False)
+class Cycles:
+    """Every column is multiplied by √w, and goes on below the rows with the root of its penalty."""
+
+    batch: Batch
+    learned: Learned
+    #: The searching bases as they stand in `learned`, where their periods are mere placeholders.
+    bases: Sequence[Basis]
+    reaches: Sequence[Reach]
+    shrink: Vector
+
+    def __post_init__(self) -> None:
+        design, batch = self.learned.design, self.batch
+        self.margins = [self.learned.textbook.layout.bases.index(basis) for basis in self.bases]
+        levels = levels_of(self.learned, self.bases)
+        self.most, self.moving = levels.max(axis=1), levels.any(axis=0)
+        self.levels = levels[:, self.moving]
+        pieces = [piece for piece in design.pieces if set(piece.margins) & set(self.margins)]
+        self.design = Design(design.families, tuple(pieces))
+        self.root_weights = np.ones(batch.size) if batch.weights is None else np.sqrt(batch.weights)
+        self.times = [batch.values[reach.key] for reach in self.reaches]
+
+        total = float(self.root_weights @ self.root_weights)
+        self.least = 1e-10 * math.sqrt(total)
+        self.fixed = _decomposed(
+            self._stacked(design.evaluate(batch)[~self.moving], ~self.moving), self.least
+        )[0]
+        centre = np.average(batch.y, weights=batch.weights) if design.has_intercept else 0.0
+        y = np.pad((batch.y - centre) * self.root_weights, (0, np.count_nonzero(self.shrink)))
+        self.y = _without(self.fixed, y)
+        # A period is a float, so the phase of the last cycle is rounded as well.
+        turns = max(reach.high * np.abs(x).max() for reach, x in zip(self.reaches, self.times, strict=True))
+        self.criterion = criterion_for(
+            batch.size, y @ y, total * centre**2 + (math.tau * turns) ** 2 * (y @ y)
+        )
+
+    def _stacked(self, values: Matrix, which: Vector) -> Matrix:
+        penalised = np.flatnonzero(self.shrink)
+        below = (np.flatnonzero(which)[:, None] == penalised) * np.sqrt(self.shrink[penalised])
+        return np.hstack([values * self.root_weights, below])
+
+    def _design_at(self, frequencies: Vector) -> Design:
+        families: list[Any] = list(self.design.families)
+        for margin, frequency in zip(self.margins, frequencies.tolist(), strict=True):
+            families[margin] = replace(families[margin], period=1 / frequency)
+        return Design(tuple(families), self.design.pieces)
+
+    def _present(self, sizes: Indices) -> Vector:
+        return (self.levels <= sizes[:, None]).all(axis=0)
+
+    def at(self, frequencies: Vector, sizes: Indices) -> Point:
+        design, present = self._design_at(frequencies), self._present(sizes)
+        values = design.evaluate(self.batch)
+        columns = _without(self.fixed, self._stacked(values, self.moving)[present])
+        basis, combinations = _decomposed(columns, self.least)
+        shares, theta = basis @ self.y, np.zeros(design.size)
+        theta[present] = shares @ combinations
+        jacobian = np.zeros((len(sizes), len(self.y)))
+        for i in np.flatnonzero(sizes):
+            along = slopes(design, self.margins[i], theta) @ values * self.root_weights
+            jacobian[i, : len(along)] = along * (self.times[i] - self.times[i].mean()) / frequencies[i]
+        jacobian = _without(basis, _without(self.fixed, jacobian))
+        return Point(frequencies, sizes, self.y - shares @ basis, basis, jacobian)
+
+    def refined(self, frequencies: Vector, sizes: Indices, tolerance: float) -> Point:
+        """The nearest least-squares optimum within reach, to this share of a standard error.
+
+        Gauss and Newton's Hessian starts it. That is slow to converge on noisy data, so BFGS corrects it.
+        """
+        low, high, spans = np.array([(reach.low, reach.high, reach.span) for reach in self.reaches]).T
+        point = self.at(np.clip(frequencies, low, high), sizes)
+        hessian, pull = point.jacobian @ point.jacobian.T, point.jacobian @ point.residuals
+        for _ in range(MOST_STEPS):
+            blocked = np.where(pull > 0, point.frequencies >= high, point.frequencies <= low)
+            free = ~blocked & (hessian.diagonal() > 0)
+            scale = np.where(free, hessian.diagonal(), np.inf) ** -0.5
+            step = scale * np.linalg.lstsq(hessian * np.outer(scale, scale), scale * pull, rcond=1e-12)[0]
+            step /= max(1, 4 * np.max(np.abs(step) * spans * sizes))  # A longer one could leave the peak.
+            if step @ pull <= tolerance**2 * point.rss / self.batch.size:
+                break
+            if (np.abs(step) <= EPSILON * point.frequencies).all():
+                break
+            trials = (self.at(np.clip(point.frequencies + step / 4**k, low, high), sizes) for k in range(4))
+            better = next((trial for trial in trials if trial.rss < point.rss * (1 + 1e-13)), None)
+            if better is None:
+                break
+            moved, following = better.frequencies - point.frequencies, better.jacobian @ better.residuals
+            change, pushed = pull - following, hessian @ moved
+            if change @ moved > 0 and pushed @ moved > 0 and better.rss > 0.8 * point.rss:
+                hessian += np.outer(change, change) / (change @ moved) - np.outer(pushed, pushed) / (
+                    pushed @ moved
+                )
+            else:
+                hessian = better.jacobian @ better.jacobian.T
+            point, pull = better, following
+        return point
+
+    def edf(self, point: Point) -> float:
+        return float(
+            np.sum(self.fixed[:, : self.batch.size] ** 2) + np.sum(point.basis[:, : self.batch.size] ** 2)
+        )
+
+    def score(self, point: Point) -> float:
+        priors = [reach.prior(f) for reach, f in zip(self.reaches, point.frequencies, strict=True)]
+        return float(self.criterion(point.rss, self.edf(point)) + np.dot(priors, point.sizes > 0))
+
+    def best_size(self, point: Point, axis: int) -> int:
+        """The number of harmonics of one frequency that the data support."""
+        if self.most[axis] == 1:
+            return 1
+        values = self._design_at(point.frequencies).evaluate(self.batch)
+        matrix = np.vstack([_without(self.fixed, self._stacked(values, self.moving)), self.y]).T
+        taken = float(np.sum(self.fixed[:, : self.batch.size] ** 2))
+        nest = Nest(matrix, self.levels, np.ones(len(values)), self.criterion, self.least, taken)
+        return int(nest.along(axis, point.sizes)[1:].argmin()) + 1
+
+    def series(self, point: Point, axis: int) -> Series:
+        """What to scan for one term, from a fit that leaves it out."""
+        size, searched = self.batch.size, self.design.families[self.margins[axis]]
+        design = self._design_at(point.frequencies)
+
+        def without_waves(family: Family) -> Matrix:
+            if family is design.families[self.margins[axis]]:
+                return np.ones((searched.size, size))
+            return family.evaluate(self.batch.take(family.inputs))
+
+        first = self._present(point.sizes + (np.arange(len(point.sizes)) == axis)) & (self.levels[axis] == 1)
+        partners = design.assemble(without_waves, np.empty((design.size, size)), 1.0)[first]
+        envelopes = _decomposed(partners * self.root_weights, self.least)[0][:MOST_ENVELOPES]
+        constant = self.root_weights[None] / np.linalg.norm(self.root_weights)
+        others = np.vstack([self.fixed, point.basis])[:, :size]
+        return Series(
+            self.times[axis],
+            point.residuals[:size],
+            others if len(others) <= MOST_OTHERS else constant,
+            envelopes if len(envelopes) else constant,
+        )

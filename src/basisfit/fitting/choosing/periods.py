@@ -1,0 +1,168 @@
+"""Searching for periods together with whatever else is open: degrees, harmonics and smoothness."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.fourier import Fourier
+from basisfit.basis.protocol import Basis
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch
+from basisfit.data.sample import SAMPLE_ROWS
+from basisfit.errors import BasisfitError
+from basisfit.fitting.choosing.cycles import Cycles
+from basisfit.fitting.choosing.reach import Reach, reach_of
+from basisfit.fitting.choosing.scan import SCANNED_HARMONICS, locate
+from basisfit.fitting.choosing.sizes import (
+    Choice,
+    Sizes,
+    choose_sizes,
+    criterion_for,
+    resized,
+    trial,
+    unsized,
+)
+from basisfit.fitting.job import Job
+from basisfit.model.learning import count_coefficients, learn
+from basisfit.model.terms import Formula
+
+MOST_SEARCHES = 12
+#: The search sees a sample of at most this many rows, and of about this many entries of Φ.
+MOST_ROWS, MOST_ENTRIES = 100_000, 1_500_000
+MOST_ROUNDS = 3
+
+Periods = Mapping[Basis, float]
+
+
+class Found(NamedTuple):
+    """By the bases as they were written."""
+
+    choice: Choice
+    periods: Periods
+    reaches: Sequence[Reach] = ()
+
+    def filled(self, basis: Basis) -> Basis:
+        sizes = self.choice.sizes
+        chosen = resized(basis, sizes[basis]) if basis in sizes else basis
+        return replace(chosen, period=self.periods[basis]) if basis in self.periods else chosen  # type: ignore[call-arg]
+
+
+def searching(formula: Formula) -> list[Fourier]:
+    return list(dict.fromkeys(b for b in formula.bases() if isinstance(b, Fourier) and b.searches))
+
+
+def find_periods(job: Job, formula: Formula) -> Found:
+    bases, survey = searching(formula), job.survey
+    if len(bases) > MOST_SEARCHES:
+        raise BasisfitError(
+            f"the model searches for {len(bases)} periods, and the limit is {MOST_SEARCHES}. Give those that are known."
+        )
+    least = count_coefficients(formula.mapped(lambda basis: basis.settled(survey)), survey)
+    stiffest = least - sum(
+        b.settled(survey).count(survey) - 1 for b in set(formula.bases()) if b.absorbs and b.reads == "number"
+    )
+    if survey.n <= stiffest + len(bases):
+        raise BasisfitError(
+            f"the data identify no period: {survey.n} rows are too few for {stiffest} coefficients and "
+            f"{len(bases)} more for periods. Give the period, or use a smaller model."
+        )
+    rows = min(MOST_ROWS, MOST_ENTRIES // least)
+    batch = survey.sample if min(survey.n, rows) <= SAMPLE_ROWS else survey.draw(rows)
+    reaches = [reach_of(basis, survey, batch.values[basis.inputs[0].text]) for basis in bases]
+    harmonics = max(1, min(SCANNED_HARMONICS, 1 + (survey.n - least) // (4 * len(bases))))
+    return _Search(job, formula, batch, reaches, {b: harmonics for b in bases if b.harmonics is None}).best()
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    job: Job
+    formula: Formula
+    batch: Batch
+    reaches: Sequence[Reach]
+    #: The harmonics to scan with, for the searching bases that leave those open too.
+    scanned: Sizes
+
+    def best(self) -> Found:
+        """A flexible trend can swallow a slow cycle, and a cycle can pose as a trend. So start from both sides."""
+        # Irrational shares of the range keep these clear of each other and of any real cycle.
+        shares = 0.6 + 0.3 * (np.arange(1, len(self.reaches) + 1) * math.sqrt(2) % 1)
+        arbitrary = self._periods(
+            np.array([r.low + s * (r.high - r.low) for r, s in zip(self.reaches, shares, strict=True)])
+        )
+        stiff = Found(Choice(dict.fromkeys(unsized(self.formula), 1)), arbitrary, self.reaches)
+        penalties = learn(self.formula.mapped(stiff.filled), self.job.survey).penalties
+        if len(stiff.choice.sizes) == len(self.scanned) and all(p.weight is not None for p in penalties):
+            found = self._located(stiff, self._weights(stiff))
+            return self._refined(found, self._weights(found))
+        flexible = self._with_sizes(arbitrary)
+        weights = self._weights(flexible)
+        stiffening = np.array([1e6 if penalty.weight is None else 1 for penalty in penalties])
+        return min(
+            self._rounds(stiff, weights * stiffening), self._rounds(flexible, weights), key=self._score
+        )
+
+    def _rounds(self, found: Found, weights: Vector) -> Found:
+        for _ in range(MOST_ROUNDS):
+            before, found = found, self._located(found, weights)
+            weights = self._weights(found)
+            if all(
+                abs(1 / found.periods[r.basis] - 1 / before.periods[r.basis]) * r.span < 0.1
+                for r in self.reaches
+            ):
+                break
+        return self._refined(found, weights)
+
+    def _located(self, found: Found, weights: Vector) -> Found:
+        wide = found._replace(choice=Choice({**found.choice.sizes, **self.scanned}))
+        cycles = self._cycles(wide, weights)
+        point = locate(cycles)
+        # Sizes are judged on all the rows, where a period that is slightly off would look like structure.
+        return self._with_sizes(
+            self._periods(cycles.refined(point.frequencies, point.sizes, 1e-3).frequencies)
+        )
+
+    def _refined(self, found: Found, weights: Vector) -> Found:
+        cycles = self._cycles(found, weights)
+        frequencies = np.array([1 / found.periods[reach.basis] for reach in self.reaches])
+        return found._replace(
+            periods=self._periods(cycles.refined(frequencies, cycles.most, 1e-8).frequencies)
+        )
+
+    def _periods(self, frequencies: Vector) -> Periods:
+        return {reach.basis: 1 / f for reach, f in zip(self.reaches, frequencies.tolist(), strict=True)}
+
+    def _with_sizes(self, periods: Periods) -> Found:
+        filled = Found(Choice({}), periods).filled
+        sizes, capped = choose_sizes(self.job, self.formula.mapped(filled))
+        written = {filled(basis): basis for basis in unsized(self.formula)}
+        choice = Choice(
+            {basis: sizes[key] for key, basis in written.items()}, [written[key] for key in capped]
+        )
+        return Found(choice, periods, self.reaches)
+
+    def _weights(self, found: Found) -> Vector:
+        """The weight of each penalty."""
+        formula = self.formula.mapped(found.filled)
+        given = [penalty.weight for penalty in learn(formula, self.job.survey).penalties]
+        smoothing = trial(self.job, formula).smoothing if None in given else None
+        return np.array(given, float) if smoothing is None else smoothing.weights
+
+    def _cycles(self, found: Found, weights: Vector) -> Cycles:
+        survey, formula = self.job.survey, self.formula.mapped(found.filled)
+        learned = learn(formula, survey, careful=any(basis.can_take_care() for basis in formula.bases()))
+        shrink = weights @ learned.diagonals() * (self.batch.size / survey.n)
+        return Cycles(
+            self.batch, learned, [found.filled(r.basis) for r in self.reaches], self.reaches, shrink
+        )
+
+    def _score(self, found: Found) -> float:
+        solved = trial(self.job, self.formula.mapped(found.filled))
+        problem, solution = solved.problem, solved.solution
+        criterion = criterion_for(problem.n, problem.gram[-1, -1], problem.total_weight * solved.centre**2)
+        # The sums cannot tell apart fits any closer than this.
+        rss = solution.rss + 1e-13 * problem.gram[-1, -1]
+        priors = sum(reach.prior(1 / found.periods[reach.basis]) for reach in self.reaches)
+        return float(criterion(rss, solution.edf.sum()) + priors)

@@ -1,0 +1,127 @@
+"""The global search: scan for peaks, refine the likeliest, and keep the one of least score.
+
+A period that is two or three times too long fits as well as the true one, by its higher harmonics. So each
+peak is scored with just the harmonics that it needs, and the true period, needing the fewest, wins.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import combinations
+
+import numpy as np
+
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.fitting.choosing.cycles import Cycles, Point
+from basisfit.fitting.choosing.reach import Band
+from basisfit.solve.periodogram import Series, peaks
+
+#: A scan uses this many harmonics at most. Its peaks are refined with all.
+SCANNED_HARMONICS = 6
+PEAKS_KEPT, PEAKS_REFINED = 40, 8
+#: The share of a peak's gain that the grid may have missed.
+GRID_LOSS = 0.02
+#: Rivals are refined to this share of a standard error.
+ROUGH = 0.1
+
+
+def locate(cycles: Cycles) -> Point:
+    """Find one term's period at a time. Then, while it helps, look for each again beside all the others."""
+    count = len(cycles.reaches)
+    point = cycles.at(np.array([reach.high for reach in cycles.reaches]), np.zeros(count, np.intp))
+    for axis in range(count):
+        point = _search(cycles, point, axis)
+    for _ in range(3 if count > 1 else 0):
+        before = point
+        for axis in range(count):
+            without = cycles.at(point.frequencies, _with(point.sizes, axis, 0))
+            point = _better(cycles, point, _search(cycles, without, axis))
+        for pair in map(list, combinations(range(count), 2)):
+            point = _better(cycles, point, _swapped(cycles, point, pair))
+        if point is before:
+            break
+    return point
+
+
+def _better(cycles: Cycles, point: Point, rival: Point) -> Point:
+    return rival if cycles.score(rival) < cycles.score(point) - 0.1 else point
+
+
+def _with(values: Vector, axis: int, value: float) -> Vector:
+    return np.where(np.arange(len(values)) == axis, value, values)
+
+
+def _swapped(cycles: Cycles, point: Point, pair: list[int]) -> Point:
+    """Two terms that differ in size or range may each have taken the other's cycle."""
+    first, second = (cycles.reaches[axis] for axis in pair)
+    if first.key != second.key or (first.basis.harmonics, first.basis.period) == (
+        second.basis.harmonics,
+        second.basis.period,
+    ):
+        return point
+    frequencies = point.frequencies.copy()
+    frequencies[pair] = frequencies[pair[::-1]]
+    for axis in pair:
+        point = _settled(cycles, frequencies, point.sizes, axis)
+        frequencies = point.frequencies
+    return point
+
+
+def _settled(cycles: Cycles, frequencies: Vector, sizes: Indices, axis: int) -> Point:
+    point = cycles.refined(frequencies, sizes, ROUGH)
+    size = cycles.best_size(point, axis)
+    return (
+        point if size == sizes[axis] else cycles.refined(point.frequencies, _with(sizes, axis, size), ROUGH)
+    )
+
+
+def _search(cycles: Cycles, without: Point, axis: int) -> Point:
+    """The best fit that adds one term to a fit without it."""
+    reach, series = cycles.reaches[axis], cycles.series(without, axis)
+    harmonics = min(int(cycles.most[axis]), SCANNED_HARMONICS)
+    rss, edf = without.rss, cycles.edf(without)
+
+    def rank(found: Matrix) -> Vector:
+        frequency, size, gain = found
+        left = np.maximum(rss - gain, 2e-3 * rss)  # The grid cannot tell apart fits any closer than this.
+        return cycles.criterion(left, edf + 2 * size * len(series.envelopes)) + reach.prior(frequency)
+
+    def tried(frequency: float, size: int) -> Point:
+        return _settled(
+            cycles, _with(without.frequencies, axis, frequency), _with(without.sizes, axis, size), axis
+        )
+
+    bands = [_band_peaks(series, band, harmonics, rank) for band in reach.bands(series.times, harmonics)]
+    to_beat = rank(np.hstack(bands)).min()
+    rivals = []
+    for found in bands:
+        hopeful = found[:, rank(found * [[1], [1], [1 + GRID_LOSS]]) <= to_beat + 3]
+        rivals += [tried(*peak) for peak in _distinct(hopeful, reach.span)]
+    best = min(rivals, key=cycles.score)
+    if cycles.most[axis] > harmonics:  # The scan saw too few harmonics to judge the multiples of a period.
+        multiples = best.frequencies[axis] * np.array([1 / 3, 1 / 2, 2])
+        rivals = [tried(f, int(cycles.most[axis])) for f in multiples if reach.low <= f <= reach.high]
+    return min([best, *rivals], key=cycles.score)
+
+
+def _band_peaks(series: Series, band: Band, harmonics: int, rank: Callable[[Matrix], Vector]) -> Matrix:
+    if band.rows is None:
+        return peaks(series, band.low, band.high, harmonics, rank, PEAKS_KEPT)
+    # The best peaks of a stretch are broad, so each is scanned again on all the rows.
+    stretch = series.within(band.rows)
+    broad = peaks(stretch, band.low, band.high, harmonics, rank, PEAKS_KEPT)
+    half = 0.5 / stretch.span
+    found = np.hstack(
+        [
+            peaks(series, max(band.low, f - half), min(band.high, f + half), harmonics, rank, PEAKS_KEPT)
+            for f, _ in list(_distinct(broad, stretch.span))[:3]
+        ]
+    )
+    return found[:, np.argsort(rank(found))]
+
+
+def _distinct(found: Matrix, span: float) -> Iterator[tuple[float, int]]:
+    """The first few peaks, as (frequency, harmonics), but none that an earlier one stands for."""
+    seen: list[float] = []
+    for frequency, size, _ in found.T.tolist():
+        if len(seen) < PEAKS_REFINED and all(abs(frequency - other) * span * size > 0.3 for other in seen):
+            seen.append(frequency)
+            yield frequency, int(size)
