@@ -14,9 +14,11 @@ from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.errors import warn
 from basisfit.fitted import Fit
 from basisfit.fitting import deficiency
+from basisfit.fitting.account import account
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Solved
 from basisfit.fitting.term_records import term_records
+from basisfit.fitting.through import Points, read_points
 from basisfit.model.terms import term_text
 from basisfit.result.estimate import residual_variance
 from basisfit.result.records import Facts, Uncertainty
@@ -29,9 +31,14 @@ def finish(job: Job, solved: Solved) -> Fit:
         theta[:1] = theta[:1] + solved.centre
     determined = None
     if solution.null.size:
-        theta, determined = deficiency.minimum_norm(learned, theta, solution.null)
+        least, determined = deficiency.minimum_norm(learned, theta, solution.null)
+        theta = theta if solved.bound else least  # A move that the data allow, a shape may forbid.
         warn(deficiency.explain(job.formula, learned, job.survey, solution.null))
     coef = learned.textbook(theta).high + 0.0  # Adding 0 turns −0 into 0.
+    points = read_points(job)
+    exact = _exact_coefficients(solved, points)
+    for j, value in exact.items():
+        coef[j] = value
     if not math.isfinite(np.abs(coef).max()):
         warn(
             f"the coefficient of {learned.textbook.names[np.isfinite(coef).argmin()]} is too large for a float. "
@@ -39,13 +46,17 @@ def finish(job: Job, solved: Solved) -> Fit:
         )
     if smoothing is not None and not smoothing.converged:
         warn("REML did not converge, so the smoothness may not be the best. Give penalty= or a smaller k.")
+    if solved.discounting is not None and not solved.discounting.converged:
+        warn(
+            f'the fit with loss="{job.options.loss}" did not settle, so it is only near the best. Use a smaller model.'
+        )
 
     formula = learned.formula if smoothing is None else learned.weighted(smoothing.weights)
     written, sigma = (
         job.formula,
         job.rows.recipe.sigma,
     )  # What is worked out later must not hold on to the rows.
-    uncertainty = Lazy(lambda: _uncertainty(solved, determined, sigma))
+    uncertainty = Lazy(lambda: _uncertainty(solved, determined, list(exact), sigma))
     return Fit(
         formula=str(formula),
         coef=coef,
@@ -55,40 +66,51 @@ def finish(job: Job, solved: Solved) -> Fit:
         columns=job.columns,
         design=learned.design,
         theta=theta.high,
-        facts=_facts(job, solved),
+        facts=_facts(job, solved, points),
         uncertainty=uncertainty,
         records=Lazy(lambda: term_records(written, formula, solved, theta.high, coef, uncertainty())),
         sample=job.survey.preview,
     )
 
 
-def _uncertainty(solved: Solved, determined: Vector | None, known_scale: bool) -> Uncertainty:
-    solution, textbook = solved.solution, solved.learned.textbook
-    coef_root = textbook(solution.root) if solved.precise_root is None else textbook(solved.precise_root).high
+def _exact_coefficients(solved: Solved, points: Points | None) -> dict[int, float]:
+    """Those that selection or a point settles, where conversion from θ would leave rounding."""
+    if solved.subset is None and points is None:
+        return {}
+    kept = np.ones(solved.problem.size, bool) if solved.subset is None else solved.subset.kept
+    exact = dict.fromkeys(np.flatnonzero(~kept).tolist(), 0.0)
+    return exact if points is None else exact | points.fixed_coefficients(solved.learned, kept)
+
+
+def _uncertainty(
+    solved: Solved, determined: Vector | None, exact: list[int], known_scale: bool
+) -> Uncertainty:
+    solution, textbook, robust = solved.solution, solved.learned.textbook, solved.discounting
+    root = solution.root if robust is None else solution.root * robust.inflation
+    coef_root = textbook(root) if solved.precise_root is None else textbook(solved.precise_root).high
     if determined is not None:
         coef_root = np.column_stack([coef_root, np.zeros(len(coef_root))])  # Even at rank 0 there is a NaN.
         coef_root[~determined] = np.nan
-    edf = float(solution.root.shape[1] if solved.smoothing is None else solution.edf.sum())
+    if exact:
+        coef_root[exact] = 0.0
+    edf = float(root.shape[1] if solved.smoothing is None and not solved.bound else solution.edf.sum())
     dof = solved.problem.n - edf
-    variance, dof = (1.0, math.inf) if known_scale else (residual_variance(solution.rss, dof), dof)
-    return Uncertainty(solution.root, coef_root, solution.null, edf, variance, dof)
+    variance = residual_variance(solution.rss if robust is None else robust.scale**2 * dof, dof)
+    variance, dof = (1.0, math.inf) if known_scale else (variance, dof)
+    return Uncertainty(root, coef_root, solution.null, edf, variance, dof)
 
 
-def _facts(job: Job, solved: Solved) -> Facts:
+def _facts(job: Job, solved: Solved, points: Points | None) -> Facts:
     sums = solved.sums
     tss = float(sums.gram[-1, -1])
     if solved.learned.design.has_intercept:
         tss -= sums.total_weight * float(sums.means[-1]) ** 2
-    options: dict[str, Any] = {}
-    if (
-        job.options.ridge != 0
-        and solved.smoothing
-        and len(solved.smoothing.weights) > len(solved.learned.penalties)
-    ):
-        options["ridge"] = float(solved.smoothing.weights[-1])
-    method = sums.method + (", refined" if solved.refined else "")
+    options, notes = account(job, solved, points)
+    method = solved.sums.method + (", refined" if solved.refined else "")
     facts = facts_of(job, solved.solution.rss, tss, sums.means[:-1], method, options)
-    return replace(facts, deficient=True) if solved.solution.null.size else facts
+    if notes or solved.solution.null.size:
+        return replace(facts, deficient=bool(solved.solution.null.size), notes=(*facts.notes, *notes))
+    return facts
 
 
 def facts_of(

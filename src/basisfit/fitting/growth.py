@@ -40,7 +40,7 @@ def fit_growing(job: Job, formula: Formula, fit_fixed: FixedFitter) -> Solved:
         b: max(b.least_size, min(FIRST_SIZES.get(count, 4), most[b])) for b, count in partners.items()
     }
     best = latest = fit_fixed(job, _sized(formula, sizes), None)
-    while latest.smoothing is not None and latest.solution.rss > 1e-11 * latest.problem.gram[-1, -1]:
+    while latest.smoothing is not None and not latest.is_exact:
         # A basis far too small cannot tell the signal from noise, so the residuals get a say as well.
         patterned = _patterned(job, latest, sizes)
         asking = patterned | (_crowded(latest, sizes) if latest is best else set())
@@ -100,6 +100,8 @@ def _patterned(job: Job, solved: Solved, sizes: Sizes) -> set[Basis]:
     residuals = (sample.y - solved.centre - curve(sample)) * (
         1 if sample.weights is None else np.sqrt(sample.weights)
     )
+    if solved.discounting is not None:  # Outliers may be many, and would drown the pattern.
+        residuals = residuals.clip(-2 * solved.discounting.scale, 2 * solved.discounting.scale)
     residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
     shuffled = np.random.default_rng(0).permutation(
         sample.size

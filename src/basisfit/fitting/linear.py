@@ -2,20 +2,22 @@
 
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.accumulate.passes import Sums, accumulate, residual_sums
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.core.threads import serial_blas
 from basisfit.fitting.job import Job
+from basisfit.fitting.through import read_points
 from basisfit.model.design import INTERCEPT
 from basisfit.model.learning import Learned, learn
 from basisfit.model.terms import Formula
 from basisfit.solve import direct
 from basisfit.solve.penalised import Penalties, Solver, solve_penalised
-from basisfit.solve.problem import IllConditioned, Problem, Solution
+from basisfit.solve.problem import Contradiction, IllConditioned, Problem, Solution
 from basisfit.solve.refine import corrected, needs_refinement, refine_precisely
 from basisfit.solve.reml import Smoothing
 
@@ -25,6 +27,26 @@ PRECISE_ROWS, PRECISE_ENTRIES = 4_000, 200_000
 QUICK_QR = 3e9
 #: A tolerance for rank can be no looser than this, however coarse the inputs.
 MOST_NOISE = 1e-8
+
+
+class Subset(NamedTuple):
+    """Which textbook columns are `kept` and which were `candidates`, with an orthonormal basis for their θ."""
+
+    kept: Vector
+    candidates: Vector
+    basis: Matrix
+
+
+class Discounting(NamedTuple):
+    """What a robust loss found."""
+
+    scale: float
+    #: The covariance of θ is (scale · inflation)² root rootᵀ.
+    inflation: float
+    #: How many rows are discounted, and how many of those have no weight at all.
+    discounted: int
+    ignored: int
+    converged: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +63,17 @@ class Solved:
     precise_theta: Double | None = None
     precise_root: Double | None = None
     refined: bool = False
+    subset: Subset | None = None
+    discounting: Discounting | None = None
+    #: Some shape binds.
+    bound: bool = False
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the residuals, outliers aside, are too small for the sums to show a better fit."""
+        robust = self.discounting
+        rss = self.solution.rss if robust is None else self.problem.n * robust.scale**2
+        return bool(rss <= 1e-11 * self.problem.gram[-1, -1])
 
 
 def fit_fixed(job: Job, formula: Formula, start: Vector | None = None) -> Solved:
@@ -77,31 +110,55 @@ def summarise(job: Job, learned: Learned, by_qr: bool = False) -> Sums:
 
 def problem_of(job: Job, learned: Learned, sums: Sums) -> Problem:
     noise = min(learned.design.noise(), MOST_NOISE)
-    return Problem(sums.gram, sums.triangle, job.survey.n, sums.total_weight, noise, job.rows.recipe.sigma)
+    points = read_points(job)
+    pins = None if points is None else points.pins(learned, centre_of(job, learned))
+    return Problem(
+        sums.gram, sums.triangle, job.survey.n, sums.total_weight, noise, job.rows.recipe.sigma, pins
+    )
 
 
 def solve_sums(
-    job: Job, learned: Learned, sums: Sums, start: Vector | None = None, solver: Solver = direct.solve
+    job: Job,
+    learned: Learned,
+    sums: Sums,
+    start: Vector | None = None,
+    solver: Solver = direct.solve,
+    subset: Subset | None = None,
 ) -> Solved:
     problem = problem_of(job, learned, sums)
-    # Threads cost more than they give on a middling matrix, and a tiny one never starts them.
-    with serial_blas() if 30 < problem.size < 700 else nullcontext():
-        solution, smoothing = solve_penalised(problem, penalties_of(job, learned), solver, start)
-    return Solved(learned, centre_of(job, learned), sums, problem, solution, smoothing)
+    try:
+        # Threads cost more than they give on a middling matrix, and a tiny one never starts them.
+        with serial_blas() if 30 < problem.size < 700 else nullcontext():
+            solution, smoothing = solve_penalised(problem, penalties_of(job, learned, subset), solver, start)
+    except Contradiction as found:
+        points = read_points(job)
+        assert points is not None
+        raise points.refusal(learned, found.args[0]) from None
+    return Solved(learned, centre_of(job, learned), sums, problem, solution, smoothing, subset=subset)
 
 
-def penalties_of(job: Job, learned: Learned) -> Penalties:
+def penalties_of(job: Job, learned: Learned, subset: Subset | None = None) -> Penalties:
     """Those of the terms, then the ridge if there is one."""
-    penalties = Penalties(learned.diagonals(), [penalty.weight for penalty in learned.penalties])
+    diagonals, weights = learned.diagonals(), [penalty.weight for penalty in learned.penalties]
+    if subset is None:
+        penalties = Penalties(diagonals, weights)
+    else:  # Penalised functions are columns of the basis as they are.
+        penalties = Penalties(diagonals @ subset.basis**2, weights, subset.basis)
     if job.options.ridge == 0:
         return penalties
+    plain = plain_columns(learned) if subset is None else plain_columns(learned) & subset.kept
+    if not plain.any():
+        return penalties
+    return penalties.with_ridge(learned.textbook(np.eye(len(plain)))[plain], job.options.ridge)
+
+
+def plain_columns(learned: Learned) -> Vector:
+    """Which columns belong to terms without a penalty."""
     design = learned.design
     plain = np.zeros(design.size, bool)
     for piece, span in zip(design.pieces, design.spans, strict=True):
         plain[span] = piece.term != INTERCEPT and not learned.is_penalised(piece.term)
-    if not plain.any():
-        return penalties
-    return penalties.with_ridge(learned.textbook(np.eye(design.size))[plain], job.options.ridge)
+    return plain
 
 
 def _checked_null(job: Job, solved: Solved) -> Solved:

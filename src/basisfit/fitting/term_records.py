@@ -20,6 +20,8 @@ def term_records(
     for index, (name, term) in enumerate(zip(map(term_text, written.terms), filled.terms, strict=True)):
         columns = solved.learned.design.columns_of(index)
         edf = float(solved.solution.edf[columns].sum())
+        if solved.subset is not None and solved.smoothing is None and solved.subset.candidates[columns].all():
+            edf = float(solved.subset.kept[columns].sum())  # A kept power has a share in the lower ones.
         pvalue = _pvalue(solved, index, theta, coef, uncertainty)
         records.append(TermRecord(name, term_text(term), edf, pvalue, **term_details(term, coef[columns])))
     return tuple(records)
@@ -46,6 +48,7 @@ def _pvalue(solved: Solved, term: int, theta: Vector, coef: Vector, uncertainty:
     columns = learned.design.columns_of(term)
     if (
         not len(columns)
+        or not root.size
         or math.isnan(uncertainty.variance)
         or np.abs(uncertainty.null[columns]).max(initial=0) > 1e-6
     ):
@@ -54,14 +57,15 @@ def _pvalue(solved: Solved, term: int, theta: Vector, coef: Vector, uncertainty:
     if learned.is_penalised(term):
         gram, means = solved.problem.gram[:-1, :-1], solved.sums.means[columns]
         # The rank is the term's share of tr(2F − F²), where F = VΦᵀWΦ. It allows for the penalty's bias.
-        pushed = gram @ root
-        rank = np.sum(root[columns] * (2 * pushed[columns] - pushed[columns] @ (root.T @ pushed)))
-        centred = gram[np.ix_(columns, columns)] - solved.sums.total_weight * np.outer(means, means)
+        inverse = solved.solution.root
+        pushed = gram @ inverse
+        rank = np.sum(inverse[columns] * (2 * pushed[columns] - pushed[columns] @ (inverse.T @ pushed)))
+        centred = gram[np.ix_(columns, columns)] - solved.problem.total_weight * np.outer(means, means)
         statistics, rank = smooth_statistics(theta[columns], root[columns], centred, rank)
     else:
         pieces = [index for index, piece in enumerate(learned.design.pieces) if piece.term == term]
         # The inner basis is the better conditioned, and tests the same thing unless others spill into the term.
-        if any(map(learned.textbook.receives_spill, pieces)):
+        if solved.subset is not None or any(map(learned.textbook.receives_spill, pieces)):
             theta, root = coef, uncertainty.coef_root
         if not np.isfinite(root[columns]).all():
             return math.nan

@@ -1,11 +1,12 @@
 """A penalised solve whose weights are given or chosen, ridge included."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.solve.pins import conditioned, observed
 from basisfit.solve.problem import Problem, Solution
 from basisfit.solve.reml import Smoothing, choose_weights
 
@@ -18,11 +19,13 @@ class Penalties:
 
     diagonals: Matrix
     weights: Sequence[float | None]
-    #: Orthogonal. None is the identity.
+    #: Its columns are orthonormal, and span what θ may be. None is the identity.
     rotation: Matrix | None = None
 
     def with_ridge(self, textbook_rows: Matrix, weight: float | None) -> "Penalties":
         """Adds weight · ‖textbook_rows @ θ‖², which must not touch what is penalised already."""
+        if self.rotation is not None:
+            textbook_rows = textbook_rows @ self.rotation
         touched = np.flatnonzero(textbook_rows.any(axis=0))
         rows = textbook_rows[:, touched]
         # The rows differ hugely in size. With the largest first, the SVD keeps the small ones accurate.
@@ -31,6 +34,8 @@ class Penalties:
         rotation, diagonal = np.eye(size), np.zeros(size)
         rotation[np.ix_(touched, touched)] = right.T
         diagonal[touched[: len(values)]] = values**2
+        if self.rotation is not None:
+            rotation = self.rotation @ rotation
         return Penalties(np.vstack([self.diagonals, diagonal]), [*self.weights, weight], rotation)
 
 
@@ -38,21 +43,26 @@ def solve_penalised(
     problem: Problem, penalties: Penalties, solver: Solver, start: Vector | None = None
 ) -> tuple[Solution, Smoothing | None]:
     """The solution, and the weights that gave it unless there is no penalty."""
-    if all(weight == 0 for weight in penalties.weights):
+    rotation, smoothing, shrink = penalties.rotation, None, None
+    unpenalised = all(weight == 0 for weight in penalties.weights)
+    if unpenalised and rotation is None and problem.pins is None:
         return solver(problem, None), None
-    rotation = penalties.rotation
-    rotated = problem if rotation is None else problem.transformed(rotation)
-    smoothing = choose_weights(rotated, penalties.diagonals, penalties.weights, start)
-    solution = solver(rotated, smoothing.weights @ penalties.diagonals)
+    inner = problem if rotation is None else problem.transformed(rotation)
+    if inner.pins is not None:
+        inner = observed(inner)
+    if not unpenalised:
+        smoothing = choose_weights(inner, penalties.diagonals, penalties.weights, start)
+        shrink = smoothing.weights @ penalties.diagonals
+    solution = solver(inner, shrink)
+    if inner is problem:
+        return solution, smoothing
+
+    theta, root, null = solution.theta, solution.root, solution.null
+    if inner.pins is not None:
+        theta, root, _, _ = conditioned(theta, root, inner.pins)
+    shrink = np.zeros(inner.size) if shrink is None else shrink
+    edf, pull = root.shape[1] - float(shrink @ np.sum(root**2, axis=1)), shrink * theta
     if rotation is not None:
-        root = rotation @ solution.root
-        shares = np.einsum("ij,ij->i", root, problem.gram[:-1, :-1] @ root)
-        solution = replace(
-            solution,
-            theta=rotation @ solution.theta,
-            root=root,
-            null=rotation @ solution.null,
-            pull=rotation @ solution.pull,
-            edf=shares + (solution.edf.sum() - shares.sum()) / len(shares),
-        )
-    return solution, smoothing
+        theta, root, null, pull = rotation @ theta, rotation @ root, rotation @ null, rotation @ pull
+    rss, shares = problem.residual_squares(theta), problem.edf_shares(root, edf)
+    return Solution(theta, root, null, rss, solution.condition, shares, pull), smoothing

@@ -1,6 +1,6 @@
 """What the solvers take and give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,8 @@ class Problem:
     noise: float = 0.0
     #: The weights are true inverse variances, so the noise level is 1 and is not estimated.
     known_scale: bool = False
+    #: Rows [c d], for each of which c·θ = d must hold exactly.
+    pins: Matrix | None = None
 
     @property
     def size(self) -> int:
@@ -46,9 +48,22 @@ class Problem:
         whole = np.zeros((self.size + 1, basis.shape[1] + 1))
         whole[:-1, :-1], whole[-1, -1] = basis, 1.0
         triangle = None if self.triangle is None else self.triangle @ whole
-        return Problem(
-            whole.T @ self.gram @ whole, triangle, self.n, self.total_weight, self.noise, self.known_scale
-        )
+        pins = None if self.pins is None else self.pins @ whole
+        return replace(self, gram=whole.T @ self.gram @ whole, triangle=triangle, pins=pins)
+
+    def factorised(self) -> "Problem":
+        """With a triangle. One made from `gram` is no more accurate than that, which `noise` then says."""
+        if self.triangle is not None:
+            return self
+        norms = np.sqrt(np.append(self.squares, self.gram[-1, -1] or 1))
+        values, vectors = np.linalg.eigh(self.gram / np.outer(norms, norms))
+        triangle = (vectors * np.sqrt(values.clip(0))).T * norms
+        return replace(self, triangle=triangle, noise=max(self.noise, 1e-7))
+
+    def edf_shares(self, root: Matrix, total: float) -> Vector:
+        """The diagonal of root rootᵀ ΦᵀWΦ, corrected for rounding so that it adds up to `total`."""
+        shares = np.einsum("ij,ij->i", root, self.gram[:-1, :-1] @ root)
+        return shares + (total - shares.sum()) / len(shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,3 +90,7 @@ class Solution:
 
 class IllConditioned(Exception):
     """The normal equations cannot be trusted here. A better basis or a QR pass is needed."""
+
+
+class Contradiction(Exception):
+    """No θ meets the constraints. The argument lists the positions of some that cannot hold together."""

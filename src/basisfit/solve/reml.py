@@ -12,6 +12,7 @@ import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
 from basisfit.solve.direct import SMALL, inverse_root
+from basisfit.solve.pins import conditioned
 from basisfit.solve.problem import IllConditioned, Problem
 
 MOST_STEPS = 100
@@ -116,10 +117,14 @@ class _Likelihood:
             deviance, error = upper[-1, -1] ** 2, 1e-24 * total
         if not np.isfinite(deviance):
             raise IllConditioned
+        theta = root @ explained
+        determinants = -2 * np.log(np.abs(root.diagonal())).sum() - np.log(shrink[self.penalised]).sum()
+        if problem.pins is not None:  # Their likelihood is that of rows without noise.
+            theta, root, cost, log_determinant = conditioned(theta, root, problem.pins)
+            deviance, determinants = deviance + cost, determinants + log_determinant
         deviance = max(deviance, 0) + 30 * error + 1e-290  # Exact data would otherwise send the log to −∞.
         dof = max(problem.n - int(np.count_nonzero(~self.penalised)), 1)
         misfit = deviance if problem.known_scale else dof * np.log(deviance / dof) + dof
-        determinants = -2 * np.log(np.abs(root.diagonal())).sum() - np.log(shrink[self.penalised]).sum()
         precision = 1.0 if problem.known_scale else dof / deviance
         return _Point(
             log_weights,
@@ -128,7 +133,7 @@ class _Likelihood:
             parts,
             shrink,
             root,
-            root @ explained,
+            theta,
             precision,
             0.0 if problem.known_scale else 1 / dof,
         )

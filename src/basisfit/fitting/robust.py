@@ -1,0 +1,266 @@
+"""loss="huber" and "tukey": iteratively reweighted least squares, with the scale and the smoothness."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.accumulate.passes import engine_for
+from basisfit.core.arrays import EPSILON, Vector
+from basisfit.data.rows import Rows
+from basisfit.data.sample import thinned
+from basisfit.fitting.job import Job
+from basisfit.fitting.linear import Discounting, Solved, penalties_of
+from basisfit.fitting.median import Window
+from basisfit.fitting.reweighting import Weighed, Weigher, weighted_rows
+from basisfit.solve import direct
+from basisfit.solve.acceleration import Anderson
+from basisfit.solve.elemental import least_median
+from basisfit.solve.penalised import Penalties, solve_penalised
+from basisfit.solve.problem import IllConditioned, Problem, Solution
+from basisfit.solve.reml import Smoothing
+
+#: The median of |z| for standard normal z.
+NORMAL_MEDIAN = 0.6744897501960817
+MOST_STEPS = 500
+#: The smoothness is left as it is after this many steps, or once the curve moves by this share of the scale.
+MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
+#: Random exact fits are tried as starts up to this many coefficients. Beyond it, few would miss every outlier.
+MOST_ELEMENTAL = 40
+
+#: Imposes the shapes on a problem's free solution.
+Hold = Callable[[Problem, Solution], Solution]
+
+
+def tamed(job: Job) -> Job:
+    """The job whose least-squares fit starts a robust one. A y of 9.9e37 must not take the others' digits."""
+    survey, y = job.survey, job.survey.sample.y
+    median = float(np.median(y))
+    deviations = np.abs(y - median)
+    spread = float(np.median(deviations[deviations > 0])) if deviations.any() else abs(median) or 1.0
+    low, high = survey.ranges[str(job.formula.response)]
+    if max(median - low, high - median) < 1e3 * spread:
+        return job
+    limits = median - 1e6 * spread, median + 1e6 * spread
+    rows = job.rows.transformed(lambda batch: replace(batch, y=np.clip(batch.y, *limits)))
+    return replace(job, survey=replace(survey, rows=rows, mean=median))
+
+
+class Optimum(NamedTuple):
+    solution: Solution
+    #: The last pass, made within the tolerance of the solution.
+    weighed: Weighed
+    #: The penalties' weights.
+    smoothing: Smoothing | None
+    converged: bool
+
+
+@dataclass(eq=False)
+class Robust:
+    """Robust fits of the model that `plain` solved by least squares."""
+
+    job: Job
+    plain: Solved
+    loss: str
+    hold: Hold | None = None
+
+    def __post_init__(self) -> None:
+        design, self.base = self.plain.learned.design, self.plain.problem
+        engine = engine_for(design.with_intercept(), self.base.n)
+        self.weigher = Weigher(engine, design.has_intercept, self.plain.centre, self.loss)
+        self.sample = self.job.survey.sample
+        self.by_qr = self.base.triangle is not None
+        self.penalties = penalties_of(self.job, self.plain.learned, self.plain.subset)
+
+    def huber(self) -> Optimum:
+        """From least squares. Many rows are spared the first steps, which the sample can take."""
+        theta = self.plain.solution.theta
+        if self.base.n > 5 * self.sample.size:
+            nearer = self._on_sample(theta, self.plain.smoothing, 1.0)
+            theta = nearer if self._sample_scale(nearer) < 0.95 * self._sample_scale(theta) else theta
+        return self.iterate(theta)
+
+    def tukey(self, huber: Optimum) -> Optimum:
+        """From Huber's fit, unless outliers dragged that so far that a resistant start does clearly better."""
+        best = self.iterate(huber.solution.theta)
+        n, edf = self.base.n, float(huber.solution.edf.sum())
+        if n < 3 * edf:
+            return best
+        # By chance alone, some curve lies this much closer to half of the rows.
+        bar = best.weighed.scale / (1.05 + 3 * math.sqrt(edf / n) + 10 * edf / n)
+        start = self._on_sample(self._elemental(huber), huber.smoothing, 1 / 3)
+        if self._sample_scale(start) >= bar:
+            return best
+        other = self.iterate(start)
+        return other if other.weighed.scale < bar else best
+
+    def iterate(self, theta: Vector) -> Optimum:
+        """To the θ that its own weights give, at the scale of its own residuals."""
+        tolerance = min(1e-10 * math.sqrt(self.base.n), 1e-7)
+        scaler, anderson = _Scaler(self), Anderson()
+        units = np.sqrt(self.base.squares / self.base.n)
+        smoothing, choosing = self.plain.smoothing, None in self.penalties.weights
+        moved, ratio = math.inf, 1.0
+        for count in range(MOST_STEPS):
+            weighed, true_ratio = scaler.weigh(theta, ratio)
+            if choosing:
+                # While the scale still falls, the last weights may lie on a plateau far from the best.
+                start = smoothing.weights if smoothing and moved < 0.05 else None
+                smoothing = self._solve(weighed.pseudo(self.base), self.penalties, start)[1]
+            solution = self._step(weighed, smoothing)
+            step = solution.theta - theta
+            moved = max(self._length(step) / weighed.scale, abs(true_ratio / ratio - 1))
+            if choosing:
+                choosing = moved > SETTLED and count < MOST_CHOOSING_STEPS
+            if moved <= tolerance + self._rounding(theta) / weighed.scale / 30:
+                return Optimum(solution, weighed, smoothing, True)
+            image = np.append(solution.theta, true_ratio)
+            if choosing or moved > 0.03:
+                anderson.forget()
+            elif count < MOST_STEPS // 2:
+                image = anderson.next(image, np.append(step * units / weighed.scale, true_ratio - ratio))
+            else:  # The median can make the steps go round in a cycle, which halving them breaks.
+                image = (image + np.append(theta, ratio)) / 2
+            theta, ratio = image[:-1], image[-1]
+        return Optimum(solution, weighed, smoothing, moved < 1e-4)
+
+    def solved(self, optimum: Optimum) -> Solved:
+        """With Huber's covariance, which he calls H1 (Robust Statistics, 1981, section 7.6)."""
+        weighed, totals, n = optimum.weighed, optimum.weighed.totals, self.base.n
+        m, fixed = totals.mean_slope, self._fixed(optimum.smoothing)
+        problem = weighed.pseudo(self.base)
+        free, smoothing = self._solve(problem, fixed)
+        if self.loss == "tukey" and totals.discounted and free.root.size:
+            # H1 counts on every row. That is wrong if those ignored were most of what determined something.
+            kept = weighed.reweighted(self.base, totals.weights / n / m)
+            lost = free.root.T @ (problem.gram - kept.gram)[:-1, :-1] @ free.root
+            if np.linalg.eigvalsh(lost)[-1] > 0.75:
+                free, problem = self._solve(kept, fixed)[0], replace(problem, gram=kept.gram)
+        edf = free.edf if self.hold is None else self.hold(problem, free).edf
+        dof = max(n - float(edf.sum()), 1e-9)
+        correction = 1 + (n - dof) / n * (totals.slope_squares / n - (totals.slopes / n) ** 2) / m**2
+        inflation = correction * math.sqrt(totals.influence_squares / (m * dof)) / weighed.scale
+        if self.base.known_scale:
+            inflation = max(inflation, math.sqrt(m))  # Nothing is surer than least squares.
+        found = Discounting(
+            weighed.scale, inflation, int(totals.discounted), int(totals.ignored), optimum.converged
+        )
+        if smoothing is not None and optimum.smoothing is not None:
+            smoothing = smoothing._replace(converged=optimum.smoothing.converged)
+        solution = replace(free, theta=optimum.solution.theta, rss=totals.rss, edf=edf)
+        return replace(
+            self.plain,
+            problem=problem,
+            solution=solution,
+            smoothing=smoothing,
+            discounting=found,
+            bound=edf is not free.edf,
+        )
+
+    def _step(self, weighed: Weighed, smoothing: Smoothing | None, rows: Rows | None = None) -> Solution:
+        """The solution with these weights. `rows` is the sample, if only that was weighed."""
+        share = weighed.totals.rows / self.base.n
+        problem = weighed.reweighted(self.base, share, 1e-14 if rows is None else 1e-4)
+        try:
+            solution = solve_penalised(problem, self._fixed(smoothing), direct.solve)[0]
+        except IllConditioned:
+            if self.by_qr:
+                raise
+            self.by_qr = True
+            again = self.weigher.weigh(rows or self.job.rows, weighed.theta, weighed.scale, True, None)
+            return self._step(again, smoothing, rows)
+        if not self.by_qr:  # The gradient came from residuals, so it can correct the normal equations.
+            slope = weighed.gram[-1, :-1] / share - problem.gram[:-1, :-1] @ (solution.theta - weighed.theta)
+            solution = replace(
+                solution, theta=solution.theta + solution.root @ ((slope - solution.pull) @ solution.root)
+            )
+        return solution if self.hold is None else self.hold(problem, solution)
+
+    def _solve(
+        self, problem: Problem, penalties: Penalties, start: Vector | None = None
+    ) -> tuple[Solution, Smoothing | None]:
+        try:
+            return solve_penalised(problem, penalties, direct.solve, start)
+        except IllConditioned:
+            return solve_penalised(problem.factorised(), penalties, direct.solve, start)
+
+    def _fixed(self, smoothing: Smoothing | None) -> Penalties:
+        return (
+            self.penalties
+            if smoothing is None
+            else replace(self.penalties, weights=smoothing.weights.tolist())
+        )
+
+    def _on_sample(self, theta: Vector, smoothing: Smoothing | None, narrowing: float) -> Vector:
+        """Some steps on the sample alone. A narrower Tukey loss clings to the half that fits best."""
+        rows = replace(self.job.rows, held=self.sample, transform=None)
+        for _ in range(20):
+            weighed = self.weigher.weigh(rows, theta, narrowing * self._sample_scale(theta), self.by_qr, None)
+            theta = self._step(weighed, smoothing, rows).theta
+            if self._length(theta - weighed.theta) < 0.02 * weighed.scale / narrowing:
+                break
+        return theta
+
+    def _elemental(self, huber: Optimum) -> Vector:
+        theta, root = huber.solution.theta, self.plain.solution.root
+        if not 0 < root.shape[1] <= MOST_ELEMENTAL or self.plain.learned.penalties:
+            return theta
+        rows = weighted_rows(self.weigher.engine, thinned(self.sample, 1000), self.plain.centre)
+        columns = rows[:, -1 - len(theta) : -1]
+        return theta + root @ least_median(columns @ root, rows[:, -1] - columns @ theta)
+
+    def _sample_scale(self, theta: Vector) -> float:
+        median = float(np.median(self.weigher.residuals(theta, self.sample)[1]))
+        return max(median / NORMAL_MEDIAN, self._rounding(theta))
+
+    def _length(self, theta: Vector) -> float:
+        """The root mean square of the curve Φθ over the rows."""
+        return math.sqrt(abs(theta @ self.base.gram[:-1, :-1] @ theta) / self.base.n)
+
+    def _rounding(self, theta: Vector) -> float:
+        """The least scale: residuals below it are rounding error, which makes no row an outlier."""
+        size = 1e-13 * float(np.abs(theta).sum()) + 2 * EPSILON * abs(self.plain.centre)
+        return size * self._typical_root_weight + 1e-140
+
+    @cached_property
+    def _typical_root_weight(self) -> float:
+        return 1.0 if self.sample.weights is None else math.sqrt(np.median(self.sample.weights))
+
+
+@dataclass(eq=False)
+class _Scaler:
+    """Weighs the rows at the scale of their residuals, without a pass to find that first.
+
+    The sample predicts the scale up to a ratio, and the pass finds what the ratio should have been.
+    """
+
+    robust: Robust
+    #: From the last pass: the sizes of the sample's residuals, and where the median of all lay.
+    last: tuple[Vector, Window] | None = None
+
+    def weigh(self, theta: Vector, ratio: float) -> tuple[Weighed, float]:
+        """The pass, and the true ratio."""
+        robust, n = self.robust, self.robust.base.n
+        weigher, rows, least = robust.weigher, robust.job.rows, robust._rounding(theta)
+        if n == robust.sample.size:
+            return weigher.weigh(rows, theta, robust._sample_scale(theta), robust.by_qr, None), 1.0
+        sizes = weigher.residuals(theta, robust.sample)[1]
+        # The mean of the middle fifth moves smoothly with θ, where the sample's median would jump.
+        middle = np.sort(sizes)[2 * len(sizes) // 5 : 3 * len(sizes) // 5]
+        predicted = max(float(middle.mean()) / NORMAL_MEDIAN, least)
+        window = Window(middle[len(middle) // 3], middle[2 * len(middle) // 3])
+        if self.last is not None:  # The median moves no further than the residuals do.
+            reach, (low, high) = 2 * np.abs(sizes - self.last[0]).max() + least, self.last[1]
+            window = Window(max(low - reach, window.low), min(high + reach, window.high))
+        window = Window(*sorted(window))
+        weighed = weigher.weigh(rows, theta, max(ratio * predicted, least), robust.by_qr, window)
+        assert weighed.tally is not None
+        if (found := weighed.tally.bracket(n)) is None:
+            wide = weigher.tally(rows, theta, Window())
+            found = weigher.tally(rows, theta, wide.around(n)).bracket(n)
+            assert found is not None
+        self.last = sizes, found
+        return weighed, max((found.low + found.high) / 2 / NORMAL_MEDIAN, least) / predicted
