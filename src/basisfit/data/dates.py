@@ -48,7 +48,7 @@ class Origin:
             instants = _in_utc(times.instants, self.zone) if times.zone is None else times.instants
         instants = _regular(instants)
         second = _TICKS_A_SECOND[np.datetime_data(instants.dtype)[0]]
-        start_day, start_second = divmod(int(self._start().astype(np.int64)), DAY_SECONDS)
+        start_day, start_second = divmod(self.timestamp(), DAY_SECONDS)
         # Whole days and the rest are both exact in float64, so the unit cannot affect the rounding.
         ticks, day = instants.view(np.int64), DAY_SECONDS * second
         whole = ticks // day
@@ -65,6 +65,10 @@ class Origin:
 
     def __str__(self) -> str:
         return self.day if self.zone is None else f"{self.day} 00:00 {self.zone}"
+
+    def timestamp(self) -> int:
+        """In seconds since 1970 began in UTC."""
+        return int(self._start().astype(np.int64))
 
     def _start(self) -> np.datetime64:
         midnight = np.array([self.day], "M8[s]")

@@ -58,7 +58,7 @@ def each_row(
     Given the `fitted` estimate, this warns of rows beyond its data.
     """
     out = None if table.rows is None else np.empty((*shape, table.rows))
-    parts = list(row_chunks(table, recipe, function, shape, fitted, out))
+    parts = [part for _, part in row_chunks(table, recipe, function, shape, fitted, out)]
     return np.concatenate(parts, axis=-1) if out is None else out
 
 
@@ -69,12 +69,13 @@ def row_chunks(
     shape: tuple[int, ...] = (),
     fitted: Estimate | None = None,
     out: Matrix | None = None,
-) -> Iterator[Matrix]:
-    """`each_row`, one chunk at a time."""
+    also: Wanted = (),
+) -> Iterator[tuple[Chunk, Matrix]]:
+    """`each_row`, one chunk at a time. A chunk holds the recipe's columns, then those `also` wanted."""
     limits = {} if fitted is None else _limits(fitted, recipe)
 
-    def apply(chunk: Chunk) -> tuple[Matrix, dict[str, Range]]:
-        batch = recipe.batch(chunk)
+    def apply(chunk: Chunk) -> tuple[Chunk, Matrix, dict[str, Range]]:
+        batch = recipe.batch(replace(chunk, columns=chunk.columns[: -len(also)]) if also else chunk)
         part = (
             np.empty((*shape, chunk.size))
             if out is None
@@ -85,13 +86,13 @@ def row_chunks(
         if batch.size:
             with np.errstate(over="ignore", invalid="ignore"):
                 part[..., slice(None) if batch.kept is None else batch.kept] = function(batch)
-        return part, {key: batch.range(key) for key in limits}
+        return chunk, part, {key: batch.range(key) for key in limits}
 
     reached = dict(limits)
-    for part, ranges in table.map(wanted_from(table, recipe), apply):
+    for chunk, part, ranges in table.map([*wanted_from(table, recipe), *also], apply):
         for key, (low, high) in ranges.items():
             reached[key] = min(low, reached[key][0]), max(high, reached[key][1])
-        yield part
+        yield chunk, part
     if reached != limits:
         origins = {x.text: recipe.origins.get(x.name) for x in recipe.numbers}
         _warn_beyond(limits, reached, origins)
