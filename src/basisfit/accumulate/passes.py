@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.accumulate.dense import Dense, merge_triangles
 from basisfit.accumulate.engine import Engine
+from basisfit.accumulate.kernel import kernel_engine
 from basisfit.accumulate.local import local_engine
 from basisfit.accumulate.separable import separable_engine
 from basisfit.core.arrays import Matrix, Vector, upper_triangle
@@ -21,7 +22,8 @@ COMPILED_ENTRIES = 2_000_000
 def engine_for(design: Design, rows: int) -> Engine:
     if rows * design.size < COMPILED_ENTRIES:
         return Dense(design)
-    return separable_engine(design) or local_engine(design) or Dense(design)
+    compiled = separable_engine(design) or local_engine(design) or kernel_engine(design, rows, engine_for)
+    return compiled or Dense(design)
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,7 +53,7 @@ class KernelFunction:
             for rows in spans(len(a), max(1, BLOCK_ENTRIES // max(1, len(b)))):
                 out[rows] = values(self, a[rows].T[:, :, None], columns, orders)
         if not self.stationary:
-            self._check_range(out)
+            self.check_range(out)
         return out / np.prod(self.width ** np.array(orders)) if any(orders) else out
 
     def diagonal(self, points: Matrix) -> Vector:
@@ -62,9 +62,10 @@ class KernelFunction:
             return np.ones(len(points))
         values = _product if self.kind == "product" else _polynomial
         with np.errstate(over="ignore", invalid="ignore"):
-            return self._check_range(values(self, points.T, points.T, [0] * len(self.width)))
+            return self.check_range(values(self, points.T, points.T, [0] * len(self.width)))
 
-    def _check_range(self, values: Matrix) -> Matrix:
+    def check_range(self, values: Matrix) -> Matrix:
+        """The values, or a refusal if they overflow."""
         if not np.abs(values).max(initial=0) <= LARGEST:
             raise BasisfitError(
                 f"the {self.kind} kernel of degree {self.degree} overflows on these inputs. Lower the degree, "

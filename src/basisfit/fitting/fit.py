@@ -10,7 +10,7 @@ from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
 from basisfit.fitting.choosing import fit_choosing
 from basisfit.fitting.job import Job, Options, request
-from basisfit.fitting.methods import fit_linear
+from basisfit.fitting.kernels import fit_with_kernels
 from basisfit.model.binding import read_model
 from basisfit.model.learning import learn
 from basisfit.model.terms import Model
@@ -54,7 +54,7 @@ def fit(
 
 def fit_job(job: Job) -> Fit:
     """Choose whatever the formula leaves open, and fit it."""
-    return fit_choosing(job, fit_linear)
+    return fit_choosing(job, fit_with_kernels)
 
 
 class DesignMatrix(NamedTuple):

@@ -98,6 +98,9 @@ def band(estimate: Estimate, batch: Batch, term: int | None = None) -> Matrix:
             theta @ values,
             uncertainty.variance * np.einsum("ij,ij->j", spread, spread),
         )
+        for gap in uncertainty.gaps:
+            if term in (None, gap.term):
+                out[1, rows] += uncertainty.variance * gap.variance(part)
         if null.size:
             out[1, rows][undetermined(values, null, design)] = np.nan
     return out

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Range
+from basisfit.result.kernel_gaps import Gap
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,3 +99,5 @@ class Uncertainty:
     dof: float
     #: One for each period that was searched for.
     drifts: tuple[Drift, ...] = ()
+    #: One for each kernel on centres that is a term of its own.
+    gaps: tuple[Gap, ...] = ()

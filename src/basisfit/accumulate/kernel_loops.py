@@ -1,0 +1,123 @@
+"""Compiled products with a stationary kernel's matrix, in float32 or float64.
+
+The centres come in tiles, each (inputs × a few hundred), so that a tile stays in the nearest cache and
+every inner loop runs along it. The inputs are padded with zeros to a multiple of four. `shape` is
+(a, p₀, p₁, p₂) for the Matérn kernel p(ar) exp(−ar), and all zeros for the Gaussian.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from basisfit.core.jit import loop, summing_loop
+
+Array = Any
+single = np.float32
+
+
+@loop
+def _exp_double(x: Any) -> Any:
+    """exp(x) for x ≤ 0, as 2ᵏ exp(r) with |r| ≤ ½ log 2. The library's exp does not vectorise."""
+    shifted = np.float64(x * 1.4426950408889634 + 6755399441055744.0)  # Its lowest bits now hold k.
+    k = shifted - 6755399441055744.0
+    r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
+    r2 = r * r
+    r4 = r2 * r2
+    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
+    middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
+    high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600)
+    series = 1 + (r + r2 * (low + r4 * (middle + r4 * high)))
+    power = np.int64((shifted.view(np.int64) + 1023) << 52).view(np.float64)
+    return series * power if x > -300 else 0.0  # Products of smaller values would be subnormal, and slow.
+
+
+@loop
+def _exp_single(x: Any) -> Any:
+    shifted = single(x * single(1.442695) + single(12582912))
+    k = shifted - single(12582912)
+    r = (x - k * single(0.69314575)) - k * single(1.4286068e-6)
+    r2 = r * r
+    low = single(1 / 2) + r * single(1 / 6)
+    high = (single(1 / 24) + r * single(1 / 120)) + r2 * single(1 / 720)
+    series = single(1) + (r + r2 * (low + r2 * high))
+    power = np.int32((shifted.view(np.int32) + 127) << 23).view(np.float32)
+    return series * power if x > single(-30) else single(0)
+
+
+@loop
+def _exp(x: Any) -> Any:
+    if isinstance(x, single):
+        return _exp_single(x)
+    return _exp_double(x)
+
+
+@loop
+def _values(shape: Array, point: Array, tile: Array, out: Array) -> None:
+    """K between one point and a tile of centres."""
+    real = out.dtype.type
+    for k in range(0, len(tile), 4):
+        x0, x1, x2, x3 = point[k], point[k + 1], point[k + 2], point[k + 3]
+        z0, z1, z2, z3 = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
+        for j in range(len(out)):
+            a, b, c, d = x0 - z0[j], x1 - z1[j], x2 - z2[j], x3 - z3[j]
+            out[j] = (out[j] if k else real(0)) + a * a + b * b + c * c + d * d
+    rate, p0, p1, p2 = shape[0], shape[1], shape[2], shape[3]
+    if rate == 0:
+        for j in range(len(out)):
+            out[j] = _exp(real(-0.5) * out[j])
+    else:
+        for j in range(len(out)):
+            t = rate * np.sqrt(out[j] if out[j] < real(1e12) else real(1e12))
+            out[j] = (p0 + t * (p1 + t * p2)) * _exp(-t)
+
+
+@summing_loop
+def _dot(a: Array, b: Array) -> Any:
+    total = a.dtype.type(0)
+    for j in range(len(a)):
+        total += a[j] * b[j]
+    return total
+
+
+@loop
+def fill(shape: Array, points: Array, tiles: Array, out: Array) -> None:
+    """out[i, j] = K(point i, centre j)."""
+    length = tiles.shape[2]
+    for start in range(0, len(points), 32):
+        for t in range(len(tiles)):
+            for i in range(start, min(start + 32, len(points))):
+                _values(shape, points[i], tiles[t], out[i, t * length : (t + 1) * length])
+
+
+@loop
+def products(
+    shape: Array,
+    points: Array,
+    tiles: Array,
+    theta: Array,
+    left: Array,
+    weights: Array,
+    total: Array,
+    block: Array,
+) -> None:
+    """left −= Kθ and then, if there are weights, total += KᵀW left. Each value of K is worked out once.
+
+    `theta` and `total` are (tiles × length). `block` is room for (tiles × some rows × length) values.
+    """
+    real, rows = tiles.dtype.type, block.shape[1]
+    part = np.empty(tiles.shape[2], tiles.dtype)
+    for start in range(0, len(points), rows):
+        count = min(rows, len(points) - start)
+        for t in range(len(tiles)):
+            for i in range(count):
+                values = block[t, i] if len(weights) else part
+                _values(shape, points[start + i], tiles[t], values)
+                left[start + i] -= _dot(values, theta[t])
+        for t in range(len(tiles) if len(weights) else 0):
+            part[:] = 0
+            for i in range(count):
+                factor, values = real(weights[start + i] * left[start + i]), block[t, i]
+                for j in range(len(part)):
+                    part[j] += factor * values[j]
+            for j in range(len(part)):
+                total[t, j] += part[j]

@@ -1,0 +1,89 @@
+"""The normal equations of a fit on centres, as a sample of rows estimates them.
+
+They precondition the iteration and give the uncertainty. The unknowns are the other terms' γ, then
+β = Lᵀθ, where LLᵀ is K among the centres, so that the kernel's penalty is ‖β‖².
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from basisfit.accumulate.kernel_products import products_for
+from basisfit.basis.kernel import Sections
+from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.data.batch import Batch
+from basisfit.data.sample import sample_positions
+from basisfit.fitting.kernels.others import Others
+from basisfit.fitting.kernels.outcome import Posterior
+from basisfit.result.kernel_gaps import Gap
+from basisfit.solve.triangles import add_gram, divided, inverse_root, nudged_cholesky
+
+#: The uncertainty is worked out on this many of the centres at most.
+MOST_ANCHORS = 3_000
+BLOCK_ROWS = 1_024
+#: The sample does not speak for a direction of the other terms of which it has less than this share.
+LEAST_SHARE = 0.3
+
+
+def standing_for(sample: Batch, total_weight: float) -> Batch:
+    """The sample, with weights that add up to those of all the rows."""
+    weights = np.ones(sample.size) if sample.weights is None else sample.weights
+    return replace(sample, weights=weights * (total_weight / weights.sum()))
+
+
+def sampled_factor(
+    family: Sections, lower: Matrix, penalty: float, others: Others, sample: Batch, real: Any
+) -> tuple[Matrix, Vector]:
+    """The Cholesky factor of ΦᵀWΦ + penalties, as `real`, and ΦᵀWy."""
+    count, lower = others.root.shape[1], lower.astype(real, copy=False)
+    products = products_for(family.function, family.points, sample.size, real, family.device)
+    right = np.zeros(count + len(lower))
+
+    def make() -> Matrix:
+        total, right[:] = np.zeros((len(right),) * 2, real, order="F"), 0
+        for rows in spans(sample.size, BLOCK_ROWS):
+            part = sample[rows]
+            values = products.matrix(family.function.points(part.take(family.inputs)))
+            block, roots = np.empty((len(right), part.size), real, order="F"), np.sqrt(part.weights)
+            block[:count], block[count:] = others.columns(part), divided(lower, values.T, overwrite=True)
+            block *= roots.astype(real)
+            add_gram(total, block)
+            right[:] += block @ (roots * (part.y - others.centre)).astype(real)
+        corner = total[:count, :count]
+        corner += others.shrink
+        # All the rows would make the corner the identity. A rare level may be missing from the sample.
+        shares, directions = np.linalg.eigh(corner)
+        corner += (directions * np.where(shares < LEAST_SHARE, 1 - shares, 0)) @ directions.T
+        total[(np.arange(count, len(total)),) * 2] += penalty
+        return total
+
+    return nudged_cholesky(make, 4 * float(np.finfo(real).eps)), right
+
+
+def posterior(family: Sections, penalty: float, others: Others, sample: Batch, n: int) -> Posterior:
+    """From a sample that stands for the n rows."""
+    chosen = sample_positions(len(family.centres), MOST_ANCHORS)
+    anchors = replace(family, centres=family.centres[chosen], device="cpu")
+    # This much keeps a direction that is only rounding from counting as a degree of freedom.
+    least = 1e-15 * float(
+        sample.weights @ family.function.diagonal(anchors.function.points(sample.take(family.inputs)))
+    )
+    gap, count = Gap(others.term, anchors, max(penalty, least)), others.root.shape[1]
+    root = inverse_root(sampled_factor(anchors, gap.lower, gap.penalty, others, sample, np.float64)[0])
+    edf, test_dof = freedom(np.sqrt(gap.penalty) * root[count:])
+    if spare := len(family.centres) - len(chosen):
+        # What the anchors do not span is nearly independent from row to row, and the other centres fit it.
+        few = sample[sample_positions(sample.size, BLOCK_ROWS)]
+        ratios = gap.variance(few) * few.weights * (sample.size / n)
+        extra = n * float(np.mean(ratios / (1 + ratios * n / len(family.centres))))
+        edf, test_dof = edf + min(extra, spare), test_dof + min(2 * extra, spare)
+    theta_root, covered = np.zeros((len(family.centres), len(root))), np.zeros(len(family.centres), bool)
+    theta_root[chosen], covered[chosen] = divided(gap.lower, root[count:], transposed=True), True
+    return Posterior(root[:count].copy(), theta_root, edf, test_dof, covered, (gap,) if penalty else ())
+
+
+def freedom(damped: Matrix) -> tuple[float, float]:
+    """tr F and tr(2F − F²), from the kernel's rows of the covariance's root, each times the root of its penalty."""
+    kept = damped @ damped.T  # I − F
+    return len(kept) - float(kept.trace()), len(kept) - float(np.vdot(kept, kept))

@@ -1,0 +1,47 @@
+"""The uncertainty that a kernel's centres cannot express.
+
+Far from every centre all the columns are 0, and so is the variance that the coefficients give. The
+Gaussian process that the kernel stands for has more there: what the centres do not span of K(x, x).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from basisfit.accumulate.kernel_products import products_for
+from basisfit.basis.kernel import Sections
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import Batch
+
+#: K's diagonal is raised by this share, so that centres which all but coincide have a Cholesky factor.
+NUDGE = 1e-13
+
+
+def centre_factor(family: Sections) -> Matrix:
+    """The lower Cholesky factor L of K among the centres. L⁻¹K(centres, x) has the identity for its penalty."""
+    from basisfit.solve.triangles import nudged_cholesky
+
+    products = products_for(family.function, family.points, len(family.points))
+    return nudged_cholesky(lambda: products.matrix(family.points).T, NUDGE)
+
+
+@dataclass(frozen=True, eq=False)
+class Gap:
+    term: int
+    family: Sections
+    penalty: float
+
+    @cached_property
+    def lower(self) -> Matrix:
+        return centre_factor(self.family)
+
+    def variance(self, batch: Batch) -> Vector:
+        """At each row, with a noise level of 1."""
+        from basisfit.solve.triangles import divided
+
+        function = self.family.function
+        points = function.points(batch.take(self.family.inputs))
+        spanned = divided(self.lower, function.matrix(points, self.family.points).T, overwrite=True)
+        left = (1 - 10 * NUDGE) * function.diagonal(points) - np.einsum("ij,ij->j", spanned, spanned)
+        return np.maximum(left, 0) / self.penalty

@@ -1,0 +1,187 @@
+"""The exact kernel fit: (K + N)θ + Φγ = y and Φᵀθ = Sγ, where N = penalty / weights is diagonal.
+
+Φ holds the other terms' columns, and S is their penalty divided by the kernel's. The cheapest method that
+can reach the answer is tried first. Each iteration is judged by its residual in float64.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.data.sample import sample_positions
+from basisfit.solve.iterative import NotConverged
+from basisfit.solve.problem import IllConditioned
+from basisfit.solve.triangles import add_gram, cholesky, divided, nudged_cholesky, solved
+
+#: With fewer rows, Cholesky in float64 is as quick as anything.
+LEAST_ITERATED = 2_500
+#: The relative error of θ that an iteration must reach, and the steps that it may take.
+TOLERANCE, MOST_STEPS = 1e-8, 60
+#: A low-rank preconditioner takes one of these shares of the rows, if what it leaves of K's diagonal is
+#: at most MOST_LEFT times N.
+LOW_RANK_SHARES, MOST_LEFT = (0.05, 0.1, 0.2), 0.5
+
+#: Applies an approximation of (K + N)⁻¹ to a vector or to columns.
+Inverse = Callable[[Matrix], Matrix]
+
+
+@dataclass(frozen=True, eq=False)
+class Dual:
+    #: K[rows, columns] in Fortran order, in a given precision. Each is a slice or an array of positions.
+    block: Callable[[Any, Any, Any], Matrix]
+    #: Gives Kθ in float64.
+    times: Callable[[Vector], Vector]
+    #: Of K.
+    diagonal: Vector
+    penalty: float
+    weights: Vector
+    y: Vector
+    #: Φ, which has full rank, and the others' own penalty.
+    others: Matrix
+    shrink: Matrix
+
+    @property
+    def noise(self) -> Vector:
+        return self.penalty / self.weights
+
+    def whole(self, real: Any) -> Matrix:
+        return self.block(slice(None), slice(None), real)
+
+
+class DualSolution(NamedTuple):
+    theta: Vector
+    gamma: Vector
+    residuals: Vector
+    method: str
+    #: How many directions of θ were lost to a singular K.
+    lost: int = 0
+
+
+def solve_dual(dual: Dual) -> DualSolution:
+    """Raises IllConditioned where only `solve_singular_dual` will do."""
+    n, least = len(dual.y), dual.noise.min() / dual.diagonal.sum()
+    if n >= LEAST_ITERATED and dual.diagonal.max() < 1e15:
+        if least > 1e-11:
+            with suppress(IllConditioned, NotConverged):
+                return _iterated(dual, *_low_rank_inverse(dual))
+        if least > 1e-9:
+            with suppress(IllConditioned, NotConverged):
+                lower = cholesky(dual.whole(np.float32), np.maximum(dual.noise, 1e-8 * n * dual.diagonal))
+                return _iterated(dual, lambda values: solved(lower, values), "Cholesky in float32")
+            lower = np.empty(0)  # Frees it before the next is made.
+    lower = cholesky(dual.whole(np.float64), dual.noise)
+    if least < 1e-13 and lapack.dpocon(lower, dual.diagonal.sum(), uplo="L")[0] < 1e-14:
+        raise IllConditioned
+    theta, gamma = _saddle_solver(dual, lambda values: solved(lower, values))(dual.y, 0.0)
+    return DualSolution(theta, gamma, dual.noise * theta, "Cholesky")
+
+
+def solve_singular_dual(dual: Dual) -> DualSolution:
+    """By eigenvalues. Where K is zero but for rounding, θ would only add noise to the curve, so it is 0 there."""
+    from scipy.linalg import eigh
+
+    roots, matrix = np.sqrt(dual.weights), dual.whole(np.float64)
+    matrix *= roots
+    matrix *= roots[:, None]
+    values, vectors = eigh(matrix, overwrite_a=True, driver="evd")
+    floor = 16 * EPSILON * values[-1]
+    kept = values > floor
+    # γ is a generalised least squares fit, in which the directions that K cannot reach weigh the most.
+    spread = np.sqrt(np.where(kept, values + dual.penalty, dual.penalty or floor * EPSILON))
+    y, others = (roots * dual.y) @ vectors, vectors.T @ (roots[:, None] * dual.others)
+    if dual.penalty == 0:  # What rounding leaves there must not outweigh the rest.
+        left, sizes, right = np.linalg.svd(others[~kept], full_matrices=False)
+        others[~kept] = left * np.where(sizes > 1e-6, sizes, 0) @ right
+        y[~kept] = left @ np.where(sizes > 1e-6, y[~kept] @ left, 0)
+    levels, directions = np.linalg.eigh(_scaled_shrink(dual))
+    stacked = np.vstack([others / spread[:, None], (directions * np.sqrt(levels.clip(0))).T])
+    gamma = np.linalg.lstsq(stacked, np.append(y / spread, np.zeros(len(levels))), 1e-15)[0]
+    theta = roots * (vectors @ np.where(kept, (y - others @ gamma) / spread**2, 0))
+    residuals = dual.y - dual.others @ gamma - dual.times(theta)
+    return DualSolution(theta, gamma, residuals, "eigenvalues", int(np.sum(~kept)))
+
+
+def _scaled_shrink(dual: Dual) -> Matrix:
+    """S. As the kernel's penalty falls to 0, it takes over all that the others are penalised for."""
+    return dual.shrink / (dual.penalty or EPSILON)
+
+
+def _saddle_solver(dual: Dual, inverse: Inverse) -> Callable[[Vector, Any], tuple[Vector, Vector]]:
+    """Solves both equations for any right sides, given the inverse of K + N."""
+    if not dual.others.size:
+        return lambda upper, lower: (inverse(upper), np.empty(0))
+    pulled = inverse(dual.others).astype(float)
+    schur = np.linalg.inv(dual.others.T @ pulled + _scaled_shrink(dual))
+
+    def solve(upper: Vector, lower: Any) -> tuple[Vector, Vector]:
+        free = inverse(upper)
+        gamma = schur @ (free @ dual.others - lower)
+        return free - pulled @ gamma, gamma
+
+    return solve
+
+
+def _low_rank_inverse(dual: Dual) -> tuple[Inverse, str]:
+    """Woodbury's inverse of N plus K as some of its columns span it (Frangella, Tropp and Udell 2023)."""
+    n = len(dual.y)
+    for share in LOW_RANK_SHARES:
+        chosen = np.random.default_rng(0).permutation(sample_positions(n, int(share * n)))
+        lower = nudged_cholesky(lambda chosen=chosen: dual.block(chosen, chosen, np.float64), 1e-13)  # type: ignore[misc]
+        # The last pivots are what the chosen columns leave of K at rows that they do not include.
+        last = slice(-len(chosen) // 5, None)
+        left = np.mean(lower.diagonal()[last] ** 2 / dual.noise[chosen[last]])
+        if left <= MOST_LEFT * (share / LOW_RANK_SHARES[-1]) ** 2:
+            break
+    else:
+        raise IllConditioned
+    scales = 1 / np.sqrt(dual.noise)
+    factor = divided(lower, dual.block(chosen, slice(None), np.float64), overwrite=True)
+    factor *= scales
+    inner = np.zeros((len(chosen),) * 2, order="F")
+    add_gram(inner, factor)
+    inner = cholesky(inner, 1.0)
+
+    def inverse(values: Matrix) -> Matrix:
+        scaled = (values.T * scales).T
+        return ((scaled - factor.T @ solved(inner, factor @ scaled)).T * scales).T
+
+    return inverse, f"a preconditioner of rank {len(chosen):,}"
+
+
+def _iterated(dual: Dual, inverse: Inverse, name: str) -> DualSolution:
+    """Generalised conjugate residuals (Eisenstat, Elman and Schultz 1983), which allow a rough inverse."""
+    n, noise, shrink, solve = len(dual.y), dual.noise, _scaled_shrink(dual), _saddle_solver(dual, inverse)
+    # Both equations are measured by the error in θ that their residuals could cause.
+    scales = np.append(1 / noise, 1 / (np.linalg.norm(dual.others, axis=0) + np.abs(shrink).sum(axis=0)))
+
+    def apply(v: Vector) -> Vector:
+        theta, gamma = v[:n], v[n:]
+        upper = dual.times(theta) + noise * theta + dual.others @ gamma
+        return scales * np.append(upper, theta @ dual.others - shrink @ gamma)
+
+    target = scales * np.append(dual.y, np.zeros(len(shrink)))
+    v, residual = np.zeros(len(target)), target.copy()
+    history: list[tuple[Vector, Vector]] = []
+    while np.linalg.norm(residual) > TOLERANCE * np.linalg.norm(v[:n]):
+        if len(history) == MOST_STEPS:
+            raise NotConverged(MOST_STEPS)
+        direction = np.append(*solve(*np.split(residual / scales, [n])))
+        pushed = apply(direction)
+        for earlier, its_image in history:
+            overlap = its_image @ pushed
+            direction, pushed = direction - overlap * earlier, pushed - overlap * its_image
+        if not (size := np.linalg.norm(pushed)) > 0:
+            raise NotConverged(len(history))
+        history.append((direction / size, pushed / size))
+        length = residual @ pushed / size**2
+        v, residual = v + length * direction, residual - length * pushed
+    # The running residual drifts from the true one by rounding, which float64 Cholesky would suffer too.
+    rounding = 4 * EPSILON * np.sqrt(dual.diagonal.sum() * dual.diagonal.max()) / noise.min()
+    if not np.linalg.norm(target - apply(v)) <= 10 * (TOLERANCE + rounding) * np.linalg.norm(v[:n]):
+        raise NotConverged(len(history))
+    return DualSolution(v[:n], v[n:], noise * v[:n], f"{name} and {len(history)} steps of refinement")

@@ -1,0 +1,63 @@
+"""Preconditioned conjugate gradients for penalised least squares, with rough steps and exact checks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from basisfit.core.arrays import Vector
+
+#: The exact check may find this many times the excess that the rough steps aimed for.
+SLACK = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """The objective J(v) = J(0) − 2 bᵀv + vᵀHv."""
+
+    #: Gives b − Hv and J(v), in full precision if its second argument is true.
+    slope: Callable[[Vector, bool], tuple[Vector, float]]
+    #: Gives Hv, likewise.
+    times: Callable[[Vector, bool], Vector]
+    #: Gives roughly H⁻¹v.
+    precondition: Callable[[Vector], Vector]
+
+
+class NotConverged(Exception):
+    """An iteration gave up. Its argument is the number of steps taken."""
+
+
+def minimise(
+    quadratic: Quadratic, start: Vector, tolerance: float, floor: float, most_steps: int
+) -> tuple[Vector, int]:
+    """The v at which J is within tolerance · J + floor of its least, and the steps taken.
+
+    The last call of `slope` is at that v, and exact. Rough steps give way to exact ones if they mislead.
+    """
+    v, steps, exact = start, 0, False
+    residual, objective = quadratic.slope(v, False)
+    while True:
+        direction = quadratic.precondition(residual)
+        first = excess = float(residual @ direction)
+        # Rough steps cannot be trusted to gain more than this before they are checked.
+        while excess > max(tolerance * objective + floor, 0 if exact else 1e-9 * first):
+            if (steps := steps + 1) > most_steps:
+                raise NotConverged(most_steps)
+            pushed = quadratic.times(direction, exact)
+            if not (curvature := float(direction @ pushed)) > 0:
+                break
+            length = excess / curvature
+            v, residual, objective = (
+                v + length * direction,
+                residual - length * pushed,
+                objective - length * excess,
+            )
+            guess = quadratic.precondition(residual)
+            excess, earlier = float(residual @ guess), excess
+            direction = guess + excess / earlier * direction
+        residual, objective = quadratic.slope(v, True)
+        excess = float(residual @ quadratic.precondition(residual))
+        if excess <= SLACK * (tolerance * objective + floor):
+            return v, steps
+        if not excess < first / 100:
+            if exact and not excess < first / 2:
+                raise NotConverged(steps)
+            exact = True

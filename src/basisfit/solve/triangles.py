@@ -1,0 +1,58 @@
+"""Cholesky factors of large matrices, in place and in either precision. All are lower, in Fortran order."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.solve.problem import IllConditioned
+
+
+def cholesky(matrix: Matrix, shift: Vector | float = 0.0) -> Matrix:
+    """L with LLᵀ = matrix + diag(shift), written over the lower triangle. The upper one is left as it was."""
+    matrix[np.diag_indices(len(matrix))] += shift
+    lower, failed = get_lapack_funcs("potrf", [matrix])(matrix, lower=True, overwrite_a=True, clean=False)
+    if failed or not np.isfinite(lower.diagonal()).all():
+        raise IllConditioned
+    return lower
+
+
+def nudged_cholesky(make: Callable[[], Matrix], nudge: float) -> Matrix:
+    """The factor of a matrix that only rounding keeps from being positive, its diagonal raised by that share.
+
+    The share grows for as long as it must, and each attempt uses up one matrix from `make`.
+    """
+    while True:
+        matrix = make()
+        try:
+            return cholesky(matrix, nudge * matrix.diagonal())
+        except IllConditioned:
+            if (nudge := 30 * nudge) > 1e-2:
+                raise
+        del matrix
+
+
+def divided(lower: Matrix, values: Matrix, transposed: bool = False, overwrite: bool = False) -> Matrix:
+    """L⁻¹ values or L⁻ᵀ values. A vector comes back in float64, and a matrix in the factor's precision."""
+    if values.ndim == 2:
+        solve = get_blas_funcs("trsm", [lower])
+        return solve(1.0, lower, values, lower=True, trans_a=transposed, overwrite_b=overwrite)
+    size = np.abs(values).max(initial=0) or 1.0  # Keeps it within the range of float32.
+    solved = get_blas_funcs("trsv", [lower])(lower, values / size, lower=True, trans=transposed)
+    return solved.astype(float) * size
+
+
+def solved(lower: Matrix, values: Matrix) -> Matrix:
+    """(LLᵀ)⁻¹ values."""
+    return divided(lower, divided(lower, values), transposed=True, overwrite=True)
+
+
+def inverse_root(lower: Matrix) -> Matrix:
+    """The upper triangle L⁻ᵀ, whose product with its transpose is (LLᵀ)⁻¹."""
+    return np.triu(get_lapack_funcs("trtri", [lower])(lower, lower=True)[0].T)
+
+
+def add_gram(total: Matrix, block: Matrix) -> None:
+    """Add block blockᵀ to the lower triangle."""
+    get_blas_funcs("syrk", [total])(1.0, block, 1.0, total, lower=True, overwrite_c=True)
