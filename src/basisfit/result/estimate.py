@@ -128,3 +128,10 @@ class Estimate:
 def residual_variance(rss: float, dof: float) -> float:
     """NaN where the fit leaves no freedom to estimate it."""
     return rss / dof if dof > 1e-6 else math.nan
+
+
+def response_spread(estimate: Estimate) -> float:
+    """The scale against which an error in the curve is small: the range of y, unless that is 0."""
+    assert estimate.recipe.response is not None
+    low, high = estimate.facts.ranges[estimate.recipe.response.text]
+    return high - low or abs(low) or 1.0

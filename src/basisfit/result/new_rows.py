@@ -93,9 +93,8 @@ def row_chunks(
         for key, (low, high) in ranges.items():
             reached[key] = min(low, reached[key][0]), max(high, reached[key][1])
         yield chunk, part
-    if reached != limits:
-        origins = {x.text: recipe.origins.get(x.name) for x in recipe.numbers}
-        _warn_beyond(limits, reached, origins)
+    if fitted is not None and reached != limits:
+        warn_beyond(fitted, recipe, reached)
 
 
 def _limits(estimate: Estimate, recipe: Recipe) -> dict[str, Range]:
@@ -103,11 +102,11 @@ def _limits(estimate: Estimate, recipe: Recipe) -> dict[str, Range]:
     return {x.text: estimate.facts.ranges[x.text] for x in recipe.numbers if x.text in keys}
 
 
-def _warn_beyond(
-    limits: Mapping[str, Range], reached: Mapping[str, Range], origins: Mapping[str, Origin | None]
-) -> None:
+def warn_beyond(estimate: Estimate, recipe: Recipe, reached: Mapping[str, Range]) -> None:
+    """Say so if any input, by its key, has reached beyond the data."""
+    origins = {x.text: recipe.origins.get(x.name) for x in recipe.numbers}
     places = []
-    for key, (low, high) in limits.items():
+    for key, (low, high) in _limits(estimate, recipe).items():
         least, most = reached[key]
         if max(low - least, most - high) > 1e-9 * (high - low):
             shown = [

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -39,12 +39,15 @@ def residuals(estimate: Estimate, data: Any, y: Any = None) -> Vector:
         )
 
 
+def checked_curve(estimate: Estimate, table: Table) -> AbstractContextManager[RowFunction]:
+    """The curve, for use on this table."""
+    engine = engine_for(estimate.design, 100 * CHUNK_ROWS if table.rows is None else table.rows)
+    return checked_rows(estimate, engine.curve(estimate.theta))
+
+
 @contextmanager
-def checked_curve(estimate: Estimate, table: Table) -> Iterator[RowFunction]:
-    """The curve, for use on this table. Afterwards this warns of any rows that the data do not determine."""
-    curve = engine_for(estimate.design, 100 * CHUNK_ROWS if table.rows is None else table.rows).curve(
-        estimate.theta
-    )
+def checked_rows(estimate: Estimate, curve: RowFunction) -> Iterator[RowFunction]:
+    """The function. Afterwards this warns of any of its rows that the data do not determine."""
     if not estimate.facts.deficient:
         yield curve
         return
