@@ -1,5 +1,6 @@
 """The rows that a picture or a diagnosis shows: the fit's own sample, or every row of the user's data."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -87,6 +88,16 @@ class Scene:
     def streams(self) -> bool:
         """Whether `reduce` reaches rows that the sample lacks."""
         return self.sampled and self.survey is not None
+
+    @cached_property
+    def is_fitted_data(self) -> bool:
+        """Whether these are the rows that were fitted, as far as their count, ranges and weights tell."""
+        facts, found = self.estimate.facts, self.survey
+        return found is None or (
+            found.n == facts.n
+            and all(np.allclose(found.ranges[key], ends, 1e-9, 0) for key, ends in facts.ranges.items())
+            and math.isclose(found.total_log_weight, facts.total_log_weight, abs_tol=1e-9 * facts.n)
+        )
 
     @property
     def response(self) -> str:

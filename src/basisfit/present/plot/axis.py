@@ -87,4 +87,4 @@ def _mark_levels(ax: Axes, variable: Variable) -> None:
         literal(text)
         if crowded:
             text.set(rotation=30 if len(names) <= 10 else 90, rotation_mode="anchor", ha="right")
-            text.set_va("top" if len(names) <= 10 else "center")
+            text.set_verticalalignment("top" if len(names) <= 10 else "center")

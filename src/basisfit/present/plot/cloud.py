@@ -21,7 +21,7 @@ Projection = Callable[[Seen], tuple[Vector, Vector]]
 INK, ALERT = "#3d4652", "#d1400f"
 CELLS = 300, 200
 MOST_ERROR_BARS = 1_000
-_SHADES = LinearSegmentedColormap.from_list("rows", ["#d3d8de", "#6c7683"])
+_SHADES = LinearSegmentedColormap.from_list("rows", ["#c8ced6", "#5d6877"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +61,21 @@ class Cloud:
             shading = LogNorm(1, max(2, counts.max()))
             edges = drawn(self.density.x), self.density.y
             mesh = ax.pcolormesh(*edges, counts, cmap=_SHADES, norm=shading, rasterized=True, zorder=1)
-            mesh.sticky_edges.x.clear(), mesh.sticky_edges.y.clear()
+            del mesh.sticky_edges.x[:], mesh.sticky_edges.y[:]  # Keep the usual margins.
         else:
             if errors is not None and count <= MOST_ERROR_BARS:
                 ax.vlines(
                     x, self.y - errors, self.y + errors, colours, linewidth=0.7, alpha=0.6 * alpha, zorder=1
                 )
             ax.scatter(
-                x, self.y, area, color=colours, alpha=alpha, linewidths=0, rasterized=count > 2000, zorder=1
+                x,
+                self.y,
+                area,
+                color=colours,
+                alpha=alpha,
+                linewidths=0,
+                rasterized=count > 2000,
+                zorder=3.5 if count <= 50 and not faint else 1,
             )
         if self.discounted is None:
             return []
@@ -103,7 +110,7 @@ def _densities(scene: Scene, projections: Sequence[Projection], logarithmic: Seq
         """(panel, axis, end), with the low end negated so that both ends merge by their maximum."""
         return np.array([[bounds(x), bounds(y)] for x, y in places(seen)]) * [-1, 1]
 
-    ends = scene.reduce(extents, np.fmax) * [-1, 1]
+    ends = scene.reduce(extents, lambda a, b: np.fmax(a, b)) * [-1, 1]
     lows, widths = ends[..., 0], ends[..., 1] - ends[..., 0]
     widths = np.where(widths > 0, widths, 1e-3 * np.abs(lows) + 1e-300)
 

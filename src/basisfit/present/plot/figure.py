@@ -52,6 +52,7 @@ def new_figure(panels: int, size: tuple[float, float] | None = None) -> tuple[Pi
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[:].set_color("0.35")
         ax.tick_params(color="0.35", labelsize="small")
+        ax.locator_params("x", nbins=round(1.6 * width))
     return figure, axes
 
 

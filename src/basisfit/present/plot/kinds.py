@@ -44,10 +44,10 @@ def _whole_panel(scene: Scene, view: View) -> Panel | None:
     match view.variables:
         case (only,):
             return Profile(scene, view, only).panel()
-        case (_, second) if not second.levels:
+        case (_, last) if not last.levels:
             return surface_panel(scene, view)
-        case (first, _) if first.levels:
-            by, along = sorted(view.variables[::-1], key=lambda variable: len(variable.levels))
+        case (first, second) if first.levels:
+            by, along = sorted((second, first), key=lambda variable: len(variable.levels))
             return Profile(scene, view, along, by).panel() if len(by.levels) <= len(PALETTE) else None
         case (along, by) if len(by.levels) <= MOST_CURVES:
             return Profile(scene, view, along, by).panel()

@@ -18,7 +18,7 @@ from basisfit.present.scene import Scene, Seen
 from basisfit.present.variables import CURVE_CYCLES, TERM_CYCLES, Variable
 from basisfit.present.view import LEVEL, View
 
-HELD = ", other inputs held typical"
+HELD = ", the rest held at typical values"
 #: The share of the space between two levels that their rows are spread over.
 LEVEL_WIDTH = 0.7
 
@@ -74,7 +74,8 @@ class Profile:
             x = ruler.positions(along.read(seen.batch))
             y = np.interp(x, grid, section) + seen.residuals if held else observed(seen)
             if along.levels:
-                jitter = np.random.default_rng(seen.batch.start).uniform(-0.35, 0.35, len(x))
+                # A plain seed might be the one that made the user's data, and the jitter would then follow them.
+                jitter = np.random.default_rng([seen.batch.start, 0x5EED]).uniform(-0.35, 0.35, len(x))
                 x = x + _dodge((by.read(seen.batch) if by else 0) + jitter, groups)
             return x, y
 

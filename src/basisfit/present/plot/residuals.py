@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from basisfit.core.arrays import Vector
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import Cloud, Projection
-from basisfit.present.plot.lettering import legend
+from basisfit.present.plot.lettering import footnote, legend
 from basisfit.present.plot.panel import CURVE, Panel
 from basisfit.present.plot.profile import error_bars
 from basisfit.present.scene import Scene, Seen
@@ -30,7 +30,7 @@ def residual_panels(scene: Scene) -> list[Panel]:
         _trend_panel(
             lambda seen: (seen.fitted, np.abs(seen.weighted)), fitted, f"size of {name}", zero=False
         ),
-        _normal_panel(scene.sample, name),
+        _normal_panel(scene, scene.sample, name),
     ]
 
 
@@ -76,7 +76,7 @@ def _in_order(scene: Scene, height: Callable[[Seen], Vector]) -> Projection:
     return project
 
 
-def _normal_panel(sample: Seen, name: str) -> Panel:
+def _normal_panel(scene: Scene, sample: Seen, name: str) -> Panel:
     def draw(ax: Axes, _: Cloud | None) -> None:
         from scipy.special import ndtri
 
@@ -89,6 +89,8 @@ def _normal_panel(sample: Seen, name: str) -> Panel:
             ends, (lower + upper) / 2 + ends * (upper - lower) / (2 * ndtri(0.75)), color=CURVE, linewidth=1.2
         )
         ax.set(xlabel="normal quantile", ylabel=name)
+        if scene.streams:
+            footnote(ax, f"{len(ordered):,} of {scene.n:,} rows")
 
     return Panel(f"{name} against the quantiles of a normal distribution", draw)
 

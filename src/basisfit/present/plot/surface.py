@@ -15,7 +15,7 @@ from basisfit.present.view import View
 
 SIDE = 120
 #: The map is left blank farther than this from every row, as a share of its side.
-REACH = 0.1
+REACH = 0.12
 MOST_DOTS = 1_500
 
 
@@ -27,10 +27,14 @@ def surface_panel(scene: Scene, view: View) -> Panel:
     rows = (
         None if scene.sample is None else [variable.read(scene.sample.batch) for variable in view.variables]
     )
+    remoteness = np.zeros_like(heights)
     if rows is not None:
-        heights[_far_from(np.interp(rows[0], x, np.arange(SIDE)), np.interp(rows[1], y, np.arange(SIDE)))] = (
-            np.nan
+        remoteness = _remoteness(
+            np.interp(rows[0], x, np.arange(SIDE)), np.interp(rows[1], y, np.arange(SIDE))
         )
+    heights[remoteness > 1.25] = (
+        np.nan
+    )  # The ragged edge that this leaves is painted over, along a smooth line.
     low, high = bounds(heights[np.isfinite(heights)])
 
     def draw(ax: Axes, _: Cloud | None) -> None:
@@ -42,6 +46,10 @@ def surface_panel(scene: Scene, view: View) -> Panel:
         filled = ax.contourf(*grid, levels=levels, cmap=colours)
         if high > low:
             ax.contour(*grid, levels=levels, colors="black", linewidths=0.4, linestyles="solid", alpha=0.35)
+        if remoteness.max() > 1:
+            ax.contourf(
+                *grid[:2], remoteness, levels=[1, remoteness.max()], colors=[ax.get_facecolor()], zorder=2.1
+            )
         if rows is not None:
             _draw_rows(ax, across.drawn(rows[0]), up.drawn(rows[1]), scene.discounted)
         across.mark(ax, "x")
@@ -60,11 +68,13 @@ def surface_panel(scene: Scene, view: View) -> Panel:
 def _draw_rows(ax: Axes, x: Vector, y: Vector, discounted: Vector | None) -> None:
     if len(x) <= MOST_DOTS:
         area = 14 if len(x) < 200 else 5
-        ax.scatter(x, y, area, "white", edgecolors="0.15", linewidths=area / 28, alpha=0.8, clip_on=False)
+        ax.scatter(
+            x, y, area, "white", edgecolors="0.15", linewidths=area / 28, alpha=0.8, clip_on=False, zorder=3
+        )
     if discounted is not None:
         area = 40 if len(x) <= MOST_DOTS else 6
         rings = ax.scatter(
-            x[discounted], y[discounted], area, facecolors="none", edgecolors=ALERT, linewidths=0.8
+            x[discounted], y[discounted], area, facecolors="none", edgecolors=ALERT, linewidths=0.8, zorder=3
         )
         legend(ax, [(rings, "discounted")])
 
@@ -74,10 +84,11 @@ def _widened(low: float, high: float) -> tuple[float, float]:
     return (low, high) if low < high else (low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10)
 
 
-def _far_from(columns: Vector, rows: Vector) -> Matrix:
-    """Which cells of the map lie far from all of these places, given in cells. A few places each reach farther."""
-    from scipy.ndimage import distance_transform_edt
+def _remoteness(columns: Vector, rows: Vector) -> Matrix:
+    """How far each cell of the map is from these places, given in cells. It is 1 at their reach."""
+    from scipy.ndimage import distance_transform_edt, gaussian_filter
 
     empty = np.ones((SIDE, SIDE), bool)
     empty[rows.round().astype(int), columns.round().astype(int)] = False
-    return distance_transform_edt(empty) > SIDE * max(REACH, 1.5 / np.sqrt(np.count_nonzero(~empty)))
+    reach = SIDE * max(REACH, 1.5 / np.sqrt(np.count_nonzero(~empty)))  # A few places each reach farther.
+    return gaussian_filter(distance_transform_edt(empty), reach / 2) / reach

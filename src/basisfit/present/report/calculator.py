@@ -1,0 +1,86 @@
+"""The curve as code on the page: a box that evaluates it, and the exports."""
+
+import math
+from typing import NamedTuple
+
+from basisfit.data.expression import number_text, quoted
+from basisfit.errors import BasisfitError
+from basisfit.present.export import Argument, arguments, export, javascript
+from basisfit.present.scene import Scene
+from basisfit.present.view import View
+from basisfit.result.estimate import Estimate
+from basisfit.result.new_rows import value_text
+
+LANGUAGES = {"python": "Python", "c": "C", "excel": "Excel", "latex": "LaTeX"}
+LONGEST_EXPORT = 300_000
+
+
+class Field(NamedTuple):
+    argument: Argument
+    #: What it holds at first, and the ends of the data as they would be typed. A periodic input has none.
+    value: str
+    ends: tuple[str, str] | None
+
+
+class Calculator(NamedTuple):
+    response: str
+    fields: list[Field]
+    script: str
+    #: Why there is no script.
+    refusal: str
+
+
+class Export(NamedTuple):
+    language: str
+    code: str
+    #: Why there is no code.
+    refusal: str
+
+
+def calculator(scene: Scene) -> Calculator:
+    try:
+        script = javascript(scene.estimate)
+    except BasisfitError as refusal:
+        return Calculator(scene.response, [], "", _sentence(refusal))
+    return Calculator(scene.response, _fields(scene), script, "")
+
+
+def _fields(scene: Scene) -> list[Field]:
+    typical = scene.typical(View(scene.estimate).variables)
+    levels = {variable.label: variable.text(value) for variable, value in typical.items() if variable.levels}
+    numbers = {variable.key: value for variable, value in typical.items()}
+    periodic = {variable.key for variable in typical if variable.period}
+    fields = []
+    for argument in arguments(scene.estimate):
+        key, origin = quoted(argument.name), argument.origin
+        if argument.levels or key not in scene.estimate.facts.ranges:
+            fields.append(Field(argument, levels.get(argument.name, ""), None))
+            continue
+        low, high = scene.estimate.facts.ranges[key]
+        value = numbers.get(key, (low + high) / 2)
+        if origin is None:
+            digits = 2 - math.floor(math.log10(high - low)) if high > low else 300
+            texts = [number_text(each) for each in (min(max(round(value, digits), low), high), low, high)]
+        else:
+            texts = [
+                value_text(each, origin) for each in (round(value) if high - low > 30 else value, low, high)
+            ]
+        fields.append(Field(argument, texts[0], None if key in periodic else (texts[1], texts[2])))
+    return fields
+
+
+def exports(estimate: Estimate) -> list[Export]:
+    found = []
+    for language, name in LANGUAGES.items():
+        try:
+            code = export(estimate, language)
+        except BasisfitError as refusal:
+            found.append(Export(name, "", _sentence(refusal)))
+            continue
+        too_long = f'At {len(code):,} characters it is too long for this page. Use export("{language}").'
+        found.append(Export(name, code, "") if len(code) <= LONGEST_EXPORT else Export(name, "", too_long))
+    return found
+
+
+def _sentence(refusal: BasisfitError) -> str:
+    return str(refusal)[0].upper() + str(refusal)[1:]

@@ -1,0 +1,117 @@
+"""Rows that sway the fit, or that lie far from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import fdtri, stdtrit
+
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch
+from basisfit.present.report.finding import FALSE_ALARMS, Finding
+from basisfit.present.scene import Scene, Seen
+from basisfit.present.view import View
+from basisfit.result import prediction
+
+NAMED_ROWS, NAMED_INPUTS = 3, 3
+#: A row's leverage costs size² operations. Past this many in all, only the largest residuals get theirs.
+OPERATIONS = 5e10
+
+
+@dataclass(frozen=True, eq=False)
+class Flagged:
+    """How many rows passed a limit, and the worst few of them with their scores."""
+
+    count: int
+    rows: Batch
+    scores: Vector
+
+    @staticmethod
+    def among(batch: Batch, scores: Vector, limit: float) -> "Flagged":
+        over = np.flatnonzero(scores > limit)
+        worst = over[np.argsort(-scores[over])[:NAMED_ROWS]]
+        return Flagged(len(over), batch[worst], scores[worst])
+
+    def __add__(self, other: "Flagged") -> "Flagged":
+        worst = Flagged.among(Batch.join([self.rows, other.rows]), np.append(self.scores, other.scores), 0)
+        return Flagged(self.count + other.count, worst.rows, worst.scores)
+
+
+def unusual_rows(scene: Scene) -> list[Finding]:
+    estimate = scene.estimate
+    dof, topics = estimate.n - estimate.edf, ("Influential rows", "Outliers")
+    if estimate.facts.options.get("loss", "squared") != "squared":
+        return [_discounted(scene)]
+    if not scene.is_fitted_data or dof < 3:
+        reason = "This needs the rows that were fitted, and three more of them than coefficients."
+        return [Finding(topic, "unchecked", reason) for topic in topics]
+    # Cook (1977): leaving the row out moves the fit past the edge of its 50% confidence region.
+    far_cook = max(1.0, float(fdtri(max(estimate.edf, 1), dof, 0.5)))
+    far_t = -float(stdtrit(dof - 1, FALSE_ALARMS / (2 * scene.n)))
+    assert scene.sample is not None
+    reached = scene.n if scene.streams else scene.sample.batch.size
+    share = min(1.0, OPERATIONS / (reached * estimate.design.size**2))
+    variance, noise = estimate.facts.rss / dof, estimate.uncertainty().variance
+
+    def flag(seen: Seen) -> tuple[Flagged, Flagged]:
+        batch, squares = seen.batch, seen.weighted**2 / variance
+        if share < 1:
+            largest = np.argsort(-squares)[: int(share * batch.size) + 1]
+            batch, squares = batch[largest], squares[largest]
+        leverage = (
+            prediction.band(estimate, batch)[1] / noise * (1 if batch.weights is None else batch.weights)
+        )
+        # A row that the curve must pass through has no residual to judge.
+        squares = np.where(leverage < 1 - 1e-9, squares, 0) / np.maximum(1 - leverage, 1e-9)
+        cook = squares * leverage / np.maximum(1 - leverage, 1e-9) / max(estimate.edf, 1)
+        deleted = np.sqrt(squares * (dof - 1) / np.maximum(dof - squares, 1e-12))
+        return Flagged.among(batch, cook, far_cook), Flagged.among(batch, deleted, far_t)
+
+    swaying, outlying = scene.reduce(flag, lambda a, b: (a[0] + b[0], a[1] + b[1]))
+    among = "" if reached == scene.n else f" of the {reached:,} sampled"
+    among += "" if share == 1 else f", among the {share:.1%} with the largest residuals,"
+    findings = [
+        Finding(topics[0], "fine", f"No one row{among} moves the curve much."),
+        Finding(topics[1], "fine", f"No row{among} lies farther from the curve than chance explains."),
+    ]
+    if swaying.count:
+        text = (
+            f"Leaving out {'one row' if swaying.count == 1 else f'any one of {swaying.count:,} rows'}{among} would "
+            f"move the curve a long way (Cook's distance up to {swaying.scores[0]:.3g}): {_named(scene, swaying)}. "
+            "Check those values, add data near them, or use a simpler model."
+        )
+        findings[0] = Finding(topics[0], "look", text)
+    if outlying.count:
+        text = (
+            f"{'One row' if outlying.count == 1 else f'{outlying.count:,} rows'}{among} "
+            f"{'lies' if outlying.count == 1 else 'lie'} more than {far_t:.2g} standard deviations from the curve: "
+            f'{_named(scene, outlying)}. Check those values, or discount them with loss="huber".'
+        )
+        findings[1] = Finding(topics[1], "look", text)
+    return findings
+
+
+def _discounted(scene: Scene) -> Finding:
+    assert scene.sample is not None
+    topic, loss = "Influential rows", scene.estimate.facts.options["loss"].capitalize()
+    if scene.discounted is None:
+        return Finding(topic, "fine", f"The {loss} loss left every row shown at least half its weight.")
+    flagged = Flagged.among(scene.sample.batch, np.abs(scene.sample.weighted) * scene.discounted, 0)
+    return Finding(
+        topic,
+        "look",
+        f"The {loss} loss gave {flagged.count:,} of {scene.sample.batch.size:,} rows less than half their weight: "
+        f"{_named(scene, flagged)}. They are ringed in the plots.",
+    )
+
+
+def _named(scene: Scene, flagged: Flagged) -> str:
+    """Rows by their values, which find them in any copy of the data, however it is sorted."""
+    variables, rows = View(scene.estimate).variables[:NAMED_INPUTS], flagged.rows
+    places = [
+        ", ".join(
+            [*(f"{v.label} = {v.text(v.read(rows)[i])}" for v in variables), f"{scene.response} = {y:.7g}"]
+        )
+        for i, y in enumerate(rows.y)
+    ]
+    more = f", and {flagged.count - rows.size:,} more" if flagged.count > rows.size else ""
+    return ", ".join(f"({place})" for place in places) + more
