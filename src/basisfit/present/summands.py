@@ -17,7 +17,7 @@ from basisfit.basis.structure import Recurrence
 from basisfit.core.arrays import EPSILON, Matrix
 from basisfit.data.expression import Expression
 from basisfit.model.design import along, family_coefficients
-from basisfit.result.estimate import Estimate
+from basisfit.result.estimate import Estimate, response_spread
 
 #: Summands this many times larger than their sum mislead: a reader who rounds them gets another curve.
 MISLEADING = 1e4
@@ -68,19 +68,15 @@ def written_out(estimate: Estimate, tolerance: float, most: int) -> tuple[list[S
 
     Rounding one number moves the curve by at most `tolerance` times its spread.
     """
-    design = estimate.design
-    response = estimate.recipe.response
-    low, high = estimate.facts.ranges[response.text] if response else (0.0, 1.0)
-    level = max(abs(low), abs(high))
-    spread = high - low or level or 1.0
+    design, spread = estimate.design, response_spread(estimate)
     shown = _shortest_pieces(estimate, most)
     with np.errstate(all="ignore"):
         found = _best_form(estimate, shown, spread)
         if not _swing(found) * EPSILON <= tolerance * spread:  # No float could carry the digits.
             shown = [index for index in shown if not _has_powers(estimate, index)]
             found = _best_form(estimate, shown, spread)
-    spread = min(spread, max(_swing(found), 1e-6 * spread))  # Outliers in y must not cost digits.
-    dust = 1e-3 * tolerance * spread + 8 * EPSILON * level
+    spread = min(spread, max(_swing(found) or spread, 1e-6 * spread))  # Outliers in y must not cost digits.
+    dust = 1e-3 * tolerance * spread + 8 * EPSILON * abs(found.get((), (0.0,))[0])
     found = {factors: each for factors, each in found.items() if abs(each[0]) * each[1] > dust}
     step = tolerance * spread
     periods = _rounded_periods(estimate, found, step)

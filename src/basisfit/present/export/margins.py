@@ -1,0 +1,157 @@
+"""Each kind of family as arithmetic."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from basisfit.basis import kernel, kernel_waves
+from basisfit.basis.protocol import Family
+from basisfit.basis.structure import Indicators, Piecewise, Recurrence, Rotation, Separable
+from basisfit.core.arrays import Matrix
+from basisfit.errors import BasisfitError
+from basisfit.present.export import kernels, tree
+from basisfit.present.export.nesting import Nesting, converted, nested, nesting_of
+from basisfit.present.export.scope import Coefficient, Margin, Scope
+from basisfit.present.export.tree import Cell, Choice, Index, Named, Node, Position, Table, Total, call
+from basisfit.present.summands import shortest
+
+#: Horner's rule is used unless its terms are this many times larger than the polynomial.
+MOST_CANCELLATION = 1e4
+MOST_UNROLLED_HARMONICS = 6
+
+
+def margins_of(
+    scope: Scope, families: Sequence[Family], values: Matrix, most: int
+) -> tuple[list[Margin], Matrix | None]:
+    """A piece's margins, and its coefficients on them unless there would be more than `most`."""
+    margins: list[Margin] = []
+    allowed = MOST_CANCELLATION
+    for family in families:
+        own = values.reshape(family.size, -1)
+        margin = _margin(scope, family, plain=True)
+        if math.prod(margin.shape) * own.shape[1] > most:
+            return margins, None
+        new = margin.convert(own)
+        if _is_polynomial(family) and own.any():
+            if (growth := np.abs(new).sum() / np.abs(own).sum()) <= allowed:
+                allowed /= growth
+            else:
+                margin = _margin(scope, family, plain=False)
+                new = margin.convert(own)
+        margins.append(margin)
+        values = new.reshape(-1, own.shape[1]).T
+    return margins, values.reshape([length for margin in margins for length in margin.shape])
+
+
+def _margin(scope: Scope, family: Family, plain: bool) -> Margin:
+    if (family, plain) not in scope.margins:
+        scope.margins[family, plain] = _new_margin(scope, family, plain)
+    return scope.margins[family, plain]
+
+
+def _new_margin(scope: Scope, family: Family, plain: bool) -> Margin:
+    if isinstance(family, kernel.Sections):
+        return kernels.on_centres(scope, family)
+    if isinstance(family, kernel_waves.Waves):
+        return kernels.as_waves(scope, family)
+    match family.structure():
+        case Indicators(_, levels):
+            return _levels(scope, family.inputs[0], levels)
+        case Piecewise() as pieces:
+            return _spline(scope, family.inputs[0], pieces)
+        case Separable((Rotation() as rotation,), _):
+            return _waves(scope, family.inputs[0], rotation)
+        case Separable() as separable:
+            return _polynomial(scope, family.inputs, separable, plain)
+    raise BasisfitError(
+        "a custom basis is Python code of your own, which cannot be exported. Write its functions as "
+        "computed columns, such as exp(-x) or I(1 / x), and fit again."
+    )
+
+
+def _is_polynomial(family: Family) -> bool:
+    structure = family.structure()
+    return isinstance(structure, Separable) and isinstance(structure.axes[0], Recurrence)
+
+
+def _levels(scope: Scope, key: str, levels: tuple[str, ...]) -> Margin:
+    x = scope.value(key)
+    is_text = isinstance(x, tree.Input) and x.argument.is_text
+    table = Table(scope.name("levels", key), np.array(levels, object if is_text else float))
+    choice = Choice(scope.name("level", key), len(levels), x, table)
+    return Margin((len(levels),), lambda values: values, lambda coefficient: coefficient(choice))
+
+
+def _polynomial(scope: Scope, keys: tuple[str, ...], structure: Separable, plain: bool) -> Margin:
+    nestings: list[Nesting] = []
+    for key, axis in zip(keys, structure.axes, strict=True):
+        assert isinstance(axis, Recurrence)
+        nestings.append(nesting_of(scope, key, axis, plain))
+    exponents = structure.indices
+
+    def convert(values: Matrix) -> Matrix:
+        return converted(nestings, exponents, values)
+
+    def combination(coefficient: Coefficient) -> Node:
+        return nested(scope, nestings, exponents, coefficient)
+
+    return Margin((len(exponents),), convert, combination)
+
+
+def _spline(scope: Scope, key: str, pieces: Piecewise) -> Margin:
+    """One polynomial in x − start for each cell."""
+    x, edges = scope.value(key), pieces.edges
+    width = float(edges[-1] - edges[0])
+    # Knots are kept small enough for a spreadsheet's 15 digits, and powers of x within the range of a float.
+    origin = shortest(edges[0], width) if abs(edges[0]) > 1e4 * width else 0.0
+    unit = 1.0 if 1e-20 < width < 1e20 else 2.0 ** -math.frexp(width)[1]
+    if pieces.period is not None:
+        origin = float(edges[0])
+        x = call("mod", tree.less(x, origin), Position(pieces.period))
+    else:
+        x = tree.less(x, origin)
+    if (x := tree.times(x, unit)) is not scope.value(key):
+        x = Named(scope.name("w", key), x)
+    # The straight lines beyond the ends are not needed where x wraps round.
+    cells = slice(None) if pieces.period is None else slice(1, -1)
+    starts = (pieces.origins[cells] - origin) * unit
+    knots = Table(scope.name("knots", key), (edges[cells] - origin) * unit)
+    cell = Cell(scope.name("i", key), len(starts), x, knots)
+    offset = Named(
+        scope.name("d", key), tree.less(x, tree.entry(Table(scope.name("start", key), starts), (cell,)))
+    )
+    order = pieces.polynomials.shape[1]
+
+    def convert(values: Matrix) -> Matrix:
+        local = values[pieces.first[cells, None] + np.arange(pieces.polynomials.shape[2])]
+        scales = (pieces.scales[cells, None] / unit) ** np.arange(order)
+        return (pieces.polynomials[cells] @ local) * scales[:, :, None]
+
+    def combination(coefficient: Coefficient) -> Node:
+        return tree.horner([coefficient(cell, power) for power in range(order)], offset)
+
+    return Margin((len(starts), order), convert, combination)
+
+
+def _waves(scope: Scope, key: str, rotation: Rotation) -> Margin:
+    """Coefficient [k, 0] goes with sin kt, and [k, 1] with cos kt."""
+    angle, count = scope.value(key), rotation.harmonics + 1
+    if rotation.period != math.tau or max(map(abs, scope.estimate.facts.ranges[key])) > 1e4:
+        turned = call("fmod", angle, Position(rotation.period))
+        angle = Named(scope.name("angle", key), tree.times(math.tau / rotation.period, turned))
+
+    def harmonic(coefficient: Coefficient, k: int | Index) -> Node:
+        if k == 0:
+            return coefficient(0, 1)
+        multiple = tree.times(k if isinstance(k, Index) else float(k), angle)
+        waves = call("sin", multiple), call("cos", multiple)
+        return tree.add(*(tree.times(coefficient(k, side), wave) for side, wave in enumerate(waves)))
+
+    def combination(coefficient: Coefficient) -> Node:
+        if rotation.harmonics <= MOST_UNROLLED_HARMONICS:
+            return tree.add(*(harmonic(coefficient, k) for k in range(count)))
+        counter = Index(scope.name("k", key), count)
+        return Total(scope.name("sum", key), counter, harmonic(coefficient, counter))
+
+    return Margin((count, 2), lambda values: np.pad(values, ((1, 0), (0, 0))), combination)

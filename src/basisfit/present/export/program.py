@@ -1,0 +1,180 @@
+"""What the programming languages share: variables, loops and tables, in the order that they are needed."""
+
+import textwrap
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from basisfit.core.arrays import Matrix
+from basisfit.present.equation import one_line
+from basisfit.present.export import tree
+from basisfit.present.export.curve import describe
+from basisfit.present.export.infix import ATOM, Infix, Printed
+from basisfit.present.export.tree import Branch, Cell, Choice, Entry, Index, Input, Named, Node, Table, Total
+from basisfit.result.estimate import Estimate
+from basisfit.result.new_rows import value_text
+
+MOST_NUMBERS = 2_000_000
+WIDTH = 88
+INDENT = "    "
+#: Compilers recurse along a sum, so a long one is cut into statements.
+MOST_SUMMANDS = 50
+
+
+class Program(Infix):
+    """Subclasses give the syntax, mostly as templates."""
+
+    language: ClassVar[str]
+    reserved: ClassVar[frozenset[str]]
+    functions: ClassVar[Mapping[str, str]]
+    #: Templates of {name} and {value}.
+    constant: ClassVar[str]
+    variable: ClassVar[str]
+    increase: ClassVar[str]
+    give_back: ClassVar[str]
+    #: Of {name} and {count}, and what closes it.
+    loop: ClassVar[tuple[str, ...]]
+    date_meaning: ClassVar[str] = "days since {origin}"
+
+    def __init__(self, estimate: Estimate) -> None:
+        self.estimate = estimate
+        too_long = (
+            f"this fit needs more than {MOST_NUMBERS:,} numbers as {self.language} source. Use fewer functions "
+            "or centres, or save() the fit."
+        )
+        self.curve = describe(estimate, self.reserved, MOST_NUMBERS, too_long)
+        self.tables: dict[Table, None] = {}
+        self.defined: set[Branch] = set()
+        #: The statements of the function and of each loop that is open, with its counter.
+        self._blocks: list[tuple[Index | None, list[str]]] = [(None, [])]
+
+    @abstractmethod
+    def source(self) -> str: ...
+
+    @abstractmethod
+    def comment(self, text: str) -> list[str]:
+        """Lines that say this, whatever it holds."""
+
+    @abstractmethod
+    def search(self, cell: Cell, x: str) -> list[str]:
+        """Statements that set the cell's variable."""
+
+    @abstractmethod
+    def match(self, choice: Choice, x: str) -> list[str]:
+        """Statements that set the choice's variable."""
+
+    def body(self) -> list[str]:
+        """The statements that work out and return the curve."""
+        curve, lines = self.curve, self._blocks[0][1]
+        used = set(tree.walk(curve.nodes()))
+        # An input with no effect still gives the result its shape, and makes it NaN where it is missing.
+        idle = [tree.Apply("*", (0.0, x)) for x in curve.inputs if x not in used and not x.argument.is_text]
+        parts = [(name, tree.summands(node)) for name, node in curve.parts] + [("", tuple(idle))] * bool(idle)
+        if len(parts) <= 1 and sum(len(nodes) for _, nodes in parts) <= MOST_SUMMANDS:
+            total = tree.add(curve.constant, *(node for _, nodes in parts for node in nodes))
+            last = self.statement(self.give_back, "", total)
+            return [*lines, last]
+        lines.append(self.statement(self.variable, curve.result, curve.constant))
+        for name, nodes in parts:
+            lines += ["", *(self.comment(name) if name else [])]
+            for start in range(0, len(nodes), MOST_SUMMANDS):
+                node = tree.add(*nodes[start : start + MOST_SUMMANDS])
+                lines.append(self.statement(self.increase, curve.result, node))
+        return [*lines, self.give_back.format(value=curve.result)]
+
+    def statement(self, template: str, name: str, node: Node) -> str:
+        return template.format(name=name, value=self.text(node))
+
+    def notes(self) -> list[str]:
+        """What a reader must know: the model, and what each argument is."""
+        estimate = self.estimate
+        lines = [textwrap.shorten(estimate.formula, 600, placeholder=" …")]
+        lines.append(f"Fitted by basisfit to {estimate.n:,} rows.")
+        if (response := estimate.recipe.response) is not None and response.operation != "column":
+            lines.append(f"The result is {response.arithmetic()}.")
+        for x in self.curve.inputs:
+            column = "" if x.name == x.argument.name else f"{x.argument.name}; "
+            lines.append(f"{x.name}: {column}{self._meaning(x)}")
+        return [line for text in lines for line in self.comment(text)]
+
+    def _meaning(self, x: Input) -> str:
+        argument, recipe = x.argument, self.estimate.recipe
+        if argument.kind == "label":
+            return "one of " + ", ".join(argument.levels[:12]) + (", …" if len(argument.levels) > 12 else "")
+        text = "a number" if argument.origin is None else self.date_meaning.format(origin=argument.origin)
+        for key in (each.text for each in recipe.numbers if each.name == argument.name):
+            low, high = (value_text(end, argument.origin) for end in self.estimate.facts.ranges[key])
+            text += f", fitted from {low} to {high}"
+        return text
+
+    def number(self, value: float) -> Printed:
+        return repr(float(value) + 0.0), ATOM
+
+    def function(self, name: str, operands: tuple[Node, ...]) -> Printed:
+        return self.functions[name].format(*map(self.text, operands)), ATOM
+
+    def sum(self, parts: list[str]) -> str:
+        fits = sum(map(len, parts)) < WIDTH - 28
+        return (" " if fits else "\n" + INDENT).join(parts)
+
+    def other(self, node: Branch) -> Printed:
+        if isinstance(node, Entry):
+            place = [self.text(i) if isinstance(i, Index) else str(i) for i in node.place]
+            return self.entry(self.table(node.table), place), ATOM
+        assert isinstance(node, Input | Named | Index | Total)
+        if node not in self.defined:
+            self.defined.add(node)
+            lines = self._definition(node)
+            # It goes outside every loop whose counter it does not need.
+            needed = [block for counter, block in self._blocks if counter is None or counter in node.indices]
+            needed[-1].extend(lines)
+        return node.name, ATOM
+
+    def entry(self, table: str, place: list[str]) -> str:
+        return table + "".join(f"[{index}]" for index in place)
+
+    def table(self, table: Table) -> str:
+        self.tables[table] = None
+        return table.name
+
+    def _definition(self, node: Branch) -> list[str]:
+        match node:
+            case Named(name, value):
+                return [self.statement(self.constant, name, value)]
+            case Cell():
+                return self.search(node, self.text(node.x))
+            case Choice():
+                return self.match(node, self.text(node.x))
+            case Total(name, counter, body):
+                self._blocks.append((counter, []))
+                last = self.statement(self.increase, name, body)
+                opening, *closing = (
+                    line.format(name=counter.name, count=counter.count) for line in self.loop
+                )
+                inside = indented([*self._blocks.pop()[1], last])
+                return [self.statement(self.variable, name, 0.0), opening, *inside, *closing]
+        return []
+
+
+def indented(lines: list[str]) -> list[str]:
+    return [textwrap.indent(line, INDENT) for line in lines]
+
+
+def wrapped(text: str) -> list[str]:
+    """Users' text as short lines with no control characters."""
+    return textwrap.wrap(one_line(text), WIDTH - 8, subsequent_indent="  ", break_on_hyphens=False) or [""]
+
+
+def literal(values: Matrix, brackets: str, item: Callable[[Any], str]) -> str:
+    """A nested list, broken into lines where it is long."""
+    opening, closing = brackets
+    parts = (
+        [literal(row, brackets, item) for row in values]
+        if values.ndim > 1
+        else list(map(item, values.tolist()))
+    )
+    if sum(map(len, parts)) + 2 * len(parts) < WIDTH + 12 and values.ndim == 1:
+        return opening + ", ".join(parts) + closing
+    each = 1 if values.ndim > 1 else max(1, WIDTH // (max(map(len, parts)) + 2))
+    lines = [", ".join(parts[start : start + each]) + "," for start in range(0, len(parts), each)]
+    return "\n".join([opening, *indented(lines), closing])

@@ -1,0 +1,77 @@
+"""Python with NumPy, so that one function takes numbers and arrays alike."""
+
+import keyword
+
+from basisfit.present.export.program import INDENT, Program, indented, literal, wrapped
+from basisfit.present.export.tree import Cell, Choice, Input, Node
+
+_USED = "predict np float int str range dict map isinstance enumerate datetime ZoneInfo ValueError _ dates"
+_FUNCTIONS = {name: f"np.{name}({{}})" for name in ("log", "log10", "sqrt", "exp", "abs", "sin", "cos")} | {
+    "^": "np.power({}, {})",
+    "clip": "np.clip({0}, -{1}, {1})",
+    "fmod": "np.fmod({}, {})",
+    "mod": "np.mod({}, {})",
+}
+
+
+class Python(Program):
+    language = "Python"
+    reserved = frozenset([*keyword.kwlist, *_USED.split()])
+    functions = _FUNCTIONS
+    constant = variable = "{name} = {value}"
+    increase = "{name} = {name} + {value}"  # Not in place, as the shape may grow.
+    give_back = "return {value}"
+    loop = ("for {name} in range({count}):",)
+    date_meaning = "a date, or days since {origin}"
+
+    def source(self) -> str:
+        body, inputs = self.body(), self.curve.inputs
+        imports = ["import numpy as np"]
+        if any(x.argument.origin and x.argument.origin.zone for x in inputs):
+            imports = ["from datetime import datetime", "from zoneinfo import ZoneInfo", "", *imports]
+        tables = [f"{table.name} = np.array({literal(table.values, '[]', repr)})" for table in self.tables]
+        start = [line for x in inputs for line in _conversion(x)]
+        inside = indented([*self.notes(), *tables, *start, *body])
+        return "\n".join(
+            [*imports, "", "", f"def predict({', '.join(x.name for x in inputs)}):", *inside, ""]
+        )
+
+    def statement(self, template: str, name: str, node: Node) -> str:
+        value = self.text(node)
+        if "\n" in value:
+            value = f"(\n{INDENT}{value}\n)"
+        return template.format(name=name, value=value)
+
+    def comment(self, text: str) -> list[str]:
+        return [f"# {line}" for line in wrapped(text)]
+
+    def entry(self, table: str, place: list[str]) -> str:
+        return f"{table}[{', '.join(place)}]"
+
+    def search(self, cell: Cell, x: str) -> list[str]:
+        return [f'{cell.name} = np.searchsorted({self.table(cell.edges)}, {x}, side="right")']
+
+    def match(self, choice: Choice, x: str) -> list[str]:
+        levels = self.table(choice.levels)
+        return [f"{choice.name} = np.vectorize({levels}.tolist().index, otypes=[int])({x})  # Or ValueError."]
+
+
+def _conversion(x: Input) -> list[str]:
+    name, origin = x.name, x.argument.origin
+    as_array = f"{name} = np.asarray({name}, dtype={'str' if x.argument.is_text else 'float'})"
+    if origin is None:
+        return [as_array]
+    if origin.zone is None:
+        days = [
+            f'{name} = np.asarray({name}, dtype="datetime64[us]") - np.datetime64({origin.day!r})',
+            f'{name} = {name} / np.timedelta64(1, "D")',
+        ]
+    else:
+        fixed = origin.zone.startswith(("+", "-"))
+        zone = f'datetime.strptime({origin.zone!r}, "%z").tzinfo' if fixed else f"ZoneInfo({origin.zone!r})"
+        days = [
+            f"dates = map(datetime.fromisoformat, np.asarray({name}).astype(str).flat)",
+            f"dates = [_.replace(tzinfo=_.tzinfo or {zone}).timestamp() for _ in dates]",
+            f"{name} = (np.reshape(dates, np.shape({name})) - {origin.timestamp()}) / 86400",
+        ]
+    return [f'if np.asarray({name}).dtype.kind not in "fiu":', *indented(days), as_array]

@@ -1,0 +1,78 @@
+"""JavaScript, for the report. Users' text appears only in strings that are safe inside a script element."""
+
+import json
+from typing import Any
+
+from basisfit.data.dates import Origin
+from basisfit.present.export.program import Program, indented, literal
+from basisfit.present.export.tree import Cell, Choice, Input
+
+_RESERVED = """
+    arguments await break case catch class const continue debugger default delete do else enum eval export extends
+    false finally for function if implements import in instanceof interface let new null package private protected
+    public return static super switch this throw true try typeof undefined var void while with yield
+    predict days Date Infinity Intl Math NaN Number String
+"""
+_FUNCTIONS = {name: f"Math.{name}({{}})" for name in ("log", "log10", "sqrt", "exp", "abs", "sin", "cos")} | {
+    "^": "Math.pow({}, {})",
+    "clip": "Math.min(Math.max({0}, -{1}), {1})",
+    "fmod": "(({}) % {})",
+    "mod": "((({0}) % {1} + {1}) % {1})",
+}
+
+#: Days from `start` to a number of days, a Date or ISO text. Text with no offset is read on the zone's clocks.
+_DAYS = r"""const days = (when, start, zone) => {
+    if (typeof when === "number") return when;
+    if (typeof when !== "string") return (when / 1000 - start) / 86400;
+    const text = when.trim().replace(" ", "T");
+    if (/T.*[Z+-]/.test(text)) return (Date.parse(text) / 1000 - start) / 86400;
+    const clock = Date.parse(text + (text.includes("T") ? "Z" : "T00:00Z")) / 1000;
+    const ahead = (moment) => {
+        if (typeof zone === "number" || Number.isNaN(moment)) return Number(zone);
+        const shown = new Date(moment * 1000).toLocaleString("sv-SE", { timeZone: zone });
+        return Date.parse(shown.replace(" ", "T") + "Z") / 1000 - Math.floor(moment);
+    };
+    return (clock - ahead(clock - ahead(clock)) - start) / 86400;
+};"""
+
+
+class JavaScript(Program):
+    language = "JavaScript"
+    reserved = frozenset(_RESERVED.split())
+    functions = _FUNCTIONS
+    constant = "const {name} = {value};"
+    variable = "let {name} = {value};"
+    increase = "{name} += {value};"
+    give_back = "return {value};"
+    loop = ("for (let {name} = 0; {name} < {count}; {name}++) {{", "}}")
+
+    def source(self) -> str:
+        body, inputs = self.body(), self.curve.inputs
+        tables = [f"const {table.name} = {literal(table.values, '[]', _item)};" for table in self.tables]
+        helpers = [_DAYS] * any(x.argument.origin is not None for x in inputs)
+        inside = indented([*helpers, *tables, *map(_conversion, inputs), *body])
+        return "\n".join([f"function predict({', '.join(x.name for x in inputs)}) {{", *inside, "}", ""])
+
+    def comment(self, text: str) -> list[str]:
+        return []
+
+    def search(self, cell: Cell, x: str) -> list[str]:
+        i = cell.name
+        return [f"let {i} = 0;", f"while ({x} >= {self.table(cell.edges)}[{i}]) {i}++;"]
+
+    def match(self, choice: Choice, x: str) -> list[str]:
+        i = choice.name
+        return [f"const {i} = {self.table(choice.levels)}.indexOf({x});", f"if (0 > {i}) return NaN;"]
+
+
+def _conversion(x: Input) -> str:
+    if (origin := x.argument.origin) is None:
+        return f"{x.name} = {'String' if x.argument.is_text else 'Number'}({x.name});"
+    zone: Any = origin.zone
+    if zone is None or zone.startswith(("+", "-")):
+        zone = Origin(origin.day).timestamp() - origin.timestamp()
+    return f"{x.name} = days({x.name}, {origin.timestamp()}, {_item(zone)});"
+
+
+def _item(value: Any) -> str:
+    return json.dumps(value).replace("<", r"\u003c").replace(">", r"\u003e").replace("&", r"\u0026")

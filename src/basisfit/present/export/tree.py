@@ -1,0 +1,200 @@
+"""Arithmetic in no language in particular. Each language prints these few kinds of node."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from basisfit.core.arrays import Matrix
+from basisfit.present.export.arguments import Argument
+
+
+class Position(float):
+    """A number whose every digit counts, since it is subtracted from an input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    values: Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """A node that is not a number. Nodes may be shared."""
+
+    def children(self) -> "Iterable[Node]":
+        return ()
+
+    @cached_property
+    def indices(self) -> "tuple[Index, ...]":
+        """The indices that its value depends on."""
+        return tuple(dict.fromkeys(index for child in self.children() for index in indices_of(child)))
+
+
+Node = float | Branch
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Branch):
+    """An argument as a number. A date is in days from its origin."""
+
+    name: str
+    argument: Argument
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Branch):
+    """One of + − * / ^, "negate", a function such as "exp", "fmod", "mod" (never negative) or "clip"."""
+
+    operation: str
+    operands: tuple[Node, ...]
+
+    def children(self) -> Iterable[Node]:
+        return self.operands
+
+
+@dataclass(frozen=True, eq=False)
+class Named(Branch):
+    """A value worth a variable."""
+
+    name: str
+    value: Node
+
+    def children(self) -> Iterable[Node]:
+        return (self.value,)
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Branch):
+    """A whole number from 0 to count − 1."""
+
+    name: str
+    count: int
+
+    @cached_property
+    def indices(self) -> "tuple[Index, ...]":
+        return (self,)
+
+
+@dataclass(frozen=True, eq=False)
+class Cell(Index):
+    """How many of the rising `edges` are at most x."""
+
+    x: Node
+    edges: Table
+
+    def children(self) -> Iterable[Node]:
+        return (self.x,)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Index):
+    """Which of the levels x is. There is no value for any other."""
+
+    x: Node
+    levels: Table
+
+    def children(self) -> Iterable[Node]:
+        return (self.x,)
+
+
+@dataclass(frozen=True, eq=False)
+class Entry(Branch):
+    table: Table
+    place: tuple[int | Index, ...]
+
+    def children(self) -> Iterable[Node]:
+        return [index for index in self.place if isinstance(index, Index)]
+
+
+@dataclass(frozen=True, eq=False)
+class Total(Branch):
+    """The sum of `body` over each value of `counter`."""
+
+    name: str
+    counter: Index
+    body: Node
+
+    def children(self) -> Iterable[Node]:
+        return (self.body,)
+
+    @cached_property
+    def indices(self) -> tuple[Index, ...]:
+        return tuple(index for index in indices_of(self.body) if index is not self.counter)
+
+
+def indices_of(node: Node) -> tuple[Index, ...]:
+    return node.indices if isinstance(node, Branch) else ()
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Branch]:
+    """Each branch once."""
+    seen, waiting = set(), list(nodes)[::-1]
+    while waiting:
+        if isinstance(node := waiting.pop(), Branch) and node not in seen:
+            seen.add(node)
+            yield node
+            waiting.extend(list(node.children())[::-1])
+
+
+def summands(node: Node) -> tuple[Node, ...]:
+    return node.operands if isinstance(node, Apply) and node.operation == "+" else (node,)
+
+
+def add(*nodes: Node) -> Node:
+    parts = tuple(part for node in nodes for part in summands(node) if part != 0)
+    return Apply("+", parts) if len(parts) > 1 else parts[0] if parts else 0.0
+
+
+def times(*nodes: Node) -> Node:
+    """The product, with a number first where it has one."""
+    parts = sorted((node for node in nodes if node != 1), key=lambda node: isinstance(node, Branch))
+    if 0 in parts:
+        return 0.0
+    return Apply("*", tuple(parts)) if len(parts) > 1 else parts[0] if parts else 1.0
+
+
+def less(x: Node, origin: Node) -> Node:
+    if isinstance(origin, Branch):
+        return Apply("-", (x, origin))
+    return Apply("+", (x, Position(-origin))) if origin else x
+
+
+def horner(coefficients: Sequence[Node], x: Node) -> Node:
+    """The polynomial with these coefficients, in rising order."""
+    node: Node = 0.0
+    for coefficient in reversed(coefficients):
+        node = add(coefficient, times(x, node))
+    return node
+
+
+def call(function: str, *operands: Node) -> Node:
+    return Apply(function, operands)
+
+
+def entry(table: Table, place: tuple[int | Index, ...]) -> Node:
+    """A number where that is known without running anything."""
+    possible = table.values[tuple(slice(None) if isinstance(i, Index) else i for i in place)]
+    return Entry(table, place) if possible.ndim and possible.any() else float(possible.flat[0])
+
+
+def fixed(node: Node, values: Mapping[Index, int]) -> Node:
+    """The node where these indices have these values."""
+    if not any(index in values for index in indices_of(node)):
+        return node
+    match node:
+        case Index():
+            return float(values[node])
+        case Entry(table, place):
+            return entry(table, tuple(values.get(i, i) if isinstance(i, Index) else i for i in place))
+        case Named(_, value):
+            return fixed(value, values)
+        case Total(name, counter, body):
+            return Total(name, counter, fixed(body, values))
+    assert isinstance(node, Apply)
+    operands = [fixed(operand, values) for operand in node.operands]
+    if node.operation == "-" and isinstance(operands[1], float):
+        return add(operands[0], -operands[1])
+    if node.operation in ("+", "*"):
+        return add(*operands) if node.operation == "+" else times(*operands)
+    return call(node.operation, *operands)
