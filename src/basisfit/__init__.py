@@ -8,17 +8,21 @@
 from basisfit.data.sources import read
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.fitted import Fit, load
+from basisfit.fitting.compare import compare
 from basisfit.fitting.fit import design_matrix, fit
+from basisfit.fitting.groups import fit_groups
 from basisfit.model.vocabulary import custom, factor, fourier, kernel, poly, spline
 
 __all__ = [
     "BasisfitError",
     "BasisfitWarning",
     "Fit",
+    "compare",
     "custom",
     "design_matrix",
     "factor",
     "fit",
+    "fit_groups",
     "fourier",
     "kernel",
     "load",

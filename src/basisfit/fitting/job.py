@@ -1,7 +1,7 @@
 """Checking the arguments of a fit, and surveying its rows."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
 from typing import Any
 
 from basisfit.basis.options import positive
@@ -45,6 +45,16 @@ class Options:
             one_of(select, "select", None, "forward"),
             one_of(device, "device", "cpu", "cuda"),
         )
+
+
+def split_options(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Options, ProgressOption]:
+    """The keyword options of `fit`, as (those for `request`, how to fit, progress)."""
+    reading, fitting = ("weights", "sigma", "missing"), [each.name for each in fields(Options)]
+    known = [*reading, *fitting, "progress"]
+    if unknown := [name for name in keywords if name not in known]:
+        raise BasisfitError(f"there is no option {unknown[0]}=. The options are: {', '.join(known)}.")
+    options = Options.checked(**{name: keywords[name] for name in fitting if name in keywords})
+    return {name: keywords[name] for name in reading if name in keywords}, options, keywords.get("progress")
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,8 +76,10 @@ def _tamed(job: Job, fit: Fit) -> Job:
         fitted, reach = curve(batch), limit / scales(batch)
         return replace(batch, y=fitted + np.clip(batch.y - fitted, -reach, reach))
 
+    preview = tame(job.survey.preview)
+    mean = float(np.average(preview.y, weights=preview.weights))
     return replace(
-        job, survey=replace(job.survey, rows=job.rows.transformed(tame), preview=tame(job.survey.preview))
+        job, survey=replace(job.survey, rows=job.rows.transformed(tame), preview=preview, mean=mean)
     )
 
 
@@ -107,7 +109,12 @@ def _fit_periods(job: Job, found: Found, fit_settled: SettledFitter) -> Fit:
     doubts = [doubt for reach in found.reaches if (doubt := _doubt(job, fit, state, reach))]
     for message in doubts + messages:
         warn(message)
-    return fit
+    notes = [
+        f"{reach.basis} fits nearly as well with a period of {' or '.join(f'{p:.6g}' for p in rivals[:3])}"
+        for reach, rivals in zip(found.reaches, found.rivals, strict=True)
+        if rivals and not doubts
+    ]
+    return replace(fit, facts=replace(fit.facts, notes=(*fit.facts.notes, *notes)))
 
 
 def _check_bounded(reach: Reach, period: float) -> None:

@@ -1,7 +1,7 @@
 """Searching for periods together with whatever else is open: degrees, harmonics and smoothness."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ MOST_SEARCHES = 12
 #: The search sees a sample of at most this many rows, and of about this many entries of Φ.
 MOST_ROWS, MOST_ENTRIES = 100_000, 1_500_000
 MOST_ROUNDS = 3
+FLEXIBILITIES = 0.02, 0.25, 0.5, 1.0
 
 Periods = Mapping[Basis, float]
 
@@ -43,6 +44,8 @@ class Found(NamedTuple):
     choice: Choice
     periods: Periods
     reaches: Sequence[Reach] = ()
+    #: For each reach, the other periods that fit nearly as well.
+    rivals: Sequence[Sequence[float]] = ()
 
     def filled(self, basis: Basis) -> Basis:
         sizes = self.choice.sizes
@@ -86,43 +89,48 @@ class _Search:
     scanned: Sizes
 
     def best(self) -> Found:
-        """A flexible trend can swallow a slow cycle, and a cycle can pose as a trend. So start from both sides."""
         # Irrational shares of the range keep these clear of each other and of any real cycle.
         shares = 0.6 + 0.3 * (np.arange(1, len(self.reaches) + 1) * math.sqrt(2) % 1)
-        arbitrary = self._periods(
-            np.array([r.low + s * (r.high - r.low) for r, s in zip(self.reaches, shares, strict=True)])
-        )
-        stiff = Found(Choice(dict.fromkeys(unsized(self.formula), 1)), arbitrary, self.reaches)
-        penalties = learn(self.formula.mapped(stiff.filled), self.job.survey).penalties
-        if len(stiff.choice.sizes) == len(self.scanned) and all(p.weight is not None for p in penalties):
-            found = self._located(stiff, self._weights(stiff))
+        low, high = np.array([(reach.low, reach.high) for reach in self.reaches]).T
+        arbitrary = self._periods(low + shares * (high - low))
+        least = Found(Choice(dict.fromkeys(unsized(self.formula), 1)), arbitrary, self.reaches)
+        penalties = learn(self.formula.mapped(least.filled), self.job.survey).penalties
+        free = np.array([penalty.weight is None for penalty in penalties], bool)
+        if len(least.choice.sizes) == len(self.scanned) and not free.any():
+            found = self._located(least, self._weights(least))
             return self._refined(found, self._weights(found))
-        flexible = self._with_sizes(arbitrary)
-        weights = self._weights(flexible)
-        stiffening = np.array([1e6 if penalty.weight is None else 1 for penalty in penalties])
-        return min(
-            self._rounds(stiff, weights * stiffening), self._rounds(flexible, weights), key=self._score
-        )
 
-    def _rounds(self, found: Found, weights: Vector) -> Found:
+        found = min((self._located(*start) for start in self._starts(arbitrary, free)), key=self._score)
         for _ in range(MOST_ROUNDS):
-            before, found = found, self._located(found, weights)
-            weights = self._weights(found)
-            if all(
-                abs(1 / found.periods[r.basis] - 1 / before.periods[r.basis]) * r.span < 0.1
-                for r in self.reaches
-            ):
+            rival = self._located(found, self._weights(found))
+            if self._score(rival) > self._score(found) - 1:
                 break
-        return self._refined(found, weights)
+            found = rival
+        return self._refined(found, self._weights(found))
+
+    def _starts(self, periods: Periods, free: Vector) -> Iterator[tuple[Found, Vector]]:
+        """Sizes and weights for the rest of the model, from stiff to as flexible as it would be with no cycle.
+
+        A flexible trend can swallow a slow cycle, and beside a stiff one a cycle can pose as the trend.
+        """
+        flexible, tried = self._with_sizes(periods), []
+        weights = self._weights(flexible)
+        for share in FLEXIBILITIES:
+            sizes = {b: math.ceil(share * size) for b, size in flexible.choice.sizes.items()} | {
+                **self.scanned
+            }
+            if free.any() or sizes not in tried:
+                tried.append(sizes)
+                # A smooth's degrees of freedom go as the inverse fourth root of its weight.
+                yield flexible._replace(choice=Choice(sizes)), weights * np.where(free, share**-4, 1)
 
     def _located(self, found: Found, weights: Vector) -> Found:
         wide = found._replace(choice=Choice({**found.choice.sizes, **self.scanned}))
         cycles = self._cycles(wide, weights)
-        point = locate(cycles)
+        point, rivals = locate(cycles)
         # Sizes are judged on all the rows, where a period that is slightly off would look like structure.
-        return self._with_sizes(
-            self._periods(cycles.refined(point.frequencies, point.sizes, 1e-3).frequencies)
-        )
+        periods = self._periods(cycles.refined(point.frequencies, point.sizes, 1e-3).frequencies)
+        return self._with_sizes(periods)._replace(rivals=rivals)
 
     def _refined(self, found: Found, weights: Vector) -> Found:
         cycles = self._cycles(found, weights)

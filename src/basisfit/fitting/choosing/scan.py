@@ -21,24 +21,42 @@ PEAKS_KEPT, PEAKS_REFINED = 40, 8
 GRID_LOSS = 0.02
 #: Rivals are refined to this share of a standard error.
 ROUGH = 0.1
+#: A rival is close if its score is within this of the best, which is odds of about 150 to 1.
+CLOSE = 10
 
 
-def locate(cycles: Cycles) -> Point:
-    """Find one term's period at a time. Then, while it helps, look for each again beside all the others."""
-    count = len(cycles.reaches)
+def locate(cycles: Cycles) -> tuple[Point, list[list[float]]]:
+    """The best fit, and for each term the periods that come close.
+
+    Terms find their periods one at a time. Then, while it helps, each looks again beside all the others.
+    """
+    count, searches = len(cycles.reaches), {}
     point = cycles.at(np.array([reach.high for reach in cycles.reaches]), np.zeros(count, np.intp))
     for axis in range(count):
-        point = _search(cycles, point, axis)
+        searches[axis] = _search(cycles, point, axis)
+        point = searches[axis][0]
     for _ in range(3 if count > 1 else 0):
         before = point
         for axis in range(count):
-            without = cycles.at(point.frequencies, _with(point.sizes, axis, 0))
-            point = _better(cycles, point, _search(cycles, without, axis))
+            searches[axis] = _search(cycles, cycles.at(point.frequencies, _with(point.sizes, axis, 0)), axis)
+            point = _better(cycles, point, searches[axis][0])
         for pair in map(list, combinations(range(count), 2)):
             point = _better(cycles, point, _swapped(cycles, point, pair))
         if point is before:
             break
-    return point
+    return point, [_rivals(cycles, point, searches[axis], axis) for axis in range(count)]
+
+
+def _rivals(cycles: Cycles, best: Point, others: list[Point], axis: int) -> list[float]:
+    """Leaving out the same cycle, whether found again or as a harmonic."""
+    known, span = best.frequencies.tolist(), cycles.reaches[axis].span
+    for other in others:
+        frequency = float(other.frequencies[axis])
+        pairs = (sorted((frequency, each)) for each in known)
+        related = any(abs(b - a * min(round(b / a), SCANNED_HARMONICS)) * span < 0.5 for a, b in pairs)
+        if not related and cycles.score(other) < cycles.score(best) + CLOSE:
+            known.append(frequency)
+    return [1 / frequency for frequency in known[len(best.frequencies) :]]
 
 
 def _better(cycles: Cycles, point: Point, rival: Point) -> Point:
@@ -73,8 +91,8 @@ def _settled(cycles: Cycles, frequencies: Vector, sizes: Indices, axis: int) -> 
     )
 
 
-def _search(cycles: Cycles, without: Point, axis: int) -> Point:
-    """The best fit that adds one term to a fit without it."""
+def _search(cycles: Cycles, without: Point, axis: int) -> list[Point]:
+    """The likeliest fits that add one term to a fit without it, the best first."""
     reach, series = cycles.reaches[axis], cycles.series(without, axis)
     harmonics = min(int(cycles.most[axis]), SCANNED_HARMONICS)
     rss, edf = without.rss, cycles.edf(without)
@@ -93,13 +111,13 @@ def _search(cycles: Cycles, without: Point, axis: int) -> Point:
     to_beat = rank(np.hstack(bands)).min()
     rivals = []
     for found in bands:
-        hopeful = found[:, rank(found * [[1], [1], [1 + GRID_LOSS]]) <= to_beat + 3]
+        hopeful = found[:, rank(found * [[1], [1], [1 + GRID_LOSS]]) <= to_beat + CLOSE]
         rivals += [tried(*peak) for peak in _distinct(hopeful, reach.span)]
     best = min(rivals, key=cycles.score)
     if cycles.most[axis] > harmonics:  # The scan saw too few harmonics to judge the multiples of a period.
         multiples = best.frequencies[axis] * np.array([1 / 3, 1 / 2, 2])
-        rivals = [tried(f, int(cycles.most[axis])) for f in multiples if reach.low <= f <= reach.high]
-    return min([best, *rivals], key=cycles.score)
+        rivals += [tried(f, int(cycles.most[axis])) for f in multiples if reach.low <= f <= reach.high]
+    return sorted(rivals, key=cycles.score)
 
 
 def _band_peaks(series: Series, band: Band, harmonics: int, rank: Callable[[Matrix], Vector]) -> Matrix:

@@ -1,0 +1,45 @@
+"""`basisfit compare`, and the choice that `basisfit fit` makes when it is given no model."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from basisfit.cli import options
+from basisfit.data.table import Table
+from basisfit.fitting.compare import Comparison, ranked
+from basisfit.fitting.suggest import suggest
+
+
+def compare(
+    file: options.File,
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Models with the same left side.")],
+    weights: options.Weights = None,
+    sigma: options.Sigma = None,
+    as_json: options.Json = False,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    date_format: options.DateFormat = None,
+) -> None:
+    """Fit several models to the same rows, and rank them by leave-one-out error."""
+    with options.opened(file, sheet, encoding, date_format) as table:
+        ranking = Comparison(ranked(models, table, weights=weights, sigma=sigma))
+    if as_json:
+        formulas = {name: fit.formula for name, fit in ranking.fits.items()}
+        options.print_json({"models": [row | {"formula": formulas.get(row["model"])} for row in ranking]})
+    else:
+        print(ranking.text())
+
+
+def best_model(table: Table, **fit_options: Any) -> str:
+    """Try sensible models for the last column, show their ranking on standard error, and return the best."""
+    reserved = [table.find(name) for key in ("weights", "sigma") if (name := fit_options.get(key))]
+    models, unused = suggest(table, reserved)
+    for name, reason in unused.items():
+        options.tell(f"left out {name}, which {reason}")
+    entries = ranked(models, table, **fit_options)
+    # A model that failed or is in doubt was our own idea, so the user need not hear of it.
+    sound = [entry for entry in entries if entry.fit is not None and not entry.warnings]
+    shown = sound or [entry for entry in entries if entry.fit is not None]
+    print(f"Models tried, by leave-one-out error:\n\n{Comparison(shown).text()}\n", file=sys.stderr)
+    return shown[0].name

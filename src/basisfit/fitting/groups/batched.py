@@ -1,0 +1,258 @@
+"""Plain least squares on many small groups at once.
+
+The groups share one design, whose polynomials are on [−1, 1], and each maps its own x there. A group with
+anything unusual about it is left for an ordinary fit, which says what is wrong or takes more care.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from basisfit.basis.custom import Custom
+from basisfit.basis.factor import Factor
+from basisfit.basis.fourier import Fourier
+from basisfit.basis.polynomial import Poly, Polynomials
+from basisfit.basis.powers import Powers
+from basisfit.basis.protocol import Family
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.threads import ordered_map
+from basisfit.data.batch import Batch
+from basisfit.data.columns import Labels, Times
+from basisfit.data.rows import Recipe
+from basisfit.data.survey import LARGEST, Survey
+from basisfit.errors import BasisfitError
+from basisfit.fitting.choosing import is_open
+from basisfit.fitting.groups.held import Held
+from basisfit.fitting.job import Options
+from basisfit.model.design import Design
+from basisfit.model.learning import learn
+from basisfit.model.terms import Formula
+from basisfit.solve.stacked import cholesky, inverse_lower
+
+MOST_COLUMNS = 60
+#: A block has about this many entries of Φ, so that it stays in cache. A longer group is fitted alone.
+BLOCK_ENTRIES = 200_000
+#: Standard errors lose this factor of accuracy, and beyond a smaller one θ is refined.
+MOST_CONDITION, REFINED_CONDITION = 1e6, 1e3
+
+
+class Estimates(NamedTuple):
+    """The last axis runs over the groups."""
+
+    groups: Indices
+    n: Indices
+    coef: Matrix
+    stderr: Matrix
+    r2: Vector
+    residual_sd: Vector
+
+
+class _Axis(NamedTuple):
+    """One input of one polynomial family."""
+
+    margin: int
+    key: str
+    #: Its power in each textbook column.
+    powers: Indices
+    #: Each column's partner of one power less. None if some column has none, so that x cannot be shifted.
+    lowered: Indices | None
+
+
+def can_batch(formula: Formula, options: Options) -> bool:
+    """Whether every group has the same textbook columns, and no penalty."""
+    plain = options.through is None and options == Options()
+    fixed = all(isinstance(basis, Poly | Powers | Fourier | Factor | Custom) for basis in formula.bases())
+    return plain and fixed and not is_open(formula)
+
+
+@dataclass(frozen=True, eq=False)
+class Batched:
+    recipe: Recipe
+    design: Design
+    names: tuple[str, ...]
+    #: From θ to the textbook coefficients of the mapped inputs.
+    textbook: Matrix
+    axes: Sequence[_Axis]
+
+    @staticmethod
+    def like(formula: Formula, typical: Survey) -> "Batched | None":
+        """From the survey of one group, which gives the levels of any factors."""
+        learned = learn(formula, replace(typical, ranges=dict.fromkeys(typical.ranges, (-1.0, 1.0))))
+        design, textbook = learned.design, learned.textbook
+        if design.size > MOST_COLUMNS:
+            return None
+        return Batched(
+            typical.rows.recipe, design, textbook.names, textbook(np.eye(design.size)), _axes(design)
+        )
+
+    def fit(self, held: Held) -> Estimates | None:
+        """The groups that could be fitted safely, if any."""
+        held = held if self.recipe.refuse_missing else self._complete(held)
+        blocks = self._blocks(np.diff(held.starts))
+        parts = [part for part in ordered_map(lambda groups: self._block(held, groups), blocks) if part]
+        return (
+            Estimates(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+            if parts
+            else None
+        )
+
+    def _complete(self, held: Held) -> Held:
+        """Without the rows that a fit leaves out. Those that it refuses stay, and make their group's sums NaN."""
+        gaps: Any = False
+        infinite: Any = False
+        deleted: Any = False
+        for (name, _), column in zip(held.wanted, held.columns, strict=True):
+            if isinstance(column, Labels | Times):
+                gaps = gaps | column.missing()
+                continue
+            if not np.isfinite(column).all():
+                gaps, infinite = gaps | np.isnan(column), infinite | np.isinf(column)
+            if name == self.recipe.weights:
+                infinite = infinite | (column <= 0 if self.recipe.sigma else column < 0)
+                deleted = not self.recipe.sigma and column == 0
+        dropped = gaps & np.logical_not(infinite) | deleted
+        return held.without(dropped) if np.any(dropped) else held
+
+    def _blocks(self, sizes: Indices) -> Iterator[Indices]:
+        """Groups of like size go together, so that little padding is needed."""
+        most = BLOCK_ENTRIES // (self.design.size + 1)
+        groups = np.flatnonzero((sizes > self.design.size) & (sizes <= most))
+        groups = groups[np.argsort(sizes[groups], kind="stable")]
+        ordered, start = sizes[groups], 0
+        while start < len(groups):
+            alike = int(ordered.searchsorted(1.5 * ordered[start], "right"))
+            stop = min(alike, start + most // int(ordered[alike - 1]))
+            yield groups[start:stop]
+            start = stop
+
+    def _block(self, held: Held, groups: Indices) -> Estimates | None:
+        starts = held.starts[groups]
+        sizes = held.starts[groups + 1] - starts
+        shape = len(groups), int(sizes[-1])
+        places: slice | Indices = slice(starts[0], starts[0] + math.prod(shape))
+        if sizes[0] < shape[1] or starts[-1] + shape[1] != starts[0] + math.prod(shape):
+            # A short group repeats its last row, with no weight.
+            places = (starts[:, None] + np.minimum(np.arange(shape[1]), sizes[:, None] - 1)).ravel()
+        chunk = held.chunk(places)
+        with np.errstate(all="ignore"):  # What overflows or is undefined fails the checks.
+            batch = self.recipe.batch(chunk, checked=True)
+            weights = None if batch.weights is None else batch.weights.reshape(shape)
+            if sizes[0] < shape[1]:
+                weights = (np.arange(shape[1]) < sizes[:, None]) * (1.0 if weights is None else weights)
+            try:
+                safe, estimates = self._solve(batch, weights, groups, sizes)
+            except BasisfitError:  # A level that the typical group lacks, or a custom function that fails.
+                return None
+        for (name, _), column in zip(held.wanted, chunk.columns, strict=True):
+            if isinstance(column, Labels):
+                safe &= column.codes.reshape(shape).min(axis=1) >= 0
+            elif name == self.recipe.weights and isinstance(column, np.ndarray):
+                safe &= column.reshape(shape).min(axis=1) > 0
+        return Estimates(*(each[..., safe] for each in estimates))
+
+    def _solve(
+        self, batch: Batch, weights: Matrix | None, groups: Indices, n: Indices
+    ) -> tuple[Vector, Estimates]:
+        size, y = self.design.size, batch.y.reshape(len(groups), -1)
+        domains = [_domain(batch.values[axis.key].reshape(y.shape), axis) for axis in self.axes]
+        total = n if weights is None else weights.sum(axis=1)
+        centre = np.zeros(len(groups))
+        if self.design.has_intercept:
+            centre = (y.sum(axis=1) if weights is None else np.vecdot(weights, y)) / total
+        columns = np.empty((size + 1, *y.shape))
+        self._evaluate(batch, domains, columns[:-1].reshape(size, -1))
+        np.subtract(y, centre[:, None], out=columns[-1])
+        if weights is not None:
+            columns *= np.sqrt(weights)
+
+        gram = np.empty((size + 1, size + 1, len(groups)))
+        for j in range(size + 1):
+            np.vecdot(columns[: j + 1], columns[j], out=gram[j, : j + 1])
+        squares, tss = np.maximum(gram.diagonal().T[:-1], 1e-6 * total), gram[-1, -1].copy()
+        lower = cholesky(gram, 0.0)
+        root = inverse_lower(lower[:-1, :-1]).swapaxes(0, 1)
+        theta, rss = np.einsum("ijm,jm->im", root, lower[-1, :-1]), tss - np.sum(lower[-1, :-1] ** 2, axis=0)
+        condition = np.einsum("ijm,ijm,im->m", root, root, squares)
+        safe = (
+            (condition <= MOST_CONDITION) & (tss > 1e-20 * total * centre**2) & _in_range(total, tss, centre)
+        )
+        lost = np.maximum(tss, np.sum(theta**2 * squares, axis=0))
+        if np.any(safe & ((condition > REFINED_CONDITION) | (rss < 1e-5 * lost))):
+            residuals = columns[-1] - np.einsum("igr,ig->gr", columns[:-1], theta)
+            pull = np.einsum("ijm,im->jm", root, np.vecdot(columns[:-1], residuals))
+            theta += np.einsum("ijm,jm->im", root, pull)
+            rss = np.maximum(np.vecdot(residuals, residuals) - np.sum(pull**2, axis=0), 0)
+
+        theta[0] += centre
+        converted = np.tensordot(self.textbook, np.concatenate([theta[:, None], root], axis=1), 1)
+        for axis, domain in zip(self.axes, domains, strict=True):
+            _unmap(converted, axis, *domain)
+            safe &= _in_range(*domain)
+        noise = np.sqrt(rss / (n - size))
+        stderr = np.linalg.norm(converted[:, 1:], axis=1) * (1.0 if self.recipe.sigma else noise)
+        safe &= np.isfinite(stderr + converted[:, 0]).all(axis=0) & (
+            (stderr > 1e-150).all(axis=0) | (noise == 0)
+        )
+        return safe, Estimates(groups, n, converted[:, 0], stderr, 1 - rss / tss, noise)
+
+    def _evaluate(self, batch: Batch, domains: list[tuple[Vector, Vector]], out: Matrix) -> None:
+        def values_of(family: Family) -> Matrix:
+            mapped = [
+                ((batch.values[axis.key].reshape(len(scale), -1) - centre[:, None]) * scale[:, None]).ravel()
+                for axis, (centre, scale) in zip(self.axes, domains, strict=True)
+                if self.design.families[axis.margin] is family
+            ]
+            return family.evaluate(mapped or batch.take(family.inputs))
+
+        self.design.assemble(values_of, out, 1.0)
+
+
+def _in_range(*values: Vector) -> Vector:
+    """Well within the magnitudes that a fit accepts, and not NaN."""
+    sizes = np.abs(values)
+    return ((sizes == 0) | ((sizes < LARGEST**0.5) & (sizes > LARGEST**-0.5))).all(axis=0)
+
+
+def _domain(x: Matrix, axis: _Axis) -> tuple[Vector, Vector]:
+    """The centre and scale that bring each group's x within [−1, 1]."""
+    low, high = x.min(axis=1), x.max(axis=1)
+    centre = np.zeros(len(x)) if axis.lowered is None else (low + high) / 2
+    return centre, 1 / np.maximum(high - centre, centre - low)
+
+
+def _unmap(coefficients: Matrix, axis: _Axis, centre: Vector, scale: Vector) -> None:
+    """In place, from powers of scale · (x − centre) to powers of x, by Horner's rule."""
+    coefficients *= scale ** axis.powers[:, None, None]
+    if axis.lowered is not None:
+        degree = int(axis.powers.max())
+        for least in range(degree):
+            for power in range(degree, least, -1):
+                columns = axis.powers == power
+                coefficients[axis.lowered[columns]] -= centre * coefficients[columns]
+
+
+def _axes(design: Design) -> list[_Axis]:
+    # A column is known by its power of each polynomial input, and by which function of each other family it has.
+    tables = [
+        family.exponents if isinstance(family, Polynomials) else np.arange(1, family.size + 1)[:, None]
+        for family in design.families
+    ]
+    starts = np.cumsum([0, *(table.shape[1] for table in tables)])
+    marks = np.zeros((design.size, starts[-1]), np.intp)
+    for piece, span in zip(design.pieces, design.spans, strict=True):
+        choices = product(*(tables[m][free] for m, free in zip(piece.margins, piece.free, strict=True)))
+        for row, choice in zip(marks[span], choices, strict=True):
+            for margin, mark in zip(piece.margins, choice, strict=True):
+                row[starts[margin] : starts[margin + 1]] = mark
+    columns, axes = {tuple(row): j for j, row in enumerate(marks.tolist())}, []
+    for margin, family in enumerate(design.families):
+        for place, key in enumerate(family.inputs if isinstance(family, Polynomials) else (), starts[margin]):
+            lower = marks.copy()
+            lower[:, place] = np.maximum(lower[:, place] - 1, 0)
+            lowered = [columns.get(tuple(row)) for row in lower.tolist()]
+            axes.append(_Axis(margin, key, marks[:, place], None if None in lowered else np.array(lowered)))
+    return axes

@@ -1,0 +1,168 @@
+"""A copy of the used columns, with the rows of each group."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from basisfit.core.arrays import Indices, Vector, spans
+from basisfit.data.columns import Column, Kind, Labels, Level, Times, level_text
+from basisfit.data.sources.memory import MemoryTable
+from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted
+from basisfit.errors import BasisfitError
+
+#: Past this many values, a table that is not in memory is read again for each group, if those are few.
+STREAMED_VALUES, FEW_GROUPS = 25_000_000, 50
+MOST_VALUES = 500_000_000
+
+#: A level, or with several columns one of each.
+Key = Level | tuple[Level, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """Group i is keys[i], and has the rows order[starts[i] : starts[i + 1]]. No order is 0, 1, 2, …."""
+
+    wanted: Wanted
+    columns: Sequence[Column]
+    keys: Sequence[Key]
+    order: Indices | None
+    starts: Indices
+
+    @property
+    def unlabelled(self) -> int:
+        return len(self.columns[0]) - int(self.starts[-1])
+
+    def positions(self, places: slice | Indices) -> slice | Indices:
+        return places if self.order is None else self.order[places]
+
+    def chunk(self, places: slice | Indices, start: int = 0) -> Chunk:
+        rows = self.positions(places)
+        columns = [column[rows] for column in self.columns]
+        return Chunk(columns, start, len(columns[0]))
+
+    def without(self, dropped: Vector) -> "Held":
+        order = np.arange(len(dropped)) if self.order is None else self.order
+        kept = ~dropped[order]
+        return replace(self, order=order[kept], starts=np.append(0, np.cumsum(kept))[self.starts])
+
+
+class GroupTable(Table):
+    """One group's rows. They are named by their place in the `source`, if that is still at hand."""
+
+    rows: int
+
+    def __init__(self, held: Held, group: int, source: Table | None = None) -> None:
+        self.held, self.source, self.first = held, source, int(held.starts[group])
+        self.names, self.rows = tuple(dict(held.wanted)), int(held.starts[group + 1]) - self.first
+
+    def kind(self, name: str) -> Kind:
+        return dict(self.held.wanted)[name]
+
+    def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
+        held = replace(
+            self.held, columns=[self.held.columns[self.held.wanted.index(each)] for each in wanted]
+        )
+        for span in spans(self.rows, rows):
+            yield partial(held.chunk, slice(self.first + span.start, self.first + span.stop), span.start)
+
+    def locate(self, row: int) -> str:
+        position = self.first + row if self.held.order is None else int(self.held.order[self.first + row])
+        return super().locate(position) if self.source is None else self.source.locate(position)
+
+
+def hold(table: Table, wanted: Wanted, by: Sequence[str]) -> Held | None:
+    """None if the table is better read again for each group."""
+    in_memory, chunks, values = isinstance(table, MemoryTable), [], 0
+    every = [*wanted, *labels_of(by)]
+    for chunk in table.chunks(every, max(table.rows or 0, CHUNK_ROWS) if in_memory else CHUNK_ROWS):
+        chunks.append(chunk)
+        before, values = values, values + chunk.size * len(every)
+        if not in_memory and before <= STREAMED_VALUES < values and len(keys_in(table, by)) <= FEW_GROUPS:
+            return None
+        if not in_memory and values > MOST_VALUES:
+            raise BasisfitError(
+                f"with more than {FEW_GROUPS} groups the used columns are held in memory, and the limit is "
+                f"{MOST_VALUES:,} values. Split the data by group, and fit a part at a time."
+            )
+    parts = list(zip(*(chunk.columns for chunk in chunks), strict=True))
+    keys, codes = _numbered([_joined(column, copy=False) for column in parts[len(wanted) :]])
+    order = None
+    if len(codes) and (codes[0] < 0 or (codes[1:] < codes[:-1]).any()):
+        # NumPy sorts 16-bit keys by radix, which is several times faster.
+        order = np.argsort(codes.astype(np.int16) if len(keys) < 2**15 else codes, kind="stable")
+        ends = np.cumsum(np.bincount(codes + 1, minlength=len(keys) + 1))
+        order, starts = order[ends[0] :], ends - ends[0]
+    else:
+        starts = codes.searchsorted(np.arange(len(keys) + 1))
+    if not (present := np.diff(starts) > 0).all():
+        keys, starts = [keys[i] for i in np.flatnonzero(present)], np.append(0, starts[1:][present])
+    return Held(wanted, [_joined(column, copy=True) for column in parts[: len(wanted)]], keys, order, starts)
+
+
+def labels_of(by: Sequence[str]) -> Wanted:
+    return [(name, "label") for name in by]
+
+
+def keys_in(table: Table, by: Sequence[str]) -> list[Key]:
+    """The groups, in order, from a pass that holds no rows."""
+
+    def distinct(columns: Sequence[Any]) -> list[Any]:
+        codes = _numbered(columns)[1]
+        first = np.unique(codes, return_index=True)[1]
+        return [column[first[codes[first] >= 0]] for column in columns]
+
+    def merge(a: list[Any], b: list[Any]) -> list[Any]:
+        return distinct([_joined(pair, copy=False) for pair in zip(a, b, strict=True)])
+
+    keys, codes = _numbered(
+        table.reduce(labels_of(by), lambda chunk: distinct(chunk.columns), merge, lambda _: None)
+    )
+    return [keys[code] for code in codes.tolist()]
+
+
+def _joined(parts: Sequence[Any], copy: bool) -> Any:
+    """Columns may be views of the caller's data, which can change before a fit is first asked for."""
+    first = parts[0]
+    if len(parts) == 1 and not copy:
+        return first
+    if isinstance(first, Times):
+        return Times(np.concatenate([part.instants for part in parts]), first.zone)
+    if not isinstance(first, Labels):
+        return np.concatenate(parts)
+    index: dict[str, tuple[int, Level]] = {}
+    codes = []
+    for part in parts:
+        known = [index.setdefault(level_text(level), (len(index), level))[0] for level in part.levels]
+        codes.append(np.array([*known, -1])[part.codes])
+    return Labels(np.concatenate(codes), tuple(level for _, level in index.values()), first.declared)
+
+
+def _numbered(columns: Sequence[Labels]) -> tuple[list[Any], Indices]:
+    """The keys in sorted or declared order, some perhaps unused, and which each row has, or −1."""
+    keys, codes = _in_order(columns[0])
+    if len(columns) > 1:
+        keys = [(key,) for key in keys]
+    for levels, inner in map(_in_order, columns[1:]):
+        labelled = (codes >= 0) & (inner >= 0)
+        pairs, combined = np.unique((codes * len(levels) + inner)[labelled], return_inverse=True)
+        keys = [(*keys[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs.tolist()]
+        codes = np.full(len(inner), -1)
+        codes[labelled] = combined
+    return keys, codes
+
+
+def _in_order(labels: Labels) -> tuple[list[Any], Indices]:
+    levels: list[Any] = list(labels.levels)
+    mixed = len(set(map(type, levels))) > 1
+    ordered = (
+        levels
+        if labels.declared
+        else sorted(levels, key=(lambda v: (isinstance(v, str), v)) if mixed else None)
+    )
+    if ordered == levels:
+        return levels, labels.codes.astype(np.intp, copy=False)
+    ranks = {level: rank for rank, level in enumerate(ordered)}
+    return ordered, np.array([*map(ranks.__getitem__, levels), -1])[labels.codes]

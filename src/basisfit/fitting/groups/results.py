@@ -1,0 +1,149 @@
+"""The fits of the groups, and their table."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from basisfit.data.columns import level_text
+from basisfit.data.sources.memory import distinct_names
+from basisfit.errors import BasisfitError
+from basisfit.fitted import Fit
+from basisfit.fitting.groups.batched import Estimates
+from basisfit.fitting.groups.held import Key
+from basisfit.present.result_table import ResultTable
+
+
+class NoFit(BasisfitError, KeyError):
+    """There is no such group, or it could not be fitted."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def spelling(key: Any) -> tuple[str, ...]:
+    """By which a group is looked up: 1, 1.0 and '1' are one group."""
+    return tuple(map(level_text, key if isinstance(key, tuple) else (key,)))
+
+
+@dataclass(eq=False, repr=False)
+class Groups(Mapping[Key, Fit]):
+    """A mapping from each group that could be fitted to its fit, in sorted or declared order."""
+
+    model: str
+    by: tuple[str, ...]
+    #: Every group. The members below know them by their position in this.
+    _keys: Sequence[Key]
+    _fits: dict[int, Fit]
+    _errors: Mapping[int, str]
+    _warnings: Mapping[int, Sequence[str]]
+    #: The groups that were fitted together, their coefficients' names, and what builds the fit of one.
+    _together: Estimates | None
+    _names: Sequence[str]
+    _build: Callable[[int], Fit]
+    _notes: Sequence[str]
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # A Mapping's own would build every fit.
+
+    @property
+    def failures(self) -> dict[Key, str]:
+        """The groups that could not be fitted, each with the reason."""
+        return {self._keys[i]: error for i, error in self._errors.items()}
+
+    def __len__(self) -> int:
+        return len(self._keys) - len(self._errors)
+
+    def __iter__(self) -> Iterator[Key]:
+        return (key for i, key in enumerate(self._keys) if i not in self._errors)
+
+    def __contains__(self, key: object) -> bool:
+        return (i := self._positions.get(spelling(key))) is not None and i not in self._errors
+
+    def __getitem__(self, key: Key) -> Fit:
+        if (i := self._positions.get(spelling(key))) is None:
+            raise NoFit(
+                f"there is no group {key!r}. The groups begin: {', '.join(map(repr, self._keys[:10]))}."
+            )
+        if i in self._errors:
+            raise NoFit(f"the group {key!r} could not be fitted: {self._errors[i]}")
+        if i not in self._fits:
+            self._fits[i] = self._build(i)
+        return self._fits[i]
+
+    @cached_property
+    def _positions(self) -> dict[tuple[str, ...], int]:
+        return {spelling(key): i for i, key in enumerate(self._keys)}
+
+    def table(self) -> ResultTable:
+        """One row for each group: its coefficients, their standard errors, whatever was chosen, and any note."""
+        count, together = len(self._keys), self._together
+        n, alone = np.zeros(count, int), np.ones(count, bool)
+        # Keyed by part and name, since a coefficient may have any name. The parts keep the columns in order.
+        numbers: dict[tuple[int, str], Any] = {}
+
+        def put(part: int, name: str, groups: Any, values: Any) -> None:
+            if (part, name) not in numbers:
+                numbers[part, name] = np.full(count, math.nan)
+            numbers[part, name][groups] = values
+
+        def enter(groups: Any, fit: Fit | Estimates, names: Sequence[str | None]) -> None:
+            n[groups] = fit.n
+            for name, coef, stderr in zip(names, fit.coef, fit.stderr, strict=True):
+                if name is not None:
+                    put(0, name, groups, coef)
+                    put(1, f"se({name})", groups, stderr)
+            put(3, "r2", groups, fit.r2)
+            put(3, "residual_sd", groups, fit.residual_sd)
+
+        if together is not None:
+            alone[together.groups] = False
+            enter(together.groups, together, self._names)
+        for i, fit in sorted(self._fits.items()):
+            if alone[i]:
+                enter(i, fit, _comparable(fit))
+                for name, value in _chosen(fit):
+                    put(2, name, i, value)
+
+        notes = [""] * count
+        for i, said in self._warnings.items():
+            notes[i] = " ".join(said)
+        for i, error in self._errors.items():
+            notes[i] = f"not fitted: {error}"
+        labels = [list(self._keys)] if len(self.by) == 1 else list(map(list, zip(*self._keys, strict=True)))
+        ordered = sorted(numbers, key=lambda column: column[0])
+        names = distinct_names([*self.by, "n", "note", *(name for _, name in ordered)])[0]
+        columns = dict(zip(names, [*labels, n, notes, *map(numbers.__getitem__, ordered)], strict=True))
+        columns[names[len(labels) + 1]] = columns.pop(names[len(labels) + 1])  # The note goes last.
+        return ResultTable(columns, self._notes, len(labels))
+
+    def __repr__(self) -> str:
+        return f"{self.model}, by {' and '.join(self.by)}\n\n{self.table()}"
+
+    def _repr_html_(self) -> str:
+        return self.table()._repr_html_()
+
+
+def _comparable(fit: Fit) -> list[str | None]:
+    """The coefficients' names, but None for those of knots and centres, which each group places for itself."""
+    names: list[str | None] = list(fit.names)
+    for index, record in enumerate(fit.terms):
+        if record.penalty is not None:
+            for j in fit.design.columns_of(index):
+                names[j] = None
+    return names
+
+
+def _chosen(fit: Fit) -> Iterator[tuple[str, float]]:
+    """What was chosen for each term. With several terms, the names carry the term's position."""
+    for index, record in enumerate(fit.terms):
+        members = ["edf"] if record.penalty is not None else []
+        if record.period_stderr is not None:
+            members += ["harmonics", "period", "period_stderr", "amplitude", "phase"]
+        elif record.penalty is None and record.name != record.formula:
+            members += ["degree", "harmonics"]
+        for member in members:
+            if isinstance(value := getattr(record, member), int | float):
+                yield member if len(fit.terms) == 1 else f"{member}[{index}]", value

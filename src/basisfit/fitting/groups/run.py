@@ -1,0 +1,161 @@
+"""Fitting the groups: together where that is safe, and otherwise one at a time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from basisfit.core.progress import Progress
+from basisfit.data.columns import Times
+from basisfit.data.dates import Origin
+from basisfit.data.expression import Expression
+from basisfit.data.rows import Recipe, Rows
+from basisfit.data.sources import open_table, with_columns
+from basisfit.data.sources.memory import distinct_names
+from basisfit.data.survey import survey
+from basisfit.data.table import Table
+from basisfit.errors import BasisfitError, held_warnings, warn
+from basisfit.fitted import Fit
+from basisfit.fitting.fit import fit_job
+from basisfit.fitting.groups.batched import Batched, can_batch
+from basisfit.fitting.groups.held import GroupTable, Held, Key, hold, keys_in
+from basisfit.fitting.groups.results import Groups, spelling
+from basisfit.fitting.job import Job, Options, Request, request, split_options
+from basisfit.fitting.narrowing import fit_narrowed, narrowed
+from basisfit.model.terms import Formula, Model
+
+#: Fewer groups than this gain nothing from being fitted together.
+LEAST_TOGETHER = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _Builder:
+    """Fits one held group. It keeps no reference to the caller's data."""
+
+    formula: Formula
+    recipe: Recipe
+    options: Options
+    columns: tuple[str, ...]
+    held: Held
+
+    def job(self, group: int, source: Table | None = None) -> Job:
+        rows = Rows(GroupTable(self.held, group, source), self.recipe)
+        return Job(self.formula, survey(rows), self.options, self.columns)
+
+    def __call__(self, group: int, source: Table | None = None) -> Fit:
+        return fit_job(self.job(group, source))
+
+
+def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, Any]) -> Groups:
+    reading, options, progress = split_options(keywords)
+    asked, names = _request(model, open_table(data), y, by, reading)
+    asked = _dated(asked, None)
+    held = hold(asked.table, asked.recipe.wanted, names)
+    asked = _dated(asked, held) if held else replace(asked, recipe=_streamed_origins(asked))
+    keys = keys_in(asked.table, names) if held is None else held.keys
+    if not keys:
+        raise BasisfitError(f"there are no groups: no row has a value of {' and '.join(names)}.")
+    if asked.recipe.refuse_missing and (held is None or held.unlabelled):
+        _refuse_unlabelled(asked.table, names)
+
+    together = batched = None
+    build: Callable[..., Fit]
+    if held is None:
+
+        def build(group: int, source: Table | None = None) -> Fit:
+            within = dict(zip(names, spelling(keys[group]), strict=True))
+            return fit_narrowed(narrowed(asked, within=within).surveyed(options, False))
+    else:
+        build = builder = _Builder(asked.formula, asked.recipe, options, asked.columns, held)
+        batched = _batched(builder)
+        together = batched and batched.fit(held)
+
+    alone = np.ones(len(keys), bool)
+    alone[[] if together is None else together.groups] = False
+    fits, errors, warnings = {}, {}, {}
+    with Progress.start(progress).stage("Fitting groups", int(alone.sum())) as advance:
+        for group in np.flatnonzero(alone).tolist():
+            with held_warnings() as said:
+                try:
+                    fits[group] = build(group, asked.table)
+                except BasisfitError as error:
+                    errors[group] = str(error)
+            if said and group in fits:
+                warnings[group] = said
+            advance(1)
+    _report(keys, errors, warnings)
+    notes = [
+        f"{name} counts days from {origin} in every group." for name, origin in asked.recipe.origins.items()
+    ]
+    if held and held.unlabelled:
+        notes.append(f"Rows left out for lack of a group: {held.unlabelled:,}.")
+    coefficients = batched.names if batched else ()
+    later = build if together else fits.__getitem__  # With nothing left to build, the rows are let go.
+    return Groups(
+        str(asked.formula), names, keys, fits, errors, warnings, together, coefficients, later, notes
+    )
+
+
+def _request(
+    model: str | Model, table: Table, y: Any, by: Any, reading: Mapping[str, Any]
+) -> tuple[Request, tuple[str, ...]]:
+    """With the names of the columns that tell the groups apart."""
+    if by is None or (isinstance(by, list | tuple) and not by):
+        raise BasisfitError('by= names the column that tells the groups apart, as in by="sensor".')
+    listed = [by] if isinstance(by, str) else by
+    if isinstance(listed, list | tuple) and all(isinstance(name, str) for name in listed):
+        # A list as long as the table holds labels, unless they are all the names of columns.
+        if isinstance(by, str) or len(listed) != table.rows or set(listed) <= set(table.names):
+            names = tuple(dict.fromkeys(map(table.find, listed)))
+            return request(model, table, y, reserved=names, **reading), names
+    label = getattr(by, "name", None)
+    label = label if isinstance(label, str) and label else "group"
+    asked = request(model, table, y, reserved=[label] if label != "group" else [], **reading)
+    used = [name for name, _ in asked.recipe.wanted]
+    name = distinct_names([*dict.fromkeys(used), label])[0][-1]
+    return replace(asked, table=with_columns(asked.table, {name: by})), (name,)
+
+
+def _dated(asked: Request, held: Held | None) -> Request:
+    """Dates count from one origin in every group, so that their coefficients can be compared."""
+    inputs = {name for x in asked.recipe.numbers for name in x.columns}
+    origins = {name: Origin("1970-01-01") for name in sorted(inputs) if asked.table.kind(name) == "time"}
+    for (name, _), column in zip(held.wanted, held.columns, strict=True) if held else ():
+        if isinstance(column, Times):
+            origins[name] = Origin.before(column) or origins[name]
+    return replace(asked, recipe=replace(asked.recipe, origins=origins))
+
+
+def _streamed_origins(asked: Request) -> Recipe:
+    dates = list(asked.recipe.origins)
+    only_dates = Recipe(tuple(map(Expression.column, dates)))
+    origins = Rows(asked.table, only_dates).dated(dates).recipe.origins if dates else {}
+    return replace(asked.recipe, origins=origins)
+
+
+def _refuse_unlabelled(table: Table, names: Sequence[str]) -> None:
+    recipe = Recipe((), tuple(map(Expression.column, names)), refuse_missing=True)
+    Rows(table, recipe).reduce(lambda batch: None, lambda a, b: None)
+
+
+def _batched(builder: _Builder) -> Batched | None:
+    sizes = np.diff(builder.held.starts)
+    if len(sizes) < LEAST_TOGETHER or not can_batch(builder.formula, builder.options):
+        return None
+    for group in np.argsort(-sizes, kind="stable")[:LEAST_TOGETHER].tolist():
+        with suppress(BasisfitError):
+            return Batched.like(builder.formula, builder.job(group).survey)
+    return None
+
+
+def _report(keys: Sequence[Key], errors: Mapping[int, str], warnings: Mapping[int, Sequence[str]]) -> None:
+    if len(errors) == len(keys):
+        raise BasisfitError(f"no group could be fitted. In {keys[0]!r}: {errors[0]}")
+    first_warnings = {group: said[0] for group, said in warnings.items()}
+    for found, what in ((errors, "could not be fitted"), (first_warnings, "gave a warning")):
+        if found:
+            group, message = next(iter(found.items()))
+            others = " The table notes each." * (len(found) > 1)
+            warn(f"{len(found):,} of {len(keys):,} groups {what}. In {keys[group]!r}: {message}{others}")

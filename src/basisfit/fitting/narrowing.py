@@ -1,0 +1,65 @@
+"""Fitting on only some of the rows that a model could use."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from basisfit.core.arrays import Indices
+from basisfit.data.batch import Range
+from basisfit.data.columns import Kind, Labels, level_text
+from basisfit.data.rows import Recipe
+from basisfit.data.table import Chunk, RowError, Wanted
+from basisfit.fitted import Fit
+from basisfit.fitting.fit import fit_job
+from basisfit.fitting.job import Job, Request
+
+
+@dataclass(frozen=True, eq=False)
+class Narrowed(Recipe):
+    """Keeps only rows that have a value in the columns `also`, and the given level in those of `within`."""
+
+    also: Wanted = ()
+    within: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def plain(self) -> Recipe:
+        recipe = Recipe(**{each.name: getattr(self, each.name) for each in fields(Recipe)})
+        own = {name for name, _ in recipe.wanted}
+        return replace(recipe, origins={name: origin for name, origin in self.origins.items() if name in own})
+
+    @cached_property
+    def wanted(self) -> list[tuple[str, Kind]]:
+        also: Wanted = [
+            (n, "time" if kind == "number" and n in self.origins else kind) for n, kind in self.also
+        ]
+        return list(dict.fromkeys([*self.plain.wanted, *also, *((name, "label") for name in self.within)]))
+
+    def screen(self, chunk: Chunk) -> tuple[Indices | None, int, dict[str, Range]]:
+        if not self.within:
+            return super().screen(chunk)
+        inside = np.ones(chunk.size, bool)
+        for name, level in self.within.items():
+            labels = chunk.columns[self.wanted.index((name, "label"))]
+            assert isinstance(labels, Labels)
+            inside &= np.array([*(level_text(each) == level for each in labels.levels), False])[labels.codes]
+        rows = np.flatnonzero(inside)
+        try:
+            kept, incomplete, _ = super().screen(
+                Chunk([column[rows] for column in chunk.columns], 0, len(rows))
+            )
+        except RowError as error:
+            raise RowError(chunk.start + int(rows[error.args[0]]), *error.args[1:]) from None
+        return rows if kept is None else rows[kept], incomplete, {}
+
+
+def narrowed(request: Request, also: Wanted = (), within: Mapping[str, str] | None = None) -> Request:
+    given = {each.name: getattr(request.recipe, each.name) for each in fields(Recipe)}
+    return replace(request, recipe=Narrowed(**given, also=also, within=within or {}))
+
+
+def fit_narrowed(job: Job) -> Fit:
+    """The fit forgets how its rows were narrowed, so that new rows need only the model's own columns."""
+    fit = fit_job(job)
+    return replace(fit, recipe=fit.recipe.plain) if isinstance(fit.recipe, Narrowed) else fit
