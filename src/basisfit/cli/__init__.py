@@ -9,11 +9,13 @@ import typer
 
 from basisfit.cli.compare import compare
 from basisfit.cli.fit import fit
+from basisfit.cli.predict import predict
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.present.tables import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(fit)
+app.command()(predict)
 app.command()(compare)
 
 

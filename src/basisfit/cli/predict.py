@@ -1,0 +1,132 @@
+"""`basisfit predict`: a saved fit applied to a table, one chunk at a time."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Annotated, Any, BinaryIO
+
+import numpy as np
+import typer
+
+from basisfit.cli import options
+from basisfit.core.files import replacing
+from basisfit.data.columns import Column, Labels, Times, level_text
+from basisfit.data.table import Table, Wanted
+from basisfit.errors import BasisfitError
+from basisfit.fitted import Fit, load
+from basisfit.result import prediction
+from basisfit.result.new_rows import RowFunction, inputs_only, row_chunks, wanted_from
+
+Text = str | None
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@＝＋－＠]")
+_NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+#: Endings that promise something other than plain text.
+_NOT_TEXT = (".parquet", ".pq", ".xlsx", ".xls", ".ods", ".json", ".gz", ".zip", ".zst", ".bz2", ".xz")
+
+
+def predict(
+    saved: Annotated[str, typer.Argument(metavar="SAVED", help="A file from basisfit fit --save.")],
+    file: options.File,
+    interval: Annotated[
+        Text, options.output_option("--interval", "KIND", "Add bounds for the mean or a new observation.")
+    ] = None,
+    level: Annotated[
+        float, options.output_option("--level", "P", "The interval's level; 0.95 by default.")
+    ] = 0.95,
+    keep: Annotated[
+        list[str] | None, options.output_option("--keep", "COL", "Copy this column too. Repeatable.")
+    ] = None,
+    output: Annotated[
+        Text, typer.Option("--output", "-o", metavar="F", help="Write to a file.", rich_help_panel="Output")
+    ] = None,
+    weights: options.Weights = None,
+    sigma: options.Sigma = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    date_format: options.DateFormat = None,
+) -> None:
+    """Print, as CSV, the inputs of each row and what a saved fit predicts for it."""
+    output = None if output == "-" else output
+    if interval not in (None, "mean", "observation"):
+        raise BasisfitError(f"--interval takes mean or observation, not {interval!r}.")
+    if (weights or sigma) and interval != "observation":
+        raise BasisfitError("--weights and --sigma describe new observations: add --interval observation.")
+    if output is not None and output.lower().endswith(_NOT_TEXT):
+        raise BasisfitError(
+            f"-o writes plain text, which {output} should not hold. End the name in .csv or .tsv."
+        )
+    for what, path in [("the data", file), ("the saved fit", saved)]:
+        if output is not None and _real(output) == _real(path):
+            raise BasisfitError(f"-o {output} would overwrite {what}. Choose another name.")
+    fit = load(saved)
+    with options.opened(file, sheet, encoding, date_format) as table:
+        blocks = _blocks(fit, table, keep or [], interval, level, weights, sigma)
+        destination = nullcontext(sys.stdout.buffer) if output is None else replacing(output)
+        with destination as stream:
+            _write(blocks, stream, "\t" if (output or "").lower().endswith(".tsv") else ",")
+
+
+def _real(path: str) -> str:
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def _blocks(
+    fit: Fit, table: Table, keep: Sequence[str], interval: Text, level: float, weights: Text, sigma: Text
+) -> Iterator[dict[str, Column]]:
+    """The columns of the output, by name, for each chunk."""
+    values: AbstractContextManager[RowFunction]
+    if interval is None:
+        recipe, values, results = inputs_only(fit.recipe), prediction.checked_curve(fit, table), ["predicted"]
+    else:
+        table, recipe = prediction.interval_source(fit, table, interval, weights, sigma)
+        values, results = (
+            prediction.bounds_function(fit, recipe, interval, level),
+            ["predicted", "lower", "upper"],
+        )
+    read = [name for name, _ in wanted_from(table, recipe)]
+    also: Wanted = [(name, "label") for name in dict.fromkeys(map(table.find, keep)) if name not in read]
+    read += [name for name, _ in also]
+    shown = [name for name in table.names if name in read]
+    header: list[str] = []
+    for name in map(as_text, [*shown, *results]):
+        while name in header:
+            name += "_"
+        header.append(name)
+    with values as function:
+        for chunk, found in row_chunks(table, recipe, function, (len(results),), fit, also=also):
+            columns = [chunk.columns[read.index(name)] for name in shown]
+            yield dict(zip(header, [*columns, *found], strict=True))
+
+
+def _write(blocks: Iterator[dict[str, Column]], stream: BinaryIO, separator: str) -> None:
+    import polars as pl
+
+    for number, block in enumerate(blocks):
+        frame = pl.DataFrame({name: _series(column) for name, column in block.items()})
+        # Through our own stream, so that a full disk or a closed pipe is an ordinary OSError.
+        stream.write(frame.write_csv(include_header=number == 0, separator=separator).encode())
+    stream.flush()
+
+
+def _series(column: Column) -> Any:
+    """What is missing is an empty cell."""
+    import polars as pl
+
+    if isinstance(column, Labels):
+        levels = [as_text(level_text(level)) for level in column.levels]
+        return pl.Series([*levels, None], dtype=pl.String).gather(column.codes % (len(levels) + 1))
+    if isinstance(column, Times):
+        # Each is written as briefly as is exact, whichever chunk it falls in.
+        texts = np.datetime_as_string(column.instants, "auto", "UTC" if column.zone else "naive")
+        if column.zone:
+            texts = np.where(np.strings.str_len(texts) == 10, np.strings.add(texts, "T00:00Z"), texts)
+        return pl.Series(texts).replace("NaT", None)
+    return pl.Series(column, nan_to_null=True)
+
+
+def as_text(cell: str) -> str:
+    """With an apostrophe before anything that a spreadsheet would take for a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell

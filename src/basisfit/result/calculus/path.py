@@ -1,0 +1,140 @@
+"""The curve along one column, with any others held still."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from basisfit.basis import fourier, kernel_waves
+from basisfit.basis.kernel import Sections
+from basisfit.basis.protocol import Family
+from basisfit.basis.spline import BSplines
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression, quoted
+from basisfit.errors import BasisfitError
+from basisfit.result.estimate import Estimate
+
+MOST_SEGMENTS = 200_000
+#: A segment starts out no longer than this many cycles of the fastest wave.
+CYCLES = 2
+#: This many widths from its centre, a kernel is small enough for a segment that starts there to notice it.
+REACH = np.array([-32, -8, -3, 0, 3, 8, 32])
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    estimate: Estimate
+    column: str
+    #: One row of the other columns and of the labels, by their keys in a batch.
+    held: Mapping[str, Any]
+
+    def batch(self, x: Vector) -> Batch:
+        values = {key: column[np.zeros(len(x), np.intp)] for key, column in self.held.items()}
+        values[quoted(self.column)] = x
+        for each in self.estimate.recipe.numbers:
+            if self.column in each.columns:
+                values[each.text] = self._computed(each, x)
+        return Batch(values, len(x))
+
+    def values(self, function: Callable[[Batch], Any], x: Vector, shape: tuple[int, ...] = ()) -> Any:
+        """The function's values at each x, and NaN where a computed column is undefined."""
+        batch, out = self.batch(x.ravel()), np.full((*shape, x.size), np.nan)
+        defined = np.all(
+            [np.isfinite(batch.values[each.text]) for each in self.estimate.recipe.numbers], axis=0
+        )
+        if defined.any():
+            with np.errstate(all="ignore"):
+                out[..., defined] = function(batch if defined.all() else batch[np.flatnonzero(defined)])
+        return out.reshape(*shape, *x.shape)
+
+    def _computed(self, expression: Expression, x: Vector) -> Vector:
+        others = {name: self.held[quoted(name)] for name in expression.columns if name != self.column}
+        return expression.evaluate(others | {self.column: x})
+
+    def moving(self, families: Iterable[Family]) -> list[tuple[Family, int, Expression]]:
+        """Each input that changes along the path, with its family and its position there."""
+        inputs = self.estimate.recipe.inputs
+        return [
+            (family, position, inputs[key])
+            for family in families
+            for position, key in enumerate(family.inputs)
+            if self.column in inputs[key].columns and key == inputs[key].text
+        ]
+
+    def edges(self, families: Iterable[Family], low: float, high: float) -> Vector:
+        """Rising points from low to high, between which these families are smooth and have no narrow feature."""
+        found = [np.array([low, high])]
+        for family, position, x in self.moving(families):
+            if x.operation == "column":
+                found.append(_landmarks(family, position, low, high))
+            else:
+                found.append(self._through(x, family, position, low, high))
+        return np.unique(np.concatenate(found).clip(low, high))
+
+    def _through(self, x: Expression, family: Family, position: int, low: float, high: float) -> Vector:
+        """Where a computed input passes its family's landmarks."""
+        grid = np.linspace(low, high, 1025)
+        u = self._computed(x, grid)
+        if not np.isfinite(u).any():
+            return grid[:0]
+        marks = np.sort(_landmarks(family, position, u[np.isfinite(u)].min(), u[np.isfinite(u)].max()))
+        passed = marks.searchsorted(u)
+        first, counts = np.minimum(passed[:-1], passed[1:]), np.abs(np.diff(passed))
+        check_count(counts.sum())
+        steps = np.repeat(np.arange(len(counts)), counts)
+        targets = marks[first[steps] + np.arange(len(steps)) - (counts.cumsum() - counts)[steps], None]
+        side = u[steps, None] > targets
+        return boundary(lambda t: (self._computed(x, t) > targets) == side, grid[steps], grid[steps + 1])
+
+
+def _landmarks(family: Family, position: int, low: float, high: float) -> Vector:
+    """Knots, centres and the like, in the units of one of the family's inputs."""
+    if isinstance(family, BSplines):
+        if family.period is None:
+            return family.edges
+        first, last = (math.floor((end - family.edges[0]) / family.period) for end in (low, high))
+        check_count((last - first + 1) * len(family.edges))
+        return (family.edges[:-1] + family.period * np.arange(first, last + 1.0)[:, None]).ravel()
+    if isinstance(family, fourier.Waves):
+        return _evenly(low, high, (high - low) * family.harmonics / family.period)
+    if isinstance(family, kernel_waves.Waves):
+        start = family.function.origin[position] - family.lengths[position] / 2
+        return _evenly(start, start + family.lengths[position], family.modes[position])
+    if isinstance(family, Sections) and family.function.stationary:
+        centres, width = family.centres[:, position], family.function.width[position]
+        near = np.unique(np.round((centres - centres[0]) / width)[:, None] + REACH) * width + centres[0]
+        return near if family.function.kind == "gaussian" else np.append(near, centres)
+    return np.empty(0)
+
+
+def _evenly(low: float, high: float, cycles: float) -> Vector:
+    check_count(cycles / CYCLES)
+    return np.linspace(low, high, math.ceil(cycles / CYCLES) + 1)
+
+
+def check_count(segments: float) -> None:
+    if not segments <= MOST_SEGMENTS:
+        raise BasisfitError(
+            f"the curve has more than {MOST_SEGMENTS:,} cycles or pieces in this range, too many to follow. "
+            "Use a shorter range or a longer period."
+        )
+
+
+def boundary(holds: Callable[[Vector], Vector], inside: Vector, outside: Vector) -> Vector:
+    """The last point at which a condition holds, on the way from each `inside` to its `outside`.
+
+    `holds` takes one row of points for each pair. A few pairs get many points at once, since calls cost the most.
+    """
+    bits = 4 if len(inside) < 100 else 1
+    shares, rows = np.linspace(0, 1, 2**bits + 1), np.arange(len(inside))
+    for _ in range(72 // bits):
+        if (np.nextafter(inside, outside) == outside).all():
+            break
+        points = inside[:, None] + (outside - inside)[:, None] * shares
+        points[:, -1] = outside
+        last = np.column_stack([holds(points[:, 1:-1]), np.zeros(len(rows), bool)]).argmin(axis=1)
+        inside, outside = points[rows, last], points[rows, last + 1]
+    return inside

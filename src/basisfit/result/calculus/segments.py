@@ -1,0 +1,91 @@
+"""A function as one Chebyshev series on each of many segments, right to its own rounding error.
+
+The series of a polynomial or a spline's cell is that polynomial. Segments are halved until the series of
+anything else has converged (Trefethen, "Approximation Theory and Approximation Practice", 2013).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.result.calculus.path import check_count
+
+POINTS = 32
+#: They leave out the ends, where a function such as log may be undefined.
+NODES = chebyshev.chebpts1(POINTS)
+#: A series has converged when its last terms are this share of the function's size.
+TOLERANCE = 4e-15
+#: Last terms up to this share are rounding noise, if halving the segment shrinks them in neither half.
+MOST_NOISE = 1e-6
+#: A segment on which the function grows more than this is halved, so that its small values keep their digits.
+MOST_GROWTH = 1e3
+MOST_HALVINGS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """In no order. A series is NaN where the function is undefined."""
+
+    lows: Vector
+    highs: Vector
+    series: Matrix
+    #: The size of the series' last terms, and whether that is as small as it can be.
+    errors: Vector
+    converged: Vector
+
+    def areas(self) -> Vector:
+        even = np.arange(0, POINTS, 2)
+        return self.series[:, even] @ (1 / (1 - even**2.0)) * (self.highs - self.lows)
+
+    def turning_points(self) -> Vector:
+        """Where the slope is 0, and perhaps a few places where it nearly is."""
+        found = [np.empty(0)]
+        clean = np.where(np.abs(self.series) > 2 * self.errors[:, None], self.series, 0)
+        slopes = chebyshev.chebder(clean, axis=1)
+        may_turn = np.abs(slopes[:, 0]) < np.abs(slopes[:, 1:]).sum(axis=1)
+        for low, high, slope in zip(self.lows[may_turn], self.highs[may_turn], slopes[may_turn], strict=True):
+            roots = chebyshev.chebroots(chebyshev.chebtrim(slope, 1e-14 * np.abs(slope).max()))
+            real = roots.real[(np.abs(roots.imag) < 1e-3) & (np.abs(roots.real) < 1)]
+            found.append(low + (high - low) * (real + 1) / 2)
+        return np.concatenate(found)
+
+
+def nodes(lows: Vector, highs: Vector) -> Matrix:
+    return lows[:, None] + (highs - lows)[:, None] * ((NODES + 1) / 2)
+
+
+def resolved(function: Callable[[Matrix], Matrix], edges: Vector, scale: float) -> Segments:
+    """Segments that cover these edges. Errors far below `scale` are of no interest."""
+    lows, highs, parents = edges[:-1], edges[1:], None
+    done = []
+    for depth in range(MOST_HALVINGS + 1):
+        check_count(len(lows))
+        x = nodes(lows, highs)
+        values = function(x)
+        defined = np.isfinite(values)
+        values = np.where(defined, values, np.nan)
+        narrow = highs - lows < 4096 * np.spacing(np.maximum(abs(lows), abs(highs)))
+        # x was rounded, which matters far from 0, so the series goes through the points where they fell.
+        places = np.where(narrow[:, None], NODES, 2 * (x - lows[:, None]) / (highs - lows)[:, None] - 1)
+        series = np.concatenate([_through(places[rows], values[rows]) for rows in spans(len(x), 2048)])
+        errors, sizes = np.abs(series[:, -4:]).max(axis=1), np.maximum(np.abs(values).max(axis=1), scale)
+        converged = errors <= TOLERANCE * sizes
+        if parents is not None:
+            stuck = np.minimum(*np.split(errors, 2)) > parents / 8
+            converged |= np.tile(stuck, 2) & (errors <= MOST_NOISE * sizes)
+        level = sizes <= MOST_GROWTH * np.maximum(np.abs(values).min(axis=1), scale)
+        kept = (converged & level) | narrow | ~defined.any(axis=1) | (depth == MOST_HALVINGS)
+        done.append((lows[kept], highs[kept], series[kept], errors[kept], converged[kept]))
+        if kept.all():
+            break
+        lows, highs, parents = lows[~kept], highs[~kept], errors[~kept]
+        middles = lows + (highs - lows) / 2
+        lows, highs = np.append(lows, middles), np.append(middles, highs)
+    return Segments(*map(np.concatenate, zip(*done, strict=True)))
+
+
+def _through(places: Matrix, values: Matrix) -> Matrix:
+    return np.linalg.solve(chebyshev.chebvander(places, POINTS - 1), values[:, :, None])[:, :, 0]

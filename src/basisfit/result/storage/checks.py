@@ -1,0 +1,200 @@
+"""Whether what a file holds fits together. Compiled loops trust shapes and indices, so none may be wrong."""
+
+import math
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+
+from basisfit.basis import fourier, kernel_waves
+from basisfit.basis.factor import Levels
+from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel_function import KINDS, KernelFunction
+from basisfit.basis.polynomial import Polynomials
+from basisfit.basis.spline import BSplines
+from basisfit.basis.structure import Recurrence
+from basisfit.data.dates import Origin
+from basisfit.data.expression import FUNCTIONS, OPERATORS, Expression
+from basisfit.data.rows import Recipe
+from basisfit.model.design import INTERCEPT, Design
+from basisfit.result.estimate import Estimate
+from basisfit.result.records import Facts
+
+# These are well above what a fit can have. They keep a few bytes from asking for much memory or time.
+MOST_DEGREE = 1_000
+MOST_SPLINE_DEGREE = 15
+MOST_MODES = 20_000_000
+
+
+class Damaged(ValueError):
+    """Says what is wrong with a file."""
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise Damaged(fault)
+
+
+def _finite(*arrays: Any) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
+
+
+def _positive(*arrays: Any) -> bool:
+    return _finite(*arrays) and all(np.greater(array, 0).all() for array in arrays)
+
+
+@singledispatch
+def check(built: Any) -> None:
+    """Raise Damaged unless the object is sound, given that its parts are."""
+
+
+@check.register
+def _expression(x: Expression) -> None:
+    count = len(x.operands)
+    if x.operation in ("column", "number"):
+        require(count == 0, "a column or number has operands")
+    elif x.operation in OPERATORS:
+        require(count == 2 or (count > 2 and x.operation != "^"), "an operator lacks its operands")
+    else:
+        require(x.operation in ("negate", *FUNCTIONS) and count == 1, "a function is not known")
+
+
+@check.register
+def _origin(origin: Origin) -> None:
+    day = np.datetime64(origin.day, "D")
+    require(not np.isnat(day) and str(day) == origin.day, "an origin is not a day")
+
+
+@check.register
+def _recipe(recipe: Recipe) -> None:
+    require(all(x.columns for x in recipe.inputs.values()), "an input reads no column")
+
+
+@check.register
+def _recurrence(axis: Recurrence) -> None:
+    require(0 < len(axis.shift) == len(axis.scale) == len(axis.back) <= MOST_DEGREE, "a recurrence is uneven")
+    require(_finite(axis.shift, axis.scale), "a recurrence is not finite")
+    require(axis.back[0] == 0 and set(axis.back) <= {0, 1}, "a recurrence has a wrong step")
+
+
+@check.register
+def _polynomials(family: Polynomials) -> None:
+    exponents, sizes = family.exponents, [axis.size for axis in family.axes]
+    require(0 < len(family.inputs) == len(sizes) == exponents.shape[1], "a polynomial's inputs do not match")
+    require(len(exponents) and not exponents[0].any(), "a polynomial lacks its constant")
+    require(((exponents >= 0) & (exponents < sizes)).all(), "an exponent is out of range")
+
+
+@check.register
+def _fourier(family: fourier.Waves) -> None:
+    sound = len(family.inputs) == 1 and family.harmonics > 0 and _positive(family.period)
+    require(sound, "a Fourier series has a wrong size or period")
+
+
+@check.register
+def _spline(family: BSplines) -> None:
+    require(len(family.inputs) == 1 and 0 < family.degree <= MOST_SPLINE_DEGREE, "a spline has a wrong size")
+    require(len(family.edges) > 1 and _positive(np.diff(family.edges)), "a spline's knots do not rise")
+    require(family.period is None or _positive(family.period), "a spline has a wrong period")
+
+
+@check.register
+def _factor(family: Levels) -> None:
+    require(
+        len(family.inputs) == 1 and 0 < len(set(family.levels)) == family.size, "a factor's levels are wrong"
+    )
+
+
+@check.register
+def _kernel(function: KernelFunction) -> None:
+    require(function.kind in KINDS, "a kernel's kind is not known")
+    require(function.stationary or 0 < (function.degree or 0) <= MOST_DEGREE, "a kernel has a wrong degree")
+    require(len(function.origin) == len(function.width) > 0, "a kernel's widths do not match")
+    require(_finite(function.origin) and _positive(function.width), "a kernel has a wrong width")
+
+
+@check.register
+def _centres(family: Sections) -> None:
+    count, inputs = family.centres.shape
+    require(
+        count and inputs == len(family.inputs) == len(family.function.width),
+        "a kernel's centres do not match",
+    )
+    require(_finite(family.centres), "a kernel's centres are not finite")
+
+
+@check.register
+def _modes(family: kernel_waves.Waves) -> None:
+    counts = {len(family.inputs), len(family.modes), len(family.lengths), len(family.function.width)}
+    require(len(counts) == 1 and len(family.modes) <= 3, "a kernel's modes do not match")
+    require(
+        family.function.kind in kernel_waves.REACH and _positive(family.lengths), "a kernel's box is wrong"
+    )
+    grid = math.prod(2 * mode + 1 for mode in family.modes)
+    require(min(family.modes) > 0 and grid <= MOST_MODES, "a kernel has a wrong number of modes")
+
+
+@check.register
+def _design(design: Design) -> None:
+    require(design.pieces, "the design is empty")
+    for index, piece in enumerate(design.pieces):
+        require(
+            len(set(piece.margins)) == len(piece.margins) == len(piece.free), "a piece's margins do not match"
+        )
+        require((piece.term == INTERCEPT) == (not piece.margins), "a piece has no margins")
+        require(piece.margins or index == 0, "the intercept is not first")
+        for margin, free in zip(piece.margins, piece.free, strict=True):
+            require(0 <= margin < len(design.families), "a piece has no family")
+            size = design.families[margin].size
+            if isinstance(free, slice):
+                require(0 <= free.start <= 1 and free.stop == size, "a piece lies outside its family")
+            else:
+                require(
+                    free.shape[1] <= len(free) == size and _finite(free), "a piece does not match its family"
+                )
+    used = {margin for piece in design.pieces for margin in piece.margins}
+    require(len(used) == len(design.families), "a family is not used")
+
+
+@check.register
+def _facts(facts: Facts) -> None:
+    require(facts.n > 0 and facts.weighting in ("none", "weights", "sigma"), "the rows are wrongly described")
+    sound = all(len(ends) == 2 and _finite(ends) and ends[0] <= ends[1] for ends in facts.ranges.values())
+    require(sound, "a range is wrong")
+
+
+@check.register
+def _fit(fit: Estimate) -> None:
+    design, recipe, uncertainty = fit.design, fit.recipe, fit.uncertainty()
+    numbers = {x.text for x in recipe.numbers}
+    for family in design.families:
+        known = recipe.inputs.keys() - numbers if isinstance(family, Levels) else numbers
+        require(known.issuperset(family.inputs), "a family reads an unknown input")
+    read = {key for family in design.families for key in family.inputs}
+    require(read == recipe.inputs.keys(), "an input is not used")
+    assert recipe.response is not None
+    require(
+        {*numbers, *recipe.underlying, recipe.response.text} <= fit.facts.ranges.keys(), "a range is missing"
+    )
+
+    rows: list[Any] = [
+        fit.theta,
+        fit.coef,
+        fit.names,
+        fit.facts.means,
+        uncertainty.root,
+        uncertainty.coef_root,
+    ]
+    rows += [uncertainty.null, *(drift.slopes for drift in uncertainty.drifts)]
+    require(all(len(each) == design.size for each in rows), "the coefficients do not match the design")
+    require(_finite(fit.theta), "a coefficient is not finite")
+    for drift in uncertainty.drifts:
+        require(
+            drift.key in numbers and len(drift.root) == uncertainty.root.shape[1], "a drift does not match"
+        )
+    for gap in uncertainty.gaps:
+        sound = numbers.issuperset(gap.family.inputs) and len(gap.family.centres) <= design.size
+        require(sound and gap.penalty > 0, "a gap does not match")
+    terms = [piece.term for piece in design.pieces[design.has_intercept :]]
+    sound = terms == sorted(terms) and set(terms) == set(range(len(fit.terms)))
+    require(sound and len(fit.terms) == len(fit.term_names), "the terms do not match the design")

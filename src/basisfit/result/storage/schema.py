@@ -1,0 +1,142 @@
+"""What a saved fit holds. docs/file-format.md describes it for readers in other languages.
+
+Files of every earlier release must go on opening. So never rename or remove a kind or a field here, nor change
+what one means. A new field needs a default in its class, which older files get; raise VERSION with it, and
+add samples to tests/using/saved.
+"""
+
+from typing import NamedTuple
+
+from basisfit.basis import (
+    factor,
+    fourier,
+    kernel,
+    kernel_function,
+    kernel_waves,
+    polynomial,
+    spline,
+    structure,
+)
+from basisfit.data.dates import Origin
+from basisfit.data.expression import Expression
+from basisfit.data.rows import Recipe
+from basisfit.model.design import Design, Piece
+from basisfit.result import records
+from basisfit.result.estimate import Estimate
+from basisfit.result.kernel_gaps import Gap
+
+FORMAT = "basisfit"
+VERSION = 1
+
+
+class Kind(NamedTuple):
+    """A class, and the type of each field that is stored.
+
+    A type is text, flag, integer, number, value (any plain value), vector, matrix, indices, or a kind's name.
+    [T] is a list of them, {T} maps text to them, and T|U is either; null is a type too.
+    """
+
+    holder: type
+    fields: dict[str, str]
+
+
+def _kind(holder: type, **fields: str) -> Kind:
+    return Kind(holder, fields)
+
+
+_FAMILY = "polynomials|fourier|spline|factor|kernel_centres|kernel_waves"
+
+KINDS = {
+    "fit": _kind(
+        Estimate,
+        formula="text",
+        coef="vector",
+        names="[text]",
+        term_names="[text]",
+        recipe="recipe",
+        columns="[text]",
+        design="design",
+        theta="vector",
+        facts="facts",
+        uncertainty="uncertainty",
+        records="[term]",
+    ),
+    "recipe": _kind(
+        Recipe,
+        numbers="[expression]",
+        labels="[expression]",
+        response="expression",
+        weights="text|null",
+        sigma="flag",
+        origins="{origin}",
+        refuse_missing="flag",
+    ),
+    "expression": _kind(Expression, operation="text", operands="[expression]", name="text", value="number"),
+    "origin": _kind(Origin, day="text", zone="text|null"),
+    "design": _kind(Design, families=f"[{_FAMILY}]", pieces="[piece]"),
+    "piece": _kind(Piece, term="integer", margins="[integer]", free="[slice|matrix]"),
+    "slice": _kind(slice, start="integer", stop="integer"),
+    "polynomials": _kind(
+        polynomial.Polynomials, inputs="[text]", axes="[recurrence]", exponents="indices", shifted="flag"
+    ),
+    "recurrence": _kind(structure.Recurrence, shift="[number]", scale="[number]", back="[number]"),
+    "fourier": _kind(fourier.Waves, inputs="[text]", period="number", harmonics="integer", reach="number"),
+    "spline": _kind(spline.BSplines, inputs="[text]", edges="vector", degree="integer", period="number|null"),
+    "factor": _kind(factor.Levels, inputs="[text]", column="text", levels="[text]"),
+    "kernel_centres": _kind(kernel.Sections, inputs="[text]", function="kernel", centres="matrix"),
+    "kernel_waves": _kind(
+        kernel_waves.Waves, inputs="[text]", function="kernel", lengths="vector", modes="[integer]"
+    ),
+    "kernel": _kind(
+        kernel_function.KernelFunction, kind="text", origin="vector", width="vector", degree="integer|null"
+    ),
+    "facts": _kind(
+        records.Facts,
+        n="integer",
+        incomplete="integer",
+        rss="number",
+        tss="number",
+        total_log_weight="number",
+        weighting="text",
+        common_weight="number|null",
+        ranges="{[number]}",
+        means="vector",
+        method="text",
+        deficient="flag",
+        notes="[text]",
+        options="{value}",
+    ),
+    "uncertainty": _kind(
+        records.Uncertainty,
+        root="matrix",
+        coef_root="matrix",
+        null="matrix",
+        edf="number",
+        variance="number",
+        dof="number",
+        drifts="[drift]",
+        gaps="[gap]",
+    ),
+    "gap": _kind(Gap, term="integer", family="kernel_centres", penalty="number"),
+    "drift": _kind(records.Drift, key="text", pivot="number", slopes="vector", root="vector"),
+    "term": _kind(
+        records.TermRecord,
+        name="text",
+        formula="text",
+        edf="number",
+        pvalue="number",
+        degree="value",
+        harmonics="value",
+        period="value",
+        period_stderr="value",
+        amplitudes="value",
+        phases="value",
+        width="value",
+        penalty="value",
+    ),
+}
+
+#: Fields that are left out on purpose: rows of the data, and the machine that did the work.
+NOT_STORED = {("fit", "sample"), ("kernel_centres", "device")}
+#: Fields that are worked out on first use. Saving works them out.
+LAZY = {("fit", "uncertainty"), ("fit", "records")}
