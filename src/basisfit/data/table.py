@@ -109,6 +109,9 @@ class Table(ABC):
             raise BasisfitError(f"the name {name!r} could mean column {choices}. Spell it exactly.")
         raise BasisfitError(f"no column {name!r}. {self._hint(spelt)}The columns are: {listed(self.names)}.")
 
+    def keep_as_written(self, name: str) -> None:  # noqa: B027
+        """From now on, give this column's labels as they are spelled: 007 stays 007, and NA stays NA."""
+
     def locate(self, row: int) -> str:
         """The place of the row at this position, as the user would name it."""
         return f"row {row} (counting from 0)"

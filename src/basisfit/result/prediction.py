@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from basisfit.accumulate.dense import blocks
-from basisfit.accumulate.passes import engine_for
+from basisfit.accumulate.passes import COMPILED_ENTRIES, engine_for
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
@@ -41,8 +42,16 @@ def residuals(estimate: Estimate, data: Any, y: Any = None) -> Vector:
 
 def checked_curve(estimate: Estimate, table: Table) -> AbstractContextManager[RowFunction]:
     """The curve, for use on this table."""
-    engine = engine_for(estimate.design, 100 * CHUNK_ROWS if table.rows is None else table.rows)
-    return checked_rows(estimate, engine.curve(estimate.theta))
+    curve_for = cache(lambda rows: engine_for(estimate.design, rows).curve(estimate.theta))
+    if table.rows is not None:
+        return checked_rows(estimate, curve_for(table.rows))
+
+    def curve(batch: Batch) -> Vector:
+        """A file's length is not known yet. A short one should not wait for the compiled loops."""
+        short = batch.start == 0 and batch.size * estimate.design.size < COMPILED_ENTRIES // 10
+        return curve_for(0 if short else 100 * CHUNK_ROWS)(batch)
+
+    return checked_rows(estimate, curve)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import polars as pl
 
 from basisfit.core.arrays import spans
 from basisfit.data.columns import Column, Kind, Labels, Times
-from basisfit.data.sources.parsing import NumberParser, Parser
+from basisfit.data.sources.parsing import LabelParser, NumberParser, Parser
 from basisfit.data.sources.series import stored_polars
 from basisfit.data.sources.settling import Spelling
 from basisfit.data.sources.source import Block, Places, Source
@@ -62,6 +62,9 @@ class StreamedTable(Table):
                 for note in self._spelling(name).notes:
                     self.note(note)
         return self._parsers
+
+    def keep_as_written(self, name: str) -> None:
+        self._parsers[name, "label"], self._kept = LabelParser(from_file=False), {}
 
     def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
         wanted = [(name if name in self.names else self.find(name), kind) for name, kind in wanted]
