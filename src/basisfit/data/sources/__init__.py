@@ -74,7 +74,7 @@ def on_cluster(path: File | str | os.PathLike[str], scheduler: str) -> Iterator[
         table.client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         raise BasisfitError(
-            f"no Dask scheduler answers at {scheduler}. Start one with `dask scheduler`, and give its address."
+            f"no Dask scheduler answers at {scheduler}. Start one with `dask scheduler`."
         ) from None
     with table.client:
         try:

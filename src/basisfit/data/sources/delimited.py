@@ -10,17 +10,16 @@ import polars as pl
 
 from basisfit.data.sources.layout import BODY_ROWS, HEAD_ROWS, Row, skipped_note
 from basisfit.data.sources.memory import distinct_names
-from basisfit.data.sources.separators import COMMENT, NONE, find_table
+from basisfit.data.sources.separators import NONE, find_table
 from basisfit.data.sources.settling import Hints
 from basisfit.data.sources.source import Block, Places, Source
 from basisfit.data.sources.spelling import quoted
-from basisfit.data.sources.textfile import TextFile
+from basisfit.data.sources.textfile import COMMENT_LINE, TextFile
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 
 #: The share of a file that one task on a cluster reads.
 PART_BYTES = 64 << 20
-_COMMENT_LINE = re.compile(f"(?m)^{COMMENT}.*".encode())
 
 
 class Delimited(Source):
@@ -68,7 +67,7 @@ class Delimited(Source):
             self.file.check(data, above)
             notes = []
             if self.comments and b"#" in data:
-                data, count = _COMMENT_LINE.subn(b"", data)
+                data, count = COMMENT_LINE.subn(b"", data)
                 notes += [f"skipped the lines among the data of {self.file.label} that start with #"] * (
                     count > 0
                 )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from basisfit.data.columns import Kind
-from basisfit.data.sources.spelling import cell_kind, column_kind, is_missing, quoted
+from basisfit.data.sources.spelling import cell_kind, column_kind, is_missing, is_value, quoted
 from basisfit.errors import BasisfitError
 
 MAX_COLUMNS = 16_384
@@ -83,20 +83,23 @@ class Layout:
         return len(filled) == 1 and (filled[0] in self.valued or len(row.cells) == 1) and bool(self.valued)
 
 
-def find_layout(rows: Sequence[Row], unit: str = "line") -> Layout:
-    """Where the table lies among a file's first rows, not all empty. `unit` is what the user calls a row."""
+def find_layout(rows: Sequence[Row], unit: str = "line", even: bool = False) -> Layout:
+    """Where the table lies among a file's first rows, not all empty.
+
+    `unit` is what the user calls a row. With `even`, every row of the table has the same number of cells.
+    """
     written = [row for row in rows if row.filled()]
     body = [row for row in written if not row.comment][-BODY_ROWS:] or written[-1:]
     if (widest := max(len(row.cells) for row in written)) > MAX_COLUMNS:
         raise too_wide(widest)
-    shape = _Shape(body)
+    shape = _Shape(body, even)
     first = shape.first_data(written)
     above = written[:first]
     header, others = shape.header(above)
     data = [row for row in written[first:] if not row.comment]
 
-    used = {column for row in (data[:BODY_ROWS] + body) for column in row.filled() if column < shape.width}
-    positions = sorted((used if data else set()) | set(header.filled() if header else ())) or [0]
+    used = {column for row in data for column in row.filled() if column < shape.width}
+    positions = sorted(used | set(header.filled() if header else ())) or [0]
     plain = ["x", "y"] if len(positions) == 2 else [f"c{i + 1}" for i in range(len(positions))]
     names = [_name(header[p]) or f"c{i + 1}" for i, p in enumerate(positions)] if header else plain
 
@@ -139,7 +142,8 @@ def _name(cell: str) -> str:
 class _Shape:
     """What the rows of data look like, by which other rows are judged."""
 
-    def __init__(self, body: Sequence[Row]) -> None:
+    def __init__(self, body: Sequence[Row], even: bool) -> None:
+        self.even = even
         with_values = [row for row in body if any(cell and cell_kind(cell) != "label" for cell in row.cells)]
         widths = Counter(len(row.cells) for row in reversed(with_values or body))
         self.width = max(widths, key=lambda width: (widths[width] * min(width, 2), width))
@@ -159,6 +163,7 @@ class _Shape:
     def is_clean(self, row: Row) -> bool:
         kinds = self._kinds(row)
         whole = not row.comment and len(row.cells) > max(self.filled, default=0)
+        whole = whole and not any(row.cells[self.width :])
         return whole and bool(kinds) and all(found == expected for found, expected in kinds)
 
     def may_be_data(self, row: Row) -> bool:
@@ -177,7 +182,7 @@ class _Shape:
                 2 * named > len(self.filled)
                 or (named == len(self.filled) - 1 > 0 and not row[self.filled[0]])
             )
-            and not (row.comment and max(row.filled()) >= self.width)
+            and not ((row.comment or self.even) and max(row.filled()) >= self.width)
             and not all(_RULE.fullmatch(cell) for cell in row.cells)
             and not (row.comment and all(cell_kind(cell) != "label" for cell in row.cells if cell))
         )
@@ -209,17 +214,22 @@ class _Shape:
 
     def header(self, above: Sequence[Row]) -> tuple[Row | None, list[Row]]:
         """The row of names, and the rows next to it that might have been."""
-        plain = [row for row in above if not row.comment][-3:]
-        candidates = [row for row in plain if self.is_header(row)] or [
-            row for row in above[-3:] if self.is_header(row)
-        ]
+        plain = [row for row in [row for row in above if not row.comment][-3:] if self.is_header(row)]
+        commented = [row for row in above[-3:] if row.comment and self.is_header(row)]
+        if plain and commented and commented[-1].line > plain[-1].line:
+            # Either a comment follows the header, or a title comes before a header behind #.
+            below = next(row for row in above if row.line > plain[-1].line)
+            is_detail = any(cell.endswith(":") or is_value(cell) for cell in plain[-1].cells)
+            if is_detail or below.line > plain[-1].line + 1:
+                plain = []
+        candidates = plain or commented
         if not candidates:
             return None, []
         chosen = len(candidates) - 1
         while chosen and self._describes(candidates[chosen], candidates[chosen - 1]):
             chosen -= 1
         header = candidates[chosen]
-        return header, [row for row in candidates if abs(row.line - header.line) == 1 and not row.comment]
+        return header, [row for row in plain + commented if plain and abs(row.line - header.line) == 1]
 
     def _describes(self, lower: Row, upper: Row) -> bool:
         """Whether the lower row holds units for names in the upper, and not names under group headings."""

@@ -145,7 +145,7 @@ class LabelParser:
         labels = polars_labels(cells)
         if not self.from_file:
             return labels
-        texts = [unicodedata.normalize("NFC", str(level)).strip() for level in labels.levels]
+        texts = [unicodedata.normalize("NFC", str(level)).strip().strip("\0") for level in labels.levels]
         levels: list[Level | None] = [None if text in MISSING_LABELS else text for text in texts]
         if self.values is not None:
             numbers = self.values.attempt(pl.Series(texts, dtype=pl.String))[0]

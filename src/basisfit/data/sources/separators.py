@@ -53,6 +53,7 @@ SPACES = Separator(cell=rf"{_QUOTED}|[^ \t]+")
 ALIGNED = Separator(cell=rf"{_QUOTED}|[^ \t]+(?: [^ \t]+)*")
 #: Spaces, but for the one between a date and its time.
 STAMPED = Separator(cell=rf"{_QUOTED}|[0-9]+[-/.][0-9]+[-/.][0-9]+ [0-9]+:[^ \t]+|[^ \t]+")
+_WITH_UNITS = Separator(cell=rf"{_QUOTED}|[^ \t]+(?: [\[(][^\])]*[\])])?")
 #: A single column. The unit separator is a character that text does not use.
 NONE = Separator("\x1f")
 
@@ -75,8 +76,10 @@ def find_table(lines: Sequence[str]) -> tuple[Separator, Layout, bool]:
     candidates = [separator for separator in (TAB, SEMICOLON, COMMA, BAR) if separator.character in text]
     candidates += [TABS] * ("\t" in text) + [NONE] + [SPACES] * (" " in text)
     candidates += [STAMPED] * (" " in text and ":" in text) + [ALIGNED] * ("  " in text)
-    splits = ((separator, _rows(lines, separator, comment if comments else None)) for separator in candidates)
-    found = [(separator, find_layout(rows)) for separator, rows in splits if any(map(Row.filled, rows))]
+    found = []
+    for separator in candidates:
+        if any(map(Row.filled, rows := _rows(lines, separator, comment if comments else None))):
+            found.append((separator, find_layout(rows, even=bool(separator.cell))))
     if not found:
         raise BasisfitError("it is empty.")
     separator, layout = max(found, key=lambda pair: _merit(*pair))
@@ -87,26 +90,31 @@ def _rows(lines: Sequence[str], separator: Separator, comment: re.Pattern[str] |
     commented = {n for n, line in enumerate(lines, 1) if comment and comment.match(line)}
     rows = separator.split(["" if n in commented else line for n, line in enumerate(lines, 1)])
     plain = [row for row in rows if row.filled()]
-    width = sorted(len(row.cells) for row in plain[-9:])[len(plain[-9:]) // 2] if plain else 0
+    last = [row for row in plain[-9:] if any(map(is_value, row.cells))] or plain[-9:]
+    width = sorted(len(row.cells) for row in last)[len(last) // 2] if last else 0
     for i, row in enumerate(rows):
         line = lines[row.line - 1]
-        if row.line in commented or (line.startswith(("% ", "// ")) and row is not plain[-1]):
-            rows[i] = Row(row.line, _comment_cells(line, separator, width), comment=True)
-        elif separator.cell and line.startswith('"') and row is plain[0] and len(row.cells) == width - 1:
-            rows[i] = Row(row.line, ["", *row.cells])  # R leaves its column of row names without a heading.
+        if row.line in commented or (line.startswith(("% ", "// ")) and row not in plain[-1:]):
+            rows[i] = Row(row.line, _heading(_MARK.sub("", line, count=1), separator, width), comment=True)
+        elif separator.cell and len(row.cells) not in (0, width) and not any(map(is_value, row.cells)):
+            if line.startswith('"') and row in plain[:1] and len(row.cells) == width - 1:
+                rows[i] = Row(row.line, ["", *row.cells])  # R gives its column of row names no heading.
+            elif not any(map(is_value, cells := _heading(line, separator, width))) and "," not in line:
+                rows[i] = Row(row.line, cells)
     return rows
 
 
-def _comment_cells(line: str, separator: Separator, width: int) -> Sequence[str]:
-    """A header behind # is typed by hand, so it need not be separated as the data are."""
-    text = _MARK.sub("", line, count=1)
-    splits = [other.split([text])[0].cells for other in (separator, TABS, COMMA, ALIGNED, SPACES)]
-    if splits[0][:1] == [""] and len(splits[0]) == width + 1:
-        return splits[0][1:]
-    splits[1:] = [[cell for cell in cells if cell != "#"] for cells in splits[1:]]
-    if separator.cell:
-        splits = splits[1:]
-    return next((cells for cells in splits if len(cells) == width), splits[0])
+def _heading(text: str, separator: Separator, width: int) -> Sequence[str]:
+    """A header is often typed by hand, so it need not be separated as the data are."""
+    own = separator.split([text])[0].cells
+    if separator.character and (len(own) == width or own[width:] == [""]):
+        return own
+    if own[:1] == [""] and len(own) == width + 1:
+        return own[1:]
+    for other in (TABS, COMMA, ALIGNED, _WITH_UNITS, SPACES):
+        if len(cells := [cell for cell in other.split([text])[0].cells if cell != "#"]) == width:
+            return cells
+    return own
 
 
 def _merit(separator: Separator, layout: Layout) -> tuple[float, bool]:
@@ -114,13 +122,19 @@ def _merit(separator: Separator, layout: Layout) -> tuple[float, bool]:
     rows = layout.data[-BODY_ROWS:]
     extent = layout.positions[-1] + 1
     even = [row for row in rows if len(row.cells) >= extent and not any(row.cells[extent:])]
-    valued = sum(len(row[c].replace(" ", "")) + 1 for row in even for c in layout.valued if is_value(row[c]))
+    cells = [row[column] for row in even for column in layout.valued]
+    valued = sum(len(cell.replace(" ", "")) + 1 for cell in cells if is_value(cell))
     # Tabs that only align the columns leave some of them without a name or without data.
     gaps = separator is TAB and any(
         not any(row[p] for row in rows) or name == f"c{i + 1}"
         for i, (p, name) in enumerate(zip(layout.positions, layout.names, strict=True))
     )
-    # A comment fits any separator, so as a header it shows less.
-    credit = 1 if layout.header is None else 1.2 if layout.header.comment else 4
+    # A comment fits any separator, and a line far above the data may be a title, so those show less.
+    header = layout.header
+    credit = 1 if header is None else 1.2 if header.comment or layout.start - header.line > 2 else 4
+    if separator is NONE and re.search("[\t;,|]", layout.names[0]):
+        credit = 0
+    if separator.cell and all(any(cell.endswith((";", ",", "|")) for cell in row.cells) for row in rows):
+        credit = 0.1  # The spaces only pad the real separator.
     delimited = bool(separator.character) and len(layout.positions) > 1 and len(even) == len(rows)
     return valued * credit * (0.99 if gaps else 1), delimited

@@ -29,6 +29,9 @@ from basisfit.data.sources.spelling import (
 from basisfit.data.sources.stored import wrong_kind
 from basisfit.errors import BasisfitError
 
+#: A spreadsheet's count of days since 1900, or a date without separators.
+_DAY_NUMBER = r"^([2-5]\d{4}([.,]\d+)?|(19|20)\d\d[01]\d[0-3]\d)$"
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -79,7 +82,7 @@ class Spelling:
     def _labels(self) -> Parser:
         if not self.hints.from_file:
             return LabelParser(from_file=False)
-        if self.kind == "number" or self._truths:
+        if (self.kind == "number" and len(self.sample)) or self._truths:
             decimal = self.hints.decimal or _decimal_shown(self.sample) or "."
             return LabelParser(True, NumberParser(self.name, decimal, self._truths))
         first: dict[str, str] = {}
@@ -90,6 +93,11 @@ class Spelling:
         return LabelParser(from_file=True)
 
     def _numbers(self) -> Parser:
+        if "date" in self.name.lower() and len(self.sample) and self.sample.str.contains(_DAY_NUMBER).all():
+            self.notes.append(
+                f"column {self.name!r} seems to hold dates as numbers, such as {self.sample[0]}, and was read "
+                "as plain numbers. Save them as dates, or give --date-format for a form like 20240131"
+            )
         return NumberParser(self.name, self.hints.decimal or self._decimal(), self._truths)
 
     def _decimal(self) -> str:
@@ -145,7 +153,7 @@ class Spelling:
         given = self.hints.date_format or ""
         if given.startswith(("%d", "%m")):  # It does not fit this column, but still tells the order.
             return replace(parser, order="dmy" if given.startswith("%d") else "mdy")
-        if not self.sample.str.contains(r"^\d\d?[-/.] ?\d").any():
+        if 2 * self.sample.str.contains(r"^\d\d?[-/.] ?\d").sum() < len(self.sample):
             return parser
         # 24-03-01 may have the year first. With slashes or points it hardly ever does.
         orders: list[Order] = ["dmy", "mdy", "ymd"] if form.startswith("%d-%m-%y") else ["dmy", "mdy"]

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
+from basisfit.data.sources.separators import COMMENT
 from basisfit.errors import BasisfitError
 
 BLOCK_BYTES = 8 << 20
@@ -17,6 +18,7 @@ MAX_LINE_BYTES = 4 << 20
 HEAD_BYTES = 1 << 17
 #: A quoted cell may hold this many line breaks and still be kept in one block.
 _QUOTED_LINES = 1000
+COMMENT_LINE = re.compile(f"(?m)^{COMMENT}.*".encode())
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ class TextFile:
 
     def lines_before(self) -> int:
         """The lines of the file above `start`."""
-        return sum(data.count(b"\n") for data, _ in replace(self, start=0, stop=self.start).blocks(0))
+        above = replace(self, start=0, stop=self.start).blocks(0) if self.start else ()
+        return sum(data.count(b"\n") for data, _ in above)
 
     def split(self, size: int) -> "list[TextFile]":
         """Parts of about `size` bytes, cut at line ends. A file that must be unpacked or recoded is one."""
@@ -99,10 +102,10 @@ class TextFile:
         if self.stop is not None and (left := self.stop - file.tell()) <= size:
             return file.read(max(left, 0))
         parts = [_encoded(file.read(size)), self._line(file)]
-        quotes = sum(part.count(b'"') for part in parts if b'"' in part)
+        quotes = _quotes(parts[0] + parts[1]) if any(b'"' in part for part in parts) else 0
         while quotes % 2 and len(parts) < _QUOTED_LINES and (self.stop is None or file.tell() < self.stop):
             parts.append(self._line(file))
-            quotes += parts[-1].count(b'"')
+            quotes += _quotes(parts[-1])
         return b"".join(parts)
 
     def _line(self, file: IO[Any]) -> bytes:
@@ -125,6 +128,10 @@ class TextFile:
             f"{self.label} {fault}. Name its encoding with --encoding (encoding= in bf.read), "
             "such as cp1252, latin-1 or utf-16."
         )
+
+
+def _quotes(data: bytes) -> int:
+    return (COMMENT_LINE.sub(b"", data) if b"#" in data else data).count(b'"')
 
 
 def _encoded(data: str | bytes) -> bytes:

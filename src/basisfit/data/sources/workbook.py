@@ -123,7 +123,7 @@ def _cells(book: fastexcel.ExcelReader, title: str) -> pl.DataFrame | None:
 def _check_size(path: str, label: str) -> None:
     with zipfile.ZipFile(path) as archive:
         if not any(name.startswith("xl/") for name in archive.namelist()):
-            raise BasisfitError(f"{label} is a zip archive but not an Excel workbook. Unpack it first.")
+            raise BasisfitError(f"{label} is a zip archive, not a workbook. Unpack it first.")
         if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
             raise BasisfitError(
                 f"{label} unpacks to {size >> 20:,} MB, and the limit is {MAX_UNPACKED_BYTES >> 20} MB. "
@@ -142,5 +142,5 @@ def _check_size(path: str, label: str) -> None:
             if height * width > MAX_CELLS:
                 raise BasisfitError(
                     f"a sheet of {label} reaches row {height:,} and column {letters[:9].decode()}, beyond the "
-                    f"limit of {MAX_CELLS:,} cells. Delete the stray cells, or save the sheet as CSV."
+                    f"limit of {MAX_CELLS:,} cells. Delete stray cells, or save it as CSV."
                 )
