@@ -1,11 +1,12 @@
 """The exact median of more values than can be held, by narrowing a window around it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Vector
 
 BINS = 4_096
 MOST_KEPT = 100_000
@@ -21,6 +22,10 @@ class Window(NamedTuple):
         """The start and the width of a bin in the order of floats, in which even 0 to ∞ has a length."""
         low, high = np.array(self, float).view(np.int64).tolist()
         return low, (high - low) // BINS + 1
+
+    @property
+    def middle(self) -> float:
+        return (self.low + self.high) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,26 +53,25 @@ class Tally:
             kept = np.concatenate([self.kept, other.kept])
         return Tally(self.window, self.below + other.below, self.counts + other.counts, kept)
 
-    def bracket(self, n: int) -> Window | None:
-        """Where the median of all n values lies: a single point if that is known. None if the window missed."""
-        ranks = self._ranks(n)
-        if ranks[0] < 0 or ranks[1] >= self.counts.sum():
+    def narrowed(self, n: int) -> Window | None:
+        """Holds the two middle values of all n, and has them as its ends if they were kept. None is a miss."""
+        ranks, running = np.array([(n - 1) // 2, n // 2]) - self.below, np.cumsum(self.counts)
+        if ranks[0] < 0 or ranks[1] >= running[-1]:
             return None
-        if self.kept is None:
-            return Window(*self._middle_bins(n).mean(axis=1).tolist())
-        median = float(np.partition(self.kept, ranks)[ranks].mean())
-        return Window(median, median)
-
-    def around(self, n: int) -> Window:
-        """A narrower window that holds both middle values, as this one must."""
-        bins = self._middle_bins(n)
-        return Window(float(bins[0, 0]), float(bins[1, 1]))
-
-    def _ranks(self, n: int) -> Vector:
-        return np.array([(n - 1) // 2, n // 2]) - self.below
-
-    def _middle_bins(self, n: int) -> Matrix:
-        """The starts of the bins of the two middle values, and their ends."""
+        if self.kept is not None:
+            return Window(*np.partition(self.kept, ranks)[ranks].tolist())
         start, width = self.window.bins()
-        starts = start + np.cumsum(self.counts).searchsorted(self._ranks(n), "right") * width
-        return np.array([starts, starts + (width - 1)], np.int64).view(float)
+        ends = start + running.searchsorted(ranks, "right") * width + [0, width - 1]
+        return Window(*ends.view(float).tolist())
+
+
+def find_median(tally: Callable[[Window], Tally], n: int) -> Window:
+    """The two middle values, from nothing but passes through windows."""
+    window = Window()
+    while True:
+        seen = tally(window)
+        narrower = seen.narrowed(n)
+        assert narrower is not None
+        if seen.kept is not None or narrower.bins()[1] > window.bins()[1] // 2:
+            return narrower
+        window = narrower

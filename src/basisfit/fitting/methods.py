@@ -1,12 +1,13 @@
 """Fitting a formula that is linear in its unknowns, by the method that the options ask for."""
 
 from dataclasses import replace
+from functools import partial
 
 from basisfit.basis.spline import Spline
 from basisfit.core.arrays import Vector
 from basisfit.fitted import Fit
 from basisfit.fitting.finish import finish
-from basisfit.fitting.growth import fit_growing
+from basisfit.fitting.growth import FixedFitter, fit_growing
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Solved, fit_fixed, refined, solve_formula, summarise
 from basisfit.fitting.robust import Robust, tamed
@@ -21,44 +22,57 @@ def fit_linear(job: Job, formula: Formula) -> Fit:
 
 def solve_linear(job: Job, formula: Formula) -> Solved:
     """Sizes are chosen without the shapes, since what a shape forbids no larger basis could fit."""
-    shaped = any(isinstance(basis, Spline) and basis.shape for basis in formula.bases())
-    if shaped:
+    splines = [basis for basis in formula.bases() if isinstance(basis, Spline)]
+    if shaped := any(spline.shape for spline in splines):
         check_shapes(formula)
     if job.options.loss != "squared":
-        return _solve_robustly(job, formula, shaped)
-    solved = fit_growing(job, formula, fit_fixed if job.options.select is None else _fit_selected)
+        return _solve_robustly(job, formula, shaped, any(s.k is None and s.knots is None for s in splines))
+    if job.options.select is None:
+        solved = fit_growing(job, formula, fit_fixed)
+    else:
+        fitter = partial(fit_selected, complete=refined)
+        solved = _as_refitted(job, fit_growing(job, formula, fitter), fitter)
     return Shapes(job, solved).imposed(solved) if shaped else solved
 
 
-def _fit_selected(job: Job, formula: Formula, start: Vector | None) -> Solved:
-    return fit_selected(job, formula, start, refined)
-
-
-def _solve_robustly(job: Job, formula: Formula, shaped: bool) -> Solved:
-    """Huber's loss, which has one optimum, chooses the sizes and starts Tukey's."""
-    tame, loss = tamed(job), job.options.loss
-
-    def fitted(formula: Formula, start: Vector | None, loss: str, shaped: bool) -> Solved:
-        def complete(asked: Job, plain: Solved, shaped: bool = False) -> Solved:
-            true = replace(job, options=asked.options)
-            hold = Shapes(true, plain).hold if shaped else None
-            robust = Robust(true, plain, "huber", hold)
-            optimum = robust.huber()
-            if loss == "tukey":
-                robust = Robust(true, plain, "tukey", hold)
-                optimum = robust.tukey(optimum)
-            return robust.solved(optimum)
-
-        if job.options.select is None:
-            return complete(tame, solve_formula(tame, formula, start), shaped)
-        return fit_selected(tame, formula, start, lambda asked, plain: complete(asked, plain, shaped))
-
-    if any(
-        isinstance(basis, Spline) and basis.k is None and basis.knots is None for basis in formula.bases()
-    ):
-        solved = fit_growing(job, formula, lambda _, sized, start: fitted(sized, start, "huber", False))
-        if loss == "tukey" or shaped:
-            solved = fitted(solved.learned.formula, None, loss, shaped)
-    else:
-        solved = fitted(formula, None, loss, shaped)
+def _solve_robustly(job: Job, formula: Formula, shaped: bool, growing: bool) -> Solved:
+    """Huber's loss, which has one optimum, chooses the sizes."""
+    tame, tukey = tamed(job), job.options.loss == "tukey"
+    fitter = partial(_fit_robustly, tame=tame, tukey=tukey, shaped=shaped)
+    if growing:
+        solved = fit_growing(job, formula, partial(fitter, tukey=False, shaped=False))
+        formula = solved.learned.formula
+    if tukey or shaped or not growing:
+        solved = fitter(job, formula, None)
+    if tukey or job.options.select is not None:
+        solved = _as_refitted(job, solved, fitter)
     return solved if tame is job else replace(solved, sums=summarise(job, solved.learned))
+
+
+def _fit_robustly(
+    job: Job, formula: Formula, start: Vector | None, tame: Job, tukey: bool, shaped: bool
+) -> Solved:
+    """Least squares on the `tame` job starts Huber's fit, and that starts Tukey's."""
+
+    def complete(_: Job, plain: Solved) -> Solved:
+        hold = Shapes(job, plain).hold if shaped else None
+        robust = Robust(job, plain, "huber", hold)
+        optimum = robust.huber()
+        if tukey:
+            robust = Robust(job, plain, "tukey", hold)
+            optimum = robust.tukey(optimum)
+        return robust.solved(optimum)
+
+    if job.options.select is None:
+        return complete(tame, solve_formula(tame, formula, start))
+    return fit_selected(tame, formula, start, complete)
+
+
+def _as_refitted(job: Job, solved: Solved, fitter: FixedFitter) -> Solved:
+    """Where the optimum depends on the way to it, go the way that `fit.formula` would, penalties given."""
+    chosen = solved.smoothing
+    if chosen is None or all(penalty.weight is not None for penalty in solved.learned.penalties):
+        return solved
+    again = fitter(job, solved.learned.weighted(chosen.weights), None)
+    assert again.smoothing is not None
+    return replace(again, smoothing=again.smoothing._replace(converged=chosen.converged))

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.accumulate.passes import engine_for
-from basisfit.core.arrays import EPSILON, Vector
+from basisfit.core.arrays import Vector
 from basisfit.data.rows import Rows
 from basisfit.data.sample import thinned
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Discounting, Solved, penalties_of
-from basisfit.fitting.median import Window
 from basisfit.fitting.reweighting import Weighed, Weigher, weighted_rows
+from basisfit.fitting.scale import Scaler
 from basisfit.solve import direct
 from basisfit.solve.acceleration import Anderson
 from basisfit.solve.elemental import least_median
@@ -23,8 +22,6 @@ from basisfit.solve.penalised import Penalties, solve_penalised
 from basisfit.solve.problem import IllConditioned, Problem, Solution
 from basisfit.solve.reml import Smoothing
 
-#: The median of |z| for standard normal z.
-NORMAL_MEDIAN = 0.6744897501960817
 MOST_STEPS = 500
 #: The smoothness is left as it is after this many steps, or once the curve moves by this share of the scale.
 MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
@@ -72,6 +69,7 @@ class Robust:
         engine = engine_for(design.with_intercept(), self.base.n)
         self.weigher = Weigher(engine, design.has_intercept, self.plain.centre, self.loss)
         self.sample = self.job.survey.sample
+        self.scaler = Scaler(self.weigher, self.job.rows, self.base.n, self.sample)
         self.by_qr = self.base.triangle is not None
         self.penalties = penalties_of(self.job, self.plain.learned, self.plain.subset)
 
@@ -80,7 +78,7 @@ class Robust:
         theta = self.plain.solution.theta
         if self.base.n > 5 * self.sample.size:
             nearer = self._on_sample(theta, self.plain.smoothing, 1.0)
-            theta = nearer if self._sample_scale(nearer) < 0.95 * self._sample_scale(theta) else theta
+            theta = nearer if self.scaler.of_sample(nearer) < 0.95 * self.scaler.of_sample(theta) else theta
         return self.iterate(theta)
 
     def tukey(self, huber: Optimum) -> Optimum:
@@ -90,9 +88,9 @@ class Robust:
         if n < 3 * edf:
             return best
         # By chance alone, some curve lies this much closer to half of the rows.
-        bar = best.weighed.scale / (1.05 + 3 * math.sqrt(edf / n) + 10 * edf / n)
+        bar = best.weighed.scale / (1.05 + 3 * math.sqrt(edf / n) + 10 * edf / n + (8 * edf / n) ** 4)
         start = self._on_sample(self._elemental(huber), huber.smoothing, 1 / 3)
-        if self._sample_scale(start) >= bar:
+        if self.scaler.of_sample(start) >= bar:
             return best
         other = self.iterate(start)
         return other if other.weighed.scale < bar else best
@@ -100,12 +98,14 @@ class Robust:
     def iterate(self, theta: Vector) -> Optimum:
         """To the θ that its own weights give, at the scale of its own residuals."""
         tolerance = min(1e-10 * math.sqrt(self.base.n), 1e-7)
-        scaler, anderson = _Scaler(self), Anderson()
-        units = np.sqrt(self.base.squares / self.base.n)
+        anderson, units = Anderson(), np.sqrt(self.base.squares / self.base.n)
         smoothing, choosing = self.plain.smoothing, None in self.penalties.weights
-        moved, ratio = math.inf, 1.0
+        moved, ratio, solution = math.inf, 1.0, self.plain.solution
         for count in range(MOST_STEPS):
-            weighed, true_ratio = scaler.weigh(theta, ratio)
+            # The fit makes about edf residuals small. Were they to count while the smoothness is chosen, a
+            # smaller scale would ask for a closer fit, and that for a smaller scale, down to none.
+            skipped = round(float(solution.edf.sum())) if choosing else 0
+            weighed, true_ratio = self.scaler.weigh(theta, ratio, self.by_qr, skipped)
             if choosing:
                 # While the scale still falls, the last weights may lie on a plateau far from the best.
                 start = smoothing.weights if smoothing and moved < 0.05 else None
@@ -115,15 +115,15 @@ class Robust:
             moved = max(self._length(step) / weighed.scale, abs(true_ratio / ratio - 1))
             if choosing:
                 choosing = moved > SETTLED and count < MOST_CHOOSING_STEPS
-            if moved <= tolerance + self._rounding(theta) / weighed.scale / 30:
+            elif moved <= tolerance + self.scaler.least(theta) / weighed.scale / 30:
                 return Optimum(solution, weighed, smoothing, True)
             image = np.append(solution.theta, true_ratio)
-            if choosing or moved > 0.03:
+            if skipped or moved > 0.03:
                 anderson.forget()
             elif count < MOST_STEPS // 2:
                 image = anderson.next(image, np.append(step * units / weighed.scale, true_ratio - ratio))
-            else:  # The median can make the steps go round in a cycle, which halving them breaks.
-                image = (image + np.append(theta, ratio)) / 2
+            else:  # The median can make the steps go round in a cycle, which shortening them breaks.
+                image += (np.append(theta, ratio) - image) * (1 - 1 / (2 + (count - MOST_STEPS // 2) // 30))
             theta, ratio = image[:-1], image[-1]
         return Optimum(solution, weighed, smoothing, moved < 1e-4)
 
@@ -198,7 +198,9 @@ class Robust:
         """Some steps on the sample alone. A narrower Tukey loss clings to the half that fits best."""
         rows = replace(self.job.rows, held=self.sample, transform=None)
         for _ in range(20):
-            weighed = self.weigher.weigh(rows, theta, narrowing * self._sample_scale(theta), self.by_qr, None)
+            weighed = self.weigher.weigh(
+                rows, theta, narrowing * self.scaler.of_sample(theta), self.by_qr, None
+            )
             theta = self._step(weighed, smoothing, rows).theta
             if self._length(theta - weighed.theta) < 0.02 * weighed.scale / narrowing:
                 break
@@ -212,55 +214,6 @@ class Robust:
         columns = rows[:, -1 - len(theta) : -1]
         return theta + root @ least_median(columns @ root, rows[:, -1] - columns @ theta)
 
-    def _sample_scale(self, theta: Vector) -> float:
-        median = float(np.median(self.weigher.residuals(theta, self.sample)[1]))
-        return max(median / NORMAL_MEDIAN, self._rounding(theta))
-
     def _length(self, theta: Vector) -> float:
         """The root mean square of the curve Φθ over the rows."""
         return math.sqrt(abs(theta @ self.base.gram[:-1, :-1] @ theta) / self.base.n)
-
-    def _rounding(self, theta: Vector) -> float:
-        """The least scale: residuals below it are rounding error, which makes no row an outlier."""
-        size = 1e-13 * float(np.abs(theta).sum()) + 2 * EPSILON * abs(self.plain.centre)
-        return size * self._typical_root_weight + 1e-140
-
-    @cached_property
-    def _typical_root_weight(self) -> float:
-        return 1.0 if self.sample.weights is None else math.sqrt(np.median(self.sample.weights))
-
-
-@dataclass(eq=False)
-class _Scaler:
-    """Weighs the rows at the scale of their residuals, without a pass to find that first.
-
-    The sample predicts the scale up to a ratio, and the pass finds what the ratio should have been.
-    """
-
-    robust: Robust
-    #: From the last pass: the sizes of the sample's residuals, and where the median of all lay.
-    last: tuple[Vector, Window] | None = None
-
-    def weigh(self, theta: Vector, ratio: float) -> tuple[Weighed, float]:
-        """The pass, and the true ratio."""
-        robust, n = self.robust, self.robust.base.n
-        weigher, rows, least = robust.weigher, robust.job.rows, robust._rounding(theta)
-        if n == robust.sample.size:
-            return weigher.weigh(rows, theta, robust._sample_scale(theta), robust.by_qr, None), 1.0
-        sizes = weigher.residuals(theta, robust.sample)[1]
-        # The mean of the middle fifth moves smoothly with θ, where the sample's median would jump.
-        middle = np.sort(sizes)[2 * len(sizes) // 5 : 3 * len(sizes) // 5]
-        predicted = max(float(middle.mean()) / NORMAL_MEDIAN, least)
-        window = Window(middle[len(middle) // 3], middle[2 * len(middle) // 3])
-        if self.last is not None:  # The median moves no further than the residuals do.
-            reach, (low, high) = 2 * np.abs(sizes - self.last[0]).max() + least, self.last[1]
-            window = Window(max(low - reach, window.low), min(high + reach, window.high))
-        window = Window(*sorted(window))
-        weighed = weigher.weigh(rows, theta, max(ratio * predicted, least), robust.by_qr, window)
-        assert weighed.tally is not None
-        if (found := weighed.tally.bracket(n)) is None:
-            wide = weigher.tally(rows, theta, Window())
-            found = weigher.tally(rows, theta, wide.around(n)).bracket(n)
-            assert found is not None
-        self.last = sizes, found
-        return weighed, max((found.low + found.high) / 2 / NORMAL_MEDIAN, least) / predicted

@@ -5,6 +5,8 @@ add the lowest point of each cell that still dips, and repeat. The result is the
 stiffer one that constraints on B-spline coefficients give.
 """
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,7 +15,8 @@ from numpy.polynomial import polynomial
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.solve.problem import Contradiction, Problem, Solution
 
-MOST_ROUNDS = 200
+#: The search ends after this many rounds, or this many that do not halve the deepest dip.
+MOST_ROUNDS, MOST_IDLE = 200, 5
 #: A dip of this share of the curve's size counts as rounding.
 TOLERANCE = 1e-13
 #: Binding points within this share of a cell are one place where the polynomial touches zero.
@@ -65,46 +68,73 @@ class Exchange:
 
         Raises Contradiction, with the positions of the conditions that pins rule out.
         """
-        tolerance = TOLERANCE * max(float(np.abs(each.curve @ free.theta).max()) for each in self.conditions)
-        tolerance += 4 * EPSILON * max(abs(each.offset) for each in self.conditions)
-        if not len(self._dips(free.theta, tolerance)):
+        if not len(self._dips(free.theta, -1.0)[0]):
             self.points = self.points[:0]
             return free
         # The cost of θ + root z is ‖z‖². What the data leave undetermined moves at almost no cost.
         root = np.hstack([free.root, free.null * 1e4 * np.abs(free.root).max(initial=1e-100)])
-        theta = self._settled(free.theta, root, tolerance)
+        theta, self.points = self._nearest_meeting(free.theta, root, self.points, -30.0, -0.25)
+        theta = self._filled(theta, np.linalg.qr(root)[0], strictly=problem.pins is None)
 
         step = theta - free.theta
-        moved = replace(problem, gram=np.pad(problem.gram[:-1, :-1], (0, 1)), triangle=None)
-        rss = free.rss - 2 * float(step @ free.pull) + moved.residual_squares(step)
+        rss = free.rss - 2 * float(step @ free.pull) + float(step @ problem.gram[:-1, :-1] @ step)
         if problem.triangle is not None:
             rss = problem.residual_squares(theta)
         return replace(free, theta=theta, rss=max(rss, 0.0), edf=self._edf(problem, free))
 
-    def _settled(self, start: Vector, root: Matrix, tolerance: float) -> Vector:
-        theta, points = start, self.points
-        for rounds in range(MOST_ROUNDS):
-            dips = self._dips(theta, tolerance)
-            if rounds and not len(dips):
-                return theta
-            points = np.unique(np.vstack([points, dips]), axis=0)
+    def _filled(self, theta: Vector, directions: Matrix, strictly: bool) -> Vector:
+        """An ill-conditioned root leaves small dips, which a step in orthonormal directions fills.
+
+        Where it can, the step goes just past zero, so that rounding in a prediction cannot undo the shape.
+        """
+        if strictly:
+            with suppress(Contradiction):
+                return self._nearest_meeting(theta, directions, self.points[:0], 1.0, 2.0)[0]
+        return self._nearest_meeting(theta, directions, self.points[:0], -1.0, -0.25)[0]
+
+    def _nearest_meeting(
+        self, start: Vector, root: Matrix, points: Matrix, least: float, aim: float
+    ) -> tuple[Vector, Matrix]:
+        """The start + root z of least ‖z‖ that is nowhere below `least`, and the points that bind.
+
+        At those it equals `aim`. Both are in units of rounding: an aim below 0 keeps pins that only just
+        allow the shape from seeming to forbid it.
+        """
+        theta, binding, shallowest, idle, length = start, points, math.inf, 0, 0.0
+        for _ in range(MOST_ROUNDS):
+            dips, depth = self._dips(theta, least)
+            shallowest, idle = (depth, 0) if depth < shallowest / 2 else (shallowest, idle + 1)
+            if not len(dips) or (idle > MOST_IDLE and depth < 1e5):
+                break
+            count, points = len(points), np.unique(np.vstack([points, dips]), axis=0)
+            if len(points) == count and theta is not start:
+                break
             rows, offsets = self._rows(points)
+            bounds = aim * self._rounding(start) - (rows @ start + offsets)
             try:
-                shift, binding = _nearest(rows @ root, -(rows @ start + offsets) - tolerance / 4)
+                shift, binds = _shortest(rows @ root, bounds, length)
             except Contradiction as found:
                 raise Contradiction(sorted({int(points[i, 0]) for i in found.args[0]})) from None
-            theta, self.points = start + root @ shift, points[binding]
-        raise ArithmeticError(
-            (rounds, len(points), min(e.lowest(theta)[1].min() for e in self.conditions) / tolerance)
-        )
+            theta, binding, length = start + root @ shift, points[binds], float(np.linalg.norm(shift))
+        else:
+            raise Contradiction(np.unique(dips[:, 0]).astype(int).tolist())
+        return theta, binding
 
-    def _dips(self, theta: Vector, tolerance: float) -> Matrix:
-        found = []
+    def _dips(self, theta: Vector, least: float) -> tuple[Matrix, float]:
+        """The lowest point of each cell that is below `least` times rounding, and by how many at most."""
+        rounding, found, depth = self._rounding(theta), [], 0.0
         for index, condition in enumerate(self.conditions):
             places, values = condition.lowest(theta)
-            cells = np.flatnonzero(values < -tolerance)
+            cells = np.flatnonzero(values < least * rounding)
             found.append(np.column_stack([np.full(len(cells), index), cells + places[cells]]))
-        return np.vstack(found)
+            depth = max(depth, least - values.min() / rounding)
+        return np.vstack(found), depth
+
+    def _rounding(self, theta: Vector) -> float:
+        size = max(np.abs(each.curve @ theta).max() for each in self.conditions)
+        return float(
+            TOLERANCE * size + 4 * EPSILON * max(abs(each.offset) for each in self.conditions) + 1e-150
+        )
 
     def _rows(self, points: Matrix) -> tuple[Matrix, Vector]:
         """The constraints rows @ θ + offsets ≥ 0 at these sorted points."""
@@ -127,40 +157,27 @@ class Exchange:
         return free.edf - np.einsum("ij,ij->i", lost, problem.gram[:-1, :-1] @ lost)
 
 
-import os
+def _shortest(rows: Matrix, bounds: Vector, guess: float) -> tuple[Vector, Vector]:
+    """The shortest z with rows @ z ≥ bounds, and which rows bind. `guess` is at most its length.
 
-
-def _nearest(rows: Matrix, bounds: Vector) -> tuple[Vector, Vector]:
-    """The shortest z with rows @ z ≥ bounds, and which rows bind."""
-    norms = np.linalg.norm(rows, axis=1)
-    norms = np.maximum(norms, 1e-13 * norms.max() + 1e-300)
-    rows, bounds = rows / norms[:, None], bounds / norms
-    scale = bounds.max()
-    if scale <= 0:
-        return np.zeros(rows.shape[1]), np.zeros(len(rows), bool)
-    if os.environ.get("QP") == "daqp":
-        import daqp
-
-        m = rows.shape[1]
-        z, _, flag, info = daqp.solve(
-            np.eye(m),
-            np.zeros(m),
-            rows,
-            np.full(len(rows), 1e30),
-            bounds / scale,
-            primal_tol=1e-14,
-            iter_limit=100000,
-        )
-        if flag < 0:
-            raise Contradiction([0])
-        return z * scale, info["lam"] != 0
+    Lawson and Hanson (1974, chapter 23) reduce this to nonnegative least squares. That works by QR, so it
+    copes with the nearly parallel rows that a flat stretch or a heavy penalty gives.
+    """
     from scipy.optimize import nnls
 
-    stacked = np.vstack([rows.T, bounds / scale])
-    target = np.eye(len(stacked))[-1]
-    u, length = nnls(stacked, target, maxiter=30 * len(rows) + 100)
-    binding = u > 0
-    if length < 1e-11:
-        raise Contradiction(np.flatnonzero(binding).tolist())
-    z = np.linalg.lstsq(rows[binding], bounds[binding], rcond=1e-15)[0]
-    return z, binding
+    norms = np.linalg.norm(rows, axis=1)
+    norms = np.maximum(norms, 1e-13 * norms.max() + 1e-100)
+    rows, bounds = rows / norms[:, None], bounds / norms
+    if bounds.max() <= 0:
+        return np.zeros(rows.shape[1]), np.zeros(len(rows), bool)
+    target = np.append(np.zeros(rows.shape[1]), 1.0)
+    length = max(bounds.max(), guess)
+    for _ in range(4):  # The reduction is accurate once the bounds are in units of the answer's length.
+        multipliers, miss = nnls(np.vstack([rows.T, bounds / length]), target, maxiter=50 * len(rows) + 100)
+        binding = multipliers > 0
+        if miss > 0.1:
+            return np.linalg.lstsq(rows[binding], bounds[binding], rcond=1e-15)[0], binding
+        if miss < 1e-11:
+            break
+        length /= miss
+    raise Contradiction(np.flatnonzero(multipliers > 1e-9 * multipliers.max()).tolist())
