@@ -88,7 +88,9 @@ def _blocks(
         )
     read = [name for name, _ in wanted_from(table, recipe)]
     also: Wanted = [(name, "label") for name in dict.fromkeys(map(table.find, keep)) if name not in read]
-    read += [name for name, _ in also]
+    for name, _ in also:
+        table.keep_as_written(name)
+        read.append(name)
     shown = [name for name in table.names if name in read]
     header: list[str] = []
     for name in map(as_text, [*shown, *results]):

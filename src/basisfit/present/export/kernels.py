@@ -20,6 +20,7 @@ from basisfit.present.export.tree import (
     entry,
     horner,
     less,
+    mapped,
     times,
 )
 
@@ -27,7 +28,7 @@ from basisfit.present.export.tree import (
 def on_centres(scope: Scope, family: Sections) -> Margin:
     function, keys = family.function, family.inputs
     points = [
-        Named(scope.name("u", key), call("/", less(scope.value(key), origin), width))
+        Named(scope.name("u", key), mapped(scope.value(key), origin, width))
         for key, origin, width in zip(keys, function.origin.tolist(), function.width.tolist(), strict=True)
     ]
     counter = Index(scope.name("j", *keys), len(family.centres))

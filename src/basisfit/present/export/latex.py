@@ -5,12 +5,15 @@ import re
 
 import numpy as np
 
+from basisfit.basis.polynomial import Polynomials
 from basisfit.data.expression import Expression, number_text
+from basisfit.model.design import family_coefficients
 from basisfit.present.equation import TOLERANCE, one_line, signed_sum
 from basisfit.present.export import tree
 from basisfit.present.export.arguments import Argument
 from basisfit.present.export.curve import describe
 from basisfit.present.export.infix import ATOM, POWER, PRODUCT, Infix, Printed
+from basisfit.present.export.margins import MOST_CANCELLATION
 from basisfit.present.export.tree import (
     Apply,
     Branch,
@@ -25,7 +28,7 @@ from basisfit.present.export.tree import (
     Total,
 )
 from basisfit.present.summands import Factor, Level, Power, Summand, Wave, written_out
-from basisfit.result.estimate import Estimate
+from basisfit.result.estimate import Estimate, response_spread
 
 MOST_NUMBERS = 1_000
 SUMMANDS_IN_A_LINE = 4
@@ -50,7 +53,7 @@ class Latex(Infix):
     brackets = r"\left({}\right)"
 
     def __init__(self, estimate: Estimate) -> None:
-        self.estimate = estimate
+        self.estimate, self._digits = estimate, 17
         #: What the equation refers to, each with the lines that define it.
         self._definitions: dict[Branch | Table, list[str]] = {}
 
@@ -59,8 +62,8 @@ class Latex(Infix):
         summands, hidden = written_out(estimate, TOLERANCE, MOST_NUMBERS)
         if hidden:
             curve = describe(estimate, (), MOST_NUMBERS, _TOO_LONG)
+            self._digits, each = _digits_needed(estimate), 1
             parts = [self.text(curve.constant)] * bool(curve.constant) + list(map(self._part, curve.nodes()))
-            each = 1
         else:
             parts, each = list(map(self._summand, summands)), SUMMANDS_IN_A_LINE
         first, *others = [signed_sum(parts[i : i + each]) for i in range(0, len(parts) or 1, each)]
@@ -112,7 +115,8 @@ class Latex(Infix):
         return "\\begin{cases}\n" + " \\\\\n".join(rows) + "\n\\end{cases}"
 
     def number(self, value: float) -> Printed:
-        digits, _, exponent = number_text(value + 0.0).partition("e")
+        shown = value if isinstance(value, tree.Position) else float(f"{value:.{self._digits}g}")
+        digits, _, exponent = number_text(shown + 0.0).partition("e")
         return (rf"{digits} \times 10^{{{int(exponent)}}}", PRODUCT) if exponent else (digits, ATOM)
 
     def product(self, operator: str, operands: tuple[Node, ...]) -> str:
@@ -175,6 +179,22 @@ class Latex(Infix):
 
     def _item(self, value: str | float) -> str:
         return _words(value) if isinstance(value, str) else self.text(value)
+
+
+def _digits_needed(estimate: Estimate) -> int:
+    """Eight, and more by as much as coefficients cancel or inputs lie far from 0."""
+    design, spread = estimate.design, response_spread(estimate)
+    losses = [1.0]
+    for index, piece in enumerate(design.pieces):
+        families = [design.families[margin] for margin in piece.margins]
+        degrees = [int(family.exponents.max()) for family in families if isinstance(family, Polynomials)]
+        growth = min(2.0 ** (sum(degrees) - len(degrees)), MOST_CANCELLATION)
+        losses.append(
+            np.abs(family_coefficients(design, index, estimate.theta)).max(initial=0) * growth / spread
+        )
+    ranges = [estimate.facts.ranges[x.text] for x in estimate.recipe.numbers]
+    losses += [min(abs(low) / (high - low), 1e3) for low, high in ranges if high > low]
+    return min(17, 8 + round(math.log10(max(losses))))
 
 
 def _node(x: Expression) -> Node:

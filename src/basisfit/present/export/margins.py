@@ -75,6 +75,11 @@ def _is_polynomial(family: Family) -> bool:
     return isinstance(structure, Separable) and isinstance(structure.axes[0], Recurrence)
 
 
+def _near(value: float, width: float) -> float:
+    """A round number within `width` of the value, or 0 if that is not so far from it."""
+    return shortest(value, width) if abs(value) > 1e3 * width else 0.0
+
+
 def _levels(scope: Scope, key: str, levels: tuple[str, ...]) -> Margin:
     x = scope.value(key)
     is_text = isinstance(x, tree.Input) and x.argument.is_text
@@ -104,7 +109,7 @@ def _spline(scope: Scope, key: str, pieces: Piecewise) -> Margin:
     x, edges = scope.value(key), pieces.edges
     width = float(edges[-1] - edges[0])
     # Knots are kept small enough for a spreadsheet's 15 digits, and powers of x within the range of a float.
-    origin = shortest(edges[0], width) if abs(edges[0]) > 1e4 * width else 0.0
+    origin = _near(edges[0], width)
     unit = 1.0 if 1e-20 < width < 1e20 else 2.0 ** -math.frexp(width)[1]
     if pieces.period is not None:
         origin = float(edges[0])
@@ -137,8 +142,12 @@ def _spline(scope: Scope, key: str, pieces: Piecewise) -> Margin:
 def _waves(scope: Scope, key: str, rotation: Rotation) -> Margin:
     """Coefficient [k, 0] goes with sin kt, and [k, 1] with cos kt."""
     angle, count = scope.value(key), rotation.harmonics + 1
-    if rotation.period != math.tau or max(map(abs, scope.estimate.facts.ranges[key])) > 1e4:
-        turned = call("fmod", angle, Position(rotation.period))
+    low, high = scope.estimate.facts.ranges[key]
+    if rotation.period != math.tau or max(-low, high) > 1e4:
+        # A spreadsheet's MOD is not exact, so x is first brought near 0.
+        origin = _near(low, max(high - low, rotation.period))
+        turned = call("fmod", tree.less(angle, origin), Position(rotation.period))
+        turned = tree.add(turned, math.fmod(origin, rotation.period))
         angle = Named(scope.name("angle", key), tree.times(math.tau / rotation.period, turned))
 
     def harmonic(coefficient: Coefficient, k: int | Index) -> Node:

@@ -33,17 +33,16 @@ def nesting_of(scope: Scope, key: str, axis: Recurrence, plain: bool) -> Nesting
     low, high = scope.estimate.facts.ranges[key]
     if degree == 1 and abs(axis.shift[0] * axis.scale[0]) < 100:
         return Nesting(key, [x], _matrix(axis, 0.0, 1.0, [0.0]))
-    if (degree > 1 and not any(axis.back)) or high == low:  # It is nested as it stands.
+    if degree > 1 and not any(axis.back):  # It is nested as it stands.
         steps = {step: tree.times(step[1], tree.less(x, step[0])) for step in axis.steps()}
         if len(steps) == 1:
             steps = {step: Named(scope.name("u", key), node) for step, node in steps.items()}
-        if not any(axis.back):
-            return Nesting(key, [steps[step] for step in axis.steps()], np.eye(axis.size))
+        return Nesting(key, [steps[step] for step in axis.steps()], np.eye(axis.size))
     half = (high - low) / 2 or 1 / axis.scale[-1]
     centre, half = shortest((low + high) / 2, half / 100), shortest(half, half / 100)
     # On [−2, 2] products over Leja points neither grow nor shrink.
     unit = half if plain else half / 2
-    u = Named(scope.name("u", key), tree.Apply("/", (tree.less(x, centre), unit)))
+    u = Named(scope.name("u", key), tree.mapped(x, centre, unit))
     roots = [0.0] * degree if plain else _leja_points(degree)
     return Nesting(key, [tree.less(u, root) for root in roots], _matrix(axis, centre, unit, roots))
 
@@ -91,13 +90,14 @@ def nested(
     def part(rows: Indices, start: int) -> Node:
         """The sum over these rows, without the factors of the inputs before `start`."""
         sums = []
-        for i in start + np.flatnonzero(exponents[rows, start:].any(axis=0)):
-            powers, node = exponents[rows, i], 0.0
+        for i in (start + np.flatnonzero(exponents[rows, start:].any(axis=0))).tolist():
+            powers = exponents[rows, i]
+            node: Node = 0.0
             for power in range(powers.max(), 0, -1):
                 inner = tree.add(part(rows[powers == power], i + 1), node)
                 if power % MOST_DEPTH == 0 and isinstance(inner, tree.Branch):
                     inner = Named(scope.name("p", nestings[i].key), inner)
-                node = tree.times(nestings[i].factors[power - 1], inner)  # type: ignore[assignment]
+                node = tree.times(nestings[i].factors[power - 1], inner)
             sums.append(node)
             rows = rows[powers == 0]
         return tree.add(*(coefficient(int(j)) for j in rows), *sums)

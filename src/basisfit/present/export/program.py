@@ -115,7 +115,11 @@ class Program(Infix):
 
     def sum(self, parts: list[str]) -> str:
         fits = sum(map(len, parts)) < WIDTH - 28
-        return (" " if fits else "\n" + INDENT).join(parts)
+        if fits:
+            return " ".join(parts)
+        # Horner's rule runs straight down. Only a bracket that closes before the end is set in.
+        inner = [part.replace("\n", "\n" + INDENT) for part in parts[:-1]]
+        return f"\n{INDENT}".join([*inner, parts[-1]])
 
     def other(self, node: Branch) -> Printed:
         if isinstance(node, Entry):
@@ -148,11 +152,9 @@ class Program(Infix):
             case Total(name, counter, body):
                 self._blocks.append((counter, []))
                 last = self.statement(self.increase, name, body)
-                opening, *closing = (
-                    line.format(name=counter.name, count=counter.count) for line in self.loop
-                )
+                loop = [line.format(name=counter.name, count=counter.count) for line in self.loop]
                 inside = indented([*self._blocks.pop()[1], last])
-                return [self.statement(self.variable, name, 0.0), opening, *inside, *closing]
+                return [self.statement(self.variable, name, 0.0), loop[0], *inside, *loop[1:]]
         return []
 
 
@@ -167,7 +169,7 @@ def wrapped(text: str) -> list[str]:
 
 def literal(values: Matrix, brackets: str, item: Callable[[Any], str]) -> str:
     """A nested list, broken into lines where it is long."""
-    opening, closing = brackets
+    opening, closing = brackets[0], brackets[1]
     parts = (
         [literal(row, brackets, item) for row in values]
         if values.ndim > 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from basisfit.basis.protocol import Family
 from basisfit.core.arrays import Matrix
-from basisfit.data.expression import Expression
+from basisfit.data.expression import FUNCTIONS, Expression
 from basisfit.present.export.arguments import Names, arguments
 from basisfit.present.export.tree import Apply, Input, Named, Node, Position
 from basisfit.result.estimate import Estimate
@@ -46,7 +46,7 @@ class Scope:
                 self._values[key] = self._columns[x.name, True]
             else:
                 node = self._computed(x)
-                self._values[key] = node if x.name else Named(self.name(_verb(x), key), node)
+                self._values[key] = node if x.name else Named(self._name_of(x, key), node)
         return self._values[key]
 
     def name(self, role: str, *keys: str) -> str:
@@ -69,6 +69,6 @@ class Scope:
             return Position(x.value)
         return Apply(x.operation, tuple(map(self._computed, x.operands)))
 
-
-def _verb(x: Expression) -> str:
-    return f"{x.operation}_of" if x.operation.isalnum() else "v"
+    def _name_of(self, x: Expression, key: str) -> str:
+        """log_x for log(x). Arithmetic is just v."""
+        return self.names.new(x.text) if x.operation in FUNCTIONS else self.name("v", key)

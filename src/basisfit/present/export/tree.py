@@ -160,6 +160,11 @@ def less(x: Node, origin: Node) -> Node:
     return Apply("+", (x, Position(-origin))) if origin else x
 
 
+def mapped(x: Node, origin: float, unit: float) -> Node:
+    """(x − origin) / unit."""
+    return less(x, origin) if unit == 1 else Apply("/", (less(x, origin), unit))
+
+
 def horner(coefficients: Sequence[Node], x: Node) -> Node:
     """The polynomial with these coefficients, in rising order."""
     node: Node = 0.0

@@ -172,7 +172,8 @@ def _fit(fit: Estimate) -> None:
         require(known.issuperset(family.inputs), "a family reads an unknown input")
     read = {key for family in design.families for key in family.inputs}
     require(read == recipe.inputs.keys(), "an input is not used")
-    assert recipe.response is not None
+    if recipe.response is None:
+        raise Damaged("there is no response")
     require(
         {*numbers, *recipe.underlying, recipe.response.text} <= fit.facts.ranges.keys(), "a range is missing"
     )

@@ -1,0 +1,52 @@
+"""The saved fits that every release must open. Run this file to add samples for a new format version.
+
+It never replaces a sample: an old one that no longer opens is a fault in the code.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).parent.parent))
+
+from using.models import MODELS, table
+
+import basisfit as bf
+from basisfit.result.storage.schema import VERSION
+
+FOLDER = Path(__file__).parent / "saved"
+SAMPLED = """cubic no_intercept powers bare_monomials dates periodic_spline spline_by tensor_spline factors computed
+    matern52 product_kernel kernel_modes searched_period"""
+
+
+def answers(fit, new):
+    lower, upper = fit.interval(new, "observation")
+    return {
+        "predict": fit.predict(new),
+        "lower": lower,
+        "upper": upper,
+        "coef": fit.coef,
+        "stderr": fit.stderr,
+    }
+
+
+def new_rows(record):
+    return {name: np.array(values, "M8[s]" if name == "t" else None) for name, values in record.items()}
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"version-{VERSION}"
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = {k: (v.astype(str) if k == "t" else v).tolist() for k, v in table(3, seed=9, reach=-0.1).items()}
+    fits = {name: bf.fit(MODELS[name], table()) for name in SAMPLED.split()}
+    fits["robust"] = bf.fit(MODELS["cubic"], table(), loss="huber", through=[(2, 1)])
+    for name, fit in fits.items():
+        if not (folder / f"{name}.fit").exists():
+            fit.save(folder / f"{name}.fit")
+            expected = {key: values.tolist() for key, values in answers(fit, new_rows(rows)).items()}
+            (folder / f"{name}.json").write_text(
+                json.dumps({"formula": fit.formula, "new": rows} | expected) + "\n"
+            )
