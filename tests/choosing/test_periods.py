@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 from scipy.optimize import curve_fit
 from scipy.stats import t as student
-from support import public
 
 import basisfit as bf
 from basisfit.solve.periodogram import Series, gains
+from support import public
 
 AUTO = 'fourier(x, 1, period="auto")'
 

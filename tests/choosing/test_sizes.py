@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support import P, public
 
 import basisfit as bf
 from basisfit.solve.nested import leading_fits
+from support import P, public
 
 
 def degree(*arguments, **options):

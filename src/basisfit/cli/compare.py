@@ -6,9 +6,13 @@ from typing import Annotated, Any
 import typer
 
 from basisfit.cli import options
+from basisfit.data.sources.memory import distinct_names
 from basisfit.data.table import Table
 from basisfit.fitting.compare import Comparison, ranked
-from basisfit.fitting.suggest import suggest
+from basisfit.fitting.suggest import repeats_enough, suggest
+from basisfit.present.tables import printable
+
+LONGEST_LABEL = 56
 
 
 def compare(
@@ -34,12 +38,17 @@ def compare(
 def best_model(table: Table, **fit_options: Any) -> str:
     """Try sensible models for the last column, show their ranking on standard error, and return the best."""
     reserved = [table.find(name) for key in ("weights", "sigma") if (name := fit_options.get(key))]
-    models, unused = suggest(table, reserved)
+    response, sides, unused = suggest(table, reserved)
     for name, reason in unused.items():
         options.tell(f"left out {name}, which {reason}")
+    labels = [side if len(side) <= LONGEST_LABEL else side[: LONGEST_LABEL - 1] + "…" for side in sides]
+    models = {
+        label: f"{response} ~ {side}" for label, side in zip(distinct_names(labels)[0], sides, strict=True)
+    }
     entries = ranked(models, table, **fit_options)
     # A model that failed or is in doubt was our own idea, so the user need not hear of it.
-    sound = [entry for entry in entries if entry.fit is not None and not entry.warnings]
+    sound = [entry for entry in entries if entry.fit and not entry.warnings and repeats_enough(entry.fit)]
     shown = sound or [entry for entry in entries if entry.fit is not None]
-    print(f"Models tried, by leave-one-out error:\n\n{Comparison(shown).text()}\n", file=sys.stderr)
-    return shown[0].name
+    heading = f"Models tried for {printable(response)}, by leave-one-out error:"
+    print(f"{heading}\n\n{Comparison(shown).text()}\n", file=sys.stderr)
+    return models[shown[0].name]

@@ -24,6 +24,8 @@ from basisfit.result.prediction import band
 
 #: Past this many multiplications, leverages are taken from the survey's sample.
 MOST_WORK = 3e10
+#: Past this, a kernel fit knows only its mean leverage, which gives generalised cross-validation.
+MOST_KERNEL_ROWS = 3_000
 
 
 @dataclass(eq=False)
@@ -150,7 +152,14 @@ def leave_one_out(job: Job, fit: Fit) -> float:
     That is exact for least squares at the chosen sizes and penalties. It is infinite if a row alone decides
     a coefficient.
     """
-    unit = replace(fit, uncertainty=Lazy.of(replace(fit.uncertainty(), variance=1.0)))
+    uncertainty, total_weight = fit.uncertainty(), job.survey.total_weight
+    if uncertainty.gaps and fit.n > MOST_KERNEL_ROWS:
+        return (
+            math.sqrt(fit.facts.rss / total_weight) * fit.n / (fit.n - fit.edf)
+            if fit.edf < fit.n
+            else math.inf
+        )
+    unit = replace(fit, uncertainty=Lazy.of(replace(uncertainty, variance=1.0, gaps=())))
 
     def summarise(batch: Batch) -> Vector:
         weights = 1.0 if batch.weights is None else batch.weights
@@ -164,4 +173,4 @@ def leave_one_out(job: Job, fit: Fit) -> float:
     else:
         inflated, plain = summarise(job.survey.sample)
         total = fit.facts.rss * inflated / plain if plain else inflated
-    return math.sqrt(total / job.survey.total_weight)
+    return math.sqrt(total / total_weight)

@@ -5,20 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.basis.fourier import Waves
 from basisfit.data.columns import Column, Labels, Times
 from basisfit.data.expression import quoted
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
+from basisfit.fitted import Fit
 
 #: Columns are judged by this many rows at the top.
 HEAD_ROWS = 20_000
 #: A number column needs this many values for a curve, and a factor may have this many levels.
 LEAST_VALUES, MOST_LEVELS = 6, 100
 MOST_SMOOTHS, MOST_JOINT_INPUTS = 20, 12
+LEAST_CYCLES = 2
 
 
 class Suggestion(NamedTuple):
-    models: list[str]
+    response: str
+    #: The right side of each model.
+    sides: list[str]
     #: The columns that none of them uses, each with the reason.
     unused: dict[str, str]
 
@@ -57,9 +62,13 @@ def suggest(table: Table, reserved: Collection[str] = ()) -> Suggestion:
         raise BasisfitError(
             f"no column can explain {response}: {name} {reason}. Give a model, such as 'y ~ poly(x)'."
         )
-    return Suggestion(
-        [f"{quoted(response)} ~ {right}" for right in dict.fromkeys(_right_sides(inputs, rows))], unused
-    )
+    return Suggestion(quoted(response), list(dict.fromkeys(_right_sides(inputs, rows))), unused)
+
+
+def repeats_enough(fit: Fit) -> bool:
+    """Waves can imitate any curve over a cycle or two, which is no reason to call it periodic."""
+    waves = [family for family in fit.design.families if isinstance(family, Waves)]
+    return all(np.ptp(fit.facts.ranges[each.inputs[0]]) >= LEAST_CYCLES * each.period for each in waves)
 
 
 def _present(column: Column) -> np.ndarray:
@@ -100,7 +109,7 @@ def _right_sides(inputs: list[_Input], rows: int) -> list[str]:
             sides += [beside(f"log({x})"), beside(f"poly(log({x}))")]
         if curved[0].distinct >= 15:
             cycle = f'fourier({x}, period="auto")'
-            sides += [beside(cycle), beside(f"poly({x})", cycle)]
+            sides += [beside(cycle), beside(f"spline({x})", cycle)]
         if len(factors) == 1:
             sides += [beside(f"{factors[0]} * poly({x})"), beside(f"spline({x}, by={factors[0]})")]
     elif 1 < len(curved) <= MOST_JOINT_INPUTS and rows >= 5 * len(inputs):

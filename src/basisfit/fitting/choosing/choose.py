@@ -35,10 +35,8 @@ def fit_open(job: Job, fit_settled: SettledFitter) -> Fit:
             before, found = found, _choose(_tamed(job, fit_settled(job, job.formula.mapped(found.filled))))
         if found.choice.sizes == before.choice.sizes and not found.periods:
             break
-    if found.periods:
-        fit = _fit_periods(job, found, fit_settled)
-    else:
-        fit = fit_settled(job, job.formula.mapped(found.filled))
+    formula = job.formula.mapped(found.filled)
+    fit = _fit_periods(job, found, fit_settled) if found.periods else fit_settled(job, formula)
     for basis in found.choice.capped:
         warn(
             f"{basis} stopped growing at {found.filled(basis)}, where the fit was still improving. "
@@ -50,7 +48,7 @@ def fit_open(job: Job, fit_settled: SettledFitter) -> Fit:
 def _choose(job: Job) -> Found:
     formula = job.formula.mapped(lambda basis: _light(basis, job.survey))
     with held_warnings():
-        return find_periods(job, formula) if searching(formula) else Found(choose_sizes(job, formula), {})
+        return find_periods(job, formula) if searching(formula) else Found(choose_sizes(job, formula, {}), {})
 
 
 def _light(basis: Basis, survey: Survey) -> Basis:
@@ -140,7 +138,7 @@ def _doubt(job: Job, fit: Fit, state: Linearised, reach: Reach) -> str | None:
     if np.abs(drift.slopes).max() * period <= 1e-12 * size:
         reason = "the other terms leave nothing for it to explain. Leave it out"
     elif pvalue > MOST_FALSE_ALARM:
-        reason = f"the best, {period:.6g}, is no stronger than noise gives (p = {pvalue:.2g}). Leave it out, or narrow the range"
+        reason = f"the best, {period:.6g}, could be noise (p = {pvalue:.2g}). Narrow the range, or drop it"
     elif at_limit(reach, period):
         reason = f"the best is at the end of that range, {period:.6g}. Widen the range, or give the period"
     elif share > 0.25 or (period > 2 * reach.span and reach.basis.period == "auto"):

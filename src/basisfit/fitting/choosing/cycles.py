@@ -81,7 +81,7 @@ class Cycles:
         design, batch = self.learned.design, self.batch
         self.margins = [self.learned.textbook.layout.bases.index(basis) for basis in self.bases]
         levels = levels_of(self.learned, self.bases)
-        self.most, self.moving = levels.max(axis=1), levels.any(axis=0)
+        self.most, self.moving = levels.max(axis=1), levels.max(axis=0) > 0
         self.levels = levels[:, self.moving]
         pieces = [piece for piece in design.pieces if set(piece.margins) & set(self.margins)]
         self.design = Design(design.families, tuple(pieces))
@@ -94,7 +94,7 @@ class Cycles:
             self._stacked(design.evaluate(batch)[~self.moving], ~self.moving), self.least
         )[0]
         centre = np.average(batch.y, weights=batch.weights) if design.has_intercept else 0.0
-        y = np.pad((batch.y - centre) * self.root_weights, (0, np.count_nonzero(self.shrink)))
+        y = np.pad((batch.y - centre) * self.root_weights, (0, int(np.count_nonzero(self.shrink))))
         self.y = _without(self.fixed, y)
         # A period is a float, so the phase of the last cycle is rounded as well.
         turns = max(reach.high * np.abs(x).max() for reach, x in zip(self.reaches, self.times, strict=True))
@@ -114,7 +114,7 @@ class Cycles:
         return Design(tuple(families), self.design.pieces)
 
     def _present(self, sizes: Indices) -> Vector:
-        return (self.levels <= sizes[:, None]).all(axis=0)
+        return (self.levels - sizes[:, None]).max(axis=0) <= 0
 
     def at(self, frequencies: Vector, sizes: Indices) -> Point:
         design, present = self._design_at(frequencies), self._present(sizes)

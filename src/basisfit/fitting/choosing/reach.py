@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.basis.fourier import Fourier
+from basisfit.basis.fourier import MOST_HARMONICS, Fourier
 from basisfit.basis.options import period_length
 from basisfit.core.arrays import EPSILON, Indices, Vector
 from basisfit.data.survey import Survey
@@ -41,6 +41,8 @@ class Reach:
     span: float
     #: Half the rate of times that are evenly spaced or nearly so. Otherwise it is infinite.
     nyquist: float
+    #: The times are evenly spaced exactly, but for gaps.
+    even: bool
 
     @property
     def key(self) -> str:
@@ -49,6 +51,10 @@ class Reach:
     def prior(self, frequency: Any) -> Any:
         """Its cost in a score. Every octave is as likely as another, and a higher one holds more peaks."""
         return 2 * np.log1p(frequency * self.span) + ALIAS_COST * (frequency > self.nyquist)
+
+    def most_harmonics(self, period: float) -> int:
+        """Beyond Nyquist's frequency, a period could be tuned to make the aliases of its harmonics fit anything."""
+        return max(1, int(self.nyquist * period - 0.25)) if self.even else MOST_HARMONICS
 
     def __str__(self) -> str:
         return f"between {1 / self.high:.4g} and {1 / self.low:.4g}"
@@ -67,7 +73,8 @@ class Reach:
         if (self.high - low) * length > OVERRUN * cycles and self.basis.period != "auto":
             raise BasisfitError(
                 f"{self.basis} would search {(self.high - self.low) * self.span:,.0f} cycles over the span of "
-                f"{self.key}, and the limit is {OVERRUN * cycles:,.0f}. Raise the shortest period, or use fewer harmonics."
+                f"{self.key}, and the limit is {OVERRUN * cycles:,.0f}. "
+                "Raise the shortest period, or use fewer harmonics."
             )
         high = min(self.high, low + OVERRUN * cycles / length)
         if (
@@ -109,7 +116,9 @@ def reach_of(basis: Fourier, survey: Survey, times: Vector) -> Reach:
         quartile, median = np.quantile(gaps, [0.25, 0.5]) * len(times) / survey.n
         low, high = 1 / (LONGEST * span), min(nyquist, max(1 / median, min(5 / quartile, 2e4 / span)))
         high = min(high, max(10 * survey.n, 2e4) / span)
-    return Reach(basis, low, high, span, min(nyquist, _rough_nyquist(gaps) * survey.n / len(times)))
+    return Reach(
+        basis, low, high, span, min(nyquist, _rough_nyquist(gaps) * survey.n / len(times)), bool(lattice)
+    )
 
 
 def _lattice(gaps: Vector, rounding: float) -> float | None:

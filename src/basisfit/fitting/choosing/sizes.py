@@ -61,12 +61,12 @@ def sized(formula: Formula, sizes: Sizes) -> Formula:
     return formula.mapped(lambda basis: resized(basis, sizes[basis]) if basis in sizes else basis)
 
 
-def choose_sizes(job: Job, formula: Formula) -> Choice:
-    """The sizes of least BIC. If one comes near the largest that was tried, larger ones are tried."""
+def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
+    """The sizes of least BIC, within any given as the `most`. If one comes near the largest that was tried, larger ones are tried."""
     bases, survey = unsized(formula), job.survey
     if not bases:
         return Choice({})
-    carried = {basis: _carried(basis, survey) for basis in bases}
+    carried = {basis: min(_carried(basis, survey), most.get(basis, survey.n)) for basis in bases}
     limits = {basis: DEGREES if isinstance(basis, Poly) else HARMONICS for basis in bases}
     chosen = dict.fromkeys(bases, 1)
     wanted = {basis: min(limits[basis][0], carried[basis]) for basis in bases}

@@ -127,10 +127,10 @@ class Groups(Mapping[Key, Fit]):
 
 
 def _comparable(fit: Fit) -> list[str | None]:
-    """The coefficients' names, but None for those of knots and centres, which each group places for itself."""
+    """The coefficients' names, but None for those that rest on the group's own knots, centres or period."""
     names: list[str | None] = list(fit.names)
     for index, record in enumerate(fit.terms):
-        if record.penalty is not None:
+        if record.penalty is not None or record.period_stderr is not None:
             for j in fit.design.columns_of(index):
                 names[j] = None
     return names

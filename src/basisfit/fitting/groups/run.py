@@ -70,7 +70,7 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
     else:
         build = builder = _Builder(asked.formula, asked.recipe, options, asked.columns, held)
         batched = _batched(builder)
-        together = batched and batched.fit(held)
+        together = None if batched is None else batched.fit(held)
 
     alone = np.ones(len(keys), bool)
     alone[[] if together is None else together.groups] = False
@@ -105,11 +105,11 @@ def _request(
     if by is None or (isinstance(by, list | tuple) and not by):
         raise BasisfitError('by= names the column that tells the groups apart, as in by="sensor".')
     listed = [by] if isinstance(by, str) else by
-    if isinstance(listed, list | tuple) and all(isinstance(name, str) for name in listed):
-        # A list as long as the table holds labels, unless they are all the names of columns.
-        if isinstance(by, str) or len(listed) != table.rows or set(listed) <= set(table.names):
-            names = tuple(dict.fromkeys(map(table.find, listed)))
-            return request(model, table, y, reserved=names, **reading), names
+    texts = isinstance(listed, list | tuple) and all(isinstance(name, str) for name in listed)
+    # A list as long as the table holds labels, unless they are all the names of columns.
+    if texts and (isinstance(by, str) or len(listed) != table.rows or set(listed) <= set(table.names)):
+        names = tuple(dict.fromkeys(map(table.find, listed)))
+        return request(model, table, y, reserved=names, **reading), names
     label = getattr(by, "name", None)
     label = label if isinstance(label, str) and label else "group"
     asked = request(model, table, y, reserved=[label] if label != "group" else [], **reading)
