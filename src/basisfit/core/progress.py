@@ -49,7 +49,8 @@ class Progress:
 
     def _due(self) -> bool:
         if self.option is None:
-            return time.monotonic() - self.started > QUIET_SECONDS and sys.stderr.isatty()
+            long = time.monotonic() - self.started > QUIET_SECONDS
+            return long and sys.stderr is not None and sys.stderr.isatty()  # A windowed program has none.
         return bool(self.option)
 
 
