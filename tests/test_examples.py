@@ -89,7 +89,9 @@ def run_page(page, folder):
                 outputs = list(map(run_command, commands(block)))
                 printed, count = "".join(outputs), count + len(outputs)
             elif block.language == "output":
-                assert printed.strip("\n") == block.code.strip("\n"), f"{page.name}, line {block.line}"
+                assert printed.strip("\n") == block.code.strip("\n"), (
+                    f"{page.name}, line {block.line}:\n{printed}"
+                )
     return count
 
 

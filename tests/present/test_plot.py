@@ -113,6 +113,11 @@ def test_residuals_are_scaled_by_sigma_and_rows_get_error_bars(table):
     np.testing.assert_allclose(bars[:, 1, 1] - bars[:, 0, 1], 2 * table["s"])
 
 
+def test_one_sigma_for_all_rows_carries_over_to_given_data():
+    fit = bf.fit("y ~ x", P, sigma=4)
+    np.testing.assert_allclose(dots(fit.plot(kind="residuals", data=P).axes[0])[1], fit.residuals(P) / 4)
+
+
 @pytest.mark.parametrize(
     "model",
     [

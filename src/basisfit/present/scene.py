@@ -13,15 +13,25 @@ from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, Range
 from basisfit.data.rows import Rows
+from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.data.sources import with_columns
 from basisfit.data.survey import Survey, survey
 from basisfit.errors import BasisfitError
+from basisfit.model.design import Design
 from basisfit.present.variables import Variable, label_of
 from basisfit.result.discount import DISCOUNTED, row_weights
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import open_new
 
 Part = TypeVar("Part")
+
+NARROW = 500
+
+
+def curve_of(design: Design, theta: Vector, rows: int) -> Callable[[Batch], Vector]:
+    """Φθ on this many rows in all. A picture's own few rows are worth compiled loops only if Φ is wide."""
+    modest = rows <= 2 * SAMPLE_ROWS and design.size <= NARROW
+    return (Dense(design) if modest else engine_for(design, rows)).curve(theta)
 
 
 class Seen:
@@ -66,13 +76,15 @@ class Scene:
         return (
             None
             if batch is None
-            else Seen(batch, Dense(self.estimate.design).curve(self.estimate.theta), True)
+            else Seen(batch, curve_of(self.estimate.design, self.estimate.theta, batch.size), True)
         )
 
     @cached_property
     def discounted(self) -> Vector | None:
         """Which of the sample's rows a robust loss gave less than half their weight, if any."""
-        weights = None if self.sample is None else row_weights(self.estimate, self.sample.batch)
+        if self.sample is None or (self.estimate.recipe.weights and self.sample.batch.weights is None):
+            return None  # Without their own weights, rows cannot be held against the robust scale.
+        weights = row_weights(self.estimate, self.sample.batch)
         return weights < DISCOUNTED if weights is not None and weights.min() < DISCOUNTED else None
 
     @property
@@ -88,6 +100,11 @@ class Scene:
     def streams(self) -> bool:
         """Whether `reduce` reaches rows that the sample lacks."""
         return self.sampled and self.survey is not None
+
+    @property
+    def reached(self) -> int:
+        """How many rows `reduce` goes over."""
+        return self.n if self.streams else 0 if self.sample is None else self.sample.batch.size
 
     @cached_property
     def is_fitted_data(self) -> bool:
@@ -128,7 +145,7 @@ class Scene:
         if self.survey is None or not self.streams:
             assert self.sample is not None
             return summarise(self.sample)
-        curve = engine_for(self.estimate.design, self.n).curve(self.estimate.theta)
+        curve = curve_of(self.estimate.design, self.estimate.theta, self.n)
         return self.survey.rows.reduce(lambda batch: summarise(Seen(batch, curve)), merge, "Reading")
 
 
@@ -140,7 +157,10 @@ def _rows(estimate: Estimate, data: Any) -> Rows:
     elif not (table := open_new(estimate, data)).named:
         raise BasisfitError("an array does not hold the response. Give that too, as in data=(x, y).")
     if recipe.weights is not None and recipe.weights not in table.names:
-        recipe = replace(recipe, weights=None, sigma=False)
+        if (weight := estimate.facts.common_weight) is None:
+            recipe = replace(recipe, weights=None, sigma=False)
+        else:
+            table = with_columns(table, {recipe.weights: weight**-0.5 if recipe.sigma else weight})
     for name, _ in recipe.wanted:
         table.find(name)
     return Rows(table, recipe)

@@ -13,7 +13,6 @@ from basisfit.data.batch import Batch, Range
 from basisfit.data.columns import Labels
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
-from basisfit.data.rows import label_key
 from basisfit.model.design import Design
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
@@ -82,8 +81,8 @@ def label_of(expression: Expression) -> str:
 def variables_of(estimate: Estimate, design: Design) -> tuple[Variable, ...]:
     """The variables that this design, the fit's or a part of it, depends on: numbers first, then factors."""
     keys = dict.fromkeys(key for family in design.families for key in family.inputs)
-    known = {x.text: x for x in estimate.recipe.numbers}
-    inputs = [known[key] for key in keys if key in known]
+    known = estimate.recipe.inputs
+    inputs = [known[key] for key in keys if known[key].text == key]  # A factor's key is factor(…).
     uses = Counter(name for x in inputs for name in x.columns)
     axes: dict[Expression, list[Expression]] = {}
     for x in inputs:
@@ -91,9 +90,8 @@ def variables_of(estimate: Estimate, design: Design) -> tuple[Variable, ...]:
         alone = len(x.columns) > 1 and all(uses[name] == 1 for name in x.columns)
         for axis in [x] if alone else map(Expression.column, x.columns):
             axes.setdefault(axis, []).append(x)
-    labels = {label_key(x): label_of(x) for x in estimate.recipe.labels}
     factors = [
-        Variable(family.inputs[0], labels[family.inputs[0]], (0, family.size - 1), family)
+        Variable(family.inputs[0], label_of(known[family.inputs[0]]), (0, family.size - 1), family)
         for family in design.families
         if isinstance(family, Levels)
     ]

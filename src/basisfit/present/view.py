@@ -6,12 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from basisfit.accumulate.dense import Dense
-from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch, Range
 from basisfit.model.design import Design
-from basisfit.present.scene import Seen
+from basisfit.present.scene import Seen, curve_of
 from basisfit.present.variables import Variable, batch_at, label_of, variables_of
 from basisfit.result import prediction
 from basisfit.result.estimate import Estimate
@@ -57,14 +55,14 @@ class View:
         """Its share of the fit's coefficients."""
         return slice(None) if self.term is None else self.estimate.design.columns_of(self.term)
 
-    def function(self, rows: int = 0) -> Callable[[Batch], Vector]:
+    def function(self, rows: int) -> Callable[[Batch], Vector]:
         """Its values on a batch, by the method that suits this many rows in all. A term is centred."""
         theta = self.estimate.theta[self.columns]
         mean = 0.0 if self.term is None else self.estimate.facts.means[self.columns] @ theta
-        curve = (engine_for(self.design, rows) if rows else Dense(self.design)).curve(theta)
+        curve = curve_of(self.design, theta, rows)
         return lambda batch: curve(batch) - mean
 
-    def observed(self, rows: int = 0) -> Callable[[Seen], Vector]:
+    def observed(self, rows: int) -> Callable[[Seen], Vector]:
         """What the rows say that it is: the response, or a term's partial residuals."""
         if self.term is None:
             return lambda seen: seen.batch.y
@@ -76,7 +74,7 @@ class View:
         batch, defined = self._defined(point)
         out = np.full(batch.size, np.nan)
         with np.errstate(over="ignore", invalid="ignore"):
-            out[defined] = self.function()(batch[defined])
+            out[defined] = self.function(batch.size)(batch[defined])
         return out
 
     def band(self, point: Point) -> Matrix:

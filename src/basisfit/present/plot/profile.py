@@ -66,7 +66,7 @@ class Profile:
     def _projection(self) -> Projection:
         # It may travel to a cluster, so it must not hold the scene and its table.
         along, by, ruler, groups, held = self.along, self.by, self.ruler, self.groups, bool(self.held)
-        observed = self.view.observed(self.scene.n if self.scene.streams else 0)
+        observed = self.view.observed(self.scene.reached)
         grid = self._grids[0]
         section = self.view.at(self._point(grid, 0)) if held else grid
 

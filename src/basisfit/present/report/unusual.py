@@ -39,16 +39,15 @@ class Flagged:
 def unusual_rows(scene: Scene) -> list[Finding]:
     estimate = scene.estimate
     dof, topics = estimate.n - estimate.edf, ("Influential rows", "Outliers")
-    if estimate.facts.options.get("loss", "squared") != "squared":
-        return [_discounted(scene)]
     if not scene.is_fitted_data or dof < 3:
         reason = "This needs the rows that were fitted, and three more of them than coefficients."
         return [Finding(topic, "unchecked", reason) for topic in topics]
+    if estimate.facts.options.get("loss", "squared") != "squared":
+        return [_discounted(scene)]
     # Cook (1977): leaving the row out moves the fit past the edge of its 50% confidence region.
     far_cook = max(1.0, float(fdtri(max(estimate.edf, 1), dof, 0.5)))
     far_t = -float(stdtrit(dof - 1, FALSE_ALARMS / (2 * scene.n)))
-    assert scene.sample is not None
-    reached = scene.n if scene.streams else scene.sample.batch.size
+    reached = scene.reached
     share = min(1.0, OPERATIONS / (reached * estimate.design.size**2))
     variance, noise = estimate.facts.rss / dof, estimate.uncertainty().variance
 
