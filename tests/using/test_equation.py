@@ -52,6 +52,30 @@ def test_it_reproduces_the_curve(name):
     np.testing.assert_allclose(read_back(fit, data), fit.predict(data), rtol=0, atol=1e-5 * np.ptp(data["y"]))
 
 
+@pytest.mark.parametrize(
+    ("model", "ends", "curve", "expected"),
+    [
+        ("poly(x, 5)", (1000, 1005), lambda x: 0.3 + 0.1 * x, "y = 0.3 + 0.1 x"),
+        ("poly(x, 25)", (0, 3), lambda x: 0.3 * x**2, "y = 0.3 x^2"),
+        ("poly(x, 2)", (0, 5), lambda x: 1e9 + 0.1 * x, "y = 1000000000 + 0.1 x"),
+        ("fourier(x, 12)", (0, 7), np.sin, "y = sin(x)"),
+        ("x", (0, 5), lambda x: 1e-7 + x, "y = 1e-07 + x"),
+        (bf.custom("x", {"root": np.sqrt, "x²": np.square}), (0, 5), lambda x: 3 * np.sqrt(x), "y = 3 root"),
+    ],
+)
+def test_rounding_dust_is_hidden(model, ends, curve, expected):
+    x = np.linspace(*ends, 80)
+    assert bf.fit(model, x, curve(x)).equation() == expected
+
+
+def test_an_outlier_hides_nothing():
+    x = np.arange(40.0)
+    y = np.where(x == 7, 1e15, 2 + 0.5 * x + 0.01 * (-1) ** x)
+    fit = bf.fit("x", x, y, loss="tukey")
+    np.testing.assert_allclose(read_back(fit, {"x": x}), fit.predict(x), rtol=0, atol=1e-4)
+    assert [root for root, _, _ in fit.inverse(12)] == pytest.approx([20], abs=0.01)
+
+
 def test_a_cubic_far_from_zero():
     fit = bf.fit("poly(x, 3)", np.arange(1000, 1006), [1, 1.7, 3.1, 4.2, 4.9, 5.1])
     assert read_back(fit, {"x": 1002.5}) == 3.609375

@@ -200,9 +200,16 @@ def test_what_is_too_long_is_refused():
         fit.export("excel")
     with pytest.raises(bf.BasisfitError, match="too many to typeset"):
         fit.export("latex")
-    x = np.cos(np.linspace(0, np.pi, 200))
+    deep = "abs(" * 48 + "x" + ")" * 48
     with pytest.raises(bf.BasisfitError, match="64 levels"):
-        bf.fit("poly(x, 70)", x, np.abs(x)).export("excel")
+        bf.fit(f"y ~ factor(g):{deep}", table() | {"g": np.arange(150) % 20}).export("excel")
+
+
+def test_the_highest_degree(tmp_path):
+    x = np.cos(np.linspace(0, np.pi, 300))
+    fit = bf.fit("poly(x, 200)", x, np.random.default_rng(0).normal(size=300))
+    for values in (in_python(fit, {"x": x}), in_c(fit, {"x": x}, tmp_path)):
+        np.testing.assert_allclose(values, fit.predict(x), rtol=0, atol=1e-9)
 
 
 def test_refusals():

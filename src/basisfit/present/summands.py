@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ from basisfit.result.estimate import Estimate, response_spread
 #: Summands this many times larger than their sum mislead: a reader who rounds them gets another curve.
 MISLEADING = 1e4
 LEAST_DIGITS = 4
+#: A summand below this share of the spread of y is rounding error.
+DUST = 1e-10
 
 
 class Power(NamedTuple):
@@ -69,15 +72,18 @@ def written_out(estimate: Estimate, tolerance: float, most: int) -> tuple[list[S
     Rounding one number moves the curve by at most `tolerance` times its spread.
     """
     design, spread = estimate.design, response_spread(estimate)
+    # Dust is swept from the inner basis first, since turning it into powers magnifies it.
+    sizes = np.abs(estimate.theta)
+    dust = DUST * spread + 8 * EPSILON * (sizes[0] if design.has_intercept else 0)
+    if swept := bool((sizes <= dust).any()):
+        estimate = replace(estimate, theta=np.where(sizes <= dust, 0.0, estimate.theta))
     shown = _shortest_pieces(estimate, most)
     with np.errstate(all="ignore"):
-        found = _best_form(estimate, shown, spread)
+        found = _best_form(estimate, shown, spread, dust, swept)
         if not _swing(found) * EPSILON <= tolerance * spread:  # No float could carry the digits.
             shown = [index for index in shown if not _has_powers(estimate, index)]
-            found = _best_form(estimate, shown, spread)
-    spread = min(spread, max(_swing(found) or spread, 1e-6 * spread))  # Outliers in y must not cost digits.
-    dust = 1e-3 * tolerance * spread + 8 * EPSILON * abs(found.get((), (0.0,))[0])
-    found = {factors: each for factors, each in found.items() if abs(each[0]) * each[1] > dust}
+            found = _best_form(estimate, shown, spread, dust, swept)
+    spread = min(spread, max(_swing(found) or spread, 1e-6 * spread))  # Noise in y must not cost digits.
     step = tolerance * spread
     periods = _rounded_periods(estimate, found, step)
     summands = [
@@ -100,8 +106,8 @@ def _shortest_pieces(estimate: Estimate, most: int) -> list[int]:
     """As many as fit, of the pieces whose functions have names."""
     design = estimate.design
     counts = {
-        index: int(np.count_nonzero(estimate.coef[span]))
-        for index, (piece, span) in enumerate(zip(design.pieces, design.spans, strict=True))
+        index: _length(estimate, index)
+        for index, piece in enumerate(design.pieces)
         if all(
             isinstance(design.families[m], Polynomials | Waves | Levels | Functions) for m in piece.margins
         )
@@ -113,21 +119,34 @@ def _shortest_pieces(estimate: Estimate, most: int) -> list[int]:
     return sorted(shown)
 
 
+def _length(estimate: Estimate, index: int) -> int:
+    """About how many summands a piece has. One inner polynomial brings every lower power."""
+    span = estimate.design.spans[index]
+    used = np.flatnonzero(estimate.theta[span])
+    inner = used.max(initial=-1) + 1 if _has_powers(estimate, index) else len(used)
+    return int(min(inner, np.count_nonzero(estimate.coef[span])))
+
+
 def _has_powers(estimate: Estimate, index: int) -> bool:
     design = estimate.design
     return any(isinstance(design.families[margin], Polynomials) for margin in design.pieces[index].margins)
 
 
-def _best_form(estimate: Estimate, shown: list[int], spread: float) -> Sum:
+def _best_form(estimate: Estimate, shown: list[int], spread: float, dust: float, swept: bool) -> Sum:
     """Powers of x itself unless they cancel, and powers of x less its middle do much better."""
+
+    def without_dust(found: Sum) -> Sum:
+        return {factors: each for factors, each in found.items() if not abs(each[0]) * each[1] <= dust}
+
+    # `coef` will not do if it holds the constants of polynomials that are hidden.
     hidden = set(range(len(estimate.design.pieces))).difference(shown)
-    if any(_has_powers(estimate, index) for index in hidden):
-        plain = _expanded(estimate, shown, centred=False)  # `coef` holds constants of the hidden pieces.
-    else:
-        plain = _textbook(estimate, shown)
+    forms = [] if any(_has_powers(estimate, index) for index in hidden) else [_textbook(estimate, shown)]
+    if swept or not forms:
+        forms.append(_expanded(estimate, shown, centred=False))
+    plain = min(map(without_dust, forms), key=len)
     if _swing(plain) <= MISLEADING * spread:
         return plain
-    centred = _expanded(estimate, shown, centred=True)
+    centred = without_dust(_expanded(estimate, shown, centred=True))
     return plain if _swing(plain) < 10 * _swing(centred) else centred
 
 

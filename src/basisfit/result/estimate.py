@@ -134,4 +134,8 @@ def response_spread(estimate: Estimate) -> float:
     """The scale against which an error in the curve is small: the range of y, unless that is 0."""
     assert estimate.recipe.response is not None
     low, high = estimate.facts.ranges[estimate.recipe.response.text]
-    return high - low or abs(low) or 1.0
+    spread = high - low
+    if "scale" in estimate.facts.options:  # A robust fit ignores outliers, which may be of any size.
+        varying = np.abs(estimate.theta[estimate.design.has_intercept :]).sum()
+        spread = min(spread, float(2 * varying + 6 * estimate.facts.options["scale"]))
+    return spread or abs(low) or 1.0

@@ -99,7 +99,7 @@ def _polynomial(scope: Scope, keys: tuple[str, ...], structure: Separable, plain
         return converted(nestings, exponents, values)
 
     def combination(coefficient: Coefficient) -> Node:
-        return nested(scope, nestings, exponents, coefficient)
+        return nested(nestings, exponents, coefficient)
 
     return Margin((len(exponents),), convert, combination)
 

@@ -16,13 +16,9 @@ from basisfit.present.export.scope import Scope
 from basisfit.present.export.tree import Named, Node
 from basisfit.present.summands import shortest
 
-#: Compilers and spreadsheets limit the depth of brackets, so a variable takes over at this depth.
-MOST_DEPTH = 24
-
 
 @dataclass(frozen=True, eq=False)
 class Nesting:
-    key: str
     factors: list[Node]
     #: Entry [j, k] is the coefficient of f₀ … fⱼ₋₁ in the recurrence's polynomial k.
     matrix: Matrix
@@ -32,19 +28,19 @@ def nesting_of(scope: Scope, key: str, axis: Recurrence, plain: bool) -> Nesting
     x, degree = scope.value(key), axis.size - 1
     low, high = scope.estimate.facts.ranges[key]
     if degree == 1 and abs(axis.shift[0] * axis.scale[0]) < 100:
-        return Nesting(key, [x], _matrix(axis, 0.0, 1.0, [0.0]))
+        return Nesting([x], _matrix(axis, 0.0, 1.0, [0.0]))
     if degree > 1 and not any(axis.back):  # It is nested as it stands.
         steps = {step: tree.times(step[1], tree.less(x, step[0])) for step in axis.steps()}
         if len(steps) == 1:
             steps = {step: Named(scope.name("u", key), node) for step, node in steps.items()}
-        return Nesting(key, [steps[step] for step in axis.steps()], np.eye(axis.size))
+        return Nesting([steps[step] for step in axis.steps()], np.eye(axis.size))
     half = (high - low) / 2 or 1 / axis.scale[-1]
     centre, half = shortest((low + high) / 2, half / 100), shortest(half, half / 100)
     # On [−2, 2] products over Leja points neither grow nor shrink.
     unit = half if plain else half / 2
     u = Named(scope.name("u", key), tree.mapped(x, centre, unit))
     roots = [0.0] * degree if plain else _leja_points(degree)
-    return Nesting(key, [tree.less(u, root) for root in roots], _matrix(axis, centre, unit, roots))
+    return Nesting([tree.less(u, root) for root in roots], _matrix(axis, centre, unit, roots))
 
 
 def _leja_points(count: int) -> list[float]:
@@ -82,9 +78,7 @@ def converted(nestings: Sequence[Nesting], exponents: Indices, values: Matrix) -
     return values
 
 
-def nested(
-    scope: Scope, nestings: Sequence[Nesting], exponents: Indices, coefficient: Callable[[int], Node]
-) -> Node:
+def nested(nestings: Sequence[Nesting], exponents: Indices, coefficient: Callable[[int], Node]) -> Node:
     """Σⱼ coefficient(j) Πᵢ f₀ … f of input i, with exponents[j, i] factors of each."""
 
     def part(rows: Indices, start: int) -> Node:
@@ -92,13 +86,8 @@ def nested(
         sums = []
         for i in (start + np.flatnonzero(exponents[rows, start:].any(axis=0))).tolist():
             powers = exponents[rows, i]
-            node: Node = 0.0
-            for power in range(powers.max(), 0, -1):
-                inner = tree.add(part(rows[powers == power], i + 1), node)
-                if power % MOST_DEPTH == 0 and isinstance(inner, tree.Branch):
-                    inner = Named(scope.name("p", nestings[i].key), inner)
-                node = tree.times(nestings[i].factors[power - 1], inner)
-            sums.append(node)
+            inner = [part(rows[powers == power], i + 1) for power in range(1, powers.max() + 1)]
+            sums.append(tree.horner([0.0, *inner], nestings[i].factors))
             rows = rows[powers == 0]
         return tree.add(*(coefficient(int(j)) for j in rows), *sums)
 

@@ -7,6 +7,9 @@ from functools import cached_property
 from basisfit.core.arrays import Matrix
 from basisfit.present.export.arguments import Argument
 
+#: Compilers and spreadsheets limit the depth of brackets, so Horner's rule starts again after this many steps.
+MOST_STEPS = 16
+
 
 class Position(float):
     """A number whose every digit counts, since it is subtracted from an input."""
@@ -165,12 +168,15 @@ def mapped(x: Node, origin: float, unit: float) -> Node:
     return less(x, origin) if unit == 1 else Apply("/", (less(x, origin), unit))
 
 
-def horner(coefficients: Sequence[Node], x: Node) -> Node:
-    """The polynomial with these coefficients, in rising order."""
-    node: Node = 0.0
-    for coefficient in reversed(coefficients):
-        node = add(coefficient, times(x, node))
-    return node
+def horner(coefficients: Sequence[Node], x: Node | Sequence[Node]) -> Node:
+    """c₀ + x (c₁ + x (c₂ + …)), with one x or else one for each step."""
+    factors = x if isinstance(x, Sequence) else [x] * len(coefficients)
+    *lower, node = coefficients[:MOST_STEPS]
+    for coefficient, factor in reversed(list(zip(lower, factors, strict=False))):
+        node = add(coefficient, times(factor, node))
+    if len(coefficients) <= MOST_STEPS:
+        return node
+    return add(node, times(*factors[:MOST_STEPS], horner(coefficients[MOST_STEPS:], factors[MOST_STEPS:])))
 
 
 def call(function: str, *operands: Node) -> Node:
