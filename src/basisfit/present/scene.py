@@ -156,11 +156,11 @@ def _rows(estimate: Estimate, data: Any) -> Rows:
         table = with_columns(open_new(estimate, data[0]), {recipe.response.columns[0]: data[1]})
     elif not (table := open_new(estimate, data)).named:
         raise BasisfitError("an array does not hold the response. Give that too, as in data=(x, y).")
-    if recipe.weights is not None and recipe.weights not in table.names:
+    if (column := recipe.weights) is not None and column not in table.names:
         if (weight := estimate.facts.common_weight) is None:
             recipe = replace(recipe, weights=None, sigma=False)
         else:
-            table = with_columns(table, {recipe.weights: weight**-0.5 if recipe.sigma else weight})
+            table = with_columns(table, {column: weight**-0.5 if recipe.sigma else weight})
     for name, _ in recipe.wanted:
         table.find(name)
     return Rows(table, recipe)
