@@ -46,7 +46,7 @@ def _exp_single(x: Any) -> Any:
 
 @loop
 def _exp(x: Any) -> Any:
-    if isinstance(x, single):
+    if isinstance(x, np.float32):
         return _exp_single(x)
     return _exp_double(x)
 
@@ -99,24 +99,27 @@ def products(
     weights: Array,
     total: Array,
     block: Array,
+    chained: bool,
 ) -> None:
     """left −= Kθ and then, if there are weights, total += KᵀW left. Each value of K is worked out once.
 
+    Unless `chained`, that is total += Kᵀ weights.
     `theta` and `total` are (tiles × length). `block` is room for (tiles × some rows × length) values.
     """
     real, rows = tiles.dtype.type, block.shape[1]
+    keep = min(1, len(weights))  # Values that are not needed again all go to one place.
     part = np.empty(tiles.shape[2], tiles.dtype)
     for start in range(0, len(points), rows):
         count = min(rows, len(points) - start)
         for t in range(len(tiles)):
             for i in range(count):
-                values = block[t, i] if len(weights) else part
+                values = block[t * keep, i * keep]
                 _values(shape, points[start + i], tiles[t], values)
                 left[start + i] -= _dot(values, theta[t])
-        for t in range(len(tiles) if len(weights) else 0):
+        for t in range(len(tiles) * keep):
             part[:] = 0
             for i in range(count):
-                factor, values = real(weights[start + i] * left[start + i]), block[t, i]
+                factor, values = real(weights[start + i] * (left[start + i] if chained else 1)), block[t, i]
                 for j in range(len(part)):
                     part[j] += factor * values[j]
             for j in range(len(part)):

@@ -39,6 +39,10 @@ class Products:
         """Kθ."""
         return -self.residuals(points, theta, np.zeros(len(points)), None)[0]
 
+    def symmetric(self, theta: Vector) -> Vector:
+        """Kθ at the centres themselves."""
+        return self.times(self.centres, theta)
+
     def transposed(self, points: Matrix, values: Vector) -> Vector:
         """Kᵀ values."""
         return self.residuals(points, np.zeros(len(self.centres)), values, np.ones(len(points)))[1]
@@ -102,17 +106,41 @@ class Compiled(Products):
         fill(shape_of(self.function.kind).astype(self.real), self._padded(points), self._tiles, out)
 
     def _subtract(self, points: Matrix, theta: Vector, left: Vector, weights: Vector) -> Vector:
+        tiled = self._tiled(theta)
+        return self._run(points, slice(None), tiled, left, weights, chained=True).ravel()[: len(theta)]
+
+    def symmetric(self, theta: Vector) -> Vector:
+        """Each value below the diagonal serves for its mirror image too."""
+        size = np.abs(theta).max() or 1.0
+        tiled, length = self._tiled(theta / size), self._tiles.shape[2]
+
+        def strip(t: int) -> Vector:
+            rows, out = slice(t * length, (t + 1) * length), np.zeros(len(theta))
+            points, own = self.centres[rows], out[rows]
+            self._run(points, slice(t, t + 1), tiled, own, np.empty(0), chained=False)
+            out[: rows.start] -= self._run(
+                points, slice(t), tiled, own, theta[rows] / size, chained=False
+            ).ravel()
+            return out
+
+        return -size * sum(ordered_map(strip, reversed(range(len(tiled)))), np.zeros(len(theta)))
+
+    def _tiled(self, theta: Vector) -> Matrix:
+        tiled = np.zeros(self._tiles.shape[::2], self.real)
+        tiled.ravel()[: len(theta)] = theta
+        return tiled
+
+    def _run(
+        self, points: Matrix, which: slice, tiled: Matrix, left: Vector, weights: Vector, chained: bool
+    ) -> Matrix:
+        """The loop `products` over these tiles. Returns its total."""
         from basisfit.accumulate.kernel_loops import products
 
-        tiles, _, length = self._tiles.shape
-        tiled, total = np.zeros((tiles, length), self.real), np.zeros((tiles, length))
-        tiled.ravel()[: len(theta)] = theta
-        rows = min(64, max(8, BLOCK_BYTES // tiled.nbytes))
-        block, shape = np.empty((tiles, rows, length), self.real), shape_of(self.function.kind)
-        products(
-            shape.astype(self.real), self._padded(points), self._tiles, tiled, left, weights, total, block
-        )
-        return total.ravel()[: len(theta)]
+        tiles, theta, shape = self._tiles[which], tiled[which], shape_of(self.function.kind).astype(self.real)
+        rows = min(64, max(8, BLOCK_BYTES // max(1, theta.nbytes)))
+        block, total = np.empty((len(tiles), rows, theta.shape[1]), self.real), np.zeros(theta.shape)
+        products(shape, self._padded(points), tiles, theta, left, weights, total, block, chained)
+        return total
 
 
 def products_for(

@@ -9,8 +9,9 @@ from basisfit.basis.kernel_waves import Waves
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 
-#: The error of a transform, relative to the sum of its terms' sizes.
-PRECISION = 1e-13
+#: The error of a transform, relative to the sum of its terms' sizes. Rounding t allows no less than the
+#: second for each mode along an input.
+PRECISION, PRECISION_PER_MODE = 1e-13, 4e-16
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,7 @@ class Transforms:
     def _plan(self, kind: int, batch: Batch, reach: int, count: int) -> Any:
         import finufft
 
-        plan = finufft.Plan(kind, self.shape(reach), count, PRECISION, isign=1, nthreads=1, upsampfac=2.0)
+        precision = max(PRECISION, PRECISION_PER_MODE * max(self.shape(reach)))
+        plan = finufft.Plan(kind, self.shape(reach), count, precision, isign=1, nthreads=1, upsampfac=2.0)
         plan.setpts(*self.family.angles(batch.take(self.family.inputs)))
         return plan

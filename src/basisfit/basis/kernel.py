@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.basis.kernel_function import STATIONARY, KernelFunction
-from basisfit.basis.kernel_waves import Waves, box_lengths, kernel_label, rough_count
+from basisfit.basis.kernel_waves import Waves, box_lengths, column_count, kernel_label
 from basisfit.basis.options import call_text
 from basisfit.basis.protocol import Basis, Coding, Family, Setting, Weight
 from basisfit.core.arrays import EPSILON, Matrix, Vector
@@ -37,7 +37,7 @@ class Kernel(Basis):
     kind: str | None = None
     degree: int | None = None
     width: float | tuple[float, ...] | None = None
-    penalty: Weight = None
+    penalty: float | None = None
     centers: Centres = field(default=None, hash=False)
     modes: tuple[int, ...] | None = None
     #: A polynomial or product kernel of x as it is, neither centred nor scaled.
@@ -65,7 +65,7 @@ class Kernel(Basis):
         if survey is None:  # The routes for large kernels have limits of their own.
             return 1
         if self.modes is not None:
-            return math.ceil(rough_count(self.modes))
+            return column_count(self.modes)
         if isinstance(self.centers, tuple):
             return len(self.centers)
         return survey.n if isinstance(self.centers, str) else min(survey.n, self.centers or USUAL_CENTRES)
@@ -125,6 +125,7 @@ class Kernel(Basis):
         return self.penalty
 
     def weighted(self, weight: Weight) -> "Kernel":
+        assert not isinstance(weight, tuple)  # Only by= brings a list.
         return replace(self, penalty=weight)
 
     def details(self) -> Mapping[str, Any]:

@@ -37,9 +37,18 @@ def modes_for(function: KernelFunction, extent: Vector, tail: float) -> tuple[in
     return tuple(math.ceil(count) for count in cycles)
 
 
-def rough_count(modes: Sequence[int]) -> float:
-    """About how many columns these modes give: the volume of their ellipsoid."""
-    return (2, math.pi, 4 * math.pi / 3)[len(modes) - 1] * math.prod(map(float, modes))
+def half_lattice(modes: Sequence[int]) -> Indices:
+    """(frequencies × inputs): of each pair ±j in the ellipsoid that `modes` spans, the later one."""
+    reach = np.array(modes)
+    grid = np.indices(tuple(2 * reach + 1)).reshape(len(reach), -1).T - reach
+    half = grid[len(grid) // 2 :]
+    return half[np.sum((half / reach) ** 2, axis=1) <= 1 + 1e-12]
+
+
+def column_count(modes: Sequence[int]) -> int:
+    """How many columns these modes give. Where there are too many to list, it is their ellipsoid's volume."""
+    volume = (2, math.pi, 4 * math.pi / 3)[len(modes) - 1] * math.prod(map(float, modes))
+    return 2 * len(half_lattice(modes)) - 1 if volume < 1e5 else math.ceil(volume)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +65,7 @@ class Waves(Family):
 
     @cached_property
     def lattice(self) -> Indices:
-        """(frequencies × inputs): of each pair ±j in the ellipsoid that `modes` spans, the later one."""
-        modes = np.array(self.modes)
-        grid = np.indices(tuple(2 * modes + 1)).reshape(len(modes), -1).T - modes
-        half = grid[len(grid) // 2 :]
-        return half[np.sum((half / modes) ** 2, axis=1) <= 1 + 1e-12]
+        return half_lattice(self.modes)
 
     @property
     def size(self) -> int:

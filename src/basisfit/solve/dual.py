@@ -7,24 +7,25 @@ can reach the answer is tried first. Each iteration is judged by its residual in
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector
 from basisfit.data.sample import sample_positions
-from basisfit.solve.iterative import NotConverged
+from basisfit.solve.iterative import NotConverged, conjugate_residuals
 from basisfit.solve.problem import IllConditioned
 from basisfit.solve.triangles import add_gram, cholesky, divided, nudged_cholesky, solved
 
 #: With fewer rows, Cholesky in float64 is as quick as anything.
 LEAST_ITERATED = 2_500
 #: The relative error of θ that an iteration must reach, and the steps that it may take.
-TOLERANCE, MOST_STEPS = 1e-8, 60
-#: A low-rank preconditioner takes one of these shares of the rows, if what it leaves of K's diagonal is
-#: at most MOST_LEFT times N.
-LOW_RANK_SHARES, MOST_LEFT = (0.05, 0.1, 0.2), 0.5
+TOLERANCE, MOST_STEPS = 5e-8, 40
+#: A low-rank preconditioner takes the first of these shares of the rows that leaves little enough of K's
+#: diagonal: at the last share, MOST_LEFT times N.
+LOW_RANK_SHARES, MOST_LEFT = (0.05, 0.1, 0.2), 0.3
 
 #: Applies an approximation of (K + N)⁻¹ to a vector or to columns.
 Inverse = Callable[[Matrix], Matrix]
@@ -65,15 +66,11 @@ class DualSolution(NamedTuple):
 def solve_dual(dual: Dual) -> DualSolution:
     """Raises IllConditioned where only `solve_singular_dual` will do."""
     n, least = len(dual.y), dual.noise.min() / dual.diagonal.sum()
-    if n >= LEAST_ITERATED and dual.diagonal.max() < 1e15:
-        if least > 1e-11:
+    if n >= LEAST_ITERATED and least > 1e-11:
+        single = least > 1e-9 and dual.diagonal.max() < 1e15
+        for approximate in (_low_rank_inverse, _single_inverse) if single else (_low_rank_inverse,):
             with suppress(IllConditioned, NotConverged):
-                return _iterated(dual, *_low_rank_inverse(dual))
-        if least > 1e-9:
-            with suppress(IllConditioned, NotConverged):
-                lower = cholesky(dual.whole(np.float32), np.maximum(dual.noise, 1e-8 * n * dual.diagonal))
-                return _iterated(dual, lambda values: solved(lower, values), "Cholesky in float32")
-            lower = np.empty(0)  # Frees it before the next is made.
+                return _iterated(dual, *approximate(dual))
     lower = cholesky(dual.whole(np.float64), dual.noise)
     if least < 1e-13 and lapack.dpocon(lower, dual.diagonal.sum(), uplo="L")[0] < 1e-14:
         raise IllConditioned
@@ -115,7 +112,8 @@ def _saddle_solver(dual: Dual, inverse: Inverse) -> Callable[[Vector, Any], tupl
     """Solves both equations for any right sides, given the inverse of K + N."""
     if not dual.others.size:
         return lambda upper, lower: (inverse(upper), np.empty(0))
-    pulled = inverse(dual.others).astype(float)
+    several = dual.others.shape[1] > 1
+    pulled = inverse(dual.others).astype(float) if several else inverse(dual.others[:, 0])[:, None]
     schur = np.linalg.inv(dual.others.T @ pulled + _scaled_shrink(dual))
 
     def solve(upper: Vector, lower: Any) -> tuple[Vector, Vector]:
@@ -126,19 +124,14 @@ def _saddle_solver(dual: Dual, inverse: Inverse) -> Callable[[Vector, Any], tupl
     return solve
 
 
+def _single_inverse(dual: Dual) -> tuple[Inverse, str]:
+    shift = np.maximum(dual.noise, 1e-8 * len(dual.y) * dual.diagonal)  # Any less would be lost to rounding.
+    return partial(solved, cholesky(dual.whole(np.float32), shift)), "Cholesky in float32"
+
+
 def _low_rank_inverse(dual: Dual) -> tuple[Inverse, str]:
     """Woodbury's inverse of N plus K as some of its columns span it (Frangella, Tropp and Udell 2023)."""
-    n = len(dual.y)
-    for share in LOW_RANK_SHARES:
-        chosen = np.random.default_rng(0).permutation(sample_positions(n, int(share * n)))
-        lower = nudged_cholesky(lambda chosen=chosen: dual.block(chosen, chosen, np.float64), 1e-13)  # type: ignore[misc]
-        # The last pivots are what the chosen columns leave of K at rows that they do not include.
-        last = slice(-len(chosen) // 5, None)
-        left = np.mean(lower.diagonal()[last] ** 2 / dual.noise[chosen[last]])
-        if left <= MOST_LEFT * (share / LOW_RANK_SHARES[-1]) ** 2:
-            break
-    else:
-        raise IllConditioned
+    chosen, lower = _spanning_rows(dual)
     scales = 1 / np.sqrt(dual.noise)
     factor = divided(lower, dual.block(chosen, slice(None), np.float64), overwrite=True)
     factor *= scales
@@ -153,35 +146,38 @@ def _low_rank_inverse(dual: Dual) -> tuple[Inverse, str]:
     return inverse, f"a preconditioner of rank {len(chosen):,}"
 
 
+def _spanning_rows(dual: Dual) -> tuple[Indices, Matrix]:
+    """Few rows whose columns of K span the rest to within the noise, and the Cholesky factor of K among them."""
+    n = len(dual.y)
+    for share in LOW_RANK_SHARES:
+        chosen = np.random.default_rng(0).permutation(sample_positions(n, int(share * n)))
+        lower = nudged_cholesky(partial(dual.block, chosen, chosen, np.float64), 1e-13)
+        # The last pivots are what the chosen columns leave of K at rows that they do not include.
+        last = slice(-len(chosen) // 5, None)
+        left = np.mean(lower.diagonal()[last] ** 2 / dual.noise[chosen[last]])
+        progress = share / LOW_RANK_SHARES[-1]
+        if left <= MOST_LEFT * progress:
+            return chosen, lower
+        if left > MOST_LEFT / progress**3:  # It seldom falls faster than this.
+            break
+    raise IllConditioned
+
+
 def _iterated(dual: Dual, inverse: Inverse, name: str) -> DualSolution:
-    """Generalised conjugate residuals (Eisenstat, Elman and Schultz 1983), which allow a rough inverse."""
     n, noise, shrink, solve = len(dual.y), dual.noise, _scaled_shrink(dual), _saddle_solver(dual, inverse)
     # Both equations are measured by the error in θ that their residuals could cause.
     scales = np.append(1 / noise, 1 / (np.linalg.norm(dual.others, axis=0) + np.abs(shrink).sum(axis=0)))
 
-    def apply(v: Vector) -> Vector:
+    def times(v: Vector) -> Vector:
         theta, gamma = v[:n], v[n:]
         upper = dual.times(theta) + noise * theta + dual.others @ gamma
         return scales * np.append(upper, theta @ dual.others - shrink @ gamma)
 
-    target = scales * np.append(dual.y, np.zeros(len(shrink)))
-    v, residual = np.zeros(len(target)), target.copy()
-    history: list[tuple[Vector, Vector]] = []
-    while np.linalg.norm(residual) > TOLERANCE * np.linalg.norm(v[:n]):
-        if len(history) == MOST_STEPS:
-            raise NotConverged(MOST_STEPS)
-        direction = np.append(*solve(*np.split(residual / scales, [n])))
-        pushed = apply(direction)
-        for earlier, its_image in history:
-            overlap = its_image @ pushed
-            direction, pushed = direction - overlap * earlier, pushed - overlap * its_image
-        if not (size := np.linalg.norm(pushed)) > 0:
-            raise NotConverged(len(history))
-        history.append((direction / size, pushed / size))
-        length = residual @ pushed / size**2
-        v, residual = v + length * direction, residual - length * pushed
-    # The running residual drifts from the true one by rounding, which float64 Cholesky would suffer too.
-    rounding = 4 * EPSILON * np.sqrt(dual.diagonal.sum() * dual.diagonal.max()) / noise.min()
-    if not np.linalg.norm(target - apply(v)) <= 10 * (TOLERANCE + rounding) * np.linalg.norm(v[:n]):
-        raise NotConverged(len(history))
-    return DualSolution(v[:n], v[n:], noise * v[:n], f"{name} and {len(history)} steps of refinement")
+    v, steps = conjugate_residuals(
+        times,
+        lambda residual: np.append(*solve(*np.split(residual / scales, [n]))),
+        scales * np.append(dual.y, np.zeros(len(shrink))),
+        lambda v: TOLERANCE * float(np.linalg.norm(v[:n])),
+        MOST_STEPS,
+    )
+    return DualSolution(v[:n], v[n:], noise * v[:n], f"{name} and {steps} steps of refinement")

@@ -1,7 +1,9 @@
-"""Preconditioned conjugate gradients for penalised least squares, with rough steps and exact checks."""
+"""Preconditioned iterations. Each gives an answer that has converged, or raises NotConverged."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import numpy as np
 
 from basisfit.core.arrays import Vector
 
@@ -28,7 +30,7 @@ class NotConverged(Exception):
 def minimise(
     quadratic: Quadratic, start: Vector, tolerance: float, floor: float, most_steps: int
 ) -> tuple[Vector, int]:
-    """The v at which J is within tolerance · J + floor of its least, and the steps taken.
+    """By conjugate gradients: the v at which J is within tolerance · J + floor of its least, and the steps taken.
 
     The last call of `slope` is at that v, and exact. Rough steps give way to exact ones if they mislead.
     """
@@ -61,3 +63,33 @@ def minimise(
             if exact and not excess < first / 2:
                 raise NotConverged(steps)
             exact = True
+
+
+def conjugate_residuals(
+    times: Callable[[Vector], Vector],
+    precondition: Callable[[Vector], Vector],
+    target: Vector,
+    enough: Callable[[Vector], float],
+    most_steps: int,
+) -> tuple[Vector, int]:
+    """The v with ‖target − Av‖ ≤ enough(v), and the steps taken. `times` gives Av.
+
+    Generalised conjugate residuals (Eisenstat, Elman and Schultz 1983) allow A to be indefinite and the
+    preconditioner to round differently each time, which SciPy's iterations do not.
+    """
+    v, residual = np.zeros(len(target)), target
+    history: list[tuple[Vector, Vector]] = []
+    while not np.linalg.norm(residual) <= enough(v):
+        direction = precondition(residual)
+        pushed = times(direction)
+        whole = np.linalg.norm(pushed)
+        for earlier, its_image in history:
+            overlap = its_image @ pushed
+            direction, pushed = direction - overlap * earlier, pushed - overlap * its_image
+        # A step that is nearly all cancellation would part the running residual from the true one.
+        if len(history) == most_steps or not (size := np.linalg.norm(pushed)) > 1e-4 * whole:
+            raise NotConverged(len(history))
+        history.append((direction / size, pushed / size))
+        length = residual @ pushed / size**2
+        v, residual = v + length * direction, residual - length * pushed
+    return v, len(history)

@@ -49,6 +49,8 @@ class Trial(NamedTuple):
     score: float
     #: Gives the gradient and the average information.
     derivatives: Callable[[], tuple[Vector, Matrix]] | None = None
+    #: Gives P, which is the inverse covariance less what X explains, and Py.
+    projection: Callable[[], tuple[Matrix, Vector]] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,14 @@ class Marginal:
     @property
     def prior(self) -> Prior:
         return Prior(*map(np.concatenate, zip(*[each.prior for each in self.covariances], strict=True)))
+
+    def surprises(self, parameters: Vector) -> Vector:
+        """How far each row lies from what the others predict, in standard errors if σ is 1."""
+        trial = self.at(parameters)
+        if trial.projection is None:
+            return np.zeros(len(self.y))
+        projector, alpha = trial.projection()
+        return alpha / np.sqrt(projector.diagonal().clip(1e-300))
 
     def at(self, parameters: Vector) -> Trial:
         prior = self.prior
@@ -81,12 +91,15 @@ class Marginal:
         determinants = 2 * np.log(np.abs(np.append(lower.diagonal(), triangle.diagonal()))).sum()
         misfit = deviance if self.known_scale else dof * math.log(deviance)
 
-        def derivatives() -> tuple[Vector, Matrix]:
-            alpha, precision = divided(lower, whitened, True), 1.0 if self.known_scale else dof / deviance
+        def projection() -> tuple[Matrix, Vector]:
             projector = _inverse(lower)
             if basis.size:
-                explained = divided(lower, basis, True)
+                explained = divided(lower, basis, transposed=True)
                 projector -= explained @ explained.T
+            return projector, divided(lower, whitened, transposed=True)
+
+        def derivatives() -> tuple[Vector, Matrix]:
+            (projector, alpha), precision = projection(), 1.0 if self.known_scale else dof / deviance
             traces, moves = (
                 np.hstack(each) for each in zip(*[s(projector, alpha) for _, s in parts], strict=True)
             )
@@ -94,11 +107,11 @@ class Marginal:
             information = moves.T @ projector @ moves
             if not self.known_scale:
                 information -= np.outer(along, along) / deviance
-            return traces - precision * along + 2 * pull, precision * information + np.diag(
-                2 * prior.precision
-            )
+            gradient = traces - precision * along + 2 * pull
+            return gradient, precision * information + np.diag(2 * prior.precision)
 
-        return Trial(parameters, float(misfit + determinants + pull @ (parameters - prior.mean)), derivatives)
+        score = float(misfit + determinants + pull @ (parameters - prior.mean))
+        return Trial(parameters, score, derivatives, projection)
 
     def minimised(self, trial: Trial, advance: Callable[[int], None], rival: float = math.inf) -> Trial:
         """Downhill from this trial. It gives up once it has no prospect of scoring below the `rival`."""
@@ -109,7 +122,7 @@ class Marginal:
             if trial.derivatives is None:
                 break
             (gradient, information), here = trial.derivatives(), trial.parameters
-            trial = trial._replace(derivatives=None)  # Frees its matrices.
+            trial = Trial(here, trial.score)  # Frees its matrices.
             advance(1)
             if earlier is not None:
                 correction = _secant(information, here - earlier[0], gradient - earlier[1])
@@ -125,7 +138,7 @@ class Marginal:
             gain, trial = trial.score - better.score, better
             if gain < LEAST_GAIN:
                 break
-        return trial._replace(derivatives=None)
+        return Trial(trial.parameters, trial.score)
 
 
 def _inverse(lower: Matrix) -> Matrix:

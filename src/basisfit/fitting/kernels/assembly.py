@@ -65,9 +65,7 @@ def assemble(job: Job, formula: Formula, others: Others, outcome: Outcome) -> Fi
             if index == others.term:
                 edf, pvalue = posterior().edf, _kernel_pvalue(others, posterior(), facts.rss, uncertainty())
             else:
-                edf, pvalue = _other_term(
-                    others, posterior(), index, inner[columns], coef[columns], columns, uncertainty()
-                )
+                edf, pvalue = _other_term(others, posterior(), uncertainty(), index, columns, inner, coef)
             details = term_details(term, coef[columns])
             found.append(TermRecord(term_text(written.terms[index]), term_text(term), edf, pvalue, **details))
         return tuple(found)
@@ -146,11 +144,11 @@ def _kernel_pvalue(others: Others, posterior: Posterior, rss: float, uncertainty
 def _other_term(
     others: Others,
     posterior: Posterior,
+    uncertainty: Uncertainty,
     index: int,
+    columns: Vector,
     theta: Vector,
     coef: Vector,
-    columns: Vector,
-    uncertainty: Uncertainty,
 ) -> tuple[float, float]:
     """The edf and the p-value of the term at this position in the whole formula."""
     assert others.solved is not None
@@ -162,9 +160,9 @@ def _other_term(
     if solved.learned.is_penalised(term):
         means = solved.sums.means[own]
         centred = solved.problem.gram[np.ix_(own, own)] - solved.sums.total_weight * np.outer(means, means)
-        statistics, rank = smooth_statistics(theta, uncertainty.root[columns], centred, edf)
+        statistics, rank = smooth_statistics(theta[columns], uncertainty.root[columns], centred, edf)
     else:
-        statistic, rank = wald_statistic(coef, root)
+        statistic, rank = wald_statistic(coef[columns], root)
         statistics = [statistic]
     return edf, float(
         np.mean([tail(each / uncertainty.variance, rank, uncertainty.dof) for each in statistics])

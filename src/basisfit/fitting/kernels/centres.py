@@ -16,6 +16,7 @@ from basisfit.basis.kernel import Kernel, Sections
 from basisfit.basis.kernel_waves import kernel_label
 from basisfit.basis.protocol import Setting
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.progress import Advance
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
 from basisfit.data.table import CHUNK_ROWS
@@ -23,23 +24,25 @@ from basisfit.errors import BasisfitError
 from basisfit.fitting.job import Job
 from basisfit.fitting.kernels.others import Others
 from basisfit.fitting.kernels.outcome import Outcome, check_memory
-from basisfit.fitting.kernels.sampled import posterior, sampled_factor, standing_for
+from basisfit.fitting.kernels.sampled import leveraged_sample, posterior, sampled_factor, standing_for
 from basisfit.result.kernel_gaps import Gap, centre_factor
 from basisfit.solve.iterative import NotConverged, Quadratic, minimise
 from basisfit.solve.problem import IllConditioned
 from basisfit.solve.triangles import divided, solved
 
 #: The counts of centres that are tried. The last keeps the fit under 1 GB.
-COUNTS = (400, 1_600, 3_200, 6_400)
+COUNTS = (400, 1_500, 3_000, 6_000)
 #: More centres are tried for as long as the last ones lowered the objective by this share.
 LEAST_GAIN = 0.03
-#: The iteration ends within this share of the least objective. The curve is then within its square root,
-#: in units of the noise, of the exact one.
-TOLERANCE, MOST_STEPS = 1e-5, 300
+#: The iteration ends within this share of the least objective, so the curve is within its square root of
+#: the exact one, in units of the noise. With many rows the second is tighter: it is in squared standard errors.
+TOLERANCE, COEFFICIENT_TOLERANCE, MOST_STEPS = 1e-5, 2e-3, 300
 #: The preconditioner takes centres + √(SAMPLE_FACTOR · rows) rows, which balances its cost and the passes'.
 SAMPLE_FACTOR, MOST_SAMPLED = 1_000, 100_000
 #: It takes every row where that needs fewer multiplications than this, and the fit is then exact.
 EXACT_WORK = 3e10
+#: Steps are taken in float32 where the centres are distinct enough by this measure.
+ROUGH = 1e-14
 #: A chunk has about this many values of K, so that an interrupt is heard soon.
 CHUNK_ENTRIES = 100_000_000
 
@@ -63,14 +66,14 @@ def _spanned(outcome: Outcome, job: Job) -> bool:
     if len(outcome.theta) > COUNTS[1]:
         return False
     assert isinstance(outcome.family, Sections)
-    assert isinstance(outcome.kernel.penalty, float)
+    assert outcome.kernel.penalty is not None
     sample = job.survey.sample
     few = sample[sample_positions(sample.size, 1_000)]
     ratios = Gap(0, outcome.family, outcome.kernel.penalty or 1e-300).variance(few)
     return bool(np.mean(ratios if few.weights is None else ratios * few.weights) < LEAST_GAIN / 10)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Passes:
     """The objective in (γ, β), a pass over the rows at a time."""
 
@@ -81,8 +84,10 @@ class _Passes:
     others: Others
     #: By whether they are exact.
     products: dict[bool, Products]
-    #: Σwr² and Σwr at the latest point, and the passes so far.
-    latest: dict[str, float] = field(default_factory=lambda: {"passes": 0})
+    advance: Advance
+    count: int = 0
+    #: What the latest pass found: Σwr², ΣwKθ, and ΦᵀWr for the other terms.
+    latest: tuple[float, float, Vector] = field(init=False)
 
     def split(self, v: Vector) -> tuple[Vector, Vector]:
         """γ and θ."""
@@ -110,14 +115,16 @@ class _Passes:
             beside = np.empty(0) if engine is None else engine.project(batch, weighted)
             return np.concatenate([[weighted @ left, weights @ (target - left)], beside, own])
 
-        self.latest["passes"] += 1
-        stage = f"{len(theta):,} centres, pass {self.latest['passes']}"
+        self.count += 1
+        stage = f"{len(theta):,} centres, pass {self.count}"
+        if self.job.rows.held is not None:  # Such rows report no progress of their own.
+            self.advance(1)
         rows = min(CHUNK_ROWS, CHUNK_ENTRIES // len(theta)) if self.family.device == "cpu" else 8 * CHUNK_ROWS
         sums = self.job.rows.reduce(summarise, operator.add, stage, rows)
         (rss, total), beside, own = np.split(sums, [2, 2 + len(inner)])
-        self.latest.update(rss=float(rss), total=float(total))
+        self.latest = float(rss), float(total), beside @ others.root
         pull = np.append(others.shrink @ gamma, self.penalty * v[len(gamma) :])
-        return np.append(beside @ others.root, divided(self.lower, own)) - pull, float(rss + v @ pull)
+        return np.append(self.latest[2], divided(self.lower, own)) - pull, float(rss + v @ pull)
 
     def times(self, v: Vector, exact: bool) -> Vector:
         return -self.slope(v, exact, with_y=False)[0]
@@ -125,59 +132,56 @@ class _Passes:
 
 def _fit(job: Job, kernel: Kernel, others: Others) -> tuple[Outcome, float]:
     """The fit on the kernel's own centres, and its objective."""
-    assert isinstance(kernel.penalty, float)
+    assert kernel.penalty is not None
     survey, count = job.survey, kernel.count(job.survey)
     check_memory(2 * count**2, f"a kernel with {count:,} centres", "Give fewer centers=.")
     family = kernel.learn(survey, Setting())
     assert isinstance(family, Sections)
     family, count = replace(family, device=job.options.device), len(family.centres)
-    function, lower = family.function, centre_factor(family)
-    size = float(np.mean(function.diagonal(family.points)))
-    # Rounding decides any direction that the rows weigh less than this.
-    penalty = max(kernel.penalty, 1e-17 * size * survey.total_weight)
-
-    whole = survey.n * count**2 <= EXACT_WORK and survey.n <= MOST_SAMPLED
-    drawn = survey.n if whole else min(MOST_SAMPLED, int(count + math.sqrt(SAMPLE_FACTOR * survey.n)))
-    sample = standing_for(survey.draw(drawn), survey.total_weight)
-    # Whitening magnifies the rounding of float32 by the least pivot, and the penalty must outweigh that.
-    pivot = float(lower.diagonal().min()) ** 2 / size
-    rough = (
-        function.stationary and not whole and pivot * (penalty / survey.total_weight + pivot / count) > 1e-15
-    )
-    rough = rough and 1e-20 < penalty < 1e20 and 1e-10 < math.sqrt(others.tss) < 1e20
-    real = np.float32 if rough else np.float64
-    products = {
-        exact: products_for(function, family.points, survey.n, np.float64 if exact else real, family.device)
-        for exact in (True, False)
-    }
-    passes = _Passes(job, family, lower, penalty, others, products)
     try:
-        factor, right = sampled_factor(family, lower, penalty, others, sample, real)
-        quadratic = Quadratic(passes.slope, passes.times, partial(solved, factor))
-        tolerance, floor = (0.0, 1e-18) if whole else (TOLERANCE, 1e-15)
-        v, steps = minimise(quadratic, solved(factor, right), tolerance, floor * others.tss, MOST_STEPS)
+        with job.rows.progress.stage(f"{count:,} centres") as advance:
+            passes, v, steps = _iterate(job, family, kernel.penalty, others, advance)
     except (NotConverged, IllConditioned):
         raise BasisfitError(
             f"the iteration for {kernel_label(family.inputs)} on {count:,} centres did not converge. Give a "
             f"penalty above {kernel.penalty:.3g}, fewer centers= or a smaller width=."
         ) from None
 
-    (gamma, theta), rss = passes.split(v), passes.latest["rss"]
-    outcome = Outcome(
-        kernel,
-        family,
-        theta,
-        gamma,
-        rss,
-        passes.latest["total"] / survey.total_weight,
-        f"kernel on {count:,} centres by {steps} steps of preconditioned conjugate gradients",
-        partial(
-            posterior,
-            family,
-            kernel.penalty,
-            others,
-            standing_for(survey.sample, survey.total_weight),
-            survey.n,
-        ),
+    # The other terms get their exact values for this θ, which a rare level's few rows could not insist on.
+    (gamma, theta), (rss, total, projections) = passes.split(v), passes.latest
+    step, beta = projections - others.shrink @ gamma, v[len(gamma) :]
+    rss = max(0.0, float(rss - 2 * step @ projections + step @ (step - others.shrink @ step)))
+    gamma, sample = gamma + step, standing_for(survey.sample, survey.total_weight)
+    method = f"kernel on {count:,} centres by preconditioned conjugate gradients, in {steps} steps"
+    lazily = partial(posterior, family, kernel.penalty, others, sample, survey.n)
+    outcome = Outcome(kernel, family, theta, gamma, rss, total / survey.total_weight, method, lazily)
+    return outcome, float(rss + passes.penalty * beta @ beta + gamma @ others.shrink @ gamma)
+
+
+def _iterate(
+    job: Job, family: Sections, penalty: float, others: Others, advance: Advance
+) -> tuple[_Passes, Vector, int]:
+    """The passes, the (γ, β) of the last, and the steps taken."""
+    n, weight, count, function = job.survey.n, job.survey.total_weight, len(family.centres), family.function
+    lower, size = centre_factor(family), float(np.mean(function.diagonal(family.points)))
+    penalty = max(penalty, 1e-17 * size * weight)  # Rounding decides any direction that weighs less.
+    whole = n * count**2 <= EXACT_WORK and n <= MOST_SAMPLED
+    drawn = n if whole else min(MOST_SAMPLED, int(count + math.sqrt(SAMPLE_FACTOR * n)))
+    # Whitening magnifies the rounding of float32 by the least pivot, and the penalty must outweigh that.
+    pivot = float(lower.diagonal().min()) ** 2
+    in_range = function.stationary and 1e-20 < penalty < 1e20 and 1e-20 < others.tss < 1e40
+    real = (
+        np.float32
+        if in_range and not whole and pivot * (penalty / weight + pivot / count) > ROUGH
+        else np.float64
     )
-    return outcome, rss + penalty * float(v[len(gamma) :] @ v[len(gamma) :])
+    products = {
+        exact: products_for(function, family.points, n, np.float64 if exact else real, family.device)
+        for exact in (True, False)
+    }
+    sample = leveraged_sample(job.survey, family, drawn)
+    factor, right = sampled_factor(family, lower, penalty, others, sample, real)
+    passes = _Passes(job, family, lower, penalty, others, products, advance)
+    quadratic = Quadratic(passes.slope, passes.times, partial(solved, factor))
+    tolerance, floor = (0.0, 1e-18) if whole else (min(TOLERANCE, COEFFICIENT_TOLERANCE * count / n), 1e-15)
+    return passes, *minimise(quadratic, solved(factor, right), tolerance, floor * others.tss, MOST_STEPS)

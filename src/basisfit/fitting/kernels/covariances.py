@@ -80,7 +80,9 @@ class KernelCovariance:
                 traces, moves = _polynomial_slopes(function, factor, points, projector, alpha)
             else:
                 traces, moves = _product_slopes(function, matrix, points, projector, alpha)
-            return np.append(-np.vdot(projector, matrix), traces), np.column_stack([-(matrix @ alpha), moves])
+            return np.append(-float(np.vdot(projector, matrix)), traces), np.column_stack(
+                [-(matrix @ alpha), moves]
+            )
 
         return matrix, slopes
 

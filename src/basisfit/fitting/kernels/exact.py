@@ -9,7 +9,7 @@ import numpy as np
 from basisfit.accumulate.kernel_products import products_for
 from basisfit.basis.kernel import Kernel, Sections, columns
 from basisfit.basis.kernel_waves import kernel_label
-from basisfit.core.arrays import Matrix
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.errors import warn
 from basisfit.fitting.job import Job
 from basisfit.fitting.kernels.others import Others
@@ -26,7 +26,7 @@ def check_exact(n: int) -> None:
 
 
 def fit_exact(job: Job, kernel: Kernel, others: Others) -> Outcome:
-    assert isinstance(kernel.penalty, float)
+    assert kernel.penalty is not None
     survey, batch, device = job.survey, job.rows.collect(), job.options.device
     family = Sections(kernel.keys, kernel.function(survey), columns(batch, kernel.keys), device)
     function, points, n = family.function, family.points, batch.size
@@ -39,13 +39,12 @@ def fit_exact(job: Job, kernel: Kernel, others: Others) -> Outcome:
             advance(1)
             return products_for(function, points[rows], n, real, device).matrix(points[columns]).T
 
-        def times(theta: Any) -> Any:
+        def times(theta: Vector) -> Vector:
             advance(1)
-            return products.times(points, theta)
+            return products.symmetric(theta)
 
-        dual = Dual(
-            block, times, function.diagonal(points), kernel.penalty, weights, y, beside, others.shrink
-        )
+        diagonal = function.diagonal(points)
+        dual = Dual(block, times, diagonal, kernel.penalty, weights, y, beside, others.shrink)
         try:
             solution = solve_dual(dual)
         except IllConditioned:

@@ -6,7 +6,7 @@ import numpy as np
 
 from basisfit.accumulate.passes import accumulate, residual_sums
 from basisfit.basis.kernel import Kernel, extents
-from basisfit.basis.kernel_waves import REACH, Waves, modes_for, rough_count
+from basisfit.basis.kernel_waves import REACH, Waves, column_count, modes_for
 from basisfit.basis.protocol import Setting
 from basisfit.core.arrays import Matrix
 from basisfit.data.survey import Survey
@@ -26,20 +26,20 @@ NUDGE = 1e-13
 
 def with_modes(kernel: Kernel, survey: Survey) -> Kernel | None:
     """The kernel as Fourier modes, if it is smooth enough for few to do."""
-    if kernel.kind not in REACH or len(kernel.inputs) > 3 or not isinstance(kernel.penalty, float):
+    if kernel.kind not in REACH or len(kernel.inputs) > 3 or not kernel.penalty:
         return None
     function, noise = kernel.function(survey), min(1.0, kernel.penalty * survey.n / survey.total_weight)
-    for tail in TAILS if kernel.penalty else ():
+    for tail in TAILS:
         modes = modes_for(function, extents(survey, kernel.keys), max(tail * noise, 1e-15))
-        if rough_count(modes) <= min(MOST_COLUMNS, survey.n / 2):
+        if column_count(modes) <= min(MOST_COLUMNS, survey.n / 2):
             return replace(kernel, modes=modes)
     return None
 
 
 def fit_fourier(job: Job, kernel: Kernel, others: Others) -> Outcome:
-    assert isinstance(kernel.penalty, float)
+    assert kernel.penalty is not None
     survey, count = job.survey, kernel.count(job.survey)
-    check_memory(2 * count**2, f"a kernel with about {count:,} Fourier columns", "Give fewer modes=.")
+    check_memory(2 * count**2, f"a kernel with {count:,} Fourier columns", "Give fewer modes=.")
     family = kernel.learn(survey, Setting())
     assert isinstance(family, Waves)
     design, span = others.joined(family)

@@ -14,14 +14,17 @@ from basisfit.basis.kernel import Sections
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
+from basisfit.data.survey import Survey
 from basisfit.fitting.kernels.others import Others
 from basisfit.fitting.kernels.outcome import Posterior
-from basisfit.result.kernel_gaps import Gap
+from basisfit.result.kernel_gaps import Gap, centre_factor
 from basisfit.solve.triangles import add_gram, divided, inverse_root, nudged_cholesky
 
 #: The uncertainty is worked out on this many of the centres at most.
 MOST_ANCHORS = 3_000
 BLOCK_ROWS = 1_024
+#: A row's leverage is judged on this many centres, and this share of a sample pays it no heed.
+LEVERAGE_CENTRES, EVEN_SHARE = 128, 0.3
 #: The sample does not speak for a direction of the other terms of which it has less than this share.
 LEAST_SHARE = 0.3
 
@@ -30,6 +33,42 @@ def standing_for(sample: Batch, total_weight: float) -> Batch:
     """The sample, with weights that add up to those of all the rows."""
     weights = np.ones(sample.size) if sample.weights is None else sample.weights
     return replace(sample, weights=weights * (total_weight / weights.sum()))
+
+
+def leveraged_sample(survey: Survey, family: Sections, size: int) -> Batch:
+    """About this many rows, weighted to stand for all. Heavy rows, and those far from the rest, are favoured.
+
+    Each of those decides some direction almost alone, and costs the iteration a step if it is missed.
+    """
+    if size >= survey.n:
+        return standing_for(survey.rows.collect(), survey.total_weight)
+    few = family.centres[sample_positions(len(family.centres), LEVERAGE_CENTRES)]
+    probe = replace(family, centres=few, device="cpu")
+    whitening = inverse_root(centre_factor(probe))
+    products, n = products_for(probe.function, probe.points, survey.n), survey.n
+
+    def leverage(batch: Batch) -> Vector:
+        """Roughly: the row's weight, times what a few centres leave of K(x, x)."""
+        points = probe.function.points(batch.take(probe.inputs))
+        left = probe.function.diagonal(points)
+        for rows in spans(batch.size, 4 * BLOCK_ROWS):
+            spanned = products.matrix(points[rows]) @ whitening
+            left[rows] -= np.einsum("ij,ij->i", spanned, spanned)
+        return np.maximum(left, 1e-12) * (1 if batch.weights is None else batch.weights)
+
+    usual = float(np.mean(leverage(survey.sample)))
+
+    def share(batch: Batch) -> list[Batch]:
+        chances = np.minimum(size / n * (EVEN_SHARE + (1 - EVEN_SHARE) * leverage(batch) / usual), 1)
+        # Multiples of the golden ratio are spread evenly, and do not depend on the chunks.
+        taken = np.flatnonzero(batch.positions() * 0.6180339887498949 % 1 < chances)
+        part = batch[taken]
+        return [replace(part, weights=(1 if part.weights is None else part.weights) / chances[taken])]
+
+    def merge(a: list[Batch], b: list[Batch]) -> list[Batch]:
+        return a + b if sum(part.size for part in a) < 4 * size else a  # In case `usual` is far too low.
+
+    return Batch.join(survey.rows.reduce(share, merge, "Sampling"))
 
 
 def sampled_factor(
@@ -66,9 +105,8 @@ def posterior(family: Sections, penalty: float, others: Others, sample: Batch, n
     chosen = sample_positions(len(family.centres), MOST_ANCHORS)
     anchors = replace(family, centres=family.centres[chosen], device="cpu")
     # This much keeps a direction that is only rounding from counting as a degree of freedom.
-    least = 1e-15 * float(
-        sample.weights @ family.function.diagonal(anchors.function.points(sample.take(family.inputs)))
-    )
+    diagonal = family.function.diagonal(family.function.points(sample.take(family.inputs)))
+    least = (1e-14 if penalty else 1e-11) * float(sample.weights @ diagonal)
     gap, count = Gap(others.term, anchors, max(penalty, least)), others.root.shape[1]
     root = inverse_root(sampled_factor(anchors, gap.lower, gap.penalty, others, sample, np.float64)[0])
     edf, test_dof = freedom(np.sqrt(gap.penalty) * root[count:])

@@ -6,6 +6,7 @@ The other terms are fixed effects there, so the kernel is tuned to what they lea
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,8 @@ CLUSTERED, CLUSTERS, POOL_ROWS = 0.5, 3, 50_000
 RELATIVE_WIDTHS = {"gaussian": 1.0, "matern52": 1.6, "matern32": 2.4}
 #: A rougher kind must raise twice the log likelihood by this much.
 LEAST_GAIN = 2.0
+#: Under a robust loss, rows this many robust standard errors out are dropped and it is tuned again.
+OUTLYING, MOST_ROUNDS = 4.685, 4
 
 
 def tuned(job: Job, formula: Formula) -> Formula:
@@ -41,7 +44,17 @@ def tuned(job: Job, formula: Formula) -> Formula:
             kernels.setdefault(basis.bare(), basis)
     if all(kernel.raw or None not in (kernel.width, kernel.penalty) for kernel in kernels.values()):
         return formula
-    found = dict(zip(kernels, _best(job, formula, list(kernels.values())), strict=True))
+    batch = _tuning_rows(job, list(kernels.values()))
+    for _ in range(MOST_ROUNDS):
+        chosen, surprises = _best(job, formula, list(kernels.values()), batch)
+        if job.options.loss == "squared":
+            break
+        distances = np.abs((errors := surprises()) - np.median(errors))
+        usual = distances <= OUTLYING * np.median(distances) / 0.6745
+        if usual.all():
+            break
+        batch = batch[np.flatnonzero(usual)]
+    found = dict(zip(kernels, chosen, strict=True))
 
     def filled(basis: Basis, alone: bool) -> Basis:
         if not isinstance(basis, Kernel):
@@ -53,8 +66,10 @@ def tuned(job: Job, formula: Formula) -> Formula:
     return replace(formula, terms=tuple(terms))
 
 
-def _best(job: Job, formula: Formula, kernels: list[Kernel]) -> list[Kernel]:
-    batch = _tuning_rows(job, kernels)
+def _best(
+    job: Job, formula: Formula, kernels: list[Kernel], batch: Batch
+) -> tuple[list[Kernel], Callable[[], Vector]]:
+    """The tuned kernels, and a function that gives each row's standardised error when it is left out."""
     roots = np.ones(batch.size) if batch.weights is None else np.sqrt(batch.weights)
     fixed = _fixed_effects(job, formula, batch, roots)
     y = roots * (batch.y - (job.survey.mean if formula.intercept else 0))
@@ -84,7 +99,7 @@ def _best(job: Job, formula: Formula, kernels: list[Kernel]) -> list[Kernel]:
             width = each[0] if len(each) == 1 else tuple(each)
         penalty = float(f"{math.exp(own[0]):.10g}") if kernel.penalty is None else kernel.penalty
         chosen.append(replace(kernel, kind=covariance.function.kind, width=width, penalty=penalty))
-    return chosen
+    return chosen, partial(replace(marginal, covariances=covariances).surprises, parameters)
 
 
 def _first_trial(

@@ -1,0 +1,51 @@
+"""Checks of the device code. test_gpu.py runs them on a GPU, and under numba's simulator."""
+
+import sys
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+import basisfit as bf
+from basisfit.accumulate import kernel_gpu_loops, passes
+from basisfit.accumulate.kernel_gpu import OnGpu
+from basisfit.basis.kernel_function import KINDS, KernelFunction
+from basisfit.fitting.kernels import centres
+
+
+def check_products(rows, count):
+    rng = np.random.default_rng(0)
+    points, others = rng.normal(size=(rows, 3)) / 2, rng.normal(size=(count, 3)) / 2
+    theta, y, weights = rng.normal(size=count), rng.normal(size=rows), rng.random(rows)
+    for kind in KINDS:
+        function = KernelFunction(kind, np.zeros(3), np.ones(3), 2)
+        k = function.matrix(points, others)
+        for real in (np.float32, np.float64):
+            products, close = OnGpu(function, others, real), 50 * np.finfo(real).eps
+            left, total = products.residuals(points, theta, y, weights)
+            found = [products.matrix(points), left, total]
+            for ours, expected in zip(found, [k, y - k @ theta, (weights * left) @ k], strict=True):
+                assert_allclose(ours, expected, atol=close * np.abs(expected).max(), rtol=0)
+
+
+def check_fits(rows, count):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(rows, 2))
+    y = np.sin(5 * x[:, 0]) + x[:, 1] + 0.1 * rng.normal(size=rows)
+    for model, tolerance in [
+        ("kernel(.)", 1e-6),
+        (f"kernel(., width=0.3, penalty=0.1, centers={count})", 5e-3),
+    ]:
+        fit = bf.fit(model, x, y, device="cuda")
+        assert "GPU" in fit.facts.method
+        assert isinstance(passes.engine_for(fit.design, 10**9).products, OnGpu)
+        found = passes.engine_for(fit.design, 10**9).curve(fit.theta)(fit.sample)
+        assert_allclose(found, bf.fit(model, x, y).predict(x), atol=tolerance)
+
+
+if __name__ == "__main__":
+    # The simulator starts a thread for each of the GPU's, so blocks are tiny, yet several and ragged.
+    kernel_gpu_loops.THREADS, kernel_gpu_loops.LEAST_BLOCKS = 2, 4
+    centres.EXACT_WORK, centres.SAMPLE_FACTOR = 0, 3
+    sys.setswitchinterval(1e-5)
+    check_products(11, 7)
+    check_fits(16, 4)
