@@ -24,9 +24,10 @@ def compare(
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     date_format: options.DateFormat = None,
+    decimal: options.Decimal = None,
 ) -> None:
     """Fit several models to the same rows, and rank them by leave-one-out error."""
-    with options.opened(file, sheet, encoding, date_format) as table:
+    with options.opened(file, sheet, encoding, date_format, decimal) as table:
         ranking = Comparison(ranked(models, table, weights=weights, sigma=sigma))
     if as_json:
         formulas = {name: fit.formula for name, fit in ranking.fits.items()}

@@ -45,6 +45,7 @@ def fit(
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     date_format: options.DateFormat = None,
+    decimal: options.Decimal = None,
 ) -> None:
     """Fit a model to a table, and print the equation, the coefficients and how well it fits."""
     _check_outputs(file, {"--plot": plot, "--report": report, "--save": save})
@@ -66,7 +67,7 @@ def fit(
         "missing": missing,
         "device": device,
     }
-    with options.opened(file, sheet, encoding, date_format, scheduler) as table:
+    with options.opened(file, sheet, encoding, date_format, decimal, scheduler) as table:
         if not has_response:
             raise BasisfitError(
                 f"the model needs a left side, such as '{quoted(table.names[-1])} ~ {model}'."

@@ -46,15 +46,23 @@ Encoding = Annotated[str | None, reading_option("--encoding", "E", "The encoding
 DateFormat = Annotated[
     str | None, reading_option("--date-format", "F", "How dates are written, such as %d/%m/%Y.")
 ]
+Decimal = Annotated[
+    str | None, reading_option("--decimal", "MARK", "The decimal mark, . or , where the file leaves a doubt.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel="Output")]
 
 
 @contextmanager
 def opened(
-    file: str, sheet: str | None, encoding: str | None, date_format: str | None, scheduler: str | None = None
+    file: str,
+    sheet: str | None,
+    encoding: str | None,
+    date_format: str | None,
+    decimal: str | None,
+    scheduler: str | None = None,
 ) -> Iterator[Table]:
     """The file as a table. Afterwards, what reading it skipped or assumed goes to standard error."""
-    source = read(file, sheet=sheet, encoding=encoding, date_format=date_format)
+    source = read(file, sheet=sheet, encoding=encoding, date_format=date_format, decimal=decimal)
     with nullcontext(open_table(source)) if scheduler is None else on_cluster(source, scheduler) as table:
         try:
             yield table

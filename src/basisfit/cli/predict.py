@@ -47,6 +47,7 @@ def predict(
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     date_format: options.DateFormat = None,
+    decimal: options.Decimal = None,
 ) -> None:
     """Print, as CSV, the inputs of each row and what a saved fit predicts for it."""
     output = None if output == "-" else output
@@ -62,7 +63,7 @@ def predict(
         if output is not None and _real(output) == _real(path):
             raise BasisfitError(f"-o {output} would overwrite {what}. Choose another name.")
     fit = load(saved)
-    with options.opened(file, sheet, encoding, date_format) as table:
+    with options.opened(file, sheet, encoding, date_format, decimal) as table:
         blocks = _blocks(fit, table, keep or [], interval, level, weights, sigma)
         destination = nullcontext(sys.stdout.buffer) if output is None else replacing(output)
         with destination as stream:
