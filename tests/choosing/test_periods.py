@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy.optimize import curve_fit
 from scipy.stats import t as student
@@ -217,6 +218,25 @@ def test_noise_has_no_period():
     assert 3 <= said <= 16
 
 
+def test_no_harmonics_beyond_nyquist():
+    """The aliases of high harmonics could follow the slow change of amplitude."""
+    x = np.arange(1500.0)
+    (term,) = bf.fit('fourier(x, period="auto")', x, (2 + np.sin(x / 300)) * wave(x, 12)).terms
+    assert term.harmonics < 6
+
+
+def test_alternation_is_the_shortest_period():
+    with pytest.warns(bf.BasisfitWarning):
+        fit = bf.fit(AUTO, np.arange(30), (-1.0) ** np.arange(30))
+    assert fit.terms[0].period == pytest.approx(2)
+
+
+def test_streams_agree_with_memory():
+    x, noise = uneven(500)
+    frame, model = pl.DataFrame({"x": x, "y": wave(x, 3) + noise}), f"y ~ poly(x) + {AUTO}"
+    assert bf.fit(model, frame.lazy()).coef == pytest.approx(bf.fit(model, frame).coef)
+
+
 def test_doubts_are_told():
     x, noise = uneven(100)
     with pytest.warns(bf.BasisfitWarning, match="at the end of that range, 20"):
@@ -232,6 +252,7 @@ def test_doubts_are_told():
         ("fourier(x, 1, period=(9, 3))", np.arange(20), "from a shorter period to a longer"),
         ('fourier(x, 1, period=("1d", "9d"))', np.arange(20), "not a date column"),
         ("fourier(x, 1, period=(1e-9, 3))", np.sqrt(np.arange(20)), "Raise the shortest period"),
+        (AUTO, np.zeros(20), "y is the same in every row"),
         (AUTO, np.arange(4), "4 rows are too few"),
         (AUTO, np.arange(20) % 2, "fewer than 4 distinct"),
         (" + ".join([AUTO] * 13), np.arange(200), "the limit is 12"),

@@ -138,6 +138,19 @@ def test_harmonics_stop_short_of_aliases():
     assert fit.terms[0].harmonics == 5
 
 
+def test_a_quarterly_pattern_is_fitted_in_full():
+    y = np.tile([1, 5, 2, 0], 10)
+    with pytest.warns(bf.BasisfitWarning, match="zero on every row"):
+        fit = bf.fit("fourier(x, period=4)", np.arange(40), y)
+    assert fit.predict(np.arange(40)) == pytest.approx(y)
+
+
+def test_the_degree_allows_for_fixed_points():
+    x, noise = np.linspace(0, 3, 50), np.random.default_rng(0).normal(0, 0.1, 50)
+    assert degree("poly(x)", x, x**2 + noise, through=[(0, 0)]) == 2
+    assert degree("poly(x)", x, x + noise, through=[(0, 0), (1, 1.01), (2, 1.99), (3, 3)]) == 3
+
+
 def test_many_rows():
     rng = np.random.default_rng(0)
     x = rng.normal(size=300_000)

@@ -55,7 +55,8 @@ class Fourier(Basis):
         return Waves((x.text,), period, self.harmonics, max(map(abs, survey.ranges[x.text])))
 
     def details(self) -> Mapping[str, Any]:
-        period = parse_duration(self.period) if isinstance(self.period, str) else self.period or math.tau
+        given = None if self.searches else self.period or math.tau
+        period = parse_duration(given) if isinstance(given, str) else given
         return {"harmonics": self.harmonics, "period": period}
 
 

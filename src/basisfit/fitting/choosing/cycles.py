@@ -93,6 +93,7 @@ class Cycles:
         self.fixed = _decomposed(
             self._stacked(design.evaluate(batch)[~self.moving], ~self.moving), self.least
         )[0]
+        self.fixed_edf = float(np.sum(self.fixed[:, : batch.size] ** 2))
         centre = np.average(batch.y, weights=batch.weights) if design.has_intercept else 0.0
         y = np.pad((batch.y - centre) * self.root_weights, (0, int(np.count_nonzero(self.shrink))))
         self.y = _without(self.fixed, y)
@@ -164,13 +165,14 @@ class Cycles:
         return point
 
     def edf(self, point: Point) -> float:
-        return float(
-            np.sum(self.fixed[:, : self.batch.size] ** 2) + np.sum(point.basis[:, : self.batch.size] ** 2)
-        )
+        """Of the coefficients and the frequencies."""
+        moving = np.sum(point.basis[:, : self.batch.size] ** 2) + np.count_nonzero(point.sizes)
+        return self.fixed_edf + float(moving)
 
     def score(self, point: Point) -> float:
-        priors = [reach.prior(f) for reach, f in zip(self.reaches, point.frequencies, strict=True)]
-        return float(self.criterion(point.rss, self.edf(point)) + np.dot(priors, point.sizes > 0))
+        present = [each for each in zip(self.reaches, point.frequencies, point.sizes, strict=True) if each[2]]
+        priors = sum(reach.prior(frequency, size) for reach, frequency, size in present)
+        return float(self.criterion(point.rss, self.edf(point)) + priors)
 
     def best_size(self, point: Point, axis: int) -> int:
         """The number of harmonics of one frequency that the data support."""
@@ -178,7 +180,7 @@ class Cycles:
             return 1
         values = self._design_at(point.frequencies).evaluate(self.batch)
         matrix = np.vstack([_without(self.fixed, self._stacked(values, self.moving)), self.y]).T
-        taken = float(np.sum(self.fixed[:, : self.batch.size] ** 2))
+        taken = self.fixed_edf + int(np.count_nonzero(point.sizes))
         nest = Nest(matrix, self.levels, np.ones(len(values)), self.criterion, self.least, taken)
         return int(nest.along(axis, point.sizes)[1:].argmin()) + 1
 

@@ -8,7 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.basis.fourier import Fourier
+from basisfit.basis.kernel import Kernel
+from basisfit.basis.polynomial import Line
 from basisfit.basis.protocol import Basis
+from basisfit.basis.spline import Spline
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.sample import SAMPLE_ROWS
@@ -63,10 +66,14 @@ def find_periods(job: Job, formula: Formula) -> Found:
         raise BasisfitError(
             f"the model searches for {len(bases)} periods, and the limit is {MOST_SEARCHES}. Give those that are known."
         )
+    if np.ptp(survey.ranges[str(formula.response)]) == 0:
+        raise BasisfitError(f"the data identify no period: {formula.response} is the same in every row.")
     least = count_coefficients(formula.mapped(lambda basis: basis.settled(survey)), survey)
-    stiffest = least - sum(
-        b.settled(survey).count(survey) - 1 for b in set(formula.bases()) if b.absorbs and b.reads == "number"
-    )
+    # A smooth term can be as stiff as a line.
+    smooths: dict[Basis, Basis] = {
+        basis: Line(basis.inputs[:1]) for basis in formula.bases() if isinstance(basis, Spline | Kernel)
+    }
+    stiffest = count_coefficients(formula.mapped(lambda basis: smooths.get(basis, basis)), survey)
     if survey.n <= stiffest + len(bases):
         raise BasisfitError(
             f"the data identify no period: {survey.n} rows are too few for {stiffest} coefficients and "
@@ -75,7 +82,7 @@ def find_periods(job: Job, formula: Formula) -> Found:
     rows = min(MOST_ROWS, MOST_ENTRIES // least)
     batch = survey.sample if min(survey.n, rows) <= SAMPLE_ROWS else survey.draw(rows)
     reaches = [reach_of(basis, survey, batch.values[basis.inputs[0].text]) for basis in bases]
-    harmonics = max(1, min(SCANNED_HARMONICS, 1 + (survey.n - least) // (4 * len(bases))))
+    harmonics = max(1, min(SCANNED_HARMONICS, 1 + (survey.n - stiffest) // (6 * len(bases))))
     return _Search(job, formula, batch, reaches, {b: harmonics for b in bases if b.harmonics is None}).best()
 
 
@@ -162,7 +169,8 @@ class _Search:
     def _cycles(self, found: Found, weights: Vector) -> Cycles:
         survey, formula = self.job.survey, self.formula.mapped(found.filled)
         learned = learn(formula, survey, careful=any(basis.can_take_care() for basis in formula.bases()))
-        shrink = weights @ learned.diagonals() * (self.batch.size / survey.n)
+        batch = thinned(self.batch, max(SAMPLE_ROWS, 6 * MOST_ENTRIES // learned.design.size))
+        shrink = weights @ learned.diagonals() * (batch.size / survey.n)
         return Cycles(
             self.batch, learned, [found.filled(r.basis) for r in self.reaches], self.reaches, shrink
         )
@@ -173,5 +181,5 @@ class _Search:
         criterion = criterion_for(problem.n, problem.gram[-1, -1], problem.total_weight * solved.centre**2)
         # The sums cannot tell apart fits any closer than this.
         rss = solution.rss + 1e-13 * problem.gram[-1, -1]
-        priors = sum(reach.prior(1 / found.periods[reach.basis]) for reach in self.reaches)
+        priors = sum(reach.prior(1 / found.periods[reach.basis], 1) for reach in self.reaches)
         return float(criterion(rss, solution.edf.sum()) + priors)

@@ -22,6 +22,8 @@ OVERRUN = 100
 LEAST_STRETCH_ROWS = 200
 #: A frequency beyond Nyquist's must raise twice the log likelihood by this much more than its alias does.
 ALIAS_COST = 20.0
+#: The same for twice the period with twice the harmonics, which can always fit a little more of the noise.
+DOUBLING_COST = 6.0
 
 
 class Band(NamedTuple):
@@ -48,9 +50,10 @@ class Reach:
     def key(self) -> str:
         return self.basis.inputs[0].text
 
-    def prior(self, frequency: Any) -> Any:
+    def prior(self, frequency: Any, harmonics: Any) -> Any:
         """Its cost in a score. Every octave is as likely as another, and a higher one holds more peaks."""
-        return 2 * np.log1p(frequency * self.span) + ALIAS_COST * (frequency > self.nyquist)
+        aliased, multiple = frequency > self.nyquist, np.log2(harmonics)
+        return 2 * np.log1p(frequency * self.span) + ALIAS_COST * aliased + DOUBLING_COST * multiple
 
     def most_harmonics(self, period: float) -> int:
         """Beyond Nyquist's frequency, a period could be tuned to make the aliases of its harmonics fit anything."""
@@ -116,9 +119,7 @@ def reach_of(basis: Fourier, survey: Survey, times: Vector) -> Reach:
         quartile, median = np.quantile(gaps, [0.25, 0.5]) * len(times) / survey.n
         low, high = 1 / (LONGEST * span), min(nyquist, max(1 / median, min(5 / quartile, 2e4 / span)))
         high = min(high, max(10 * survey.n, 2e4) / span)
-    return Reach(
-        basis, low, high, span, min(nyquist, _rough_nyquist(gaps) * survey.n / len(times)), bool(lattice)
-    )
+    return Reach(basis, low, high, span, min(nyquist, _rough_nyquist(gaps)), bool(lattice))
 
 
 def _lattice(gaps: Vector, rounding: float) -> float | None:

@@ -100,7 +100,9 @@ def _search(cycles: Cycles, without: Point, axis: int) -> list[Point]:
     def rank(found: Matrix) -> Vector:
         frequency, size, gain = found
         left = np.maximum(rss - gain, 2e-3 * rss)  # The grid cannot tell apart fits any closer than this.
-        return cycles.criterion(left, edf + 2 * size * len(series.envelopes)) + reach.prior(frequency)
+        return cycles.criterion(left, edf + 1 + 2 * size * len(series.envelopes)) + reach.prior(
+            frequency, size
+        )
 
     def tried(frequency: float, size: int) -> Point:
         return _settled(

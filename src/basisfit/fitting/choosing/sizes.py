@@ -16,7 +16,7 @@ from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector
 from basisfit.data.survey import Survey
 from basisfit.fitting.job import Job, Options
-from basisfit.fitting.linear import Solved, solve_formula, summarise
+from basisfit.fitting.linear import Solved, problem_of, solve_formula, summarise
 from basisfit.model.learning import Learned, count_coefficients
 from basisfit.model.terms import Formula
 from basisfit.solve.nested import DEPENDENT, Criterion, Nest
@@ -62,7 +62,10 @@ def sized(formula: Formula, sizes: Sizes) -> Formula:
 
 
 def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
-    """The sizes of least BIC, within any given as the `most`. If one comes near the largest that was tried, larger ones are tried."""
+    """The sizes of least BIC, each within any `most` that is given for it.
+
+    If one comes near the largest that was tried, larger ones are tried.
+    """
     bases, survey = unsized(formula), job.survey
     if not bases:
         return Choice({})
@@ -94,7 +97,9 @@ def _carried(basis: Basis, survey: Survey) -> int:
     period = period_length(basis.period or math.tau, basis.inputs[0], survey)
     # Rounding merges places in the cycle that differ only by the error of wrapping.
     places = np.unique(np.round(np.mod(values[0] - values[0][0], period) / period, 6) % 1)
-    return max(1, (len(places) - 1) // 2)
+    # Even places determine the cosine of one more harmonic. Without it, a quarterly pattern could not be fitted.
+    even = np.ptp(np.diff(places, append=1)) < 1e-5
+    return max(1, (len(places) - 1 + int(even)) // 2)
 
 
 def _affordable(formula: Formula, survey: Survey, least: Sizes, wanted: Sizes, most: int) -> dict[Basis, int]:
@@ -122,7 +127,13 @@ def _best_within(job: Job, formula: Formula, largest: Sizes) -> dict[Basis, int]
     criterion = criterion_for(
         job.survey.n, solved.problem.gram[-1, -1], solved.problem.total_weight * solved.centre**2
     )
-    nest = Nest(_root(job, solved), levels_of(solved.learned, bases), shares_of(solved), criterion, least)
+    nest = Nest(
+        np.vstack([_root(job, solved), _pinned(job, solved)]),
+        levels_of(solved.learned, bases),
+        shares_of(solved),
+        criterion,
+        least,
+    )
     return dict(zip(largest, nest.best()[0].tolist(), strict=True))
 
 
@@ -159,6 +170,15 @@ def _root(job: Job, solved: Solved) -> Matrix:
         triangle = summarise(job, solved.learned, by_qr=True).triangle
         assert triangle is not None
     return np.vstack([triangle, np.diag(np.sqrt(shrink))[shrink > 0]])
+
+
+def _pinned(job: Job, solved: Solved) -> Matrix:
+    """The points of `through`, as rows that outweigh all the others."""
+    pins = problem_of(job, solved.learned, solved.sums).pins
+    if pins is None:
+        return np.empty((0, solved.problem.size + 1))
+    sizes = np.abs(pins[:, :-1]).max(axis=1, keepdims=True).clip(1)
+    return pins * (1e4 * math.sqrt(solved.problem.total_weight) / sizes)
 
 
 def levels_of(learned: Learned, bases: Sequence[Basis]) -> Indices:
