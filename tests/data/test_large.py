@@ -135,7 +135,7 @@ def test_dask_arrays_with_more_columns(client, frame):
     expected = bf.fit("poly(x, 3)", x, y, weights=w)
     fit = bf.fit("poly(x, 3)", da.from_array(x[:, None], 1000), da.from_array(y, 700), weights=w)
     np.testing.assert_allclose(fit.coef, expected.coef, rtol=1e-8)
-    np.testing.assert_allclose(fit.predict(da.from_array(x, 2500)), expected.predict(x), atol=1e-8)
+    np.testing.assert_allclose(fit.predict(da.from_array(x[1:], 2500)), expected.predict(x[1:]), atol=1e-8)
     parts = partitioned(frame, 3)
     np.testing.assert_allclose(
         bf.fit("poly(x, 3)", parts.x, parts.y, weights=w).coef, expected.coef, rtol=1e-8

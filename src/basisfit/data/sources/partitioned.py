@@ -180,9 +180,9 @@ class JoinedOnCluster(ClusterTable):
 
 
 def open_dask(data: Any, names: Sequence[str] | None) -> ClusterTable:
-    if hasattr(data, "columns"):
-        return DaskFrame(data)
-    if hasattr(data, "to_frame"):
+    if hasattr(data, "to_dask_array"):
+        if data.ndim == 2:
+            return DaskFrame(data)
         table = DaskFrame(data.to_frame(array_names(None, names)[0]))
         table.named = False
         return table
