@@ -14,7 +14,7 @@ from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import Spline
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
-from basisfit.data.sample import SAMPLE_ROWS
+from basisfit.data.sample import SAMPLE_ROWS, thinned
 from basisfit.errors import BasisfitError
 from basisfit.fitting.choosing.cycles import Cycles
 from basisfit.fitting.choosing.reach import Reach, reach_of
@@ -33,7 +33,7 @@ from basisfit.model.learning import count_coefficients, learn
 from basisfit.model.terms import Formula
 
 MOST_SEARCHES = 12
-#: The search sees a sample of at most this many rows, and of about this many entries of Φ.
+#: The search sees a sample of at most this many rows, and of about this many entries of the smallest Φ.
 MOST_ROWS, MOST_ENTRIES = 100_000, 1_500_000
 MOST_ROUNDS = 3
 FLEXIBILITIES = 0.02, 0.25, 0.5, 1.0
@@ -171,9 +171,7 @@ class _Search:
         learned = learn(formula, survey, careful=any(basis.can_take_care() for basis in formula.bases()))
         batch = thinned(self.batch, max(SAMPLE_ROWS, 6 * MOST_ENTRIES // learned.design.size))
         shrink = weights @ learned.diagonals() * (batch.size / survey.n)
-        return Cycles(
-            self.batch, learned, [found.filled(r.basis) for r in self.reaches], self.reaches, shrink
-        )
+        return Cycles(batch, learned, [found.filled(r.basis) for r in self.reaches], self.reaches, shrink)
 
     def _score(self, found: Found) -> float:
         solved = trial(self.job, self.formula.mapped(found.filled))
