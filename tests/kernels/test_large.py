@@ -58,6 +58,13 @@ def test_the_iteration_reaches_its_tolerance(width, penalty, iterating):
     assert np.isfinite(fit.stderr).all()
 
 
+def test_more_centres_than_the_kernel_has_rank():
+    x, y = surface(3000, 4)
+    model = 'kernel(., kind="polynomial", degree=3, width=2, penalty=0.05{})'
+    fit = bf.fit(model.format(", centers=300"), x, y)
+    assert_allclose(fit.predict(x), bf.fit(model.format(", centers=35"), x, y).predict(x), atol=1e-6)
+
+
 def test_an_iteration_that_does_not_converge_is_refused(iterating, monkeypatch):
     monkeypatch.setattr(centres, "MOST_STEPS", 1)
     with pytest.raises(bf.BasisfitError, match="did not converge"):
@@ -72,7 +79,8 @@ def test_misleading_rough_steps_give_way_to_exact_ones():
         return matrix @ v + (0 if exact else 0.8 * np.roll(v, 1) + 0.8 * np.roll(v, -1))
 
     quadratic = Quadratic(lambda v, exact: (b - times(v, exact), 1.0), times, lambda v: v)
-    assert_allclose(minimise(quadratic, np.zeros(30), 0, 1e-18, 200)[0], b / matrix.diagonal(), atol=1e-8)
+    found, _ = minimise(quadratic, np.zeros(30), lambda objective: 1e-18, lambda objective: 0, 200)
+    assert_allclose(found, b / matrix.diagonal(), atol=1e-8)
 
 
 def test_centres_grow_only_while_they_help(iterating, monkeypatch):

@@ -87,6 +87,13 @@ def test_exact_data_and_known_noise():
     assert rms(fit.predict(x) / 1e6 - truth(x)) < 0.05
 
 
+def test_two_huge_weights_do_not_blind_the_tuning():
+    x, y = surface(200)
+    y[:2] = truth(x[:2])
+    fit = bf.fit("kernel(.)", x, y, weights=np.where(np.arange(200) < 2, 1e12, 1))
+    assert rms(fit.predict(x) - truth(x)) < 0.05
+
+
 def test_concrete_strength():
     frame = pl.read_csv(public("real/concrete.csv"), infer_schema_length=None)
     held = np.arange(len(frame)) % 5 == 2

@@ -28,11 +28,16 @@ class NotConverged(Exception):
 
 
 def minimise(
-    quadratic: Quadratic, start: Vector, tolerance: float, floor: float, most_steps: int
+    quadratic: Quadratic,
+    start: Vector,
+    aim: Callable[[float], float],
+    limit: Callable[[float], float],
+    most_steps: int,
 ) -> tuple[Vector, int]:
-    """By conjugate gradients: the v at which J is within tolerance · J + floor of its least, and the steps taken.
+    """By conjugate gradients: the v at which J is within aim(J) of its least, and the steps taken.
 
-    The last call of `slope` is at that v, and exact. Rough steps give way to exact ones if they mislead.
+    If rounding stops it short of that, limit(J) will do. The last call of `slope` is at that v, and exact.
+    Rough steps give way to exact ones if they mislead.
     """
     v, steps, exact = start, 0, False
     residual, objective = quadratic.slope(v, False)
@@ -40,7 +45,7 @@ def minimise(
         direction = quadratic.precondition(residual)
         first = excess = float(residual @ direction)
         # Rough steps cannot be trusted to gain more than this before they are checked.
-        while excess > max(tolerance * objective + floor, 0 if exact else 1e-9 * first):
+        while excess > max(aim(objective), 0 if exact else 1e-9 * first):
             if (steps := steps + 1) > most_steps:
                 raise NotConverged(most_steps)
             pushed = quadratic.times(direction, exact)
@@ -57,12 +62,13 @@ def minimise(
             direction = guess + excess / earlier * direction
         residual, objective = quadratic.slope(v, True)
         excess = float(residual @ quadratic.precondition(residual))
-        if excess <= SLACK * (tolerance * objective + floor):
+        if excess <= SLACK * aim(objective):
             return v, steps
-        if not excess < first / 100:
-            if exact and not excess < first / 2:
-                raise NotConverged(steps)
-            exact = True
+        if exact and not excess < first / 2:
+            if excess <= limit(objective):
+                return v, steps
+            raise NotConverged(steps)
+        exact = exact or not excess < first / 100
 
 
 def conjugate_residuals(

@@ -153,7 +153,7 @@ def _fit(job: Job, kernel: Kernel, others: Others) -> tuple[Outcome, float]:
     rss = max(0.0, float(rss - 2 * step @ projections + step @ (step - others.shrink @ step)))
     gamma, sample = gamma + step, standing_for(survey.sample, survey.total_weight)
     method = f"kernel on {count:,} centres by preconditioned conjugate gradients, in {steps} steps"
-    lazily = partial(posterior, family, kernel.penalty, others, sample, survey.n)
+    lazily = partial(posterior, family, kernel.penalty, others, sample)
     outcome = Outcome(kernel, family, theta, gamma, rss, total / survey.total_weight, method, lazily)
     return outcome, float(rss + passes.penalty * beta @ beta + gamma @ others.shrink @ gamma)
 
@@ -180,8 +180,16 @@ def _iterate(
         for exact in (True, False)
     }
     sample = leveraged_sample(job.survey, family, drawn)
+    sample = replace(sample, y=sample.y - others.centre)
     factor, right = sampled_factor(family, lower, penalty, others, sample, real)
     passes = _Passes(job, family, lower, penalty, others, products, advance)
     quadratic = Quadratic(passes.slope, passes.times, partial(solved, factor))
-    tolerance, floor = (0.0, 1e-18) if whole else (min(TOLERANCE, COEFFICIENT_TOLERANCE * count / n), 1e-15)
-    return passes, *minimise(quadratic, solved(factor, right), tolerance, floor * others.tss, MOST_STEPS)
+    tolerance, total = min(TOLERANCE, COEFFICIENT_TOLERANCE * count / n), others.tss
+
+    def aim(objective: float) -> float:
+        return 1e-18 * total if whole else tolerance * objective + 1e-15 * total
+
+    def limit(objective: float) -> float:
+        return tolerance * objective + 1e-12 * total
+
+    return passes, *minimise(quadratic, solved(factor, right), aim, limit, MOST_STEPS)

@@ -36,9 +36,10 @@ class KernelCovariance:
 
     @cached_property
     def size(self) -> float:
-        """The mean of the covariance's diagonal at the first widths, with a penalty of 1."""
+        """The median of the covariance's diagonal at the first widths, with a penalty of 1."""
         factors = 1 if self.multiplier is None else self.multiplier.diagonal()
-        return float(np.mean(self.function.diagonal(self.points) * factors)) or 1.0
+        diagonal = self.function.diagonal(self.points) * factors
+        return float(np.median(diagonal[diagonal > 0])) if diagonal.any() else 1.0
 
     @cached_property
     def prior(self) -> Prior:

@@ -1,5 +1,6 @@
 """The exact route: every row is a centre."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,12 +11,15 @@ from basisfit.accumulate.kernel_products import products_for
 from basisfit.basis.kernel import Kernel, Sections, columns
 from basisfit.basis.kernel_waves import kernel_label
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.progress import Advance
+from basisfit.data.batch import Batch
+from basisfit.data.sample import thinned
 from basisfit.errors import warn
 from basisfit.fitting.job import Job
 from basisfit.fitting.kernels.others import Others
 from basisfit.fitting.kernels.outcome import Outcome, check_memory
 from basisfit.fitting.kernels.sampled import posterior, standing_for
-from basisfit.solve.dual import Dual, solve_dual, solve_singular_dual
+from basisfit.solve.dual import Dual, DualSolution, solve_dual, solve_singular_dual
 from basisfit.solve.problem import IllConditioned
 
 FEWER = "Give centers= a count, or leave it out to have one chosen."
@@ -27,49 +31,56 @@ def check_exact(n: int) -> None:
 
 def fit_exact(job: Job, kernel: Kernel, others: Others) -> Outcome:
     assert kernel.penalty is not None
-    survey, batch, device = job.survey, job.rows.collect(), job.options.device
-    family = Sections(kernel.keys, kernel.function(survey), columns(batch, kernel.keys), device)
-    function, points, n = family.function, family.points, batch.size
-    weights, y = np.ones(n) if batch.weights is None else batch.weights, batch.y - others.centre
-    products, beside = products_for(function, points, n, device=device), others.columns(batch).T
-
+    survey, penalty = job.survey, kernel.penalty
+    rows = standing_for(thinned(job.rows.collect(), survey.n), survey.total_weight)  # A copy, for later.
+    family = Sections(kernel.keys, kernel.function(survey), columns(rows, kernel.keys), job.options.device)
+    weights, y = rows.weights, rows.y - others.centre
     with job.rows.progress.stage("Solving") as advance:
+        solution = _solve(family, penalty, others, rows, y, advance)
+    if solution.lost and penalty == 0:
+        warn(_why_singular(family, survey.n - solution.lost))
 
-        def block(rows: Any, columns: Any, real: Any) -> Matrix:
-            advance(1)
-            return products_for(function, points[rows], n, real, device).matrix(points[columns]).T
+    def explained(probe: Vector) -> float:
+        return float(weights * probe @ (probe - _solve(family, penalty, others, rows, probe).residuals))
 
-        def times(theta: Vector) -> Vector:
-            advance(1)
-            return products.symmetric(theta)
-
-        diagonal = function.diagonal(points)
-        dual = Dual(block, times, diagonal, kernel.penalty, weights, y, beside, others.shrink)
-        try:
-            solution = solve_dual(dual)
-        except IllConditioned:
-            solution = None
-        if solution is None:  # Outside the handler, whose traceback holds the failed factor.
-            check_memory(
-                3 * n * n, f"a singular K on {n:,} rows", "Give a larger penalty, or fewer centers=."
-            )
-            solution = solve_singular_dual(dual)
-    if solution.lost and kernel.penalty == 0:
-        warn(_why_singular(family, n - solution.lost))
-
-    residuals = solution.residuals
-    mean = float(weights @ (y - beside @ solution.gamma - residuals)) / survey.total_weight
-    sample = standing_for(survey.sample, survey.total_weight)
+    own = y - solution.gamma @ others.columns(rows) - solution.residuals
     return Outcome(
         replace(kernel, centers="all"),
         family,
         solution.theta,
         solution.gamma,
-        float(weights @ residuals**2),
-        mean,
+        float(weights @ solution.residuals**2),
+        float(weights @ own) / survey.total_weight,
         f"exact kernel fit by {solution.method}",
-        partial(posterior, family, kernel.penalty, others, sample, n),
+        partial(posterior, family, penalty, others, rows, explained),
     )
+
+
+def _solve(
+    family: Sections,
+    penalty: float,
+    others: Others,
+    rows: Batch,
+    y: Vector,
+    advance: Advance = lambda amount: None,
+) -> DualSolution:
+    function, points, n = family.function, family.points, rows.size
+    products = products_for(function, points, n, device=family.device)
+
+    def block(down: Any, across: Any, real: Any) -> Matrix:
+        advance(1)
+        return products_for(function, points[down], n, real, family.device).matrix(points[across]).T
+
+    def times(theta: Vector) -> Vector:
+        advance(1)
+        return products.symmetric(theta)
+
+    beside = others.columns(rows).T
+    dual = Dual(block, times, function.diagonal(points), penalty, rows.weights, y, beside, others.shrink)
+    with suppress(IllConditioned):
+        return solve_dual(dual)
+    check_memory(3 * n * n, f"a singular K on {n:,} rows", "Give a larger penalty, or fewer centers=.")
+    return solve_singular_dual(dual)
 
 
 def _why_singular(family: Sections, rank: int) -> str:

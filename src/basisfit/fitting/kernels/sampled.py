@@ -4,6 +4,7 @@ They precondition the iteration and give the uncertainty. The unknowns are the o
 β = Lᵀθ, where LLᵀ is K among the centres, so that the kernel's penalty is ‖β‖².
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from basisfit.accumulate.kernel_products import products_for
 from basisfit.basis.kernel import Sections
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.data.batch import Batch
-from basisfit.data.sample import sample_positions
+from basisfit.data.sample import sample_positions, thinned
 from basisfit.data.survey import Survey
 from basisfit.fitting.kernels.others import Others
 from basisfit.fitting.kernels.outcome import Posterior
@@ -74,7 +75,7 @@ def leveraged_sample(survey: Survey, family: Sections, size: int) -> Batch:
 def sampled_factor(
     family: Sections, lower: Matrix, penalty: float, others: Others, sample: Batch, real: Any
 ) -> tuple[Matrix, Vector]:
-    """The Cholesky factor of ΦᵀWΦ + penalties, as `real`, and ΦᵀWy."""
+    """The Cholesky factor of ΦᵀWΦ + penalties, as `real`, and ΦᵀWy. The sample's y must be centred."""
     count, lower = others.root.shape[1], lower.astype(real, copy=False)
     products = products_for(family.function, family.points, sample.size, real, family.device)
     right = np.zeros(count + len(lower))
@@ -88,7 +89,7 @@ def sampled_factor(
             block[:count], block[count:] = others.columns(part), divided(lower, values.T, overwrite=True)
             block *= roots.astype(real)
             add_gram(total, block)
-            right[:] += block @ (roots * (part.y - others.centre)).astype(real)
+            right[:] += block @ (roots * part.y).astype(real)
         corner = total[:count, :count]
         corner += others.shrink
         # All the rows would make the corner the identity. A rare level may be missing from the sample.
@@ -100,22 +101,37 @@ def sampled_factor(
     return nudged_cholesky(make, 4 * float(np.finfo(real).eps)), right
 
 
-def posterior(family: Sections, penalty: float, others: Others, sample: Batch, n: int) -> Posterior:
-    """From a sample that stands for the n rows."""
-    chosen = sample_positions(len(family.centres), MOST_ANCHORS)
-    anchors = replace(family, centres=family.centres[chosen], device="cpu")
-    # This much keeps a direction that is only rounding from counting as a degree of freedom.
+def posterior(
+    family: Sections,
+    penalty: float,
+    others: Others,
+    sample: Batch,
+    explained: Callable[[Vector], float] | None = None,
+) -> Posterior:
+    """From a sample that stands for all the rows. `explained` is a quicker way to yᵀWŷ there, for any y."""
+    family = replace(family, device="cpu")
+    chosen, count = sample_positions(len(family.centres), MOST_ANCHORS), others.root.shape[1]
     diagonal = family.function.diagonal(family.function.points(sample.take(family.inputs)))
-    least = (1e-14 if penalty else 1e-11) * float(sample.weights @ diagonal)
-    gap, count = Gap(others.term, anchors, max(penalty, least)), others.root.shape[1]
-    root = inverse_root(sampled_factor(anchors, gap.lower, gap.penalty, others, sample, np.float64)[0])
+    # This much keeps a direction that is only rounding from counting as a degree of freedom.
+    least = (1e-14 if penalty else 1e-11) * sample.size * float(np.median(sample.weights * diagonal))
+    gap = Gap(others.term, replace(family, centres=family.centres[chosen]), max(penalty, least))
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], sample.size)
+    probe = replace(sample, y=signs / np.sqrt(sample.weights))
+    factor, right = sampled_factor(gap.family, gap.lower, gap.penalty, others, probe, np.float64)
+    root = inverse_root(factor)
     edf, test_dof = freedom(np.sqrt(gap.penalty) * root[count:])
-    if spare := len(family.centres) - len(chosen):
-        # What the anchors do not span is nearly independent from row to row, and the other centres fit it.
-        few = sample[sample_positions(sample.size, BLOCK_ROWS)]
-        ratios = gap.variance(few) * few.weights * (sample.size / n)
-        extra = n * float(np.mean(ratios / (1 + ratios * n / len(family.centres))))
-        edf, test_dof = edf + min(extra, spare), test_dof + min(2 * extra, spare)
+
+    few = thinned(sample, BLOCK_ROWS)
+    if (
+        len(chosen) < len(family.centres)
+        and np.mean(gap.variance(few) * few.weights) * sample.size > edf / 100
+    ):
+        # The other centres add the trace of a difference of hat matrices, which random signs estimate (Hutchinson).
+        if explained is None:
+            whole = sampled_factor(family, centre_factor(family), gap.penalty, others, probe, np.float64)
+        in_full = explained(probe.y) if explained else float(np.sum(divided(*whole) ** 2))
+        extra = max(0.0, in_full - float(np.sum((right @ root) ** 2)))
+        edf, test_dof = edf + extra, test_dof + extra
     theta_root, covered = np.zeros((len(family.centres), len(root))), np.zeros(len(family.centres), bool)
     theta_root[chosen], covered[chosen] = divided(gap.lower, root[count:], transposed=True), True
     return Posterior(root[:count].copy(), theta_root, edf, test_dof, covered, (gap,) if penalty else ())
