@@ -5,6 +5,8 @@ from functools import partial
 
 from basisfit.basis.spline import Spline
 from basisfit.core.arrays import Vector
+from basisfit.data.sample import SAMPLE_ROWS
+from basisfit.errors import held_warnings
 from basisfit.fitted import Fit
 from basisfit.fitting.finish import finish
 from basisfit.fitting.growth import FixedFitter, fit_growing
@@ -40,13 +42,26 @@ def _solve_robustly(job: Job, formula: Formula, shaped: bool, growing: bool) -> 
     tame, tukey = tamed(job), job.options.loss == "tukey"
     fitter = partial(_fit_robustly, tame=tame, tukey=tukey, shaped=shaped)
     if growing:
-        solved = fit_growing(job, formula, partial(fitter, tukey=False, shaped=False))
+        solved = _grown_robustly(job, tame, formula, partial(fitter, tukey=False, shaped=False))
         formula = solved.learned.formula
     if tukey or shaped or not growing:
         solved = fitter(job, formula, None)
     if tukey or job.options.select is not None:
         solved = _as_refitted(job, solved, fitter)
     return solved if tame is job else replace(solved, sums=summarise(job, solved.learned))
+
+
+def _grown_robustly(job: Job, tame: Job, formula: Formula, huber: FixedFitter) -> Solved:
+    """Among few rows, a peak too narrow for the basis looks like outliers. Least squares still grows for it."""
+    solved = fit_growing(job, formula, huber)
+    if job.survey.n > SAMPLE_ROWS or job.options.select is not None or solved.smoothing is None:
+        return solved
+    with held_warnings():
+        plain = fit_growing(tame, formula, solve_formula)
+    if plain.problem.size <= solved.problem.size:
+        return solved
+    larger = huber(job, plain.learned.formula, None)
+    return larger if larger.smoothing and larger.smoothing.score < solved.smoothing.score else solved
 
 
 def _fit_robustly(

@@ -22,7 +22,7 @@ from basisfit.solve.penalised import Penalties, solve_penalised
 from basisfit.solve.problem import IllConditioned, Problem, Solution
 from basisfit.solve.reml import Smoothing
 
-MOST_STEPS = 500
+MOST_FULL_STEPS, MOST_STEPS = 100, 600
 #: The smoothness is left as it is after this many steps, or once the curve moves by this share of the scale.
 MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
 #: Random exact fits are tried as starts up to this many coefficients. Beyond it, few would miss every outlier.
@@ -79,7 +79,17 @@ class Robust:
         if self.base.n > 5 * self.sample.size:
             nearer = self._on_sample(theta, self.plain.smoothing, 1.0)
             theta = nearer if self.scaler.of_sample(nearer) < 0.95 * self.scaler.of_sample(theta) else theta
-        return self.iterate(theta)
+        best = self.iterate(theta)
+        if best.smoothing is None or None not in self.penalties.weights or self.base.n > self.sample.size:
+            return best
+        # An outlier at the end of the data can draw the curve to it, bit by bit, and the smoothness down.
+        # Tukey's loss from a stiff curve never lets that begin, but may miss a true peak. So try both.
+        stiff = self._on_sample(theta, best.smoothing._replace(weights=self._stiff_weights()), 1.0)
+        wary = replace(self, loss="tukey").iterate(stiff, roughly=True)
+        assert wary.smoothing is not None
+        if np.all(wary.smoothing.weights <= 10 * best.smoothing.weights):
+            return best
+        return min(best, self.iterate(wary.solution.theta, wary.smoothing), key=self._surprise)
 
     def tukey(self, huber: Optimum) -> Optimum:
         """From Huber's fit, unless outliers dragged that so far that a resistant start does clearly better."""
@@ -95,11 +105,11 @@ class Robust:
         other = self.iterate(start)
         return other if other.weighed.scale < bar else best
 
-    def iterate(self, theta: Vector) -> Optimum:
+    def iterate(self, theta: Vector, given: Smoothing | None = None, roughly: bool = False) -> Optimum:
         """To the θ that its own weights give, at the scale of its own residuals."""
-        tolerance = min(1e-10 * math.sqrt(self.base.n), 1e-7)
+        tolerance = math.inf if roughly else min(1e-10 * math.sqrt(self.base.n), 1e-7)
         anderson, units = Anderson(), np.sqrt(self.base.squares / self.base.n)
-        smoothing, choosing = self.plain.smoothing, None in self.penalties.weights
+        smoothing, choosing = given or self.plain.smoothing, not given and None in self.penalties.weights
         moved, ratio, solution = math.inf, 1.0, self.plain.solution
         for count in range(MOST_STEPS):
             # The fit makes about edf residuals small. Were they to count while the smoothness is chosen, a
@@ -118,14 +128,17 @@ class Robust:
             elif moved <= tolerance + self.scaler.least(theta) / weighed.scale / 30:
                 return Optimum(solution, weighed, smoothing, True)
             image = np.append(solution.theta, true_ratio)
-            if skipped or moved > 0.03:
+            if (
+                count > MOST_FULL_STEPS
+            ):  # The scale can make steps go round in a cycle. Shorter ones break it.
+                image += (np.append(theta, ratio) - image) * (1 - 1 / (count // MOST_FULL_STEPS + 1))
+            if skipped or moved > 0.03 or MOST_FULL_STEPS < count < 2 * MOST_FULL_STEPS:
                 anderson.forget()
-            elif count < MOST_STEPS // 2:
+            else:
                 image = anderson.next(image, np.append(step * units / weighed.scale, true_ratio - ratio))
-            else:  # The median can make the steps go round in a cycle, which shortening them breaks.
-                image += (np.append(theta, ratio) - image) * (1 - 1 / (2 + (count - MOST_STEPS // 2) // 30))
             theta, ratio = image[:-1], image[-1]
-        return Optimum(solution, weighed, smoothing, moved < 1e-4)
+        near = moved < 1e-4 or self._length(step) < 1e-6 * self._length(theta)
+        return Optimum(solution, weighed, smoothing, near)
 
     def solved(self, optimum: Optimum) -> Solved:
         """With Huber's covariance, which he calls H1 (Robust Statistics, 1981, section 7.6)."""
@@ -150,6 +163,8 @@ class Robust:
         )
         if smoothing is not None and optimum.smoothing is not None:
             smoothing = smoothing._replace(converged=optimum.smoothing.converged)
+            if n == self.sample.size:  # Pseudo-data would not show what it costs to call a few rows outliers.
+                smoothing = smoothing._replace(score=self._surprise(optimum))
         solution = replace(free, theta=optimum.solution.theta, rss=totals.rss, edf=edf)
         return replace(
             self.plain,
@@ -205,6 +220,33 @@ class Robust:
             if self._length(theta - weighed.theta) < 0.02 * weighed.scale / narrowing:
                 break
         return theta
+
+    def _stiff_weights(self) -> Vector:
+        """The given weights of the penalties, and for the others ones that leave next to nothing free."""
+        heaviest = [self.base.total_weight / each[each > 0].min() for each in self.penalties.diagonals]
+        return np.array(
+            [h if w is None else w for h, w in zip(heaviest, self.penalties.weights, strict=True)]
+        )
+
+    def _surprise(self, optimum: Optimum) -> float:
+        """−2 log restricted likelihood, were the noise Student's t on 2 degrees of freedom."""
+        solution, least = optimum.solution, self.scaler.least(optimum.solution.theta) ** 2
+        squares, penalty = (
+            self.weigher.residuals(solution.theta, self.sample)[1] ** 2,
+            solution.theta @ solution.pull,
+        )
+        variance = optimum.weighed.scale**2
+        for _ in range(20):  # To the scale that suits that distribution best.
+            variance = max(
+                (3 * variance * np.sum(squares / (2 * variance + squares)) + penalty) / len(squares), least
+            )
+        misfit = 3 * np.log(2 * variance + squares).sum() - 2 * len(squares) * math.log(variance)
+        # With no response and a known scale, the score is the determinants alone.
+        gram = np.pad(self.base.gram[:-1, :-1], (0, 1))
+        empty = replace(self.base, gram=gram, triangle=None, pins=None, known_scale=True)
+        determinants = self._solve(empty, self._fixed(optimum.smoothing))[1]
+        assert determinants is not None
+        return float(misfit + penalty / variance + determinants.score)
 
     def _elemental(self, huber: Optimum) -> Vector:
         theta, root = huber.solution.theta, self.plain.solution.root

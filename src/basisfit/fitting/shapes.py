@@ -10,7 +10,7 @@ from basisfit.basis.factor import Levels
 from basisfit.basis.polynomial import Line
 from basisfit.basis.protocol import Family
 from basisfit.basis.spline import BSplines, Spline
-from basisfit.core.arrays import Matrix
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.errors import BasisfitError
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Solved
@@ -62,10 +62,15 @@ class Shapes:
     """The shapes of a solved model, ready to be imposed on its solutions."""
 
     def __init__(self, job: Job, solved: Solved) -> None:
-        self.job = job
-        found = list(_conditions(job, solved))
-        self.names = [name for name, _ in found]
-        self.exchange = Exchange([condition for _, condition in found])
+        self.points, found = read_points(job), list(_conditions(job, solved))
+        self.names = [f"{shape} in {family.inputs[0]}" for shape, family, _ in found]
+        pinned = [
+            (index, place)
+            for index, (shape, family, _) in enumerate(found)
+            if shape == "positive" and self.points is not None
+            for place in _places(family, self.points.batch.values[family.inputs[0]])
+        ]
+        self.exchange = Exchange([condition for _, _, condition in found], np.reshape(pinned, (-1, 2)))
 
     def hold(self, problem: Problem, free: Solution) -> Solution:
         """The best solution that has the shapes, given the best of all."""
@@ -73,8 +78,7 @@ class Shapes:
             return self.exchange.solve(problem, free)
         except Contradiction as found:
             names = " and ".join(dict.fromkeys(self.names[i] for i in found.args[0]))
-            points = read_points(self.job)
-            pinned = "" if points is None else f" through {points.text()}"
+            pinned = "" if self.points is None else f" through {self.points.text()}"
             raise BasisfitError(
                 f"the constraints contradict each other: no curve{pinned} is {names}. Remove a point or a shape. "
                 "If the points do have that shape, the spline needs more knots between them: give a larger k."
@@ -87,7 +91,7 @@ class Shapes:
         return replace(solved, solution=solution, precise_theta=None, bound=True)
 
 
-def _conditions(job: Job, solved: Solved) -> Iterator[tuple[str, Nonnegative]]:
+def _conditions(job: Job, solved: Solved) -> Iterator[tuple[str, BSplines, Nonnegative]]:
     for margin, basis in enumerate(solved.learned.textbook.layout.bases):
         if not isinstance(basis, Spline):
             continue
@@ -97,7 +101,12 @@ def _conditions(job: Job, solved: Solved) -> Iterator[tuple[str, Nonnegative]]:
             sign, order = DERIVATIVES[shape]
             if len(table := sign * _derivative_table(family, order)):
                 for curve, offset in _curves(job, solved, margin, with_level=order == 0):
-                    yield f"{shape} in {basis.inputs[0]}", Nonnegative(table, curve, offset)
+                    yield shape, family, Nonnegative(table, curve, offset)
+
+
+def _places(family: BSplines, x: Vector) -> Vector:
+    """Each x as its cell's number plus its share of the way through that."""
+    return np.interp(family.structure().wrapped(x), family.edges, np.arange(len(family.edges)))
 
 
 def _derivative_table(family: BSplines, order: int) -> Matrix:

@@ -19,6 +19,8 @@ from basisfit.solve.problem import Contradiction, Problem, Solution
 MOST_ROUNDS, MOST_IDLE = 200, 5
 #: A dip of this share of the curve's size counts as rounding.
 TOLERANCE = 1e-13
+#: A value that θ can move by only this share of the most is fixed by pins.
+IMMOVABLE = 1e-14
 #: Binding points within this share of a cell are one place where the polynomial touches zero.
 SAME_PLACE = 0.02
 
@@ -60,7 +62,9 @@ class Exchange:
     """Solves problems under the same conditions, each from the points that bound the one before."""
 
     conditions: list[Nonnegative]
-    #: The points that bind, each as (condition, cell + u).
+    #: Points, each as (condition, cell + u), where pins may fix the value. Rounds would only creep up on them.
+    pinned: Matrix
+    #: The points that bind.
     points: Matrix = field(default_factory=lambda: np.empty((0, 2)))
 
     def solve(self, problem: Problem, free: Solution) -> Solution:
@@ -101,6 +105,7 @@ class Exchange:
         allow the shape from seeming to forbid it.
         """
         theta, binding, shallowest, idle, length = start, points, math.inf, 0, 0.0
+        points, widest = np.vstack([points, self.pinned]), np.abs(root).max(initial=0)
         for _ in range(MOST_ROUNDS):
             dips, depth = self._dips(theta, least)
             shallowest, idle = (depth, 0) if depth < shallowest / 2 else (shallowest, idle + 1)
@@ -111,8 +116,10 @@ class Exchange:
                 break
             rows, offsets = self._rows(points)
             bounds = aim * self._rounding(start) - (rows @ start + offsets)
+            reach = rows @ root
+            reach[np.abs(reach).max(axis=1, initial=0) <= IMMOVABLE * np.abs(rows).max(axis=1) * widest] = 0
             try:
-                shift, binds = _shortest(rows @ root, bounds, length)
+                shift, binds = _shortest(reach, bounds, length)
             except Contradiction as found:
                 raise Contradiction(sorted({int(points[i, 0]) for i in found.args[0]})) from None
             theta, binding, length = start + root @ shift, points[binds], float(np.linalg.norm(shift))
