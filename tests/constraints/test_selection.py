@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import P
 
 import basisfit as bf
+from support import P
 
 
 def sparse(seed, n=500, low=-1, noise=0.01):

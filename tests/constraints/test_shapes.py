@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 from scipy.optimize import minimize
-from support import public
 
 import basisfit as bf
+from support import public
 
 GRID = np.linspace(0, 1, 2001)
 SHAPES = {

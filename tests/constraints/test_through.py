@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import null_space
 from scipy.optimize import minimize_scalar
-from support import D, learned
 
 import basisfit as bf
+from support import D, learned
 
 
 def noisy(n=60, seed=0):

@@ -56,7 +56,8 @@ def fit_selected(
         sums = summarise(job, learned, by_qr=True)
         return complete(job, solve_sums(job, learned, sums, start, subset=subset))
 
-    solved, tried = fitted(unpinned, ()), [] if pins is not None else [()]
+    solved = fitted(unpinned, ())
+    tried: list[tuple[int, ...]] = [()] if pins is None else []
     for _ in range(MOST_ROUNDS):
         chosen = _search(solved, candidates, dictionary, pins).best(tried[-1] if tried else ())
         if chosen in tried:
