@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import learned
 
 from basisfit.accumulate import local, passes
 from basisfit.accumulate.dense import Dense
+from support import learned
 
 SEPARABLE = [
     "a",

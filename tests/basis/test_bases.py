@@ -1,12 +1,14 @@
 """Each built-in basis keeps the contract."""
 
+import runpy
+
 import numpy as np
 import pytest
 from scipy.integrate import simpson
 
 import basisfit as bf
 from basis.contract import BuiltInContract, Contract
-from support import learned
+from support import ROOT, learned
 
 
 class TestPolynomial(BuiltInContract):
@@ -31,6 +33,10 @@ class TestSpline(BuiltInContract):
 
 class TestPeriodicSpline(BuiltInContract):
     model = "spline(a, k=30, degree=4, period=2)"
+
+
+class TestBumps(Contract):
+    model = runpy.run_path(str(ROOT / "examples" / "bumps.py"))["bumps"]("a", 7)
 
 
 class TestCustom(Contract):

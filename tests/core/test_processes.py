@@ -69,7 +69,7 @@ def test_loops_compile_where_no_folder_is_writable(tmp_path):
         "XDG_CACHE_HOME": home,
         "NUMBA_CACHE_DIR": "",
     }
-    code = "import basisfit as b, numpy as n; x = n.linspace(0, 1, 2**21); print(b.__file__, b.fit('x', x, 2 * x).coef[1])"
+    code = "import basisfit as b, numpy; x = numpy.arange(2.0**21); print(b.__file__, b.fit('x', x, 2 * x).coef[1])"
     origin, slope = python(code, env=environment).split()
     assert origin.startswith(str(package))
     assert float(slope) == pytest.approx(2)
@@ -77,7 +77,7 @@ def test_loops_compile_where_no_folder_is_writable(tmp_path):
 
 
 def test_a_small_fit_imports_nothing_heavy():
-    code = "import basisfit, sys; f = basisfit.fit('x', [1, 2, 3], [2, 4, 7]); f.stderr, f.predict(2); print(*sys.modules)"
+    code = "import basisfit as b, sys; f = b.fit('x', [1, 2, 3], [2, 4, 7]); f.stderr, f.predict(2); print(*sys.modules)"
     assert not {"numba", "scipy", "polars", "pandas", "matplotlib", "rich"} & set(python(code).split())
 
 

@@ -131,3 +131,10 @@ def test_a_fit_is_immutable_and_keeps_none_of_the_data():
         fit.coef[0] = 1
     with pytest.raises(AttributeError):
         fit.formula = "y ~ 1"
+
+
+def test_beyond_the_data_is_judged_by_the_column_and_not_by_what_is_computed_from_it():
+    fit = bf.fit("x^2 + sin(x)", [-3, -2, 1, 2, 3], [9, 4, 1, 4, 9])
+    assert fit.predict([0, 1.5]) == pytest.approx([0, 2.25])
+    with pytest.warns(bf.BasisfitWarning, match="x reaches 4, but the data run from -3 to 3"):
+        fit.predict(4)

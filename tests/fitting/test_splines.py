@@ -190,3 +190,16 @@ def test_bands_cover_and_p_values_hold_their_level():
     assert 0.93 < np.mean(covered) < 0.98
     assert active.max() < 1e-10
     assert 0.025 < np.mean(idle < 0.05) < 0.085
+
+
+def test_a_small_fast_cycle_on_a_large_trend_is_found():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 44, 2200)
+    truth = 0.03 * x**2 + 3 * np.sin(2 * np.pi * x)
+    assert np.std(bf.fit("spline(x)", x, truth + 0.3 * rng.normal(size=2200)).predict(x) - truth) < 0.2
+
+
+def test_a_cycle_too_fast_for_the_largest_basis_is_reported():
+    x = np.arange(9000)
+    with pytest.warns(bf.BasisfitWarning, match="tried up to k=640.*Fourier"):
+        bf.fit("spline(x)", x, np.sin(x / 3) + np.random.default_rng(0).normal(0, 0.1, 9000))

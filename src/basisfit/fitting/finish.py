@@ -52,10 +52,8 @@ def finish(job: Job, solved: Solved) -> Fit:
         )
 
     formula = learned.formula if smoothing is None else learned.weighted(smoothing.weights)
-    written, sigma = (
-        job.formula,
-        job.rows.recipe.sigma,
-    )  # What is worked out later must not hold on to the rows.
+    # What is worked out later must not hold on to the job, and so to the rows.
+    written, sigma = job.formula, job.rows.recipe.sigma
     uncertainty = Lazy(lambda: _uncertainty(solved, determined, list(exact), sigma))
     return Fit(
         formula=str(formula),

@@ -23,6 +23,9 @@ MOST_COEFFICIENTS = 1_700
 FIRST_SIZES = {1: FIRST_SIZE, 2: 10, 3: 5}
 #: A spline is crowded if it uses more than this share of its functions.
 CROWDED = 0.45
+#: Residuals show a pattern if neighbours correlate by this many standard errors, and deserve a warning at
+#: this correlation.
+PATTERNED, STRONG_CORRELATION = 4, 0.3
 #: A larger basis must raise twice the log likelihood by this much.
 LEAST_GAIN = 1.0
 
@@ -42,14 +45,13 @@ def fit_growing(job: Job, formula: Formula, fit_fixed: FixedFitter) -> Solved:
     best = latest = fit_fixed(job, _sized(formula, sizes), None)
     while latest.smoothing is not None and not latest.is_exact:
         # A basis far too small cannot tell the signal from noise, so the residuals get a say as well.
-        patterned = _patterned(job, latest, sizes)
+        likeness = _likeness_along(job, latest, sizes)
+        patterned = {basis for basis, errors in likeness.items() if errors > PATTERNED}
         asking = patterned | (_crowded(latest, sizes) if latest is best else set())
         larger = _grown(job, formula, sizes, {b: (most[b], partners[b]) for b in partners if b in asking})
         if larger == sizes:
-            if latest is best:
-                _warn_if_unresolved(
-                    [basis for basis in patterned & _crowded(best, sizes) if sizes[basis] == MOST_SIZE]
-                )
+            strong = STRONG_CORRELATION * math.sqrt(job.survey.sample.size)
+            _warn_if_unresolved([b for b in partners if likeness[b] > strong and sizes[b] == MOST_SIZE])
             break
         sizes, latest = larger, fit_fixed(job, _sized(formula, larger), latest.smoothing.weights)
         assert latest.smoothing is not None
@@ -93,8 +95,8 @@ def _crowded(solved: Solved, sizes: Sizes) -> set[Basis]:
     return crowded
 
 
-def _patterned(job: Job, solved: Solved, sizes: Sizes) -> set[Basis]:
-    """The splines along whose input neighbouring residuals are alike."""
+def _likeness_along(job: Job, solved: Solved, sizes: Sizes) -> dict[Basis, float]:
+    """How alike neighbouring residuals are along each spline's input."""
     sample = job.survey.sample
     curve = engine_for(solved.learned.design, sample.size).curve(solved.solution.theta)
     residuals = (sample.y - solved.centre - curve(sample)) * (
@@ -103,17 +105,15 @@ def _patterned(job: Job, solved: Solved, sizes: Sizes) -> set[Basis]:
     if solved.discounting is not None:  # Outliers may be many, and would drown the pattern.
         residuals = residuals.clip(-2 * solved.discounting.scale, 2 * solved.discounting.scale)
     residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
-    shuffled = np.random.default_rng(0).permutation(
-        sample.size
-    )  # Tied x must not keep the order of the file.
-    patterned = set()
+    # Tied x must not keep the order of the file.
+    shuffled = np.random.default_rng(0).permutation(sample.size)
+    likeness = {}
     for basis in sizes:
         x = sample.values[basis.inputs[0].text][shuffled]
         if period := basis.details()["period"]:
             x = np.mod(x, period)
-        if _likeness(residuals[shuffled[np.argsort(x, kind="stable")]]) > 4:
-            patterned.add(basis)
-    return patterned
+        likeness[basis] = _likeness(residuals[shuffled[np.argsort(x, kind="stable")]])
+    return likeness
 
 
 def _likeness(ordered: Vector) -> float:
@@ -137,7 +137,7 @@ def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Spline, tuple[
 def _warn_if_unresolved(splines: list[Basis]) -> None:
     for spline in splines:
         warn(
-            f"{spline} stopped growing at k={MOST_SIZE}, and the residuals still show a pattern along "
+            f"{spline} tried up to k={MOST_SIZE}, and the residuals still show a pattern along "
             f"{spline.inputs[0]}. If that is signal, give a larger k or add a Fourier term; if it is correlated "
             "noise, give a small k."
         )

@@ -105,6 +105,7 @@ def centre_of(job: Job, learned: Learned) -> float:
 
 
 def summarise(job: Job, learned: Learned, by_qr: bool = False) -> Sums:
+    by_qr = by_qr or job.survey.lopsided
     return accumulate(learned.design, job.rows, job.survey.n, centre_of(job, learned), by_qr)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix
 from basisfit.data.batch import Batch, Range
 from basisfit.data.dates import Origin
+from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe, label_key
 from basisfit.data.sources import open_table
 from basisfit.data.table import Chunk, Table, Wanted
@@ -98,19 +99,23 @@ def row_chunks(
 
 
 def _limits(estimate: Estimate, recipe: Recipe) -> dict[str, Range]:
+    """The ranges that matter, by key: of the column itself where an input is computed from only one."""
     keys = {key for family in estimate.design.families if not family.repeats() for key in family.inputs}
-    return {x.text: estimate.facts.ranges[x.text] for x in recipe.numbers if x.text in keys}
+    inputs = [x for x in recipe.numbers if x.text in keys and x.operation not in ("sin", "cos")]
+    watched = [quoted(x.columns[0]) if len(x.columns) == 1 else x.text for x in inputs]
+    return {key: estimate.facts.ranges[key] for key in watched}
 
 
 def warn_beyond(estimate: Estimate, recipe: Recipe, reached: Mapping[str, Range]) -> None:
     """Say so if any input, by its key, has reached beyond the data."""
-    origins = {x.text: recipe.origins.get(x.name) for x in recipe.numbers}
+    origins = {quoted(name): origin for name, origin in recipe.origins.items()}
     places = []
     for key, (low, high) in _limits(estimate, recipe).items():
         least, most = reached[key]
         if max(low - least, most - high) > 1e-9 * (high - low):
             shown = [
-                value_text(v, origins[key]) for v in (least if low - least > most - high else most, low, high)
+                value_text(v, origins.get(key))
+                for v in (least if low - least > most - high else most, low, high)
             ]
             places.append("{} reaches {}, but the data run from {} to {}".format(key, *shown))
     if places:

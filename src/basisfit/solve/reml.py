@@ -38,17 +38,17 @@ def choose_weights(
     if not free.any():
         return Smoothing(weights, likelihood.at(np.zeros(0)).score, True)
     low, middle, high = likelihood.range()
-    if start is None:
-        # The likelihood can have several modes, so look along the diagonal first: all of it if that is cheap.
-        thorough = problem.size <= SMALL or problem.triangle is not None
-        steps = (
-            np.arange((low - middle).max() + 12, (high - middle).min() - 10, 3) if thorough else (-3, 1, 5)
-        )
-        point = min(
-            (likelihood.at(np.clip(middle + step, low, high)) for step in steps), key=lambda p: p.score
-        )
+    # The likelihood can have several modes, so Newton's method starts from the best of a few guesses.
+    if start is not None:  # A larger basis may resolve what the smaller one smoothed away as noise.
+        earlier = np.log(start[free])
+        guesses = [earlier] + [np.minimum(earlier, middle - 2)] * bool((earlier > middle + 2).any())
+    elif problem.size <= SMALL or problem.triangle is not None:
+        guesses = [
+            middle + step for step in np.arange((low - middle).max() + 12, (high - middle).min() - 10, 3)
+        ]
     else:
-        point = likelihood.at(np.clip(np.log(start[free]), low, high))
+        guesses = [middle + step for step in (-3, 1, 5)]
+    point = min((likelihood.at(np.clip(guess, low, high)) for guess in guesses), key=lambda each: each.score)
 
     converged = False
     for _ in range(MOST_STEPS):

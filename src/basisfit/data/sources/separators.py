@@ -132,7 +132,7 @@ def _merit(separator: Separator, layout: Layout) -> tuple[float, bool]:
     # A comment fits any separator, and a line far above the data may be a title, so those show less.
     header = layout.header
     credit = 1 if header is None else 1.2 if header.comment or layout.start - header.line > 2 else 4
-    if separator is NONE and re.search("[\t;,|]", layout.names[0]):
+    if len(layout.names) == 1 and re.search("[\t;,|]", layout.names[0]):
         credit = 0
     if separator.cell and all(any(cell.endswith((";", ",", "|")) for cell in row.cells) for row in rows):
         credit = 0.1  # The spaces only pad the real separator.

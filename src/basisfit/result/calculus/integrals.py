@@ -42,7 +42,9 @@ def integral(estimate: Estimate, a: Any, b: Any) -> float:
         groups.setdefault(_period(path, index), []).append(index)
     total = math.fsum(_area_of_cycles(path, pieces, period, low, high) for period, pieces in groups.items())
     ends = path.batch(np.array([low, high]))
-    warn_beyond(estimate, recipe, {x.text: ends.range(x.text) for x in recipe.numbers})
+    warn_beyond(
+        estimate, recipe, {key: ends.range(key) for key in [*recipe.underlying, *map(str, recipe.numbers)]}
+    )
     if estimate.facts.deficient:
         with checked_rows(estimate, Partial(estimate)) as curve:
             path.values(curve, np.linspace(low, high, 9))
