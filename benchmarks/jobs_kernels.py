@@ -18,7 +18,7 @@ def table(rows, inputs, draw="normal", weighted=False):
     """Makes (x, y, weights, test x, test y)."""
 
     def make(scale):
-        rng, n = np.random.default_rng(0), max(100, int(rows * scale))
+        rng, n = np.random.default_rng(0), max(1000, int(rows * scale))
         shape = (n + TEST_ROWS, inputs)
         x = rng.normal(size=shape) if draw == "normal" else rng.uniform(-1, 1, shape)
         y = signal(x) + rng.normal(0, NOISE, len(x))
@@ -40,8 +40,9 @@ def ridge_for(width, penalty):
     return KernelRidge(alpha=penalty, kernel="rbf", gamma=0.5 / width**2)
 
 
-def kernel_ridge(width, penalty, data, most=None):
+def kernel_ridge(width, penalty, data, thinning=1):
     x, y, weights, test, _ = data
+    most = len(y) // thinning
     model = ridge_for(width, penalty).fit(x[:most], y[:most], None if weights is None else weights[:most])
     return lambda: model.predict(test)
 
@@ -81,7 +82,7 @@ def on_centres(name, rows, data, width, penalty, count):
 
 
 def by_modes(name, rows, data, options):
-    sides = partial(ours, f"kernel(., {options})"), partial(kernel_ridge, 1, 0.01, most=10_000)
+    sides = partial(ours, f"kernel(., {options})"), partial(kernel_ridge, 1, 0.01, thinning=1000)
     return Job(name, f"Gaussian kernel, {rows}", "`KernelRidge` on 1e4 of them", 1, data, *sides, as_accurate)
 
 

@@ -65,6 +65,11 @@ def test_more_centres_than_the_kernel_has_rank():
     assert_allclose(fit.predict(x), bf.fit(model.format(", centers=35"), x, y).predict(x), atol=1e-6)
 
 
+def test_a_design_matrix_may_have_more_centres_than_other_fits_have_columns():
+    model = bf.kernel("x", width=1, centers=np.linspace(0, 1, 10_001))
+    assert_allclose(bf.design_matrix(model, [0.0, 1.0]).matrix[:, -1], [np.exp(-0.5), 1])
+
+
 def test_an_iteration_that_does_not_converge_is_refused(iterating, monkeypatch):
     monkeypatch.setattr(centres, "MOST_STEPS", 1)
     with pytest.raises(bf.BasisfitError, match="did not converge"):
@@ -115,7 +120,7 @@ def test_the_fourier_route_gives_the_exact_fit(inputs, options, tolerance, monke
 
 
 def test_transforms_match_the_columns_in_three_inputs():
-    x, y = surface(7000, 3)
+    x, y = surface(9000, 3)
     fit = bf.fit("kernel(., width=1.5, penalty=0.1, modes=[5, 4, 3]) - 1", x, 1e-8 * y)
     matrix = bf.design_matrix(fit.formula, x).matrix
     penalty = np.diag(0.1 / fit.design.families[0].variances())

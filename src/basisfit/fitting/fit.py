@@ -10,7 +10,7 @@ from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
 from basisfit.fitting.choosing import fit_choosing
 from basisfit.fitting.job import Job, Options, request
-from basisfit.fitting.kernels import fit_with_kernels
+from basisfit.fitting.kernels import fit_with_kernels, most_columns
 from basisfit.model.binding import read_model
 from basisfit.model.learning import learn
 from basisfit.model.terms import Model
@@ -74,6 +74,6 @@ def design_matrix(model: str | Model, data: Any) -> DesignMatrix:
     except BasisfitError:
         model = terms  # The data need not hold the response.
     job = request(model, table, needs_response=False).surveyed(Options())
-    textbook = learn(job.formula, job.survey).textbook
+    textbook = learn(job.formula, job.survey, most=most_columns(job)).textbook
     columns = each_row(table, inputs_only(job.rows.recipe), textbook.columns, (len(textbook.names),))
     return DesignMatrix(columns.T, textbook.names)

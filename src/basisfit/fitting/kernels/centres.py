@@ -56,9 +56,9 @@ def fit_centres(job: Job, kernel: Kernel, others: Others) -> Outcome:
         outcome, objective = _fit(job, replace(kernel, centers=count), others)
         exhausted = len(outcome.theta) < count or _spanned(outcome, job) or objective <= 1e-12 * others.tss
         if exhausted or objective >= (1 - LEAST_GAIN) * earlier:
-            break
+            return outcome
         earlier = objective
-    return outcome
+    return replace(outcome, method=f"{outcome.method}; more centers= may fit better still")
 
 
 def _spanned(outcome: Outcome, job: Job) -> bool:
