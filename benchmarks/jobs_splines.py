@@ -10,11 +10,19 @@ import basisfit as bf
 #: The curves are compared on this many of the rows.
 PROBE = slice(5000)
 
+DRAWS = {
+    "uniform": lambda rng, shape: rng.uniform(size=shape),
+    "beta": lambda rng, shape: rng.beta(2, 5, shape),
+    # `make_smoothing_spline` fails where random x come close together.
+    "grid": lambda rng, shape: np.linspace(0, 1, shape[1])[None],
+    "skewed grid": lambda rng, shape: np.geomspace(0.05, 1, shape[1])[None],
+}
+
 
 def table(rows, inputs, truth, draw="uniform", weighted=False):
     def make(scale):
         rng, n = np.random.default_rng(0), max(200, int(rows * scale))
-        x = rng.uniform(size=(inputs, n)) if draw == "uniform" else rng.beta(2, 5, (inputs, n))
+        x = DRAWS[draw](rng, (inputs, n))
         weights = rng.uniform(0.5, 2, n) if weighted else np.ones(n)
         columns = {f"x{i + 1}": values for i, values in enumerate(x)} | ({"w": weights} if weighted else {})
         return columns | {"y": truth(x) + rng.normal(0, 0.3, n) / np.sqrt(weights), "truth": truth(x)}
@@ -53,11 +61,9 @@ def least_squares(size, data):
 def smoothing(data):
     from scipy.interpolate import make_smoothing_spline
 
-    order = np.argsort(data["x1"])
-    spline = make_smoothing_spline(
-        data["x1"][order], data["y"][order], data["w"][order] if "w" in data else None
-    )
-    return lambda: spline(data["x1"][PROBE])
+    x = data["x1"] * len(data["y"]) / 10  # Its search for the penalty assumes units like these.
+    spline = make_smoothing_spline(x, data["y"], data.get("w"))
+    return lambda: spline(x[PROBE])
 
 
 def bam(terms, data):
@@ -108,10 +114,10 @@ JOBS = [
     smooths("smooths-varied", 6, 30, "2e6 weighted skewed rows", table(2e6, 6, additive, "beta", True)),
     tensor("tensor", 20, 20, "1e6 rows", table(1e6, 2, surface)),
     tensor("tensor-varied", 15, 24, "2e6 weighted skewed rows", table(2e6, 2, surface, "beta", True)),
-    smoother("smoother", "5,000 rows", table(5000, 1, lambda x: np.sin(20 * x[0]))),
+    smoother("smoother", "5,000 rows", table(5000, 1, lambda x: np.sin(20 * x[0]), "grid")),
     smoother(
         "smoother-varied",
         "2,000 weighted skewed rows",
-        table(2000, 1, lambda x: np.sin(9 * x[0]), "beta", True),
+        table(2000, 1, lambda x: np.sin(9 * x[0]), "skewed grid", True),
     ),
 ]

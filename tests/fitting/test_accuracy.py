@@ -123,3 +123,16 @@ def test_a_large_x_is_reduced_by_the_period_exactly(n):
     k = np.arange(n)
     fit = bf.fit("fourier(x, 2, period=7)", 7e14 + k, np.cos(4 * np.pi * (k % 7) / 7))
     assert_allclose(fit.coef, [0, 0, 0, 0, 1], atol=1e-13)
+
+
+def test_skipping_the_precise_residuals_never_costs_the_13th_digit(monkeypatch):
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        n, degree = rng.choice([35, 100, 1000]), rng.integers(1, 7)
+        x = 2 * rng.uniform(size=n) + rng.choice([-1, 0, 5])
+        y = np.sin(3 * x) + rng.normal(0, rng.choice([0.01, 0.1, 10]), n) + rng.choice([0, 30])
+        fits = []
+        for few_rows in (30, 4000):
+            monkeypatch.setattr("basisfit.fitting.linear.FEW_ROWS", few_rows)
+            fits.append(bf.fit(f"poly(x, {degree})", x, y))
+        assert_allclose(*([fit.coef, fit.stderr] for fit in fits), rtol=1e-13)

@@ -4,7 +4,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from basisfit.accumulate.kernel_waves import Transforms
 from basisfit.basis.kernel import Sections
 from basisfit.basis.kernel_waves import Waves
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.errors import warn
 from basisfit.model.design import Design, family_coefficients

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.kernel_function import MATERN, KernelFunction
 from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.cached import cached_property
 from basisfit.core.threads import ordered_map
 
 #: Below this many values of K in all, NumPy is done before numba could be imported.

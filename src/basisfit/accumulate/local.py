@@ -7,14 +7,15 @@ families' own functions, which are sparse, and only then combined into the desig
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from basisfit.accumulate.engine import Engine
+from basisfit.accumulate.program import read_only
 from basisfit.accumulate.runs import RUN, Margin, Runs, dense_runs, margin_of
 from basisfit.basis.structure import Indicators, Piecewise
-from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.arrays import Matrix, Vector, aligned, spans
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.model.design import Design, along, family_coefficients
@@ -96,16 +97,12 @@ class Local(Engine):
 
         size, spread = self._padded, self._padded <= MOST_SPREAD
         sums = np.zeros((size + 1, size))
-        table = np.zeros((size, size, RUN)) if spread else sums
+        table = aligned(size, size, RUN, zeros=True) if spread else sums
         strides = (size * RUN, RUN) if spread else (1, size)
-        projections, squares = np.zeros((size, RUN)), 0.0
+        projections, squares = aligned(size, RUN, zeros=True), 0.0
         for _, part, runs in self._runs(batch):
-            y = part.y - centre
-            weighted = y if part.weights is None else y * part.weights
-            weights = np.ones(part.size) if part.weights is None else part.weights.copy()
-            local_loops.add_products(*runs, weights, table.ravel(), *strides)
-            local_loops.add_projections(*runs[:2], weighted, projections)
-            squares += weighted @ y
+            y, weights = read_only(part.y), read_only(np.empty(0) if part.weights is None else part.weights)
+            squares += local_loops.add_sums(*runs, y, centre, weights, table.ravel(), *strides, projections)
         if spread:
             local_loops.fold(table, sums)
         sums[size] = _folded(projections)
@@ -136,14 +133,14 @@ class Local(Engine):
     def project(self, batch: Batch, values: Vector) -> Vector:
         from basisfit.accumulate.local_loops import add_projections
 
-        projections = np.zeros((self._padded, RUN))
+        projections = aligned(self._padded, RUN, zeros=True)
         for rows, _, runs in self._runs(batch):
-            add_projections(*runs[:2], values[rows].copy(), projections)
+            add_projections(*runs[:2], 0, read_only(values[rows]), projections)
         return self._to_free(_folded(projections)[: self.offsets[-1], None])[:, 0]
 
     def _runs(self, batch: Batch) -> Iterator[tuple[slice, Batch, Runs]]:
-        """The batch in parts whose runs stay in cache."""
-        parts = spans(batch.size, max(512, 20_000 // self.run_count))
+        """The batch in parts whose runs stay in cache, but long enough that threads seldom wait for the GIL."""
+        parts = spans(batch.size, max(512, 48_000 // self.run_count))
         room = Runs.empty(self.run_count, max(rows.stop - rows.start for rows in parts))
         for rows in parts:
             part, used = batch[rows], 0

@@ -4,8 +4,11 @@ import numpy as np
 
 from basisfit.accumulate.runs import RUN
 from basisfit.core.arrays import Indices, Matrix, Vector
-from basisfit.core.jit import loop
+from basisfit.core.jit import loop, summing_loop
 from basisfit.core.simd import load, splat, store, times, times_plus, total
+
+#: The runs of this many rows are paired with each other while they are in cache.
+TILE = 1024
 
 
 @loop
@@ -90,17 +93,54 @@ def multiply(
 
 
 @loop
-def add_products(
-    starts: Indices, values: Matrix, widths: Indices, weights: Vector, table: Vector, across: int, down: int
+def add_sums(
+    starts: Indices,
+    values: Matrix,
+    widths: Indices,
+    y: Vector,
+    centre: float,
+    weights: Vector,
+    table: Vector,
+    across: int,
+    down: int,
+    by_start: Matrix,
+) -> float:
+    """Add to the products and the projections of y − centre, and return its squares. No weights is all ones."""
+    these_weights, weighted, squares = np.ones(TILE), np.empty(TILE), 0.0
+    for start in range(0, len(y), TILE):
+        these_y, given = y[start : start + TILE], weights[start : start + TILE]
+        for i in range(len(given)):
+            these_weights[i] = given[i]
+        squares += _weigh(these_y, centre, these_weights, weighted)
+        _add_products(starts, values, widths, start, these_weights[: len(these_y)], table, across, down)
+        add_projections(starts, values, start, weighted[: len(these_y)], by_start)
+    return squares
+
+
+@summing_loop
+def _weigh(y: Vector, centre: float, weights: Vector, weighted: Vector) -> float:
+    for i in range(len(y)):
+        weighted[i] = y[i] - centre
+    squares = 0.0
+    for i in range(len(y)):
+        squares += weights[i] * weighted[i] * weighted[i]
+        weighted[i] *= weights[i]
+    return squares
+
+
+@loop
+def _add_products(
+    starts: Indices, values: Matrix, widths: Indices, start: int, weights: Vector, table: Vector, across: int, down: int
 ) -> None:
-    """Add half of ΦᵀWΦ: the whole is this plus its transpose.
+    """Add half of ΦᵀWΦ for the rows from `start`: the whole is this plus its transpose.
 
     The sums of function i with the run that starts at j lie at table[i · down + j · across].
     """
     for first in range(len(widths)):
         for second in range(first, len(widths)):
             a, b = (first, second) if widths[first] <= widths[second] else (second, first)
-            a_starts, b_starts, a_values, b_values = starts[a], starts[b], values[a], values[b]
+            a_starts, b_starts = starts[a, start:], starts[b, start:]
+            a_values, b_values = values[a, start:], values[b, start:]
             share = 0.5 if a == b else 1.0
             if widths[a] == 1:
                 for i in range(len(weights)):
@@ -129,9 +169,9 @@ def fold(table: Matrix, sums: Matrix) -> None:
 
 
 @loop
-def add_projections(starts: Indices, values: Matrix, y: Vector, by_start: Matrix) -> None:
+def add_projections(starts: Indices, values: Matrix, start: int, y: Vector, by_start: Matrix) -> None:
     for r in range(len(starts)):
-        these_starts, these = starts[r], values[r]
+        these_starts, these = starts[r, start:], values[r, start:]
         for i in range(len(y)):
             at = these_starts[i] * RUN
             store(by_start, at, times_plus(splat(y[i]), load(these, i * RUN), load(by_start, at)))

@@ -11,6 +11,7 @@ from basisfit.accumulate.kernel import kernel_engine
 from basisfit.accumulate.local import local_engine
 from basisfit.accumulate.separable import separable_engine
 from basisfit.core.arrays import Matrix, Vector, upper_triangle
+from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.model.design import Design
@@ -49,8 +50,9 @@ def accumulate(design: Design, rows: Rows, n: int, centre: float, by_qr: bool = 
         gram, method = triangle.T @ triangle, "QR by blocks"
     else:
         engine = engine_for(design.with_intercept(), n)
-        sums = rows.reduce(lambda batch: engine.sums(batch, centre), operator.add, rows=engine.chunk_rows())
-        gram, method = engine.gram(sums), f"normal equations from {engine.method}"
+        with blas_for(design.size):
+            sums = rows.reduce(lambda batch: engine.sums(batch, centre), operator.add, rows=engine.chunk_rows())
+            gram, method = engine.gram(sums), f"normal equations from {engine.method}"
     total_weight, means = float(gram[0, 0]), gram[0] / gram[0, 0]
     if not design.has_intercept:
         gram, means = gram[1:, 1:], means[1:]

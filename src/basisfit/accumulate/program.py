@@ -1,13 +1,13 @@
 """Instructions for the separable loops: which functions to evaluate on a block of rows, and which to sum."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.structure import Axis, Recurrence
-from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector, aligned
+from basisfit.core.cached import cached_property
 
 #: The first rows of the workspace.
 ONE, RESPONSE, WEIGHT = range(3)
@@ -87,9 +87,7 @@ class Program:
         """Rows start on cache lines, and are padded so that they do not all share a cache set."""
         rows = self.starts[-1] + len(self.products)
         stride = (256 if rows < 20 or rows > 100 else 512) + 8
-        flat = np.empty(rows * stride + 8)
-        offset = -flat.ctypes.data // 8 % 8
-        return flat[offset : offset + rows * stride].reshape(rows, stride)
+        return aligned(rows, stride)
 
     @cached_property
     def _steps(self) -> tuple[Indices, Vector, Matrix]:

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,8 @@ import numpy as np
 from basisfit.accumulate.program import read_only
 from basisfit.basis.protocol import Family
 from basisfit.basis.structure import Indicators, Piecewise
-from basisfit.core.arrays import Indices, Matrix
+from basisfit.core.arrays import Indices, Matrix, aligned
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 
 RUN = 4
@@ -26,10 +26,7 @@ class Runs(NamedTuple):
 
     @staticmethod
     def empty(count: int, rows: int) -> "Runs":
-        flat = np.empty(count * rows * RUN + RUN)
-        offset = -flat.ctypes.data // 8 % RUN  # No run then straddles a cache line.
-        values = flat[offset : offset + count * rows * RUN].reshape(count, rows, RUN)
-        return Runs(np.empty((count, rows), np.int32), values, np.empty(count, np.intp))
+        return Runs(np.empty((count, rows), np.int32), aligned(count, rows, RUN), np.empty(count, np.intp))
 
     def shortened(self, rows: int) -> "Runs":
         """The same memory, for fewer rows."""
@@ -113,7 +110,9 @@ class _PiecewiseMargin(Margin):
         """For each run, (cells × powers × 4), with at least the four powers that the loop unrolls."""
         whole = self.piecewise.polynomials
         padded = np.pad(whole, ((0, 0), (0, max(0, 4 - whole.shape[1])), (0, -self.width % RUN)))
-        return [padded[:, :, j : j + RUN].copy() for j in range(0, self.width, RUN)]
+        runs = aligned(padded.shape[2] // RUN, *padded.shape[:2], RUN)
+        runs[:] = np.split(padded, len(runs), axis=2)
+        return list(runs)
 
     @cached_property
     def _lookup(self) -> tuple[float, float, Indices, Matrix]:

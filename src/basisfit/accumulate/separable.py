@@ -7,7 +7,6 @@ functions is a sum of two others, so ΦᵀΦ often follows from far fewer sums t
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from basisfit.accumulate.engine import Engine
 from basisfit.accumulate.program import RESPONSE, WEIGHT, Program
 from basisfit.basis.structure import Axis, Separable
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
 

@@ -47,12 +47,23 @@ def _rotate(x: Vector, period: float, work: Matrix, first: int, last: int) -> No
 
 @loop
 def _recur(x: Vector, steps: Matrix, work: Matrix, first: int, last: int) -> None:
-    for row in range(first, last):
+    row = first
+    while row < last:
         shift, scale, back = steps[row, 0], steps[row, 1], steps[row, 2]
         out, one_before = work[row], work[row - 1 if row > first else ONE]
         two_before = work[row - 2 if row > first + 1 else ONE]
-        for i in range(len(x)):
-            out[i] = (x[i] - shift) * scale * one_before[i] - back * two_before[i]
+        if back and row + 2 < last:  # Chebyshev's steps are all alike from here, so three stay in registers.
+            second, third = work[row + 1], work[row + 2]
+            for i in range(len(x)):
+                factor, a = (x[i] - shift) * scale, one_before[i]
+                b = factor * a - two_before[i]
+                c = factor * b - a
+                out[i], second[i], third[i] = b, c, factor * c - b
+            row += 3
+        else:
+            for i in range(len(x)):
+                out[i] = (x[i] - shift) * scale * one_before[i] - back * two_before[i]
+            row += 1
 
 
 @loop

@@ -1,8 +1,7 @@
 """factor(g): one column for each level but the first."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from basisfit.basis.protocol import Basis, Coding, Family, Setting
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.rows import label_key
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -18,13 +18,16 @@ from basisfit.errors import BasisfitError
 @dataclass(frozen=True)
 class Factor(Basis):
     #: A text column that was written alone, without factor().
-    implied: bool = field(default=False, compare=False)
+    implied: bool = False
 
     absorbs = True
     reads = "label"
 
     def __str__(self) -> str:
         return self.inputs[0].text if self.implied else label_key(self.inputs[0])
+
+    def bare(self) -> "Factor":
+        return Factor(self.inputs)
 
     def count(self, survey: Survey | None) -> int:
         return 1 if survey is None else len(survey.levels[label_key(self.inputs[0])]) - 1

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from basisfit.basis.kernel_waves import Waves, box_lengths, column_count, kernel
 from basisfit.basis.options import call_text
 from basisfit.basis.protocol import Basis, Coding, Family, Setting, Weight
 from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
 from basisfit.data.survey import Survey

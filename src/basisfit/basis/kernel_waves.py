@@ -6,7 +6,6 @@ K(x, z) ≈ Σⱼ varianceⱼ φⱼ(x) φⱼ(z), so the penalty θᵀKθ becomes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from basisfit.basis.kernel_function import KernelFunction
 from basisfit.basis.protocol import Coding, Family
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
 
 #: How many widths the box reaches beyond the data on each side. The kernel has fallen to 1e-8 there.
 REACH = {"gaussian": 6.0, "matern52": 10.0, "matern32": 12.0}

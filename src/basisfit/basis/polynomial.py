@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -14,11 +14,14 @@ from basisfit.basis.options import call_text
 from basisfit.basis.protocol import Basis, Coding, Family, Setting
 from basisfit.basis.structure import Recurrence, Separable
 from basisfit.core.arrays import EPSILON, Indices, Matrix
+from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
 MOST_DEGREE = 200
+
+_quiet_product = np.errstate(all="ignore")(Double.__mul__)
 
 
 @dataclass(frozen=True)
@@ -108,10 +111,10 @@ class Polynomials(Family):
         names = monomial_names(self.inputs, self.exponents)
         rows = self.exponents if self.shifted else self.exponents[1:]
         textbook: Double | None = None
-        with np.errstate(all="ignore"):  # A coefficient too large for a float is reported with the fit.
-            for i, axis in enumerate(self.axes):
-                factor = recurrences.power_coefficients(axis)[rows[:, i, None], self.exponents[1:, i]]
-                textbook = factor if textbook is None else textbook * factor
+        for i, axis in enumerate(self.axes):
+            factor = recurrences.power_coefficients(axis)[rows[:, i, None], self.exponents[1:, i]]
+            # A coefficient too large for a float is reported with the fit.
+            textbook = factor if textbook is None else _quiet_product(textbook, factor)
         return Coding(names, slice(1, self.size), textbook, spills=self.shifted)
 
     def noise(self) -> float:

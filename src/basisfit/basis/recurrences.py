@@ -66,18 +66,17 @@ def _short(scale: float) -> float:
 
 
 def precise_values(axis: Recurrence, x: Vector) -> Double:
-    """axis.evaluate(x) to twice the precision."""
-    values = Double(np.ones((axis.size, len(x))), np.zeros((axis.size, len(x))))
-    last = (math.nan, math.nan)
-    for k, (shift, scale, back) in enumerate(axis.steps()):
-        if k == 0 or last not in ((shift, scale), (shift, scale / 2)):
-            factor = Double.sum(x, -shift) * scale
-        elif scale != last[1]:
-            factor = Double(2 * factor.high, 2 * factor.low)
-        last = shift, scale
-        row = factor * values[k] if k else factor
-        values[k + 1] = row - values[k - 1] if back else row
-    return values
+    """axis.evaluate(x) to twice the precision: each step's rounding error, carried through the later steps."""
+    values = axis.evaluate(x)
+    shift, scale, back = np.array([axis.shift, axis.scale, axis.back])[:, :, None]
+    factors = Double.sum(x, -shift) * scale
+    two_before = back * values[np.arange(-1, axis.size - 2)]
+    errors = np.zeros(values.shape)
+    exact = factors * values[:-1] - two_before
+    errors[1:] = (exact.high - values[1:]) + exact.low
+    for k in range(1, axis.size - 1):
+        errors[k + 1] += factors.high[k] * errors[k] - axis.back[k] * errors[k - 1]
+    return Double.sum(values, errors)
 
 
 def power_coefficients(axis: Recurrence) -> Double:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from basisfit.basis.options import call_text, period_length
 from basisfit.basis.protocol import Basis, Coding, Family, Setting, Weight
 from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.dates import parse_duration
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError

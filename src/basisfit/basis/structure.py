@@ -1,12 +1,13 @@
 """The few shapes of function that compiled loops know. A family may describe itself as one of them."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.columns import Labels, level_text
 from basisfit.errors import BasisfitError
 
@@ -16,7 +17,10 @@ Product = tuple[Indices, Vector, Indices, Vector]
 
 @dataclass(frozen=True, eq=False)
 class Recurrence:
-    """Polynomials P₀ = 1, Pₖ₊₁ = scaleₖ (x − shiftₖ) Pₖ − backₖ Pₖ₋₁, where each `back` is 0 or 1."""
+    """Polynomials P₀ = 1, Pₖ₊₁ = scaleₖ (x − shiftₖ) Pₖ − backₖ Pₖ₋₁, where each `back` is 0 or 1.
+
+    From the first `back` of 1 on, every step is the same.
+    """
 
     shift: tuple[float, ...]
     scale: tuple[float, ...]

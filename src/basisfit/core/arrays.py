@@ -1,5 +1,6 @@
 """Names for the shapes of arrays, and small tools for them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,3 +24,11 @@ def spans(total: int, most: int) -> list[slice]:
 def upper_triangle(matrix: Matrix) -> Matrix:
     """R of the QR factorisation."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def aligned(*shape: int, zeros: bool = False) -> Matrix:
+    """A new array that starts on a cache line, so that no vector load or store straddles two."""
+    size = math.prod(shape)
+    flat = (np.zeros if zeros else np.empty)(size + 8)
+    offset = -flat.ctypes.data // 8 % 8
+    return flat[offset : offset + size].reshape(shape)

@@ -42,10 +42,10 @@ class Double:
     def T(self) -> "Double":
         return Double(self.high.T, self.low.T)
 
-    def reshape(self, *shape: int) -> "Double":
-        return Double(self.high.reshape(shape), self.low.reshape(shape))
+    def reshape(self, *shape: Any) -> "Double":
+        return Double(self.high.reshape(*shape), self.low.reshape(*shape))
 
-    def transpose(self, *axes: int) -> "Double":
+    def transpose(self, axes: tuple[int, ...]) -> "Double":
         return Double(self.high.transpose(axes), self.low.transpose(axes))
 
     def __len__(self) -> int:

@@ -9,7 +9,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -103,9 +103,17 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Keep BLAS to one thread: under our own threads, and on matrices too small to share out."""
+    """Keep BLAS to one thread, as under our own threads."""
     _limit.acquire()
     try:
         yield
     finally:
         _limit.release()
+
+
+def blas_for(size: int) -> AbstractContextManager[None]:
+    """One BLAS thread for matrices of middling size. Tiny ones never start the others, and large ones gain.
+
+    Once woken, those threads spin for a while, and take a core from the next pass.
+    """
+    return serial_blas() if 30 < size < 700 else nullcontext()

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
+
+from basisfit.core.cached import cached_property
 
 FUNCTIONS: dict[str, Any] = {
     "log": np.log,

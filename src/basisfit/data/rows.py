@@ -4,12 +4,12 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector
+from basisfit.core.cached import cached_property
 from basisfit.core.progress import SILENT, Progress
 from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.columns import Kind, Labels, Times

@@ -4,12 +4,12 @@ import math
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.columns import Labels, Level, level_text
 from basisfit.data.expression import Expression

@@ -19,22 +19,15 @@ from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Solved
 from basisfit.fitting.term_records import term_records
 from basisfit.fitting.through import Points, read_points
-from basisfit.model.terms import term_text
 from basisfit.result.estimate import residual_variance
 from basisfit.result.records import Facts, Uncertainty
 
 
 def finish(job: Job, solved: Solved) -> Fit:
     learned, solution, smoothing = solved.learned, solved.solution, solved.smoothing
-    theta = Double.of(solution.theta.copy()) if solved.precise_theta is None else solved.precise_theta
-    if solved.centre:
-        theta[:1] = theta[:1] + solved.centre
-    determined = None
+    theta, coef, determined = _coefficients(solved)
     if solution.null.size:
-        least, determined = deficiency.minimum_norm(learned, theta, solution.null)
-        theta = theta if solved.bound else least  # A move that the data allow, a shape may forbid.
         warn(deficiency.explain(job.formula, learned, job.survey, solution.null))
-    coef = learned.textbook(theta).high + 0.0  # Adding 0 turns −0 into 0.
     points = read_points(job)
     exact = _exact_coefficients(solved, points)
     for j, value in exact.items():
@@ -59,16 +52,33 @@ def finish(job: Job, solved: Solved) -> Fit:
         formula=str(formula),
         coef=coef,
         names=learned.textbook.names,
-        term_names=tuple(map(term_text, written.terms)),
+        term_names=written.term_names,
         recipe=job.rows.recipe,
         columns=job.columns,
         design=learned.design,
-        theta=theta.high,
+        theta=theta,
         facts=_facts(job, solved, points),
         uncertainty=uncertainty,
-        records=Lazy(lambda: term_records(written, formula, solved, theta.high, coef, uncertainty())),
+        records=Lazy(lambda: term_records(written, formula, solved, theta, coef, uncertainty())),
         sample=job.survey.preview,
     )
+
+
+def _coefficients(solved: Solved) -> tuple[Vector, Vector, Vector | None]:
+    """θ for y itself, the textbook coefficients, and which of those are determined if not all are."""
+    learned, solution = solved.learned, solved.solution
+    if solved.benign:
+        plain = solution.theta.copy()
+        plain[0] += solved.centre
+        return plain, learned.textbook(plain), None
+    theta = Double.of(solution.theta.copy()) if solved.precise_theta is None else solved.precise_theta
+    if solved.centre:
+        theta[:1] = theta[:1] + solved.centre
+    determined = None
+    if solution.null.size:
+        least, determined = deficiency.minimum_norm(learned, theta, solution.null)
+        theta = theta if solved.bound else least  # A move that the data allow, a shape may forbid.
+    return theta.high, learned.textbook(theta).high + 0.0, determined  # Adding 0 turns −0 into 0.
 
 
 def _exact_coefficients(solved: Solved, points: Points | None) -> dict[int, float]:

@@ -120,9 +120,8 @@ def request(
     elif y is not None:
         label = getattr(y, "name", None)
         if response is None:
-            taken.append(
-                label if isinstance(label, str) else ""
-            )  # fit(".", frame, frame["y"]) must not see y.
+            # In fit(".", frame, frame["y"]), the frame's own y must not become an input.
+            taken.append(label if isinstance(label, str) else "")
             response = Expression.column(_unused([label, "y", "response"], table))
         elif len(response.columns) > 1:
             raise BasisfitError(

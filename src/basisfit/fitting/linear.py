@@ -1,15 +1,17 @@
 """Fitting a formula of fixed size: the fast way first, and a more careful one whenever that is unsafe."""
 
-from contextlib import nullcontext, suppress
+import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.accumulate.passes import Sums, accumulate, residual_sums
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.double import Double
-from basisfit.core.threads import serial_blas
+from basisfit.core.threads import blas_for
+from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.fitting.job import Job
 from basisfit.fitting.through import read_points
 from basisfit.model.design import INTERCEPT
@@ -23,6 +25,9 @@ from basisfit.solve.reml import Smoothing
 
 #: Up to this many rows and entries of Φ, residuals are taken to 30 digits.
 PRECISE_ROWS, PRECISE_ENTRIES = 4_000, 200_000
+#: That is skipped where float64 should leave no more than this relative error, but never for a few rows,
+#: whose answers people check by hand.
+FLOAT_ERROR, FEW_ROWS = 1e-14, 30
 #: Beyond this many multiplications, a QR pass is slow enough to be worth avoiding.
 QUICK_QR = 3e9
 #: A tolerance for rank can be no looser than this, however coarse the inputs.
@@ -63,6 +68,8 @@ class Solved:
     precise_theta: Double | None = None
     precise_root: Double | None = None
     refined: bool = False
+    #: Converting θ to textbook coefficients is known to be safe in float64.
+    benign: bool = False
     subset: Subset | None = None
     discounting: Discounting | None = None
     #: Some shape binds.
@@ -128,8 +135,7 @@ def solve_sums(
 ) -> Solved:
     problem = problem_of(job, learned, sums)
     try:
-        # Threads cost more than they give on a middling matrix, and a tiny one never starts them.
-        with serial_blas() if 30 < problem.size < 700 else nullcontext():
+        with blas_for(problem.size):
             solution, smoothing = solve_penalised(problem, penalties_of(job, learned, subset), solver, start)
     except Contradiction as found:
         points = read_points(job)
@@ -180,6 +186,12 @@ def refined(job: Job, solved: Solved) -> Solved:
     exact_basis = all(isinstance(free, slice) for piece in design.pieces for free in piece.free)
     if small and exact_basis and solved.smoothing is None and solution.root.size:
         batch = rows.collect()
+        if _floats_suffice(job, solved):
+            columns = design.evaluate(batch)
+            residuals = (batch.y - solved.centre) - solution.theta @ columns
+            weighted = residuals if batch.weights is None else residuals * batch.weights
+            solution = corrected(problem, solution, columns @ weighted, float(weighted @ residuals))
+            return replace(solved, solution=solution, refined=True, benign=True)
         y = Double.sum(batch.y, -solved.centre)
         solution, theta, root = refine_precisely(problem, solution, design.precise(batch), y, batch.weights)
         return replace(solved, solution=solution, precise_theta=theta, precise_root=root, refined=True)
@@ -187,3 +199,24 @@ def refined(job: Job, solved: Solved) -> Solved:
         return solved
     sums = residual_sums(design, rows, problem.n, solved.centre, solution.theta)
     return replace(solved, solution=corrected(problem, solution, *sums), refined=True)
+
+
+def _floats_suffice(job: Job, solved: Solved) -> bool:
+    """Whether one step of refinement in float64 should leave 13 digits, and as a rule 15, in each coefficient and standard error."""
+    problem, solution = solved.problem, solved.solution
+    plain = problem.pins is None and problem.triangle is None and solved.subset is None
+    if problem.n <= FEW_ROWS or solution.condition > 100 or not plain:
+        return False
+    # Rounding acts as independent noise on each row, so it reaches the coefficients as their standard errors do.
+    theta, heaviest = solution.theta, job.survey.ranges.get(WEIGHTS_KEY, (1, 1))[1]
+    size = math.sqrt(heaviest) * (float(np.abs(theta) @ np.sqrt(np.arange(1, len(theta) + 1))) + abs(solved.centre))
+    noise = EPSILON * (size + math.sqrt(solution.rss) * (problem.n**-0.5 + 0.1))  # Long sums round more.
+    if noise > FLOAT_ERROR * math.sqrt(solution.rss):
+        return False
+    parts = solved.learned.textbook(np.hstack([np.diag(theta), solution.root]))
+    parts[0, 0] += solved.centre
+    terms, root = parts[:, : len(theta)], parts[:, len(theta) :]
+    # The conversion adds up these terms, and rounds each.
+    errors = noise * np.sqrt(np.vecdot(root, root)) + EPSILON * (np.abs(terms).sum(axis=1))
+    errors[0] += EPSILON * abs(solved.centre)
+    return bool((errors <= 5 * FLOAT_ERROR * np.abs(terms.sum(axis=1))).all())

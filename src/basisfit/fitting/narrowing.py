@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 
 import numpy as np
 
 from basisfit.core.arrays import Indices
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Range
 from basisfit.data.columns import Kind, Labels, level_text
 from basisfit.data.rows import Recipe

@@ -1,7 +1,6 @@
 """One pass of a robust fit: residuals, their weights, the weighted sums and the median, all at once."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from basisfit.accumulate.dense import Dense, merge_triangles
 from basisfit.accumulate.engine import Engine
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.fitting.median import Tally, Window

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.fitting.median import Window, find_median

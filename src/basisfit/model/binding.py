@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import lru_cache
 
 from basisfit.basis.factor import Factor
 from basisfit.basis.polynomial import Line
@@ -50,10 +51,16 @@ def bind(model: Model, response: Expression | None, table: Table, reserved: Coll
             bases = [each.accompanied(bound(companion)[0]) for each in bases]
         return [_by_kind(each, table) for each in bases]
 
-    model = model.substituted(bound)
-    if (
-        count := model.count() + 1
-    ) > 4 * MOST_COEFFICIENTS:  # Repeated terms count twice until it is expanded.
+    sums = tuple([tuple(bound(basis)) for basis in model.leaves()])
+    return _expanded(model, sums, response)
+
+
+@lru_cache(maxsize=64)
+def _expanded(model: Model, sums: tuple[tuple[Basis, ...], ...], response: Expression | None) -> Formula:
+    """Remembered, so that many small fits of one model share a formula and all that it works out."""
+    model = model.substituted(iter(sums))
+    # Repeated terms count twice until the model is expanded, so this allows some slack.
+    if (count := model.count() + 1) > 4 * MOST_COEFFICIENTS:
         refuse_size(count, list(model.leaves()))
     return model.expanded(response)
 
@@ -85,6 +92,7 @@ def _by_kind(basis: Basis, table: Table) -> Basis:
     return basis
 
 
+@lru_cache(maxsize=64)
 def recipe_for(formula: Formula, weights: str | None, sigma: bool, refuse_missing: bool) -> Recipe:
     """What must be read to fit the formula."""
     inputs: dict[str, dict[Expression, None]] = {"number": {}, "label": {}}

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.protocol import Family
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
 from basisfit.data.batch import Batch
 

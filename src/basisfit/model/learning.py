@@ -9,6 +9,7 @@ import numpy as np
 
 from basisfit.basis.protocol import Basis, Coding, Setting, Weight
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.threads import blas_for
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 from basisfit.model.design import INTERCEPT, Design, Piece
@@ -78,6 +79,11 @@ def learn(formula: Formula, survey: Survey, careful: bool = False, most: int = M
     formula = formula.mapped(lambda basis: basis.settled(survey))
     if (count := count_coefficients(formula, survey)) > most:
         refuse_size(count, list(formula.bases()))
+    with blas_for(count):
+        return _learn(formula, survey, careful)
+
+
+def _learn(formula: Formula, survey: Survey, careful: bool) -> Learned:
     layout = _lay_out(formula)
     families = tuple(
         [

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NoReturn
 
 from basisfit.basis.polynomial import Line
 from basisfit.basis.protocol import Basis
+from basisfit.core.cached import cached_property
 from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError
 
@@ -31,7 +31,15 @@ class Formula:
     intercept: bool = True
 
     def __str__(self) -> str:
-        right = " + ".join(map(term_text, self.terms)) or "1"
+        return self._text
+
+    @cached_property
+    def term_names(self) -> tuple[str, ...]:
+        return tuple(map(term_text, self.terms))
+
+    @cached_property
+    def _text(self) -> str:
+        right = " + ".join(self.term_names) or "1"
         return (
             ("" if self.response is None else f"{self.response} ~ ")
             + right
@@ -139,11 +147,11 @@ class Model:
         for operand in self.operands:
             yield from operand.leaves()
 
-    def substituted(self, bind: Callable[[Basis], list[Basis]]) -> "Model":
-        """With each basis replaced by the sum of bind(basis)."""
+    def substituted(self, sums: Iterator[Sequence[Basis]]) -> "Model":
+        """With each of its `leaves` replaced by the next of these sums."""
         if self.basis is not None:
-            return Model.joined("+", bind(self.basis))
-        return replace(self, operands=tuple([operand.substituted(bind) for operand in self.operands]))
+            return Model.joined("+", next(sums))
+        return replace(self, operands=tuple([operand.substituted(sums) for operand in self.operands]))
 
     def count(self) -> int:
         """The least number of coefficients beside the intercept, if no term repeats."""

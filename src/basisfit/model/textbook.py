@@ -1,7 +1,6 @@
 """From coefficients in the inner basis to those of the textbook columns, in the user's units."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -9,7 +8,9 @@ import numpy as np
 
 from basisfit.basis.protocol import Coding
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
+from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design, along, row_products
 from basisfit.model.layout import Layout
@@ -46,9 +47,10 @@ class Textbook:
         """T @ theta, for a vector or matrix of floats or a Double."""
         design, rest = self.design, theta.shape[1:]
         parts = [
-            theta[span].reshape(*p.shape, *rest) for p, span in zip(design.pieces, design.spans, strict=True)
+            theta[span].reshape((*p.shape, *rest)) for p, span in zip(design.pieces, design.spans, strict=True)
         ]
-        with np.errstate(all="ignore"):  # A coefficient too large for a float is reported with the fit.
+        # A coefficient too large for a float is reported with the fit.
+        with np.errstate(all="ignore"), blas_for(design.size):
             for _, _, index, axis in self._steps:
                 coding = self.codings[index][axis]
                 parts[index] = converted = along(coding.textbook, parts[index], axis)
@@ -58,7 +60,7 @@ class Textbook:
                     margins = zip(design.pieces[index].margins, self.codings[index], strict=True)
                     others = [(margin, other.unit) for i, (margin, other) in enumerate(margins) if i != axis]
                     self._deposit(parts, others, converted[(*before, slice(0, 1))], axis)
-        flat = [part.reshape(piece.size, *rest) for part, piece in zip(parts, design.pieces, strict=True)]
+        flat = [part.reshape((piece.size, *rest)) for part, piece in zip(parts, design.pieces, strict=True)]
         return Double.join(flat) if isinstance(theta, Double) else np.concatenate(flat)
 
     @cached_property
@@ -75,7 +77,7 @@ class Textbook:
         self, parts: list[Any], margins: list[tuple[int, Vector | None]], values: Any, gone: int
     ) -> None:
         """Add coefficients on these margins to the pieces that span them. Axis `gone` has length 1."""
-        values = values.reshape(*values.shape[:gone], *values.shape[gone + 1 :])
+        values = values.reshape(values.shape[:gone] + values.shape[gone + 1 :])
         for axis, (margin, unit) in enumerate(margins):
             if unit is not None:  # It holds the constant: split that off, as each part has its own owner.
                 before, after = margins[:axis], margins[axis + 1 :]
@@ -87,7 +89,7 @@ class Textbook:
         index = self.layout.owners[frozenset(present)]
         target = self.design.pieces[index].margins
         order = [present.index(margin) for margin in target if margin in present]
-        values = values.transpose(*order, *range(len(order), len(values.shape)))
+        values = values.transpose((*order, *range(len(order), len(values.shape))))
         for axis, (margin, coding) in enumerate(zip(target, self.codings[index], strict=True)):
             if coding.unit is not None and margin in present:
                 values = along(np.eye(len(coding.unit))[:, 1:], values, axis)

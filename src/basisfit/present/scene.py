@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from basisfit.accumulate.dense import Dense
 from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
 from basisfit.data.rows import Rows
 from basisfit.data.sample import SAMPLE_ROWS

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
 from basisfit.model.design import Design
 from basisfit.present.scene import Seen, curve_of

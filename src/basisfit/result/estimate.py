@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.core.lazy import Lazy
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
@@ -17,6 +17,13 @@ from basisfit.result.records import Facts, TermRecord, Uncertainty
 def _frozen(array: Vector) -> Vector:
     array.flags.writeable = False
     return array
+
+
+def _lengths(rows: Matrix) -> Vector:
+    """Of each row, even where the squares of its entries would overflow."""
+    largest = np.maximum.reduce(np.abs(rows), axis=1, initial=1e-300)
+    scaled = rows / largest[:, None]
+    return np.sqrt(np.vecdot(scaled, scaled)) * largest
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,12 +114,7 @@ class Estimate:
     def stderr(self) -> Vector:
         """The standard error of each coefficient."""
         uncertainty = self.uncertainty()
-        root = uncertainty.coef_root
-        largest = np.abs(root).max(
-            axis=1, initial=1e-300, keepdims=True
-        )  # Squares of the entries may overflow.
-        scaled = root / largest
-        return _frozen(np.sqrt(uncertainty.variance * np.einsum("ij,ij->i", scaled, scaled)) * largest[:, 0])
+        return _frozen(math.sqrt(uncertainty.variance) * _lengths(uncertainty.coef_root))
 
     @cached_property
     def pvalues(self) -> Vector:

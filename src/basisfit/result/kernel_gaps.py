@@ -5,13 +5,13 @@ Gaussian process that the kernel stands for has more there: what the centres do 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from basisfit.accumulate.kernel_products import products_for
 from basisfit.basis.kernel import Sections
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 
 #: K's diagonal is raised by this share, so that centres which all but coincide have a Cholesky factor.

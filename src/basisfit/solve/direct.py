@@ -19,7 +19,7 @@ def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
     if shrink is not None:
         matrix, squares = matrix + np.diag(shrink), squares + shrink
     root = inverse_root(matrix)
-    variances = np.einsum("ij,ij->i", root, root)
+    variances = np.vecdot(root, root)
     condition = float(variances @ squares)
     if not condition <= (MOST_CONDITION if shrink is None else MOST_PENALISED_CONDITION):
         raise IllConditioned

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector
+from basisfit.core.threads import serial_blas
 from basisfit.data.sample import sample_positions
 from basisfit.solve.iterative import NotConverged, conjugate_residuals
 from basisfit.solve.problem import IllConditioned
@@ -26,6 +27,8 @@ TOLERANCE, MOST_STEPS = 5e-8, 40
 #: A low-rank preconditioner takes the first of these shares of the rows that leaves little enough of K's
 #: diagonal: at the last share, MOST_LEFT times N.
 LOW_RANK_SHARES, MOST_LEFT = (0.05, 0.1, 0.2), 0.3
+#: What is added to K among those rows must stay below this share of N.
+MOST_NUDGE = 1e-2
 
 #: Applies an approximation of (K + N)⁻¹ to a vector or to columns.
 Inverse = Callable[[Matrix], Matrix]
@@ -70,7 +73,9 @@ def solve_dual(dual: Dual) -> DualSolution:
         single = least > 1e-9 and dual.diagonal.max() < 1e15
         for approximate in (_low_rank_inverse, _single_inverse) if single else (_low_rank_inverse,):
             with suppress(IllConditioned, NotConverged):
-                return _iterated(dual, *approximate(dual))
+                inverse, name = approximate(dual)
+                with serial_blas():  # Its idle threads would spin through each product with K.
+                    return _iterated(dual, inverse, name)
     lower = cholesky(dual.whole(np.float64), dual.noise)
     if least < 1e-13 and lapack.dpocon(lower, dual.diagonal.sum(), uplo="L")[0] < 1e-14:
         raise IllConditioned
@@ -133,11 +138,16 @@ def _low_rank_inverse(dual: Dual) -> tuple[Inverse, str]:
     """Woodbury's inverse of N plus K as some of its columns span it (Frangella, Tropp and Udell 2023)."""
     chosen, lower = _spanning_rows(dual)
     scales = 1 / np.sqrt(dual.noise)
-    factor = divided(lower, dual.block(chosen, slice(None), np.float64), overwrite=True)
+    factor = dual.block(chosen, slice(None), np.float64)
     factor *= scales
-    inner = np.zeros((len(chosen),) * 2, order="F")
+    # Whitening the columns doubles the work, so it is done only if rounding would otherwise spoil the inverse.
+    nudge = 30 * EPSILON * float(dual.diagonal[chosen].sum() * (dual.diagonal @ scales**2))
+    if nudge < MOST_NUDGE * dual.noise.min():
+        inner = dual.block(chosen, chosen, np.float64)
+    else:
+        factor, inner, nudge = divided(lower, factor, overwrite=True), np.zeros(lower.shape, order="F"), 1.0
     add_gram(inner, factor)
-    inner = cholesky(inner, 1.0)
+    inner = cholesky(inner, nudge)
 
     def inverse(values: Matrix) -> Matrix:
         scaled = (values.T * scales).T

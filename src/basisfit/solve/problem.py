@@ -1,11 +1,11 @@
 """What the solvers take and give."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 
 #: The normal equations are trusted, after one step of refinement, up to this `Solution.condition`.
 MOST_CONDITION = 1e9

@@ -5,12 +5,12 @@ Every penalty is diagonal, so its determinant and all the traces are sums over c
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
+from basisfit.core.cached import cached_property
 from basisfit.solve.direct import SMALL, inverse_root
 from basisfit.solve.pins import conditioned
 from basisfit.solve.problem import IllConditioned, Problem

@@ -8,11 +8,11 @@ span of a set of columns is always found by elimination first, and only then mea
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.cached import cached_property
 
 #: The search goes on for this many additions that do not help, since columns may only help together.
 PATIENCE = 10

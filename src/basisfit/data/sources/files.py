@@ -7,9 +7,9 @@ import sys
 import weakref
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import IO, TYPE_CHECKING, Any
 
+from basisfit.core.cached import cached_property
 from basisfit.errors import BasisfitError
 
 if TYPE_CHECKING:

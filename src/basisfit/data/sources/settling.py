@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from basisfit.core.cached import cached_property
 from basisfit.data.columns import Kind
 from basisfit.data.sources.parsing import (
     TRUTH,

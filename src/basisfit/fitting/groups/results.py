@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from basisfit.core.cached import cached_property
 from basisfit.data.columns import level_text
 from basisfit.data.sources.memory import distinct_names
 from basisfit.errors import BasisfitError

@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from basisfit.basis.kernel_function import BLOCK_ENTRIES, KernelFunction, horner, radial
 from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.cached import cached_property
 from basisfit.errors import BasisfitError
 from basisfit.solve.marginal import Prior, Slopes
 from basisfit.solve.problem import IllConditioned

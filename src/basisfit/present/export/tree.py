@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from basisfit.core.arrays import Matrix
+from basisfit.core.cached import cached_property
 from basisfit.present.export.arguments import Argument
 
 #: Compilers and spreadsheets limit the depth of brackets, so Horner's rule starts again after this many steps.

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import cycle, product
 from typing import Any
 
@@ -14,6 +13,7 @@ from basisfit.basis.factor import Levels
 from basisfit.basis.protocol import Family
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, bounds
 from basisfit.data.sample import sample_positions
 from basisfit.errors import BasisfitError

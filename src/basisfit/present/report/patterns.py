@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import fdtrc
 
 from basisfit.accumulate.dense import blocks
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.present.report.finding import FALSE_ALARMS, Finding
 from basisfit.present.scene import Scene

@@ -4,12 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe
