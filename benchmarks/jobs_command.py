@@ -62,6 +62,14 @@ def peer(path):
 
 
 JOBS = [
-    Job(name, f"the command, cold, on a CSV of {size} rows", "pandas and statsmodels", 3, csv_file(rows), ours, peer)
+    Job(
+        name,
+        f"the command, cold, on a CSV of {size} rows",
+        "pandas and statsmodels",
+        3,
+        csv_file(rows),
+        ours,
+        peer,
+    )
     for name, size, rows in [("command", "50", 50), ("command-large", "5e6", 5e6)]
 ]

@@ -1,7 +1,7 @@
 """Time basisfit beside its peers: python benchmarks/run.py [NAME ...] [--scale S] [--list].
 
-Each side runs in a fresh process with every core. Its first call is reported apart; its time is the best
-of the calls that follow, and its memory is their peak beyond the input. Memory is measured on Linux only.
+Each side runs in a fresh process with every core. Its time is that of its best call, and its memory is the
+peak beyond the input once it is warm. Our first call is reported apart. This needs Linux.
 """
 
 import argparse
@@ -19,8 +19,10 @@ import numpy as np
 from job import Job, SelfTimed
 
 HERE = Path(__file__).parent
-#: Calls go on until they have taken this long, and there have been two.
-SECONDS = 2.5
+#: After the first, calls go on until they have taken this long.
+SECONDS = 3.0
+#: A peer's call that takes longer than this is made only once: warming up cannot matter to it.
+LONG = 7.0
 
 
 def all_jobs() -> dict[str, Job]:
@@ -33,6 +35,13 @@ def megabytes(field: str) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
+def reset_peak() -> float:
+    """Returns the memory in use."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    return megabytes("VmRSS")
+
+
 def measure(job: Job, side: str, scale: float, out: str) -> None:
     data, run = job.data(scale), getattr(job, side)
 
@@ -41,17 +50,17 @@ def measure(job: Job, side: str, scale: float, out: str) -> None:
         result = run(data)
         return result.seconds if isinstance(result, SelfTimed) else time.perf_counter() - start, result
 
-    first = timed()[0]
-    if linux := sys.platform == "linux":
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-        before = megabytes("VmRSS")
-    times, start = [], time.perf_counter()
-    while len(times) < (1 if first > 15 else 2) or time.perf_counter() - start < SECONDS:
-        result = None  # The last result must not count as memory of the next call.
-        seconds, result = timed()
-        times.append(seconds)
-    memory = megabytes("VmHWM") - before if linux else np.nan
+    before, start = reset_peak(), time.perf_counter()
+    first, result = timed()
+    times = [first]
+    if side == "ours" or time.perf_counter() - start < LONG:
+        result = None  # One call's result must not count as memory of the next.
+        before, start = reset_peak(), time.perf_counter()
+        while time.perf_counter() - start < SECONDS:
+            result = None
+            seconds, result = timed()
+            times.append(seconds)
+    memory = megabytes("VmHWM") - before
     if isinstance(result, SelfTimed):
         memory, result = result.megabytes, result.curve
     np.savez(out, first=first, best=min(times), memory=memory, curve=result())
@@ -62,7 +71,8 @@ def duration(seconds: float) -> str:
 
 
 def compare(job: Job, scale: float) -> bool:
-    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    unset = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "PYTHONDONTWRITEBYTECODE")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
     sides = []
     with tempfile.TemporaryDirectory() as folder:
         for side in ("ours", "peer"):

@@ -1,6 +1,6 @@
 """`python -m basisfit` is the command."""
 
-from basisfit.cli import main
+from basisfit.cli import run
 
 if __name__ == "__main__":
-    main()
+    run()

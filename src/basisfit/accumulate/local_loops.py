@@ -130,7 +130,14 @@ def _weigh(y: Vector, centre: float, weights: Vector, weighted: Vector) -> float
 
 @loop
 def _add_products(
-    starts: Indices, values: Matrix, widths: Indices, start: int, weights: Vector, table: Vector, across: int, down: int
+    starts: Indices,
+    values: Matrix,
+    widths: Indices,
+    start: int,
+    weights: Vector,
+    table: Vector,
+    across: int,
+    down: int,
 ) -> None:
     """Add half of ΦᵀWΦ for the rows from `start`: the whole is this plus its transpose.
 

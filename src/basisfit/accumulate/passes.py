@@ -1,15 +1,13 @@
 """The passes over the rows, each by the fastest engine that the design allows."""
 
 import operator
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.accumulate.dense import Dense, merge_triangles
 from basisfit.accumulate.engine import Engine
-from basisfit.accumulate.kernel import kernel_engine
-from basisfit.accumulate.local import local_engine
-from basisfit.accumulate.separable import separable_engine
 from basisfit.core.arrays import Matrix, Vector, upper_triangle
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
@@ -18,11 +16,19 @@ from basisfit.model.design import Design
 
 #: Below this many entries in Φ, NumPy is done before numba could be imported.
 COMPILED_ENTRIES = 2_000_000
+#: Says that the process ends after this job, so that importing numba must pay for itself at once. That takes
+#: about this many multiplications.
+ONE_SHOT, ONE_SHOT_WORK = ContextVar("one_shot", default=False), 2e9
 
 
 def engine_for(design: Design, rows: int) -> Engine:
-    if rows * design.size < COMPILED_ENTRIES:
+    entries = rows * design.size
+    if entries < COMPILED_ENTRIES or (ONE_SHOT.get() and entries * (design.size + 40) < ONE_SHOT_WORK):
         return Dense(design)
+    from basisfit.accumulate.kernel import kernel_engine
+    from basisfit.accumulate.local import local_engine
+    from basisfit.accumulate.separable import separable_engine
+
     compiled = separable_engine(design) or local_engine(design) or kernel_engine(design, rows, engine_for)
     return compiled or Dense(design)
 
@@ -51,7 +57,9 @@ def accumulate(design: Design, rows: Rows, n: int, centre: float, by_qr: bool = 
     else:
         engine = engine_for(design.with_intercept(), n)
         with blas_for(design.size):
-            sums = rows.reduce(lambda batch: engine.sums(batch, centre), operator.add, rows=engine.chunk_rows())
+            sums = rows.reduce(
+                lambda batch: engine.sums(batch, centre), operator.add, rows=engine.chunk_rows()
+            )
             gram, method = engine.gram(sums), f"normal equations from {engine.method}"
     total_weight, means = float(gram[0, 0]), gram[0] / gram[0, 0]
     if not design.has_intercept:

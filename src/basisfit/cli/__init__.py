@@ -1,5 +1,6 @@
 """The `basisfit` command. Results go to standard output, and everything else to standard error."""
 
+import gc
 import io
 import sys
 import warnings
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from basisfit.accumulate.passes import ONE_SHOT
 from basisfit.cli.compare import compare
 from basisfit.cli.fit import fit
 from basisfit.cli.predict import predict
@@ -51,3 +53,14 @@ def main(arguments: list[str] | None = None) -> None:
         except BasisfitError as error:
             print(f"Error: {printable(str(error))}", file=sys.stderr)
             sys.exit(2)
+
+
+def run() -> None:
+    """`main`, in a process of its own."""
+    ONE_SHOT.set(True)
+    # Searching freshly imported modules for garbage, during the run and at exit, takes a sixth of a small job.
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

@@ -209,7 +209,9 @@ def _floats_suffice(job: Job, solved: Solved) -> bool:
         return False
     # Rounding acts as independent noise on each row, so it reaches the coefficients as their standard errors do.
     theta, heaviest = solution.theta, job.survey.ranges.get(WEIGHTS_KEY, (1, 1))[1]
-    size = math.sqrt(heaviest) * (float(np.abs(theta) @ np.sqrt(np.arange(1, len(theta) + 1))) + abs(solved.centre))
+    size = math.sqrt(heaviest) * (
+        float(np.abs(theta) @ np.sqrt(np.arange(1, len(theta) + 1))) + abs(solved.centre)
+    )
     noise = EPSILON * (size + math.sqrt(solution.rss) * (problem.n**-0.5 + 0.1))  # Long sums round more.
     if noise > FLOAT_ERROR * math.sqrt(solution.rss):
         return False

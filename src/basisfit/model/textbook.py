@@ -47,7 +47,8 @@ class Textbook:
         """T @ theta, for a vector or matrix of floats or a Double."""
         design, rest = self.design, theta.shape[1:]
         parts = [
-            theta[span].reshape((*p.shape, *rest)) for p, span in zip(design.pieces, design.spans, strict=True)
+            theta[span].reshape((*p.shape, *rest))
+            for p, span in zip(design.pieces, design.spans, strict=True)
         ]
         # A coefficient too large for a float is reported with the fit.
         with np.errstate(all="ignore"), blas_for(design.size):
