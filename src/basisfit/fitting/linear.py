@@ -202,7 +202,7 @@ def refined(job: Job, solved: Solved) -> Solved:
 
 
 def _floats_suffice(job: Job, solved: Solved) -> bool:
-    """Whether one step of refinement in float64 should leave 13 digits, and as a rule 15, in each coefficient and standard error."""
+    """Whether one step of refinement in float64 leaves 13 digits or more in each coefficient and standard error."""
     problem, solution = solved.problem, solved.solution
     plain = problem.pins is None and problem.triangle is None and solved.subset is None
     if problem.n <= FEW_ROWS or solution.condition > 100 or not plain:
