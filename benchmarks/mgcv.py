@@ -10,7 +10,7 @@ from job import SelfTimed
 SCRIPT = """
 suppressMessages(library(mgcv))
 kilobytes <- function(field) as.numeric(gsub("[^0-9]", "", grep(field, readLines("/proc/self/status"), value = TRUE)))
-train <- read.csv("train.csv", stringsAsFactors = TRUE)
+train <- read.csv("train.csv", colClasses = c({classes}))
 invisible(gc())
 before <- kilobytes("VmRSS")
 seconds <- system.time(model <- {call})[["elapsed"]]
@@ -22,11 +22,13 @@ writeLines(format(c(seconds, memory, predict(model, read.csv("test.csv"))), digi
 def run(call, train, test):
     """Times an R call that fits the frame `train`. Its curve is its predictions on `test`."""
     with tempfile.TemporaryDirectory() as folder:
-        pl.DataFrame(train).write_csv(f"{folder}/train.csv")
+        frame = pl.DataFrame(train)
+        classes = ", ".join('"numeric"' if kind.is_numeric() else '"factor"' for kind in frame.dtypes)
+        frame.write_csv(f"{folder}/train.csv")
         pl.DataFrame(test).write_csv(f"{folder}/test.csv")
         printed = subprocess.run(
             ["Rscript", "-"],
-            input=SCRIPT.format(call=call),
+            input=SCRIPT.format(call=call, classes=classes),
             cwd=folder,
             stdout=subprocess.PIPE,
             text=True,

@@ -24,7 +24,7 @@ with pq.ParquetWriter(sys.argv[1], pa.schema({"x": "f8", "y": "f8"}), use_dictio
         file.write_table(pa.table({"x": x, "y": np.sin(x) + rng.normal(size=len(x))}))
 """
 READ = "import sys, polars as pl; pl.scan_parquet(sys.argv[1]).select('x', 'y').sum().collect(engine='streaming')"
-COMMAND = "from basisfit.cli import main; main()"
+COMMAND = "from basisfit.cli import run; run()"
 
 
 def run(code: str, *arguments: object) -> tuple[float, float]:
