@@ -203,3 +203,26 @@ def test_a_cycle_too_fast_for_the_largest_basis_is_reported():
     x = np.arange(9000)
     with pytest.warns(bf.BasisfitWarning, match="tried up to k=640.*Fourier"):
         bf.fit("spline(x)", x, np.sin(x / 3) + np.random.default_rng(0).normal(0, 0.1, 9000))
+
+
+@pytest.mark.parametrize("n", range(5, 11))
+def test_a_few_rows_leave_freedom_to_estimate_the_noise(n):
+    x = np.arange(n)
+    fit = bf.fit("spline(x)", x, np.sin(x) + np.random.default_rng(n).normal(0, 0.1, n))
+    lower, upper = fit.interval(x)
+    assert n - fit.edf >= 1
+    assert (upper - lower).max() < 10
+
+
+def test_a_spline_that_as_good_as_interpolates_has_no_noise_estimate():
+    x = np.arange(4)
+    fit = bf.fit("spline(x)", x, x**2)
+    assert fit.predict(1.5) == pytest.approx(2.25, abs=1e-3)
+    assert np.isnan([fit.residual_sd, fit.terms[0].pvalue, *fit.interval(1.5)[0]]).all()
+    assert "noise and the standard errors are undefined" in fit.summary()
+
+
+def test_the_design_matrix_allows_a_level_that_never_has_a_response():
+    data = {"g": list("pqpqr"), "x": [0, 1, 2, 4, 3], "y": [1, 4, 3, 7, np.nan]}
+    fit = bf.fit("y ~ g + x", data)
+    assert_allclose(bf.design_matrix(fit.formula, data).matrix @ fit.coef, data["y"])

@@ -48,7 +48,7 @@ def explain(written: Formula, learned: Learned, survey: Survey, null: Matrix) ->
             distinct = len(survey.distinct(x.text))
             if distinct == 1:
                 return f"{x} is the same in every row, so the data do not determine {name}; {ending}. Leave it out."
-            if distinct <= basis.count(survey):
+            if distinct <= basis.count(survey) and not learned.is_penalised(index):
                 polynomial = str(basis).startswith("poly")
                 smaller = f"degree {distinct - 1} at most" if polynomial else "fewer functions"
                 return (

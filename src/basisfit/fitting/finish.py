@@ -22,6 +22,9 @@ from basisfit.fitting.through import Points, read_points
 from basisfit.result.estimate import residual_variance
 from basisfit.result.records import Facts, Uncertainty
 
+#: With less freedom than this left, the curve as good as interpolates, and Student's t has no usable quantiles.
+LEAST_DOF = 0.5
+
 
 def finish(job: Job, solved: Solved) -> Fit:
     learned, solution, smoothing = solved.learned, solved.solution, solved.smoothing
@@ -102,7 +105,7 @@ def _uncertainty(
     if exact:
         coef_root[exact] = 0.0
     edf = float(root.shape[1] if solved.smoothing is None and not solved.bound else solution.edf.sum())
-    dof = solved.problem.n - edf
+    dof = solved.problem.n - edf if solved.problem.n - edf >= LEAST_DOF else 0.0
     variance = residual_variance(solution.rss if robust is None else robust.scale**2 * dof, dof)
     variance, dof = (1.0, math.inf) if known_scale else (variance, dof)
     return Uncertainty(root, coef_root, solution.null, edf, variance, dof)

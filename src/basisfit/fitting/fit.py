@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from basisfit.core.arrays import Matrix
 from basisfit.core.progress import ProgressOption
+from basisfit.data.batch import Batch
+from basisfit.data.columns import level_text
 from basisfit.data.sources import open_table
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
@@ -66,6 +70,7 @@ def design_matrix(model: str | Model, data: Any) -> DesignMatrix:
     """The textbook columns Φ and their names: one row for each row of the data, NaN where it lacks an input.
 
     Knots, levels and centres come from the rows that a fit would use, so the columns match its `coef`.
+    A level that only occurs on rows without the response has no column, and its rows are NaN too.
     """
     table, (response, terms) = open_table(data), read_model(model)
     try:
@@ -75,5 +80,15 @@ def design_matrix(model: str | Model, data: Any) -> DesignMatrix:
         model = terms  # The data need not hold the response.
     job = request(model, table, needs_response=False).surveyed(Options())
     textbook = learn(job.formula, job.survey, most=most_columns(job)).textbook
-    columns = each_row(table, inputs_only(job.rows.recipe), textbook.columns, (len(textbook.names),))
-    return DesignMatrix(columns.T, textbook.names)
+
+    def columns(batch: Batch) -> Matrix:
+        known = np.ones(batch.size, bool)
+        for key, levels in job.survey.levels.items():
+            labels = batch.values[key]
+            known &= np.isin([level_text(level) for level in labels.levels], levels)[labels.codes]
+        values = np.full((len(textbook.names), batch.size), np.nan)
+        values[:, known] = textbook.columns(batch[np.flatnonzero(known)])
+        return values
+
+    matrix = each_row(table, inputs_only(job.rows.recipe), columns, (len(textbook.names),))
+    return DesignMatrix(matrix.T, textbook.names)

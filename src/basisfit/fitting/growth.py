@@ -38,7 +38,9 @@ def fit_growing(job: Job, formula: Formula, fit_fixed: FixedFitter) -> Solved:
     partners = _partners(formula)
     if not partners:
         return fit_fixed(job, formula, None)
-    most = {basis: min(MOST_SIZE, basis.most_size(job.survey)) for basis in partners}
+    # Given a function for each row, REML often interpolates, and leaves nothing from which to tell the noise.
+    spare = any(isinstance(basis, Spline) and basis.penalty is None for basis in formula.bases())
+    most = {basis: min(MOST_SIZE, basis.most_size(job.survey), job.survey.n - spare) for basis in partners}
     sizes: Sizes = {
         b: max(b.least_size, min(FIRST_SIZES.get(count, 4), most[b])) for b, count in partners.items()
     }
@@ -127,7 +129,9 @@ def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Spline, tuple[
     """Larger sizes for the splines that ask, given the most and the partners of each, within the limit."""
     for pace in (1.0, 0.6, 0.3):
         larger = sizes | {
-            b: min(most, round(sizes[b] * 2 ** (pace / count**0.7))) for b, (most, count) in asking.items()
+            b: min(most, round(sizes[b] * 2 ** (pace / count**0.7)))
+            for b, (most, count) in asking.items()
+            if sizes[b] < most
         }
         if count_coefficients(_sized(formula, larger), job.survey) <= MOST_COEFFICIENTS:
             return larger

@@ -85,8 +85,10 @@ class Estimate:
     def residual_sd(self) -> float:
         """The estimated noise of a row of weight 1. With `sigma` it is √(χ² / dof), and should be near 1."""
         variance = residual_variance(self.facts.rss, self.n - self.edf)
+        if math.isnan(variance) or math.isnan(self.uncertainty().variance):
+            return math.nan
         # A robust fit's scale, from its median residual, is not inflated by the outliers.
-        return math.nan if math.isnan(variance) else self.facts.options.get("scale", math.sqrt(variance))
+        return self.facts.options.get("scale", math.sqrt(variance))
 
     @property
     def aic(self) -> float:
