@@ -138,3 +138,9 @@ def test_beyond_the_data_is_judged_by_the_column_and_not_by_what_is_computed_fro
     assert fit.predict([0, 1.5]) == pytest.approx([0, 2.25])
     with pytest.warns(bf.BasisfitWarning, match="x reaches 4, but the data run from -3 to 3"):
         fit.predict(4)
+
+
+def test_a_header_alone_has_no_rows(tmp_path):
+    (tmp_path / "header.csv").write_text("x,y\n")
+    with pytest.raises(bf.BasisfitError, match="the data have no rows"):
+        bf.fit("y ~ x", tmp_path / "header.csv")

@@ -13,7 +13,7 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.columns import Labels, Level, level_text
 from basisfit.data.expression import Expression
-from basisfit.data.rows import Rows
+from basisfit.data.rows import Recipe, Rows
 from basisfit.data.sample import SAMPLE_ROWS, sampled, thinned
 from basisfit.errors import BasisfitError
 
@@ -114,7 +114,7 @@ def survey(rows: Rows) -> Survey:
 
     found = rows.reduce(tally, lambda a, b: _merged(a, b, thin=not total), "Surveying")
     if found.n == 0:
-        raise BasisfitError(_why_empty(found))
+        raise BasisfitError(_why_empty(found, recipe))
     for key, (low, high) in found.ranges.items():
         if key not in recipe.underlying:
             _check_magnitude(key, low, high)
@@ -187,9 +187,12 @@ def _check_magnitude(key: str, low: float, high: float) -> None:
         )
 
 
-def _why_empty(found: _Tally) -> str:
+def _why_empty(found: _Tally, recipe: Recipe) -> str:
     if found.incomplete:
-        return f"no rows are left to fit: all {found.incomplete:,} lack a value in a column that is used."
-    if found.skipped:
+        return (
+            f"no rows are left to fit: all {found.incomplete:,} lack a value in a column that is used. "
+            'To see which, use missing="error" (--missing error).'
+        )
+    if found.skipped and recipe.weights is not None:
         return "no rows are left to fit: every weight is zero."
     return "the data have no rows."

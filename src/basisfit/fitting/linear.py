@@ -205,7 +205,7 @@ def _floats_suffice(job: Job, solved: Solved) -> bool:
     """Whether one step of refinement in float64 leaves 13 digits or more in each coefficient and standard error."""
     problem, solution = solved.problem, solved.solution
     plain = problem.pins is None and problem.triangle is None and solved.subset is None
-    if problem.n <= FEW_ROWS or solution.condition > 100 or not plain:
+    if problem.n <= FEW_ROWS or solution.condition > 100 or solution.null.size or not plain:
         return False
     # Rounding acts as independent noise on each row, so it reaches the coefficients as their standard errors do.
     theta, heaviest = solution.theta, job.survey.ranges.get(WEIGHTS_KEY, (1, 1))[1]
