@@ -1,6 +1,7 @@
 """Checks of the device code. test_gpu.py runs them on a GPU, and under numba's simulator."""
 
 import sys
+from unittest.mock import patch
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -10,6 +11,7 @@ from basisfit.accumulate import kernel_gpu_loops, passes
 from basisfit.accumulate.kernel_gpu import OnGpu
 from basisfit.basis.kernel_function import KINDS, KernelFunction
 from basisfit.fitting.kernels import centres
+from basisfit.fitting.kernels.covariances import KernelCovariance
 
 
 def check_products(rows, count):
@@ -25,6 +27,15 @@ def check_products(rows, count):
             found = [products.matrix(points), left, total]
             for ours, expected in zip(found, [k, y - k @ theta, (weights * left) @ k], strict=True):
                 assert_allclose(ours, expected, atol=close * np.abs(expected).max(), rtol=0)
+
+
+def check_tuning(rows):
+    points = np.random.default_rng(0).normal(size=(rows, 2))
+    given = KernelFunction("matern52", np.zeros(2), np.ones(2)), points, None, None, np.ones(2, bool)
+    with patch.object(OnGpu, "_fill", autospec=True, side_effect=OnGpu._fill) as fill:
+        found = KernelCovariance(*given, "cuda").at(np.ones(3))[0]
+    assert fill.called
+    assert_allclose(found, KernelCovariance(*given).at(np.ones(3))[0], atol=1e-14)
 
 
 def check_fits(rows, count):
@@ -48,4 +59,5 @@ if __name__ == "__main__":
     centres.EXACT_WORK, centres.SAMPLE_FACTOR = 0, 3
     sys.setswitchinterval(1e-5)
     check_products(11, 7)
+    check_tuning(5)
     check_fits(16, 4)

@@ -42,6 +42,7 @@ def test_the_device_code_compiles_and_keeps_to_float32(kind, monkeypatch):
 @pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
 def test_on_a_gpu():
     on_gpu.check_products(3001, 517)
+    on_gpu.check_tuning(300)
     on_gpu.check_fits(2000, 100)
 
 

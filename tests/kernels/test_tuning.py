@@ -87,6 +87,17 @@ def test_exact_data_and_known_noise():
     assert rms(fit.predict(x) / 1e6 - truth(x)) < 0.05
 
 
+@pytest.mark.parametrize("noise", [0.1, 0.01])
+def test_straight_data_do_not_get_coefficients_that_cancel(noise):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 400)
+    y, code = 2 * x + rng.normal(0, noise, 400), {}
+    fit = bf.fit("kernel(x)", x, y)
+    exec(fit.export("python"), code)
+    assert_allclose([code["predict"](v) for v in x[:50]], fit.predict(x[:50]), rtol=0, atol=1e-9 * np.ptp(y))
+    assert rms(fit.predict(x) - 2 * x) < 0.2 * noise
+
+
 def test_two_huge_weights_do_not_blind_the_tuning():
     x, y = surface(200)
     y[:2] = truth(x[:2])

@@ -47,10 +47,16 @@ class Trial(NamedTuple):
     parameters: Vector
     #: −2 log likelihood and the prior's pull, up to a constant. It is infinite where C is unusable.
     score: float
+    #: Py: what the fit leaves of y.
+    residuals: Vector | None = None
     #: Gives the gradient and the average information.
     derivatives: Callable[[], tuple[Vector, Matrix]] | None = None
-    #: Gives P, which is the inverse covariance less what X explains, and Py.
-    projection: Callable[[], tuple[Matrix, Vector]] | None = None
+    #: Gives P, which is the inverse covariance less what X explains.
+    projection: Callable[[], Matrix] | None = None
+
+    def light(self) -> "Trial":
+        """Without its matrices."""
+        return Trial(self.parameters, self.score, self.residuals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +77,7 @@ class Marginal:
         trial = self.at(parameters)
         if trial.projection is None:
             return np.zeros(len(self.y))
-        projector, alpha = trial.projection()
-        return alpha / np.sqrt(projector.diagonal().clip(1e-300))
+        return trial.residuals / np.sqrt(trial.projection().diagonal().clip(1e-300))
 
     def at(self, parameters: Vector) -> Trial:
         prior = self.prior
@@ -90,16 +95,17 @@ class Marginal:
         pull = prior.precision * (parameters - prior.mean)
         determinants = 2 * np.log(np.abs(np.append(lower.diagonal(), triangle.diagonal()))).sum()
         misfit = deviance if self.known_scale else dof * math.log(deviance)
+        alpha = divided(lower, whitened, transposed=True)
 
-        def projection() -> tuple[Matrix, Vector]:
+        def projection() -> Matrix:
             projector = _inverse(lower)
             if basis.size:
                 explained = divided(lower, basis, transposed=True)
                 projector -= explained @ explained.T
-            return projector, divided(lower, whitened, transposed=True)
+            return projector
 
         def derivatives() -> tuple[Vector, Matrix]:
-            (projector, alpha), precision = projection(), 1.0 if self.known_scale else dof / deviance
+            projector, precision = projection(), 1.0 if self.known_scale else dof / deviance
             traces, moves = (
                 np.hstack(each) for each in zip(*[s(projector, alpha) for _, s in parts], strict=True)
             )
@@ -111,7 +117,7 @@ class Marginal:
             return gradient, precision * information + np.diag(2 * prior.precision)
 
         score = float(misfit + determinants + pull @ (parameters - prior.mean))
-        return Trial(parameters, score, derivatives, projection)
+        return Trial(parameters, score, alpha, derivatives, projection)
 
     def minimised(self, trial: Trial, advance: Callable[[int], None], rival: float = math.inf) -> Trial:
         """Downhill from this trial. It gives up once it has no prospect of scoring below the `rival`."""
@@ -122,7 +128,7 @@ class Marginal:
             if trial.derivatives is None:
                 break
             (gradient, information), here = trial.derivatives(), trial.parameters
-            trial = Trial(here, trial.score)  # Frees its matrices.
+            trial = trial.light()
             advance(1)
             if earlier is not None:
                 correction = _secant(information, here - earlier[0], gradient - earlier[1])
@@ -138,7 +144,7 @@ class Marginal:
             gain, trial = trial.score - better.score, better
             if gain < LEAST_GAIN:
                 break
-        return Trial(trial.parameters, trial.score)
+        return trial.light()
 
 
 def _inverse(lower: Matrix) -> Matrix:

@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
+from basisfit.accumulate.kernel_products import products_for
 from basisfit.basis.kernel_function import BLOCK_ENTRIES, KernelFunction, horner, radial
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.lazy import Lazy
 from basisfit.errors import BasisfitError
 from basisfit.solve.marginal import Prior, Slopes
 from basisfit.solve.problem import IllConditioned
@@ -33,6 +36,10 @@ class KernelCovariance:
     penalty: float | None
     #: For each input, whether its width is to be tuned.
     free: Vector
+    #: Where K is worked out.
+    device: str = "cpu"
+    #: A further bound on a penalty that is to be tuned.
+    least: float = 0.0
 
     @cached_property
     def size(self) -> float:
@@ -43,7 +50,7 @@ class KernelCovariance:
 
     @cached_property
     def prior(self) -> Prior:
-        low, high = LEAST_PENALTY * self.size, MOST_PENALTY * self.size
+        low, high = max(self.least, LEAST_PENALTY * self.size), MOST_PENALTY * self.size
         if self.penalty is not None:
             low = high = max(self.penalty, low)
         elif not self.function.stationary:  # Their size changes with the width.
@@ -60,21 +67,23 @@ class KernelCovariance:
     def at(self, parameters: Vector) -> tuple[Matrix, Slopes]:
         function, points = self.function, self.points * np.exp(-parameters[1:])
         factor = math.exp(-parameters[0]) * (1.0 if self.multiplier is None else self.multiplier)
-        if function.stationary:
-            squares = pdist(points, "sqeuclidean")
-            matrix = _radial_matrix(function.kind, squares, 0)
-        else:
-            try:
+        squares = Lazy(partial(pdist, points, "sqeuclidean"))
+        try:
+            if self.device != "cpu":
+                matrix = products_for(function, points, len(points), device=self.device).matrix(points)
+            elif function.stationary:
+                matrix = _radial_matrix(function.kind, squares(), 0)
+            else:
                 matrix = function.matrix(points, points)
-            except BasisfitError:  # It overflows at these widths.
-                raise IllConditioned from None
+        except BasisfitError:  # It overflows at these widths.
+            raise IllConditioned from None
         matrix *= factor
 
         def slopes(projector: Matrix, alpha: Vector) -> tuple[Vector, Matrix]:
             if not self.free.any():
                 traces, moves = np.zeros(len(self.free)), np.zeros(points.shape)
             elif function.stationary:
-                slope = _radial_matrix(function.kind, squares, 1)
+                slope = _radial_matrix(function.kind, squares(), 1)
                 slope *= factor
                 traces, moves = _stationary_slopes(slope, points, projector, alpha)
             elif function.kind == "polynomial":

@@ -33,6 +33,8 @@ RELATIVE_WIDTHS = {"gaussian": 1.0, "matern52": 1.6, "matern32": 2.4}
 LEAST_GAIN = 2.0
 #: Under a robust loss, rows this many robust standard errors out are dropped and it is tuned again.
 OUTLYING, MOST_ROUNDS = 4.685, 4
+#: Σ|θ| over this many rows is held near this multiple of the range of y, so that rounding stays below 1e-9 of it.
+SUMMED_ROWS, MOST_CANCELLING = 10_000, 2e6
 
 
 def tuned(job: Job, formula: Formula) -> Formula:
@@ -85,6 +87,17 @@ def _best(
     if batch.size > fixed.shape[1] + 1 and np.linalg.norm(y) > 1e-14 * np.linalg.norm(roots * batch.y):
         with job.rows.progress.stage("Tuning") as advance:
             trial = marginal.minimised(_first_trial(marginal, covariances, parameters, widths), advance)
+            # θ is the weighted residuals over the penalty. On nearly straight data the likelihood would widen
+            # the kernel and lower the penalty without end, for the same curve from terms that cancel.
+            left = y if trial.residuals is None else trial.residuals
+            total = np.mean(np.abs(roots * left)) * min(job.survey.n, SUMMED_ROWS)
+            least = float(total / (MOST_CANCELLING * (np.ptp(batch.y) or np.inf)))
+            covariances = [
+                replace(c, least=least) if c.function.stationary and c.free.any() else c for c in covariances
+            ]
+            marginal = replace(marginal, covariances=covariances)
+            if (trial.parameters < marginal.prior.low).any():
+                trial = marginal.minimised(marginal.at(trial.parameters), advance)
             for index, kernel in enumerate(kernels):
                 if kernel.kind is None:
                     own = widths & (ends.searchsorted(np.arange(len(widths)), "right") == index)
@@ -143,9 +156,8 @@ def _covariance(job: Job, formula: Formula, kernel: Kernel, batch: Batch, roots:
     multiplier = None
     if batch.weights is not None or max(map(len, terms)) > 1:
         multiplier = np.outer(roots, roots) * sum(_other_side(job, formula, term, batch) for term in terms)
-    return KernelCovariance(
-        function, function.points(batch.take(kernel.keys)), multiplier, kernel.penalty, free
-    )
+    points = function.points(batch.take(kernel.keys))
+    return KernelCovariance(function, points, multiplier, kernel.penalty, free, job.options.device)
 
 
 def _other_side(job: Job, formula: Formula, term: Term, batch: Batch) -> Matrix | float:
