@@ -192,6 +192,17 @@ def test_the_seasons_of_carbon_dioxide():
     assert periods(fit) == pytest.approx([365.24], abs=0.3)
 
 
+@pytest.mark.parametrize("loss", ["squared", "tukey"])
+def test_a_few_cycles_beside_a_trend_are_not_taken_for_harmonics_of_a_long_one(loss):
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(1, 10, 120)
+        fit = bf.fit(
+            'x + fourier(x, period="auto")', x, x + np.sin(2 * x) + rng.normal(0, 0.2, 120), loss=loss
+        )
+        assert (fit.terms[1].period, fit.terms[1].harmonics) == (pytest.approx(np.pi, rel=0.02), 1)
+
+
 def test_a_robust_search():
     x, noise = uneven(200)
     y = wave(x, 5.2) + noise + (np.arange(200) % 25 == 0) * 300

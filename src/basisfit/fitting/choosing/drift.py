@@ -45,7 +45,10 @@ class Linearised:
         return np.array([self.found.periods[reach.basis] for reach in self.found.reaches])
 
     def stepped(self) -> Found:
-        periods = self.periods * (1 + self.root @ self.pull)
+        shares, spans = self.root @ self.pull, np.array([reach.span for reach in self.found.reaches])
+        # A step that moved the last cycle by more than a quarter could leave the peak.
+        shares /= max(1, 4 * np.max(np.abs(shares) * np.maximum(spans / self.periods, 1)))
+        periods = self.periods * (1 + shares)
         pairs = zip(self.found.reaches, periods.tolist(), strict=True)
         return self.found._replace(periods={r.basis: min(max(p, 1 / r.high), 1 / r.low) for r, p in pairs})
 

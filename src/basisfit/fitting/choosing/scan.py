@@ -110,11 +110,13 @@ def _search(cycles: Cycles, without: Point, axis: int) -> list[Point]:
         )
 
     bands = [_band_peaks(series, band, harmonics, rank) for band in reach.bands(series.times, harmonics)]
-    to_beat = rank(np.hstack(bands)).min()
-    rivals = []
-    for found in bands:
-        hopeful = found[:, rank(found * [[1], [1], [1 + GRID_LOSS]]) <= to_beat + CLOSE]
-        rivals += [tried(*peak) for peak in _distinct(hopeful, reach.span)]
+    found = np.array([peak for band in bands for peak in _distinct(band, reach.span)]).T
+    rivals, to_beat = [], np.inf
+    for frequency, size, gain in found[:, np.argsort(rank(found), kind="stable")].T:
+        if rank(np.array([frequency, size, gain * (1 + GRID_LOSS)])) <= to_beat + CLOSE:
+            rivals.append(tried(frequency, int(size)))
+            # Harmonics of a very long period are nearly collinear, and the scan can overstate their gain.
+            to_beat = min(to_beat, rank(np.array([frequency, size, min(gain, rss - rivals[-1].rss)])).item())
     best = min(rivals, key=cycles.score)
     if cycles.most[axis] > harmonics:  # The scan saw too few harmonics to judge the multiples of a period.
         multiples = best.frequencies[axis] * np.array([1 / 3, 1 / 2, 2])
@@ -132,16 +134,16 @@ def _band_peaks(series: Series, band: Band, harmonics: int, rank: Callable[[Matr
     found = np.hstack(
         [
             peaks(series, max(band.low, f - half), min(band.high, f + half), harmonics, rank, PEAKS_KEPT)
-            for f, _ in list(_distinct(broad, stretch.span))[:3]
+            for f, *_ in list(_distinct(broad, stretch.span))[:3]
         ]
     )
     return found[:, np.argsort(rank(found))]
 
 
-def _distinct(found: Matrix, span: float) -> Iterator[tuple[float, int]]:
-    """The first few peaks, as (frequency, harmonics), but none that an earlier one stands for."""
+def _distinct(found: Matrix, span: float) -> Iterator[tuple[float, float, float]]:
+    """The first few peaks, as (frequency, harmonics, gain), but none that an earlier one stands for."""
     seen: list[float] = []
-    for frequency, size, _ in found.T.tolist():
+    for frequency, size, gain in found.T.tolist():
         if len(seen) < PEAKS_REFINED and all(abs(frequency - other) * span * size > 0.3 for other in seen):
             seen.append(frequency)
-            yield frequency, int(size)
+            yield frequency, size, gain
