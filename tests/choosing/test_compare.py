@@ -158,5 +158,10 @@ def test_fit_with_no_model_leaves_out_names_and_weights(frame, tmp_path, capsys)
     assert (code, "does not hold numbers" in err) == (2, True)
 
 
+def test_a_far_better_model_is_kept_in_spite_of_its_warning(capsys):
+    out = run(capsys, "fit", public("real/seattle_temps_hourly.csv"), "--json")[1]
+    assert json.loads(out)["terms"][1]["period"] == pytest.approx(1, rel=1e-3)
+
+
 def test_the_motorcycle_gets_a_spline(capsys):
     assert "spline(times" in json.loads(run(capsys, "fit", public("real/mcycle.csv"), "--json")[1])["formula"]

@@ -1,6 +1,8 @@
 """`basisfit compare`, and the choice that `basisfit fit` makes when it is given no model."""
 
+import math
 import sys
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -8,11 +10,16 @@ import typer
 from basisfit.cli import options
 from basisfit.data.sources.memory import distinct_names
 from basisfit.data.table import Table
+from basisfit.errors import warn
+from basisfit.fitted import Fit
 from basisfit.fitting.compare import Comparison, ranked
+from basisfit.fitting.fit import fit
 from basisfit.fitting.suggest import repeats_enough, suggest
 from basisfit.present.tables import printable
 
 LONGEST_LABEL = 56
+#: A model that gives a warning must cut the error of the best that gives none to this share.
+FAR_BETTER = 0.8
 
 
 def compare(
@@ -36,8 +43,8 @@ def compare(
         print(ranking.text())
 
 
-def best_model(table: Table, **fit_options: Any) -> str:
-    """Try sensible models for the last column, show their ranking on standard error, and return the best."""
+def best_fit(table: Table, **fit_options: Any) -> Fit:
+    """Try sensible models for the last column, show their ranking on standard error, and fit the best."""
     reserved = [table.find(name) for key in ("weights", "sigma") if (name := fit_options.get(key))]
     response, sides, unused = suggest(table, reserved)
     for name, reason in unused.items():
@@ -47,9 +54,16 @@ def best_model(table: Table, **fit_options: Any) -> str:
         label: f"{response} ~ {side}" for label, side in zip(distinct_names(labels)[0], sides, strict=True)
     }
     entries = ranked(models, table, **fit_options)
-    # A model that failed or is in doubt was our own idea, so the user need not hear of it.
-    sound = [entry for entry in entries if entry.fit and not entry.warnings and repeats_enough(entry.fit)]
+    # A model that failed or is in doubt was our own idea, so the user hears of it only if it is far better.
+    plausible = [entry for entry in entries if entry.fit and repeats_enough(entry.fit)]
+    to_beat = FAR_BETTER * min((entry.loo for entry in plausible if not entry.warnings), default=math.inf)
+    sound = [entry for entry in plausible if not entry.warnings or entry.loo < to_beat]
     shown = sound or [entry for entry in entries if entry.fit is not None]
     heading = f"Models tried for {printable(response)}, by leave-one-out error:"
-    print(f"{heading}\n\n{Comparison(shown).text()}\n", file=sys.stderr)
-    return models[shown[0].name]
+    ranking = Comparison([replace(entry, warnings=[]) for entry in shown])
+    print(f"{heading}\n\n{ranking.text()}\n", file=sys.stderr)
+    if ranking.best.facts.incomplete:  # It may be able to use rows that the others could not.
+        return fit(models[shown[0].name], table, **fit_options)
+    for message in shown[0].warnings:
+        warn(message)
+    return ranking.best

@@ -75,15 +75,16 @@ def fit(
         if model is None:
             if by is not None:
                 raise BasisfitError("--by needs a model to fit to each group, such as 'y ~ poly(x, 2)'.")
-            from basisfit.cli.compare import best_model
+            from basisfit.cli.compare import best_fit
 
-            model = best_model(table, **settings)
-        if by is not None:
+            result = best_fit(table, **settings)
+        elif by is not None:
             from basisfit.cli.groups import run_groups
 
             run_groups(model, table, by, as_json, **settings)
             return
-        result = fit_model(model, table, **settings)
+        else:
+            result = fit_model(model, table, **settings)
 
     code = None if export is None else result.export(export)
     if save is not None:
