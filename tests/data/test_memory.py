@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from data.reading import contents, values
 
+import basisfit as bf
 from basisfit.data.sources import open_table, with_columns
 from basisfit.errors import BasisfitError
 
@@ -51,6 +52,13 @@ def test_every_container_gives_the_same_columns(container):
 def test_text_that_spells_numbers_or_dates_counts_as_those(container):
     data = CONTAINERS[container]({"x": ["1.5", " 2", "NA"], "t": ["01/03/2024", "13/03/2024", None]})
     assert contents(data) == {"x": [1.5, 2, None], "t": ["2024-03-01", "2024-03-13", None]}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_codes_kept_as_text_are_a_factor(container):
+    data = CONTAINERS[container]({"g": ["01", "02", "10"] * 2, "y": [1, 5, 2, 3, 7, 4]})
+    assert bf.fit("y ~ g", data).names == ("Intercept", "g[02]", "g[10]")
+    assert len(bf.fit("y ~ poly(g, 1)", data).coef) == 2
 
 
 @pytest.mark.parametrize("container", CONTAINERS)

@@ -6,7 +6,7 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.data.columns import Column, Kind, Labels
-from basisfit.data.sources.spelling import SAMPLE_CELLS, column_kind
+from basisfit.data.sources.spelling import SAMPLE_CELLS, text_kind
 from basisfit.data.sources.stored import Stored, Typed, relabelled, unusable
 from basisfit.data.sources.text import Text
 from basisfit.data.sources.values import as_level, stored_array, zone_name
@@ -18,7 +18,8 @@ class PolarsText(Text):
 
     def __init__(self, name: str, series: Any) -> None:
         self.name, self.series, self._whole = name, series, {}
-        self.kind = column_kind(series.drop_nulls().head(SAMPLE_CELLS))
+        filled = series.drop_nulls()
+        self.kind = text_kind(filled.head(SAMPLE_CELLS).to_list(), filled.unique)
 
     def _convert(self, kind: Kind) -> Column:
         return polars_labels(self.series) if kind == "label" else self._parse(self.series, kind)

@@ -24,6 +24,7 @@ from basisfit.data.sources.spelling import (
     date_format,
     number_pattern,
     quoted,
+    text_kind,
     written_zone,
 )
 from basisfit.data.sources.stored import wrong_kind
@@ -61,7 +62,11 @@ class Spelling:
 
     @cached_property
     def kind(self) -> Kind:
-        return "time" if 2 * self._fits_format > len(self.sample) else column_kind(self.sample)
+        if 2 * self._fits_format > len(self.sample):
+            return "time"
+        if self.hints.from_file:
+            return column_kind(self.sample)
+        return text_kind(self.sample.to_list(), lambda: (c for each in self.batches() for c in each.unique()))
 
     def parser(self, kind: Kind) -> Parser:
         if kind not in self._parsers:

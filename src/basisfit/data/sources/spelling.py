@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
 from basisfit.data.columns import Kind
@@ -87,6 +87,17 @@ def column_kind(cells: Iterable[str]) -> Kind:
     if votes["label"] > votes["number"] + votes["time"]:
         return "label"
     return "time" if votes["time"] > votes["number"] else "number"
+
+
+def text_kind(sample: Sequence[str], distinct: Callable[[], Iterable[str | None]]) -> Kind:
+    """Of a column whose type is text. Digits that repeat there are codes for groups rather than amounts.
+
+    Every `distinct` cell must be digits, so that a slip far down a column of numbers makes no factor.
+    """
+    repeated_digits = len(set(sample)) < len(sample) and any(map(str.isdecimal, sample))
+    if repeated_digits and all(not cell or cell.isdecimal() for cell in distinct()):
+        return "label"
+    return column_kind(sample)
 
 
 def date_format(cell: str, order: Order = "dmy") -> str | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.data.columns import Column, Kind, Labels
-from basisfit.data.sources.spelling import SAMPLE_CELLS, column_kind
+from basisfit.data.sources.spelling import SAMPLE_CELLS, text_kind
 from basisfit.data.sources.stored import Reader, Stored
 from basisfit.data.table import RowError
 
@@ -18,7 +18,7 @@ class Text(Stored):
     def __init__(self, name: str, labels: Labels, categorical: bool = False) -> None:
         self.name, self.labels = name, labels
         self._whole: dict[Kind, Column] = {}
-        self.kind = "label" if categorical else column_kind(self._sample())
+        self.kind = "label" if categorical else text_kind(self._sample(), lambda: map(str, labels.levels))
 
     def reader(self, kind: Kind) -> Reader:
         if kind not in self._whole:
