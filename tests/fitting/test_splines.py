@@ -226,3 +226,11 @@ def test_the_design_matrix_allows_a_level_that_never_has_a_response():
     data = {"g": list("pqpqr"), "x": [0, 1, 2, 4, 3], "y": [1, 4, 3, 7, np.nan]}
     fit = bf.fit("y ~ g + x", data)
     assert_allclose(bf.design_matrix(fit.formula, data).matrix @ fit.coef, data["y"])
+
+
+def test_the_formula_gives_the_same_curve_with_a_chosen_ridge():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.random(60), "g": rng.choice(list("pqr"), 60)}
+    data["y"] = np.sin(6 * data["x"]) + rng.normal(0, 0.3, 60)
+    fit = bf.fit("y ~ g + spline(x, by=g)", data, ridge="auto")
+    assert_allclose(bf.fit(fit.formula, data, ridge="auto").predict(data), fit.predict(data), atol=1e-9)

@@ -21,6 +21,8 @@ class Penalties:
     weights: Sequence[float | None]
     #: Its columns are orthonormal, and span what θ may be. None is the identity.
     rotation: Matrix | None = None
+    #: The last penalty is a ridge.
+    ridged: bool = False
 
     def with_ridge(self, textbook_rows: Matrix, weight: float | None) -> "Penalties":
         """Adds weight · ‖textbook_rows @ θ‖², which must not touch what is penalised already."""
@@ -36,7 +38,9 @@ class Penalties:
         diagonal[touched[: len(values)]] = values**2
         if self.rotation is not None:
             rotation = self.rotation @ rotation
-        return Penalties(np.vstack([self.diagonals, diagonal]), [*self.weights, weight], rotation)
+        return Penalties(
+            np.vstack([self.diagonals, diagonal]), [*self.weights, weight], rotation, ridged=True
+        )
 
 
 def solve_penalised(
@@ -52,6 +56,10 @@ def solve_penalised(
         inner = observed(inner)
     if not unpenalised:
         smoothing = choose_weights(inner, penalties.diagonals, penalties.weights, start)
+        if penalties.ridged and penalties.weights[-1] is None and None in penalties.weights[:-1]:
+            # The formula records the other weights, so end with the search that fitting it again would make.
+            again = choose_weights(inner, penalties.diagonals, [*smoothing.weights[:-1], None])
+            smoothing = again._replace(converged=smoothing.converged and again.converged)
         shrink = smoothing.weights @ penalties.diagonals
     solution = solver(inner, shrink)
     if inner is problem:
