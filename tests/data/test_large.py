@@ -66,10 +66,47 @@ def test_a_stream_gives_the_same_fit(frame, tmp_path, small_blocks, form):
     assert_same_fit(MODELS[0], data, frame, weights=np.linspace(1, 2, ROWS))
 
 
-def test_robust_and_kernel_fits_from_a_stream(frame, tmp_path, small_blocks):
-    data = stored(frame, tmp_path, "parquet")
-    assert_same_fit(MODELS[0], data, frame, 1e-6, loss="huber")
-    assert_same_fit("y ~ kernel(x, width=0.5, penalty=1, centers=10)", data, frame, 1e-6)
+@pytest.fixture(params=["stream", "dask"])
+def large(request, frame, tmp_path, small_blocks):
+    if request.param == "stream":
+        return stored(frame, tmp_path, "parquet")
+    request.getfixturevalue("client")
+    return partitioned(frame, 3)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("poly(x, 5)", {"loss": "huber"}),
+        ("g + x", {"loss": "tukey"}),
+        ('spline(x, k=8, shape="increasing")', {}),
+        ("spline(x, k=8)", {"through": [(1, 1)]}),
+        ("g * poly(x, 3)", {"select": "forward"}),
+        ("g + poly(x, 3)", {"ridge": "auto", "weights": "x"}),
+        ("poly(x)", {}),
+        ("g + fourier(x, 1, period=(3, 12))", {}),
+        ("g + kernel(x)", {}),
+        ("g + kernel(x, width=2, penalty=0.1, centers=20)", {"weights": "x"}),
+        ("g + kernel(x, width=2, penalty=0.1, modes=30)", {}),
+        ("g * kernel(x, width=2, penalty=0.1, centers=8)", {}),
+    ],
+)
+def test_every_kind_of_model(frame, large, model, options, monkeypatch):
+    monkeypatch.setattr("basisfit.fitting.kernels.tuning.TUNING_ROWS", 200)
+    assert_same_fit(f"y ~ {model}", large, frame, 1e-6 if "loss" in options else 1e-8, **options)
+
+
+def test_an_iteration_on_centres(frame, large, monkeypatch):
+    monkeypatch.setattr("basisfit.fitting.kernels.centres.EXACT_WORK", 0)
+    assert_same_fit("y ~ g + kernel(x, width=2, penalty=0.1, centers=20)", large, frame, 1e-4)
+
+
+def test_groups(frame, large):
+    fits, expected = (bf.fit_groups("y ~ poly(x, 2)", data, by="g") for data in (large, frame))
+    assert list(fits) == list(expected)
+    for group, fit in fits.items():
+        rows = frame.drop_nulls().filter(g=group)
+        np.testing.assert_allclose(fit.predict(rows), expected[group].predict(rows), rtol=0, atol=1e-8)
 
 
 def test_folders_of_parquet_name_the_file_and_give_columns(tmp_path):
@@ -109,6 +146,34 @@ def test_ctrl_c_stops_a_pass(tmp_path):
         finally:
             run.kill()
     assert run.returncode == 130
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+@pytest.mark.parametrize(
+    ("file", "stall"),
+    [("data.csv", "sum(range(10**15))"), ("-", "ThreadPoolExecutor().submit(sleep, 99).result()")],
+)
+def test_ctrl_c_does_not_wait_for_a_long_call(saved, file, stall):
+    """The sum is deaf to signals, as LAPACK is."""
+    path = saved("x,y\n1,2\n2,3\n3,5\n")
+    code = f"""if True:
+        from concurrent.futures import ThreadPoolExecutor
+        from time import sleep
+        from basisfit import cli
+        from basisfit.fitting.kernels import exact
+        exact.solve_dual = lambda dual: (print(flush=True), {stall})
+        cli.run()
+    """
+    command = [sys.executable, "-c", code, "fit", file, "y ~ kernel(x)", "--save", "a.fit"]
+    place = {"cwd": path.parent, "env": os.environ | {"TMPDIR": str(path.parent)}}
+    with path.open() as rows, subprocess.Popen(command, stdin=rows, stdout=subprocess.PIPE, **place) as run:
+        run.stdout.readline()
+        run.send_signal(signal.SIGINT)
+        try:
+            assert run.wait(timeout=20) in (130, -signal.SIGINT)
+        finally:
+            run.kill()
+    assert list(path.parent.iterdir()) == [path]
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from basisfit.accumulate.passes import ONE_SHOT
 from basisfit.cli.compare import compare
 from basisfit.cli.fit import fit
 from basisfit.cli.predict import predict
+from basisfit.core.interrupts import allow_abrupt_end
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.present.tables import printable
 
@@ -57,6 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def run() -> None:
     """`main`, in a process of its own."""
+    allow_abrupt_end()
     ONE_SHOT.set(True)
     # Searching freshly imported modules for garbage, during the run and at exit, takes a sixth of a small job.
     gc.set_threshold(200_000)

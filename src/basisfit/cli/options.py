@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from basisfit.core.interrupts import listen
 from basisfit.data.sources import on_cluster, open_table, read
 from basisfit.data.table import Table
 from basisfit.present.tables import printable
@@ -64,6 +65,7 @@ def opened(
     """The file as a table. Afterwards, what reading it skipped or assumed goes to standard error."""
     source = read(file, sheet=sheet, encoding=encoding, date_format=date_format, decimal=decimal)
     with nullcontext(open_table(source)) if scheduler is None else on_cluster(source, scheduler) as table:
+        listen()
         try:
             yield table
         finally:

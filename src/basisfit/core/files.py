@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
+from basisfit.core.interrupts import add_scrap, remove_scrap
 from basisfit.errors import BasisfitError
 
 FilePath = str | os.PathLike[str]
@@ -17,6 +18,7 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     named = os.path.expanduser(path)
     target = os.path.realpath(named)
     draft = os.path.join(os.path.dirname(target), f".basisfit-{os.urandom(6).hex()}.tmp")
+    add_scrap(draft)
     try:
         if os.path.exists(named) and not os.path.isfile(named):  # A pipe or device cannot be replaced.
             with open(named, "wb") as file:
@@ -32,5 +34,4 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     except OSError as error:
         raise BasisfitError(f"cannot write {named}: {error.strerror or error}.") from error
     finally:
-        if os.path.exists(draft):
-            os.remove(draft)
+        remove_scrap(draft)

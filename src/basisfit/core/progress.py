@@ -63,6 +63,7 @@ def _open_bar(name: str, done: int, total: int | None) -> Any:
     bar = Bar(console=console, transient=console.is_terminal, redirect_stdout=False)
     bar.add_task(escape(name), total=total, completed=done)
     bar.start()
+    console.show_cursor()  # Ctrl-C may end the process before the bar could restore it.
     return bar
 
 

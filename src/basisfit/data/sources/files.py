@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any
 
 from basisfit.core.cached import cached_property
+from basisfit.core.interrupts import add_scrap, remove_scrap
 from basisfit.errors import BasisfitError
 
 if TYPE_CHECKING:
@@ -100,7 +101,8 @@ class File:
         import tempfile
 
         descriptor, copy = tempfile.mkstemp(prefix="basisfit-")
-        weakref.finalize(self, os.remove, copy)
+        add_scrap(copy)
+        weakref.finalize(self, remove_scrap, copy)
         try:
             with open(descriptor, "wb") as file, self._stream() as stream:
                 while data := stream.read(1 << 20):
