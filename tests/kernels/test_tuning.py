@@ -148,6 +148,19 @@ def test_kernels_combine_with_other_terms(model, monkeypatch):
     assert all(term.pvalue < 1e-6 for term in fit.terms if "z" in term.name or term.name == "kernel(x1, x2)")
 
 
+@pytest.mark.parametrize(
+    ("model", "meaning"),
+    [
+        ("kernel(.)", "kernel(x1, on) + g"),
+        ("g * kernel(., centers=9)", "g * kernel(x1, on, centers=9)"),
+        ("poly(., 1)", "poly(x1, on, 1) + g"),
+    ],
+)
+def test_a_text_column_under_the_dot_is_a_factor(model, meaning):
+    table = as_table(*surface(60, 1), g=np.array(["p", "q"] * 30), on=np.arange(60) % 3 == 0)
+    assert bf.fit(model, table, "y").formula == bf.fit(meaning, table, "y").formula
+
+
 def test_noise_alone_is_not_significant():
     rng = np.random.default_rng(0)
     pvalues = [

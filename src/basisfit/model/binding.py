@@ -39,17 +39,25 @@ def bind(model: Model, response: Expression | None, table: Table, reserved: Coll
 
     def bound(basis: Basis) -> list[Basis]:
         inputs = tuple([bind_column(x, table) for x in basis.inputs])
+        factors: list[Factor] = []
         if DOT not in inputs:
             bases = [basis if inputs == basis.inputs else replace(basis, inputs=inputs)]
         elif len(inputs) == 1:
-            bases = basis.spread(other_columns())
+            columns = other_columns()
+            takes_numbers = basis.reads == "number" and not isinstance(basis, Line)
+            text = [x for x in columns if takes_numbers and _is_text(x.name, table)]
+            numbers = [x for x in columns if x not in text]
+            bases, factors = (
+                basis.spread(numbers) if numbers else [],
+                [Factor((x,), implied=True) for x in text],
+            )
         else:
             raise BasisfitError(f"in {basis}, `.` already stands for every other column. Write it alone.")
         if (companion := basis.companion()) is not None:
             if bind_column(companion.inputs[0], table) == DOT:
                 raise BasisfitError(f"in {basis}, by= takes one column, not `.`.")
             bases = [each.accompanied(bound(companion)[0]) for each in bases]
-        return [_by_kind(each, table) for each in bases]
+        return [*(_by_kind(each, table) for each in bases), *factors]
 
     sums = tuple([tuple(bound(basis)) for basis in model.leaves()])
     return _expanded(model, sums, response)
@@ -83,6 +91,16 @@ def bind_column(expression: Expression, table: Table) -> Expression:
             return parse_column(expression.name).renamed(find)
         except BasisfitError:
             raise no_such_column from None
+
+
+def _is_text(name: str, table: Table) -> bool:
+    """Whether the column holds labels that cannot count as numbers, as true and false can."""
+    if table.kind(name) == "label":
+        try:
+            next(table.chunks([(name, "number")]))
+        except BasisfitError:
+            return True
+    return False
 
 
 def _by_kind(basis: Basis, table: Table) -> Basis:

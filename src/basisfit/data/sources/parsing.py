@@ -45,7 +45,7 @@ class NumberParser:
                 bad[0],
                 f"{{row}}: column {self.name!r} holds {quoted(cells[bad[0]])}, which is not a number"
                 f"{' with a decimal comma' * (self.decimal == ',')}. Correct or empty the cell. "
-                f"If the column holds categories, write factor({_in_model(self.name)}).",
+                f"If the column holds categories, write factor({_in_model(self.name)}) as a term of its own.",
             )
         return values.to_numpy()
 
