@@ -209,6 +209,13 @@ def test_a_robust_search():
     assert periods(bf.fit(AUTO, x, y, loss="huber")) == pytest.approx([5.2], rel=1e-3)
 
 
+def test_outliers_that_recur_do_not_choose_the_period():
+    x = np.linspace(0, 10, 300)
+    y = wave(x, 0.804) + np.random.default_rng(0).normal(0, 0.02, 300) + (np.arange(300) % 15 == 3) * 100
+    fit = bf.fit('fourier(x, period="auto")', x, y, loss="tukey")
+    assert periods(fit) == pytest.approx([0.804], rel=1e-3)
+
+
 def test_more_rows_than_the_sample_and_more_cycles_than_one_scan(monkeypatch):
     monkeypatch.setattr("basisfit.fitting.choosing.periods.MOST_ROWS", 11_000)
     monkeypatch.setattr("basisfit.fitting.choosing.reach.SCAN_CYCLES", 1_000)

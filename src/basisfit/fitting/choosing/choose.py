@@ -28,7 +28,7 @@ MOST_FALSE_ALARM = 0.01
 
 
 def fit_open(job: Job, fit_settled: SettledFitter) -> Fit:
-    found = _choose(job)
+    found = _choose(job) if job.options.loss == "squared" else _unsearched(_choose(job))
     # Outliers would make the choice, so a robust fit draws them in and the choice is made again.
     for _ in range(0 if job.options.loss == "squared" else ROBUST_ROUNDS):
         with held_warnings():
@@ -49,6 +49,13 @@ def _choose(job: Job) -> Found:
     formula = job.formula.mapped(lambda basis: _light(basis, job.survey))
     with held_warnings():
         return find_periods(job, formula) if searching(formula) else Found(choose_sizes(job, formula, {}), {})
+
+
+def _unsearched(found: Found) -> Found:
+    """With arbitrary periods. Harmonics of one that outliers chose would fit those, even under a robust loss."""
+    periods = {reach.basis: reach.span / (math.e + i) for i, reach in enumerate(found.reaches)}
+    sizes = {basis: 1 if basis in periods else size for basis, size in found.choice.sizes.items()}
+    return found._replace(choice=found.choice._replace(sizes=sizes), periods=periods)
 
 
 def _light(basis: Basis, survey: Survey) -> Basis:
