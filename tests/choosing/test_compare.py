@@ -163,5 +163,10 @@ def test_a_far_better_model_is_kept_in_spite_of_its_warning(capsys):
     assert json.loads(out)["terms"][1]["period"] == pytest.approx(1, rel=1e-3)
 
 
+def test_fits_are_not_models(frame):
+    with pytest.raises(bf.BasisfitError, match="Give each fit's formula"):
+        bf.compare([bf.fit("y ~ x", frame)], frame)
+
+
 def test_the_motorcycle_gets_a_spline(capsys):
     assert "spline(times" in json.loads(run(capsys, "fit", public("real/mcycle.csv"), "--json")[1])["formula"]

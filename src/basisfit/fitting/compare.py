@@ -101,6 +101,8 @@ def ranked(models: Any, data: Any, y: Any = None, **options: Any) -> list[Entry]
             'compare takes a list of models first, as in compare(["y ~ x", "y ~ spline(x)"], data).'
         )
     named = dict(models) if isinstance(models, Mapping) else {str(model): model for model in models}
+    if any(isinstance(model, Fit) for model in named.values()):
+        raise BasisfitError("compare fits the models itself, on the same rows. Give each fit's formula.")
     if not named:
         raise BasisfitError("compare needs at least one model.")
     (reading, settings, progress), table = split_options(options), open_table(data)
