@@ -44,6 +44,15 @@ def test_idle_inputs_do_not_matter_and_are_named():
     assert "Idle: x3, x4, x5, x6." in str(fit)
 
 
+@pytest.mark.parametrize("seed", [6, 7])
+def test_a_rare_flag_is_found_idle(seed, monkeypatch):
+    monkeypatch.setattr(tuning, "TUNING_ROWS", 300)
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, 2000)
+    table = {"x": x, "copy": x, "y": np.sin(x) + rng.normal(0, 0.1, 2000), "flag": rng.normal(size=2000) > 2}
+    assert rms(bf.fit("y ~ kernel(., centers=100)", table).predict(table) - np.sin(x)) < 0.02
+
+
 def test_the_kind_follows_the_smoothness():
     rng = np.random.default_rng(0)
     x = np.linspace(0, 1, 300)

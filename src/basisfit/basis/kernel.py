@@ -148,7 +148,8 @@ def spreads(survey: Survey, keys: Sequence[str]) -> Vector:
         x, (low, high) = survey.sample.values[key], survey.ranges[key]
         inner = x.clip(*np.quantile(x, [0.02, 0.98]))
         if np.ptp(inner) > 0:
-            found.append(float(np.std(inner)))
+            # On its own tiny scale, a rare 1 among 0s would be too far off for tuning to find that it is idle.
+            found.append(float(max(np.std(inner), np.diff(np.unique(x)).min() / 2)))
         else:
             found.append((high - low) / 2 or CONSTANT_WIDTH * max(abs(low), 1))
     return np.array(found)
