@@ -234,3 +234,18 @@ def test_the_formula_gives_the_same_curve_with_a_chosen_ridge():
     data["y"] = np.sin(6 * data["x"]) + rng.normal(0, 0.3, 60)
     fit = bf.fit("y ~ g + spline(x, by=g)", data, ridge="auto")
     assert_allclose(bf.fit(fit.formula, data, ridge="auto").predict(data), fit.predict(data), atol=1e-9)
+
+
+@pytest.mark.parametrize(("model", "offset", "slope"), [("spline(x)", 0, 1e7), ("spline(x) - 1", 1e9, 0)])
+def test_a_huge_trend_does_not_hide_the_detail(model, offset, slope):
+    rng = np.random.default_rng(0)
+    x = rng.random(3000)
+    truth = offset + slope * x + np.sin(6 * x)
+    assert np.std(bf.fit(model, x, truth + rng.normal(0, 0.1, 3000)).predict(x) - truth) < 0.012
+
+
+def test_values_too_rare_for_the_sample_still_get_knots():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.random(150), np.zeros(300_000))
+    fit = bf.fit("spline(x)", x, np.sin(12 * x) + rng.normal(0, 0.1, len(x)))
+    assert np.std(fit.predict(x[:150]) - np.sin(12 * x[:150])) < 0.05

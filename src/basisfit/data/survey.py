@@ -20,6 +20,8 @@ from basisfit.errors import BasisfitError
 MOST_LEVELS = 5_000
 #: Squares and products of numbers within 1 / LARGEST and LARGEST stay in range.
 LARGEST = 1e100
+#: A sample with fewer distinct values than this may be too poor to place knots by.
+FEW_VALUES = 50
 
 
 @dataclass(eq=False)
@@ -74,9 +76,18 @@ class Survey:
         return Batch.join(parts)
 
     def distinct(self, key: str) -> Vector:
-        """The sorted distinct values in the sample, with the least and greatest of all."""
+        """A bounded sample of the distinct values, sorted, with the least and greatest of all."""
         if key not in self._distinct:
-            self._distinct[key] = np.unique(np.concatenate([self.sample.values[key], self.ranges[key]]))
+            values, counts = np.unique(
+                np.append(self.sample.values[key], self.ranges[key]), return_counts=True
+            )
+            # Where a few values fill nearly every row, one that is seen just once stands for many unseen.
+            if len(values) < FEW_VALUES and counts.min() == 1 and self.sample.size < self.n:
+                found = self.rows.reduce(
+                    lambda batch: _some_distinct(batch.values[key]), _some_distinct, "Sampling"
+                )
+                values = np.union1d(values, found)
+            self._distinct[key] = values
         return self._distinct[key]
 
     @property
@@ -145,6 +156,12 @@ def _sums(batch: Batch) -> Vector:
         if w is None:
             return np.array([batch.size, 0.0 if y is None else np.add.reduce(y), 0.0])
         return np.array([w.sum(), 0.0 if y is None else w @ y, np.log(w).sum()])
+
+
+def _some_distinct(*parts: Vector) -> Vector:
+    """The distinct values of least hash, which do not depend on how the rows are cut."""
+    values = np.unique(np.concatenate(parts) + 0.0)  # Adding 0 turns −0 into 0.
+    return values[np.argsort(values.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15))[:SAMPLE_ROWS]]
 
 
 def _merged(a: _Tally, b: _Tally, thin: bool) -> _Tally:

@@ -85,7 +85,14 @@ class Solved:
 
 def fit_fixed(job: Job, formula: Formula, start: Vector | None = None) -> Solved:
     """The refined solution. `start` is a guess at the weights of the penalties."""
-    return refined(job, solve_formula(job, formula, start))
+    solved = solve_formula(job, formula, start)
+    learned, problem = solved.learned, solved.problem
+    chosen = any(penalty.weight is None for penalty in learned.penalties)
+    work = (problem.n + 100 * problem.size) * problem.size**2  # Each of REML's trials is a QR too.
+    if chosen and problem.triangle is None and work <= QUICK_QR and solved.is_exact:
+        # Under a huge trend the sums of squares lose the noise to rounding, and REML would smooth too much.
+        solved = solve_sums(job, learned, summarise(job, learned, by_qr=True))
+    return refined(job, solved)
 
 
 def solve_formula(job: Job, formula: Formula, start: Vector | None = None) -> Solved:
