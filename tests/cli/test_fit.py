@@ -1,6 +1,7 @@
 """`basisfit fit`."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -80,3 +81,13 @@ def test_a_refusal_is_one_line_and_status_2(run, tmp_path, arguments, message):
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert err.startswith("Error: ")
     assert message in err
+
+
+def test_a_closed_pipe_ends_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "basisfit", "fit", POINTS, "y ~ x"]
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=buffered, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (1, b"")

@@ -45,7 +45,8 @@ def _show_warning(message: Warning | str, *_: Any) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A console without Unicode still gets the result.
+        # A console without Unicode still gets the result, and a closed pipe is met here rather than at exit.
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     with warnings.catch_warnings():
         warnings.simplefilter("default", BasisfitWarning)
         warnings.showwarning = _show_warning  # type: ignore[assignment]
@@ -64,5 +65,9 @@ def run() -> None:
     gc.set_threshold(200_000)
     try:
         main()
+    except OSError as error:  # Such as a full disk behind standard output.
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.stdout = io.StringIO()  # Exit would try the write again.
+        sys.exit(2)
     finally:
         gc.freeze()
