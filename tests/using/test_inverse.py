@@ -142,3 +142,12 @@ def test_dates_come_back_as_dates():
 def test_y_must_be_one_number(y):
     with pytest.raises(bf.BasisfitError, match="one finite number"):
         fitted("line").inverse(y)
+
+
+def test_a_monotone_spline_has_one_inverse_at_the_level_of_a_flat_end():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(-1, 1, 400)
+        y = (x > 0) + rng.normal(0, 0.05, 400)
+        fit = bf.fit('spline(x, k=40, shape="increasing")', x, y, through=[(x.min(), 0.05)])
+        assert [len(fit.inverse(level)) for level in fit.predict([x.min(), -0.7, x.max()])] == [1, 1, 1]

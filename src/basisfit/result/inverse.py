@@ -114,7 +114,8 @@ def _roots(gap: Function, points: Vector, spread: float, rounding: float) -> Mat
         & long
         & (np.abs(gap(points[:-1] + np.diff(points) / 2)) <= FLAT * spread + rounding)
     )
-    touching |= np.append(flat, False) | np.append(False, flat)
+    runs = np.cumsum(~close)  # A flat stretch takes in the tiny turns at its ends.
+    touching |= close & np.isin(runs, runs[:-1][flat])
     signs = np.where(touching, 0, np.sign(gaps))
 
     firsts, stops = np.flatnonzero(np.diff(touching, prepend=False, append=False)).reshape(-1, 2).T
