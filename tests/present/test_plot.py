@@ -276,3 +276,10 @@ def test_refusals(arguments, message, tmp_path, monkeypatch):
 def test_public_data(name, model, panels):
     fit = bf.fit(model, public(f"real/{name}.csv"))
     assert [len(fit.plot(kind=kind).axes) for kind in KINDS] == panels
+
+
+def test_a_surface_that_soars_beside_the_rows_does_not_use_up_the_colours():
+    a, b = np.random.default_rng(0).uniform(0, 1, (2, 500))
+    b = a + b / 100
+    figure = bf.fit("y ~ a + b", {"a": a, "b": b, "y": 100 * (b - a)}).plot()
+    assert np.ptp(figure.axes[1].get_ylim()) < 4

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.text import Text
 
-LONGEST_LABEL, LONGEST_HEADING, LONGEST_ENTRY = 50, 46, 28
+LONGEST_LABEL, LONGEST_HEADING, LONGEST_ENTRY = 50, 40, 28
 
 
 def literal(text: Text, words: str | None = None, longest: int = LONGEST_LABEL) -> None:

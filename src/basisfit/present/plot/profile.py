@@ -18,7 +18,7 @@ from basisfit.present.scene import Scene, Seen
 from basisfit.present.variables import CURVE_CYCLES, TERM_CYCLES, Variable
 from basisfit.present.view import LEVEL, View
 
-HELD = ", the rest held at typical values"
+HELD = ", the rest held fixed"
 #: The share of the space between two levels that their rows are spread over.
 LEVEL_WIDTH = 0.7
 

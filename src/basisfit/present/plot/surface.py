@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import ALERT, Cloud
@@ -14,9 +14,10 @@ from basisfit.present.scene import Scene
 from basisfit.present.view import View
 
 SIDE = 120
-#: The map is left blank farther than this from every row, as a share of its side.
-REACH = 0.12
+#: As shares of its side, the map spans gaps of twice the reach between rows, and ends a margin beyond them.
+REACH, MARGIN = 0.14, 0.02
 MOST_DOTS = 1_500
+EXTENSIONS = "neither", "min", "max", "both"
 
 
 def surface_panel(scene: Scene, view: View) -> Panel:
@@ -27,15 +28,16 @@ def surface_panel(scene: Scene, view: View) -> Panel:
     rows = (
         None if scene.sample is None else [variable.read(scene.sample.batch) for variable in view.variables]
     )
-    remoteness = np.zeros_like(heights)
+    occupied = np.full((SIDE, SIDE), rows is None)
     if rows is not None:
-        remoteness = _remoteness(
-            np.interp(rows[0], x, np.arange(SIDE)), np.interp(rows[1], y, np.arange(SIDE))
-        )
-    heights[remoteness > 1.25] = (
-        np.nan
-    )  # The ragged edge that this leaves is painted over, along a smooth line.
-    low, high = bounds(heights[np.isfinite(heights)])
+        occupied[_cells(rows[1], y), _cells(rows[0], x)] = True
+    remoteness = _remoteness(occupied)
+    # The ragged edge that this leaves is painted over, along a smooth line.
+    heights[remoteness > 1.25] = np.nan
+    shown = heights[np.isfinite(heights)]
+    # A surface can soar where there are no rows, which must not use up the colours.
+    at_rows = heights[occupied & np.isfinite(heights)]
+    low, high = bounds(at_rows if at_rows.size and np.ptp(at_rows) > 0 else shown)
 
     def draw(ax: Axes, _: Cloud | None) -> None:
         # A term is centred, so its colours part at 0.
@@ -43,7 +45,8 @@ def surface_panel(scene: Scene, view: View) -> Panel:
         ends, colours = ((low, high), "viridis") if view.term is None else ((-reach, reach), "RdBu_r")
         levels = ticker.MaxNLocator(15, steps=[1, 2, 2.5, 5, 10]).tick_values(*ends)
         grid = across.drawn(x), up.drawn(y), np.ma.masked_invalid(heights)
-        filled = ax.contourf(*grid, levels=levels, cmap=colours)
+        beyond = (shown < levels[0]).any() + 2 * (shown > levels[-1]).any()
+        filled = ax.contourf(*grid, levels=levels, cmap=colours, extend=EXTENSIONS[beyond])
         if high > low:
             ax.contour(*grid, levels=levels, colors="black", linewidths=0.4, linestyles="solid", alpha=0.35)
         if remoteness.max() > 1:
@@ -84,11 +87,17 @@ def _widened(low: float, high: float) -> tuple[float, float]:
     return (low, high) if low < high else (low - (abs(low) or 1) / 10, high + (abs(high) or 1) / 10)
 
 
-def _remoteness(columns: Vector, rows: Vector) -> Matrix:
-    """How far each cell of the map is from these places, given in cells. It is 1 at their reach."""
+def _cells(values: Vector, grid: Vector) -> Indices:
+    return np.interp(values, grid, np.arange(SIDE)).round().astype(np.intp)
+
+
+def _remoteness(occupied: Matrix) -> Matrix:
+    """How far each cell of the map is from the region of the rows. It is 1 where the map ends."""
     from scipy.ndimage import distance_transform_edt, gaussian_filter
 
-    empty = np.ones((SIDE, SIDE), bool)
-    empty[rows.round().astype(int), columns.round().astype(int)] = False
-    reach = SIDE * max(REACH, 1.5 / np.sqrt(np.count_nonzero(~empty)))  # A few places each reach farther.
-    return gaussian_filter(distance_transform_edt(empty), reach / 2) / reach
+    spacing = 1.5 / np.sqrt(np.count_nonzero(occupied))  # A few places each reach farther.
+    reach, margin = SIDE * max(REACH, spacing), SIDE * max(MARGIN, spacing)
+    near = distance_transform_edt(~occupied) <= reach
+    # Growing the region and shrinking it again fills its gaps, but leaves its outline.
+    region = near if near.all() else distance_transform_edt(near) > reach
+    return gaussian_filter(distance_transform_edt(~region), margin / 2) / margin
