@@ -15,7 +15,7 @@ from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
 from basisfit.fitting.choosing import SettledFitter
 from basisfit.fitting.choosing.drift import Linearised, at_limit, linearise, with_drift
-from basisfit.fitting.choosing.periods import Found, find_periods, searching
+from basisfit.fitting.choosing.periods import Found, Periods, find_periods, searching
 from basisfit.fitting.choosing.reach import LONGEST, Reach
 from basisfit.fitting.choosing.sizes import choose_sizes
 from basisfit.fitting.job import Job
@@ -53,7 +53,7 @@ def _choose(job: Job) -> Found:
 
 def _unsearched(found: Found) -> Found:
     """With arbitrary periods. Harmonics of one that outliers chose would fit those, even under a robust loss."""
-    periods = {reach.basis: reach.span / (math.e + i) for i, reach in enumerate(found.reaches)}
+    periods: Periods = {reach.basis: reach.span / (math.e + i) for i, reach in enumerate(found.reaches)}
     sizes = {basis: 1 if basis in periods else size for basis, size in found.choice.sizes.items()}
     return found._replace(choice=found.choice._replace(sizes=sizes), periods=periods)
 
