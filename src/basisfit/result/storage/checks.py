@@ -189,6 +189,7 @@ def _fit(fit: Estimate) -> None:
     rows += [uncertainty.null, *(drift.slopes for drift in uncertainty.drifts)]
     require(all(len(each) == design.size for each in rows), "the coefficients do not match the design")
     require(_finite(fit.theta), "a coefficient is not finite")
+    require(not (uncertainty.variance < 0 or fit.facts.rss < 0), "a variance is negative")
     require(not (uncertainty.variance < 0 or fit.facts.rss < 0), "the noise is negative")
     for drift in uncertainty.drifts:
         require(
