@@ -56,10 +56,17 @@ class DaskFrame(ClusterTable):
         self._labels = dict(zip(self.names, frame.columns, strict=True))
         self._parts: dict[tuple[str, ...], tuple[list[Any], list[int]]] = {}
         self._heads: dict[str, MemoryTable] = {}
-        self._parsers: dict[tuple[str, Kind], Any] = {}
+        self._spellings: dict[str, Any] = {}
 
     def kind(self, name: str) -> Kind:
-        return self._head(self.find(name)).kind(self.find(name))
+        kind = self._head(name := self.find(name)).kind(name)
+        if (
+            kind == "label"
+            and self._categories(name) is None
+            and isinstance(self._head(name).stored(name), Text)
+        ):
+            return self._spelling(name).kind  # Digits are codes only if no later partition holds a slip.
+        return kind
 
     def partitions(self, wanted: Wanted) -> Partitions:
         names = tuple(dict.fromkeys(name for name, _ in wanted)) or self.names[:1]
@@ -94,8 +101,11 @@ class DaskFrame(ClusterTable):
         return self._heads[name]
 
     def _parser(self, name: str, kind: Kind) -> Any:
-        """For text, the spelling of the whole column: one partition may leave it in doubt."""
-        if (name, kind) not in self._parsers and isinstance(self._head(name).stored(name), Text):
+        return self._spelling(name).parser(kind) if isinstance(self._head(name).stored(name), Text) else None
+
+    def _spelling(self, name: str) -> Any:
+        """For text, that of the whole column: one partition may leave it in doubt."""
+        if name not in self._spellings:
             import polars as pl
 
             from basisfit.data.sources.settling import Hints, Spelling
@@ -105,8 +115,8 @@ class DaskFrame(ClusterTable):
                     for values in islice(self._filled(name, most), 1 if most else None):
                         yield pl.Series(values.astype(str).tolist(), dtype=pl.String)
 
-            self._parsers[name, kind] = Spelling(name, batches, Hints()).parser(kind)
-        return self._parsers.get((name, kind))
+            self._spellings[name] = Spelling(name, batches, Hints())
+        return self._spellings[name]
 
 
 class FilesOnCluster(ClusterTable):
