@@ -190,7 +190,6 @@ def _fit(fit: Estimate) -> None:
     require(all(len(each) == design.size for each in rows), "the coefficients do not match the design")
     require(_finite(fit.theta), "a coefficient is not finite")
     require(not (uncertainty.variance < 0 or fit.facts.rss < 0), "a variance is negative")
-    require(not (uncertainty.variance < 0 or fit.facts.rss < 0), "the noise is negative")
     for drift in uncertainty.drifts:
         require(
             drift.key in numbers and len(drift.root) == uncertainty.root.shape[1], "a drift does not match"
