@@ -52,7 +52,7 @@ def table(n):
 
 
 def polyfit(data, **options):
-    return np.polyfit(np.asarray(data["x"]), np.asarray(data["y"]), DEGREE, cov=True, **options)
+    return np.polyfit(np.asarray(data["x"]), np.asarray(data["y"]), DEGREE, cov="unscaled", **options)
 
 
 def fitting(data, model=MODEL, **options):
@@ -79,7 +79,7 @@ def features(data):
 
     def band():
         columns = np.vander(x, DEGREE + 1)
-        curve, half = columns @ coef, 1.96 * np.sqrt(np.einsum("ij,ij->i", columns @ cov, columns))
+        curve, half = columns @ coef, 1.96 * 0.2 * np.sqrt(np.einsum("ij,ij->i", columns @ cov, columns))
         return curve - half, curve + half
 
     def leave_one_out():

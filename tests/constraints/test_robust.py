@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import basisfit as bf
-from basisfit.fitting import median
+from basisfit.fitting.informed import median
 from basisfit.result.discount import row_weights
 
 LOSSES = ["huber", "tukey"]

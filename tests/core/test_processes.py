@@ -60,7 +60,7 @@ def test_loops_compile_where_no_folder_is_writable(tmp_path):
     # Files in the place of the cache folders stop even root from writing them.
     package = tmp_path / "basisfit"
     shutil.copytree(ROOT / "src" / "basisfit", package, ignore=shutil.ignore_patterns("__pycache__"))
-    for blocker in (package / "accumulate" / "__pycache__", tmp_path / "home"):
+    for blocker in (package / "accumulate" / "separable" / "__pycache__", tmp_path / "home"):
         blocker.touch()
     home = str(tmp_path / "home")
     environment = os.environ | {

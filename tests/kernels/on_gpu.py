@@ -7,9 +7,10 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import basisfit as bf
-from basisfit.accumulate import kernel_gpu_loops, passes
-from basisfit.accumulate.kernel_gpu import OnGpu
-from basisfit.basis.kernel_function import KINDS, KernelFunction
+from basisfit.accumulate import passes
+from basisfit.accumulate.kernel import gpu_loops
+from basisfit.accumulate.kernel.gpu import OnGpu
+from basisfit.basis.kernel.function import KINDS, KernelFunction
 from basisfit.fitting.kernels import centres
 from basisfit.fitting.kernels.covariances import KernelCovariance
 
@@ -55,7 +56,7 @@ def check_fits(rows, count):
 
 if __name__ == "__main__":
     # The simulator starts a thread for each of the GPU's, so blocks are tiny, yet several and ragged.
-    kernel_gpu_loops.THREADS, kernel_gpu_loops.LEAST_BLOCKS = 2, 4
+    gpu_loops.THREADS, gpu_loops.LEAST_BLOCKS = 2, 4
     centres.EXACT_WORK, centres.SAMPLE_FACTOR = 0, 3
     sys.setswitchinterval(1e-5)
     check_products(11, 7)

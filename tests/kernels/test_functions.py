@@ -11,8 +11,8 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 
 import basisfit as bf
 from basis.contract import Contract
-from basisfit.accumulate.kernel_products import Compiled
-from basisfit.basis.kernel_function import KINDS, STATIONARY, KernelFunction
+from basisfit.accumulate.kernel.products import Compiled
+from basisfit.basis.kernel.function import KINDS, STATIONARY, KernelFunction
 
 WIDTH = np.array([0.7, 1.9])
 PEERS = {

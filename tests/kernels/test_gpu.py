@@ -12,10 +12,10 @@ from kernels import on_gpu
 from kernels.dense_answers import surface
 
 import basisfit as bf
-from basisfit.accumulate.kernel_gpu import why_no_gpu
-from basisfit.accumulate.kernel_gpu_loops import device_loops
-from basisfit.accumulate.kernel_products import shape_of
-from basisfit.basis.kernel_function import KINDS
+from basisfit.accumulate.kernel.gpu import why_no_gpu
+from basisfit.accumulate.kernel.gpu_loops import device_loops
+from basisfit.accumulate.kernel.products import shape_of
+from basisfit.basis.kernel.function import KINDS
 
 
 def test_the_device_code_under_the_simulator():

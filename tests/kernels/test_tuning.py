@@ -7,7 +7,7 @@ from kernels.dense_answers import as_table, rms, surface, truth
 from numpy.testing import assert_allclose
 
 import basisfit as bf
-from basisfit.basis.kernel_function import KINDS, KernelFunction
+from basisfit.basis.kernel.function import KINDS, KernelFunction
 from basisfit.fitting.kernels import tuning
 from basisfit.fitting.kernels.covariances import KernelCovariance
 from basisfit.solve.marginal import Marginal

@@ -159,3 +159,24 @@ def test_a_custom_basis_has_an_integral_but_no_derivative():
 def test_refusals(name, call, message):
     with pytest.raises(bf.BasisfitError, match=message):
         call(fitted(name))
+
+
+@pytest.mark.parametrize("order", [1, 2, 4])
+@pytest.mark.parametrize(
+    "model",
+    [
+        "poly(a, 7) * b + g",
+        "a + b",
+        "fourier(a, 3, period=1.7) + poly(b, 2)",
+        "spline(a, k=30) * g",
+        "spline(b, k=6) * spline(a, k=9, period=2)",
+        "poly(a, 3) + log(a)",
+    ],
+)
+def test_the_derivative_of_many_rows_matches_that_of_a_few(model, order):
+    rng = np.random.default_rng(0)
+    table = {"a": rng.uniform(1, 4, 700), "b": rng.uniform(size=700), "g": rng.integers(0, 2, 700) > 0}
+    fit = bf.fit(model, table, np.sin(3 * table["a"]) * table["b"] + rng.normal(0, 0.1, 700))
+    many = fit.derivative({name: np.tile(values, 1000) for name, values in table.items()}, "a", order)
+    few = fit.derivative(table, "a", order)
+    np.testing.assert_allclose(many[-700:], few, rtol=0, atol=1e-10 * np.abs(few).max())

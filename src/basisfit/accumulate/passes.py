@@ -15,7 +15,7 @@ from basisfit.data.rows import Rows
 from basisfit.model.design import Design
 
 #: Below this many entries in Φ, NumPy is done before numba could be imported.
-COMPILED_ENTRIES = 2_000_000
+COMPILED_ENTRIES = 1_000_000
 #: Says that the process ends after this job, so that importing numba must pay for itself at once. That takes
 #: about this many multiplications.
 ONE_SHOT, ONE_SHOT_WORK = ContextVar("one_shot", default=False), 2e9
@@ -25,9 +25,9 @@ def engine_for(design: Design, rows: int) -> Engine:
     entries = rows * design.size
     if entries < COMPILED_ENTRIES or (ONE_SHOT.get() and entries * (design.size + 40) < ONE_SHOT_WORK):
         return Dense(design)
-    from basisfit.accumulate.kernel import kernel_engine
-    from basisfit.accumulate.local import local_engine
-    from basisfit.accumulate.separable import separable_engine
+    from basisfit.accumulate.kernel.engines import kernel_engine
+    from basisfit.accumulate.local.engine import local_engine
+    from basisfit.accumulate.separable.engine import separable_engine
 
     compiled = separable_engine(design) or local_engine(design) or kernel_engine(design, rows, engine_for)
     return compiled or Dense(design)

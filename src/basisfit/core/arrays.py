@@ -32,3 +32,10 @@ def aligned(*shape: int, zeros: bool = False) -> Matrix:
     flat = (np.zeros if zeros else np.empty)(size + 8)
     offset = -flat.ctypes.data // 8 % 8
     return flat[offset : offset + size].reshape(shape)
+
+
+def read_only(array: Vector) -> Vector:
+    """numba compiles anew for each kind of array, so loops are always given a contiguous, read-only one."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view

@@ -14,11 +14,11 @@ from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.errors import warn
 from basisfit.fitted import Fit
 from basisfit.fitting import deficiency
-from basisfit.fitting.account import account
+from basisfit.fitting.informed.account import account
+from basisfit.fitting.informed.through import Points, read_points
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Solved
 from basisfit.fitting.term_records import term_records
-from basisfit.fitting.through import Points, read_points
 from basisfit.result.estimate import residual_variance
 from basisfit.result.records import Facts, Uncertainty
 

@@ -12,8 +12,8 @@ from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.core.threads import blas_for
 from basisfit.data.survey import WEIGHTS_KEY
+from basisfit.fitting.informed.through import read_points
 from basisfit.fitting.job import Job
-from basisfit.fitting.through import read_points
 from basisfit.model.design import INTERCEPT
 from basisfit.model.learning import Learned, learn
 from basisfit.model.terms import Formula

@@ -16,7 +16,7 @@ def fit_linear(job: Job, formula: Formula) -> Fit:
 def solve_linear(job: Job, formula: Formula) -> Solved:
     shaped = any(isinstance(basis, Spline) and basis.shape for basis in formula.bases())
     if shaped or job.options.loss != "squared" or job.options.select is not None:
-        from basisfit.fitting.informed import solve_informed
+        from basisfit.fitting.informed.combine import solve_informed
 
         return solve_informed(job, formula)
     return fit_growing(job, formula, fit_fixed)

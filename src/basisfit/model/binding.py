@@ -67,9 +67,10 @@ def bind(model: Model, response: Expression | None, table: Table, reserved: Coll
 def _expanded(model: Model, sums: tuple[tuple[Basis, ...], ...], response: Expression | None) -> Formula:
     """Remembered, so that many small fits of one model share a formula and all that it works out."""
     model = model.substituted(iter(sums))
-    # Repeated terms count twice until the model is expanded, so this allows some slack.
-    if (count := model.count() + 1) > 4 * MOST_COEFFICIENTS:
-        refuse_size(count, list(model.leaves()))
+    bases = list(model.leaves())
+    slack = 1 if len(set(bases)) == len(bases) else 4  # Repeated terms count twice until they are expanded.
+    if (count := model.count() + 1) > slack * MOST_COEFFICIENTS + 1:
+        refuse_size(count, bases)
     return model.expanded(response)
 
 

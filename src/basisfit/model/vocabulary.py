@@ -8,7 +8,7 @@ from basisfit.basis import options
 from basisfit.basis.custom import Custom
 from basisfit.basis.factor import Factor
 from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
-from basisfit.basis.kernel_options import checked_kernel
+from basisfit.basis.kernel.options import checked_kernel
 from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
 from basisfit.basis.powers import Powers
 from basisfit.basis.protocol import Basis, Weight

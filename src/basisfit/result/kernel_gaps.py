@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from basisfit.accumulate.kernel_products import products_for
+from basisfit.accumulate.kernel.products import products_for
 from basisfit.basis.kernel import Sections
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property

@@ -88,7 +88,7 @@ def find_layout(rows: Sequence[Row], unit: str = "line", even: bool = False) -> 
 
     `unit` is what the user calls a row. With `even`, every row of the table has the same number of cells.
     """
-    written = [row for row in rows if row.filled()]
+    written = [row for row in rows if any(row.cells)]
     body = [row for row in written if not row.comment][-BODY_ROWS:] or written[-1:]
     if (widest := max(len(row.cells) for row in written)) > MAX_COLUMNS:
         raise too_wide(widest)
@@ -98,7 +98,7 @@ def find_layout(rows: Sequence[Row], unit: str = "line", even: bool = False) -> 
     header, others = shape.header(above)
     data = [row for row in written[first:] if not row.comment]
 
-    used = {column for row in data for column in row.filled() if column < shape.width}
+    used = {column for column in range(shape.width) if any(row[column] for row in data)}
     positions = sorted(used | set(header.filled() if header else ())) or [0]
     plain = ["x", "y"] if len(positions) == 2 else [f"c{i + 1}" for i in range(len(positions))]
     names = [_name(header[p]) or f"c{i + 1}" for i, p in enumerate(positions)] if header else plain

@@ -39,6 +39,8 @@ class Separator:
         return rows
 
     def _cells(self, record: str) -> list[str]:
+        if '"' not in record:
+            return list(map(str.strip, record.split(self.character))) if record else []
         try:
             cells = next(csv.reader([record], delimiter=self.character, skipinitialspace=True), [])
         except csv.Error:  # A cell beyond the module's length limit, or quotes that make no sense.
@@ -89,7 +91,7 @@ def find_table(lines: Sequence[str]) -> tuple[Separator, Layout, bool]:
 def _rows(lines: Sequence[str], separator: Separator, comment: re.Pattern[str] | None) -> list[Row]:
     commented = {n for n, line in enumerate(lines, 1) if comment and comment.match(line)}
     rows = separator.split(["" if n in commented else line for n, line in enumerate(lines, 1)])
-    plain = [row for row in rows if row.filled()]
+    plain = [row for row in rows if any(row.cells)]
     last = [row for row in plain[-9:] if any(map(is_value, row.cells))] or plain[-9:]
     width = sorted(len(row.cells) for row in last)[len(last) // 2] if last else 0
     for i, row in enumerate(rows):

@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from basisfit.accumulate.kernel_products import Products, products_for
+from basisfit.accumulate.kernel.products import Products, products_for
 from basisfit.accumulate.passes import engine_for
 from basisfit.basis.kernel import Kernel, Sections
-from basisfit.basis.kernel_waves import kernel_label
+from basisfit.basis.kernel.waves import kernel_label
 from basisfit.basis.protocol import Setting
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.progress import Advance

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from basisfit.accumulate.kernel_products import products_for
-from basisfit.basis.kernel_function import BLOCK_ENTRIES, KernelFunction, horner, radial
+from basisfit.accumulate.kernel.products import products_for
+from basisfit.basis.kernel.function import BLOCK_ENTRIES, KernelFunction, horner, radial
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
 from basisfit.core.lazy import Lazy

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.accumulate.kernel_products import products_for
+from basisfit.accumulate.kernel.products import products_for
 from basisfit.basis.kernel import Kernel, Sections, columns
-from basisfit.basis.kernel_waves import kernel_label
+from basisfit.basis.kernel.waves import kernel_label
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.progress import Advance
 from basisfit.data.batch import Batch

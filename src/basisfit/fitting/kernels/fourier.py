@@ -6,7 +6,7 @@ import numpy as np
 
 from basisfit.accumulate.passes import accumulate, residual_sums
 from basisfit.basis.kernel import Kernel, extents
-from basisfit.basis.kernel_waves import REACH, Waves, column_count, modes_for
+from basisfit.basis.kernel.waves import REACH, Modes, column_count, modes_for
 from basisfit.basis.protocol import Setting
 from basisfit.core.arrays import Matrix
 from basisfit.data.survey import Survey
@@ -41,7 +41,7 @@ def fit_fourier(job: Job, kernel: Kernel, others: Others) -> Outcome:
     survey, count = job.survey, kernel.count(job.survey)
     check_memory(2 * count**2, f"a kernel with {count:,} Fourier columns", "Give fewer modes=.")
     family = kernel.learn(survey, Setting())
-    assert isinstance(family, Waves)
+    assert isinstance(family, Modes)
     design, span = others.joined(family)
     sums, penalties = (
         accumulate(design, job.rows, survey.n, others.centre),

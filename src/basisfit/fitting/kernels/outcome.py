@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from basisfit.basis.kernel import Kernel, Sections
-from basisfit.basis.kernel_waves import Waves
+from basisfit.basis.kernel.waves import Modes
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.errors import BasisfitError
 from basisfit.result.kernel_gaps import Gap
@@ -34,7 +34,7 @@ class Posterior(NamedTuple):
 class Outcome:
     #: With every choice filled in.
     kernel: Kernel
-    family: Sections | Waves
+    family: Sections | Modes
     theta: Vector
     #: The other terms' coefficients, as in `Others`.
     gamma: Vector

@@ -4,7 +4,7 @@ import numpy as np
 
 from basisfit.accumulate.passes import engine_for
 from basisfit.basis.kernel import Sections
-from basisfit.basis.kernel_waves import Waves, kernel_label
+from basisfit.basis.kernel.waves import Modes, kernel_label
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
 from basisfit.fitted import Fit
@@ -19,7 +19,7 @@ def relevance_notes(fit: Fit, sample: Batch) -> list[str]:
     few, design, notes = thinned(sample, ROWS), fit.design, []
     order = np.random.default_rng(0).permutation(few.size)
     for margin, family in enumerate(design.families):
-        if not isinstance(family, Sections | Waves) or len(family.inputs) < 2:
+        if not isinstance(family, Sections | Modes) or len(family.inputs) < 2:
             continue
         used = [i for i, piece in enumerate(design.pieces) if margin in piece.margins]
         own = design.restricted([design.pieces[i] for i in used])

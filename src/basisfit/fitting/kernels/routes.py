@@ -7,9 +7,9 @@ Anything else is a design like any other, on a bounded number of centres.
 import math
 from dataclasses import replace
 
-from basisfit.accumulate.kernel import MOST_BESIDE_WAVES
+from basisfit.accumulate.kernel.engines import MOST_BESIDE_WAVES
 from basisfit.basis.kernel import MOST_WHITENED, USUAL_CENTRES, Kernel, Sections
-from basisfit.basis.kernel_waves import kernel_label
+from basisfit.basis.kernel.waves import kernel_label
 from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import Spline
 from basisfit.core.lazy import Lazy
@@ -66,7 +66,7 @@ def _lone_term(job: Job, formula: Formula) -> int | None:
 
 
 def _check_gpu(formula: Formula, term: int | None) -> None:
-    from basisfit.accumulate.kernel_gpu import why_no_gpu
+    from basisfit.accumulate.kernel.gpu import why_no_gpu
 
     if term is None or any(isinstance(basis, Kernel) and basis.modes for basis in formula.bases()):
         raise BasisfitError(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.accumulate.kernel_products import products_for
+from basisfit.accumulate.kernel.products import products_for
 from basisfit.basis.kernel import Sections
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.data.batch import Batch

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from basisfit.basis.kernel import Sections
-from basisfit.basis.kernel_function import MATERN, KernelFunction
-from basisfit.basis.kernel_waves import Waves
+from basisfit.basis.kernel.function import MATERN, KernelFunction
+from basisfit.basis.kernel.waves import Modes
 from basisfit.core.arrays import Matrix
 from basisfit.present.export.scope import Coefficient, Margin, Scope
 from basisfit.present.export.tree import (
@@ -63,7 +63,7 @@ def _kernel(
     return times(*(horner([1.0] * (function.degree + 1), product) for product in products))
 
 
-def as_waves(scope: Scope, family: Waves) -> Margin:
+def as_waves(scope: Scope, family: Modes) -> Margin:
     """Coefficient [j, 0] goes with the cosine of frequency j, and [j, 1] with its sine."""
     keys, count = family.inputs, len(family.lattice)
     counter, phases = Index(scope.name("j", *keys), count), []

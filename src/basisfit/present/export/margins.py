@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from basisfit.basis import kernel, kernel_waves
+from basisfit.basis import kernel
+from basisfit.basis.kernel.waves import Modes
 from basisfit.basis.protocol import Family
 from basisfit.basis.structure import Indicators, Piecewise, Recurrence, Rotation, Separable
 from basisfit.core.arrays import Matrix
@@ -53,7 +54,7 @@ def _margin(scope: Scope, family: Family, plain: bool) -> Margin:
 def _new_margin(scope: Scope, family: Family, plain: bool) -> Margin:
     if isinstance(family, kernel.Sections):
         return kernels.on_centres(scope, family)
-    if isinstance(family, kernel_waves.Waves):
+    if isinstance(family, Modes):
         return kernels.as_waves(scope, family)
     match family.structure():
         case Indicators(_, levels):

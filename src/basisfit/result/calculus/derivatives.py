@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.accumulate.passes import COMPILED_ENTRIES, engine_for
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
@@ -16,9 +17,10 @@ from basisfit.data.rows import Recipe
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 from basisfit.model.design import family_coefficients
+from basisfit.result.calculus.derived import derived
 from basisfit.result.calculus.jets import Jet, Jets
 from basisfit.result.estimate import Estimate
-from basisfit.result.new_rows import each_row, inputs_only, open_new
+from basisfit.result.new_rows import RowFunction, each_row, inputs_only, open_new
 from basisfit.result.prediction import checked_rows
 
 MOST_ORDER = 50
@@ -35,8 +37,20 @@ def derivative(estimate: Estimate, new: Any, wrt: str | Sequence[str] | None, or
     if order * len(given) > MOST_ORDER:
         raise BasisfitError(f"a derivative may be of order {MOST_ORDER} at most, not {order * len(given)}.")
     jets = Jets(tuple(counts), tuple(int(order) * count for count in counts.values())) if order else NO_JETS
-    with checked_rows(estimate, Partial(estimate, jets)) as partial:
-        return each_row(open_new(estimate, new), inputs_only(estimate.recipe), partial, fitted=estimate)
+    table = open_new(estimate, new)
+    with checked_rows(estimate, _compiled(estimate, jets, table.rows) or Partial(estimate, jets)) as partial:
+        return each_row(table, inputs_only(estimate.recipe), partial, fitted=estimate)
+
+
+def _compiled(estimate: Estimate, jets: Jets, rows: int | None) -> RowFunction | None:
+    """For many rows, along one column that enters the model only as itself."""
+    if len(jets.columns) != 1 or not rows or rows * estimate.design.size < COMPILED_ENTRIES:
+        return None
+    (name,), (order,) = jets.columns, jets.orders
+    if any(name in x.columns and x.name != name for x in estimate.recipe.numbers):
+        return None
+    found = derived(estimate.design, estimate.theta, quoted(name), order)
+    return None if found is None else engine_for(found[0], rows).curve(found[1])
 
 
 def number_columns(recipe: Recipe) -> list[str]:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis import fourier, kernel_waves
+from basisfit.basis import fourier
 from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel.waves import Modes
 from basisfit.basis.protocol import Family
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Vector
@@ -100,7 +101,7 @@ def _landmarks(family: Family, position: int, low: float, high: float) -> Vector
         return (family.edges[:-1] + family.period * np.arange(first, last + 1.0)[:, None]).ravel()
     if isinstance(family, fourier.Waves):
         return _evenly(low, high, (high - low) * family.harmonics / family.period)
-    if isinstance(family, kernel_waves.Waves):
+    if isinstance(family, Modes):
         start = family.function.origin[position] - family.lengths[position] / 2
         return _evenly(start, start + family.lengths[position], family.modes[position])
     if isinstance(family, Sections) and family.function.stationary:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis import fourier, kernel_waves
+from basisfit.basis import fourier
 from basisfit.basis.factor import Levels
 from basisfit.basis.kernel import Sections
-from basisfit.basis.kernel_function import KINDS, KernelFunction
+from basisfit.basis.kernel.function import KINDS, KernelFunction
+from basisfit.basis.kernel.waves import REACH, Modes
 from basisfit.basis.polynomial import Polynomials
 from basisfit.basis.spline import BSplines
 from basisfit.basis.structure import Recurrence
@@ -124,12 +125,10 @@ def _centres(family: Sections) -> None:
 
 
 @check.register
-def _modes(family: kernel_waves.Waves) -> None:
+def _modes(family: Modes) -> None:
     counts = {len(family.inputs), len(family.modes), len(family.lengths), len(family.function.width)}
     require(len(counts) == 1 and len(family.modes) <= 3, "a kernel's modes do not match")
-    require(
-        family.function.kind in kernel_waves.REACH and _positive(family.lengths), "a kernel's box is wrong"
-    )
+    require(family.function.kind in REACH and _positive(family.lengths), "a kernel's box is wrong")
     grid = math.prod(2 * mode + 1 for mode in family.modes)
     require(min(family.modes) > 0 and grid <= MOST_MODES, "a kernel has a wrong number of modes")
 

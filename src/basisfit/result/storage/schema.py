@@ -11,12 +11,12 @@ from basisfit.basis import (
     factor,
     fourier,
     kernel,
-    kernel_function,
-    kernel_waves,
     polynomial,
     spline,
     structure,
 )
+from basisfit.basis.kernel.function import KernelFunction
+from basisfit.basis.kernel.waves import Modes
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe
@@ -84,12 +84,8 @@ KINDS = {
     "spline": _kind(spline.BSplines, inputs="[text]", edges="vector", degree="integer", period="number|null"),
     "factor": _kind(factor.Levels, inputs="[text]", column="text", levels="[text]"),
     "kernel_centres": _kind(kernel.Sections, inputs="[text]", function="kernel", centres="matrix"),
-    "kernel_waves": _kind(
-        kernel_waves.Waves, inputs="[text]", function="kernel", lengths="vector", modes="[integer]"
-    ),
-    "kernel": _kind(
-        kernel_function.KernelFunction, kind="text", origin="vector", width="vector", degree="integer|null"
-    ),
+    "kernel_waves": _kind(Modes, inputs="[text]", function="kernel", lengths="vector", modes="[integer]"),
+    "kernel": _kind(KernelFunction, kind="text", origin="vector", width="vector", degree="integer|null"),
     "facts": _kind(
         records.Facts,
         n="integer",

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.accumulate.program import read_only
 from basisfit.basis.protocol import Family
 from basisfit.basis.structure import Indicators, Piecewise
-from basisfit.core.arrays import Indices, Matrix, aligned
+from basisfit.core.arrays import Indices, Matrix, aligned, read_only
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 
@@ -39,7 +38,7 @@ class Runs(NamedTuple):
 
     def fill(self, margins: "Sequence[Margin]", batch: Batch, offset: int) -> int:
         """Write the products of these margins' functions, numbered from `offset`. Returns how many runs."""
-        from basisfit.accumulate.local_loops import multiply
+        from basisfit.accumulate.local.loops import multiply
 
         *leading, last = margins
         last.write(batch, offset, self)
@@ -73,7 +72,7 @@ def margin_of(family: Family) -> Margin:
 
 
 def dense_runs(values: Matrix, offset: int, runs: Runs) -> None:
-    from basisfit.accumulate.local_loops import transpose
+    from basisfit.accumulate.local.loops import transpose
 
     transpose(read_only(values), offset, *runs)
 
@@ -88,7 +87,7 @@ class _IndicatorMargin(Margin):
     indicators: Indicators
 
     def write(self, batch: Batch, offset: int, runs: Runs) -> None:
-        from basisfit.accumulate.local_loops import indicate
+        from basisfit.accumulate.local.loops import indicate
 
         indicate(self.indicators.codes(batch.values[self.family.inputs[0]]), offset, *runs)
 
@@ -98,7 +97,7 @@ class _PiecewiseMargin(Margin):
     piecewise: Piecewise
 
     def write(self, batch: Batch, offset: int, runs: Runs) -> None:
-        from basisfit.accumulate.local_loops import evaluate_cells
+        from basisfit.accumulate.local.loops import evaluate_cells
 
         x = read_only(self.piecewise.wrapped(batch.values[self.family.inputs[0]]))
         for r, polynomials in enumerate(self._polynomials):

@@ -11,7 +11,7 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
-from basisfit.fitting.median import Tally, Window
+from basisfit.fitting.informed.median import Tally, Window
 from basisfit.result.discount import DISCOUNTED, influence_slope, robustness
 from basisfit.solve.problem import Problem
 

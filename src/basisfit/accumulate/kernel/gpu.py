@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from basisfit.accumulate.kernel_products import Products, shape_of
+from basisfit.accumulate.kernel.products import Products, shape_of
 from basisfit.core.arrays import Matrix, Vector, spans
 
 if TYPE_CHECKING:
-    from basisfit.accumulate.kernel_gpu_loops import DeviceLoops
+    from basisfit.accumulate.kernel.gpu_loops import DeviceLoops
 
 #: One launch works out about this many values of K, or an eighth of that if it stores them.
 LAUNCH_ENTRIES = 1 << 30
@@ -42,7 +42,7 @@ class OnGpu(Products):
         return self._checked(loops.times(centres, rows, weights * left)) if len(weights) else 0 * theta
 
     def _loops(self) -> "DeviceLoops":
-        from basisfit.accumulate.kernel_gpu_loops import device_loops
+        from basisfit.accumulate.kernel.gpu_loops import device_loops
 
         function = self.function
         shape = tuple(shape_of(function.kind).tolist())

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis.kernel_function import STATIONARY, KernelFunction
-from basisfit.basis.kernel_waves import Waves, box_lengths, column_count, kernel_label
+from basisfit.basis.kernel.function import STATIONARY, KernelFunction
+from basisfit.basis.kernel.waves import Modes, box_lengths, column_count, kernel_label
 from basisfit.basis.options import call_text
 from basisfit.basis.protocol import Basis, Coding, Family, Setting, Weight
 from basisfit.core.arrays import EPSILON, Matrix, Vector
@@ -104,10 +104,10 @@ class Kernel(Basis):
             raise BasisfitError(f"width={width.min():g} is far too small for {kernel_label(self.keys)}.")
         return KernelFunction(self.kind, origin, width, self.degree)
 
-    def learn(self, survey: Survey, setting: Setting) -> "Sections | Waves":
+    def learn(self, survey: Survey, setting: Setting) -> "Sections | Modes":
         function = self.function(survey)
         if self.modes is not None:
-            return Waves(self.keys, function, box_lengths(function, extents(survey, self.keys)), self.modes)
+            return Modes(self.keys, function, box_lengths(function, extents(survey, self.keys)), self.modes)
         return Sections(self.keys, function, self._centres(survey))
 
     def _centres(self, survey: Survey) -> Matrix:

@@ -9,8 +9,8 @@ from basisfit.core.arrays import EPSILON, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
-from basisfit.fitting.median import Window, find_median
-from basisfit.fitting.reweighting import Weighed, Weigher
+from basisfit.fitting.informed.median import Window, find_median
+from basisfit.fitting.informed.reweighting import Weighed, Weigher
 
 #: The median of |z| for standard normal z.
 NORMAL_MEDIAN = 0.6744897501960817

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis.kernel_waves import Waves
+from basisfit.basis.kernel.waves import Modes
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 
@@ -18,7 +18,7 @@ PRECISION, PRECISION_PER_MODE = 1e-13, 4e-16
 class Transforms:
     """Φ holds the family's functions after the constant."""
 
-    family: Waves
+    family: Modes
 
     def spectra(self, batch: Batch, strengths: Matrix, reach: int = 1) -> Matrix:
         """For each row s of `strengths`, Σ s exp(i j·t) on the flattened grid of `reach` times the modes."""

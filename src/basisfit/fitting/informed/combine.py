@@ -8,11 +8,11 @@ from basisfit.core.arrays import Vector
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.errors import held_warnings
 from basisfit.fitting.growth import FixedFitter, fit_growing
+from basisfit.fitting.informed.robust import Robust, tamed
+from basisfit.fitting.informed.selection import fit_selected
+from basisfit.fitting.informed.shapes import Shapes, check_shapes
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Solved, fit_fixed, refined, solve_formula, summarise
-from basisfit.fitting.robust import Robust, tamed
-from basisfit.fitting.selection import fit_selected
-from basisfit.fitting.shapes import Shapes, check_shapes
 from basisfit.model.terms import Formula
 
 

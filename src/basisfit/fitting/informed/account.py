@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from basisfit.fitting.informed.through import Points
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Discounting, Solved
-from basisfit.fitting.through import Points
 
 
 def account(job: Job, solved: Solved, points: Points | None) -> tuple[dict[str, Any], list[str]]:

@@ -12,6 +12,8 @@ from basisfit.accumulate.passes import Sums
 from basisfit.basis.spline import Spline
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.errors import BasisfitError
+from basisfit.fitting.informed.reweighting import weighted_rows
+from basisfit.fitting.informed.through import read_points
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import (
     QUICK_QR,
@@ -23,8 +25,6 @@ from basisfit.fitting.linear import (
     solve_sums,
     summarise,
 )
-from basisfit.fitting.reweighting import weighted_rows
-from basisfit.fitting.through import read_points
 from basisfit.model.learning import Learned, learn
 from basisfit.model.terms import Formula
 from basisfit.solve.problem import IllConditioned

@@ -11,10 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.accumulate.engine import Engine
-from basisfit.accumulate.program import read_only
-from basisfit.accumulate.runs import RUN, Margin, Runs, dense_runs, margin_of
+from basisfit.accumulate.local.runs import RUN, Margin, Runs, dense_runs, margin_of
 from basisfit.basis.structure import Indicators, Piecewise
-from basisfit.core.arrays import Matrix, Vector, aligned, spans
+from basisfit.core.arrays import Matrix, Vector, aligned, read_only, spans
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.table import CHUNK_ROWS
@@ -93,7 +92,7 @@ class Local(Engine):
         return CHUNK_ROWS * min(4, 1 + self._padded**2 // (3000 * self.run_count**2))
 
     def sums(self, batch: Batch, centre: float) -> Matrix:
-        from basisfit.accumulate import local_loops
+        from basisfit.accumulate.local import loops
 
         size, spread = self._padded, self._padded <= MOST_SPREAD
         sums = np.zeros((size + 1, size))
@@ -102,9 +101,9 @@ class Local(Engine):
         projections, squares = aligned(size, RUN, zeros=True), 0.0
         for _, part, runs in self._runs(batch):
             y, weights = read_only(part.y), read_only(np.empty(0) if part.weights is None else part.weights)
-            squares += local_loops.add_sums(*runs, y, centre, weights, table.ravel(), *strides, projections)
+            squares += loops.add_sums(*runs, y, centre, weights, table.ravel(), *strides, projections)
         if spread:
-            local_loops.fold(table, sums)
+            loops.fold(table, sums)
         sums[size] = _folded(projections)
         sums[size, -1] = squares
         return sums
@@ -121,7 +120,7 @@ class Local(Engine):
         raw = self._to_raw(theta)
 
         def values(batch: Batch) -> Vector:
-            from basisfit.accumulate.local_loops import combine
+            from basisfit.accumulate.local.loops import combine
 
             out = np.empty(batch.size)
             for rows, _, runs in self._runs(batch):
@@ -131,7 +130,7 @@ class Local(Engine):
         return values
 
     def project(self, batch: Batch, values: Vector) -> Vector:
-        from basisfit.accumulate.local_loops import add_projections
+        from basisfit.accumulate.local.loops import add_projections
 
         projections = aligned(self._padded, RUN, zeros=True)
         for rows, _, runs in self._runs(batch):

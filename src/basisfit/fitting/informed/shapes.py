@@ -12,9 +12,9 @@ from basisfit.basis.protocol import Family
 from basisfit.basis.spline import BSplines, Spline
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.errors import BasisfitError
+from basisfit.fitting.informed.through import read_points
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Solved
-from basisfit.fitting.through import read_points
 from basisfit.model.design import Piece
 from basisfit.model.terms import Formula, term_text
 from basisfit.solve.inequalities import Exchange, Nonnegative

@@ -11,10 +11,10 @@ from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Vector
 from basisfit.data.rows import Rows
 from basisfit.data.sample import thinned
+from basisfit.fitting.informed.reweighting import Weighed, Weigher, weighted_rows
+from basisfit.fitting.informed.scale import Scaler
 from basisfit.fitting.job import Job
 from basisfit.fitting.linear import Discounting, Solved, penalties_of
-from basisfit.fitting.reweighting import Weighed, Weigher, weighted_rows
-from basisfit.fitting.scale import Scaler
 from basisfit.solve import direct
 from basisfit.solve.acceleration import Anderson
 from basisfit.solve.elemental import least_median

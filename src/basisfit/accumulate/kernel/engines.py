@@ -10,10 +10,10 @@ import numpy as np
 
 from basisfit.accumulate.dense import Dense
 from basisfit.accumulate.engine import Engine
-from basisfit.accumulate.kernel_products import Products, products_for
-from basisfit.accumulate.kernel_waves import Transforms
+from basisfit.accumulate.kernel.products import Products, products_for
+from basisfit.accumulate.kernel.waves import Transforms
 from basisfit.basis.kernel import Sections
-from basisfit.basis.kernel_waves import Waves
+from basisfit.basis.kernel.waves import Modes
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
@@ -27,11 +27,11 @@ MOST_BESIDE_WAVES = 64
 def kernel_engine(design: Design, rows: int, engine_for: Callable[[Design, int], Engine]) -> Engine | None:
     for index, piece in enumerate(design.pieces):
         if len(piece.margins) == 1 and isinstance(
-            family := design.families[piece.margins[0]], Sections | Waves
+            family := design.families[piece.margins[0]], Sections | Modes
         ):
             others = [other for other in design.pieces if other is not piece]
             rest = engine_for(design.restricted(others), rows) if others else None
-            if isinstance(family, Waves):
+            if isinstance(family, Modes):
                 return OnWaves(design, index, rest) if design.size - piece.size <= MOST_BESIDE_WAVES else None
             products = products_for(family.function, family.points, rows, device=_usable(family.device))
             return OnCentres(design, index, rest, products)
@@ -41,7 +41,7 @@ def kernel_engine(design: Design, rows: int, engine_for: Callable[[Design, int],
 def _usable(device: str) -> str:
     if device == "cpu":
         return device
-    from basisfit.accumulate.kernel_gpu import why_no_gpu
+    from basisfit.accumulate.kernel.gpu import why_no_gpu
 
     if reason := why_no_gpu():
         warn(f'this fit was made with device="cuda", but {reason}. It predicts on the CPU here.')

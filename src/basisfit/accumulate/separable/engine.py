@@ -13,7 +13,7 @@ import numpy as np
 
 from basisfit.accumulate.dense import Dense
 from basisfit.accumulate.engine import Engine
-from basisfit.accumulate.program import RESPONSE, WEIGHT, Program
+from basisfit.accumulate.separable.program import RESPONSE, WEIGHT, Program
 from basisfit.basis.structure import Axis, Separable
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis.kernel_function import MATERN, KernelFunction
+from basisfit.basis.kernel.function import MATERN, KernelFunction
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
 from basisfit.core.threads import ordered_map
@@ -101,7 +101,7 @@ class Compiled(Products):
         return padded
 
     def _fill(self, points: Matrix, out: Matrix) -> None:
-        from basisfit.accumulate.kernel_loops import fill
+        from basisfit.accumulate.kernel.loops import fill
 
         fill(shape_of(self.function.kind).astype(self.real), self._padded(points), self._tiles, out)
 
@@ -134,7 +134,7 @@ class Compiled(Products):
         self, points: Matrix, which: slice, tiled: Matrix, left: Vector, weights: Vector, chained: bool
     ) -> Matrix:
         """The loop `products` over these tiles. Returns its total."""
-        from basisfit.accumulate.kernel_loops import products
+        from basisfit.accumulate.kernel.loops import products
 
         tiles, theta, shape = self._tiles[which], tiled[which], shape_of(self.function.kind).astype(self.real)
         rows = min(64, max(8, BLOCK_BYTES // max(1, theta.nbytes)))
@@ -148,7 +148,7 @@ def products_for(
 ) -> Products:
     """The fastest way for this many rows in all."""
     if device == "cuda":
-        from basisfit.accumulate.kernel_gpu import OnGpu
+        from basisfit.accumulate.kernel.gpu import OnGpu
 
         return OnGpu(function, centres, real)
     compiled = function.stationary and rows * len(centres) >= COMPILED_ENTRIES

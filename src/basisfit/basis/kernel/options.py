@@ -6,8 +6,8 @@ import numpy as np
 
 from basisfit.basis import options
 from basisfit.basis.kernel import MOST_CENTRES, Centres, Kernel
-from basisfit.basis.kernel_function import KINDS, STATIONARY
-from basisfit.basis.kernel_waves import REACH
+from basisfit.basis.kernel.function import KINDS, STATIONARY
+from basisfit.basis.kernel.waves import REACH
 from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError
 

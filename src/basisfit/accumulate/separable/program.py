@@ -6,20 +6,13 @@ from typing import Any
 import numpy as np
 
 from basisfit.basis.structure import Axis, Recurrence
-from basisfit.core.arrays import Indices, Matrix, Vector, aligned
+from basisfit.core.arrays import Indices, Matrix, Vector, aligned, read_only
 from basisfit.core.cached import cached_property
 
 #: The first rows of the workspace.
 ONE, RESPONSE, WEIGHT = range(3)
 #: The loops take this many left and right rows at a time, which keeps their sums in registers.
 TILE = 2, 4
-
-
-def read_only(array: Vector) -> Vector:
-    """numba compiles anew for each kind of array, so the loops are always given this one."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 class Program:
@@ -60,7 +53,7 @@ class Program:
         return len(self.tiles) * TILE[0] * TILE[1] + 4 * (self.starts[-1] + len(self.products))
 
     def dots(self, x: list[Vector], y: Vector, centre: float, weights: Vector | None) -> Vector:
-        from basisfit.accumulate.separable_loops import dots
+        from basisfit.accumulate.separable.loops import dots
 
         products, tiles = self._weighted if weights is not None else self._unweighted
         weights = read_only(np.empty(0) if weights is None else weights)
@@ -69,7 +62,7 @@ class Program:
         )
 
     def combine(self, x: list[Vector], rows: Indices, coefficients: Vector) -> Vector:
-        from basisfit.accumulate.separable_loops import combine
+        from basisfit.accumulate.separable.loops import combine
 
         out = np.empty(len(x[0]))
         combine(

@@ -1,0 +1,1 @@
+"""The engine for polynomials and Fourier series."""
