@@ -120,7 +120,7 @@ def test_every_family_and_field_is_stored():
     families, holders = Family.__subclasses__(), {kind.holder for kind in schema.KINDS.values()}
     for family in families:
         families += family.__subclasses__()
-        assert family in {*holders, Functions} or not family.__module__.startswith("basisfit")
+        assert family in {*holders, Functions} or not family.__module__.startswith("basisfit.basis")
     for name, (holder, fields) in schema.KINDS.items():
         if holder is not slice:
             left_out = {field for kind, field in schema.NOT_STORED if kind == name}
