@@ -77,7 +77,7 @@ def test_loops_compile_where_no_folder_is_writable(tmp_path):
 
 
 def test_a_small_fit_imports_nothing_heavy():
-    code = "import basisfit as b, sys; f = b.fit('x', [1, 2, 3], [2, 4, 7]); f.cov, f.predict(2); print(*sys.modules)"
+    code = "import basisfit as b, sys; f = b.fit('x', [1, 2, 3], [2, 4, 7]); str(f), f.predict(2); print(*sys.modules)"
     assert not {"numba", "scipy", "polars", "pandas", "matplotlib", "rich"} & set(python(code).split())
 
 

@@ -172,9 +172,8 @@ class BSplines(Family):
         null = np.ones((len(lower), 1))
         if self.period is None:
             knots = np.pad(self.edges - self.edges[0], self.degree - 1, "edge")
-            null = np.column_stack(
-                [null, np.convolve(knots, np.ones(self.degree), "valid")]
-            )  # Greville: f = x.
+            line = np.convolve(knots, np.ones(self.degree), "valid")  # Greville's points give f = x.
+            null = np.column_stack([null, line])
         rotation = np.linalg.qr(lower.T @ null, mode="complete")[0]
         flat, wiggly = np.hsplit(whiten @ rotation, [null.shape[1]])
         flat[:, 0] = 1.0

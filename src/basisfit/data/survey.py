@@ -155,7 +155,15 @@ def _sums(batch: Batch) -> Vector:
     with np.errstate(all="ignore"):  # Magnitudes that overflow are refused once the ranges are known.
         if w is None:
             return np.array([batch.size, 0.0 if y is None else np.add.reduce(y), 0.0])
-        return np.array([w.sum(), 0.0 if y is None else w @ y, np.log(w).sum()])
+        return np.array([w.sum(), 0.0 if y is None else w @ y, _log_product(w)])
+
+
+def _log_product(w: Vector) -> float:
+    """Σ log w. Logarithms are slow, so they are taken of products of 16 wherever those stay in range."""
+    whole = len(w) // 16 * 16
+    if whole > 1000 and (span := bounds(w))[0] > 1e-18 and span[1] < 1e18:
+        w = np.append(np.multiply.reduce(w[:whole].reshape(16, -1)), w[whole:])
+    return float(np.log(w).sum())
 
 
 def _some_distinct(*parts: Vector) -> Vector:

@@ -7,10 +7,11 @@ import numpy as np
 
 from basisfit.basis.fourier import Fourier
 from basisfit.core.arrays import Vector
+from basisfit.core.tails import tail
 from basisfit.fitting.linear import Solved
 from basisfit.model.terms import Formula, Term, term_text
 from basisfit.result.records import TermRecord, Uncertainty
-from basisfit.solve.significance import smooth_statistics, tail, wald_statistic
+from basisfit.solve.significance import smooth_statistics, wald_statistic
 
 
 def term_records(

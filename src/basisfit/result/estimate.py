@@ -8,6 +8,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.lazy import Lazy
+from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
 from basisfit.model.design import Design
@@ -121,12 +122,10 @@ class Estimate:
     @cached_property
     def pvalues(self) -> Vector:
         """Two-sided, of the hypothesis that each coefficient is 0."""
-        from scipy.special import ndtr, stdtr
-
         dof = self.uncertainty().dof
-        with np.errstate(divide="ignore", invalid="ignore"):
-            t = -np.abs(self.coef / self.stderr)
-        return _frozen(2 * (ndtr(t) if math.isinf(dof) else stdtr(dof, t)))
+        with np.errstate(all="ignore"):
+            squares = (self.coef / self.stderr) ** 2
+        return _frozen(np.array([tail(square, 1, dof) for square in squares.tolist()]))
 
 
 def residual_variance(rss: float, dof: float) -> float:

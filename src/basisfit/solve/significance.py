@@ -7,15 +7,6 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector
 
 
-def tail(statistic: float, rank: float, residual_dof: float) -> float:
-    """P(χ² on `rank` degrees of freedom exceeds this), with the scale estimated on `residual_dof`."""
-    from scipy.special import chdtrc, fdtrc
-
-    if math.isinf(residual_dof):
-        return float(chdtrc(rank, statistic))
-    return float(fdtrc(rank, residual_dof, statistic / rank))
-
-
 def wald_statistic(coefficients: Vector, root: Matrix) -> tuple[float, int]:
     """cᵀ (root rootᵀ)⁺ c, and the rank."""
     norms = np.linalg.norm(root, axis=1)

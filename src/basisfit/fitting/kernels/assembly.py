@@ -10,6 +10,7 @@ from basisfit.basis.kernel import Sections
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.core.lazy import Lazy
+from basisfit.core.tails import tail
 from basisfit.data.sample import thinned
 from basisfit.errors import warn
 from basisfit.fitted import Fit
@@ -24,7 +25,7 @@ from basisfit.model.design import Design
 from basisfit.model.terms import Formula, term_text
 from basisfit.result.estimate import residual_variance
 from basisfit.result.records import TermRecord, Uncertainty
-from basisfit.solve.significance import smooth_statistics, tail, wald_statistic
+from basisfit.solve.significance import smooth_statistics, wald_statistic
 
 #: The means of the kernel's columns come from this many rows.
 MEAN_ROWS = 1_000
