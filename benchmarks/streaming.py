@@ -24,6 +24,7 @@ with pq.ParquetWriter(sys.argv[1], pa.schema({"x": "f8", "y": "f8"}), use_dictio
         file.write_table(pa.table({"x": x, "y": np.sin(x) + rng.normal(size=len(x))}))
 """
 READ = "import sys, polars as pl; pl.scan_parquet(sys.argv[1]).select('x', 'y').sum().collect(engine='streaming')"
+LOAD = "import sys, polars as pl; pl.read_parquet(sys.argv[1], columns=['x', 'y'])"
 COMMAND = "from basisfit.cli import run; run()"
 
 
@@ -42,8 +43,9 @@ def files(sizes: list[float], folder: Path) -> None:
     for rows in sizes:
         if not (path := folder / f"{rows:.0e}.parquet").exists():
             run(WRITE, path, int(rows))
-        jobs = {"bare read": (READ, path)} | {model: (COMMAND, "fit", path, model) for model in MODELS}
-        results = {name: min(run(*job) for _ in range(2)) for name, job in jobs.items()}
+        jobs = {"bare read": (READ, path), "read_parquet": (LOAD, path)}
+        jobs |= {model: (COMMAND, "fit", path, model) for model in MODELS}
+        results = {name: min(run(*job) for _ in range(3)) for name, job in jobs.items()}
         for name, (seconds, megabytes) in results.items():
             ratio = seconds / results["bare read"][0]
             print(f"{rows:6.0e}  {name:<16} {seconds:8.2f} {ratio:7.1f} {megabytes:8.0f}")

@@ -202,7 +202,8 @@ def refined(job: Job, solved: Solved) -> Solved:
         y = Double.sum(batch.y, -solved.centre)
         solution, theta, root = refine_precisely(problem, solution, design.precise(batch), y, batch.weights)
         return replace(solved, solution=solution, precise_theta=theta, precise_root=root, refined=True)
-    if not needs_refinement(problem, solution):
+    # Converting to powers magnifies the error in θ. Converting to B-splines does not.
+    if not needs_refinement(problem, solution, 4 if exact_basis else 6):
         return solved
     sums = residual_sums(design, rows, problem.n, solved.centre, solution.theta)
     return replace(solved, solution=corrected(problem, solution, *sums), refined=True)

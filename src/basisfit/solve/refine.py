@@ -12,12 +12,12 @@ from basisfit.solve.problem import Problem, Solution
 MOST_STEPS = 8
 
 
-def needs_refinement(problem: Problem, solution: Solution) -> bool:
-    """Whether θ could have lost more than four digits, or the residual sum of squares more than seven."""
+def needs_refinement(problem: Problem, solution: Solution, spare_digits: int = 4) -> bool:
+    """Whether θ could have lost more digits than it can spare, or the residual sum of squares more than seven."""
     if problem.triangle is not None:
         return False
     lost = max(problem.gram[-1, -1], solution.theta**2 @ problem.squares)
-    return solution.condition > 1e4 + problem.size or solution.rss < 1e-7 * lost
+    return solution.condition > 10**spare_digits + problem.size or solution.rss < 1e-7 * lost
 
 
 def corrected(problem: Problem, solution: Solution, projections: Vector, rss: float) -> Solution:
