@@ -19,7 +19,7 @@ from using.samples import FOLDER, answers, new_rows
 import basisfit as bf
 from basisfit.basis.custom import Functions
 from basisfit.basis.protocol import Family
-from basisfit.result.storage import schema
+from basisfit.result.storage import coding, schema
 from support import ROOT, P
 
 SAMPLES = sorted(FOLDER.glob("*/*.fit"))
@@ -40,6 +40,10 @@ def repacked(path, contents, compression=zipfile.ZIP_STORED):
 def assert_same_after_saving(fit, new, path, **noise):
     fit.save(path)
     loaded = bf.load(path)
+    # A strided view loads packed, and some processors round its products differently.
+    encoder = coding.Encoder()
+    encoder.encode(fit, "fit")
+    assert all(array.flags.forc for _, array in encoder.arrays.values())
     assert type(loaded) is bf.Fit and loaded.sample is None
     for ask in (
         lambda f: f.predict(new),

@@ -159,7 +159,8 @@ class BSplines(Family):
         free = functions[np.arange(self.size) % len(functions)]
         if whole:
             return Coding(names, free, functions, penalty=penalty, unit=np.eye(1, len(names))[0])
-        return Coding(names[1:], free[:, 1:], functions[1:, 1:] - functions[0, 1:], penalty=penalty[1:])
+        free = free[:, 1:].copy()  # Packed as in a saved fit, so that products with it round alike.
+        return Coding(names[1:], free, functions[1:, 1:] - functions[0, 1:], penalty=penalty[1:])
 
     @cached_property
     def _modes(self) -> tuple[Matrix, Vector]:
