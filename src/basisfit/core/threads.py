@@ -10,16 +10,17 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import lru_cache
+from contextvars import Context, ContextVar
+from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from basisfit.errors import BasisfitError
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
-_worker = threading.local()
+_inside = ContextVar("inside_a_map", default=False)
 
 
 def thread_count() -> int:
@@ -32,28 +33,68 @@ def thread_count() -> int:
 
 
 def ordered_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Iterator[Value]:
-    """map(function, items) on all cores, with few items in flight. Inside a worker it is serial."""
+    """map(function, items) on all cores, with few items in flight. Inside another such map it is serial."""
     remaining = iter(items)
     first = list(islice(remaining, 2))
-    if len(first) < 2 or getattr(_worker, "busy", False):
+    if len(first) < 2 or _inside.get():
         yield from map(function, chain(first, remaining))
         return
 
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor
 
     threads = thread_count()
-    pending: deque[Future[Value]] = deque()
+    pending: deque[_Task[Value]] = deque()
+
+    def next_value() -> Value:
+        # The caller is one of the threads. If it only waited, each waking would take a core and the GIL.
+        for task in pending:
+            if pending[0].done.is_set():
+                break
+            task.run()
+        return pending.popleft().value()
+
     with serial_blas():
-        pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_worker, "busy", True))
+        pool = ThreadPoolExecutor(max(1, threads - 1))
         try:
             for item in chain((first.pop(0) for _ in range(2)), remaining):
-                pending.append(pool.submit(function, item))
+                pending.append(_Task(partial(function, item)))
+                if threads > 1:
+                    pool.submit(pending[-1].run)
                 if len(pending) > 2 * threads:
-                    yield pending.popleft().result()
+                    yield next_value()
             while pending:
-                yield pending.popleft().result()
+                yield next_value()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+class _Task(Generic[Value]):
+    """A call that is made by whichever thread comes to it first."""
+
+    def __init__(self, call: Callable[[], Value]) -> None:
+        self._call, self._claim, self.done = call, threading.Lock(), threading.Event()
+        self._error: BaseException | None = None
+
+    def run(self) -> None:
+        if not self._claim.acquire(blocking=False):
+            return
+        context = Context()  # Empty, so that the result cannot depend on the thread.
+        context.run(_inside.set, True)
+        try:
+            self._value = context.run(self._call)
+        except BaseException as error:  # Kept for its turn, so that the earliest fault is the one reported.
+            self._error = error
+            if isinstance(error, KeyboardInterrupt):
+                raise
+        finally:
+            del self._call
+            self.done.set()
+
+    def value(self) -> Value:
+        self.done.wait()
+        if self._error is not None:
+            raise self._error
+        return self._value
 
 
 @lru_cache

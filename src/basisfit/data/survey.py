@@ -12,7 +12,7 @@ from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.columns import Labels, Level, level_text
-from basisfit.data.expression import Expression
+from basisfit.data.expression import Expression, quoted
 from basisfit.data.rows import Recipe, Rows
 from basisfit.data.sample import SAMPLE_ROWS, sampled, thinned
 from basisfit.errors import BasisfitError
@@ -103,6 +103,7 @@ def survey(rows: Rows) -> Survey:
     """Go over the rows once, refusing any that are bad."""
     total, recipe = rows.table.rows, rows.recipe
     response = None if recipe.response is None else recipe.response.text
+    weights_column = quoted(recipe.weights) if recipe.weights and not recipe.sigma else WEIGHTS_KEY
 
     def tally(batch: Batch) -> _Tally:
         ranges, levels = {}, {}
@@ -115,13 +116,12 @@ def survey(rows: Rows) -> Survey:
         if response is not None:
             ranges[response] = batch.ranges.get(response) or bounds(batch.y)
         if batch.weights is not None:
-            ranges[WEIGHTS_KEY] = bounds(batch.weights)
+            ranges[WEIGHTS_KEY] = batch.ranges.get(weights_column) or bounds(batch.weights)
         sample = sampled(batch, batch.start, total, SAMPLE_ROWS) if total else thinned(batch, SAMPLE_ROWS)
         skipped, counts = batch.kept is not None, {batch.start: batch.size}
         only = batch if batch.start == 0 else None
-        return _Tally(
-            counts, batch.size, batch.incomplete, skipped, ranges, levels, _sums(batch), [sample], only
-        )
+        sums = _sums(batch, ranges)
+        return _Tally(counts, batch.size, batch.incomplete, skipped, ranges, levels, sums, [sample], only)
 
     found = rows.reduce(tally, lambda a, b: _merged(a, b, thin=not total), "Surveying")
     if found.n == 0:
@@ -150,18 +150,18 @@ def survey(rows: Rows) -> Survey:
 WEIGHTS_KEY = "the weight"
 
 
-def _sums(batch: Batch) -> Vector:
+def _sums(batch: Batch, ranges: Mapping[str, Range]) -> Vector:
     y, w = batch.y, batch.weights
     with np.errstate(all="ignore"):  # Magnitudes that overflow are refused once the ranges are known.
         if w is None:
             return np.array([batch.size, 0.0 if y is None else np.add.reduce(y), 0.0])
-        return np.array([w.sum(), 0.0 if y is None else w @ y, _log_product(w)])
+        return np.array([w.sum(), 0.0 if y is None else w @ y, _log_product(w, *ranges[WEIGHTS_KEY])])
 
 
-def _log_product(w: Vector) -> float:
+def _log_product(w: Vector, least: float, greatest: float) -> float:
     """Σ log w. Logarithms are slow, so they are taken of products of 16 wherever those stay in range."""
     whole = len(w) // 16 * 16
-    if whole > 1000 and (span := bounds(w))[0] > 1e-18 and span[1] < 1e18:
+    if whole > 1000 and least > 1e-18 and greatest < 1e18:
         w = np.append(np.multiply.reduce(w[:whole].reshape(16, -1)), w[whole:])
     return float(np.log(w).sum())
 

@@ -1,0 +1,56 @@
+"""The ordered map behaves as `map` does, whichever thread takes an item."""
+
+import threading
+import time
+from contextvars import ContextVar
+
+import pytest
+
+from basisfit.core.threads import ordered_map
+
+
+@pytest.fixture(autouse=True, params=[1, 2, 5])
+def threads(request, monkeypatch):
+    monkeypatch.setenv("BASISFIT_THREADS", str(request.param))
+    return request.param
+
+
+def test_each_item_is_computed_once_and_returned_in_order(threads):
+    seen = []
+
+    def square(i):
+        time.sleep(0.002 * (i % 3))
+        seen.append((i, threading.get_ident()))
+        return i * i
+
+    assert list(ordered_map(square, range(40))) == [i * i for i in range(40)]
+    assert sorted(i for i, _ in seen) == list(range(40))
+    assert len({thread for _, thread in seen}) <= threads
+
+
+def test_the_earliest_fault_is_raised_even_if_it_is_found_last():
+    def fail(i):
+        time.sleep(0.05 * (i == 0))
+        raise ValueError(i)
+
+    with pytest.raises(ValueError, match="0"):
+        list(ordered_map(fail, range(9)))
+
+
+def test_no_item_sees_the_context_of_the_caller():
+    setting = ContextVar("setting", default=0)
+    setting.set(1)
+    assert set(ordered_map(lambda _: setting.get(), range(20))) == {0}
+
+
+def test_a_map_inside_a_map_stays_on_its_thread():
+    def inner(_):
+        return set(ordered_map(lambda _: threading.get_ident(), range(5))) == {threading.get_ident()}
+
+    assert all(ordered_map(inner, range(6)))
+
+
+def test_few_items_are_taken_ahead(threads):
+    items = iter(range(100))
+    next(ordered_map(abs, items))
+    assert next(items) <= 2 * threads + 1
