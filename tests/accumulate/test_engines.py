@@ -12,7 +12,9 @@ from support import learned
 SEPARABLE = [
     "a",
     "a + b + c",
+    "poly(a, 3)",
     "poly(a, 10)",
+    "poly(a, 31)",
     "poly(a, 9) - 1",
     "poly(a, powers=[4, 2])",
     "fourier(t, 7, period=3.3)",

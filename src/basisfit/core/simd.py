@@ -1,4 +1,5 @@
-"""Explicit vector arithmetic for compiled loops, where the compiler cannot find it: scattered updates.
+"""Explicit vector arithmetic for compiled loops, where the compiler does not find the best: scattered
+updates, and sums kept in lanes.
 
 A quad is four floats in one register. LLVM maps it to whatever vectors the processor has.
 """
@@ -13,7 +14,8 @@ from numba.extending import models, register_model
 #: Its stubs take the typing context for one of the caller's arguments.
 intrinsic: Any = extending.intrinsic
 
-_VECTOR = ir.VectorType(ir.DoubleType(), 4)
+LANES = 4
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class _Quad(types.Type):

@@ -13,8 +13,8 @@ import numpy as np
 
 from basisfit.accumulate.dense import Dense
 from basisfit.accumulate.engine import Engine
-from basisfit.accumulate.separable.program import RESPONSE, WEIGHT, Program
-from basisfit.basis.structure import Axis, Separable
+from basisfit.accumulate.separable.program import ONE, RESPONSE, WEIGHT, Program
+from basisfit.basis.structure import Axis, Recurrence, Separable
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
@@ -105,6 +105,8 @@ class Products(Engine):
     @cached_property
     def _plan(self) -> _Plan | None:
         size = self.design.size
+        if size > 3 and self._is_chebyshev_series():
+            return self._series_plan()
         doubled = self._doubled_plan() if size > 6 else None
         if doubled is not None and doubled.program.cost() < size * (size / 2 + 6):
             return doubled
@@ -118,6 +120,30 @@ class Products(Engine):
         sources = program.pair([program.product(row, WEIGHT) for row in right], right, i, j)
         inner = sources[j < size]
         return _Plan(program, _Linear(np.arange(len(inner)), np.ones(len(inner)), inner), sources[j == size])
+
+    def _is_chebyshev_series(self) -> bool:
+        """Whether the columns are T₀, T₁, … of one input, as in the commonest model of all."""
+        axis = self.axes[0]
+        whole = self.columns.tolist() == [[k] for k in range(axis.size)]
+        return whole and isinstance(axis, Recurrence) and axis.doubled() is not None
+
+    def _series_plan(self) -> _Plan:
+        """The first and last rows of ΦᵀWΦ give the rest, since T_{d+k} = 2 T_d T_k − T_{d−k}."""
+        program, size = Program(self.axes), self.design.size
+        right = np.append(program.rows(self.columns), RESPONSE)
+        left = [program.product(row, WEIGHT) for row in (ONE, right[-2], RESPONSE)]
+        first, last, response = program.pair(left, right, *np.indices((3, size + 1)).reshape(2, -1)).reshape(
+            3, -1
+        )
+        places, factors, orders = self._linearised([2 * size - 1])
+        degree = size - 1
+        high = orders > degree
+        linear = _Linear(
+            np.append(places, places[high]),
+            np.append(np.where(high, -factors, factors), 2 * factors[high]),
+            np.append(first[degree - abs(orders - degree)], last[orders[high] - degree]),
+        )
+        return _Plan(program, linear, response)
 
     def _doubled_plan(self) -> _Plan | None:
         """One sum for each function of the doubled axes that some entry needs.

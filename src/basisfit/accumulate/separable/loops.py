@@ -7,8 +7,8 @@ import numpy as np
 
 from basisfit.accumulate.separable.program import ONE, RESPONSE, WEIGHT
 from basisfit.core.arrays import Indices, Matrix, Vector
-from basisfit.core.jit import loop, summing_loop
-from basisfit.core.simd import fused
+from basisfit.core.jit import loop
+from basisfit.core.simd import LANES, fused, load, splat, store, times_plus
 
 PADDING = 8
 #: Taylor series in t², highest power first, of sin(t)/t and cos t. They are exact to rounding up to π/2.
@@ -88,17 +88,27 @@ def _fill(
             out[i] = a[i] * b[i]
 
 
-@summing_loop
+@loop
 def _add_tiles(work: Matrix, count: int, tiles: Indices, sums: Matrix) -> None:
+    """Each sum is kept in four lanes from block to block, so that a block can be short and stay in cache."""
+    stride = work.shape[1]
     for t in range(len(tiles)):
-        a, b = work[tiles[t, 0]], work[tiles[t, 1]]
-        p, q, r, s = work[tiles[t, 2]], work[tiles[t, 3]], work[tiles[t, 4]], work[tiles[t, 5]]
-        ap = aq = ar = as_ = bp = bq = br = bs = 0.0
-        for i in range(count):
-            ap, aq, ar, as_ = ap + a[i] * p[i], aq + a[i] * q[i], ar + a[i] * r[i], as_ + a[i] * s[i]
-            bp, bq, br, bs = bp + b[i] * p[i], bq + b[i] * q[i], br + b[i] * r[i], bs + b[i] * s[i]
-        for k, total in enumerate((ap, aq, ar, as_, bp, bq, br, bs)):
-            sums[t, k] += total
+        a, b = tiles[t, 0] * stride, tiles[t, 1] * stride
+        p, q, r, s = tiles[t, 2] * stride, tiles[t, 3] * stride, tiles[t, 4] * stride, tiles[t, 5] * stride
+        ap = aq = ar = as_ = bp = bq = br = bs = splat(0.0)
+        for i in range(0, count, LANES):
+            left, other, right = load(work, a + i), load(work, b + i), load(work, p + i)
+            ap, bp = times_plus(left, right, ap), times_plus(other, right, bp)
+            right = load(work, q + i)
+            aq, bq = times_plus(left, right, aq), times_plus(other, right, bq)
+            right = load(work, r + i)
+            ar, br = times_plus(left, right, ar), times_plus(other, right, br)
+            right = load(work, s + i)
+            as_, bs = times_plus(left, right, as_), times_plus(other, right, bs)
+        at = t * 8 * LANES
+        for lanes in (ap, aq, ar, as_, bp, bq, br, bs):
+            store(sums, at, times_plus(splat(1.0), lanes, load(sums, at)))
+            at += LANES
 
 
 @loop
@@ -115,7 +125,7 @@ def dots(
     work: Matrix,
 ) -> Vector:
     """The dot products in each tile. `weights` is empty where there are none."""
-    sums, block = np.zeros((len(tiles), 8)), work.shape[1] - PADDING
+    sums, block = np.zeros((8 * len(tiles), LANES)), work.shape[1] - PADDING
     work[ONE] = 1.0
     for start in range(0, len(y), block):
         count = min(block, len(y) - start)
@@ -125,8 +135,10 @@ def dots(
         for i in range(len(these_weights)):
             work[WEIGHT, i] = these_weights[i]
         _fill(x, start, count, starts, periods, steps, products, work)
+        if count % LANES:
+            work[:, count : count + LANES] = 0.0
         _add_tiles(work, count, tiles, sums)
-    return sums.ravel()
+    return (sums[:, 0] + sums[:, 1]) + (sums[:, 2] + sums[:, 3])
 
 
 @loop
