@@ -90,6 +90,20 @@ def test_least_squares_on_given_knots_matches_scipy(wave, degree):
     assert_allclose(fit.coef, peer.c, atol=1e-11)
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        "spline(a, k=7, penalty={}) * spline(b, k=6, penalty=0.01)",
+        "spline(a, k=7, period=1, penalty={})",
+        "spline(a, k=7, penalty={}) + spline(a, k=7, penalty=0.01):b",
+    ],
+)
+def test_no_penalty_is_the_limit_of_a_small_one(model):
+    table = dict(zip("aby", np.random.default_rng(0).random((3, 300)), strict=True))
+    none, small = (bf.fit("y ~ " + model.format(weight), table) for weight in (0, 1e-20))
+    assert_allclose([none.coef, none.stderr], [small.coef, small.stderr], atol=1e-9)
+
+
 def test_the_penalty_is_the_integrated_curvature_on_the_unit_interval(wave):
     x, y = wave
     fit = bf.fit(bf.spline("x", knots=x[1:-1], penalty=1e-4), x, y)

@@ -61,6 +61,10 @@ class Family(ABC):
     def coding(self, whole: bool = False) -> Coding:
         """The functions without the constant, or with it if `whole` (asked only if the basis `absorbs`)."""
 
+    def unpenalised_coding(self, whole: bool = False) -> Coding:
+        """A coding for when every weight of the penalty is 0, so that it need not be made diagonal."""
+        return self.coding(whole)
+
     def constant(self) -> Vector:
         """The coefficients that give the constant 1."""
         return np.eye(1, self.size)[0]

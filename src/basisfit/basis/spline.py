@@ -154,7 +154,12 @@ class BSplines(Family):
         return values if whole else (values - self._mass.sum(axis=1, keepdims=True))[1:]
 
     def coding(self, whole: bool = False) -> Coding:
-        functions, penalty = self._modes
+        return self._coded(whole, *self._modes)
+
+    def unpenalised_coding(self, whole: bool = False) -> Coding:
+        return self._coded(whole, np.hstack(self._orthonormal), np.zeros(len(self._mass)))
+
+    def _coded(self, whole: bool, functions: Matrix, penalty: Vector) -> Coding:
         names = tuple(f"spline({self.inputs[0]})[{j + 1}]" for j in range(len(functions)))
         free = functions[np.arange(self.size) % len(functions)]
         if whole:
@@ -163,26 +168,28 @@ class BSplines(Family):
         return Coding(names[1:], free, functions[1:, 1:] - functions[0, 1:], penalty=penalty[1:])
 
     @cached_property
-    def _modes(self) -> tuple[Matrix, Vector]:
-        """Orthonormal functions from the constant to the most wiggly, and the penalty on each.
-
-        This is the Demmler–Reinsch basis. The penalty's null space is known, so it is set apart exactly.
-        """
+    def _orthonormal(self) -> tuple[Matrix, Matrix]:
+        """Orthonormal functions: those that the penalty is known to leave alone, the constant first, and the rest."""
         lower = np.linalg.cholesky(self._mass)
-        whiten = np.linalg.inv(lower).T
         null = np.ones((len(lower), 1))
         if self.period is None:
             knots = np.pad(self.edges - self.edges[0], self.degree - 1, "edge")
             line = np.convolve(knots, np.ones(self.degree), "valid")  # Greville's points give f = x.
             null = np.column_stack([null, line])
         rotation = np.linalg.qr(lower.T @ null, mode="complete")[0]
-        flat, wiggly = np.hsplit(whiten @ rotation, [null.shape[1]])
+        flat, wiggly = np.hsplit(np.linalg.solve(lower.T, rotation), [null.shape[1]])
         flat[:, 0] = 1.0
+        return flat, wiggly
+
+    @cached_property
+    def _modes(self) -> tuple[Matrix, Vector]:
+        """The Demmler–Reinsch basis, from the constant to the most wiggly, and the penalty on each function."""
+        flat, wiggly = self._orthonormal
         if not wiggly.size:
             return flat, np.zeros(len(flat))
         _, roots, directions = np.linalg.svd(self._roughness().T @ wiggly, full_matrices=False)
         roots = np.maximum(roots, EPSILON * roots[0])[::-1]
-        return np.hstack([flat, wiggly @ directions[::-1].T]), np.append(np.zeros(null.shape[1]), roots**2)
+        return np.hstack([flat, wiggly @ directions[::-1].T]), np.append(np.zeros(flat.shape[1]), roots**2)
 
     @cached_property
     def _mass(self) -> Matrix:

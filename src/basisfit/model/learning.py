@@ -92,7 +92,12 @@ def _learn(formula: Formula, survey: Survey, careful: bool) -> Learned:
         ]
     )
     uses = [list(zip(slot.margins, slot.whole, strict=True)) for slot in layout.slots]
-    coding_of = {use: families[use[0]].coding(use[1]) for use in {use for slot in uses for use in slot}}
+    unpenalised = _unpenalised(formula)
+    code = [
+        family.unpenalised_coding if basis in unpenalised else family.coding
+        for basis, family in zip(layout.bases, families, strict=True)
+    ]
+    coding_of = {use: code[use[0]](use[1]) for use in {use for slot in uses for use in slot}}
     codings = tuple([tuple([coding_of[use] for use in slot]) for slot in uses])
     pieces = [
         Piece(slot.term, slot.margins, tuple([coding.free for coding in its_codings]))
@@ -113,6 +118,13 @@ def _learn(formula: Formula, survey: Survey, careful: bool) -> Learned:
                 diagonal[span] = local
                 penalties.append(Penalty(piece.term, position, diagonal, weight))
     return Learned(formula, design, Textbook(design, layout, codings), tuple(penalties))
+
+
+def _unpenalised(formula: Formula) -> set[Basis]:
+    """The bare bases that have the weight 0 wherever they are written."""
+    written = [basis for term in formula.terms for basis in term]
+    zero = {basis.bare() for basis in written if basis.weight() == 0}
+    return zero and zero - {basis.bare() for basis in written if basis.weight() != 0}
 
 
 def _penalties_of(

@@ -85,8 +85,8 @@ class Local(Engine):
 
     @property
     def _padded(self) -> int:
-        """Room for a run at the very end. An odd length keeps rows of the sums in different cache sets."""
-        return (self.offsets[-1] + RUN) | 1
+        """Room for a run at the very end. At 4k + 1, both rows and diagonal of the sums use every cache set."""
+        return -(-(self.offsets[-1] + RUN - 1) // 4) * 4 + 1
 
     def chunk_rows(self) -> int:
         return CHUNK_ROWS * min(4, 1 + self._padded**2 // (3000 * self.run_count**2))
