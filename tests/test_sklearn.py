@@ -113,3 +113,10 @@ def test_missing_values_are_refused_unless_they_are_to_be_dropped(frame):
 def test_a_computed_left_side_is_refused(data):
     with pytest.raises(bf.BasisfitError, match="TransformedTargetRegressor"):
         BasisRegressor("exp(y) ~ x1").fit(*data)
+
+
+def test_names_come_through_a_step_that_gives_arrays():
+    frame = pd.DataFrame(np.random.default_rng(0).random((30, 2)), columns=["x2", "body mass"])
+    pipeline = make_pipeline(StandardScaler(), BasisTransformer("poly(., 2) + exp(x1)")).fit(frame)
+    direct = BasisTransformer("poly(., 2) + exp(x2)").fit(frame)
+    assert list(pipeline.get_feature_names_out()) == list(direct.get_feature_names_out())

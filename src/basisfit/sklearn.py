@@ -1,5 +1,6 @@
 """Models as scikit-learn estimators. This needs the extra: pip install 'basisfit[sklearn]'."""
 
+import re
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ except ImportError as error:
     ) from error
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.expression import quoted
 from basisfit.data.sources import open_table
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
@@ -172,8 +174,9 @@ class BasisTransformer(TransformerMixin, _BasisEstimator):
         ].T
 
     def get_feature_names_out(self, input_features: Any = None) -> Vector:
-        """The names of the columns, in terms of the model's own names for its inputs."""
+        """The names of the columns. `input_features` stand in for an array's x1, x2, …."""
         check_is_fitted(self)
+        names = self._textbook.names[self._kept]
         if input_features is not None:
             if not np.array_equal(input_features, getattr(self, "feature_names_in_", input_features)):
                 raise BasisfitError("input_features is not equal to feature_names_in_.")
@@ -182,4 +185,8 @@ class BasisTransformer(TransformerMixin, _BasisEstimator):
                     f"input_features should have length equal to number of features ({self.n_features_in_}), "
                     f"got {len(input_features)}."
                 )
-        return np.array(self._textbook.names[self._kept], object)
+            if not hasattr(self, "feature_names_in_"):
+                given = {f"x{i}": quoted(str(name)) for i, name in enumerate(input_features, 1)}
+                given["x"] = given["x1"]
+                names = tuple(re.sub(r"\bx\d*\b", lambda m: given.get(m[0], m[0]), name) for name in names)
+        return np.array(names, object)
