@@ -91,3 +91,15 @@ def test_a_closed_pipe_ends_quietly():
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=buffered, check=False)
     os.close(writer)
     assert (done.returncode, done.stderr) == (1, b"")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a POSIX shell")
+def test_closed_streams_count_as_empty(tmp_path):
+    (tmp_path / "p.csv").write_text("x,y\n0,1\n1,3\n2,4\n")
+
+    def status(arguments):
+        command = ["sh", "-c", f'"$0" -m basisfit fit {arguments}', sys.executable]
+        return subprocess.run(command, cwd=tmp_path, check=False).returncode
+
+    assert status("- 'y ~ x' <&-") == 2
+    assert status("p.csv 'y ~ x' --save p.fit >&- 2>&-") == 0 and (tmp_path / "p.fit").exists()

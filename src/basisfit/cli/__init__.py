@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import sys
 import warnings
 from typing import Annotated, Any
@@ -60,6 +61,9 @@ def main(arguments: list[str] | None = None) -> None:
 def run() -> None:
     """`main`, in a process of its own."""
     allow_abrupt_end()
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # The caller closed it, as a service may.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     ONE_SHOT.set(True)
     # Searching freshly imported modules for garbage, during the run and at exit, takes a sixth of a small job.
     gc.set_threshold(200_000)
