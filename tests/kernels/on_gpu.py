@@ -54,7 +54,19 @@ def check_fits(rows, count):
         assert_allclose(found, bf.fit(model, x, y).predict(x), atol=tolerance)
 
 
+def share_memory_safely():
+    """The simulator allocates shared arrays without a lock, so two threads of a block can each get their own."""
+    from numba.cuda.simulator.kernelapi import FakeCUDAShared
+
+    def array(self, shape, dtype):
+        line = sys._getframe(1).f_lineno
+        return self._allocations.setdefault(line, np.full(shape, np.nan, str(dtype)))
+
+    FakeCUDAShared.array = array
+
+
 if __name__ == "__main__":
+    share_memory_safely()
     # The simulator starts a thread for each of the GPU's, so blocks are tiny, yet several and ragged.
     gpu_loops.THREADS, gpu_loops.LEAST_BLOCKS = 2, 4
     centres.EXACT_WORK, centres.SAMPLE_FACTOR = 0, 3

@@ -66,7 +66,7 @@ class KernelFunction:
 
     def check_range(self, values: Matrix) -> Matrix:
         """The values, or a refusal if they overflow."""
-        if not np.abs(values).max(initial=0) <= LARGEST:
+        if not float(np.abs(values).max(initial=0)) <= LARGEST:
             raise BasisfitError(
                 f"the {self.kind} kernel of degree {self.degree} overflows on these inputs. Lower the degree, "
                 "give a larger width=, or leave out width= and penalty= to have the inputs scaled."
