@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -104,3 +105,21 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         file.write(b"new")
         raise KeyboardInterrupt
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_loops_compile_where_ctrl_c_cannot_be_swallowed():
+    from numba.core import event
+
+    from basisfit.core.jit import loop
+
+    threads = []
+
+    class Noting(event.Listener):
+        def on_start(self, _):
+            threads.append(threading.current_thread())
+
+        on_end = on_start
+
+    with event.install_listener("numba:compiler_lock", Noting()):
+        assert loop(lambda x: x + 1)(1) == 2
+    assert threads and threading.main_thread() not in threads

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import weakref
 from contextvars import ContextVar
 
 import pytest
@@ -54,3 +55,13 @@ def test_few_items_are_taken_ahead(threads):
     items = iter(range(100))
     next(ordered_map(abs, items))
     assert next(items) <= 2 * threads + 1
+
+
+def test_results_are_not_kept_once_handed_over(threads):
+    alive = weakref.WeakSet()
+
+    def make(_):
+        alive.add(made := threading.Event())
+        return made
+
+    assert max(len(alive) for _ in ordered_map(make, range(2000))) <= 2 * threads + 2

@@ -73,7 +73,9 @@ class _Task(Generic[Value]):
 
     def __init__(self, call: Callable[[], Value]) -> None:
         self._call, self._claim, self.done = call, threading.Lock(), threading.Event()
-        self._error: BaseException | None = None
+        # Each is emptied as it is handed over, since the pool's queue may hold the task for longer.
+        self._values: list[Value] = []
+        self._errors: list[BaseException] = []
 
     def run(self) -> None:
         if not self._claim.acquire(blocking=False):
@@ -81,10 +83,10 @@ class _Task(Generic[Value]):
         context = Context()  # Empty, so that the result cannot depend on the thread.
         context.run(_inside.set, True)
         try:
-            self._value = context.run(self._call)
+            self._values.append(context.run(self._call))
         except BaseException as error:  # Kept for its turn, so that the earliest fault is the one reported.
-            self._error = error
-            if isinstance(error, KeyboardInterrupt):
+            self._errors.append(error)
+            if not isinstance(error, Exception):  # Ctrl-C and exit cannot wait.
                 raise
         finally:
             del self._call
@@ -92,9 +94,9 @@ class _Task(Generic[Value]):
 
     def value(self) -> Value:
         self.done.wait()
-        if self._error is not None:
-            raise self._error
-        return self._value
+        if self._errors:
+            raise self._errors.pop()
+        return self._values.pop()
 
 
 @lru_cache
