@@ -103,3 +103,15 @@ def test_points_are_written_as_rows_of_the_data():
 def test_refusals(model, through, message):
     with pytest.raises(bf.BasisfitError, match=message):
         bf.fit(model, D, through=through)
+
+
+@pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
+@pytest.mark.parametrize("knots", [[0.1, 0.5, 0.9], [0.2, 0.3, 0.4, 0.5, 0.6, 0.7]])
+def test_the_intercept_keeps_the_freedom_of_the_mean_and_the_term_the_rest(knots):
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(0, 0.15, 200), rng.uniform(0.85, 1, 200))
+    model, y = bf.spline("x", knots=knots, penalty=0), rng.normal(size=400)
+    fit = bf.fit(model, x, y, through=[(0.1, 0)])
+    # The fit is linear in y, so its mean at y = 1 is the constant's share of the hat matrix's trace.
+    share = bf.fit(model, x, np.ones(400), through=[(0.1, 0)]).predict(x).mean()
+    assert fit.terms[0].edf == pytest.approx(fit.edf - share)

@@ -62,7 +62,13 @@ class Problem:
 
     def edf_shares(self, root: Matrix, total: float) -> Vector:
         """The diagonal of root rootᵀ ΦᵀWΦ, corrected for rounding so that it adds up to `total`."""
-        shares = np.einsum("ij,ij->i", root, self.gram[:-1, :-1] @ root)
+        pushed = self.gram[:-1, :-1] @ root
+        shares = np.einsum("ij,ij->i", root, pushed)
+        if self.gram[0, 0] == self.total_weight:
+            # The first column is the constant. Centre the others, or pins would give it any share at all.
+            means = self.gram[0, :-1] / self.total_weight
+            shares -= means * (root @ pushed[0])
+            shares[0] = pushed[0] @ pushed[0] / self.total_weight
         return shares + (total - shares.sum()) / len(shares)
 
 
