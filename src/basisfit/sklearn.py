@@ -187,6 +187,7 @@ class BasisTransformer(TransformerMixin, _BasisEstimator):
                 )
             if not hasattr(self, "feature_names_in_"):
                 given = {f"x{i}": quoted(str(name)) for i, name in enumerate(input_features, 1)}
-                given["x"] = given["x1"]
+                if len(given) == 1:
+                    given["x"] = given["x1"]
                 names = tuple(re.sub(r"\bx\d*\b", lambda m: given.get(m[0], m[0]), name) for name in names)
         return np.array(names, object)
