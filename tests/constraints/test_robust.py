@@ -131,3 +131,13 @@ def test_median_by_passes_is_exact(n, ties, monkeypatch):
         return sum(others, first)
 
     assert median.find_median(tally, n).middle == np.median(values)
+
+
+@pytest.mark.parametrize("model", ["poly(x, 7)", "spline(x, k=8, penalty=0)"])
+def test_a_flexible_tukey_fit_survives_a_third_of_the_rows_shifted(model):
+    found = 0
+    for rng in map(np.random.default_rng, range(30)):
+        x = rng.uniform(size=400)
+        y = np.sin(3 * x) + rng.normal(0, 0.1, 400) + (np.arange(400) < 130)
+        found += np.mean((bf.fit(model, x, y, loss="tukey").predict(x) - np.sin(3 * x)) ** 2) < 0.01
+    assert found >= 27

@@ -62,7 +62,7 @@ class Family(ABC):
         """The functions without the constant, or with it if `whole` (asked only if the basis `absorbs`)."""
 
     def unpenalised_coding(self, whole: bool = False) -> Coding:
-        """A coding for when every weight of the penalty is 0, so that it need not be made diagonal."""
+        """A coding for when every weight is 0. Its penalty need only mark the functions that it would touch."""
         return self.coding(whole)
 
     def constant(self) -> Vector:

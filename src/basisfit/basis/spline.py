@@ -157,7 +157,9 @@ class BSplines(Family):
         return self._coded(whole, *self._modes)
 
     def unpenalised_coding(self, whole: bool = False) -> Coding:
-        return self._coded(whole, np.hstack(self._orthonormal), np.zeros(len(self._mass)))
+        flat, wiggly = self._orthonormal
+        marks = np.repeat([0.0, 1.0], [flat.shape[1], wiggly.shape[1]])
+        return self._coded(whole, np.hstack([flat, wiggly]), marks)
 
     def _coded(self, whole: bool, functions: Matrix, penalty: Vector) -> Coding:
         names = tuple(f"spline({self.inputs[0]})[{j + 1}]" for j in range(len(functions)))

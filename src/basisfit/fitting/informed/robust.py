@@ -99,7 +99,8 @@ class Robust:
             return best
         # By chance alone, some curve lies this much closer to half of the rows.
         bar = best.weighed.scale / (1.05 + 3 * math.sqrt(edf / n) + 10 * edf / n + (8 * edf / n) ** 4)
-        start = self._on_sample(self._elemental(huber), huber.smoothing, 1 / 3)
+        starts = [self._on_sample(theta, huber.smoothing, 1 / 3) for theta in self._resistant(huber)]
+        start = min(starts, key=self.scaler.of_sample)
         if self.scaler.of_sample(start) >= bar:
             return best
         other = self.iterate(start)
@@ -248,13 +249,14 @@ class Robust:
         assert determinants is not None
         return float(misfit + penalty / variance + determinants.score)
 
-    def _elemental(self, huber: Optimum) -> Vector:
+    def _resistant(self, huber: Optimum) -> list[Vector]:
+        """An elemental fit escapes outliers far out in x, but with many columns it is often wild itself."""
         theta, root = huber.solution.theta, self.plain.solution.root
         if not 0 < root.shape[1] <= MOST_ELEMENTAL or self.plain.learned.penalties:
-            return theta
+            return [theta]
         rows = weighted_rows(self.weigher.engine, thinned(self.sample, 1000), self.plain.centre)
         columns = rows[:, -1 - len(theta) : -1]
-        return theta + root @ least_median(columns @ root, rows[:, -1] - columns @ theta)
+        return [theta + root @ least_median(columns @ root, rows[:, -1] - columns @ theta), theta]
 
     def _length(self, theta: Vector) -> float:
         """The root mean square of the curve Φθ over the rows."""
