@@ -186,3 +186,12 @@ def test_other_options_are_honoured():
     assert rms(bf.fit("kernel(x)", x, y, loss="tukey").predict(x) - truth(x)) < 0.05
     with pytest.raises(bf.BasisfitError, match="the limit is 4,000"):
         bf.fit('kernel(x, width=1, penalty=1, centers="all")', *surface(4001, 1), loss="huber")
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_a_flat_majority_does_not_make_outliers_of_the_signal(noise):
+    x = np.linspace(0, 10, 200)
+    y = np.round(np.maximum(x - 6.5, 0) ** 2 + np.random.default_rng(0).normal(0, noise, 200))
+    assert_allclose(
+        bf.fit("kernel(x)", x, y, loss="huber").predict([2, 8, 9, 10]), [0, 2.25, 6.25, 12.25], atol=0.6
+    )

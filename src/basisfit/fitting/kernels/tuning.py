@@ -12,7 +12,7 @@ import numpy as np
 
 from basisfit.basis.kernel import Kernel, columns, extents, spreads
 from basisfit.basis.protocol import Basis
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
 from basisfit.fitting.job import Job
@@ -33,6 +33,7 @@ RELATIVE_WIDTHS = {"gaussian": 1.0, "matern52": 1.6, "matern32": 2.4}
 LEAST_GAIN = 2.0
 #: Under a robust loss, rows this many robust standard errors out are dropped and it is tuned again.
 OUTLYING, MOST_ROUNDS = 4.685, 4
+NEIGHBOURS = 21
 #: Σ|θ| over this many rows is held near this multiple of the range of y, so that rounding stays below 1e-9 of it.
 SUMMED_ROWS, MOST_CANCELLING = 10_000, 2e6
 
@@ -51,8 +52,7 @@ def tuned(job: Job, formula: Formula) -> Formula:
         chosen, surprises = _best(job, formula, list(kernels.values()), batch)
         if job.options.loss == "squared":
             break
-        distances = np.abs((errors := surprises()) - np.median(errors))
-        usual = distances <= OUTLYING * np.median(distances) / 0.6745
+        usual = _usual(surprises(), _neighbours(batch, list(kernels.values())))
         if usual.all():
             break
         batch = batch[np.flatnonzero(usual)]
@@ -66,6 +66,24 @@ def tuned(job: Job, formula: Formula) -> Formula:
 
     terms = [tuple(filled(basis, len(term) == 1) for basis in term) for term in formula.terms]
     return replace(formula, terms=tuple(terms))
+
+
+def _usual(errors: Vector, neighbours: Indices) -> Vector:
+    """Which rows are no outliers."""
+    distances = np.abs(errors - np.median(errors))
+    usual = distances <= OUTLYING / 0.6745 * np.median(distances)
+    # Beside a flat or quiet majority, a whole region can stand out. Its rows are judged by each other.
+    in_region = usual[neighbours].mean(axis=1) < 1 / 3
+    return usual | (in_region & (distances <= OUTLYING / 0.6745 * np.median(distances[neighbours], axis=1)))
+
+
+def _neighbours(batch: Batch, kernels: list[Kernel]) -> Indices:
+    """(rows × NEIGHBOURS): the nearest rows to each, itself included."""
+    from scipy.spatial import KDTree
+
+    points = np.column_stack([batch.values[x.text] for kernel in kernels for x in kernel.inputs])
+    points = points / np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1)
+    return np.asarray(KDTree(points).query(points, range(1, min(NEIGHBOURS, batch.size) + 1))[1])
 
 
 def _best(
