@@ -31,14 +31,17 @@ def sensors(groups=12, equal=False, shuffled=True, seed=0):
     return frame.sample(frac=1, random_state=0).reset_index(drop=True) if shuffled else frame
 
 
-def assert_agrees(groups, model, frame, **options):
+def assert_agrees(groups, model, frame, blank=(), **options):
     """The table and the fits both match a fit of each group's rows."""
     for row in groups.table():
         if row["g"] in groups:
             alone = bf.fit(model, frame[frame.g == row["g"]], **options)
-            assert [row[name] for name in alone.names] == pytest.approx(alone.coef, rel=1e-9)
+            shown = np.array([np.nan if (row["g"], name) in blank else 1 for name in alone.names])
+            assert [row[name] for name in alone.names] == pytest.approx(
+                shown * alone.coef, rel=1e-9, nan_ok=bool(blank)
+            )
             assert [row[f"se({name})"] for name in alone.names] == pytest.approx(
-                alone.stderr, rel=1e-9, nan_ok=True
+                shown * alone.stderr, rel=1e-9, nan_ok=True
             )
             assert [row["n"], row["r2"], row["residual_sd"]] == pytest.approx(
                 [alone.n, alone.r2, alone.residual_sd], rel=1e-9, nan_ok=True
@@ -106,7 +109,8 @@ def test_hard_groups_fall_back():
     frame.loc[frame.g == 5, "f"] = frame.f.replace("p", "q")
     frame.loc[frame.g == 6, "y"] = 0.1
     model = "y ~ poly(x, 4) + f"
-    assert_agrees(bf.fit_groups(model, frame, by="g", weights="w"), model, frame, weights="w")
+    blank = [(5, "Intercept"), (5, "f[r]")]  # These are measured from f[q] there, and from f[p] elsewhere.
+    assert_agrees(bf.fit_groups(model, frame, by="g", weights="w"), model, frame, blank, weights="w")
 
 
 @pytest.mark.parametrize(
@@ -247,3 +251,17 @@ def test_the_command(tmp_path, capsys):
     assert json.loads(outputs[1])["groups"][7]["x"] == pytest.approx(
         bf.fit("y ~ x", frame[frame.g == 7]).coef[1]
     )
+
+
+@pytest.mark.parametrize("count", [2, 12])
+def test_a_group_without_the_first_level_has_no_contrasts_in_the_table(count):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"s": np.repeat(range(count), 30), "g": list("abc") * 10 * count})
+    frame["x"] = rng.normal(size=len(frame))
+    frame["y"] = 2 * frame.x + frame.g.map({"a": 0, "b": 10, "c": 11})
+    frame = frame[(frame.s > 0) | (frame.g != "a")]
+    lacking, whole, *_ = bf.fit_groups("y ~ x + g", frame, by="s").table()
+    assert (whole["g[c]"], whole["note"], lacking["x"]) == (pytest.approx(11), "", pytest.approx(2))
+    assert np.isnan([lacking["g[c]"], lacking["Intercept"]]).all() and "no g[a]" in lacking["note"]
+    assert np.isnan(bf.fit_groups("y ~ x * g", frame, by="s").table()[0]["x"])
+    assert bf.fit_groups("y ~ x + g - 1", frame, by="s").table()[0]["g[c]"] == pytest.approx(11)

@@ -292,3 +292,15 @@ def test_the_periodogram_is_least_squares():
         angles = 2 * np.pi * (0.3 + 0.013 * place) * np.outer(np.arange(1, level + 2), times)
         matrix = np.vstack([others, root * np.sin(angles), root * np.cos(angles)]).T
         assert gain == pytest.approx(y @ y - np.linalg.lstsq(matrix, y)[1][0], abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*minimum-norm")
+@pytest.mark.parametrize("pattern", [[100, 110, 105, 140], [0, 1, 2, 1, 0, 1, 2, 3, 2, 1, 4, 12]])
+@pytest.mark.parametrize("trend", ["", "poly(x) + "])
+def test_a_pattern_may_need_the_harmonic_at_two_steps(pattern, trend):
+    x = np.arange(20.0 * len(pattern))
+    y = np.tile(pattern, 20) + np.random.default_rng(0).normal(0, 0.2, len(x))
+    fit = bf.fit(trend + 'fourier(x, period="auto")', x, y)
+    assert (fit.terms[-1].period, fit.terms[-1].harmonics) == (len(pattern), len(pattern) // 2)
+    assert fit.predict(x) == pytest.approx(np.tile(pattern, 20), abs=0.2)
+    assert np.ptp(fit.interval(x), axis=0).max() < 0.4

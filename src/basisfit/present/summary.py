@@ -73,7 +73,8 @@ def _terms(estimate: Estimate) -> str:
 def _wave(term: TermRecord) -> str:
     if term.amplitude is None:
         return ""
-    error = "" if term.period_stderr is None else f" ± {number(term.period_stderr, 3)}"
+    known = term.period_stderr is not None and np.isfinite(term.period_stderr)
+    error = f" ± {number(term.period_stderr, 3)}" if known else ""
     return f"period {term.period:.8g}{error}, amplitude {term.amplitude:.5g}, phase {term.phase:.4g}"
 
 

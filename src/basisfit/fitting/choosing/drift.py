@@ -57,6 +57,12 @@ def at_limit(reach: Reach, period: float) -> bool:
     return not reach.low * (1 + 1e-12) < 1 / period < reach.high * (1 - 1e-12)
 
 
+def _is_free(reach: Reach, found: Found) -> bool:
+    period = found.periods[reach.basis]
+    pinned = reach.is_pinned(period) and found.choice.sizes.get(reach.basis) == reach.most_harmonics(period)
+    return not (pinned or at_limit(reach, period))
+
+
 def linearise(job: Job, fit: Fit, found: Found) -> Linearised:
     """One pass over the rows."""
     design, reaches = fit.design, found.reaches
@@ -78,7 +84,7 @@ def linearise(job: Job, fit: Fit, found: Found) -> Linearised:
     sums = job.rows.reduce(summarise, operator.add, "Refining periods")
     crossed, squares, gradient = sums[:, : design.size], sums[:, design.size : -1], sums[:, -1]
     overlap = (crossed @ fit.uncertainty().root).T
-    free = np.array([not at_limit(reach, found.periods[reach.basis]) for reach in reaches])
+    free = np.array([_is_free(reach, found) for reach in reaches])
     scale = np.where(free & (squares.diagonal() > 0), squares.diagonal(), np.inf) ** -0.5
     values, vectors = np.linalg.eigh((squares - overlap.T @ overlap) * np.outer(scale, scale))
     root = scale[:, None] * vectors / np.sqrt(np.maximum(values, 1e-14))

@@ -105,7 +105,7 @@ class _Search:
         free = np.array([penalty.weight is None for penalty in penalties], bool)
         if len(least.choice.sizes) == len(self.scanned) and not free.any():
             found = self._located(least, self._weights(least))
-            return self._refined(found, self._weights(found))
+            return self._finished(found)
 
         found = min((self._located(*start) for start in self._starts(arbitrary, free)), key=self._score)
         for _ in range(MOST_ROUNDS):
@@ -113,7 +113,17 @@ class _Search:
             if self._score(rival) > self._score(found) - 1:
                 break
             found = rival
-        return self._refined(found, self._weights(found))
+        return self._finished(found)
+
+    def _finished(self, found: Found) -> Found:
+        found = self._refined(found, self._weights(found))
+        for reach in self.reaches:
+            if reach.basis in self.scanned and (period := reach.even_period(found.periods[reach.basis])):
+                exact = self._with_sizes({**found.periods, reach.basis: period})
+                whole = exact.choice.sizes[reach.basis] == round(period * reach.nyquist)
+                if whole and self._score(exact) < self._score(found):
+                    found = exact._replace(rivals=found.rivals)
+        return found
 
     def _starts(self, periods: Periods, free: Vector) -> Iterator[tuple[Found, Vector]]:
         """Sizes and weights for the rest of the model, from stiff to as flexible as it would be with no cycle.

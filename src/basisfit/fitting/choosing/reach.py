@@ -57,7 +57,21 @@ class Reach:
 
     def most_harmonics(self, period: float) -> int:
         """Beyond Nyquist's frequency, a period could be tuned to make the aliases of its harmonics fit anything."""
+        if self.is_pinned(period):
+            return round(self.nyquist * period)
         return max(1, int(self.nyquist * period - 0.25)) if self.even else MOST_HARMONICS
+
+    def even_period(self, period: float) -> float | None:
+        """The even number of steps that this period is within a quarter cycle of, over all the data."""
+        if not self.even or (pairs := round(self.nyquist * period)) < 2:
+            return None
+        exact = float(f"{pairs / self.nyquist:.15g}")
+        near = abs(1 / exact - 1 / period) * self.span < 0.25
+        return exact if near and self.low <= 1 / exact <= self.high else None
+
+    def is_pinned(self, period: float) -> bool:
+        """Only exactly such a period can have a harmonic at Nyquist's frequency, so it is no longer free."""
+        return period == self.even_period(period)
 
     def __str__(self) -> str:
         return f"between {1 / self.high:.4g} and {1 / self.low:.4g}"

@@ -73,7 +73,6 @@ def can_batch(formula: Formula, options: Options) -> bool:
 class Batched:
     recipe: Recipe
     design: Design
-    names: tuple[str, ...]
     #: From θ to the textbook coefficients of the mapped inputs.
     textbook: Matrix
     axes: Sequence[_Axis]
@@ -85,9 +84,7 @@ class Batched:
         design, textbook = learned.design, learned.textbook
         if design.size > MOST_COLUMNS:
             return None
-        return Batched(
-            typical.rows.recipe, design, textbook.names, textbook(np.eye(design.size)), _axes(design)
-        )
+        return Batched(typical.rows.recipe, design, textbook(np.eye(design.size)), _axes(design))
 
     def fit(self, held: Held) -> Estimates | None:
         """The groups that could be fitted safely, if any."""

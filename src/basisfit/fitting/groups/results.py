@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.basis.factor import Levels
 from basisfit.core.cached import cached_property
 from basisfit.data.columns import level_text
 from basisfit.data.sources.memory import distinct_names
@@ -40,9 +41,8 @@ class Groups(Mapping[Key, Fit]):
     _fits: dict[int, Fit]
     _errors: Mapping[int, str]
     _warnings: Mapping[int, Sequence[str]]
-    #: The groups that were fitted together, their coefficients' names, and what builds the fit of one.
+    #: The groups that were fitted together, and what builds the fit of one.
     _together: Estimates | None
-    _names: Sequence[str]
     _build: Callable[[int], Fit]
     _notes: Sequence[str]
 
@@ -69,6 +69,9 @@ class Groups(Mapping[Key, Fit]):
             )
         if i in self._errors:
             raise NoFit(f"the group {key!r} could not be fitted: {self._errors[i]}")
+        return self._fit_of(i)
+
+    def _fit_of(self, i: int) -> Fit:
         if i not in self._fits:
             self._fits[i] = self._build(i)
         return self._fits[i]
@@ -98,24 +101,33 @@ class Groups(Mapping[Key, Fit]):
             put(3, "r2", groups, fit.r2)
             put(3, "residual_sd", groups, fit.residual_sd)
 
-        if together is not None:
+        # Each fit with the groups that it stands for: those fitted together all have the same columns.
+        entries: list[tuple[Any, Fit, Fit | Estimates]] = []
+        if together is not None and len(together.groups):
             alone[together.groups] = False
-            enter(together.groups, together, self._names)
-        for i, fit in sorted(self._fits.items()):
-            if alone[i]:
-                enter(i, fit, _comparable(fit))
-                for name, value in _chosen(fit):
-                    put(2, name, i, value)
+            entries.append((together.groups, self._fit_of(int(together.groups[0])), together))
+        entries += [(i, fit, fit) for i, fit in sorted(self._fits.items()) if alone[i]]
+        baselines, notes = _baselines([fit for _, fit, _ in entries]), np.full(count, "", object)
+        for groups, fit, estimates in entries:
+            rebased = [f for f in _factors(fit) if f.levels[0] != baselines[f.column]]
+            shifted = _resting_on(fit, rebased)
+            enter(groups, estimates, _comparable(fit, shifted))
+            for name, value in _chosen(fit):
+                put(2, name, groups, value)
+            if shifted:
+                column = rebased[0].column
+                notes[groups] = f"no {column}[{baselines[column]}], so what is measured from it is left out."
 
-        notes = [""] * count
         for i, said in self._warnings.items():
-            notes[i] = " ".join(said)
+            notes[i] = " ".join([*said, notes[i]]).strip()
         for i, error in self._errors.items():
             notes[i] = f"not fitted: {error}"
         labels = [list(self._keys)] if len(self.by) == 1 else list(map(list, zip(*self._keys, strict=True)))
         ordered = sorted(numbers, key=lambda column: column[0])
         names = distinct_names([*self.by, "n", "note", *(name for _, name in ordered)])[0]
-        columns = dict(zip(names, [*labels, n, notes, *map(numbers.__getitem__, ordered)], strict=True))
+        columns = dict(
+            zip(names, [*labels, n, notes.tolist(), *map(numbers.__getitem__, ordered)], strict=True)
+        )
         columns[names[len(labels) + 1]] = columns.pop(names[len(labels) + 1])  # The note goes last.
         return ResultTable(columns, self._notes, len(labels))
 
@@ -126,9 +138,32 @@ class Groups(Mapping[Key, Fit]):
         return self.table()._repr_html_()
 
 
-def _comparable(fit: Fit) -> list[str | None]:
-    """The coefficients' names, but None for those that rest on the group's own knots, centres or period."""
-    names: list[str | None] = list(fit.names)
+def _factors(fit: Fit) -> list[Levels]:
+    return [family for family in fit.design.families if isinstance(family, Levels)]
+
+
+def _baselines(fits: list[Fit]) -> dict[str, str]:
+    """For each factor, the first level in the first group that has the most."""
+    factors = sorted((f for fit in fits for f in _factors(fit)), key=lambda factor: -factor.size)
+    return {factor.column: factor.levels[0] for factor in reversed(factors)}
+
+
+def _resting_on(fit: Fit, factors: list[Levels]) -> set[int]:
+    """The coefficients that are measured from the first level of any of these factors, or hold at that level."""
+    design, affected = fit.design, set()
+    for piece in design.pieces:
+        for margin, size in zip(piece.margins, piece.shape, strict=True):
+            if design.families[margin] in factors and size < design.families[margin].size:
+                affected |= {frozenset(piece.margins), frozenset(piece.margins) - {margin}}
+    pieces = zip(design.pieces, design.spans, strict=True)
+    if frozenset() in affected and not design.has_intercept:  # Some other term holds the constant.
+        return set(range(design.size))
+    return {j for p, span in pieces if frozenset(p.margins) in affected for j in range(span.start, span.stop)}
+
+
+def _comparable(fit: Fit, shifted: set[int]) -> list[str | None]:
+    """The coefficients' names, but None for those that rest on the group's own knots, centres, period or baseline."""
+    names = [None if j in shifted else name for j, name in enumerate(fit.names)]
     for index, record in enumerate(fit.terms):
         if record.penalty is not None or record.period_stderr is not None:
             for j in fit.design.columns_of(index):

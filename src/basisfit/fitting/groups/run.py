@@ -60,7 +60,7 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
     if asked.recipe.refuse_missing and (held is None or held.unlabelled):
         _refuse_unlabelled(asked.table, names)
 
-    together = batched = None
+    together = None
     build: Callable[..., Fit]
     if held is None:
 
@@ -91,11 +91,8 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
     ]
     if held and held.unlabelled:
         notes.append(f"Rows left out for lack of a group: {held.unlabelled:,}.")
-    coefficients = batched.names if batched else ()
     later = build if together else fits.__getitem__  # With nothing left to build, the rows are let go.
-    return Groups(
-        str(asked.formula), names, keys, fits, errors, warnings, together, coefficients, later, notes
-    )
+    return Groups(str(asked.formula), names, keys, fits, errors, warnings, together, later, notes)
 
 
 def _request(
