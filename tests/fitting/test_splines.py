@@ -263,3 +263,11 @@ def test_values_too_rare_for_the_sample_still_get_knots():
     x = np.append(rng.random(150), np.zeros(300_000))
     fit = bf.fit("spline(x)", x, np.sin(12 * x) + rng.normal(0, 0.1, len(x)))
     assert np.std(fit.predict(x[:150]) - np.sin(12 * x[:150])) < 0.05
+
+
+def test_the_design_matrix_can_leave_out_the_rows_that_the_weights_did(wave):
+    table = {"x": wave[0], "y": wave[1], "w": np.arange(60) // 5}
+    fit = bf.fit("y ~ spline(x)", table, weights="w")
+    assert_allclose(
+        (bf.design_matrix(fit.formula, table, weights="w").matrix @ fit.coef)[5:], fit.predict(wave[0][5:])
+    )

@@ -66,10 +66,11 @@ class DesignMatrix(NamedTuple):
     names: tuple[str, ...]
 
 
-def design_matrix(model: str | Model, data: Any) -> DesignMatrix:
+def design_matrix(model: str | Model, data: Any, *, weights: Any = None) -> DesignMatrix:
     """The textbook columns Φ and their names: one row for each row of the data, NaN where it lacks an input.
 
     Knots, levels and centres come from the rows that a fit would use, so the columns match its `coef`.
+    `weights` only tell which rows those are: the columns are not weighted.
     A level that only occurs on rows without the response has no column, and its rows are NaN too.
     """
     table, (response, terms) = open_table(data), read_model(model)
@@ -78,7 +79,7 @@ def design_matrix(model: str | Model, data: Any) -> DesignMatrix:
             table.find(name)
     except BasisfitError:
         model = terms  # The data need not hold the response.
-    job = request(model, table, needs_response=False).surveyed(Options())
+    job = request(model, table, weights=weights, needs_response=False).surveyed(Options())
     textbook = learn(job.formula, job.survey, most=most_columns(job)).textbook
 
     def columns(batch: Batch) -> Matrix:
