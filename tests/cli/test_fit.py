@@ -103,3 +103,9 @@ def test_closed_streams_count_as_empty(tmp_path):
 
     assert status("- 'y ~ x' <&-") == 2
     assert status("p.csv 'y ~ x' --save p.fit >&- 2>&-") == 0 and (tmp_path / "p.fit").exists()
+
+
+def test_a_point_is_read_in_the_date_format(run, tmp_path):
+    (tmp_path / "t.csv").write_text("t,y\n01/01/2024,1\n03/01/2024,2\n05/01/2024,3\n")
+    out = run("t.csv", "y ~ t", "--through", "02/01/2024,5", "--date-format", "%d/%m/%Y", "--json")[1]
+    assert sum(json.loads(out)["coef"]) == pytest.approx(5)

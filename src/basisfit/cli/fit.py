@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import asdict
+from datetime import datetime
 from typing import Annotated, Any
 
 import typer
@@ -62,7 +63,7 @@ def fit(
         "sigma": sigma,
         "ridge": _value(ridge),
         "loss": loss,
-        "through": [tuple(map(_value, point.split(","))) for point in through] if through else None,
+        "through": [_point(point, date_format) for point in through] if through else None,
         "select": select,
         "missing": missing,
         "device": device,
@@ -101,6 +102,17 @@ def fit(
         print(code.rstrip("\n"))
     else:
         _print_summary(result, told=table.notes)
+
+
+def _point(text: str, date_format: Text) -> tuple[float | str | datetime, ...]:
+    def place(part: str) -> float | str | datetime:
+        try:
+            return datetime.strptime(part.strip(), date_format) if date_format else _value(part)
+        except ValueError:
+            return _value(part)
+
+    *inputs, response = text.split(",")
+    return *map(place, inputs), _value(response)
 
 
 def _value(text: str) -> float | str:
