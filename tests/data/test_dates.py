@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from data.reading import values
 
+import basisfit as bf
 from basisfit.data.columns import Times
 from basisfit.data.dates import Origin, parse_duration
 from basisfit.data.sources import open_table, read
@@ -119,3 +120,36 @@ def test_dates_saved_as_day_numbers_are_pointed_out(saved):
     table = open_table(saved("date,y\n45352,1\n45364,2\n"))
     assert values(table, "date") == [45352, 45364]
     assert "dates as numbers" in table.notes[0]
+
+
+@pytest.mark.parametrize("form", [None, "%m/%d/%y"])
+def test_two_digit_years_never_jump_a_century(saved, form):
+    def table(years):
+        return read(
+            saved("t,y\n" + "".join(f"03/25/{year % 100:02},1\n" for year in years)), date_format=form
+        )
+
+    with pytest.raises(BasisfitError, match="four-digit years"):
+        values(table(range(1958, 2002)), "t")
+    assert values(table(range(1975, 2026)), "t") == [f"{year}-03-25" for year in range(1975, 2026)]
+    assert "as 2040 to 2042" in bf.fit("y ~ t", table([1940, 1941, 1942])).summary()
+
+
+def test_a_year_that_may_come_first_is_asked_about():
+    with pytest.raises(BasisfitError, match=r"day or the year first.*%y/%m/%d"):
+        values({"t": [f"24/03/{day}" for day in range(10, 18)]}, "t")
+    monthly = [f"15/{month:02}/{year}" for year in (21, 22) for month in range(1, 13)]
+    assert values({"t": monthly}, "t")[-1] == "2022-12-15"
+
+
+@pytest.mark.parametrize(("mark", "digits"), [(",", "500"), (":", "500000"), (".", "5")])
+def test_a_fraction_of_a_second_after_any_mark(saved, mark, digits):
+    path = saved(f"t;y\n2024-03-01 10:00:00{mark}{digits};1\n2024-03-01 10:00:01{mark}{digits};2\n")
+    assert values(read(path, date_format=f"%Y-%m-%d %H:%M:%S{mark}%f"), "t")[0] == "2024-03-01T10:00:00.500"
+
+
+def test_new_dates_that_are_all_missing():
+    fit = bf.fit("y ~ t", {"t": ["2024-03-01", "2024-03-02", "2024-03-04"], "y": [1, 2, 4]})
+    assert np.isnan(fit.predict({"t": [np.nan, np.nan]})).tolist() == [True, True]
+    with pytest.raises(BasisfitError, match="dates are needed"):
+        fit.predict({"t": [np.nan, 3]})

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from data.reading import contents, values
 
+import basisfit as bf
 from basisfit.data.sources import open_table, read
 from basisfit.data.sources.delimited import Delimited
 from basisfit.errors import BasisfitError
@@ -210,3 +211,29 @@ def test_a_file_that_fits_in_memory_is_parsed_once(saved, monkeypatch):
     table = open_table(saved(FORMS["plain"]))
     list(table.chunks([("x", "number"), ("y", "number")]))
     assert contents(table) == XY and len(reads) == 1
+
+
+def test_statistics_below_a_mean_are_skipped_but_not_otherwise(saved):
+    rows = "id,x\n" + "".join(f"s{i},{i}\n" for i in range(8))
+    assert values(saved(rows + "Mean,3.5\nStd dev,2.4\nN,8\n"), "x") == list(range(8))
+    assert values(saved(rows + "SD,8\n"), "x") == list(range(9))
+    assert values(saved(rows + "SD,8\nTotal,36\n"), "x") == list(range(9))
+
+
+@pytest.mark.parametrize("stamp", ["2024-03-1{} 10:00:00 CET", "Sun Mar 1{} 10:00:00 2024"])
+def test_spaces_inside_an_odd_time_do_not_separate(saved, stamp):
+    text = "time,temp\n" + "".join(f"{stamp.format(i)},{i}.5\n" for i in range(4))
+    assert values(saved(text), "temp") == [0.5, 1.5, 2.5, 3.5]
+
+
+@pytest.mark.parametrize("twins", [("3.1", "3.10"), ("1E1", "1D1")])
+def test_codes_that_spell_one_number_are_not_pooled(saved, twins):
+    with pytest.raises(BasisfitError, match="one number or two codes"):
+        values(saved("v,y\n{},1\n3.9,2\n{},3\n".format(*twins)), "v", "label")
+
+
+def test_codes_with_leading_zeros_match_between_formats(saved):
+    frame = {"g": ["01", "02", "A3"] * 2, "y": [1, 2, 3] * 2}
+    path = saved("g,y\n" + "01,1\n02,2\nA3,3\n" * 2)
+    for fitted, new in ((frame, path), (path, frame)):
+        assert bf.fit("y ~ factor(g)", fitted).predict(new) == pytest.approx(frame["y"])

@@ -1,5 +1,6 @@
 """The few shapes of function that compiled loops know. A family may describe itself as one of them."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -191,11 +192,19 @@ class Indicators:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {level: j for j, level in enumerate(self.levels)}
+        """A text file reads the code 01 as the level 1, so that spelling counts too where it is unambiguous."""
+        plain = Counter(map(_without_leading_zeros, self.levels))
+        short = {
+            s: j for j, level in enumerate(self.levels) if plain[s := _without_leading_zeros(level)] == 1
+        }
+        return short | {level: j for j, level in enumerate(self.levels)}
+
+    def _position(self, level: str) -> int:
+        return self._positions.get(level, self._positions.get(_without_leading_zeros(level), -1))
 
     def codes(self, labels: Labels) -> Indices:
         """Which function is 1 on each row."""
-        known = [self._positions.get(level_text(level), -1) for level in labels.levels]
+        known = [self._position(level_text(level)) for level in labels.levels]
         codes = np.array(known, np.int32).take(labels.codes)
         if -1 in known and (unknown := codes < 0).any():
             level = level_text(labels.levels[labels.codes[unknown.argmax()]])
@@ -204,6 +213,10 @@ class Indicators:
                 f"{self.column} has the level {level!r}, which the fit has not seen. Its levels are: {listed}."
             )
         return codes
+
+
+def _without_leading_zeros(level: str) -> str:
+    return level.lstrip("0") or "0" if level.isdecimal() else level
 
 
 Structure = Separable | Piecewise | Indicators

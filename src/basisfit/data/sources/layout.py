@@ -26,6 +26,12 @@ _UNIT = re.compile(rf"{_SYMBOL}(?:[/·* ]{_SYMBOL}){{0,3}}")
 _SUMMARY = re.compile(
     r"(?:(?:grand |sub)?totals?|sum|summe|gesamt|totale|mean|average|mittelwert|合计|总计|合計|итого):?", re.I
 )
+#: These could name a row of data, so they count only below one of the above.
+_STATISTIC = re.compile(
+    r"(?:s\.?d|sem?|cv|rsd|st(?:d|andard)?\.? ?(?:dev(?:iation)?|err(?:or)?)?|var(?:iance)?|median|min(?:imum)?"
+    r"|max(?:imum)?|range|count|n)\.?:?",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -62,17 +68,20 @@ class Layout:
 
     def footer(self, last_rows: Iterable[Row]) -> list[Row]:
         """The totals and remarks that end the table, given its rows from the last one back."""
-        found: list[Row] = []
+        seen: list[Row] = []
+        sure = 0
         for row in last_rows:
             if filled := row.filled():
-                if not (self._is_summary(row, filled[0]) or self._is_remark(row, filled)):
+                if self._is_named(_SUMMARY, row, filled[0]) or self._is_remark(row, filled):
+                    sure = len(seen) + 1
+                elif not self._is_named(_STATISTIC, row, filled[0]):
                     break
-                found.insert(0, row)
-        return found
+                seen.append(row)
+        return seen[:sure][::-1]
 
-    def _is_summary(self, row: Row, first: int) -> bool:
+    def _is_named(self, words: re.Pattern[str], row: Row, first: int) -> bool:
         is_level = sum(other[first] == row[first] for other in self.data) > 1
-        return bool(self.valued) and bool(_SUMMARY.fullmatch(row[first])) and not is_level
+        return bool(self.valued) and bool(words.fullmatch(row[first])) and not is_level
 
     def _is_remark(self, row: Row, filled: list[int]) -> bool:
         text = row[filled[0]]

@@ -150,7 +150,20 @@ class LabelParser:
         if self.values is not None:
             numbers = self.values.attempt(pl.Series(texts, dtype=pl.String))[0]
             levels = [self._level(text, number) for text, number in zip(texts, numbers, strict=True)]
+            self._check_twins(texts, levels, self.values.name)
         return relabelled(labels.codes, levels)
+
+    @staticmethod
+    def _check_twins(texts: list[str], levels: list[Level | None], name: str) -> None:
+        """1 and 1.0 are surely one level, but 3.1 and 3.10 may be two versions."""
+        first: dict[Level, str] = {}
+        for text, level in zip(texts, levels, strict=True):
+            in_doubt = isinstance(level, float) or (type(level) is int and any(map(str.isalpha, text)))
+            if level is not None and in_doubt and (twin := first.setdefault(level, text)) != text:
+                raise BasisfitError(
+                    f"column {name!r} holds {quoted(twin)} and {quoted(text)}, which could be one number or two "
+                    "codes. Spell them alike if they are one level, or else put a letter before each code."
+                )
 
     def _level(self, text: str, number: float | None) -> Level | None:
         if number is None or number != number:

@@ -119,6 +119,10 @@ def _heading(text: str, separator: Separator, width: int) -> Sequence[str]:
     return own
 
 
+def _holds_separator(cell: str) -> bool:
+    return bool(re.search("[;,|]", cell)) and not is_value(cell)
+
+
 def _merit(separator: Separator, layout: Layout) -> tuple[float, bool]:
     """How much of the text becomes numbers and dates, with credit for a header and for even rows."""
     rows = layout.data[-BODY_ROWS:]
@@ -138,5 +142,7 @@ def _merit(separator: Separator, layout: Layout) -> tuple[float, bool]:
         credit = 0
     if separator.cell and all(any(cell.endswith((";", ",", "|")) for cell in row.cells) for row in rows):
         credit = 0.1  # The spaces only pad the real separator.
+    if header is None and all(any(map(_holds_separator, row.cells)) for row in rows):
+        credit = 0.1  # This separator lies inside cells, as in "10:00 CET,1.5".
     delimited = bool(separator.character) and len(layout.positions) > 1 and len(even) == len(rows)
     return valued * credit * (0.99 if gaps else 1), delimited

@@ -134,15 +134,45 @@ class Spelling:
             return None
         form = form.replace(".%f", "%.f")  # Python's spelling of a fraction of a second.
         zone = "UTC" if "%z" in form or "%:z" in form else None
-        return TimeParser(self.name, format=form, zone=zone, clock=is_clock(form))
+        parser = TimeParser(self.name, format=form, zone=zone, clock=is_clock(form))
+        if "%f" not in form:
+            return parser
+        # Without its point, Polars must be told how many digits the fraction has.
+        parsers = [replace(parser, format=form.replace("%f", f"%{digits}f")) for digits in (3, 6, 9)]
+        return max(parsers, key=self._fitting)
+
+    def _fitting(self, parser: TimeParser) -> int:
+        return int((~np.isnat(parser.parse(self.sample, parser.format or ""))).sum())
 
     @cached_property
     def _fits_format(self) -> int:
-        if (parser := self._formatted) is None:
-            return 0
-        return int((~np.isnat(parser.parse(self.sample, parser.format or ""))).sum())
+        return 0 if self._formatted is None else self._fitting(self._formatted)
 
     def _times(self) -> Parser:
+        parser = self._time_parser()
+        forms = [parser.format] if parser.format else map(date_format, self.sample.gather_every(100))
+        if any("%y" in (form or "") or "%D" in (form or "") for form in forms):
+            self._check_century(parser)
+        return parser
+
+    def _check_century(self, parser: TimeParser) -> None:
+        """Two digits give 1970 to 2069. Years that would lie closer together in other centuries are refused."""
+        found: set[int] = set()
+        for cells in self._filled():
+            instants = parser.attempt(cells)[0]
+            found.update(
+                (np.unique(instants[~np.isnat(instants)].astype("M8[Y]")).astype(int) + 1970).tolist()
+            )
+        if not (years := sorted(found)):
+            return
+        if len(years) > 1 and 0 < years[0] + 100 - years[-1] < np.diff(years).max():
+            raise BasisfitError(
+                f"the years in column {self.name!r} have two digits, so their centuries are in doubt: they would "
+                f"run from {years[0]} to {years[-1]}. Save the dates with four-digit years."
+            )
+        self.notes.append(f"read the two-digit years in column {self.name!r} as {years[0]} to {years[-1]}")
+
+    def _time_parser(self) -> TimeParser:
         if self._formatted and self._fits_format:
             return self._formatted
         model = next((cell for cell in self.sample if date_format(cell)), "")
@@ -160,8 +190,8 @@ class Spelling:
             return replace(parser, order="dmy" if given.startswith("%d") else "mdy")
         if 2 * self.sample.str.contains(r"^\d\d?[-/.] ?\d").sum() < len(self.sample):
             return parser
-        # 24-03-01 may have the year first. With slashes or points it hardly ever does.
-        orders: list[Order] = ["dmy", "mdy", "ymd"] if form.startswith("%d-%m-%y") else ["dmy", "mdy"]
+        year_first = form.startswith("%d-%m-%y") or ("%y" in form and _looks_year_first(self.sample))
+        orders: list[Order] = ["dmy", "mdy", "ymd"] if year_first else ["dmy", "mdy"]
         return self._ordered([replace(parser, order=order) for order in orders])
 
     def _ordered(self, parsers: list[TimeParser]) -> TimeParser:
@@ -177,12 +207,25 @@ class Spelling:
             if len(differing := np.flatnonzero(attempts[best[0]][0] != attempts[best[-1]][0])):
                 example = example or cells[int(differing[0])]
         if example:
+            other = "month" if "mdy" in [parser.order for parser in parsers] else "year"
             formats = " or ".join(repr(date_format(example, parser.order or "dmy")) for parser in parsers)
             raise BasisfitError(
                 f"the dates in column {self.name!r}, such as {quoted(example)}, could have the day or the "
-                f"month first. Say which with --date-format (date_format= in bf.read): {formats}."
+                f"{other} first. Say which with --date-format (date_format= in bf.read): {formats}."
             )
         return parsers[0]
+
+
+def _looks_year_first(cells: pl.Series) -> bool:
+    """24/03/10 seldom has the year first. It may if the last part varies more, unless day-first alone is in order."""
+    parts = cells.str.extract_groups(r"^(\d\d)[/.](\d\d?)[/.](\d\d)").struct.unnest().drop_nulls()
+    first, month, last = (part.cast(pl.Int64) for part in parts)
+
+    def in_order(years: pl.Series, days: pl.Series) -> bool:
+        dates = 10_000 * years + 100 * month + days
+        return dates.is_sorted() or dates.is_sorted(descending=True)
+
+    return last.n_unique() > first.n_unique() and (in_order(first, last) or not in_order(last, first))
 
 
 def _decimal_shown(cells: pl.Series) -> str | None:

@@ -41,9 +41,17 @@ class Typed(Stored):
     def reader(self, kind: Kind) -> Reader:
         if kind == "label":
             return self._labels
-        if (kind == "time") != (self.kind == "time"):
+        if kind == "time":
+            return self._times if self.kind == "time" else self._missing_times
+        if self.kind == "time":
             raise wrong_kind(self.name, self.kind, kind)
-        return self._times if kind == "time" else self._numbers
+        return self._numbers
+
+    def _missing_times(self, rows: slice) -> Times:
+        """A column of dates that are all missing is stored as numbers."""
+        if not np.isnan(values := self._numbers(rows)).all():
+            raise wrong_kind(self.name, self.kind, "time")
+        return Times(np.full(len(values), "NaT", "M8[us]"))
 
     def _numbers(self, rows: slice) -> Vector:
         values = self.fetch(rows)
