@@ -71,10 +71,11 @@ def tuned(job: Job, formula: Formula) -> Formula:
 def _usual(errors: Vector, neighbours: Indices) -> Vector:
     """Which rows are no outliers."""
     distances = np.abs(errors - np.median(errors))
-    usual = distances <= OUTLYING / 0.6745 * np.median(distances)
-    # Beside a flat or quiet majority, a whole region can stand out. Its rows are judged by each other.
-    in_region = usual[neighbours].mean(axis=1) < 1 / 3
-    return usual | (in_region & (distances <= OUTLYING / 0.6745 * np.median(distances[neighbours], axis=1)))
+    reach = OUTLYING / 0.6745
+    usual = distances <= reach * np.median(distances)
+    # Beside a flat or quiet majority, a whole region can stand out. Rows in or near it are judged by its errors.
+    regional = np.median(distances[neighbours], axis=1) * (usual[neighbours].mean(axis=1) < 1 / 3)
+    return usual | (distances <= reach * regional[neighbours].max(axis=1))
 
 
 def _neighbours(batch: Batch, kernels: list[Kernel]) -> Indices:
