@@ -13,6 +13,7 @@ import numpy as np
 from basisfit.basis.kernel import Kernel, columns, extents, spreads
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.threads import serial_blas
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
 from basisfit.fitting.job import Job
@@ -87,6 +88,7 @@ def _neighbours(batch: Batch, kernels: list[Kernel]) -> Indices:
     return np.asarray(KDTree(points).query(points, range(1, min(NEIGHBOURS, batch.size) + 1))[1])
 
 
+@serial_blas()  # Calls alternate between NumPy's BLAS and SciPy's, whose idle threads would slow each other.
 def _best(
     job: Job, formula: Formula, kernels: list[Kernel], batch: Batch
 ) -> tuple[list[Kernel], Callable[[], Vector]]:
