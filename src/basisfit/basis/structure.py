@@ -200,7 +200,8 @@ class Indicators:
         return short | {level: j for j, level in enumerate(self.levels)}
 
     def _position(self, level: str) -> int:
-        return self._positions.get(level, self._positions.get(_without_leading_zeros(level), -1))
+        position = self._positions.get(level)
+        return self._positions.get(_without_leading_zeros(level), -1) if position is None else position
 
     def codes(self, labels: Labels) -> Indices:
         """Which function is 1 on each row."""
@@ -216,7 +217,7 @@ class Indicators:
 
 
 def _without_leading_zeros(level: str) -> str:
-    return level.lstrip("0") or "0" if level.isdecimal() else level
+    return (level.lstrip("0") or "0") if level.isdecimal() else level
 
 
 Structure = Separable | Piecewise | Indicators

@@ -132,9 +132,8 @@ class Products(Engine):
         program, size = Program(self.axes), self.design.size
         right = np.append(program.rows(self.columns), RESPONSE)
         left = [program.product(row, WEIGHT) for row in (ONE, right[-2], RESPONSE)]
-        first, last, response = program.pair(left, right, *np.indices((3, size + 1)).reshape(2, -1)).reshape(
-            3, -1
-        )
+        i, j = np.indices((len(left), len(right))).reshape(2, -1)
+        first, last, response = program.pair(left, right, i, j).reshape(len(left), -1)
         places, factors, orders = self._linearised([2 * size - 1])
         degree = size - 1
         high = orders > degree

@@ -100,10 +100,10 @@ class Robust:
         # By chance alone, some curve lies this much closer to half of the rows.
         bar = best.weighed.scale / (1.05 + 3 * math.sqrt(edf / n) + 10 * edf / n + (8 * edf / n) ** 4)
         starts = [self._on_sample(theta, huber.smoothing, 1 / 3) for theta in self._resistant(huber)]
-        start = min(starts, key=self.scaler.of_sample)
-        if self.scaler.of_sample(start) >= bar:
+        scales = [self.scaler.of_sample(start) for start in starts]
+        if min(scales) >= bar:
             return best
-        other = self.iterate(start)
+        other = self.iterate(starts[np.argmin(scales)])
         return other if other.weighed.scale < bar else best
 
     def iterate(self, theta: Vector, given: Smoothing | None = None, roughly: bool = False) -> Optimum:

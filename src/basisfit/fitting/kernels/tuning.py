@@ -9,10 +9,11 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from basisfit.basis.kernel import Kernel, columns, extents, spreads
 from basisfit.basis.protocol import Basis
-from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.threads import serial_blas
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
@@ -20,6 +21,7 @@ from basisfit.fitting.job import Job
 from basisfit.fitting.kernels.covariances import KernelCovariance
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula, Term
+from basisfit.result.discount import TUKEY
 from basisfit.solve.marginal import Marginal, Trial
 
 #: A step costs the cube of the rows.
@@ -32,9 +34,8 @@ CLUSTERED, CLUSTERS, POOL_ROWS = 0.5, 3, 50_000
 RELATIVE_WIDTHS = {"gaussian": 1.0, "matern52": 1.6, "matern32": 2.4}
 #: A rougher kind must raise twice the log likelihood by this much.
 LEAST_GAIN = 2.0
-#: Under a robust loss, rows this many robust standard errors out are dropped and it is tuned again.
-OUTLYING, MOST_ROUNDS = 4.685, 4
-NEIGHBOURS = 21
+#: Under a robust loss, outliers are dropped and it is tuned again. This many neighbouring rows make a region.
+MOST_ROUNDS, NEIGHBOURS = 4, 21
 #: Σ|θ| over this many rows is held near this multiple of the range of y, so that rounding stays below 1e-9 of it.
 SUMMED_ROWS, MOST_CANCELLING = 10_000, 2e6
 
@@ -48,12 +49,13 @@ def tuned(job: Job, formula: Formula) -> Formula:
             kernels.setdefault(basis.bare(), basis)
     if all(kernel.raw or None not in (kernel.width, kernel.penalty) for kernel in kernels.values()):
         return formula
-    batch = _tuning_rows(job, list(kernels.values()))
+    keys = list(dict.fromkeys(key for kernel in kernels.values() for key in kernel.keys))
+    batch = _tuning_rows(job, list(kernels.values()), keys)
     for _ in range(MOST_ROUNDS):
         chosen, surprises = _best(job, formula, list(kernels.values()), batch)
         if job.options.loss == "squared":
             break
-        usual = _usual(surprises(), _neighbours(batch, list(kernels.values())))
+        usual = _usual(surprises(), columns(batch, keys) / spreads(job.survey, keys))
         if usual.all():
             break
         batch = batch[np.flatnonzero(usual)]
@@ -69,23 +71,15 @@ def tuned(job: Job, formula: Formula) -> Formula:
     return replace(formula, terms=tuple(terms))
 
 
-def _usual(errors: Vector, neighbours: Indices) -> Vector:
+def _usual(errors: Vector, points: Matrix) -> Vector:
     """Which rows are no outliers."""
+    neighbours = KDTree(points).query(points, range(1, min(NEIGHBOURS, len(points)) + 1))[1]
     distances = np.abs(errors - np.median(errors))
-    reach = OUTLYING / 0.6745
+    reach = TUKEY / 0.6745
     usual = distances <= reach * np.median(distances)
     # Beside a flat or quiet majority, a whole region can stand out. Rows in or near it are judged by its errors.
     regional = np.median(distances[neighbours], axis=1) * (usual[neighbours].mean(axis=1) < 1 / 3)
     return usual | (distances <= reach * regional[neighbours].max(axis=1))
-
-
-def _neighbours(batch: Batch, kernels: list[Kernel]) -> Indices:
-    """(rows × NEIGHBOURS): the nearest rows to each, itself included."""
-    from scipy.spatial import KDTree
-
-    points = np.column_stack([batch.values[x.text] for kernel in kernels for x in kernel.inputs])
-    points = points / np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1)
-    return np.asarray(KDTree(points).query(points, range(1, min(NEIGHBOURS, batch.size) + 1))[1])
 
 
 @serial_blas()  # Calls alternate between NumPy's BLAS and SciPy's, whose idle threads would slow each other.
@@ -200,10 +194,9 @@ def _fixed_effects(job: Job, formula: Formula, batch: Batch, roots: Vector) -> M
     return left[:, sizes > 1e-9 * sizes[0]]
 
 
-def _tuning_rows(job: Job, kernels: list[Kernel]) -> Batch:
+def _tuning_rows(job: Job, kernels: list[Kernel], keys: list[str]) -> Batch:
     """Every row, or else some spread over the data and some in clusters, which show the fine detail."""
-    survey, keys = job.survey, list(dict.fromkeys(key for kernel in kernels for key in kernel.keys))
-    size = TUNING_ROWS
+    survey, size = job.survey, TUNING_ROWS
     if any(kernel.kind == "product" for kernel in kernels):
         size = min(size, max(300, int(math.sqrt(PRODUCT_ENTRIES / len(keys)))))
     pool = _without_copies(survey.sample if survey.sample.size == survey.n else survey.draw(POOL_ROWS), keys)
