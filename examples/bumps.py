@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial.hermite_e import HermiteE
 
-from basisfit.basis.protocol import Basis, Coding, Family
+from basisfit.basis.protocol import Basis, Coding, Space
 from basisfit.model.terms import Model
 from basisfit.model.vocabulary import columns_of
 
@@ -33,7 +33,7 @@ class Bumps(Basis):
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussians(Family):
+class Gaussians(Space):
     """What it learned: 1, and exp(−u²/2) with u = (x − centre) / width for each centre."""
 
     inputs: tuple[str, ...]

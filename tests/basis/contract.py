@@ -34,23 +34,23 @@ class Contract:
 
     def test_count_names_and_constant(self, learned, table):
         found, job = learned
-        ((basis,),), (family,) = found.formula.terms, found.design.families
-        assert basis.count(job.survey) == len(set(family.coding().names))
-        assert_allclose(family.constant() @ family.evaluate([table[key] for key in family.inputs]), 1)
+        ((basis,),), (space,) = found.formula.terms, found.design.spaces
+        assert basis.count(job.survey) == len(set(space.coding().names))
+        assert_allclose(space.constant() @ space.evaluate([table[key] for key in space.inputs]), 1)
 
     def test_coefficients_belong_to_the_textbook_columns(self, fit, table):
         assert_allclose(bf.design_matrix(self.model, table).matrix @ fit.coef, fit.predict(table), atol=1e-7)
 
     def test_derivatives_match_differences(self, learned, table):
-        (family,) = learned[0].design.families
-        x = np.array([table[key][:40] for key in family.inputs])
+        (space,) = learned[0].design.spaces
+        x = np.array([table[key][:40] for key in space.inputs])
         for direction in np.eye(len(x), dtype=int):
             for order in self.orders:
                 above, below = (
-                    family.evaluate(x + h * direction[:, None], list((order - 1) * direction))
+                    space.evaluate(x + h * direction[:, None], list((order - 1) * direction))
                     for h in (1e-6, -1e-6)
                 )
-                exact = family.evaluate(x, list(order * direction))
+                exact = space.evaluate(x, list(order * direction))
                 assert_allclose(exact, (above - below) / 2e-6, atol=1e-6 * np.abs(exact).max() + 1e-9)
 
     def test_a_row_does_not_depend_on_the_others(self, fit, table):

@@ -49,17 +49,17 @@ class TestCustom(Contract):
 )
 def test_the_spline_penalty_matches_quadrature(options):
     rng = np.random.default_rng(0)
-    (family,) = learned(f"y ~ spline(x, k=12{options})", {"x": rng.lognormal(size=99), "y": 0})[
+    (space,) = learned(f"y ~ spline(x, k=12{options})", {"x": rng.lognormal(size=99), "y": 0})[
         1
-    ].design.families
-    coding, edges = family.coding(), family.edges
+    ].design.spaces
+    coding, edges = space.coding(), space.edges
     theta, length = rng.normal(size=11), np.ptp(edges)
 
     def derivative(x, order):
-        return theta @ coding.free.T @ family.evaluate([x], [order]) * length**order
+        return theta @ coding.free.T @ space.evaluate([x], [order]) * length**order
 
-    if family.degree == 1:
-        knots = edges[family.period is None : -1]
+    if space.degree == 1:
+        knots = edges[space.period is None : -1]
         expected = np.sum((derivative(knots + 1e-9, 1) - derivative(knots - 1e-9, 1)) ** 2)
     else:
         cells = np.linspace(edges[:-1] + 1e-11, edges[1:] - 1e-11, 201).T

@@ -114,7 +114,7 @@ def test_reml_minimises_the_dense_restricted_likelihood(wave):
     x, y = wave
     fit = bf.fit("spline(x, k=12)", x, y)
     columns = fit.design.evaluate(fit.sample).T
-    penalty = fit.design.families[0].coding(whole=True).penalty
+    penalty = fit.design.spaces[0].coding(whole=True).penalty
     contrasts = np.linalg.svd(columns[:, :2])[0][:, 2:]
 
     def score(weight):

@@ -29,7 +29,7 @@ def with_others(rows, inputs=3):
 
 def reference(x, table, fit, width, penalty):
     others = bf.design_matrix("g + poly(z, 2)", table).matrix
-    return on_centres(x, table["y"], fit.design.families[-1].centres, width, penalty, others, table["w"])
+    return on_centres(x, table["y"], fit.design.spaces[-1].centres, width, penalty, others, table["w"])
 
 
 def test_few_centres_are_fitted_exactly():
@@ -123,7 +123,7 @@ def test_transforms_match_the_columns_in_three_inputs():
     x, y = surface(9000, 3)
     fit = bf.fit("kernel(., width=1.5, penalty=0.1, modes=[5, 4, 3]) - 1", x, 1e-8 * y)
     matrix = bf.design_matrix(fit.formula, x).matrix
-    penalty = np.diag(0.1 / fit.design.families[0].variances())
+    penalty = np.diag(0.1 / fit.design.spaces[0].variances())
     assert "FFT" in fit.facts.method
     assert_allclose(
         1e8 * fit.predict(x), matrix @ np.linalg.solve(matrix.T @ matrix + penalty, y @ matrix), atol=1e-6

@@ -83,7 +83,7 @@ def test_integrals_match_quadrature(name):
     column = number_columns(fit.recipe)[0]
     low, high = np.quantile(table()[column], [0.05, 0.9])
     # Gauss's rule on many short steps, which end at each kink.
-    kinks = [np.ravel(getattr(f, name, [])) for f in fit.design.families for name in ("edges", "centres")]
+    kinks = [np.ravel(getattr(f, name, [])) for f in fit.design.spaces for name in ("edges", "centres")]
     edges = np.unique(np.concatenate([np.linspace(low, high, 1000), *kinks]).clip(low, high))
     nodes, weights = np.polynomial.legendre.leggauss(4)
     x = (edges[:-1, None] + np.diff(edges)[:, None] * (nodes + 1) / 2).ravel()

@@ -18,7 +18,7 @@ from using.samples import FOLDER, answers, new_rows
 
 import basisfit as bf
 from basisfit.basis.custom import Functions
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.result.storage import coding, schema
 from support import ROOT, P
 
@@ -118,13 +118,13 @@ def test_there_is_a_sample_of_every_kind():
     assert found >= schema.KINDS.keys()
 
 
-def test_every_family_and_field_is_stored():
+def test_every_space_and_field_is_stored():
     for module in pkgutil.walk_packages(bf.basis.__path__, "basisfit.basis."):
         importlib.import_module(module.name)
-    families, holders = Family.__subclasses__(), {kind.holder for kind in schema.KINDS.values()}
-    for family in families:
-        families += family.__subclasses__()
-        assert family in {*holders, Functions} or not family.__module__.startswith("basisfit.basis")
+    spaces, holders = Space.__subclasses__(), {kind.holder for kind in schema.KINDS.values()}
+    for space in spaces:
+        spaces += space.__subclasses__()
+        assert space in {*holders, Functions} or not space.__module__.startswith("basisfit.basis")
     for name, (holder, fields) in schema.KINDS.items():
         if holder is not slice:
             left_out = {field for kind, field in schema.NOT_STORED if kind == name}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.basis.options import call_text
-from basisfit.basis.protocol import Basis, Coding, Family, Setting
+from basisfit.basis.protocol import Basis, Coding, Setting, Space
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -28,7 +28,7 @@ class Custom(Basis):
     def count(self, survey: Survey | None) -> int:
         return len(self.functions)
 
-    def learn(self, survey: Survey, setting: Setting) -> Family:
+    def learn(self, survey: Survey, setting: Setting) -> Space:
         keys = tuple(x.text for x in self.inputs)
         unscaled = Functions(keys, self.functions, np.ones(len(self.functions)))
         largest = np.abs(unscaled.textbook(survey.preview.take(keys))).max(axis=1)
@@ -36,7 +36,7 @@ class Custom(Basis):
 
 
 @dataclass(frozen=True, eq=False)
-class Functions(Family):
+class Functions(Space):
     """1 and the user's functions, each scaled to about 1 by a power of two, which costs no digits."""
 
     inputs: tuple[str, ...]

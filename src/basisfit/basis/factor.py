@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis.protocol import Basis, Coding, Family, Setting
+from basisfit.basis.protocol import Basis, Coding, Setting, Space
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
@@ -32,7 +32,7 @@ class Factor(Basis):
     def count(self, survey: Survey | None) -> int:
         return 1 if survey is None else len(survey.levels[label_key(self.inputs[0])]) - 1
 
-    def learn(self, survey: Survey, setting: Setting) -> Family:
+    def learn(self, survey: Survey, setting: Setting) -> Space:
         (column,) = self.inputs
         levels = survey.levels[label_key(column)]
         if len(levels) == survey.n > 2:
@@ -44,7 +44,7 @@ class Factor(Basis):
 
 
 @dataclass(frozen=True, eq=False)
-class Levels(Family):
+class Levels(Space):
     """The indicator of each level."""
 
     inputs: tuple[str, ...]

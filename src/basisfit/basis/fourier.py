@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.basis.options import call_text, period_length
-from basisfit.basis.protocol import Basis, Coding, Family, Setting
+from basisfit.basis.protocol import Basis, Coding, Setting, Space
 from basisfit.basis.structure import Rotation, Separable
 from basisfit.core.arrays import EPSILON, Matrix
 from basisfit.data.dates import parse_duration
@@ -43,7 +43,7 @@ class Fourier(Basis):
     def count(self, survey: Survey | None) -> int:
         return 2 * (self.harmonics or 1)
 
-    def learn(self, survey: Survey, setting: Setting) -> Family:
+    def learn(self, survey: Survey, setting: Setting) -> Space:
         (x,) = self.inputs
         if self.harmonics is None or self.period == "auto" or isinstance(self.period, tuple):
             raise BasisfitError(
@@ -61,7 +61,7 @@ class Fourier(Basis):
 
 
 @dataclass(frozen=True, eq=False)
-class Waves(Family):
+class Waves(Space):
     """1, sin t, cos t, sin 2t, cos 2t, …, which are the textbook columns too."""
 
     inputs: tuple[str, ...]

@@ -11,7 +11,7 @@ import numpy as np
 
 from basisfit.basis import recurrences
 from basisfit.basis.options import call_text
-from basisfit.basis.protocol import Basis, Coding, Family, Setting
+from basisfit.basis.protocol import Basis, Coding, Setting, Space
 from basisfit.basis.structure import Recurrence, Separable
 from basisfit.core.arrays import EPSILON, Indices, Matrix
 from basisfit.core.cached import cached_property
@@ -41,7 +41,7 @@ class Poly(Basis):
         most = min(self.interactions or inputs, inputs, degree)
         return sum(math.comb(inputs, used) * math.comb(degree, used) for used in range(1, most + 1))
 
-    def learn(self, survey: Survey, setting: Setting) -> Family:
+    def learn(self, survey: Survey, setting: Setting) -> Space:
         if self.degree is None:
             raise BasisfitError(f"{self} needs a degree here, as in poly({self.inputs[0]}, 3).")
         keys = tuple(x.text for x in self.inputs)
@@ -77,7 +77,7 @@ class Line(Poly):
 
 
 @dataclass(frozen=True, eq=False)
-class Polynomials(Family):
+class Polynomials(Space):
     """Function j is Πᵢ P(xᵢ) of degree exponents[j, i], and stands in for the monomial of those degrees."""
 
     inputs: tuple[str, ...]

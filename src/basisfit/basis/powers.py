@@ -9,7 +9,7 @@ import numpy as np
 from basisfit.basis import recurrences
 from basisfit.basis.options import call_text
 from basisfit.basis.polynomial import Poly, Polynomials
-from basisfit.basis.protocol import Basis, Family, Setting
+from basisfit.basis.protocol import Basis, Setting, Space
 from basisfit.data.survey import Survey
 
 
@@ -25,7 +25,7 @@ class Powers(Basis):
     def count(self, survey: Survey | None) -> int:
         return len(self.powers)
 
-    def learn(self, survey: Survey, setting: Setting) -> Family:
+    def learn(self, survey: Survey, setting: Setting) -> Space:
         key, degree = self.inputs[0].text, max(self.powers)
         if self.powers == tuple(range(1, degree + 1)):
             return Poly(self.inputs, degree).learn(survey, setting)

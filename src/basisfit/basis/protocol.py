@@ -1,7 +1,7 @@
 """What a basis is.
 
-A `Basis` is what the user wrote. From a survey it learns a `Family`: a fixed set of functions, well
-conditioned on the data, whose span includes the constant. The family's `Coding` picks the combinations
+A `Basis` is what the user wrote. From a survey it learns a `Space`: a fixed set of functions, well
+conditioned on the data, whose span includes the constant. The space's `Coding` picks the combinations
 of them that a term fits, and says how their coefficients become the textbook ones.
 """
 
@@ -25,11 +25,11 @@ Weight = float | tuple[float, ...] | None
 
 @dataclass(frozen=True, eq=False)
 class Coding:
-    """The q free functions that a term takes from a family."""
+    """The q free functions that a term takes from a space."""
 
     #: The textbook columns' names.
     names: tuple[str, ...]
-    #: The free functions: a slice of the family's, or a (size × q) matrix of combinations.
+    #: The free functions: a slice of the space's, or a (size × q) matrix of combinations.
     free: slice | Matrix
     #: (q × q): textbook coefficients from free ones. None is the identity.
     textbook: Double | Matrix | None = None
@@ -42,7 +42,7 @@ class Coding:
     unit: Vector | None = None
 
 
-class Family(ABC):
+class Space(ABC):
     """A learned basis: a frozen dataclass of plain values and arrays, so that it can be saved."""
 
     #: Keys of its inputs in a batch.
@@ -75,7 +75,7 @@ class Family(ABC):
         return values[free] if isinstance(free, slice) else free.T @ values
 
     def precise(self, x: Sequence[Any]) -> Double:
-        """`evaluate`, to twice the precision where the family can."""
+        """`evaluate`, to twice the precision where the space can."""
         return Double.of(self.evaluate(x))
 
     def structure(self) -> Structure | None:
@@ -123,7 +123,7 @@ class Basis(ABC):
         """The number of textbook columns, without the constant. With no survey, the least it could be."""
 
     @abstractmethod
-    def learn(self, survey: Survey, setting: Setting) -> Family:
+    def learn(self, survey: Survey, setting: Setting) -> Space:
         """Freeze domains, knots, levels or centres. Called on a `settled` basis."""
 
     def settled(self, survey: Survey) -> "Basis":
@@ -161,7 +161,7 @@ class Basis(ABC):
         return self
 
     def bare(self) -> "Basis":
-        """Without weight or companion. Bases that are the same when bare share one family."""
+        """Without weight or companion. Bases that are the same when bare share one space."""
         return self.weighted(None).accompanied(None)
 
     def details(self) -> Mapping[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.basis.knots import bsplines, place_edges
 from basisfit.basis.options import call_text, period_length
-from basisfit.basis.protocol import Basis, Coding, Family, Setting, Weight
+from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.cached import cached_property
@@ -65,7 +65,7 @@ class Spline(Basis):
             return self
         return replace(self, k=min(FIRST_SIZE, self.most_size(survey)))
 
-    def learn(self, survey: Survey, setting: Setting) -> Family:
+    def learn(self, survey: Survey, setting: Setting) -> Space:
         (x,) = self.inputs
         period = None if self.period is None else period_length(self.period, x, survey)
         if self.knots is None:
@@ -118,7 +118,7 @@ class Spline(Basis):
 
 
 @dataclass(frozen=True, eq=False)
-class BSplines(Family):
+class BSplines(Space):
     """The textbook columns are B-splines: all of them, or else all but the first, less their means.
 
     Means and norms give each cell the same weight, so they follow the data but depend on the knots alone.

@@ -1,4 +1,4 @@
-"""The few shapes of function that compiled loops know. A family may describe itself as one of them."""
+"""The few shapes of function that compiled loops know. A space may describe itself as one of them."""
 
 from collections import Counter
 from dataclasses import dataclass

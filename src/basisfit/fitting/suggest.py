@@ -67,7 +67,7 @@ def suggest(table: Table, reserved: Collection[str] = ()) -> Suggestion:
 
 def repeats_enough(fit: Fit) -> bool:
     """Waves can imitate any curve over a cycle or two, which is no reason to call it periodic."""
-    waves = [family for family in fit.design.families if isinstance(family, Waves)]
+    waves = [space for space in fit.design.spaces if isinstance(space, Waves)]
     return all(np.ptp(fit.facts.ranges[each.inputs[0]]) >= LEAST_CYCLES * each.period for each in waves)
 
 

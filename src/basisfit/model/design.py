@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
@@ -22,7 +22,7 @@ class Piece:
 
     #: The position of its term in the formula, or INTERCEPT.
     term: int
-    #: Positions in the design's families.
+    #: Positions in the design's spaces.
     margins: tuple[int, ...]
     #: For each margin, `Coding.free`.
     free: tuple[slice | Matrix, ...]
@@ -40,7 +40,7 @@ class Piece:
 class Design:
     """The columns of Φ in the inner, well-conditioned basis: the pieces, one after another."""
 
-    families: tuple[Family, ...]
+    spaces: tuple[Space, ...]
     pieces: tuple[Piece, ...]
 
     @cached_property
@@ -64,35 +64,35 @@ class Design:
         return np.arange(owned[0].start, owned[-1].stop)
 
     def restricted(self, pieces: Sequence[Piece]) -> "Design":
-        """The design of these pieces alone, with only the families that they use."""
+        """The design of these pieces alone, with only the spaces that they use."""
         used = list(dict.fromkeys(margin for piece in pieces for margin in piece.margins))
         renumbered = [
             Piece(piece.term, tuple(map(used.index, piece.margins)), piece.free) for piece in pieces
         ]
-        return Design(tuple(self.families[margin] for margin in used), tuple(renumbered))
+        return Design(tuple(self.spaces[margin] for margin in used), tuple(renumbered))
 
     def with_intercept(self) -> "Design":
-        return self if self.has_intercept else Design(self.families, (Piece(INTERCEPT, (), ()), *self.pieces))
+        return self if self.has_intercept else Design(self.spaces, (Piece(INTERCEPT, (), ()), *self.pieces))
 
     def evaluate(self, batch: Batch, out: Matrix | None = None) -> Matrix:
         """(size × rows): Φᵀ."""
         out = np.empty((self.size, batch.size)) if out is None else out
-        return self.assemble(lambda family: family.evaluate(batch.take(family.inputs)), out, 1.0)
+        return self.assemble(lambda space: space.evaluate(batch.take(space.inputs)), out, 1.0)
 
     def precise(self, batch: Batch) -> Double:
-        """`evaluate` to twice the precision. Every piece must take slices of its families."""
+        """`evaluate` to twice the precision. Every piece must take slices of its spaces."""
         out = Double(*np.empty((2, self.size, batch.size)))
-        return self.assemble(lambda family: family.precise(batch.take(family.inputs)), out, _ONE)
+        return self.assemble(lambda space: space.precise(batch.take(space.inputs)), out, _ONE)
 
-    def assemble(self, values_of: Callable[[Family], Any], out: Any, one: Any) -> Any:
-        """Fill `out` with the pieces, given each family's values."""
+    def assemble(self, values_of: Callable[[Space], Any], out: Any, one: Any) -> Any:
+        """Fill `out` with the pieces, given each space's values."""
         values: dict[int, Any] = {}
         coded: dict[tuple[int, int], Any] = {}
         for piece, span in zip(self.pieces, self.spans, strict=True):
             factors = []
             for margin, free in zip(piece.margins, piece.free, strict=True):
                 if margin not in values:
-                    values[margin] = values_of(self.families[margin])
+                    values[margin] = values_of(self.spaces[margin])
                 if (key := (margin, id(free))) not in coded:
                     coded[key] = values[margin][free] if isinstance(free, slice) else free.T @ values[margin]
                 factors.append(coded[key])
@@ -100,7 +100,7 @@ class Design:
         return out
 
     def noise(self) -> float:
-        return max([family.noise() for family in self.families], default=0.0)
+        return max([space.noise() for space in self.spaces], default=0.0)
 
 
 _ONE = Double(np.array(1.0), np.array(0.0))
@@ -128,14 +128,14 @@ def along(matrix: Any, array: Any, axis: int) -> Any:
     return product.reshape(*shape[:axis], len(matrix), *shape[axis + 1 :])
 
 
-def family_coefficients(design: Design, index: int, theta: Vector) -> Matrix:
-    """A piece's share of the curve as coefficients on its families' own functions: one axis for each margin."""
+def space_coefficients(design: Design, index: int, theta: Vector) -> Matrix:
+    """A piece's share of the curve as coefficients on its spaces' own functions: one axis for each margin."""
     piece = design.pieces[index]
     values = theta[design.spans[index]].reshape(piece.shape)
     for axis, (margin, free) in enumerate(zip(piece.margins, piece.free, strict=True)):
         if isinstance(free, slice):
             padding = [(0, 0)] * values.ndim
-            padding[axis] = free.start, design.families[margin].size - free.stop
+            padding[axis] = free.start, design.spaces[margin].size - free.stop
             values = np.pad(values, padding)
         else:
             values = along(free, values, axis)

@@ -85,7 +85,7 @@ def learn(formula: Formula, survey: Survey, careful: bool = False, most: int = M
 
 def _learn(formula: Formula, survey: Survey, careful: bool) -> Learned:
     layout = _lay_out(formula)
-    families = tuple(
+    spaces = tuple(
         [
             basis.learn(survey, Setting(shiftable, careful))
             for basis, shiftable in zip(layout.bases, layout.shiftable, strict=True)
@@ -94,8 +94,8 @@ def _learn(formula: Formula, survey: Survey, careful: bool) -> Learned:
     uses = [list(zip(slot.margins, slot.whole, strict=True)) for slot in layout.slots]
     unpenalised = _unpenalised(formula)
     code = [
-        family.unpenalised_coding if basis in unpenalised else family.coding
-        for basis, family in zip(layout.bases, families, strict=True)
+        space.unpenalised_coding if basis in unpenalised else space.coding
+        for basis, space in zip(layout.bases, spaces, strict=True)
     ]
     coding_of = {use: code[use[0]](use[1]) for use in {use for slot in uses for use in slot}}
     codings = tuple([tuple([coding_of[use] for use in slot]) for slot in uses])
@@ -103,7 +103,7 @@ def _learn(formula: Formula, survey: Survey, careful: bool) -> Learned:
         Piece(slot.term, slot.margins, tuple([coding.free for coding in its_codings]))
         for slot, its_codings in zip(layout.slots, codings, strict=True)
     ]
-    design = Design(families, tuple(pieces))
+    design = Design(spaces, tuple(pieces))
     if design.size == 0:
         raise BasisfitError(f"{formula} has no columns on these data. Add a term, or keep the intercept.")
 

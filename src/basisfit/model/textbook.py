@@ -36,9 +36,9 @@ class Textbook:
         """(size × rows): the textbook columns."""
         out = np.ones((self.design.size, batch.size))
         for slot, span in zip(self.layout.slots, self.design.spans, strict=True):
-            families = [self.design.families[margin] for margin in slot.margins]
+            spaces = [self.design.spaces[margin] for margin in slot.margins]
             if factors := [
-                f.textbook(batch.take(f.inputs), whole) for f, whole in zip(families, slot.whole, strict=True)
+                f.textbook(batch.take(f.inputs), whole) for f, whole in zip(spaces, slot.whole, strict=True)
             ]:
                 out[span] = row_products(factors)
         return out
@@ -66,7 +66,7 @@ class Textbook:
 
     @cached_property
     def _steps(self) -> list[tuple[bool, int, int, int]]:
-        """One family at a time, and those that spill first, so that what spills lands in like coordinates."""
+        """One space at a time, and those that spill first, so that what spills lands in like coordinates."""
         return sorted(
             (not coding.spills, margin, index, axis)
             for index, (piece, codings) in enumerate(zip(self.design.pieces, self.codings, strict=True))

@@ -65,7 +65,7 @@ def _placeholders(estimate: Estimate, hidden: list[int]) -> list[str]:
     design, inputs = estimate.design, estimate.recipe.inputs
     groups: dict[frozenset[str], list[str]] = {}
     for index in hidden:
-        keys = [key for margin in design.pieces[index].margins for key in design.families[margin].inputs]
+        keys = [key for margin in design.pieces[index].margins for key in design.spaces[margin].inputs]
         names = list(dict.fromkeys(name for key in keys for name in inputs[key].columns))
         groups.setdefault(frozenset(names), names)
     lists = list(groups.values())

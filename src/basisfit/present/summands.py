@@ -12,12 +12,12 @@ from basisfit.basis.custom import Functions
 from basisfit.basis.factor import Levels
 from basisfit.basis.fourier import Waves
 from basisfit.basis.polynomial import Polynomials
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.basis.recurrences import power_coefficients
 from basisfit.basis.structure import Recurrence
 from basisfit.core.arrays import EPSILON, Matrix
 from basisfit.data.expression import Expression
-from basisfit.model.design import along, family_coefficients
+from basisfit.model.design import along, space_coefficients
 from basisfit.result.estimate import Estimate, response_spread
 
 #: Summands this many times larger than their sum mislead: a reader who rounds them gets another curve.
@@ -108,9 +108,7 @@ def _shortest_pieces(estimate: Estimate, most: int) -> list[int]:
     counts = {
         index: _length(estimate, index)
         for index, piece in enumerate(design.pieces)
-        if all(
-            isinstance(design.families[m], Polynomials | Waves | Levels | Functions) for m in piece.margins
-        )
+        if all(isinstance(design.spaces[m], Polynomials | Waves | Levels | Functions) for m in piece.margins)
     }
     shown = []
     for index in sorted(counts, key=lambda index: counts[index] * bool(design.pieces[index].margins)):
@@ -129,7 +127,7 @@ def _length(estimate: Estimate, index: int) -> int:
 
 def _has_powers(estimate: Estimate, index: int) -> bool:
     design = estimate.design
-    return any(isinstance(design.families[margin], Polynomials) for margin in design.pieces[index].margins)
+    return any(isinstance(design.spaces[margin], Polynomials) for margin in design.pieces[index].margins)
 
 
 def _best_form(estimate: Estimate, shown: list[int], spread: float, dust: float, swept: bool) -> Sum:
@@ -161,7 +159,7 @@ def _textbook(estimate: Estimate, shown: list[int]) -> Sum:
     for index in shown:
         piece = design.pieces[index]
         margins = [
-            _columns(estimate, design.families[margin], centred=False)[-count:] if count else []
+            _columns(estimate, design.spaces[margin], centred=False)[-count:] if count else []
             for margin, count in zip(piece.margins, piece.shape, strict=True)
         ]
         _add(found, margins, estimate.coef[design.spans[index]])
@@ -173,14 +171,14 @@ def _expanded(estimate: Estimate, shown: list[int], centred: bool) -> Sum:
     design = estimate.design
     found: Sum = {(): (0.0, 1.0)}
     for index in shown:
-        families = [design.families[margin] for margin in design.pieces[index].margins]
-        values = family_coefficients(design, index, estimate.theta)
-        for axis, family in enumerate(families):
-            if isinstance(family, Polynomials):
-                values = along(_to_powers(family, _centres(estimate, family, centred)), values, axis)
-            elif isinstance(family, Functions):
-                values = along(np.diag([1, *family.scales]), values, axis)
-        _add(found, [_columns(estimate, family, centred) for family in families], values)
+        spaces = [design.spaces[margin] for margin in design.pieces[index].margins]
+        values = space_coefficients(design, index, estimate.theta)
+        for axis, space in enumerate(spaces):
+            if isinstance(space, Polynomials):
+                values = along(_to_powers(space, _centres(estimate, space, centred)), values, axis)
+            elif isinstance(space, Functions):
+                values = along(np.diag([1, *space.scales]), values, axis)
+        _add(found, [_columns(estimate, space, centred) for space in spaces], values)
     return found
 
 
@@ -191,10 +189,10 @@ def _add(found: Sum, margins: list[list[Column]], values: Matrix) -> None:
             found[factors] = found.get(factors, (0.0,))[0] + value, math.prod(reach for _, reach in columns)
 
 
-def _centres(estimate: Estimate, family: Polynomials, centred: bool) -> list[float]:
+def _centres(estimate: Estimate, space: Polynomials, centred: bool) -> list[float]:
     """A round number near the middle of each input."""
-    ranges = [estimate.facts.ranges[key] for key in family.inputs]
-    if not (centred and family.shifted):
+    ranges = [estimate.facts.ranges[key] for key in space.inputs]
+    if not (centred and space.shifted):
         return [0.0] * len(ranges)
     return [
         0.0 if abs(low + high) < (high - low) / 5 else shortest((low + high) / 2, (high - low) / 20)
@@ -202,35 +200,35 @@ def _centres(estimate: Estimate, family: Polynomials, centred: bool) -> list[flo
     ]
 
 
-def _to_powers(family: Polynomials, centres: Sequence[float]) -> Matrix:
+def _to_powers(space: Polynomials, centres: Sequence[float]) -> Matrix:
     """Entry [j, k] is the coefficient of monomial j, in x − centre, in function k."""
-    matrix = np.ones((family.size, family.size))
-    for axis, centre, powers in zip(family.axes, centres, family.exponents.T, strict=True):
+    matrix = np.ones((space.size, space.size))
+    for axis, centre, powers in zip(space.axes, centres, space.exponents.T, strict=True):
         moved = Recurrence(tuple(shift - centre for shift in axis.shift), axis.scale, axis.back)
         matrix *= power_coefficients(moved).high[powers[:, None], powers]
     return matrix
 
 
-def _columns(estimate: Estimate, family: Family, centred: bool) -> list[Column]:
-    """The textbook function for each of the family's own."""
-    inputs = [estimate.recipe.inputs[key] for key in family.inputs]
-    if isinstance(family, Polynomials):
-        centres = _centres(estimate, family, centred)
-        ranges = np.array([estimate.facts.ranges[key] for key in family.inputs])
-        reaches = (np.abs(ranges.T - centres).max(axis=0) ** family.exponents).prod(axis=1)
+def _columns(estimate: Estimate, space: Space, centred: bool) -> list[Column]:
+    """The textbook function for each of the space's own."""
+    inputs = [estimate.recipe.inputs[key] for key in space.inputs]
+    if isinstance(space, Polynomials):
+        centres = _centres(estimate, space, centred)
+        ranges = np.array([estimate.facts.ranges[key] for key in space.inputs])
+        reaches = (np.abs(ranges.T - centres).max(axis=0) ** space.exponents).prod(axis=1)
         return [
             (tuple(Power(*each) for each in zip(inputs, centres, row, strict=True) if each[2]), reach or 1.0)
-            for row, reach in zip(family.exponents.tolist(), reaches.tolist(), strict=True)
+            for row, reach in zip(space.exponents.tolist(), reaches.tolist(), strict=True)
         ]
-    if isinstance(family, Levels):
-        return [((Level(inputs[0], level),), 1.0) for level in family.levels]
+    if isinstance(space, Levels):
+        return [((Level(inputs[0], level),), 1.0) for level in space.levels]
     columns: list[Column] = [((), 1.0)]
-    if isinstance(family, Waves):
-        waves = product(range(1, family.harmonics + 1), ("sin", "cos"))
-        return columns + [((Wave(name, k, inputs[0], family.period),), 1.0) for k, name in waves]
-    assert isinstance(family, Functions)
-    scales = family.scales.tolist()
-    return columns + [((name,), 1 / scale) for (name, _), scale in zip(family.functions, scales, strict=True)]
+    if isinstance(space, Waves):
+        waves = product(range(1, space.harmonics + 1), ("sin", "cos"))
+        return columns + [((Wave(name, k, inputs[0], space.period),), 1.0) for k, name in waves]
+    assert isinstance(space, Functions)
+    scales = space.scales.tolist()
+    return columns + [((name,), 1 / scale) for (name, _), scale in zip(space.functions, scales, strict=True)]
 
 
 def _rounded_periods(estimate: Estimate, found: Sum, step: float) -> dict[tuple[Expression, float], float]:

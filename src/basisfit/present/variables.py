@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.basis.factor import Levels
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, Range
 from basisfit.data.columns import Labels
@@ -80,7 +80,7 @@ def label_of(expression: Expression) -> str:
 
 def variables_of(estimate: Estimate, design: Design) -> tuple[Variable, ...]:
     """The variables that this design, the fit's or a part of it, depends on: numbers first, then factors."""
-    keys = dict.fromkeys(key for family in design.families for key in family.inputs)
+    keys = dict.fromkeys(key for space in design.spaces for key in space.inputs)
     known = estimate.recipe.inputs
     inputs = [known[key] for key in keys if known[key].text == key]  # A factor's key is factor(…).
     uses = Counter(name for x in inputs for name in x.columns)
@@ -91,19 +91,19 @@ def variables_of(estimate: Estimate, design: Design) -> tuple[Variable, ...]:
         for axis in [x] if alone else map(Expression.column, x.columns):
             axes.setdefault(axis, []).append(x)
     factors = [
-        Variable(family.inputs[0], label_of(known[family.inputs[0]]), (0, family.size - 1), family)
-        for family in design.families
-        if isinstance(family, Levels)
+        Variable(space.inputs[0], label_of(known[space.inputs[0]]), (0, space.size - 1), space)
+        for space in design.spaces
+        if isinstance(space, Levels)
     ]
-    return (*(_number(estimate, design.families, *each) for each in axes.items()), *factors)
+    return (*(_number(estimate, design.spaces, *each) for each in axes.items()), *factors)
 
 
 def _number(
-    estimate: Estimate, families: Sequence[Family], axis: Expression, inputs: list[Expression]
+    estimate: Estimate, spaces: Sequence[Space], axis: Expression, inputs: list[Expression]
 ) -> Variable:
     keys = {x.text for x in inputs}
-    dependent = [family for family in families if keys.intersection(family.inputs)]
-    periods = {getattr(family, "period", None) for family in dependent}
+    dependent = [space for space in spaces if keys.intersection(space.inputs)]
+    periods = {getattr(space, "period", None) for space in dependent}
     origin = estimate.recipe.origins.get(axis.name)
     return Variable(
         axis.text,
@@ -113,7 +113,7 @@ def _number(
         logarithmic=not origin
         and all(x.operation in ("log", "log10") and x.operands == (axis,) for x in inputs),
         period=periods.pop() if len(periods) == 1 and inputs == [axis] else None,
-        functions=sum(family.size for family in dependent),
+        functions=sum(space.size for space in dependent),
     )
 
 

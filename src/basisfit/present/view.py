@@ -92,12 +92,12 @@ class View:
     def grid(self, variable: Variable, span: Range) -> Vector:
         """Values of a number that are close enough to follow every wiggle."""
         count, extra = 4 * variable.functions, [np.array(span)]
-        for family in self.design.families:
-            if family.inputs == (variable.key,):
-                if period := getattr(family, "period", None):
-                    count = max(count, int(min(MOST_POINTS, 8 * family.size * (span[1] - span[0]) / period)))
+        for space in self.design.spaces:
+            if space.inputs == (variable.key,):
+                if period := getattr(space, "period", None):
+                    count = max(count, int(min(MOST_POINTS, 8 * space.size * (span[1] - span[0]) / period)))
                 # Knots crowd where the data do, and a spline of degree 1 has its corners there.
-                if (edges := getattr(family, "edges", None)) is not None:
+                if (edges := getattr(space, "edges", None)) is not None:
                     extra.append(np.linspace(edges[:-1], edges[1:], 4, endpoint=False).ravel())
         points = np.concatenate([variable.spaced(span, min(max(count, LEAST_POINTS), MOST_POINTS)), *extra])
         return np.unique(points.clip(*span))

@@ -49,7 +49,7 @@ def inverse(
         with np.errstate(invalid="ignore"):
             return np.abs(centre - y) - factor * np.sqrt(variance + noise)
 
-    edges = path.edges(estimate.design.families, low, high)
+    edges = path.edges(estimate.design.spaces, low, high)
     segments = resolved(lambda x: path.values(curve, x), edges, response_spread(estimate))
     points = np.unique(np.concatenate([segments.lows, [high], segments.turning_points().clip(low, high)]))
     starts, ends = _roots(gap, points, response_spread(estimate), 8 * EPSILON * abs(y))

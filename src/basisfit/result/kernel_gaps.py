@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.accumulate.kernel.products import products_for
-from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel import KernelColumns
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
@@ -18,30 +18,30 @@ from basisfit.data.batch import Batch
 NUDGE = 1e-13
 
 
-def centre_factor(family: Sections) -> Matrix:
+def centre_factor(space: KernelColumns) -> Matrix:
     """The lower Cholesky factor L of K among the centres. L⁻¹K(centres, x) has the identity for its penalty."""
     from basisfit.solve.triangles import nudged_cholesky
 
-    products = products_for(family.function, family.points, len(family.points))
-    return nudged_cholesky(lambda: products.matrix(family.points).T, NUDGE)
+    products = products_for(space.function, space.points, len(space.points))
+    return nudged_cholesky(lambda: products.matrix(space.points).T, NUDGE)
 
 
 @dataclass(frozen=True, eq=False)
 class Gap:
     term: int
-    family: Sections
+    space: KernelColumns
     penalty: float
 
     @cached_property
     def lower(self) -> Matrix:
-        return centre_factor(self.family)
+        return centre_factor(self.space)
 
     def variance(self, batch: Batch) -> Vector:
         """At each row, with a noise level of 1."""
         from basisfit.solve.triangles import divided
 
-        function = self.family.function
-        points = function.points(batch.take(self.family.inputs))
-        spanned = divided(self.lower, function.matrix(points, self.family.points).T, overwrite=True)
+        function = self.space.function
+        points = function.points(batch.take(self.space.inputs))
+        spanned = divided(self.lower, function.matrix(points, self.space.points).T, overwrite=True)
         left = (1 - 10 * NUDGE) * function.diagonal(points) - np.einsum("ij,ij->j", spanned, spanned)
         return np.maximum(left, 0) / self.penalty

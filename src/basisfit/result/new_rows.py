@@ -32,7 +32,7 @@ def inputs_only(recipe: Recipe, **changes: Any) -> Recipe:
 
 def recipe_of(recipe: Recipe, design: Design) -> Recipe:
     """The part of the recipe that this design reads."""
-    keys = {key for family in design.families for key in family.inputs}
+    keys = {key for space in design.spaces for key in space.inputs}
     numbers = tuple(x for x in recipe.numbers if x.text in keys)
     return replace(recipe, numbers=numbers, labels=tuple(x for x in recipe.labels if label_key(x) in keys))
 
@@ -100,7 +100,7 @@ def row_chunks(
 
 def _limits(estimate: Estimate, recipe: Recipe) -> dict[str, Range]:
     """The ranges that matter, by key: of the column itself where an input is computed from only one."""
-    keys = {key for family in estimate.design.families if not family.repeats() for key in family.inputs}
+    keys = {key for space in estimate.design.spaces if not space.repeats() for key in space.inputs}
     inputs = [x for x in recipe.numbers if x.text in keys and x.operation not in ("sin", "cos")]
     watched = [quoted(x.columns[0]) if len(x.columns) == 1 else x.text for x in inputs]
     return {key: estimate.facts.ranges[key] for key in watched}

@@ -199,10 +199,7 @@ def find_term(estimate: Estimate, term: int | str) -> int:
     if isinstance(term, str):
         spellings = [[name] for name in names]
         for piece in estimate.design.pieces[estimate.design.has_intercept :]:
-            if (
-                len(piece.margins) == 1
-                and len(keys := estimate.design.families[piece.margins[0]].inputs) == 1
-            ):
+            if len(piece.margins) == 1 and len(keys := estimate.design.spaces[piece.margins[0]].inputs) == 1:
                 spellings[piece.term].append(keys[0])
         for depth in (1, 2):
             matches = [

@@ -12,13 +12,13 @@ from basisfit.accumulate.dense import Dense
 from basisfit.accumulate.engine import Engine
 from basisfit.accumulate.kernel.products import Products, products_for
 from basisfit.accumulate.kernel.waves import Transforms
-from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.waves import Modes
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.errors import warn
-from basisfit.model.design import Design, family_coefficients
+from basisfit.model.design import Design, space_coefficients
 
 #: Each pair of other columns costs the Fourier route one more transform.
 MOST_BESIDE_WAVES = 64
@@ -27,13 +27,13 @@ MOST_BESIDE_WAVES = 64
 def kernel_engine(design: Design, rows: int, engine_for: Callable[[Design, int], Engine]) -> Engine | None:
     for index, piece in enumerate(design.pieces):
         if len(piece.margins) == 1 and isinstance(
-            family := design.families[piece.margins[0]], Sections | Modes
+            space := design.spaces[piece.margins[0]], KernelColumns | Modes
         ):
             others = [other for other in design.pieces if other is not piece]
             rest = engine_for(design.restricted(others), rows) if others else None
-            if isinstance(family, Modes):
+            if isinstance(space, Modes):
                 return OnWaves(design, index, rest) if design.size - piece.size <= MOST_BESIDE_WAVES else None
-            products = products_for(family.function, family.points, rows, device=_usable(family.device))
+            products = products_for(space.function, space.points, rows, device=_usable(space.device))
             return OnCentres(design, index, rest, products)
     return None
 
@@ -55,15 +55,15 @@ class _Split(Dense):
     rest: Engine | None
 
     @cached_property
-    def family(self) -> Any:
-        return self.design.families[self.design.pieces[self.index].margins[0]]
+    def space(self) -> Any:
+        return self.design.spaces[self.design.pieces[self.index].margins[0]]
 
     @property
     def span(self) -> slice:
         return self.design.spans[self.index]
 
     def curve(self, theta: Vector) -> Callable[[Batch], Vector]:
-        own = family_coefficients(self.design, self.index, theta)[1:]
+        own = space_coefficients(self.design, self.index, theta)[1:]
         others = self.rest.curve(np.delete(theta, self.span)) if self.rest else lambda batch: 0.0
         return lambda batch: self._own_curve(batch, own) + others(batch) if batch.size else np.empty(0)
 
@@ -76,7 +76,7 @@ class _Split(Dense):
 
     @abstractmethod
     def _own_curve(self, batch: Batch, theta: Vector) -> Vector:
-        """`curve` for the family's functions after the constant."""
+        """`curve` for the space's functions after the constant."""
 
     @abstractmethod
     def _own_project(self, batch: Batch, values: Vector) -> Vector:
@@ -88,10 +88,10 @@ class OnCentres(_Split):
     products: Products
 
     def _own_curve(self, batch: Batch, theta: Vector) -> Vector:
-        return self.products.times(self.family.function.points(batch.take(self.family.inputs)), theta)
+        return self.products.times(self.space.function.points(batch.take(self.space.inputs)), theta)
 
     def _own_project(self, batch: Batch, values: Vector) -> Vector:
-        return self.products.transposed(self.family.function.points(batch.take(self.family.inputs)), values)
+        return self.products.transposed(self.space.function.points(batch.take(self.space.inputs)), values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class OnWaves(_Split):
 
     @cached_property
     def transforms(self) -> Transforms:
-        return Transforms(self.family)
+        return Transforms(self.space)
 
     def _own_curve(self, batch: Batch, theta: Vector) -> Vector:
         return self.transforms.curve(batch, theta)

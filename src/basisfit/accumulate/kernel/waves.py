@@ -16,9 +16,9 @@ PRECISION, PRECISION_PER_MODE = 1e-13, 4e-16
 
 @dataclass(frozen=True, eq=False)
 class Transforms:
-    """Φ holds the family's functions after the constant."""
+    """Φ holds the space's functions after the constant."""
 
-    family: Modes
+    space: Modes
 
     def spectra(self, batch: Batch, strengths: Matrix, reach: int = 1) -> Matrix:
         """For each row s of `strengths`, Σ s exp(i j·t) on the flattened grid of `reach` times the modes."""
@@ -56,16 +56,16 @@ class Transforms:
         return np.asarray(self._plan(2, batch, 1, 1).execute(grid).real)
 
     def shape(self, reach: int) -> tuple[int, ...]:
-        return tuple(2 * reach * modes + 1 for modes in self.family.modes)
+        return tuple(2 * reach * modes + 1 for modes in self.space.modes)
 
     def _offsets(self, reach: int) -> Indices:
         """Where the lattice lies in the flattened grid, counting from its middle."""
-        return self.family.lattice @ np.cumprod([1, *self.shape(reach)[:0:-1]])[::-1]
+        return self.space.lattice @ np.cumprod([1, *self.shape(reach)[:0:-1]])[::-1]
 
     def _plan(self, kind: int, batch: Batch, reach: int, count: int) -> Any:
         import finufft
 
         precision = max(PRECISION, PRECISION_PER_MODE * max(self.shape(reach)))
         plan = finufft.Plan(kind, self.shape(reach), count, precision, isign=1, nthreads=1, upsampfac=2.0)
-        plan.setpts(*self.family.angles(batch.take(self.family.inputs)))
+        plan.setpts(*self.space.angles(batch.take(self.space.inputs)))
         return plan

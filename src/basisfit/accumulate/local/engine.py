@@ -1,7 +1,7 @@
 """The method for splines and factors, where few functions are nonzero on any row.
 
 A row of Φ is held as *runs*: four neighbouring values and where they start. The sums are taken over the
-families' own functions, which are sparse, and only then combined into the design's free ones.
+spaces' own functions, which are sparse, and only then combined into the design's free ones.
 """
 
 import math
@@ -17,7 +17,7 @@ from basisfit.core.arrays import Matrix, Vector, aligned, read_only, spans
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.table import CHUNK_ROWS
-from basisfit.model.design import Design, along, family_coefficients
+from basisfit.model.design import Design, along, space_coefficients
 
 #: Up to this many functions, each start of a run has its own sums. No two updates then overlap in part,
 #: which would stall the processor. Beyond it that would take too much memory, and overlaps are rare.
@@ -26,7 +26,7 @@ MOST_SPREAD = 520
 
 @dataclass(frozen=True, eq=False)
 class _Block:
-    """Every product of these families' functions. It spans the pieces whose margins are among them."""
+    """Every product of these spaces' functions. It spans the pieces whose margins are among them."""
 
     margins: tuple[int, ...]
     shape: tuple[int, ...]
@@ -35,11 +35,9 @@ class _Block:
 
 def local_engine(design: Design) -> "Local | None":
     local = {
-        i
-        for i, family in enumerate(design.families)
-        if isinstance(family.structure(), Piecewise | Indicators)
+        i for i, space in enumerate(design.spaces) if isinstance(space.structure(), Piecewise | Indicators)
     }
-    margins = [margin_of(family) for family in design.families]
+    margins = [margin_of(space) for space in design.spaces]
     blocks: list[_Block] = []
     rest = []
     for index in sorted(range(len(design.pieces)), key=lambda i: -len(design.pieces[i].margins)):
@@ -49,7 +47,7 @@ def local_engine(design: Design) -> "Local | None":
             home.pieces.append(index)
         elif own & local:
             order = tuple(sorted(own, key=lambda m: (margins[m].width, m)))  # Runs lie along the widest.
-            blocks.append(_Block(order, tuple(design.families[m].size for m in order), [index]))
+            blocks.append(_Block(order, tuple(design.spaces[m].size for m in order), [index]))
         else:
             rest.append(index)
     engine = Local(design, margins, blocks, sorted(rest))
@@ -160,7 +158,7 @@ class Local(Engine):
                 values = raw[offset : offset + math.prod(block.shape)].reshape(*block.shape, columns)
                 free_of = dict(zip(piece.margins, piece.free, strict=True))
                 for axis, margin in enumerate(block.margins):
-                    free = free_of.get(margin, design.families[margin].constant()[:, None])
+                    free = free_of.get(margin, design.spaces[margin].constant()[:, None])
                     values = (
                         values[(slice(None),) * axis + (free,)]
                         if isinstance(free, slice)
@@ -179,11 +177,11 @@ class Local(Engine):
         for block, offset in zip(self.blocks, self.offsets, strict=False):
             for index in block.pieces:
                 values, margins = (
-                    family_coefficients(design, index, theta),
+                    space_coefficients(design, index, theta),
                     list(design.pieces[index].margins),
                 )
                 for margin in set(block.margins) - set(margins):
-                    values = np.multiply.outer(values, design.families[margin].constant())
+                    values = np.multiply.outer(values, design.spaces[margin].constant())
                     margins.append(margin)
                 raw[offset : offset + values.size] += values.transpose(
                     [margins.index(m) for m in block.margins]

@@ -1,4 +1,4 @@
-"""Rows of Φ as runs of four neighbouring values, and how each kind of family gives them."""
+"""Rows of Φ as runs of four neighbouring values, and how each kind of space gives them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Indices, Matrix, aligned, read_only
 from basisfit.core.cached import cached_property
@@ -42,33 +42,33 @@ class Runs(NamedTuple):
 
         *leading, last = margins
         last.write(batch, offset, self)
-        count, stride = -(-last.width // RUN), last.family.size
+        count, stride = -(-last.width // RUN), last.space.size
         for margin in reversed(leading):
             factor = Runs.empty(-(-margin.width // RUN), batch.size)
             margin.write(batch, 0, factor)
             multiply(*factor[:2], margin.width, stride, *self, count)
-            count, stride = count * margin.width, stride * margin.family.size
+            count, stride = count * margin.width, stride * margin.space.size
         return count
 
 
 @dataclass(frozen=True, eq=False)
 class Margin(ABC):
-    family: Family
+    space: Space
     #: How many neighbouring functions can be nonzero on a row.
     width: int
 
     @abstractmethod
     def write(self, batch: Batch, offset: int, runs: Runs) -> None:
-        """Fill the first runs with the family's functions, numbered from `offset`."""
+        """Fill the first runs with the space's functions, numbered from `offset`."""
 
 
-def margin_of(family: Family) -> Margin:
-    structure = family.structure()
+def margin_of(space: Space) -> Margin:
+    structure = space.structure()
     if isinstance(structure, Piecewise):
-        return _PiecewiseMargin(family, structure.polynomials.shape[2], structure)
+        return _PiecewiseMargin(space, structure.polynomials.shape[2], structure)
     if isinstance(structure, Indicators):
-        return _IndicatorMargin(family, 1, structure)
-    return _DenseMargin(family, family.size)
+        return _IndicatorMargin(space, 1, structure)
+    return _DenseMargin(space, space.size)
 
 
 def dense_runs(values: Matrix, offset: int, runs: Runs) -> None:
@@ -79,7 +79,7 @@ def dense_runs(values: Matrix, offset: int, runs: Runs) -> None:
 
 class _DenseMargin(Margin):
     def write(self, batch: Batch, offset: int, runs: Runs) -> None:
-        dense_runs(self.family.evaluate(batch.take(self.family.inputs)), offset, runs)
+        dense_runs(self.space.evaluate(batch.take(self.space.inputs)), offset, runs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ class _IndicatorMargin(Margin):
     def write(self, batch: Batch, offset: int, runs: Runs) -> None:
         from basisfit.accumulate.local.loops import indicate
 
-        indicate(self.indicators.codes(batch.values[self.family.inputs[0]]), offset, *runs)
+        indicate(self.indicators.codes(batch.values[self.space.inputs[0]]), offset, *runs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ class _PiecewiseMargin(Margin):
     def write(self, batch: Batch, offset: int, runs: Runs) -> None:
         from basisfit.accumulate.local.loops import evaluate_cells
 
-        x = read_only(self.piecewise.wrapped(batch.values[self.family.inputs[0]]))
+        x = read_only(self.piecewise.wrapped(batch.values[self.space.inputs[0]]))
         for r, polynomials in enumerate(self._polynomials):
             runs.widths[r] = RUN
             evaluate_cells(x, *self._lookup, polynomials, offset + r * RUN, runs.starts[r], runs.values[r])

@@ -41,7 +41,7 @@ class _Plan(NamedTuple):
 
 
 def separable_engine(design: Design) -> "Products | None":
-    structures = [family.structure() for family in design.families]
+    structures = [space.structure() for space in design.spaces]
     separable = [structure for structure in structures if isinstance(structure, Separable)]
     if not separable or len(separable) < len(structures):
         return None
@@ -53,7 +53,7 @@ def separable_engine(design: Design) -> "Products | None":
         choices = np.indices(piece.shape).reshape(len(piece.shape), piece.size)
         for margin, free, choice in zip(piece.margins, piece.free, choices, strict=True):
             columns[span, starts[margin] : starts[margin + 1]] = separable[margin].indices[free][choice]
-    keys = tuple(key for family in design.families for key in family.inputs)
+    keys = tuple(key for space in design.spaces for key in space.inputs)
     return Products(design, keys, tuple(axis for structure in separable for axis in structure.axes), columns)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from basisfit.basis.kernel.function import STATIONARY, KernelFunction
 from basisfit.basis.kernel.waves import Modes, box_lengths, column_count, kernel_label
 from basisfit.basis.options import call_text
-from basisfit.basis.protocol import Basis, Coding, Family, Setting, Weight
+from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
@@ -104,11 +104,11 @@ class Kernel(Basis):
             raise BasisfitError(f"width={width.min():g} is far too small for {kernel_label(self.keys)}.")
         return KernelFunction(self.kind, origin, width, self.degree)
 
-    def learn(self, survey: Survey, setting: Setting) -> "Sections | Modes":
+    def learn(self, survey: Survey, setting: Setting) -> "KernelColumns | Modes":
         function = self.function(survey)
         if self.modes is not None:
             return Modes(self.keys, function, box_lengths(function, extents(survey, self.keys)), self.modes)
-        return Sections(self.keys, function, self._centres(survey))
+        return KernelColumns(self.keys, function, self._centres(survey))
 
     def _centres(self, survey: Survey) -> Matrix:
         if isinstance(self.centers, tuple):
@@ -156,7 +156,7 @@ def spreads(survey: Survey, keys: Sequence[str]) -> Vector:
 
 
 @dataclass(frozen=True, eq=False)
-class Sections(Family):
+class KernelColumns(Space):
     """1, then K(x, z) for each centre z. The latter are the textbook columns."""
 
     inputs: tuple[str, ...]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.basis.kernel.function import KernelFunction
-from basisfit.basis.protocol import Coding, Family
+from basisfit.basis.protocol import Coding, Space
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 
@@ -52,7 +52,7 @@ def column_count(modes: Sequence[int]) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Modes(Family):
+class Modes(Space):
     """1, then cos(j·t) for each row j of `lattice`, then sin(j·t) for each but the first, which is 0.
 
     Here t = 2π (x − function.origin) / lengths, held within ±π so that the curve does not repeat.

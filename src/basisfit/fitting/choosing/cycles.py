@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.basis.protocol import Basis, Family
+from basisfit.basis.protocol import Basis, Space
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.fitting.choosing.reach import Reach
@@ -27,9 +27,9 @@ MOST_ENVELOPES = 12
 
 
 def slopes(design: Design, margin: int, theta: Any) -> Any:
-    """The coefficients of the curve's derivative along the input of one Fourier family, in the same columns."""
-    family: Any = design.families[margin]
-    rates = math.tau * np.arange(1, family.harmonics + 1) / family.period
+    """The coefficients of the curve's derivative along the input of one Fourier space, in the same columns."""
+    space: Any = design.spaces[margin]
+    rates = math.tau * np.arange(1, space.harmonics + 1) / space.period
     out = np.zeros(len(theta))
     for piece, span in zip(design.pieces, design.spans, strict=True):
         if margin in piece.margins:
@@ -84,7 +84,7 @@ class Cycles:
         self.most, self.moving = levels.max(axis=1), levels.max(axis=0) > 0
         self.levels = levels[:, self.moving]
         pieces = [piece for piece in design.pieces if set(piece.margins) & set(self.margins)]
-        self.design = Design(design.families, tuple(pieces))
+        self.design = Design(design.spaces, tuple(pieces))
         self.root_weights = np.ones(batch.size) if batch.weights is None else np.sqrt(batch.weights)
         self.times = [batch.values[reach.key] for reach in self.reaches]
 
@@ -109,10 +109,10 @@ class Cycles:
         return np.hstack([values * self.root_weights, below])
 
     def _design_at(self, frequencies: Vector) -> Design:
-        families: list[Any] = list(self.design.families)
+        spaces: list[Any] = list(self.design.spaces)
         for margin, frequency in zip(self.margins, frequencies.tolist(), strict=True):
-            families[margin] = replace(families[margin], period=1 / frequency)
-        return Design(tuple(families), self.design.pieces)
+            spaces[margin] = replace(spaces[margin], period=1 / frequency)
+        return Design(tuple(spaces), self.design.pieces)
 
     def _present(self, sizes: Indices) -> Vector:
         return (self.levels - sizes[:, None]).max(axis=0) <= 0
@@ -186,13 +186,13 @@ class Cycles:
 
     def series(self, point: Point, axis: int) -> Series:
         """What to scan for one term, from a fit that leaves it out."""
-        size, searched = self.batch.size, self.design.families[self.margins[axis]]
+        size, searched = self.batch.size, self.design.spaces[self.margins[axis]]
         design = self._design_at(point.frequencies)
 
-        def without_waves(family: Family) -> Matrix:
-            if family is design.families[self.margins[axis]]:
+        def without_waves(space: Space) -> Matrix:
+            if space is design.spaces[self.margins[axis]]:
                 return np.ones((searched.size, size))
-            return family.evaluate(self.batch.take(family.inputs))
+            return space.evaluate(self.batch.take(space.inputs))
 
         first = self._present(point.sizes + (np.arange(len(point.sizes)) == axis)) & (self.levels[axis] == 1)
         partners = design.assemble(without_waves, np.empty((design.size, size)), 1.0)[first]

@@ -92,16 +92,16 @@ def linearise(job: Job, fit: Fit, found: Found) -> Linearised:
 
 
 def _margin(fit: Fit, written: Formula, found: Found, reach: Reach) -> int:
-    """The position in the design of a searching basis's family."""
+    """The position in the design of a searching basis's space."""
     filled: Any = found.filled(reach.basis)
     terms = {i for i, term in enumerate(written.terms) if reach.basis in term}
-    families = fit.design.families
+    spaces = fit.design.spaces
     return next(
         margin
         for piece in fit.design.pieces
         for margin in piece.margins
         if piece.term in terms
-        and isinstance(waves := families[margin], Waves)
+        and isinstance(waves := spaces[margin], Waves)
         and (waves.inputs, waves.period, waves.harmonics) == ((reach.key,), filled.period, filled.harmonics)
     )
 

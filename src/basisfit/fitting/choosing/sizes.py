@@ -187,11 +187,11 @@ def levels_of(learned: Learned, bases: Sequence[Basis]) -> Indices:
     levels = np.zeros((len(bases), design.size), np.intp)
     for row, basis in zip(levels, bases, strict=True):
         margin = learned.textbook.layout.bases.index(basis)
-        family = design.families[margin]
+        space = design.spaces[margin]
         own = (
-            family.exponents[1:].sum(axis=1)
-            if isinstance(family, Polynomials)
-            else np.arange(2, family.size + 1) // 2
+            space.exponents[1:].sum(axis=1)
+            if isinstance(space, Polynomials)
+            else np.arange(2, space.size + 1) // 2
         )
         for piece, span in zip(design.pieces, design.spans, strict=True):
             if margin in piece.margins:

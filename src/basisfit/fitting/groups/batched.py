@@ -17,7 +17,7 @@ from basisfit.basis.factor import Factor
 from basisfit.basis.fourier import Fourier
 from basisfit.basis.polynomial import Poly, Polynomials
 from basisfit.basis.powers import Powers
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.threads import ordered_map
 from basisfit.data.batch import Batch
@@ -52,7 +52,7 @@ class Estimates(NamedTuple):
 
 
 class _Axis(NamedTuple):
-    """One input of one polynomial family."""
+    """One input of one polynomial space."""
 
     margin: int
     key: str
@@ -197,13 +197,13 @@ class Batched:
         return safe, Estimates(groups, n, converted[:, 0], stderr, 1 - rss / tss, noise)
 
     def _evaluate(self, batch: Batch, domains: list[tuple[Vector, Vector]], out: Matrix) -> None:
-        def values_of(family: Family) -> Matrix:
+        def values_of(space: Space) -> Matrix:
             mapped = [
                 ((batch.values[axis.key].reshape(len(scale), -1) - centre[:, None]) * scale[:, None]).ravel()
                 for axis, (centre, scale) in zip(self.axes, domains, strict=True)
-                if self.design.families[axis.margin] is family
+                if self.design.spaces[axis.margin] is space
             ]
-            return family.evaluate(mapped or batch.take(family.inputs))
+            return space.evaluate(mapped or batch.take(space.inputs))
 
         self.design.assemble(values_of, out, 1.0)
 
@@ -233,10 +233,10 @@ def _unmap(coefficients: Matrix, axis: _Axis, centre: Vector, scale: Vector) -> 
 
 
 def _axes(design: Design) -> list[_Axis]:
-    # A column is known by its power of each polynomial input, and by which function of each other family it has.
+    # A column is known by its power of each polynomial input, and by which function of each other space it has.
     tables = [
-        family.exponents if isinstance(family, Polynomials) else np.arange(1, family.size + 1)[:, None]
-        for family in design.families
+        space.exponents if isinstance(space, Polynomials) else np.arange(1, space.size + 1)[:, None]
+        for space in design.spaces
     ]
     starts = np.cumsum([0, *(table.shape[1] for table in tables)])
     marks = np.zeros((design.size, starts[-1]), np.intp)
@@ -246,8 +246,8 @@ def _axes(design: Design) -> list[_Axis]:
             for margin, mark in zip(piece.margins, choice, strict=True):
                 row[starts[margin] : starts[margin + 1]] = mark
     columns, axes = {tuple(row): j for j, row in enumerate(marks.tolist())}, []
-    for margin, family in enumerate(design.families):
-        for place, key in enumerate(family.inputs if isinstance(family, Polynomials) else (), starts[margin]):
+    for margin, space in enumerate(design.spaces):
+        for place, key in enumerate(space.inputs if isinstance(space, Polynomials) else (), starts[margin]):
             lower = marks.copy()
             lower[:, place] = np.maximum(lower[:, place] - 1, 0)
             lowered = [columns.get(tuple(row)) for row in lower.tolist()]

@@ -139,7 +139,7 @@ class Groups(Mapping[Key, Fit]):
 
 
 def _factors(fit: Fit) -> list[Levels]:
-    return [family for family in fit.design.families if isinstance(family, Levels)]
+    return [space for space in fit.design.spaces if isinstance(space, Levels)]
 
 
 def _baselines(fits: list[Fit]) -> dict[str, str]:
@@ -153,7 +153,7 @@ def _resting_on(fit: Fit, factors: list[Levels]) -> set[int]:
     design, affected = fit.design, set()
     for piece in design.pieces:
         for margin, size in zip(piece.margins, piece.shape, strict=True):
-            if design.families[margin] in factors and size < design.families[margin].size:
+            if design.spaces[margin] in factors and size < design.spaces[margin].size:
                 affected |= {frozenset(piece.margins), frozenset(piece.margins) - {margin}}
     pieces = zip(design.pieces, design.spans, strict=True)
     if frozenset() in affected and not design.has_intercept:  # Some other term holds the constant.

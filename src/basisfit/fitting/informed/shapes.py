@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.basis.factor import Levels
 from basisfit.basis.polynomial import Line
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.basis.spline import BSplines, Spline
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.errors import BasisfitError
@@ -63,12 +63,12 @@ class Shapes:
 
     def __init__(self, job: Job, solved: Solved) -> None:
         self.points, found = read_points(job), list(_conditions(job, solved))
-        self.names = [f"{shape} in {family.inputs[0]}" for shape, family, _ in found]
+        self.names = [f"{shape} in {space.inputs[0]}" for shape, space, _ in found]
         pinned = [
             (index, place)
-            for index, (shape, family, _) in enumerate(found)
+            for index, (shape, space, _) in enumerate(found)
             if shape == "positive" and self.points is not None
-            for place in _places(family, self.points.batch.values[family.inputs[0]])
+            for place in _places(space, self.points.batch.values[space.inputs[0]])
         ]
         self.exchange = Exchange([condition for _, _, condition in found], np.reshape(pinned, (-1, 2)))
 
@@ -95,30 +95,30 @@ def _conditions(job: Job, solved: Solved) -> Iterator[tuple[str, BSplines, Nonne
     for margin, basis in enumerate(solved.learned.textbook.layout.bases):
         if not isinstance(basis, Spline):
             continue
-        family = solved.learned.design.families[margin]
-        assert isinstance(family, BSplines)
+        space = solved.learned.design.spaces[margin]
+        assert isinstance(space, BSplines)
         for shape in dict.fromkeys(basis.shape):
             sign, order = DERIVATIVES[shape]
-            if len(table := sign * _derivative_table(family, order)):
+            if len(table := sign * _derivative_table(space, order)):
                 for curve, offset in _curves(job, solved, margin, with_level=order == 0):
-                    yield shape, family, Nonnegative(table, curve, offset)
+                    yield shape, space, Nonnegative(table, curve, offset)
 
 
-def _places(family: BSplines, x: Vector) -> Vector:
+def _places(space: BSplines, x: Vector) -> Vector:
     """Each x as its cell's number plus its share of the way through that."""
-    return np.interp(family.structure().wrapped(x), family.edges, np.arange(len(family.edges)))
+    return np.interp(space.structure().wrapped(x), space.edges, np.arange(len(space.edges)))
 
 
-def _derivative_table(family: BSplines, order: int) -> Matrix:
+def _derivative_table(space: BSplines, order: int) -> Matrix:
     """(cells × powers × functions): each B-spline's derivative in each cell's own coordinate."""
-    local = family.structure().polynomials[1:-1]
-    table = np.zeros((*local.shape[:2], family.size))
+    local = space.structure().polynomials[1:-1]
+    table = np.zeros((*local.shape[:2], space.size))
     for cell, block in enumerate(local):
-        table[cell, :, cell : cell + family.degree + 1] = block
-    if order <= family.degree:
+        table[cell, :, cell : cell + space.degree + 1] = block
+    if order <= space.degree:
         return np.polynomial.polynomial.polyder(table, order, axis=1)
     # A broken line bends at its knots alone.
-    widths = np.diff(family.edges)[:, None, None]
+    widths = np.diff(space.edges)[:, None, None]
     return np.diff(table[:, 1:] / widths, axis=0) * np.minimum(widths[1:], widths[:-1])
 
 
@@ -128,7 +128,7 @@ def _curves(job: Job, solved: Solved, margin: int, with_level: bool) -> Iterator
     There is one for each corner of whatever multiplies the spline. Only its own pieces can bend a curve,
     but every piece adds to its level: factors at each of their levels, and the others at their means.
     """
-    design, own = solved.learned.design, solved.learned.design.families[margin]
+    design, own = solved.learned.design, solved.learned.design.spaces[margin]
     with_it = [piece for piece in design.pieces if margin in piece.margins]
     others = {other for piece in with_it for other in piece.margins} - {margin}
     if with_level:
@@ -143,7 +143,7 @@ def _curves(job: Job, solved: Solved, margin: int, with_level: bool) -> Iterator
     for corner in np.ndindex(*counts):
         at = {other: values[i] for (other, values), i in zip(corners.items(), corner, strict=True)}
         # The value of the constant 1 at this corner: 0 where the corner is a slope.
-        units = {other: float(values @ design.families[other].constant()) for other, values in at.items()}
+        units = {other: float(values @ design.spaces[other].constant()) for other, values in at.items()}
         at[margin] = np.eye(own.size)
         curve = np.zeros((own.size, design.size))
         for piece, span in zip(design.pieces, design.spans, strict=True):
@@ -161,20 +161,20 @@ def _curves(job: Job, solved: Solved, margin: int, with_level: bool) -> Iterator
 
 
 def _all_factors(solved: Solved, piece: Piece) -> bool:
-    return all(isinstance(solved.learned.design.families[margin], Levels) for margin in piece.margins)
+    return all(isinstance(solved.learned.design.spaces[margin], Levels) for margin in piece.margins)
 
 
 def _corners(job: Job, solved: Solved, margin: int, pieces: list[Piece]) -> Matrix:
-    """(corners × functions): values of a family such that a shape that holds at each holds everywhere."""
-    family: Family = solved.learned.design.families[margin]
+    """(corners × functions): values of a space such that a shape that holds at each holds everywhere."""
+    space: Space = solved.learned.design.spaces[margin]
     basis = solved.learned.textbook.layout.bases[margin]
     if not isinstance(basis, Line):
-        return np.eye(family.size)  # Indicators and B-splines are nowhere negative, and add up to 1.
+        return np.eye(space.size)  # Indicators and B-splines are nowhere negative, and add up to 1.
     terms = [solved.learned.formula.terms[piece.term] for piece in pieces]
     if not any(each.companion() == basis for term in terms for each in term):
-        return family.evaluate([np.array(job.survey.ranges[family.inputs[0]])]).T
+        return space.evaluate([np.array(job.survey.ranges[space.inputs[0]])]).T
     # With by=z, the shape is that of the function that multiplies z, and of any that stands alone.
     zero = [np.zeros(1)]
-    slope = family.evaluate(zero, [1]).T
+    slope = space.evaluate(zero, [1]).T
     alone = any(margin not in piece.margins for piece in pieces)
-    return np.vstack([slope / np.abs(slope).max(), *(family.evaluate(zero).T if alone else [])])
+    return np.vstack([slope / np.abs(slope).max(), *(space.evaluate(zero).T if alone else [])])

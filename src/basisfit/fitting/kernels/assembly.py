@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.accumulate.passes import engine_for
-from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel import KernelColumns
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.core.lazy import Lazy
@@ -32,8 +32,8 @@ MEAN_ROWS = 1_000
 
 
 def assemble(job: Job, formula: Formula, others: Others, outcome: Outcome) -> Fit:
-    family, solved, written = outcome.family, others.solved, job.formula
-    design, span = others.joined(family)
+    space, solved, written = outcome.space, others.solved, job.formula
+    design, span = others.joined(space)
     inner = coef = means = np.empty(0)
     names: tuple[str, ...] = ()
     determined, terms = None, list(formula.terms)
@@ -51,7 +51,7 @@ def assemble(job: Job, formula: Formula, others: Others, outcome: Outcome) -> Fi
     terms[others.term] = (outcome.kernel,)
     filled = replace(formula, terms=tuple(terms))
     inner, coef = np.insert(inner, span.start, outcome.theta), np.insert(coef, span.start, outcome.theta)
-    own_names = family.names() if isinstance(family, Sections) else family.coding().names
+    own_names = space.names() if isinstance(space, KernelColumns) else space.coding().names
 
     means = np.insert(means, span.start, _means(job, design, outcome, span))
     facts = facts_of(job, outcome.rss, others.tss, means, outcome.method, {})

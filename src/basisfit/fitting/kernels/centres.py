@@ -12,7 +12,7 @@ import numpy as np
 
 from basisfit.accumulate.kernel.products import Products, products_for
 from basisfit.accumulate.passes import engine_for
-from basisfit.basis.kernel import Kernel, Sections
+from basisfit.basis.kernel import Kernel, KernelColumns
 from basisfit.basis.kernel.waves import kernel_label
 from basisfit.basis.protocol import Setting
 from basisfit.core.arrays import Matrix, Vector
@@ -65,11 +65,11 @@ def _spanned(outcome: Outcome, job: Job) -> bool:
     """Whether what the centres miss of the kernel is so far below the noise that more cannot help."""
     if len(outcome.theta) > COUNTS[1]:
         return False
-    assert isinstance(outcome.family, Sections)
+    assert isinstance(outcome.space, KernelColumns)
     assert outcome.kernel.penalty is not None
     sample = job.survey.sample
     few = sample[sample_positions(sample.size, 1_000)]
-    ratios = Gap(0, outcome.family, outcome.kernel.penalty or 1e-300).variance(few)
+    ratios = Gap(0, outcome.space, outcome.kernel.penalty or 1e-300).variance(few)
     return bool(np.mean(ratios if few.weights is None else ratios * few.weights) < LEAST_GAIN / 10)
 
 
@@ -78,7 +78,7 @@ class _Passes:
     """The objective in (γ, β), a pass over the rows at a time."""
 
     job: Job
-    family: Sections
+    space: KernelColumns
     lower: Matrix
     penalty: float
     others: Others
@@ -96,7 +96,7 @@ class _Passes:
 
     def slope(self, v: Vector, exact: bool, with_y: bool = True) -> tuple[Vector, float]:
         (gamma, theta), others, products = self.split(v), self.others, self.products[exact]
-        inputs, centre, inner = self.family.inputs, others.centre, others.root @ gamma
+        inputs, centre, inner = self.space.inputs, others.centre, others.root @ gamma
         engine = (
             None if others.solved is None else engine_for(others.solved.learned.design, self.job.survey.n)
         )
@@ -119,7 +119,7 @@ class _Passes:
         stage = f"{len(theta):,} centres, pass {self.count}"
         if self.job.rows.held is not None:  # Such rows report no progress of their own.
             self.advance(1)
-        rows = min(CHUNK_ROWS, CHUNK_ENTRIES // len(theta)) if self.family.device == "cpu" else 8 * CHUNK_ROWS
+        rows = min(CHUNK_ROWS, CHUNK_ENTRIES // len(theta)) if self.space.device == "cpu" else 8 * CHUNK_ROWS
         sums = self.job.rows.reduce(summarise, operator.add, stage, rows)
         (rss, total), beside, own = np.split(sums, [2, 2 + len(inner)])
         self.latest = float(rss), float(total), beside @ others.root
@@ -135,15 +135,15 @@ def _fit(job: Job, kernel: Kernel, others: Others) -> tuple[Outcome, float]:
     assert kernel.penalty is not None
     survey, count = job.survey, kernel.count(job.survey)
     check_memory(2 * count**2, f"a kernel with {count:,} centres", "Give fewer centers=.")
-    family = kernel.learn(survey, Setting())
-    assert isinstance(family, Sections)
-    family, count = replace(family, device=job.options.device), len(family.centres)
+    space = kernel.learn(survey, Setting())
+    assert isinstance(space, KernelColumns)
+    space, count = replace(space, device=job.options.device), len(space.centres)
     try:
         with job.rows.progress.stage(f"{count:,} centres") as advance:
-            passes, v, steps = _iterate(job, family, kernel.penalty, others, advance)
+            passes, v, steps = _iterate(job, space, kernel.penalty, others, advance)
     except (NotConverged, IllConditioned):
         raise BasisfitError(
-            f"the iteration for {kernel_label(family.inputs)} on {count:,} centres did not converge. Give a "
+            f"the iteration for {kernel_label(space.inputs)} on {count:,} centres did not converge. Give a "
             f"penalty above {kernel.penalty:.3g}, fewer centers= or a smaller width=."
         ) from None
 
@@ -153,17 +153,17 @@ def _fit(job: Job, kernel: Kernel, others: Others) -> tuple[Outcome, float]:
     rss = max(0.0, float(rss - 2 * step @ projections + step @ (step - others.shrink @ step)))
     gamma, sample = gamma + step, standing_for(survey.sample, survey.total_weight)
     method = f"kernel on {count:,} centres by preconditioned conjugate gradients, in {steps} steps"
-    lazily = partial(posterior, family, kernel.penalty, others, sample)
-    outcome = Outcome(kernel, family, theta, gamma, rss, total / survey.total_weight, method, lazily)
+    lazily = partial(posterior, space, kernel.penalty, others, sample)
+    outcome = Outcome(kernel, space, theta, gamma, rss, total / survey.total_weight, method, lazily)
     return outcome, float(rss + passes.penalty * beta @ beta + gamma @ others.shrink @ gamma)
 
 
 def _iterate(
-    job: Job, family: Sections, penalty: float, others: Others, advance: Advance
+    job: Job, space: KernelColumns, penalty: float, others: Others, advance: Advance
 ) -> tuple[_Passes, Vector, int]:
     """The passes, the (γ, β) of the last, and the steps taken."""
-    n, weight, count, function = job.survey.n, job.survey.total_weight, len(family.centres), family.function
-    lower, size = centre_factor(family), float(np.mean(function.diagonal(family.points)))
+    n, weight, count, function = job.survey.n, job.survey.total_weight, len(space.centres), space.function
+    lower, size = centre_factor(space), float(np.mean(function.diagonal(space.points)))
     penalty = max(penalty, 1e-17 * size * weight)  # Rounding decides any direction that weighs less.
     whole = n * count**2 <= EXACT_WORK and n <= MOST_SAMPLED
     drawn = n if whole else min(MOST_SAMPLED, int(count + math.sqrt(SAMPLE_FACTOR * n)))
@@ -176,13 +176,13 @@ def _iterate(
         else np.float64
     )
     products = {
-        exact: products_for(function, family.points, n, np.float64 if exact else real, family.device)
+        exact: products_for(function, space.points, n, np.float64 if exact else real, space.device)
         for exact in (True, False)
     }
-    sample = leveraged_sample(job.survey, family, drawn)
+    sample = leveraged_sample(job.survey, space, drawn)
     sample = replace(sample, y=sample.y - others.centre)
-    factor, right = sampled_factor(family, lower, penalty, others, sample, real)
-    passes = _Passes(job, family, lower, penalty, others, products, advance)
+    factor, right = sampled_factor(space, lower, penalty, others, sample, real)
+    passes = _Passes(job, space, lower, penalty, others, products, advance)
     quadratic = Quadratic(passes.slope, passes.times, partial(solved, factor))
     tolerance, total = min(TOLERANCE, COEFFICIENT_TOLERANCE * count / n), others.tss
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.accumulate.kernel.products import products_for
-from basisfit.basis.kernel import Kernel, Sections, columns
+from basisfit.basis.kernel import Kernel, KernelColumns, columns
 from basisfit.basis.kernel.waves import kernel_label
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.progress import Advance
@@ -33,43 +33,45 @@ def fit_exact(job: Job, kernel: Kernel, others: Others) -> Outcome:
     assert kernel.penalty is not None
     survey, penalty = job.survey, kernel.penalty
     rows = standing_for(thinned(job.rows.collect(), survey.n), survey.total_weight)  # A copy, for later.
-    family = Sections(kernel.keys, kernel.function(survey), columns(rows, kernel.keys), job.options.device)
+    space = KernelColumns(
+        kernel.keys, kernel.function(survey), columns(rows, kernel.keys), job.options.device
+    )
     weights, y = rows.weights, rows.y - others.centre
     with job.rows.progress.stage("Solving") as advance:
-        solution = _solve(family, penalty, others, rows, y, advance)
+        solution = _solve(space, penalty, others, rows, y, advance)
     if solution.lost and penalty == 0:
-        warn(_why_singular(family, survey.n - solution.lost))
+        warn(_why_singular(space, survey.n - solution.lost))
 
     def explained(probe: Vector) -> float:
-        return float(weights * probe @ (probe - _solve(family, penalty, others, rows, probe).residuals))
+        return float(weights * probe @ (probe - _solve(space, penalty, others, rows, probe).residuals))
 
     own = y - solution.gamma @ others.columns(rows) - solution.residuals
     return Outcome(
         replace(kernel, centers="all"),
-        family,
+        space,
         solution.theta,
         solution.gamma,
         float(weights @ solution.residuals**2),
         float(weights @ own) / survey.total_weight,
         f"exact kernel fit by {solution.method}",
-        partial(posterior, family, penalty, others, rows, explained),
+        partial(posterior, space, penalty, others, rows, explained),
     )
 
 
 def _solve(
-    family: Sections,
+    space: KernelColumns,
     penalty: float,
     others: Others,
     rows: Batch,
     y: Vector,
     advance: Advance = lambda amount: None,
 ) -> DualSolution:
-    function, points, n = family.function, family.points, rows.size
-    products = products_for(function, points, n, device=family.device)
+    function, points, n = space.function, space.points, rows.size
+    products = products_for(function, points, n, device=space.device)
 
     def block(down: Any, across: Any, real: Any) -> Matrix:
         advance(1)
-        return products_for(function, points[down], n, real, family.device).matrix(points[across]).T
+        return products_for(function, points[down], n, real, space.device).matrix(points[across]).T
 
     def times(theta: Vector) -> Vector:
         advance(1)
@@ -83,17 +85,17 @@ def _solve(
     return solve_singular_dual(dual)
 
 
-def _why_singular(family: Sections, rank: int) -> str:
-    _, first, places = np.unique(family.centres, axis=0, return_index=True, return_inverse=True)
-    repeats = np.flatnonzero(first[places.ravel()] != np.arange(len(family.centres)))
-    cause = f"K has rank {rank:,} on these {len(family.centres):,} rows"
+def _why_singular(space: KernelColumns, rank: int) -> str:
+    _, first, places = np.unique(space.centres, axis=0, return_index=True, return_inverse=True)
+    repeats = np.flatnonzero(first[places.ravel()] != np.arange(len(space.centres)))
+    cause = f"K has rank {rank:,} on these {len(space.centres):,} rows"
     if len(repeats):
-        values = zip(family.inputs[:4], family.centres[repeats[0]], strict=False)
+        values = zip(space.inputs[:4], space.centres[repeats[0]], strict=False)
         where = " and ".join(f"{key} is {value:.10g}" for key, value in values)
         cause = f"the row where {where} is repeated" + (
             f", as are {len(repeats) - 1:,} more" * (len(repeats) > 1)
         )
     return (
-        f"{cause}, so with penalty=0 the data do not determine the coefficients of {kernel_label(family.inputs)}; "
+        f"{cause}, so with penalty=0 the data do not determine the coefficients of {kernel_label(space.inputs)}; "
         "this is the minimum-norm fit. Give a penalty above 0, or leave it out to have one chosen."
     )

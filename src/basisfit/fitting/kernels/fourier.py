@@ -40,12 +40,12 @@ def fit_fourier(job: Job, kernel: Kernel, others: Others) -> Outcome:
     assert kernel.penalty is not None
     survey, count = job.survey, kernel.count(job.survey)
     check_memory(2 * count**2, f"a kernel with {count:,} Fourier columns", "Give fewer modes=.")
-    family = kernel.learn(survey, Setting())
-    assert isinstance(family, Modes)
-    design, span = others.joined(family)
+    space = kernel.learn(survey, Setting())
+    assert isinstance(space, Modes)
+    design, span = others.joined(space)
     sums, penalties = (
         accumulate(design, job.rows, survey.n, others.centre),
-        kernel.penalty / family.variances(),
+        kernel.penalty / space.variances(),
     )
     gram, beside, root = sums.gram, np.delete(np.arange(design.size), span), others.root
     free = root.shape[1]
@@ -72,4 +72,4 @@ def fit_fourier(job: Job, kernel: Kernel, others: Others) -> Outcome:
 
     total_weight = survey.total_weight
     method = f"kernel as {len(theta):,} Fourier columns, by {sums.method}"
-    return Outcome(kernel, family, theta, gamma, rss, float(sums.means[span] @ theta), method, posterior)
+    return Outcome(kernel, space, theta, gamma, rss, float(sums.means[span] @ theta), method, posterior)

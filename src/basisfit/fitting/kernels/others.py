@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.fitting.job import Job
@@ -65,11 +65,11 @@ class Others:
             return np.empty((0, batch.size))
         return self.root.T @ self.solved.learned.design.evaluate(batch)
 
-    def joined(self, family: Family) -> tuple[Design, slice]:
+    def joined(self, space: Space) -> tuple[Design, slice]:
         """The whole design, with the kernel's textbook columns for its inner ones, and where they lie."""
         design = Design((), ()) if self.solved is None else self.solved.learned.design
-        own = Piece(self.term, (len(design.families),), (slice(1, family.size),))
+        own = Piece(self.term, (len(design.spaces),), (slice(1, space.size),))
         before = [piece for piece in design.pieces if piece.term == INTERCEPT or piece.term < self.term]
         after = [replace(piece, term=piece.term + 1) for piece in design.pieces[len(before) :]]
-        whole = Design((*design.families, family), (*before, own, *after))
+        whole = Design((*design.spaces, space), (*before, own, *after))
         return whole, whole.spans[len(before)]

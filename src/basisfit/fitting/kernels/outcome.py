@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from basisfit.basis.kernel import Kernel, Sections
+from basisfit.basis.kernel import Kernel, KernelColumns
 from basisfit.basis.kernel.waves import Modes
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.errors import BasisfitError
@@ -34,7 +34,7 @@ class Posterior(NamedTuple):
 class Outcome:
     #: With every choice filled in.
     kernel: Kernel
-    family: Sections | Modes
+    space: KernelColumns | Modes
     theta: Vector
     #: The other terms' coefficients, as in `Others`.
     gamma: Vector

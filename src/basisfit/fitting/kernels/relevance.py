@@ -3,7 +3,7 @@
 import numpy as np
 
 from basisfit.accumulate.passes import engine_for
-from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.waves import Modes, kernel_label
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
@@ -18,19 +18,19 @@ def relevance_notes(fit: Fit, sample: Batch) -> list[str]:
     """Each input's share of how much the curve moves when that input alone is shuffled among the rows."""
     few, design, notes = thinned(sample, ROWS), fit.design, []
     order = np.random.default_rng(0).permutation(few.size)
-    for margin, family in enumerate(design.families):
-        if not isinstance(family, Sections | Modes) or len(family.inputs) < 2:
+    for margin, space in enumerate(design.spaces):
+        if not isinstance(space, KernelColumns | Modes) or len(space.inputs) < 2:
             continue
         used = [i for i, piece in enumerate(design.pieces) if margin in piece.margins]
         own = design.restricted([design.pieces[i] for i in used])
-        curve = engine_for(own, few.size * len(family.inputs)).curve(
+        curve = engine_for(own, few.size * len(space.inputs)).curve(
             np.concatenate([fit.theta[design.spans[i]] for i in used])
         )
         plain = curve(few)
-        shuffled = (Batch({**few.values, key: few.values[key][order]}, few.size) for key in family.inputs)
+        shuffled = (Batch({**few.values, key: few.values[key][order]}, few.size) for key in space.inputs)
         moves = np.array([np.sum((curve(batch) - plain) ** 2) for batch in shuffled])
         if moves.sum() > 0:
-            notes.append(_sentence(family.inputs, moves / moves.sum()))
+            notes.append(_sentence(space.inputs, moves / moves.sum()))
     return notes
 
 

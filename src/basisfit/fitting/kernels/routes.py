@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 
 from basisfit.accumulate.kernel.engines import MOST_BESIDE_WAVES
-from basisfit.basis.kernel import MOST_WHITENED, USUAL_CENTRES, Kernel, Sections
+from basisfit.basis.kernel import MOST_WHITENED, USUAL_CENTRES, Kernel, KernelColumns
 from basisfit.basis.kernel.waves import kernel_label
 from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import Spline
@@ -143,11 +143,11 @@ def _ordinary(job: Job, formula: Formula) -> Fit:
         return fit
 
     def with_gaps() -> Uncertainty:
-        lone = [(p.term, fit.design.families[p.margins[0]]) for p in fit.design.pieces if len(p.margins) == 1]
+        lone = [(p.term, fit.design.spaces[p.margins[0]]) for p in fit.design.pieces if len(p.margins) == 1]
         gaps = [
             Gap(i, f, fit.terms[i].penalty)
             for i, f in lone
-            if isinstance(f, Sections) and fit.terms[i].penalty
+            if isinstance(f, KernelColumns) and fit.terms[i].penalty
         ]
         return replace(fit.uncertainty(), gaps=tuple(gaps))
 

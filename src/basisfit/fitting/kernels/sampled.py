@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.accumulate.kernel.products import products_for
-from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel import KernelColumns
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions, thinned
@@ -36,15 +36,15 @@ def standing_for(sample: Batch, total_weight: float) -> Batch:
     return replace(sample, weights=weights * (total_weight / weights.sum()))
 
 
-def leveraged_sample(survey: Survey, family: Sections, size: int) -> Batch:
+def leveraged_sample(survey: Survey, space: KernelColumns, size: int) -> Batch:
     """About this many rows, weighted to stand for all. Heavy rows, and those far from the rest, are favoured.
 
     Each of those decides some direction almost alone, and costs the iteration a step if it is missed.
     """
     if size >= survey.n:
         return standing_for(survey.rows.collect(), survey.total_weight)
-    few = family.centres[sample_positions(len(family.centres), LEVERAGE_CENTRES)]
-    probe = replace(family, centres=few, device="cpu")
+    few = space.centres[sample_positions(len(space.centres), LEVERAGE_CENTRES)]
+    probe = replace(space, centres=few, device="cpu")
     whitening = inverse_root(centre_factor(probe))
     products, n = products_for(probe.function, probe.points, survey.n), survey.n
 
@@ -73,18 +73,18 @@ def leveraged_sample(survey: Survey, family: Sections, size: int) -> Batch:
 
 
 def sampled_factor(
-    family: Sections, lower: Matrix, penalty: float, others: Others, sample: Batch, real: Any
+    space: KernelColumns, lower: Matrix, penalty: float, others: Others, sample: Batch, real: Any
 ) -> tuple[Matrix, Vector]:
     """The Cholesky factor of ΦᵀWΦ + penalties, as `real`, and ΦᵀWy. The sample's y must be centred."""
     count, lower = others.root.shape[1], lower.astype(real, copy=False)
-    products = products_for(family.function, family.points, sample.size, real, family.device)
+    products = products_for(space.function, space.points, sample.size, real, space.device)
     right = np.zeros(count + len(lower))
 
     def make() -> Matrix:
         total, right[:] = np.zeros((len(right),) * 2, real, order="F"), 0
         for rows in spans(sample.size, BLOCK_ROWS):
             part = sample[rows]
-            values = products.matrix(family.function.points(part.take(family.inputs)))
+            values = products.matrix(space.function.points(part.take(space.inputs)))
             block, roots = np.empty((len(right), part.size), real, order="F"), np.sqrt(part.weights)
             block[:count], block[count:] = others.columns(part), divided(lower, values.T, overwrite=True)
             block *= roots.astype(real)
@@ -102,37 +102,37 @@ def sampled_factor(
 
 
 def posterior(
-    family: Sections,
+    space: KernelColumns,
     penalty: float,
     others: Others,
     sample: Batch,
     explained: Callable[[Vector], float] | None = None,
 ) -> Posterior:
     """From a sample that stands for all the rows. `explained` is a quicker way to yᵀWŷ there, for any y."""
-    family = replace(family, device="cpu")
-    chosen, count = sample_positions(len(family.centres), MOST_ANCHORS), others.root.shape[1]
-    diagonal = family.function.diagonal(family.function.points(sample.take(family.inputs)))
+    space = replace(space, device="cpu")
+    chosen, count = sample_positions(len(space.centres), MOST_ANCHORS), others.root.shape[1]
+    diagonal = space.function.diagonal(space.function.points(sample.take(space.inputs)))
     # This much keeps a direction that is only rounding from counting as a degree of freedom.
     least = (1e-14 if penalty else 1e-11) * sample.size * float(np.median(sample.weights * diagonal))
-    gap = Gap(others.term, replace(family, centres=family.centres[chosen]), max(penalty, least))
+    gap = Gap(others.term, replace(space, centres=space.centres[chosen]), max(penalty, least))
     signs = np.random.default_rng(0).choice([-1.0, 1.0], sample.size)
     probe = replace(sample, y=signs / np.sqrt(sample.weights))
-    factor, right = sampled_factor(gap.family, gap.lower, gap.penalty, others, probe, np.float64)
+    factor, right = sampled_factor(gap.space, gap.lower, gap.penalty, others, probe, np.float64)
     root = inverse_root(factor)
     edf, test_dof = freedom(np.sqrt(gap.penalty) * root[count:])
 
     few = thinned(sample, BLOCK_ROWS)
     if (
-        len(chosen) < len(family.centres)
+        len(chosen) < len(space.centres)
         and np.mean(gap.variance(few) * few.weights) * sample.size > edf / 100
     ):
         # The other centres add the trace of a difference of hat matrices, which random signs estimate (Hutchinson).
         if explained is None:
-            whole = sampled_factor(family, centre_factor(family), gap.penalty, others, probe, np.float64)
+            whole = sampled_factor(space, centre_factor(space), gap.penalty, others, probe, np.float64)
         in_full = explained(probe.y) if explained else float(np.sum(divided(*whole) ** 2))
         extra = max(0.0, in_full - float(np.sum((right @ root) ** 2)))
         edf, test_dof = edf + extra, test_dof + extra
-    theta_root, covered = np.zeros((len(family.centres), len(root))), np.zeros(len(family.centres), bool)
+    theta_root, covered = np.zeros((len(space.centres), len(root))), np.zeros(len(space.centres), bool)
     theta_root[chosen], covered[chosen] = divided(gap.lower, root[count:], transposed=True), True
     return Posterior(root[:count].copy(), theta_root, edf, test_dof, covered, (gap,) if penalty else ())
 

@@ -32,9 +32,9 @@ def arguments(estimate: Estimate) -> tuple[Argument, ...]:
     """The columns that the curve reads: in the order of the array that was fitted, or else of the model."""
     recipe = estimate.recipe
     levels = {
-        family.inputs[0]: structure.levels
-        for family in estimate.design.families
-        if isinstance(structure := family.structure(), Indicators)
+        space.inputs[0]: structure.levels
+        for space in estimate.design.spaces
+        if isinstance(structure := space.structure(), Indicators)
     }
     computed = [label for label in recipe.labels if label.operation != "column"]
     found = [

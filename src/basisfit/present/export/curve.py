@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.errors import BasisfitError
-from basisfit.model.design import INTERCEPT, family_coefficients
+from basisfit.model.design import INTERCEPT, space_coefficients
 from basisfit.present.export.margins import margins_of
 from basisfit.present.export.scope import Margin, Scope
 from basisfit.present.export.tree import Index, Input, Node, Table, add, entry, summands
@@ -34,15 +34,13 @@ def describe(estimate: Estimate, reserved: Iterable[str], most: int, too_long: s
     result = scope.names.new("y")
     constant, parts = 0.0, []
     for index, piece in enumerate(design.pieces):
-        families = [design.families[margin] for margin in piece.margins]
-        margins, values = margins_of(
-            scope, families, family_coefficients(design, index, estimate.theta), most
-        )
+        spaces = [design.spaces[margin] for margin in piece.margins]
+        margins, values = margins_of(scope, spaces, space_coefficients(design, index, estimate.theta), most)
         if values is None or (most := most - values.size) < 0:
             raise BasisfitError(too_long)
         if not np.isfinite(values).all():
             raise BasisfitError("a coefficient is too large for a float. Change the units, and fit again.")
-        node = _contracted(margins, Table(scope.coefficients_name(families), values), ())
+        node = _contracted(margins, Table(scope.coefficients_name(spaces), values), ())
         constant += sum(each for each in summands(node) if isinstance(each, float))
         node = add(*(each for each in summands(node) if not isinstance(each, float)))
         if piece.term != INTERCEPT and node != 0:

@@ -1,10 +1,10 @@
-"""Kernel families as arithmetic. A kernel term never takes its family's constant, so that is left out."""
+"""Kernel spaces as arithmetic. A kernel term never takes its space's constant, so that is left out."""
 
 import math
 
 import numpy as np
 
-from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.function import MATERN, KernelFunction
 from basisfit.basis.kernel.waves import Modes
 from basisfit.core.arrays import Matrix
@@ -25,16 +25,16 @@ from basisfit.present.export.tree import (
 )
 
 
-def on_centres(scope: Scope, family: Sections) -> Margin:
-    function, keys = family.function, family.inputs
+def on_centres(scope: Scope, space: KernelColumns) -> Margin:
+    function, keys = space.function, space.inputs
     points = [
         Named(scope.name("u", key), mapped(scope.value(key), origin, width))
         for key, origin, width in zip(keys, function.origin.tolist(), function.width.tolist(), strict=True)
     ]
-    counter = Index(scope.name("j", *keys), len(family.centres))
+    counter = Index(scope.name("j", *keys), len(space.centres))
     centres = [
         entry(Table(scope.name("centre", key), column), (counter,))
-        for key, column in zip(keys, family.points.T, strict=True)
+        for key, column in zip(keys, space.points.T, strict=True)
     ]
     value = _kernel(scope, keys, function, list(zip(points, centres, strict=True)))
 
@@ -63,16 +63,16 @@ def _kernel(
     return times(*(horner([1.0] * (function.degree + 1), product) for product in products))
 
 
-def as_waves(scope: Scope, family: Modes) -> Margin:
+def as_waves(scope: Scope, space: Modes) -> Margin:
     """Coefficient [j, 0] goes with the cosine of frequency j, and [j, 1] with its sine."""
-    keys, count = family.inputs, len(family.lattice)
+    keys, count = space.inputs, len(space.lattice)
     counter, phases = Index(scope.name("j", *keys), count), []
     for k, key in enumerate(keys):
         turned = times(
-            math.tau / float(family.lengths[k]), less(scope.value(key), float(family.function.origin[k]))
+            math.tau / float(space.lengths[k]), less(scope.value(key), float(space.function.origin[k]))
         )
         angle = Named(scope.name("angle", key), call("clip", Named(scope.name("u", key), turned), math.pi))
-        modes = Table(scope.name("mode", key), family.lattice[:, k].astype(float))
+        modes = Table(scope.name("mode", key), space.lattice[:, k].astype(float))
         phases.append(times(entry(modes, (counter,)), angle))
     phase = Named(scope.name("phase", *keys), add(*phases))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from basisfit.basis.polynomial import Polynomials
 from basisfit.data.expression import Expression, number_text
-from basisfit.model.design import family_coefficients
+from basisfit.model.design import space_coefficients
 from basisfit.present.equation import TOLERANCE, one_line, signed_sum
 from basisfit.present.export import tree
 from basisfit.present.export.arguments import Argument
@@ -186,11 +186,11 @@ def _digits_needed(estimate: Estimate) -> int:
     design, spread = estimate.design, response_spread(estimate)
     losses = [1.0]
     for index, piece in enumerate(design.pieces):
-        families = [design.families[margin] for margin in piece.margins]
-        degrees = [int(family.exponents.max()) for family in families if isinstance(family, Polynomials)]
+        spaces = [design.spaces[margin] for margin in piece.margins]
+        degrees = [int(space.exponents.max()) for space in spaces if isinstance(space, Polynomials)]
         growth = min(2.0 ** (sum(degrees) - len(degrees)), MOST_CANCELLATION)
         losses.append(
-            np.abs(family_coefficients(design, index, estimate.theta)).max(initial=0) * growth / spread
+            np.abs(space_coefficients(design, index, estimate.theta)).max(initial=0) * growth / spread
         )
     ranges = [estimate.facts.ranges[x.text] for x in estimate.recipe.numbers]
     losses += [min(abs(low) / (high - low), 1e3) for low, high in ranges if high > low]

@@ -1,4 +1,4 @@
-"""Each kind of family as arithmetic."""
+"""Each kind of space as arithmetic."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import numpy as np
 
 from basisfit.basis import kernel
 from basisfit.basis.kernel.waves import Modes
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators, Piecewise, Recurrence, Rotation, Separable
 from basisfit.core.arrays import Matrix
 from basisfit.errors import BasisfitError
@@ -23,56 +23,56 @@ MOST_UNROLLED_HARMONICS = 6
 
 
 def margins_of(
-    scope: Scope, families: Sequence[Family], values: Matrix, most: int
+    scope: Scope, spaces: Sequence[Space], values: Matrix, most: int
 ) -> tuple[list[Margin], Matrix | None]:
     """A piece's margins, and its coefficients on them unless there would be more than `most`."""
     margins: list[Margin] = []
     allowed = MOST_CANCELLATION
-    for family in families:
-        own = values.reshape(family.size, -1)
-        margin = _margin(scope, family, plain=True)
+    for space in spaces:
+        own = values.reshape(space.size, -1)
+        margin = _margin(scope, space, plain=True)
         if math.prod(margin.shape) * own.shape[1] > most:
             return margins, None
         new = margin.convert(own)
-        if _is_polynomial(family) and own.any():
+        if _is_polynomial(space) and own.any():
             if (growth := np.abs(new).sum() / np.abs(own).sum()) <= allowed:
                 allowed /= growth
             else:
-                margin = _margin(scope, family, plain=False)
+                margin = _margin(scope, space, plain=False)
                 new = margin.convert(own)
         margins.append(margin)
         values = new.reshape(-1, own.shape[1]).T
     return margins, values.reshape([length for margin in margins for length in margin.shape])
 
 
-def _margin(scope: Scope, family: Family, plain: bool) -> Margin:
-    if (family, plain) not in scope.margins:
-        scope.margins[family, plain] = _new_margin(scope, family, plain)
-    return scope.margins[family, plain]
+def _margin(scope: Scope, space: Space, plain: bool) -> Margin:
+    if (space, plain) not in scope.margins:
+        scope.margins[space, plain] = _new_margin(scope, space, plain)
+    return scope.margins[space, plain]
 
 
-def _new_margin(scope: Scope, family: Family, plain: bool) -> Margin:
-    if isinstance(family, kernel.Sections):
-        return kernels.on_centres(scope, family)
-    if isinstance(family, Modes):
-        return kernels.as_waves(scope, family)
-    match family.structure():
+def _new_margin(scope: Scope, space: Space, plain: bool) -> Margin:
+    if isinstance(space, kernel.KernelColumns):
+        return kernels.on_centres(scope, space)
+    if isinstance(space, Modes):
+        return kernels.as_waves(scope, space)
+    match space.structure():
         case Indicators(_, levels):
-            return _levels(scope, family.inputs[0], levels)
+            return _levels(scope, space.inputs[0], levels)
         case Piecewise() as pieces:
-            return _spline(scope, family.inputs[0], pieces)
+            return _spline(scope, space.inputs[0], pieces)
         case Separable((Rotation() as rotation,), _):
-            return _waves(scope, family.inputs[0], rotation)
+            return _waves(scope, space.inputs[0], rotation)
         case Separable() as separable:
-            return _polynomial(scope, family.inputs, separable, plain)
+            return _polynomial(scope, space.inputs, separable, plain)
     raise BasisfitError(
         "a custom basis is Python code of your own, which cannot be exported. Write its functions as "
         "computed columns, such as exp(-x) or I(1 / x), and fit again."
     )
 
 
-def _is_polynomial(family: Family) -> bool:
-    structure = family.structure()
+def _is_polynomial(space: Space) -> bool:
+    structure = space.structure()
     return isinstance(structure, Separable) and isinstance(structure.axes[0], Recurrence)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix
 from basisfit.data.expression import FUNCTIONS, Expression
 from basisfit.present.export.arguments import Names, arguments
@@ -16,11 +16,11 @@ Coefficient = Callable[..., Node]
 
 @dataclass(frozen=True, eq=False)
 class Margin:
-    """A family's functions in the form that is exported."""
+    """A space's functions in the form that is exported."""
 
     #: The shape of its coefficients.
     shape: tuple[int, ...]
-    #: Those coefficients from the family's own, along the first axis of a matrix.
+    #: Those coefficients from the space's own, along the first axis of a matrix.
     convert: Callable[[Matrix], Matrix]
     #: The sum of each coefficient times its function.
     combination: Callable[[Coefficient], Node]
@@ -36,10 +36,10 @@ class Scope:
         self._columns = {(each.argument.name, each.argument.is_text): each for each in self.inputs}
         self._values: dict[str, Node] = {}
         #: The margins made so far, so that pieces share their variables.
-        self.margins: dict[tuple[Family, bool], Margin] = {}
+        self.margins: dict[tuple[Space, bool], Margin] = {}
 
     def value(self, key: str) -> Node:
-        """The input of a family, by its key."""
+        """The input of a space, by its key."""
         if key not in self._values:
             x = self.estimate.recipe.inputs[key]
             if key != x.text and (x.name, True) in self._columns:
@@ -59,8 +59,8 @@ class Scope:
         )
         return self.names.new("_".join([role, *owners]) if len(inputs) > 1 and len(owners) < 4 else role)
 
-    def coefficients_name(self, families: Sequence[Family]) -> str:
-        return self.name("coef", *(key for family in families for key in family.inputs))
+    def coefficients_name(self, spaces: Sequence[Space]) -> str:
+        return self.name("coef", *(key for space in spaces for key in space.inputs))
 
     def _computed(self, x: Expression) -> Node:
         if x.operation == "column":

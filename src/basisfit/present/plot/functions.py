@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from basisfit.basis.factor import Levels
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
@@ -91,13 +91,13 @@ class Section:
 
     @cached_property
     def summands(self) -> Summands:
-        estimate, families = self.scene.estimate, self.view.design.families
+        estimate, spaces = self.scene.estimate, self.view.design.spaces
         batch = batch_at(estimate, {**self.held, self.along: self.grid})
         names: list[str] = []
         blocks, weights, bumps = [np.empty((0, batch.size))], [np.empty(0)], None
         for margins, found in self._weights(batch).items():
-            columns = [_columns(families[margin], batch) for margin in margins]
-            if len(margins) == 1 and isinstance(families[margins[0]], BSplines):
+            columns = [_columns(spaces[margin], batch) for margin in margins]
+            if len(margins) == 1 and isinstance(spaces[margins[0]], BSplines):
                 bumps = slice(len(names), len(names) + found.size)
             names += map(":".join, product(*(own for own, _ in columns)))
             blocks.append(row_products([values for _, values in columns]))
@@ -110,22 +110,22 @@ class Section:
         return Summands(names, functions, weight, constant)
 
     def _weights(self, batch: Batch) -> dict[tuple[int, ...], Matrix]:
-        """For each product of families that vary along the section, the weights of their `_columns`."""
+        """For each product of spaces that vary along the section, the weights of their `_columns`."""
         coef, design = self.scene.estimate.coef[self.view.columns], self.view.design
-        varies = [_varies(family, batch) for family in design.families]
+        varies = [_varies(space, batch) for space in design.spaces]
         found: dict[tuple[int, ...], Matrix] = {}
         for piece, span in zip(design.pieces, design.spans, strict=True):
             weights = coef[span].reshape(piece.shape)
             for axis, margin in enumerate(piece.margins):
-                family = design.families[margin]
-                still = family.textbook(batch[:1].take(family.inputs))
+                space = design.spaces[margin]
+                still = space.textbook(batch[:1].take(space.inputs))
                 if whole := len(still) < piece.shape[axis]:
-                    still = family.textbook(batch[:1].take(family.inputs), whole)
+                    still = space.textbook(batch[:1].take(space.inputs), whole)
                 if not varies[margin]:
                     weights = along_axis(still.T, weights, axis)
-                elif isinstance(family, BSplines) and not whole:
+                elif isinstance(space, BSplines) and not whole:
                     # Textbook column j is B-spline j + 1 less its mean, and the B-splines sum to 1.
-                    means = family.textbook(batch[:1].take(family.inputs), True)[1:] - still
+                    means = space.textbook(batch[:1].take(space.inputs), True)[1:] - still
                     weights = along_axis(np.eye(len(still) + 1)[:, 1:] - means.T, weights, axis)
             if margins := tuple(margin for margin in piece.margins if varies[margin]):
                 found[margins] = found.get(margins, 0) + weights.ravel()
@@ -192,13 +192,13 @@ def _legend_above(ax: Axes, entries: list[tuple[Any, str]]) -> None:
         legend(ax, entries, place="upper left", columns=columns)
 
 
-def _varies(family: Family, batch: Batch) -> bool:
-    ranges = [] if isinstance(family, Levels) else map(bounds, batch.take(family.inputs))
+def _varies(space: Space, batch: Batch) -> bool:
+    ranges = [] if isinstance(space, Levels) else map(bounds, batch.take(space.inputs))
     return any(low < high for low, high in ranges)
 
 
-def _columns(family: Family, batch: Batch) -> tuple[tuple[str, ...], Matrix]:
-    """A family's textbook functions and their names. B-splines come as they are, and not centred."""
-    whole = isinstance(family, BSplines)
-    values = family.textbook(batch.take(family.inputs), whole)
-    return family.coding(whole).names if len(values) <= MOST_NAMED else ("",) * len(values), values
+def _columns(space: Space, batch: Batch) -> tuple[tuple[str, ...], Matrix]:
+    """A space's textbook functions and their names. B-splines come as they are, and not centred."""
+    whole = isinstance(space, BSplines)
+    values = space.textbook(batch.take(space.inputs), whole)
+    return space.coding(whole).names if len(values) <= MOST_NAMED else ("",) * len(values), values

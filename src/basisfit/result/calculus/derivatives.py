@@ -1,4 +1,4 @@
-"""Derivatives along the columns of the data, from those of each family."""
+"""Derivatives along the columns of the data, from those of each space."""
 
 import math
 from collections import Counter
@@ -16,7 +16,7 @@ from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
-from basisfit.model.design import family_coefficients
+from basisfit.model.design import space_coefficients
 from basisfit.result.calculus.derived import derived
 from basisfit.result.calculus.jets import Jet, Jets
 from basisfit.result.estimate import Estimate
@@ -24,7 +24,7 @@ from basisfit.result.new_rows import RowFunction, each_row, inputs_only, open_ne
 from basisfit.result.prediction import checked_rows
 
 MOST_ORDER = 50
-#: Rows are taken so many at a time that the families' values stay near this count.
+#: Rows are taken so many at a time that the spaces' values stay near this count.
 BLOCK_ENTRIES = 200_000
 NO_JETS = Jets((), ())
 
@@ -86,7 +86,7 @@ class Partial:
     def _coefficients(self) -> dict[int, Matrix]:
         design = self.estimate.design
         pieces = range(len(design.pieces)) if self.pieces is None else self.pieces
-        return {index: family_coefficients(design, index, self.estimate.theta) for index in pieces}
+        return {index: space_coefficients(design, index, self.estimate.theta) for index in pieces}
 
     def __call__(self, batch: Batch) -> Vector:
         widest = max([each.size for each in self._coefficients.values()], default=1)
@@ -105,14 +105,14 @@ class Partial:
         total = np.zeros(batch.size)
         for index, coefficients in self._coefficients.items():
             margins = design.pieces[index].margins
-            slots = [(m, key) for m in margins for key in design.families[m].inputs if key in changes]
+            slots = [(m, key) for m in margins for key in design.spaces[m].inputs if key in changes]
             for orders, weight in _chain_rule(jets, [changes[key] for _, key in slots], {jets.zero: 1.0}):
                 of_slot, factors = dict(zip(slots, orders, strict=True)), []
                 for margin in margins:
-                    family = design.families[margin]
-                    own = tuple(of_slot.get((margin, key), 0) for key in family.inputs)
+                    space = design.spaces[margin]
+                    own = tuple(of_slot.get((margin, key), 0) for key in space.inputs)
                     if (margin, own) not in values:
-                        values[margin, own] = family.evaluate(batch.take(family.inputs), own)
+                        values[margin, own] = space.evaluate(batch.take(space.inputs), own)
                     factors.append(values[margin, own])
                 total += weight * _contracted(coefficients, factors)
         return total * math.prod(map(math.factorial, jets.orders))

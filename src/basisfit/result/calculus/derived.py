@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from basisfit.basis.protocol import Coding, Family
+from basisfit.basis.protocol import Coding, Space
 from basisfit.basis.structure import Piecewise, Recurrence, Rotation, Separable
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.model.design import Design, Piece, along, family_coefficients
+from basisfit.model.design import Design, Piece, along, space_coefficients
 
 
 def derived(design: Design, theta: Vector, key: str, order: int) -> tuple[Design, Vector] | None:
-    """The design and θ of the derivative along this input, if one family reads it and has a structure."""
-    readers = [margin for margin, family in enumerate(design.families) if key in family.inputs]
+    """The design and θ of the derivative along this input, if one space reads it and has a structure."""
+    readers = [margin for margin, space in enumerate(design.spaces) if key in space.inputs]
     if len(readers) != 1:
         return None
-    (margin,), families = readers, list(design.families)
-    structure = families[margin].structure()
+    (margin,), spaces = readers, list(design.spaces)
+    structure = spaces[margin].structure()
     if isinstance(structure, Piecewise):
-        families[margin], matrix = _Slopes(families[margin], order), np.eye(structure.size)
+        spaces[margin], matrix = _Slopes(spaces[margin], order), np.eye(structure.size)
     elif isinstance(structure, Separable) and (step := _differentiation(structure)) is not None:
         matrix = np.linalg.matrix_power(step, order)
     else:
@@ -30,12 +30,10 @@ def derived(design: Design, theta: Vector, key: str, order: int) -> tuple[Design
     for index, piece in enumerate(design.pieces):
         if margin in piece.margins:
             pieces.append(
-                Piece(piece.term, piece.margins, tuple(slice(0, families[m].size) for m in piece.margins))
+                Piece(piece.term, piece.margins, tuple(slice(0, spaces[m].size) for m in piece.margins))
             )
-            parts.append(
-                along(matrix, family_coefficients(design, index, theta), piece.margins.index(margin))
-            )
-    return Design(tuple(families), ()).restricted(pieces), np.concatenate([part.ravel() for part in parts])
+            parts.append(along(matrix, space_coefficients(design, index, theta), piece.margins.index(margin)))
+    return Design(tuple(spaces), ()).restricted(pieces), np.concatenate([part.ravel() for part in parts])
 
 
 def _differentiation(structure: Separable) -> Matrix | None:
@@ -53,10 +51,10 @@ def _differentiation(structure: Separable) -> Matrix | None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Slopes(Family):
-    """A derivative of each function of a piecewise family. It is evaluated, and never fitted."""
+class _Slopes(Space):
+    """A derivative of each function of a piecewise space. It is evaluated, and never fitted."""
 
-    whole: Family
+    whole: Space
     order: int
 
     def __post_init__(self) -> None:

@@ -77,16 +77,16 @@ def _level(labels: Any) -> str:
     return level_text(labels.levels[labels.codes[0]])
 
 
-def _families(path: Path, pieces: list[int]) -> list[Any]:
+def _spaces(path: Path, pieces: list[int]) -> list[Any]:
     design = path.estimate.design
-    return [design.families[m] for m in dict.fromkeys(m for i in pieces for m in design.pieces[i].margins)]
+    return [design.spaces[m] for m in dict.fromkeys(m for i in pieces for m in design.pieces[i].margins)]
 
 
 def _period(path: Path, index: int) -> float | None:
     """The period with which a piece repeats along the path, if it has one."""
     periods = {
-        family.period if isinstance(family, Waves | BSplines) and x.operation == "column" else None
-        for family, _, x in path.moving(_families(path, [index]))
+        space.period if isinstance(space, Waves | BSplines) and x.operation == "column" else None
+        for space, _, x in path.moving(_spaces(path, [index]))
     }
     return periods.pop() if len(periods) == 1 else None
 
@@ -105,7 +105,7 @@ def _area(path: Path, pieces: list[int], low: float, high: float) -> float:
         return 0.0
     estimate = path.estimate
     curve = Partial(estimate, pieces=pieces)
-    edges = path.edges(_families(path, pieces), low, high)
+    edges = path.edges(_spaces(path, pieces), low, high)
     segments = resolved(lambda x: path.values(curve, x), edges, response_spread(estimate))
     areas = segments.areas()
     doubt = np.where(

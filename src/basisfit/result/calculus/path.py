@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from basisfit.basis import fourier
-from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.waves import Modes
-from basisfit.basis.protocol import Family
+from basisfit.basis.protocol import Space
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
@@ -55,33 +55,33 @@ class Path:
         others = {name: self.held[quoted(name)] for name in expression.columns if name != self.column}
         return expression.evaluate(others | {self.column: x})
 
-    def moving(self, families: Iterable[Family]) -> list[tuple[Family, int, Expression]]:
-        """Each input that changes along the path, with its family and its position there."""
+    def moving(self, spaces: Iterable[Space]) -> list[tuple[Space, int, Expression]]:
+        """Each input that changes along the path, with its space and its position there."""
         inputs = self.estimate.recipe.inputs
         return [
-            (family, position, inputs[key])
-            for family in families
-            for position, key in enumerate(family.inputs)
+            (space, position, inputs[key])
+            for space in spaces
+            for position, key in enumerate(space.inputs)
             if self.column in inputs[key].columns and key == inputs[key].text
         ]
 
-    def edges(self, families: Iterable[Family], low: float, high: float) -> Vector:
-        """Rising points from low to high, between which these families are smooth and have no narrow feature."""
+    def edges(self, spaces: Iterable[Space], low: float, high: float) -> Vector:
+        """Rising points from low to high, between which these spaces are smooth and have no narrow feature."""
         found = [np.array([low, high])]
-        for family, position, x in self.moving(families):
+        for space, position, x in self.moving(spaces):
             if x.operation == "column":
-                found.append(_landmarks(family, position, low, high))
+                found.append(_landmarks(space, position, low, high))
             else:
-                found.append(self._through(x, family, position, low, high))
+                found.append(self._through(x, space, position, low, high))
         return np.unique(np.concatenate(found).clip(low, high))
 
-    def _through(self, x: Expression, family: Family, position: int, low: float, high: float) -> Vector:
-        """Where a computed input passes its family's landmarks."""
+    def _through(self, x: Expression, space: Space, position: int, low: float, high: float) -> Vector:
+        """Where a computed input passes its space's landmarks."""
         grid = np.linspace(low, high, 1025)
         u = self._computed(x, grid)
         if not np.isfinite(u).any():
             return grid[:0]
-        marks = np.sort(_landmarks(family, position, u[np.isfinite(u)].min(), u[np.isfinite(u)].max()))
+        marks = np.sort(_landmarks(space, position, u[np.isfinite(u)].min(), u[np.isfinite(u)].max()))
         passed = marks.searchsorted(u)
         first, counts = np.minimum(passed[:-1], passed[1:]), np.abs(np.diff(passed))
         check_count(counts.sum())
@@ -91,23 +91,23 @@ class Path:
         return boundary(lambda t: (self._computed(x, t) > targets) == side, grid[steps], grid[steps + 1])
 
 
-def _landmarks(family: Family, position: int, low: float, high: float) -> Vector:
-    """Knots, centres and the like, in the units of one of the family's inputs."""
-    if isinstance(family, BSplines):
-        if family.period is None:
-            return family.edges
-        first, last = (math.floor((end - family.edges[0]) / family.period) for end in (low, high))
-        check_count((last - first + 1) * len(family.edges))
-        return (family.edges[:-1] + family.period * np.arange(first, last + 1.0)[:, None]).ravel()
-    if isinstance(family, fourier.Waves):
-        return _evenly(low, high, (high - low) * family.harmonics / family.period)
-    if isinstance(family, Modes):
-        start = family.function.origin[position] - family.lengths[position] / 2
-        return _evenly(start, start + family.lengths[position], family.modes[position])
-    if isinstance(family, Sections) and family.function.stationary:
-        centres, width = family.centres[:, position], family.function.width[position]
+def _landmarks(space: Space, position: int, low: float, high: float) -> Vector:
+    """Knots, centres and the like, in the units of one of the space's inputs."""
+    if isinstance(space, BSplines):
+        if space.period is None:
+            return space.edges
+        first, last = (math.floor((end - space.edges[0]) / space.period) for end in (low, high))
+        check_count((last - first + 1) * len(space.edges))
+        return (space.edges[:-1] + space.period * np.arange(first, last + 1.0)[:, None]).ravel()
+    if isinstance(space, fourier.Waves):
+        return _evenly(low, high, (high - low) * space.harmonics / space.period)
+    if isinstance(space, Modes):
+        start = space.function.origin[position] - space.lengths[position] / 2
+        return _evenly(start, start + space.lengths[position], space.modes[position])
+    if isinstance(space, KernelColumns) and space.function.stationary:
+        centres, width = space.centres[:, position], space.function.width[position]
         near = np.unique(np.round((centres - centres[0]) / width)[:, None] + REACH) * width + centres[0]
-        return near if family.function.kind == "gaussian" else np.append(near, centres)
+        return near if space.function.kind == "gaussian" else np.append(near, centres)
     return np.empty(0)
 
 

@@ -18,6 +18,7 @@ from basisfit.errors import BasisfitError
 from basisfit.result.estimate import Estimate
 from basisfit.result.storage.checks import Damaged, require
 from basisfit.result.storage.coding import Decoder, Encoder
+from basisfit.result.storage.migration import migrated
 from basisfit.result.storage.schema import FORMAT, VERSION
 
 Holder = TypeVar("Holder", bound=Estimate)
@@ -30,7 +31,7 @@ SMALL_BYTES = 1 << 26
 
 
 def save(estimate: Estimate, path: FilePath) -> None:
-    if any(isinstance(family, Functions) for family in estimate.design.families):
+    if any(isinstance(space, Functions) for space in estimate.design.spaces):
         raise BasisfitError(
             "a custom basis is Python code of your own, and a saved fit holds no code. Write its functions as "
             "computed columns, such as exp(-x) or I(1 / x), and fit again."
@@ -59,7 +60,8 @@ def load(path: FilePath, holder: type[Holder]) -> Holder:
     name = _checked(path)
     try:
         with zipfile.ZipFile(name) as archive:
-            fit = _manifest(archive, name)["fit"]
+            document = _manifest(archive, name)
+            fit = migrated(document["fit"], document["version"])
             read_array = functools.cache(functools.partial(_array, archive))
             return Decoder(read_array, {"fit": holder}).decode(fit, "fit")
     except BasisfitError:

@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.basis import fourier
 from basisfit.basis.factor import Levels
-from basisfit.basis.kernel import Sections
+from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.function import KINDS, KernelFunction
 from basisfit.basis.kernel.waves import REACH, Modes
 from basisfit.basis.polynomial import Polynomials
@@ -79,30 +79,30 @@ def _recurrence(axis: Recurrence) -> None:
 
 
 @check.register
-def _polynomials(family: Polynomials) -> None:
-    exponents, sizes = family.exponents, [axis.size for axis in family.axes]
-    require(0 < len(family.inputs) == len(sizes) == exponents.shape[1], "a polynomial's inputs do not match")
+def _polynomials(space: Polynomials) -> None:
+    exponents, sizes = space.exponents, [axis.size for axis in space.axes]
+    require(0 < len(space.inputs) == len(sizes) == exponents.shape[1], "a polynomial's inputs do not match")
     require(len(exponents) and not exponents[0].any(), "a polynomial lacks its constant")
     require(((exponents >= 0) & (exponents < sizes)).all(), "an exponent is out of range")
 
 
 @check.register
-def _fourier(family: fourier.Waves) -> None:
-    sound = len(family.inputs) == 1 and family.harmonics > 0 and _positive(family.period)
+def _fourier(space: fourier.Waves) -> None:
+    sound = len(space.inputs) == 1 and space.harmonics > 0 and _positive(space.period)
     require(sound, "a Fourier series has a wrong size or period")
 
 
 @check.register
-def _spline(family: BSplines) -> None:
-    require(len(family.inputs) == 1 and 0 < family.degree <= MOST_SPLINE_DEGREE, "a spline has a wrong size")
-    require(len(family.edges) > 1 and _positive(np.diff(family.edges)), "a spline's knots do not rise")
-    require(family.period is None or _positive(family.period), "a spline has a wrong period")
+def _spline(space: BSplines) -> None:
+    require(len(space.inputs) == 1 and 0 < space.degree <= MOST_SPLINE_DEGREE, "a spline has a wrong size")
+    require(len(space.edges) > 1 and _positive(np.diff(space.edges)), "a spline's knots do not rise")
+    require(space.period is None or _positive(space.period), "a spline has a wrong period")
 
 
 @check.register
-def _factor(family: Levels) -> None:
+def _factor(space: Levels) -> None:
     require(
-        len(family.inputs) == 1 and 0 < len(set(family.levels)) == family.size, "a factor's levels are wrong"
+        len(space.inputs) == 1 and 0 < len(set(space.levels)) == space.size, "a factor's levels are wrong"
     )
 
 
@@ -115,22 +115,22 @@ def _kernel(function: KernelFunction) -> None:
 
 
 @check.register
-def _centres(family: Sections) -> None:
-    count, inputs = family.centres.shape
+def _centres(space: KernelColumns) -> None:
+    count, inputs = space.centres.shape
     require(
-        count and inputs == len(family.inputs) == len(family.function.width),
+        count and inputs == len(space.inputs) == len(space.function.width),
         "a kernel's centres do not match",
     )
-    require(_finite(family.centres), "a kernel's centres are not finite")
+    require(_finite(space.centres), "a kernel's centres are not finite")
 
 
 @check.register
-def _modes(family: Modes) -> None:
-    counts = {len(family.inputs), len(family.modes), len(family.lengths), len(family.function.width)}
-    require(len(counts) == 1 and len(family.modes) <= 3, "a kernel's modes do not match")
-    require(family.function.kind in REACH and _positive(family.lengths), "a kernel's box is wrong")
-    grid = math.prod(2 * mode + 1 for mode in family.modes)
-    require(min(family.modes) > 0 and grid <= MOST_MODES, "a kernel has a wrong number of modes")
+def _modes(space: Modes) -> None:
+    counts = {len(space.inputs), len(space.modes), len(space.lengths), len(space.function.width)}
+    require(len(counts) == 1 and len(space.modes) <= 3, "a kernel's modes do not match")
+    require(space.function.kind in REACH and _positive(space.lengths), "a kernel's box is wrong")
+    grid = math.prod(2 * mode + 1 for mode in space.modes)
+    require(min(space.modes) > 0 and grid <= MOST_MODES, "a kernel has a wrong number of modes")
 
 
 @check.register
@@ -143,16 +143,16 @@ def _design(design: Design) -> None:
         require((piece.term == INTERCEPT) == (not piece.margins), "a piece has no margins")
         require(piece.margins or index == 0, "the intercept is not first")
         for margin, free in zip(piece.margins, piece.free, strict=True):
-            require(0 <= margin < len(design.families), "a piece has no family")
-            size = design.families[margin].size
+            require(0 <= margin < len(design.spaces), "a piece has no space")
+            size = design.spaces[margin].size
             if isinstance(free, slice):
-                require(0 <= free.start <= 1 and free.stop == size, "a piece lies outside its family")
+                require(0 <= free.start <= 1 and free.stop == size, "a piece lies outside its space")
             else:
                 require(
-                    free.shape[1] <= len(free) == size and _finite(free), "a piece does not match its family"
+                    free.shape[1] <= len(free) == size and _finite(free), "a piece does not match its space"
                 )
     used = {margin for piece in design.pieces for margin in piece.margins}
-    require(len(used) == len(design.families), "a family is not used")
+    require(len(used) == len(design.spaces), "a space is not used")
 
 
 @check.register
@@ -166,10 +166,10 @@ def _facts(facts: Facts) -> None:
 def _fit(fit: Estimate) -> None:
     design, recipe, uncertainty = fit.design, fit.recipe, fit.uncertainty()
     numbers = {x.text for x in recipe.numbers}
-    for family in design.families:
-        known = recipe.inputs.keys() - numbers if isinstance(family, Levels) else numbers
-        require(known.issuperset(family.inputs), "a family reads an unknown input")
-    read = {key for family in design.families for key in family.inputs}
+    for space in design.spaces:
+        known = recipe.inputs.keys() - numbers if isinstance(space, Levels) else numbers
+        require(known.issuperset(space.inputs), "a space reads an unknown input")
+    read = {key for space in design.spaces for key in space.inputs}
     require(read == recipe.inputs.keys(), "an input is not used")
     if recipe.response is None:
         raise Damaged("there is no response")
@@ -194,7 +194,7 @@ def _fit(fit: Estimate) -> None:
             drift.key in numbers and len(drift.root) == uncertainty.root.shape[1], "a drift does not match"
         )
     for gap in uncertainty.gaps:
-        sound = numbers.issuperset(gap.family.inputs) and len(gap.family.centres) <= design.size
+        sound = numbers.issuperset(gap.space.inputs) and len(gap.space.centres) <= design.size
         require(sound and gap.penalty > 0, "a gap does not match")
     terms = [piece.term for piece in design.pieces[design.has_intercept :]]
     sound = terms == sorted(terms) and set(terms) == set(range(len(fit.terms)))

@@ -26,7 +26,7 @@ from basisfit.result.estimate import Estimate
 from basisfit.result.kernel_gaps import Gap
 
 FORMAT = "basisfit"
-VERSION = 1
+VERSION = 2
 
 
 class Kind(NamedTuple):
@@ -44,7 +44,7 @@ def _kind(holder: type, **fields: str) -> Kind:
     return Kind(holder, fields)
 
 
-_FAMILY = "polynomials|fourier|spline|factor|kernel_centres|kernel_waves"
+_SPACE = "polynomials|fourier|spline|factor|kernel_centres|kernel_waves"
 
 KINDS = {
     "fit": _kind(
@@ -73,7 +73,7 @@ KINDS = {
     ),
     "expression": _kind(Expression, operation="text", operands="[expression]", name="text", value="number"),
     "origin": _kind(Origin, day="text", zone="text|null"),
-    "design": _kind(Design, families=f"[{_FAMILY}]", pieces="[piece]"),
+    "design": _kind(Design, spaces=f"[{_SPACE}]", pieces="[piece]"),
     "piece": _kind(Piece, term="integer", margins="[integer]", free="[slice|matrix]"),
     "slice": _kind(slice, start="integer", stop="integer"),
     "polynomials": _kind(
@@ -83,7 +83,7 @@ KINDS = {
     "fourier": _kind(fourier.Waves, inputs="[text]", period="number", harmonics="integer", reach="number"),
     "spline": _kind(spline.BSplines, inputs="[text]", edges="vector", degree="integer", period="number|null"),
     "factor": _kind(factor.Levels, inputs="[text]", column="text", levels="[text]"),
-    "kernel_centres": _kind(kernel.Sections, inputs="[text]", function="kernel", centres="matrix"),
+    "kernel_centres": _kind(kernel.KernelColumns, inputs="[text]", function="kernel", centres="matrix"),
     "kernel_waves": _kind(Modes, inputs="[text]", function="kernel", lengths="vector", modes="[integer]"),
     "kernel": _kind(KernelFunction, kind="text", origin="vector", width="vector", degree="integer|null"),
     "facts": _kind(
@@ -113,7 +113,7 @@ KINDS = {
         drifts="[drift]",
         gaps="[gap]",
     ),
-    "gap": _kind(Gap, term="integer", family="kernel_centres", penalty="number"),
+    "gap": _kind(Gap, term="integer", space="kernel_centres", penalty="number"),
     "drift": _kind(records.Drift, key="text", pivot="number", slopes="vector", root="vector"),
     "term": _kind(
         records.TermRecord,
