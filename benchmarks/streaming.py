@@ -57,7 +57,7 @@ def cluster(partition_rows: int = 1 << 20, partitions: int = 4) -> None:
     from distributed import Client, LocalCluster
 
     import basisfit as bf
-    from basisfit.data.sources import cluster as passes
+    from basisfit.io import cluster as passes
 
     sizes: list[int] = []
     reduce = passes.ClusterTable.reduce

@@ -5,12 +5,12 @@
 'y = 1 + x^2'
 """
 
-from basisfit.data.sources import read
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.fitted import Fit, load
 from basisfit.fitting.compare import compare
 from basisfit.fitting.fit import design_matrix, fit
 from basisfit.fitting.groups import fit_groups
+from basisfit.io import read
 from basisfit.model.vocabulary import custom, factor, fourier, kernel, poly, spline
 
 __all__ = [

@@ -15,11 +15,11 @@ except ImportError as error:
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.expression import quoted
-from basisfit.data.sources import open_table
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.fitting.fit import fit
 from basisfit.fitting.job import Options, request
+from basisfit.io import open_table
 from basisfit.model.binding import read_model
 from basisfit.model.learning import learn
 from basisfit.model.terms import Model

@@ -17,10 +17,10 @@ def saved(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Makes a file of some kilobytes behave as a large one."""
-    monkeypatch.setattr("basisfit.data.sources.textfile.HEAD_BYTES", 1000)
-    monkeypatch.setattr("basisfit.data.sources.textfile.BLOCK_BYTES", 4096)
-    monkeypatch.setattr("basisfit.data.sources.delimited.PART_BYTES", 20_000)
-    monkeypatch.setattr("basisfit.data.sources.lazy.CHUNK_ROWS", 700)
-    monkeypatch.setattr("basisfit.data.sources.lazy.PART_ROWS", 1500)
-    monkeypatch.setattr("basisfit.data.sources.source.Source.worth_keeping", 1000)
-    monkeypatch.setattr("basisfit.data.sources.lazy.Lazy.worth_keeping", 1000)
+    monkeypatch.setattr("basisfit.io.textfile.HEAD_BYTES", 1000)
+    monkeypatch.setattr("basisfit.io.textfile.BLOCK_BYTES", 4096)
+    monkeypatch.setattr("basisfit.io.delimited.PART_BYTES", 20_000)
+    monkeypatch.setattr("basisfit.io.lazy.CHUNK_ROWS", 700)
+    monkeypatch.setattr("basisfit.io.lazy.PART_ROWS", 1500)
+    monkeypatch.setattr("basisfit.io.source.Source.worth_keeping", 1000)
+    monkeypatch.setattr("basisfit.io.lazy.Lazy.worth_keeping", 1000)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from basisfit.data.columns import Labels, Times
-from basisfit.data.sources import open_table
+from basisfit.io import open_table
 
 
 def plain(column):

@@ -5,8 +5,8 @@ from data.reading import values
 import basisfit as bf
 from basisfit.data.columns import Times
 from basisfit.data.dates import Origin, parse_duration
-from basisfit.data.sources import open_table, read
 from basisfit.errors import BasisfitError
+from basisfit.io import open_table, read
 
 
 def times(*texts, unit="s", zone=None):

@@ -12,8 +12,8 @@ import pytest
 from data.reading import values
 
 import basisfit as bf
-from basisfit.data.sources import on_cluster, open_table, with_columns
 from basisfit.data.table import RowError
+from basisfit.io import on_cluster, open_table, with_columns
 
 ROWS = 6000
 MODELS = ["y ~ poly(x, 5)", "y ~ spline(x)", 'y ~ g + g:x + fourier(t, 1, period="7d")']
@@ -129,7 +129,7 @@ def test_ctrl_c_stops_a_pass(tmp_path):
     pl.DataFrame({"x": np.zeros(1_000_000)}).write_parquet(tmp_path / "part.parquet")
     code = """if True:
         import sys, polars as pl
-        from basisfit.data.sources import open_table
+        from basisfit.io import open_table
         table = open_table(pl.scan_parquet([sys.argv[1]] * 20_000))
         try:
             table.reduce([("x", "number")], lambda chunk: 0, max, lambda rows: print(flush=True))
@@ -243,7 +243,7 @@ def test_text_on_dask_is_settled_by_the_whole_column(client):
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_files_through_a_scheduler(client, frame, tmp_path, small_blocks, monkeypatch, form):
-    monkeypatch.setattr("basisfit.data.sources.delimited.PART_BYTES", 100_000)
+    monkeypatch.setattr("basisfit.io.delimited.PART_BYTES", 100_000)
     with on_cluster(stored(frame, tmp_path, form), client.scheduler.address) as table:
         assert len(table.parts) > 2
         assert_same_fit(MODELS[2], table, frame)

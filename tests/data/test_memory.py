@@ -13,8 +13,8 @@ import pytest
 from data.reading import contents, values
 
 import basisfit as bf
-from basisfit.data.sources import open_table, with_columns
 from basisfit.errors import BasisfitError
+from basisfit.io import open_table, with_columns
 
 COLUMNS = {
     "x": [1.5, None, 3.0],
@@ -134,7 +134,7 @@ def test_chunks_are_even_and_need_no_columns():
 
 def test_arrays_need_no_frame_library():
     code = (
-        "import sys; from basisfit.data.sources import open_table, with_columns;"
+        "import sys; from basisfit.io import open_table, with_columns;"
         "t = with_columns(open_table({'x': [1, 2], 'g': ['p', 'q']}), {'y': (1.0, 2.0)});"
         "list(t.chunks([(n, t.kind(n)) for n in t.names]));"
         "print({'polars', 'pandas', 'narwhals', 'pyarrow', 'dask'} & set(sys.modules))"

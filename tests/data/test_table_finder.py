@@ -6,8 +6,8 @@ import random
 import pytest
 from data.reading import contents, values
 
-from basisfit.data.sources import open_table
 from basisfit.errors import BasisfitError
+from basisfit.io import open_table
 
 TOKENS = [
     *',,,;;\t\t  |\n\n\n\n\r""#%.-:',

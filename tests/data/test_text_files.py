@@ -8,9 +8,9 @@ import pytest
 from data.reading import contents, values
 
 import basisfit as bf
-from basisfit.data.sources import open_table, read
-from basisfit.data.sources.delimited import Delimited
 from basisfit.errors import BasisfitError
+from basisfit.io import open_table, read
+from basisfit.io.delimited import Delimited
 
 XY = {"x": [0.5, 1.5, 2], "y": [-1, 1200.25, 3]}
 FORMS = {

@@ -11,8 +11,8 @@ import numpy as np
 import typer
 
 from basisfit.core.interrupts import listen
-from basisfit.data.sources import on_cluster, open_table, read
 from basisfit.data.table import Table
+from basisfit.io import on_cluster, open_table, read
 from basisfit.present.tables import printable
 
 

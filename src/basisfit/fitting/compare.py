@@ -13,14 +13,14 @@ from basisfit.core.arrays import Vector
 from basisfit.core.lazy import Lazy
 from basisfit.core.progress import ProgressOption
 from basisfit.data.batch import Batch
-from basisfit.data.sources import open_table
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
 from basisfit.fitting.job import Job, Options, Request, request, split_options
 from basisfit.fitting.narrowing import fit_narrowed, narrowed
+from basisfit.io import open_table
 from basisfit.model.terms import Model
 from basisfit.present.result_table import ResultTable
-from basisfit.result.prediction import band
+from basisfit.result.bands import band
 
 #: Past this many multiplications, leverages are taken from the survey's sample.
 MOST_WORK = 3e10

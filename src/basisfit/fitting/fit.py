@@ -9,12 +9,12 @@ from basisfit.core.arrays import Matrix
 from basisfit.core.progress import ProgressOption
 from basisfit.data.batch import Batch
 from basisfit.data.columns import level_text
-from basisfit.data.sources import open_table
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
 from basisfit.fitting.choosing import fit_choosing
 from basisfit.fitting.job import Job, Options, request
 from basisfit.fitting.kernels import fit_with_kernels, most_columns
+from basisfit.io import open_table
 from basisfit.model.binding import read_model
 from basisfit.model.learning import learn
 from basisfit.model.terms import Model

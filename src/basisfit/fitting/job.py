@@ -8,10 +8,10 @@ from basisfit.basis.options import positive
 from basisfit.core.progress import Progress, ProgressOption
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe, Rows
-from basisfit.data.sources import open_table, with_columns
 from basisfit.data.survey import Survey, survey
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
+from basisfit.io import open_table, with_columns
 from basisfit.model.binding import bind, bind_column, read_model, recipe_for
 from basisfit.model.terms import Formula, Model
 

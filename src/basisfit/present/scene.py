@@ -14,9 +14,9 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
 from basisfit.data.rows import Rows
 from basisfit.data.sample import SAMPLE_ROWS
-from basisfit.data.sources import with_columns
 from basisfit.data.survey import Survey, survey
 from basisfit.errors import BasisfitError
+from basisfit.io import with_columns
 from basisfit.model.design import Design
 from basisfit.present.variables import Variable, label_of
 from basisfit.result.discount import DISCOUNTED, row_weights

@@ -10,11 +10,11 @@ from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.data.expression import quoted
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
+from basisfit.result.bands import band, quantile
 from basisfit.result.calculus.derivatives import Partial, number_columns
 from basisfit.result.calculus.path import Path, boundary
 from basisfit.result.calculus.segments import nodes, resolved
 from basisfit.result.estimate import Estimate, response_spread
-from basisfit.result.prediction import band, quantile
 
 #: The curve touches y where it comes within this share of the response's spread.
 TOUCH = 1e-13

@@ -11,9 +11,9 @@ from basisfit.data.batch import Batch, Range
 from basisfit.data.dates import Origin
 from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe, label_key
-from basisfit.data.sources import open_table
 from basisfit.data.table import Chunk, Table, Wanted
 from basisfit.errors import warn
+from basisfit.io import open_table
 from basisfit.model.design import Design
 from basisfit.result.estimate import Estimate
 

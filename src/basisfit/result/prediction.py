@@ -10,13 +10,13 @@ import numpy as np
 
 from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.passes import COMPILED_ENTRIES, engine_for
-from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
-from basisfit.data.sources import with_columns
 from basisfit.data.table import CHUNK_ROWS, Table
 from basisfit.errors import BasisfitError, warn
-from basisfit.model.design import Design
+from basisfit.io import with_columns
+from basisfit.result.bands import band, quantile, term_design, undetermined
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import RowFunction, each_row, inputs_only, open_new, recipe_of
 
@@ -73,59 +73,12 @@ def checked_rows(estimate: Estimate, curve: RowFunction) -> Iterator[RowFunction
     _warn_undetermined(int(np.sum(counts)))
 
 
-def undetermined(columns: Matrix, null: Matrix, design: Design) -> Vector:
-    """Which of the points, given as columns of Φᵀ, have a value that depends on the null space."""
-    tolerance = max(1e-7, 10 * design.noise())
-    return np.abs(null.T @ columns).max(axis=0, initial=0) > tolerance * np.abs(columns).max(
-        axis=0, initial=1
-    )
-
-
 def _warn_undetermined(count: int) -> None:
     if count:
         warn(
             f"the data do not determine the curve at {count:,} of these rows, which get the value of the "
             "minimum-norm fit and no interval. Use a smaller model, or add data there."
         )
-
-
-def band(estimate: Estimate, batch: Batch, term: int | None = None) -> Matrix:
-    """(2 × rows): the curve, or one term's centred share of it, and its variance. That is NaN if undetermined."""
-    uncertainty = estimate.uncertainty()
-    design, columns = (estimate.design, slice(None)) if term is None else _term_design(estimate, term)
-    theta, root, null = estimate.theta[columns], uncertainty.root[columns], uncertainty.null[columns]
-    out = np.empty((2, batch.size))
-    for rows, part in blocks(batch, design.size):
-        values = design.evaluate(part)
-        drifted = sum(
-            np.outer(drift.root, (part.values[drift.key] - drift.pivot) * (drift.slopes[columns] @ values))
-            for drift in uncertainty.drifts
-            if drift.slopes[columns].any()
-        )
-        if term is not None:
-            values -= estimate.facts.means[columns, None]
-        spread = root.T @ values
-        spread -= drifted
-        out[0, rows], out[1, rows] = (
-            theta @ values,
-            uncertainty.variance * np.einsum("ij,ij->j", spread, spread),
-        )
-        for gap in uncertainty.gaps:
-            if term in (None, gap.term):
-                out[1, rows] += uncertainty.variance * gap.variance(part)
-        if null.size:
-            out[1, rows][undetermined(values, null, design)] = np.nan
-    return out
-
-
-def quantile(estimate: Estimate, level: float) -> float:
-    """How many standard errors each way hold this share of the probability."""
-    from scipy.special import ndtri, stdtrit
-
-    if not isinstance(level, int | float | np.floating) or not 0 < level < 1:
-        raise BasisfitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    dof = estimate.uncertainty().dof
-    return -float(ndtri((1 - level) / 2) if math.isinf(dof) else stdtrit(dof, (1 - level) / 2))
 
 
 def interval(
@@ -183,7 +136,7 @@ def bounds_function(estimate: Estimate, recipe: Recipe, kind: str, level: float)
 
 def effect(estimate: Estimate, term: int | str, new: Any) -> Vector:
     index = find_term(estimate, term)
-    design, columns = _term_design(estimate, index)
+    design, columns = term_design(estimate, index)
     theta, table = estimate.theta[columns], open_new(estimate, new)
     curve, mean = engine_for(design, table.rows or 0).curve(theta), estimate.facts.means[columns] @ theta
     return each_row(
@@ -217,10 +170,3 @@ def find_term(estimate: Estimate, term: int | str) -> int:
 def _squeezed(name: str) -> str:
     name = "".join(name.split()).replace("'", '"').replace("**", "^").replace("`", "")
     return name[2:-1] if name.startswith("I(") else name
-
-
-def _term_design(estimate: Estimate, term: int) -> tuple[Design, Indices]:
-    design = estimate.design
-    return design.restricted([piece for piece in design.pieces if piece.term == term]), design.columns_of(
-        term
-    )

@@ -9,9 +9,9 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Vector, spans
 from basisfit.data.columns import Column, Kind, Labels, Level, Times, level_text
-from basisfit.data.sources.memory import MemoryTable
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted
 from basisfit.errors import BasisfitError
+from basisfit.io.memory import MemoryTable
 
 #: Past this many values, a table that is not in memory is read again for each group, if those are few.
 STREAMED_VALUES, FEW_GROUPS = 25_000_000, 50

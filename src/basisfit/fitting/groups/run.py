@@ -12,8 +12,6 @@ from basisfit.data.columns import Times
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe, Rows
-from basisfit.data.sources import open_table, with_columns
-from basisfit.data.sources.memory import distinct_names
 from basisfit.data.survey import survey
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError, held_warnings, warn
@@ -24,6 +22,8 @@ from basisfit.fitting.groups.held import GroupTable, Held, Key, hold, keys_in
 from basisfit.fitting.groups.results import Groups, spelling
 from basisfit.fitting.job import Job, Options, Request, request, split_options
 from basisfit.fitting.narrowing import fit_narrowed, narrowed
+from basisfit.io import open_table, with_columns
+from basisfit.io.memory import distinct_names
 from basisfit.model.terms import Formula, Model
 
 #: Fewer groups than this gain nothing from being fitted together.

@@ -12,10 +12,10 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Rows
-from basisfit.data.sources import open_table
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 from basisfit.fitting.job import Job
+from basisfit.io import open_table
 from basisfit.model.learning import Learned
 from basisfit.result.new_rows import inputs_only
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from basisfit.data.columns import Kind
-from basisfit.data.sources.memory import from_columns, unequal_lengths
-from basisfit.data.sources.stored import Reader
-from basisfit.data.sources.values import is_single
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted
+from basisfit.io.memory import from_columns, unequal_lengths
+from basisfit.io.stored import Reader
+from basisfit.io.values import is_single
 
 
 class JoinedTable(Table):

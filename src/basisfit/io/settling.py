@@ -8,7 +8,8 @@ import polars as pl
 
 from basisfit.core.cached import cached_property
 from basisfit.data.columns import Kind
-from basisfit.data.sources.parsing import (
+from basisfit.errors import BasisfitError
+from basisfit.io.parsing import (
     TRUTH,
     LabelParser,
     NumberParser,
@@ -17,7 +18,7 @@ from basisfit.data.sources.parsing import (
     is_clock,
     present,
 )
-from basisfit.data.sources.spelling import (
+from basisfit.io.spelling import (
     SAMPLE_CELLS,
     Order,
     column_kind,
@@ -27,8 +28,7 @@ from basisfit.data.sources.spelling import (
     text_kind,
     written_zone,
 )
-from basisfit.data.sources.stored import wrong_kind
-from basisfit.errors import BasisfitError
+from basisfit.io.stored import wrong_kind
 
 #: A spreadsheet's count of days since 1900, or a date without separators.
 _DAY_NUMBER = r"^([2-5]\d{4}([.,]\d+)?|(19|20)\d\d[01]\d[0-3]\d)$"

@@ -14,7 +14,7 @@ from basisfit.core.interrupts import add_scrap, remove_scrap
 from basisfit.errors import BasisfitError
 
 if TYPE_CHECKING:
-    from basisfit.data.sources.streamed import StreamedTable
+    from basisfit.io.streamed import StreamedTable
 
 _TABLE_FILE = re.compile(r".*\.(parquet|parq|pq|(csv|tsv|txt|dat)(\.gz)?)", re.IGNORECASE)
 _WORKBOOK_SIGNS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -31,12 +31,12 @@ class File:
     decimal: str | None = None
 
     def open(self) -> "StreamedTable":
-        from basisfit.data.sources.delimited import Concatenated, Delimited
-        from basisfit.data.sources.lazy import Parquet
-        from basisfit.data.sources.settling import Hints
-        from basisfit.data.sources.source import Source
-        from basisfit.data.sources.streamed import StreamedTable
-        from basisfit.data.sources.textfile import TextFile
+        from basisfit.io.delimited import Concatenated, Delimited
+        from basisfit.io.lazy import Parquet
+        from basisfit.io.settling import Hints
+        from basisfit.io.source import Source
+        from basisfit.io.streamed import StreamedTable
+        from basisfit.io.textfile import TextFile
 
         files, hints = self.files(), Hints(self.date_format, self.decimal)
         formats = {_format(path, label) for path, label in files.items()}
@@ -48,7 +48,7 @@ class File:
             raise BasisfitError(f"{self.label} is not a workbook, so it has no sheets. Leave out --sheet.")
         source: Source
         if formats == {"workbook"}:
-            from basisfit.data.sources.workbook import open_sheet
+            from basisfit.io.workbook import open_sheet
 
             source = open_sheet(next(iter(files)), self.label, self.sheet, hints)
         elif formats == {"parquet"}:

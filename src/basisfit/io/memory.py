@@ -7,10 +7,10 @@ from typing import Any
 
 from basisfit.core.arrays import spans
 from basisfit.data.columns import Kind
-from basisfit.data.sources.stored import Reader, Stored
-from basisfit.data.sources.values import as_array, is_single, library, stored
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted, listed
 from basisfit.errors import BasisfitError
+from basisfit.io.stored import Reader, Stored
+from basisfit.io.values import as_array, is_single, library, stored
 
 
 class MemoryTable(Table):

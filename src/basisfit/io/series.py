@@ -6,11 +6,11 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.data.columns import Column, Kind, Labels
-from basisfit.data.sources.spelling import SAMPLE_CELLS, text_kind
-from basisfit.data.sources.stored import Stored, Typed, relabelled, unusable
-from basisfit.data.sources.text import Text
-from basisfit.data.sources.values import as_level, stored_array, zone_name
 from basisfit.errors import BasisfitError
+from basisfit.io.spelling import SAMPLE_CELLS, text_kind
+from basisfit.io.stored import Stored, Typed, relabelled, unusable
+from basisfit.io.text import Text
+from basisfit.io.values import as_level, stored_array, zone_name
 
 
 class PolarsText(Text):

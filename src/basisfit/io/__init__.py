@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.data.sources.files import File, read
-from basisfit.data.sources.joined import JoinedTable
-from basisfit.data.sources.memory import MemoryTable, extended, from_array, from_columns, from_frame
-from basisfit.data.sources.spelling import is_value
-from basisfit.data.sources.values import library
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
+from basisfit.io.files import File, read
+from basisfit.io.joined import JoinedTable
+from basisfit.io.memory import MemoryTable, extended, from_array, from_columns, from_frame
+from basisfit.io.spelling import is_value
+from basisfit.io.values import library
 
 __all__ = ["File", "on_cluster", "open_table", "read", "with_columns"]
 
@@ -48,7 +48,7 @@ def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
     if not columns:
         return table
     if hasattr(table, "partitions"):
-        from basisfit.data.sources.partitioned import JoinedOnCluster
+        from basisfit.io.partitioned import JoinedOnCluster
 
         return JoinedOnCluster(table, columns)  # type: ignore[arg-type]
     columns = {name: v.compute() if hasattr(v, "__dask_graph__") else v for name, v in columns.items()}
@@ -67,7 +67,7 @@ def on_cluster(path: File | str | os.PathLike[str], scheduler: str) -> Iterator[
         from distributed import Client
     except ImportError:
         raise BasisfitError("--scheduler needs Dask. Run: pip install 'basisfit[dask]'") from None
-    from basisfit.data.sources.partitioned import FilesOnCluster
+    from basisfit.io.partitioned import FilesOnCluster
 
     table = FilesOnCluster(file)
     try:
@@ -89,12 +89,12 @@ def on_cluster(path: File | str | os.PathLike[str], scheduler: str) -> Iterator[
 def _from_library(data: Any, names: Sequence[str] | None) -> Table:
     source = library(data)
     if source == "dask":
-        from basisfit.data.sources.partitioned import open_dask
+        from basisfit.io.partitioned import open_dask
 
         return open_dask(data, names)
     if source == "polars" and hasattr(data, "collect"):
-        from basisfit.data.sources.lazy import Lazy
-        from basisfit.data.sources.streamed import StreamedTable
+        from basisfit.io.lazy import Lazy
+        from basisfit.io.streamed import StreamedTable
 
         return StreamedTable(Lazy(data))
     if source in ("pandas", "polars", "pyarrow") and len(getattr(data, "shape", ())) == 2:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from basisfit.data.columns import Kind
-from basisfit.data.sources.spelling import cell_kind, column_kind, is_missing, is_value, quoted
 from basisfit.errors import BasisfitError
+from basisfit.io.spelling import cell_kind, column_kind, is_missing, is_value, quoted
 
 MAX_COLUMNS = 16_384
 #: The table must start within this many rows of the top.

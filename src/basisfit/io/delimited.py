@@ -8,15 +8,15 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from basisfit.data.sources.layout import BODY_ROWS, HEAD_ROWS, Row, skipped_note
-from basisfit.data.sources.memory import distinct_names
-from basisfit.data.sources.separators import NONE, find_table
-from basisfit.data.sources.settling import Hints
-from basisfit.data.sources.source import Block, Places, Source
-from basisfit.data.sources.spelling import quoted
-from basisfit.data.sources.textfile import COMMENT_LINE, TextFile
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
+from basisfit.io.layout import BODY_ROWS, HEAD_ROWS, Row, skipped_note
+from basisfit.io.memory import distinct_names
+from basisfit.io.separators import NONE, find_table
+from basisfit.io.settling import Hints
+from basisfit.io.source import Block, Places, Source
+from basisfit.io.spelling import quoted
+from basisfit.io.textfile import COMMENT_LINE, TextFile
 
 #: The share of a file that one task on a cluster reads.
 PART_BYTES = 64 << 20

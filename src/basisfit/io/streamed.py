@@ -9,12 +9,12 @@ import polars as pl
 
 from basisfit.core.arrays import spans
 from basisfit.data.columns import Column, Kind, Labels, Times
-from basisfit.data.sources.parsing import LabelParser, NumberParser, Parser
-from basisfit.data.sources.series import stored_polars
-from basisfit.data.sources.settling import Spelling
-from basisfit.data.sources.source import Block, Places, Source
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, RowError, Table, Wanted
 from basisfit.errors import BasisfitError
+from basisfit.io.parsing import LabelParser, NumberParser, Parser
+from basisfit.io.series import stored_polars
+from basisfit.io.settling import Spelling
+from basisfit.io.source import Block, Places, Source
 
 Key = tuple[str, Kind]
 

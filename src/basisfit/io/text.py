@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from basisfit.data.columns import Column, Kind, Labels
-from basisfit.data.sources.spelling import SAMPLE_CELLS, text_kind
-from basisfit.data.sources.stored import Reader, Stored
 from basisfit.data.table import RowError
+from basisfit.io.spelling import SAMPLE_CELLS, text_kind
+from basisfit.io.stored import Reader, Stored
 
 
 class Text(Stored):
@@ -48,6 +48,6 @@ class Text(Stored):
         return parsed[codes]
 
     def _parse(self, cells: Any, kind: Kind) -> Column:
-        from basisfit.data.sources.settling import Hints, Spelling
+        from basisfit.io.settling import Hints, Spelling
 
         return (self.parser or Spelling(self.name, lambda: [cells], Hints()).parser(kind))(cells)

@@ -12,8 +12,10 @@ import polars as pl
 
 from basisfit.core.arrays import Vector
 from basisfit.data.columns import Column, Labels, Level, Times
-from basisfit.data.sources.series import polars_labels
-from basisfit.data.sources.spelling import (
+from basisfit.data.table import RowError
+from basisfit.errors import BasisfitError
+from basisfit.io.series import polars_labels
+from basisfit.io.spelling import (
     CURRENCY,
     MISSING,
     MISSING_LABELS,
@@ -23,9 +25,7 @@ from basisfit.data.sources.spelling import (
     quoted,
     written_zone,
 )
-from basisfit.data.sources.stored import relabelled
-from basisfit.data.table import RowError
-from basisfit.errors import BasisfitError
+from basisfit.io.stored import relabelled
 
 Parser = Callable[[pl.Series], Column]
 TRUTH = {"true": True, "false": False}

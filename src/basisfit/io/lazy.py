@@ -7,11 +7,11 @@ from itertools import accumulate
 import polars as pl
 
 from basisfit.core.arrays import spans
-from basisfit.data.sources.layout import MAX_COLUMNS, too_wide
-from basisfit.data.sources.settling import Hints
-from basisfit.data.sources.source import Block, Source
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.errors import BasisfitError
+from basisfit.io.layout import MAX_COLUMNS, too_wide
+from basisfit.io.settling import Hints
+from basisfit.io.source import Block, Source
 
 #: The rows that one task on a cluster reads.
 PART_ROWS = 1 << 22

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from basisfit.data.columns import Kind, Labels
-from basisfit.data.sources.cluster import ClusterTable, Partitions, constant, task
-from basisfit.data.sources.files import File
-from basisfit.data.sources.joined import JoinedTable
-from basisfit.data.sources.memory import (
+from basisfit.data.table import CHUNK_ROWS, Piece, Table, Wanted
+from basisfit.errors import BasisfitError
+from basisfit.io.cluster import ClusterTable, Partitions, constant, task
+from basisfit.io.files import File
+from basisfit.io.joined import JoinedTable
+from basisfit.io.memory import (
     MemoryTable,
     array_names,
     distinct_names,
@@ -22,11 +24,9 @@ from basisfit.data.sources.memory import (
     from_frame,
     unequal_lengths,
 )
-from basisfit.data.sources.spelling import SAMPLE_CELLS
-from basisfit.data.sources.text import Text
-from basisfit.data.sources.values import as_array, is_single, library
-from basisfit.data.table import CHUNK_ROWS, Piece, Table, Wanted
-from basisfit.errors import BasisfitError
+from basisfit.io.spelling import SAMPLE_CELLS
+from basisfit.io.text import Text
+from basisfit.io.values import as_array, is_single, library
 
 
 class DaskArray(ClusterTable):
@@ -108,7 +108,7 @@ class DaskFrame(ClusterTable):
         if name not in self._spellings:
             import polars as pl
 
-            from basisfit.data.sources.settling import Hints, Spelling
+            from basisfit.io.settling import Hints, Spelling
 
             def batches() -> Iterator[pl.Series]:
                 for most in (SAMPLE_CELLS, None):

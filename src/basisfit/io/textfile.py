@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
-from basisfit.data.sources.separators import COMMENT
 from basisfit.errors import BasisfitError
+from basisfit.io.separators import COMMENT
 
 BLOCK_BYTES = 8 << 20
 MAX_LINE_BYTES = 4 << 20

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from basisfit.data.sources.layout import BODY_ROWS, MAX_COLUMNS, Layout, Row, find_layout, too_wide
-from basisfit.data.sources.spelling import is_value
 from basisfit.errors import BasisfitError
+from basisfit.io.layout import BODY_ROWS, MAX_COLUMNS, Layout, Row, find_layout, too_wide
+from basisfit.io.spelling import is_value
 
 #: A comment line, but not a spreadsheet's error such as #N/A or #DIV/0!.
 COMMENT = r"[ \t]*#(?!N/A|NA\b|[A-Z/0]+[!?])"

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from basisfit.core.arrays import Indices
-from basisfit.data.sources.settling import Hints
+from basisfit.io.settling import Hints
 
 
 @dataclass(frozen=True, eq=False)

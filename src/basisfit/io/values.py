@@ -9,9 +9,9 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.data.columns import Level
-from basisfit.data.sources.stored import Stored, Typed, relabelled, unusable
-from basisfit.data.sources.text import Text
 from basisfit.errors import BasisfitError
+from basisfit.io.stored import Stored, Typed, relabelled, unusable
+from basisfit.io.text import Text
 
 #: Times of day fall on this date.
 FIRST_DAY = date(1970, 1, 1)
@@ -47,7 +47,7 @@ def stored(name: str, values: Any, rows: int) -> Stored:
     """The column, with a single value repeated over `rows`."""
     if type(values) is not np.ndarray:
         if (source := library(values)) in ("pandas", "polars", "pyarrow") and not is_single(values):
-            from basisfit.data.sources.series import stored_series
+            from basisfit.io.series import stored_series
 
             return stored_series(name, values, source)
         values = as_array(values, f"column {name!r}")

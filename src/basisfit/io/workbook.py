@@ -10,12 +10,12 @@ import fastexcel
 import numpy as np
 import polars as pl
 
-from basisfit.data.sources.layout import HEAD_ROWS, Row, find_layout, skipped_note
-from basisfit.data.sources.memory import distinct_names
-from basisfit.data.sources.settling import Hints
-from basisfit.data.sources.source import Block, Places, Source
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
+from basisfit.io.layout import HEAD_ROWS, Row, find_layout, skipped_note
+from basisfit.io.memory import distinct_names
+from basisfit.io.settling import Hints
+from basisfit.io.source import Block, Places, Source
 
 MAX_UNPACKED_BYTES = 256 << 20
 #: The reader holds every cell from A1 to the furthest one in use, empty or not.
