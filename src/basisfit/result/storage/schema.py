@@ -2,7 +2,7 @@
 
 Files of every earlier release must go on opening. So never rename or remove a kind or a field here, nor change
 what one means. A new field needs a default in its class, which older files get; raise VERSION with it, and
-add samples to tests/using/saved.
+add samples to tests/result/saved.
 """
 
 from typing import NamedTuple

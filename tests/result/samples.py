@@ -12,10 +12,9 @@ import numpy as np
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from using.models import MODELS, table
-
 import basisfit as bf
 from basisfit.result.storage.schema import VERSION
+from models import MODELS, table
 
 FOLDER = Path(__file__).parent / "saved"
 SAMPLED = """cubic no_intercept powers bare_monomials dates periodic_spline spline_by tensor_spline factors computed

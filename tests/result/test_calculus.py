@@ -6,10 +6,10 @@ import mpmath
 import numpy as np
 import pytest
 from scipy.integrate import quad
-from using.models import MODELS, fitted, quietly, table
 
 import basisfit as bf
 from basisfit.result.calculus.derivatives import number_columns
+from models import MODELS, fitted, quietly, table
 from support import D, P
 
 STEPS = {"x": 2.0**-17, "z": 2.0**-13, "far": 2.0**-9, "n": 2.0**-14, "t": np.timedelta64(60, "s")}

@@ -13,13 +13,13 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from using.models import MODELS, fitted, quietly, table
-from using.samples import FOLDER, answers, new_rows
 
 import basisfit as bf
 from basisfit.basis.custom import Functions
 from basisfit.basis.protocol import Space
 from basisfit.result.storage import coding, schema
+from models import MODELS, fitted, quietly, table
+from result.samples import FOLDER, answers, new_rows
 from support import ROOT, P
 
 SAMPLES = sorted(FOLDER.glob("*/*.fit"))

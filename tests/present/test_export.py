@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from using.models import MODELS, fitted, quietly, table
-from using.runners import in_c, in_javascript, in_python, in_spreadsheet, python_function
 
 import basisfit as bf
 from basisfit.present.export import arguments, javascript
+from models import MODELS, fitted, quietly, table
+from runners import in_c, in_javascript, in_python, in_spreadsheet, python_function
 from support import DATA, P, public
 
 ODD_NAMES = [

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from using.models import MODELS, fitted, quietly, table
 
 import basisfit as bf
+from models import MODELS, fitted, quietly, table
 from support import P, public
 
 

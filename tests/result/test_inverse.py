@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from using.models import MODELS, fitted, quietly, table
 
 import basisfit as bf
 from basisfit.result.calculus.derivatives import number_columns
+from models import MODELS, fitted, quietly, table
 from support import D, P
 
 LINE = {"x": [0, 1, 2, 3, 4], "y": [0.1, 2, 3.9, 6.1, 7.9]}

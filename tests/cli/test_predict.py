@@ -10,10 +10,10 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from using.models import fitted, table
 
 import basisfit as bf
 from basisfit.cli import main
+from models import fitted, table
 from support import D
 
 
