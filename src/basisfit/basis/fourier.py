@@ -1,16 +1,16 @@
 """fourier(x, 2): sines and cosines of whole multiples of one frequency."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.options import call_text, period_length
-from basisfit.basis.protocol import Basis, Coding, Setting, Space
+from basisfit.basis.protocol import Basis, Coding, Setting, Sizing, Space, Tangent
 from basisfit.basis.structure import Rotation, Separable
-from basisfit.core.arrays import EPSILON, Matrix
+from basisfit.core.arrays import EPSILON, Indices, Matrix
 from basisfit.data.dates import parse_duration
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -54,10 +54,34 @@ class Fourier(Basis):
         period = math.tau if self.period is None else period_length(self.period, x, survey)
         return Waves((x.text,), period, self.harmonics, max(map(abs, survey.ranges[x.text])))
 
+    def sizing(self) -> Sizing | None:
+        return Sizing(nested=True, least=1, first=48, last=400) if self.harmonics is None else None
+
+    def most_size(self, survey: Survey) -> int:
+        assert not isinstance(self.period, tuple)
+        (x,) = self.inputs
+        values, period = survey.distinct(x.text), period_length(self.period or math.tau, x, survey)
+        # Rounding merges places in the cycle that differ only by the error of wrapping.
+        places = np.unique(np.round(np.mod(values - values[0], period) / period, 6) % 1)
+        # Even places determine the cosine of one more harmonic, which a quarterly pattern needs.
+        even = np.ptp(np.diff(places, append=1)) < 1e-5
+        return max(1, (len(places) - 1 + int(even)) // 2)
+
+    def sized(self, size: int) -> "Fourier":
+        return replace(self, harmonics=size)
+
+    def parameters(self) -> tuple[str, ...]:
+        return ("period",) if self.searches else ()
+
     def details(self) -> Mapping[str, Any]:
         given = None if self.searches else self.period or math.tau
         period = parse_duration(given) if isinstance(given, str) else given
         return {"harmonics": self.harmonics, "period": period}
+
+
+def unknown_cycles(bases: Iterable[Basis]) -> list[Fourier]:
+    """The distinct ones among these whose period is to be searched for."""
+    return list(dict.fromkeys(basis for basis in bases if isinstance(basis, Fourier) and basis.searches))
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +109,13 @@ class Waves(Space):
         return Coding(
             tuple(f"{wave}({angle})" for angle in angles for wave in ("sin", "cos")), slice(1, self.size)
         )
+
+    def nesting(self) -> Indices:
+        return np.arange(2, self.size + 1) // 2
+
+    def tangent(self, parameter: str) -> Tangent:
+        rates = math.tau * np.arange(1, self.harmonics + 1) / self.period
+        return Tangent(self.inputs[0], np.kron(np.diag(rates), [[0.0, -1.0], [1.0, 0.0]]))
 
     def angle_text(self, harmonic: int) -> str:
         (x,) = self.inputs

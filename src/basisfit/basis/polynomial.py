@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import combinations, pairwise
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from basisfit.basis import recurrences
 from basisfit.basis.options import call_text
-from basisfit.basis.protocol import Basis, Coding, Setting, Space
+from basisfit.basis.protocol import Basis, Coding, Setting, Sizing, Space
 from basisfit.basis.structure import Recurrence, Separable
 from basisfit.core.arrays import EPSILON, Indices, Matrix
 from basisfit.core.cached import cached_property
@@ -57,6 +57,15 @@ class Poly(Basis):
         exponents = monomials(len(keys), self.degree, self.interactions or len(keys))
         return Polynomials(keys, axes, exponents, setting.shiftable)
 
+    def sizing(self) -> Sizing | None:
+        return Sizing(nested=True, least=1, first=20, last=40) if self.degree is None else None
+
+    def most_size(self, survey: Survey) -> int:
+        return max(1, min(len(survey.distinct(x.text)) for x in self.inputs) - 1)
+
+    def sized(self, size: int) -> "Poly":
+        return replace(self, degree=size)
+
     def can_take_care(self) -> bool:
         return self.degree != 1
 
@@ -71,6 +80,7 @@ class Line(Poly):
     degree: int | None = 1
 
     joint = False
+    straight = True
 
     def __str__(self) -> str:
         return self.inputs[0].text
@@ -102,6 +112,12 @@ class Polynomials(Space):
     def textbook(self, x: Sequence[Any], whole: bool = False) -> Matrix:
         powers = [values ** np.arange(axis.size)[:, None] for axis, values in zip(self.axes, x, strict=True)]
         return self.structure().combine(powers)[1:]
+
+    def powers(self) -> Indices:
+        return self.exponents
+
+    def nesting(self) -> Indices:
+        return self.exponents[1:].sum(axis=1)
 
     def coding(self, whole: bool = False) -> Coding:
         return self._coding

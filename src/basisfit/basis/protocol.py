@@ -8,12 +8,12 @@ of them that a term fits, and says how their coefficients become the textbook on
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from basisfit.basis.structure import Structure
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.data.columns import Kind
 from basisfit.data.expression import Expression
@@ -42,6 +42,15 @@ class Coding:
     unit: Vector | None = None
 
 
+class Tangent(NamedTuple):
+    """How Σ cⱼ φⱼ moves with the logarithm of a searched parameter: by −x Σ (turn @ c)ⱼ φⱼ."""
+
+    #: The key of x.
+    lever: str
+    #: Acts on the functions after the constant, which must be the textbook columns too.
+    turn: Matrix
+
+
 class Space(ABC):
     """A learned basis: a frozen dataclass of plain values and arrays, so that it can be saved."""
 
@@ -64,6 +73,22 @@ class Space(ABC):
     def unpenalised_coding(self, whole: bool = False) -> Coding:
         """A coding for when every weight is 0. Its penalty need only mark the functions that it would touch."""
         return self.coding(whole)
+
+    def textbook_coding(self) -> Coding:
+        """The functions after the constant as they are, for a system that applies the penalty itself."""
+        return Coding(self.coding().names, slice(1, self.size))
+
+    def nesting(self) -> Indices:
+        """For each function after the constant, the least size at which a nested basis has it."""
+        raise NotImplementedError
+
+    def powers(self) -> Indices | None:
+        """(size × inputs): the monomial that each function stands in for, if they are polynomials."""
+        return None
+
+    def tangent(self, parameter: str) -> Tangent:
+        """For a basis that leaves this parameter to be searched for."""
+        raise NotImplementedError
 
     def constant(self) -> Vector:
         """The coefficients that give the constant 1."""
@@ -101,16 +126,31 @@ class Setting:
     careful: bool = False
 
 
+class Sizing(NamedTuple):
+    """How a size that was left out is chosen."""
+
+    #: The smaller sizes' functions are among the larger's. Otherwise it grows, and a penalty holds it back.
+    nested: bool
+    least: int
+    #: The largest size that is tried at first, and the largest of all.
+    first: int
+    last: int
+
+
 @dataclass(frozen=True)
 class Basis(ABC):
     """Columns and options, as written. Immutable and hashable."""
 
     inputs: tuple[Expression, ...]
 
-    #: Takes over the constant in a model without an intercept.
+    #: Its functions are nowhere negative and add up to 1, so it takes over the constant of a model without one.
     absorbs: ClassVar[bool] = False
     #: Takes many inputs at once. Otherwise `.` gives one basis for each column.
     joint: ClassVar[bool] = False
+    #: A column as it is: a straight line.
+    straight: ClassVar[bool] = False
+    #: Its functions are placed among the rows and penalised, so they differ from one table to another.
+    smooth: ClassVar[bool] = False
     #: Reads its inputs as this kind. Dates count as numbers of days.
     reads: ClassVar[Kind] = "number"
 
@@ -129,6 +169,30 @@ class Basis(ABC):
     def settled(self, survey: Survey) -> "Basis":
         """This basis with a value for each option that the survey can settle."""
         return self
+
+    def sizing(self) -> Sizing | None:
+        """None unless its size is to be chosen."""
+        return None
+
+    def most_size(self, survey: Survey) -> int:
+        """The largest size that the distinct values of the inputs can determine."""
+        raise NotImplementedError
+
+    def sized(self, size: int) -> "Basis":
+        """This basis with that size."""
+        raise NotImplementedError
+
+    def parameters(self) -> tuple[str, ...]:
+        """The options to search for, on which its functions depend."""
+        return ()
+
+    def at(self, values: Mapping[str, float]) -> "Basis":
+        """This basis with those values of its `parameters`."""
+        return replace(self, **values)  # type: ignore[arg-type]
+
+    def shapes(self) -> tuple[str, ...]:
+        """The shapes that its curve must have. Its structure must then be piecewise."""
+        return ()
 
     def can_take_care(self) -> bool:
         """Whether `Setting.careful` changes what it learns."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.basis.knots import bsplines, place_edges
 from basisfit.basis.options import call_text, period_length
-from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
+from basisfit.basis.protocol import Basis, Coding, Setting, Sizing, Space, Weight
 from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.cached import cached_property
@@ -17,7 +17,7 @@ from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
 MOST_FUNCTIONS = 2_000
-FIRST_SIZE = 20
+FIRST_SIZE, LAST_SIZE = 20, 640
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Spline(Basis):
     shape: tuple[str, ...] = ()
 
     absorbs = True
+    smooth = True
 
     def __str__(self) -> str:
         return call_text(
@@ -51,8 +52,17 @@ class Spline(Basis):
     def least_size(self) -> int:
         return self.degree + 1 if self.period is None else 3
 
+    def sizing(self) -> Sizing | None:
+        given = self.k is not None or self.knots is not None
+        return None if given else Sizing(False, self.least_size, FIRST_SIZE, LAST_SIZE)
+
+    def sized(self, size: int) -> "Spline":
+        return replace(self, k=size)
+
+    def shapes(self) -> tuple[str, ...]:
+        return self.shape
+
     def most_size(self, survey: Survey) -> int:
-        """The data cannot use more functions than x has values."""
         return max(self.least_size, len(self._values(survey)) - (self.period is not None))
 
     def count(self, survey: Survey | None) -> int:
@@ -61,9 +71,7 @@ class Spline(Basis):
         return (self.k or self.least_size) - 1
 
     def settled(self, survey: Survey) -> "Spline":
-        if self.k is not None or self.knots is not None:
-            return self
-        return replace(self, k=min(FIRST_SIZE, self.most_size(survey)))
+        return self.sized(min(FIRST_SIZE, self.most_size(survey))) if self.sizing() else self
 
     def learn(self, survey: Survey, setting: Setting) -> Space:
         (x,) = self.inputs

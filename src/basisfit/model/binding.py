@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import lru_cache
 
 from basisfit.basis.factor import Factor
-from basisfit.basis.polynomial import Line
 from basisfit.basis.protocol import Basis
 from basisfit.data.expression import DOT, Expression
 from basisfit.data.rows import Recipe
@@ -44,7 +43,7 @@ def bind(model: Model, response: Expression | None, table: Table, reserved: Coll
             bases = [basis if inputs == basis.inputs else replace(basis, inputs=inputs)]
         elif len(inputs) == 1:
             columns = other_columns()
-            takes_numbers = basis.reads == "number" and not isinstance(basis, Line)
+            takes_numbers = basis.reads == "number" and not basis.straight
             text = [x for x in columns if takes_numbers and _is_text(x.name, table)]
             numbers = [x for x in columns if x not in text]
             bases, factors = (
@@ -106,7 +105,7 @@ def _is_text(name: str, table: Table) -> bool:
 
 def _by_kind(basis: Basis, table: Table) -> Basis:
     x = basis.inputs[0]
-    if isinstance(basis, Line) and x.operation == "column" and table.kind(x.name) == "label":
+    if basis.straight and x.operation == "column" and table.kind(x.name) == "label":
         return Factor(basis.inputs, implied=True)
     return basis
 

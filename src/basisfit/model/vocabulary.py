@@ -189,6 +189,6 @@ def _companion(by: Any) -> Basis:
     if isinstance(by, str | Expression):
         return Line(columns_of("by=", [by]))
     basis = by.basis if isinstance(by, Model) else None
-    if not isinstance(basis, Line | Factor):
+    if basis is None or not (basis.straight or basis.reads == "label"):
         raise BasisfitError(f"by= takes a column, as in by=g or by=factor(g), not {options.spelled(by)}.")
     return basis

@@ -1,7 +1,7 @@
 """kernel(a, b): Σ θᵢ K(x, xᵢ), with the penalty θᵀKθ."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -44,6 +44,7 @@ class Kernel(Basis):
     raw: bool = False
 
     joint = True
+    smooth = True
 
     def __str__(self) -> str:
         return call_text(
@@ -132,6 +133,11 @@ class Kernel(Basis):
         return {"degree": self.degree, "width": self.width, "penalty": self.penalty}
 
 
+def kernels_among(bases: Iterable[Basis]) -> list[Kernel]:
+    """Those that are the covariance of a Gaussian process, which has its own tuning and systems."""
+    return [basis for basis in bases if isinstance(basis, Kernel)]
+
+
 def columns(batch: Batch, keys: Sequence[str]) -> Matrix:
     """(rows × inputs): a copy of these inputs."""
     return np.stack(batch.take(keys), axis=1)
@@ -186,10 +192,13 @@ class KernelColumns(Space):
         label = kernel_label(self.inputs)
         return tuple([f"{label}[{j}]" for j in range(1, self.size)])
 
+    def textbook_coding(self) -> Coding:
+        return Coding(self.names(), slice(1, self.size))
+
     def coding(self, whole: bool = False) -> Coding:
         """Functions that are orthonormal under the penalty. With too many for that, it names the columns only."""
         if len(self.centres) > MOST_WHITENED:
-            return Coding(self.names(), slice(1, self.size))
+            return self.textbook_coding()
         values, vectors = np.linalg.eigh(self.function.matrix(self.points, self.points))
         # A direction that is nothing but rounding is not magnified, so that it gets no weight.
         kept = values > 8 * EPSILON * values[-1]
