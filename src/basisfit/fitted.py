@@ -36,13 +36,13 @@ class Fit(Estimate):
 
     def derivative(self, new: Any, wrt: str | Sequence[str] | None = None, order: int = 1) -> Vector:
         """The exact derivative along the column `wrt`, which a fit of one input need not name."""
-        from basisfit.result.calculus import derivative
+        from basisfit.result.calculus.derivatives import derivative
 
         return derivative(self, new, wrt, order)
 
     def integral(self, a: Any, b: Any) -> float:
         """The exact integral of the curve from a to b."""
-        from basisfit.result.calculus import integral
+        from basisfit.result.calculus.integrals import integral
 
         return integral(self, a, b)
 
@@ -50,7 +50,7 @@ class Fit(Estimate):
         self, y: float, level: float = 0.95, *, weights: float | None = None, sigma: float | None = None
     ) -> list[tuple[Any, Any, Any]]:
         """(x, lower, upper) for every x in range where the curve equals y, as read from one new observation."""
-        from basisfit.result.inverse import inverse
+        from basisfit.result.calculus.inverse import inverse
 
         return inverse(self, y, level, weights, sigma)
 

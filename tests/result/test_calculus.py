@@ -9,6 +9,10 @@ from scipy.integrate import quad
 
 import basisfit as bf
 from basisfit.result.calculus.derivatives import number_columns
+from basisfit.result.calculus.integrals import quadrature
+from basisfit.result.curve import Curve
+from basisfit.result.curve.jets import Jets
+from basisfit.result.new_rows import open_new
 from models import MODELS, fitted, quietly, table
 from support import D, P
 
@@ -180,3 +184,21 @@ def test_the_derivative_of_many_rows_matches_that_of_a_few(model, order):
     many = fit.derivative({name: np.tile(values, 1000) for name, values in table.items()}, "a", order)
     few = fit.derivative(table, "a", order)
     np.testing.assert_allclose(many[-700:], few, rtol=0, atol=1e-10 * np.abs(few).max())
+
+
+@pytest.mark.parametrize("name", ["tensor", "spline_by", "shared_column", "log_spline", "kernel_by"])
+def test_every_answer_is_linear_in_theta(name):
+    fit, new = fitted(name), table(5, seed=5, reach=-0.05)
+    rows = next(open_new(fit, new).chunks(fit.recipe.wanted))
+    batch, last = fit.recipe.batch(rows), len(fit.terms) - 1
+    for curve, expected in [
+        (Curve(fit), fit.predict(new)),
+        (Curve(fit, last), fit.effect(last, new)),
+        (Curve(fit, jets=Jets(("x",), (2,))), fit.derivative(new, "x", 2)),
+    ]:
+        for values in (curve(batch), curve.theta @ curve.columns(batch)):
+            np.testing.assert_allclose(values, expected, rtol=1e-10, atol=1e-11)
+    a, b = ({key: values[:1] for key, values in new.items()} | {"x": [x]} for x in (2.8, 1.2))
+    rules = quadrature(fit, a, b)
+    total = sum(curve.theta @ (curve.columns(rows) @ weights) for curve, rows, weights in rules)
+    assert total == pytest.approx(fit.integral(a, b), rel=1e-10)

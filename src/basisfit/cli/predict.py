@@ -17,7 +17,8 @@ from basisfit.data.table import Table, Wanted
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit, load
 from basisfit.result import prediction
-from basisfit.result.new_rows import RowFunction, inputs_only, row_chunks, wanted_from
+from basisfit.result.curve import RowFunction
+from basisfit.result.new_rows import inputs_only, row_chunks, wanted_from
 
 Text = str | None
 

@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from basisfit.accumulate.dense import Dense
-from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
@@ -17,8 +15,8 @@ from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.data.survey import Survey, survey
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
-from basisfit.model.design import Design
 from basisfit.present.variables import Variable, label_of
+from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.discount import DISCOUNTED, row_weights
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import open_new
@@ -28,16 +26,15 @@ Part = TypeVar("Part")
 NARROW = 500
 
 
-def curve_of(design: Design, theta: Vector, rows: int) -> Callable[[Batch], Vector]:
-    """Φθ on this many rows in all. A picture's own few rows are worth compiled loops only if Φ is wide."""
-    modest = rows <= 2 * SAMPLE_ROWS and design.size <= NARROW
-    return (Dense(design) if modest else engine_for(design, rows)).curve(theta)
+def for_picture(curve: Curve, rows: int) -> RowFunction:
+    """The curve on this many rows in all. A picture's own few are worth compiled loops only if Φ is wide."""
+    return curve.for_rows(0 if rows <= 2 * SAMPLE_ROWS and curve.design.size <= NARROW else rows)
 
 
 class Seen:
     """A batch with its fitted values and residuals, each worked out at most once."""
 
-    def __init__(self, batch: Batch, curve: Callable[[Batch], Vector], is_sample: bool = False) -> None:
+    def __init__(self, batch: Batch, curve: RowFunction, is_sample: bool = False) -> None:
         self.batch, self._curve, self.is_sample = batch, curve, is_sample
         self._fitted: Vector | None = None
 
@@ -73,11 +70,7 @@ class Scene:
     def sample(self) -> Seen | None:
         """At most SAMPLE_ROWS of the rows. A loaded fit has none."""
         batch = self.estimate.sample if self.survey is None else self.survey.preview
-        return (
-            None
-            if batch is None
-            else Seen(batch, curve_of(self.estimate.design, self.estimate.theta, batch.size), True)
-        )
+        return None if batch is None else Seen(batch, for_picture(Curve(self.estimate), batch.size), True)
 
     @cached_property
     def discounted(self) -> Vector | None:
@@ -145,7 +138,7 @@ class Scene:
         if self.survey is None or not self.streams:
             assert self.sample is not None
             return summarise(self.sample)
-        curve = curve_of(self.estimate.design, self.estimate.theta, self.n)
+        curve = for_picture(Curve(self.estimate), self.n)
         return self.survey.rows.reduce(lambda batch: summarise(Seen(batch, curve)), merge, "Reading")
 
 

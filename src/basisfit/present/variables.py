@@ -14,6 +14,7 @@ from basisfit.data.columns import Labels
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.model.design import Design
+from basisfit.result.curve import rows_at
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
 
@@ -47,6 +48,11 @@ class Variable:
     def read(self, batch: Batch) -> Vector:
         values = batch.values[self.key]
         return values if self.factor is None else self.factor.structure().codes(values)
+
+    def column(self, values: Vector | float) -> Vector | Labels:
+        """What `read` would give these values from."""
+        given = np.array(values, np.intp if self.levels else float, ndmin=1)
+        return Labels(given, self.levels) if self.levels else given
 
     def text(self, value: float) -> str:
         return self.levels[int(value)] if self.levels else value_text(value, self.origin)
@@ -119,14 +125,4 @@ def _number(
 
 def batch_at(estimate: Estimate, point: Mapping[Variable, Vector | float]) -> Batch:
     """Rows at these values of the variables. A computed input is NaN or infinite where it is undefined."""
-    arrays = np.broadcast_arrays(*map(np.atleast_1d, point.values()))
-    values: dict[str, Vector | Labels] = {}
-    for variable, array in zip(point, arrays, strict=True):
-        values[variable.key] = (
-            Labels(array.astype(np.intp), variable.levels) if variable.levels else array.astype(float)
-        )
-    for x in estimate.recipe.numbers:
-        columns = {name: values.get(Expression.column(name).text) for name in x.columns}
-        if x.text not in values and all(column is not None for column in columns.values()):
-            values[x.text] = x.evaluate(columns)
-    return Batch(values, len(arrays[0]) if arrays else 1)
+    return rows_at(estimate.recipe, {variable.key: variable.column(at) for variable, at in point.items()})

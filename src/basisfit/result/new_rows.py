@@ -1,13 +1,13 @@
 """Applying a fit to a table: one value for each of its rows, a chunk at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix
-from basisfit.data.batch import Batch, Range
+from basisfit.data.batch import Range
 from basisfit.data.dates import Origin
 from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe, label_key
@@ -15,10 +15,8 @@ from basisfit.data.table import Chunk, Table, Wanted
 from basisfit.errors import warn
 from basisfit.io import open_table
 from basisfit.model.design import Design
+from basisfit.result.curve import RowFunction
 from basisfit.result.estimate import Estimate
-
-#: From a batch to an array whose last axis runs along the batch's rows.
-RowFunction = Callable[[Batch], Matrix]
 
 
 def open_new(estimate: Estimate, new: Any) -> Table:
@@ -31,10 +29,10 @@ def inputs_only(recipe: Recipe, **changes: Any) -> Recipe:
 
 
 def recipe_of(recipe: Recipe, design: Design) -> Recipe:
-    """The part of the recipe that this design reads."""
+    """The inputs that this design reads."""
     keys = {key for space in design.spaces for key in space.inputs}
     numbers = tuple(x for x in recipe.numbers if x.text in keys)
-    return replace(recipe, numbers=numbers, labels=tuple(x for x in recipe.labels if label_key(x) in keys))
+    return Recipe(numbers, tuple(x for x in recipe.labels if label_key(x) in keys), origins=recipe.origins)
 
 
 def wanted_from(table: Table, recipe: Recipe) -> Wanted:

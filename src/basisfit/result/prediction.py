@@ -3,28 +3,38 @@
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from basisfit.accumulate.dense import blocks
-from basisfit.accumulate.passes import COMPILED_ENTRIES, engine_for
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
-from basisfit.data.table import CHUNK_ROWS, Table
+from basisfit.data.table import Table
 from basisfit.errors import BasisfitError, warn
 from basisfit.io import with_columns
-from basisfit.result.bands import band, quantile, term_design, undetermined
+from basisfit.result.bands import band, quantile, undetermined
+from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
-from basisfit.result.new_rows import RowFunction, each_row, inputs_only, open_new, recipe_of
+from basisfit.result.new_rows import each_row, inputs_only, open_new, recipe_of
 
 
 def predict(estimate: Estimate, new: Any) -> Vector:
-    table = open_new(estimate, new)
-    with checked_curve(estimate, table) as curve:
-        return each_row(table, inputs_only(estimate.recipe), curve, fitted=estimate)
+    return at_new_rows(Curve(estimate), new)
+
+
+def effect(estimate: Estimate, term: int | str, new: Any) -> Vector:
+    curve, table = Curve(estimate, find_term(estimate, term)), open_new(estimate, new)
+    return each_row(
+        table, recipe_of(estimate.recipe, curve.design), curve.for_rows(table.rows), fitted=estimate
+    )
+
+
+def at_new_rows(curve: Curve, new: Any) -> Vector:
+    estimate, table = curve.estimate, open_new(curve.estimate, new)
+    with checked_rows(estimate, curve.for_rows(table.rows)) as function:
+        return each_row(table, inputs_only(estimate.recipe), function, fitted=estimate)
 
 
 def residuals(estimate: Estimate, data: Any, y: Any = None) -> Vector:
@@ -42,16 +52,7 @@ def residuals(estimate: Estimate, data: Any, y: Any = None) -> Vector:
 
 def checked_curve(estimate: Estimate, table: Table) -> AbstractContextManager[RowFunction]:
     """The curve, for use on this table."""
-    curve_for = cache(lambda rows: engine_for(estimate.design, rows).curve(estimate.theta))
-    if table.rows is not None:
-        return checked_rows(estimate, curve_for(table.rows))
-
-    def curve(batch: Batch) -> Vector:
-        """A file's length is not known yet. A short one should not wait for the compiled loops."""
-        short = batch.start == 0 and batch.size * estimate.design.size < COMPILED_ENTRIES // 10
-        return curve_for(0 if short else 100 * CHUNK_ROWS)(batch)
-
-    return checked_rows(estimate, curve)
+    return checked_rows(estimate, Curve(estimate).for_rows(table.rows))
 
 
 @contextmanager
@@ -132,16 +133,6 @@ def bounds_function(estimate: Estimate, recipe: Recipe, kind: str, level: float)
 
     yield bounds
     _warn_undetermined(int(np.sum(counts)))
-
-
-def effect(estimate: Estimate, term: int | str, new: Any) -> Vector:
-    index = find_term(estimate, term)
-    design, columns = term_design(estimate, index)
-    theta, table = estimate.theta[columns], open_new(estimate, new)
-    curve, mean = engine_for(design, table.rows or 0).curve(theta), estimate.facts.means[columns] @ theta
-    return each_row(
-        table, recipe_of(inputs_only(estimate.recipe), design), lambda b: curve(b) - mean, (), estimate
-    )
 
 
 def find_term(estimate: Estimate, term: int | str) -> int:

@@ -111,7 +111,7 @@ class Section:
 
     def _weights(self, batch: Batch) -> dict[tuple[int, ...], Matrix]:
         """For each product of spaces that vary along the section, the weights of their `_columns`."""
-        coef, design = self.scene.estimate.coef[self.view.columns], self.view.design
+        coef, design = self.scene.estimate.coef[self.view.positions], self.view.design
         varies = [_varies(space, batch) for space in design.spaces]
         found: dict[tuple[int, ...], Matrix] = {}
         for piece, span in zip(design.pieces, design.spans, strict=True):

@@ -10,7 +10,7 @@ from basisfit.data.batch import Batch
 from basisfit.present.report.finding import FALSE_ALARMS, Finding
 from basisfit.present.scene import Scene, Seen
 from basisfit.present.view import View
-from basisfit.result import prediction
+from basisfit.result.bands import band
 
 NAMED_ROWS, NAMED_INPUTS = 3, 3
 #: A row's leverage costs size² operations. Past this many in all, only the largest residuals get theirs.
@@ -56,9 +56,7 @@ def unusual_rows(scene: Scene) -> list[Finding]:
         if share < 1:
             largest = np.argsort(-squares)[: int(share * batch.size) + 1]
             batch, squares = batch[largest], squares[largest]
-        leverage = (
-            prediction.band(estimate, batch)[1] / noise * (1 if batch.weights is None else batch.weights)
-        )
+        leverage = band(estimate, batch)[1] / noise * (1 if batch.weights is None else batch.weights)
         # A row that the curve must pass through has no residual to judge.
         squares = np.where(leverage < 1 - 1e-9, squares, 0) / np.maximum(1 - leverage, 1e-9)
         cook = squares * leverage / np.maximum(1 - leverage, 1e-9) / max(estimate.edf, 1)

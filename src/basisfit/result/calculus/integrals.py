@@ -1,30 +1,41 @@
 """The integral of the curve along one column."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.fourier import Waves
 from basisfit.basis.spline import BSplines
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch
 from basisfit.data.columns import level_text
 from basisfit.data.expression import quoted
 from basisfit.errors import BasisfitError
-from basisfit.result.calculus.derivatives import Partial, number_columns
+from basisfit.result.calculus.derivatives import number_columns
 from basisfit.result.calculus.path import Path
-from basisfit.result.calculus.segments import resolved
-from basisfit.result.estimate import Estimate, response_spread
+from basisfit.result.calculus.segments import nodes
+from basisfit.result.curve import Curve
+from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import inputs_only, open_new, value_text, wanted_from, warn_beyond
 from basisfit.result.prediction import checked_rows
 
+#: Some pieces of the curve, the rows at which to take their values, and a weight for each row.
+Rule = tuple[Curve, Batch, Vector]
+
 
 def integral(estimate: Estimate, a: Any, b: Any) -> float:
-    """With several inputs, a and b are rows that differ in one of them."""
+    return math.fsum(math.fsum(weights * curve(rows)) for curve, rows, weights in quadrature(estimate, a, b))
+
+
+def quadrature(estimate: Estimate, a: Any, b: Any) -> list[Rule]:
+    """Rules whose sum is the integral. With several inputs, a and b are rows that differ in one of them."""
     recipe = estimate.recipe
     if not recipe.inputs:
         if not all(isinstance(end, int | float | np.number) and math.isfinite(end) for end in (a, b)):
             raise BasisfitError(f"the ends of the integral must be finite numbers, not {a!r} and {b!r}.")
-        return float(estimate.theta[0] * (b - a))
+        return [(Curve(estimate), Batch({}, 1), np.array([b - a], float))]
     start, end = _point(estimate, a), _point(estimate, b)
     columns = number_columns(recipe)
     moved = [name for name in columns if start[quoted(name)] != end[quoted(name)]]
@@ -34,25 +45,27 @@ def integral(estimate: Estimate, a: Any, b: Any) -> float:
             "an integral runs along one number or date. Give every other input the same value at both ends."
         )
     if not moved:
-        return 0.0
-    path, key = Path(estimate, moved[0], start), quoted(moved[0])
+        return []
+    path, key = Path(Curve(estimate), moved[0], start), quoted(moved[0])
     low, high = sorted([float(start[key][0]), float(end[key][0])])
     groups: dict[float | None, list[int]] = {}
     for index in range(len(estimate.design.pieces)):
-        groups.setdefault(_period(path, index), []).append(index)
-    total = math.fsum(_area_of_cycles(path, pieces, period, low, high) for period, pieces in groups.items())
+        groups.setdefault(_period(_part(path, [index])), []).append(index)
+    rules = [
+        rule for period, pieces in groups.items() for rule in _rules(_part(path, pieces), period, low, high)
+    ]
     ends = path.batch(np.array([low, high]))
     warn_beyond(
         estimate, recipe, {key: ends.range(key) for key in [*recipe.underlying, *map(str, recipe.numbers)]}
     )
     if estimate.facts.deficient:
-        with checked_rows(estimate, Partial(estimate)) as curve:
-            path.values(curve, np.linspace(low, high, 9))
-    return total if start[key] < end[key] else -total
+        with checked_rows(estimate, path.curve) as checked:
+            path.values(np.linspace(low, high, 9), checked)
+    return rules if start[key] < end[key] else [(curve, rows, -weights) for curve, rows, weights in rules]
 
 
 def _point(estimate: Estimate, given: Any) -> dict[str, Any]:
-    """One row, by the keys of a batch. A computed column may be undefined at it, as log is at 0."""
+    """One row, by the keys of a batch. Computed numbers are left out: they may be undefined, as log is at 0."""
     recipe = inputs_only(estimate.recipe)
     if len(recipe.wanted) > 1 and np.isscalar(given):
         example = ", ".join(f"{name!r}: …" for name, _ in recipe.wanted[:3])
@@ -64,7 +77,8 @@ def _point(estimate: Estimate, given: Any) -> dict[str, Any]:
     chunk = next(table.chunks(wanted_from(table, recipe)))
     if chunk.size != 1:
         raise BasisfitError(f"each end of an integral is one point, not {chunk.size:,}.")
-    values = dict(recipe.batch(chunk, checked=True).values)
+    computed = {x.text for x in recipe.numbers if x.operation != "column"}
+    values = {key: x for key, x in recipe.batch(chunk, checked=True).values.items() if key not in computed}
     for key, column in values.items():
         if key in recipe.inputs and recipe.inputs[key].operation != "column":
             continue
@@ -77,44 +91,40 @@ def _level(labels: Any) -> str:
     return level_text(labels.levels[labels.codes[0]])
 
 
-def _spaces(path: Path, pieces: list[int]) -> list[Any]:
-    design = path.estimate.design
-    return [design.spaces[m] for m in dict.fromkeys(m for i in pieces for m in design.pieces[i].margins)]
+def _part(path: Path, pieces: list[int]) -> Path:
+    return replace(path, curve=replace(path.curve, pieces=tuple(pieces)))
 
 
-def _period(path: Path, index: int) -> float | None:
-    """The period with which a piece repeats along the path, if it has one."""
+def _period(path: Path) -> float | None:
+    """The period with which the curve repeats along the path, if it has one."""
     periods = {
         space.period if isinstance(space, Waves | BSplines) and x.operation == "column" else None
-        for space, _, x in path.moving(_spaces(path, [index]))
+        for space, _, x in path.moving()
     }
     return periods.pop() if len(periods) == 1 else None
 
 
-def _area_of_cycles(path: Path, pieces: list[int], period: float | None, low: float, high: float) -> float:
+def _rules(path: Path, period: float | None, low: float, high: float) -> list[Rule]:
     """Whole cycles are counted, so a long range costs no more than a short one."""
     if period is None or high - low <= period:
-        return _area(path, pieces, low, high)
+        return [_rule(path, low, high)]
     start, rest = math.fmod(low, period), math.fmod(high - low, period)
-    cycles = round((high - low - rest) / period)
-    return cycles * _area(path, pieces, start, start + period) + _area(path, pieces, start, start + rest)
+    stretches = [(start + period, round((high - low - rest) / period)), (start + rest, 1)]
+    return [_rule(path, start, end, count) for end, count in stretches if end > start]
 
 
-def _area(path: Path, pieces: list[int], low: float, high: float) -> float:
-    if low == high:
-        return 0.0
-    estimate = path.estimate
-    curve = Partial(estimate, pieces=pieces)
-    edges = path.edges(_spaces(path, pieces), low, high)
-    segments = resolved(lambda x: path.values(curve, x), edges, response_spread(estimate))
-    areas = segments.areas()
-    doubt = np.where(
-        segments.converged, 0, np.abs(areas) + segments.errors * (segments.highs - segments.lows)
-    )
-    if not doubt.sum() <= 1e-7 * np.abs(areas).sum():
-        where = value_text(segments.lows[doubt.argmax()], estimate.recipe.origins.get(path.column))
+def _rule(path: Path, low: float, high: float, count: int = 1) -> Rule:
+    segments = path.segments(low, high)
+    sizes, widths = np.abs(segments.areas()), segments.highs - segments.lows
+    doubt = np.where(segments.converged, 0, sizes + segments.errors * widths)
+    if not doubt.sum() <= 1e-7 * sizes.sum():
+        where = value_text(segments.lows[doubt.argmax()], path.curve.estimate.recipe.origins.get(path.column))
         raise BasisfitError(
             f"the curve is undefined or unbounded near {path.column} = {where}, so this integral does not exist. "
             "Choose ends on one side of that."
         )
-    return math.fsum(areas)
+    return (
+        path.curve,
+        path.batch(nodes(segments.lows, segments.highs)),
+        float(count) * segments.weights().ravel(),
+    )

@@ -1,7 +1,7 @@
 """The curve along one column, with any others held still."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,10 @@ from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression, quoted
-from basisfit.errors import BasisfitError
-from basisfit.result.estimate import Estimate
+from basisfit.result.calculus.segments import Segments, check_count, resolved
+from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
+from basisfit.result.estimate import response_spread
 
-MOST_SEGMENTS = 200_000
 #: A segment starts out no longer than this many cycles of the fastest wave.
 CYCLES = 2
 #: This many widths from its centre, a kernel is small enough for a segment that starts there to notice it.
@@ -27,53 +27,42 @@ REACH = np.array([-32, -8, -3, 0, 3, 8, 32])
 
 @dataclass(frozen=True, eq=False)
 class Path:
-    estimate: Estimate
+    curve: Curve
     column: str
     #: One row of the other columns and of the labels, by their keys in a batch.
     held: Mapping[str, Any]
 
     def batch(self, x: Vector) -> Batch:
-        values = {key: column[np.zeros(len(x), np.intp)] for key, column in self.held.items()}
-        values[quoted(self.column)] = x
-        for each in self.estimate.recipe.numbers:
-            if self.column in each.columns:
-                values[each.text] = self._computed(each, x)
-        return Batch(values, len(x))
+        return rows_at(self.curve.estimate.recipe, {**self.held, quoted(self.column): x.ravel()})
 
-    def values(self, function: Callable[[Batch], Any], x: Vector, shape: tuple[int, ...] = ()) -> Any:
-        """The function's values at each x, and NaN where a computed column is undefined."""
-        batch, out = self.batch(x.ravel()), np.full((*shape, x.size), np.nan)
-        defined = np.all(
-            [np.isfinite(batch.values[each.text]) for each in self.estimate.recipe.numbers], axis=0
-        )
-        if defined.any():
-            with np.errstate(all="ignore"):
-                out[..., defined] = function(batch if defined.all() else batch[np.flatnonzero(defined)])
-        return out.reshape(*shape, *x.shape)
+    def values(self, x: Vector, function: RowFunction | None = None, shape: tuple[int, ...] = ()) -> Any:
+        """The curve, or another function, at each x. It is NaN where a computed column is undefined."""
+        return where_defined(function or self.curve, self.batch(x), shape).reshape(*shape, *x.shape)
 
     def _computed(self, expression: Expression, x: Vector) -> Vector:
         others = {name: self.held[quoted(name)] for name in expression.columns if name != self.column}
         return expression.evaluate(others | {self.column: x})
 
-    def moving(self, spaces: Iterable[Space]) -> list[tuple[Space, int, Expression]]:
+    def moving(self) -> list[tuple[Space, int, Expression]]:
         """Each input that changes along the path, with its space and its position there."""
-        inputs = self.estimate.recipe.inputs
+        inputs = self.curve.estimate.recipe.inputs
         return [
             (space, position, inputs[key])
-            for space in spaces
+            for space in self.curve.design.spaces
             for position, key in enumerate(space.inputs)
             if self.column in inputs[key].columns and key == inputs[key].text
         ]
 
-    def edges(self, spaces: Iterable[Space], low: float, high: float) -> Vector:
-        """Rising points from low to high, between which these spaces are smooth and have no narrow feature."""
+    def segments(self, low: float, high: float) -> Segments:
+        """The curve from low to high. Segments start where it is smooth and has no narrow feature."""
         found = [np.array([low, high])]
-        for space, position, x in self.moving(spaces):
+        for space, position, x in self.moving():
             if x.operation == "column":
                 found.append(_landmarks(space, position, low, high))
             else:
                 found.append(self._through(x, space, position, low, high))
-        return np.unique(np.concatenate(found).clip(low, high))
+        edges = np.unique(np.concatenate(found).clip(low, high))
+        return resolved(self.values, edges, response_spread(self.curve.estimate))
 
     def _through(self, x: Expression, space: Space, position: int, low: float, high: float) -> Vector:
         """Where a computed input passes its space's landmarks."""
@@ -114,14 +103,6 @@ def _landmarks(space: Space, position: int, low: float, high: float) -> Vector:
 def _evenly(low: float, high: float, cycles: float) -> Vector:
     check_count(cycles / CYCLES)
     return np.linspace(low, high, math.ceil(cycles / CYCLES) + 1)
-
-
-def check_count(segments: float) -> None:
-    if not segments <= MOST_SEGMENTS:
-        raise BasisfitError(
-            f"the curve has more than {MOST_SEGMENTS:,} cycles or pieces in this range, too many to follow. "
-            "Use a shorter range or a longer period."
-        )
 
 
 def boundary(holds: Callable[[Vector], Vector], inside: Vector, outside: Vector) -> Vector:

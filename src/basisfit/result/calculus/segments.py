@@ -11,11 +11,13 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from basisfit.core.arrays import Matrix, Vector, spans
-from basisfit.result.calculus.path import check_count
+from basisfit.errors import BasisfitError
 
 POINTS = 32
 #: They leave out the ends, where a function such as log may be undefined.
 NODES = chebyshev.chebpts1(POINTS)
+#: The mean of each Chebyshev polynomial on [−1, 1].
+MEANS = np.array([0.0 if k % 2 else 1 / (1 - k**2) for k in range(POINTS)])
 #: A series has converged when its last terms are this share of the function's size.
 TOLERANCE = 4e-15
 #: Last terms up to this share are rounding noise, if halving the segment shrinks them in neither half.
@@ -23,6 +25,7 @@ MOST_NOISE = 1e-6
 #: A segment on which the function grows more than this is halved, so that its small values keep their digits.
 MOST_GROWTH = 1e3
 MOST_HALVINGS = 200
+MOST_SEGMENTS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +40,14 @@ class Segments:
     converged: Vector
 
     def areas(self) -> Vector:
-        even = np.arange(0, POINTS, 2)
-        return self.series[:, even] @ (1 / (1 - even**2.0)) * (self.highs - self.lows)
+        return self.series @ MEANS * (self.highs - self.lows)
+
+    def weights(self) -> Matrix:
+        """The areas of any function that these segments resolve are its values at the nodes times these."""
+        means = np.broadcast_to(MEANS, self.series.shape)
+        return (
+            _interpolated(self.lows, self.highs, means, transposed=True) * (self.highs - self.lows)[:, None]
+        )
 
     def turning_points(self) -> Vector:
         """Where the slope is 0, and perhaps a few places where it nearly is."""
@@ -53,6 +62,14 @@ class Segments:
         return np.concatenate(found)
 
 
+def check_count(segments: float) -> None:
+    if not segments <= MOST_SEGMENTS:
+        raise BasisfitError(
+            f"the curve has more than {MOST_SEGMENTS:,} cycles or pieces in this range, too many to follow. "
+            "Use a shorter range or a longer period."
+        )
+
+
 def nodes(lows: Vector, highs: Vector) -> Matrix:
     return lows[:, None] + (highs - lows)[:, None] * ((NODES + 1) / 2)
 
@@ -63,21 +80,17 @@ def resolved(function: Callable[[Matrix], Matrix], edges: Vector, scale: float) 
     done = []
     for depth in range(MOST_HALVINGS + 1):
         check_count(len(lows))
-        x = nodes(lows, highs)
-        values = function(x)
+        values = function(nodes(lows, highs))
         defined = np.isfinite(values)
         values = np.where(defined, values, np.nan)
-        narrow = highs - lows < 4096 * np.spacing(np.maximum(abs(lows), abs(highs)))
-        # x was rounded, which matters far from 0, so the series goes through the points where they fell.
-        places = np.where(narrow[:, None], NODES, 2 * (x - lows[:, None]) / (highs - lows)[:, None] - 1)
-        series = np.concatenate([_through(places[rows], values[rows]) for rows in spans(len(x), 2048)])
+        series = _interpolated(lows, highs, values)
         errors, sizes = np.abs(series[:, -4:]).max(axis=1), np.maximum(np.abs(values).max(axis=1), scale)
         converged = errors <= TOLERANCE * sizes
         if parents is not None:
             stuck = np.minimum(*np.split(errors, 2)) > parents / 8
             converged |= np.tile(stuck, 2) & (errors <= MOST_NOISE * sizes)
         level = sizes <= MOST_GROWTH * np.maximum(np.abs(values).min(axis=1), scale)
-        kept = (converged & level) | narrow | ~defined.any(axis=1) | (depth == MOST_HALVINGS)
+        kept = (converged & level) | _narrow(lows, highs) | ~defined.any(axis=1) | (depth == MOST_HALVINGS)
         done.append((lows[kept], highs[kept], series[kept], errors[kept], converged[kept]))
         if kept.all():
             break
@@ -87,5 +100,15 @@ def resolved(function: Callable[[Matrix], Matrix], edges: Vector, scale: float) 
     return Segments(*map(np.concatenate, zip(*done, strict=True)))
 
 
-def _through(places: Matrix, values: Matrix) -> Matrix:
-    return np.linalg.solve(chebyshev.chebvander(places, POINTS - 1), values[:, :, None])[:, :, 0]
+def _narrow(lows: Vector, highs: Vector) -> Vector:
+    return highs - lows < 4096 * np.spacing(np.maximum(abs(lows), abs(highs)))
+
+
+def _interpolated(lows: Vector, highs: Vector, values: Matrix, transposed: bool = False) -> Matrix:
+    """The series through these values at the nodes. Those were rounded, which matters far from 0."""
+    fallen = 2 * (nodes(lows, highs) - lows[:, None]) / (highs - lows)[:, None] - 1
+    places, series = np.where(_narrow(lows, highs)[:, None], NODES, fallen), np.empty(values.shape)
+    for rows in spans(len(lows), 2048):
+        matrices = chebyshev.chebvander(places[rows], POINTS - 1)
+        series[rows] = np.linalg.solve(matrices.mT if transposed else matrices, values[rows, :, None])[..., 0]
+    return series

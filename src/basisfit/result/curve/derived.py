@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import chebyshev, polynomial
 
 from basisfit.basis.protocol import Coding, Space
 from basisfit.basis.structure import Piecewise, Recurrence, Rotation, Separable
@@ -46,7 +45,7 @@ def _differentiation(structure: Separable) -> Matrix | None:
         rates[1::2] = 2 * np.pi / axis.period * np.arange(1, axis.harmonics + 1)
         return np.diag(rates, -1) - np.diag(rates, 1)
     if isinstance(axis, Recurrence) and axis.doubled() is not None:
-        return np.vstack([chebyshev.chebder(np.eye(size), scl=axis.scale[0]), np.zeros(size)])
+        return np.vstack([np.polynomial.chebyshev.chebder(np.eye(size), scl=axis.scale[0]), np.zeros(size)])
     return None
 
 
@@ -70,7 +69,7 @@ class _Slopes(Space):
     def structure(self) -> Piecewise:
         whole = self.whole.structure()
         assert isinstance(whole, Piecewise)
-        slopes = polynomial.polyder(whole.polynomials, self.order, axis=1)
+        slopes = np.polynomial.polynomial.polyder(whole.polynomials, self.order, axis=1)
         return replace(whole, polynomials=slopes * whole.scales[:, None, None] ** self.order)
 
     def coding(self, whole: bool = False) -> Coding:

@@ -11,9 +11,10 @@ from basisfit.data.expression import quoted
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 from basisfit.result.bands import band, quantile
-from basisfit.result.calculus.derivatives import Partial, number_columns
+from basisfit.result.calculus.derivatives import number_columns
 from basisfit.result.calculus.path import Path, boundary
-from basisfit.result.calculus.segments import nodes, resolved
+from basisfit.result.calculus.segments import nodes
+from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate, response_spread
 
 #: The curve touches y where it comes within this share of the response's spread.
@@ -35,22 +36,20 @@ def inverse(
     low, high = estimate.facts.ranges[quoted(path.column)]
     if low == high:
         raise BasisfitError(f"every fitted row has the same {path.column}, so the curve cannot be inverted.")
-    curve = Partial(estimate)
 
     def gap(x: Matrix) -> Matrix:
-        return path.values(curve, x) - y
+        return path.values(x) - y
 
     def excess(x: Matrix) -> Matrix:
         """How far y lies outside the band."""
         try:
-            centre, variance = path.values(lambda batch: band(estimate, batch), x, (2,))
+            centre, variance = path.values(x, lambda batch: band(estimate, batch), (2,))
         except BasisfitError:  # A custom function is undefined at some of these, or a kernel overflows.
             return np.reshape([excess(one) for one in x.reshape(-1, 1)] if x.size > 1 else np.nan, x.shape)
         with np.errstate(invalid="ignore"):
             return np.abs(centre - y) - factor * np.sqrt(variance + noise)
 
-    edges = path.edges(estimate.design.spaces, low, high)
-    segments = resolved(lambda x: path.values(curve, x), edges, response_spread(estimate))
+    segments = path.segments(low, high)
     points = np.unique(np.concatenate([segments.lows, [high], segments.turning_points().clip(low, high)]))
     starts, ends = _roots(gap, points, response_spread(estimate), 8 * EPSILON * abs(y))
     if not len(starts):
@@ -74,7 +73,7 @@ def _only_path(estimate: Estimate) -> Path:
             f"inverse needs a curve of one number or date, and this fit's inputs are: {inputs}. Fit that input "
             "alone, or one curve for each group with fit_groups."
         )
-    return Path(estimate, columns[0], {})
+    return Path(Curve(estimate), columns[0], {})
 
 
 def _number(value: Any, name: str, least: float = -math.inf) -> float:

@@ -1,7 +1,7 @@
 """The chain rule to any order, by arithmetic on truncated Taylor series."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -25,8 +25,11 @@ class Jets:
     def zero(self) -> tuple[int, ...]:
         return (0,) * len(self.orders)
 
+    def moves(self, x: Expression) -> bool:
+        return not set(x.columns).isdisjoint(self.columns)
+
     def of(self, x: Expression, columns: Mapping[str, Any]) -> Jet:
-        if not set(x.columns).intersection(self.columns):
+        if not self.moves(x):
             return {self.zero: x.evaluate(columns)}
         if x.operation == "column":
             return {self.zero: columns[x.name], tuple(int(name == x.name) for name in self.columns): 1.0}
@@ -59,6 +62,22 @@ class Jets:
         """The series less its value."""
         return {powers: value for powers, value in jet.items() if any(powers)}
 
+    def chain_rule(
+        self, changes: list[Jet], so_far: Jet | None = None
+    ) -> Iterator[tuple[tuple[int, ...], Any]]:
+        """Each α with the weight of ∂^α f in the wanted derivative of f, whose inputs have these changes."""
+        if so_far is None:
+            so_far = {self.zero: float(math.prod(map(math.factorial, self.orders)))}
+        if not changes:
+            if self.orders in so_far:
+                yield (), so_far[self.orders]
+            return
+        order = 0
+        while so_far:
+            for orders, weight in self.chain_rule(changes[1:], so_far):
+                yield (order, *orders), weight / math.factorial(order)
+            order, so_far = order + 1, self.product(so_far, changes[0])
+
     def _composed(self, jet: Jet, derivative: Callable[[Any, int], Any]) -> Jet:
         """f(jet), given f's derivative of each order at a value."""
         change, value = self.change(jet), np.asarray(jet[self.zero], float)
@@ -74,6 +93,9 @@ class Jets:
 
     def _function(self, name: str, jet: Jet) -> Jet:
         return self._composed(jet, lambda u, n: _DERIVATIVES[name](u, n) if n else FUNCTIONS[name](u))
+
+
+NO_JETS = Jets((), ())
 
 
 def _scaled(jet: Jet, factor: Any) -> Jet:
