@@ -1,16 +1,18 @@
 """Exported code is run, and must give what `predict` gives."""
 
+import itertools
 import re
+import runpy
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import basisfit as bf
-from basisfit.present.export import arguments, javascript
+from basisfit.present.export import arguments
 from models import MODELS, fitted, quietly, table
 from runners import in_c, in_javascript, in_python, in_spreadsheet, python_function
-from support import DATA, P, public
+from support import DATA, ROOT, P, public
 
 ODD_NAMES = [
     'a"; exit(1); "',
@@ -30,6 +32,18 @@ ODD_NAMES = [
 ]
 
 
+def shared_loops():
+    """Products in which one space's loop comes several times."""
+    few = "kernel(x, kind='matern52', width=1, penalty=0.1, centers=3)"
+    return {
+        "matern_times_g": f"y ~ {few} * g",
+        "g_times_matern": f"y ~ g * {few}",
+        "modes_times_g": "y ~ kernel(x, width=0.4, penalty=0.1, modes=4) * g",
+        "product_kernel_times_line": "y ~ n * kernel(x, kind='product', degree=2, width=1, penalty=0.1, centers=3)",
+        "loop_in_a_loop": f"y ~ fourier(z, 7, period=30) * {few}",
+    }
+
+
 def hard_cases():
     random = np.random.default_rng(3)
     stray, tail = np.append(random.random(199), 1000), random.lognormal(0, 2, 200)
@@ -47,7 +61,7 @@ def hard_cases():
         "no_effect": ("y ~ x + g", {"x": unit, "g": np.array(["a", "b"] * 100), "y": np.zeros(200)}),
         "many_levels": ("y ~ g", {"g": np.array([f"g{i % 70}" for i in range(200)]), "y": noise}),
         "odd_names": ("`y\n*/` ~ .", odd),
-    }
+    } | {name: (model, table()) for name, model in shared_loops().items()}
 
 
 HARD = hard_cases()
@@ -120,6 +134,17 @@ def test_excel_keeps_to_its_limits(name):
     assert all(len(number.replace(".", "").strip("0")) <= 15 for number in numbers)
 
 
+@pytest.mark.parametrize("more", [[], ["poly(z, 2)"]])
+def test_a_kernel_times_a_factor_in_any_order(more, tmp_path):
+    data, new = table(), table(25, seed=2, reach=-0.1)
+    factors = ['kernel(x, kind="matern52", width=1, penalty=0.1)', "g", *more]
+    for number, order in enumerate(itertools.permutations(factors)):
+        fit = bf.fit("y ~ " + " * ".join(order), data)
+        (folder := tmp_path / str(number)).mkdir()
+        for values in (in_python(fit, new), in_c(fit, new, folder), *in_javascript([(fit, new)])):
+            np.testing.assert_allclose(values, fit.predict(new), rtol=0, atol=1e-9 * np.ptp(data["y"]))
+
+
 def test_a_cubic_far_from_zero(tmp_path):
     fit = bf.fit("y ~ poly(x, 3)", CUBIC)
     assert in_python(fit, {"x": 1002.5}) == pytest.approx(3.609375, abs=1e-12)
@@ -171,7 +196,7 @@ def test_hundreds_of_terms_compile():
 
 
 def test_javascript_cannot_close_its_script_element():
-    source = javascript(case("odd_names")[0])
+    source = case("odd_names")[0].export("javascript")
     assert source.isascii() and "</" not in source and "<!" not in source
 
 
@@ -217,3 +242,14 @@ def test_refusals():
         fitted("line").export("fortran")
     with pytest.raises(bf.BasisfitError, match="custom basis"):
         bf.fit(bf.custom("x", {"root": np.sqrt}), P, "y").export("c")
+
+
+def test_a_basis_of_ones_own_is_neither_exported_nor_saved(tmp_path):
+    bumps = runpy.run_path(str(ROOT / "examples" / "bumps.py"))["bumps"]
+    fit = bf.fit(bumps("x", 5) * "g", table(), "y")
+    for language in ("python", "c", "javascript", "excel", "latex"):
+        with pytest.raises(bf.BasisfitError, match=r"custom basis .* cannot be exported"):
+            fit.export(language)
+    with pytest.raises(bf.BasisfitError, match="a saved fit holds no code"):
+        fit.save(tmp_path / "bumps.fit")
+    assert not list(tmp_path.iterdir()) and fit.equation().endswith("f1(x) + f2(x, g)")

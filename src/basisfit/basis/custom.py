@@ -60,6 +60,9 @@ class Functions(Space):
     def coding(self, whole: bool = False) -> Coding:
         return Coding(tuple(name for name, _ in self.functions), slice(1, self.size), np.diag(self.scales))
 
+    def named_functions(self) -> list[tuple[str, float]]:
+        return [(name, scale) for (name, _), scale in zip(self.functions, self.scales.tolist(), strict=True)]
+
     def _values(self, name: str, function: Function, x: Sequence[Vector]) -> Vector:
         try:
             with np.errstate(all="ignore"):

@@ -126,5 +126,5 @@ class Waves(Space):
     def noise(self) -> float:
         return 4 * EPSILON * math.tau * self.harmonics * (1 + self.reach / self.period)
 
-    def repeats(self) -> bool:
-        return True
+    def cycle(self) -> float:
+        return self.period

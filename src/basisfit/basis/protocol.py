@@ -8,7 +8,7 @@ of them that a term fits, and says how their coefficients become the textbook on
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from basisfit.core.double import Double
 from basisfit.data.columns import Kind
 from basisfit.data.expression import Expression
 from basisfit.data.survey import Survey
+
+if TYPE_CHECKING:  # A fit does not wait for what only exports need.
+    from basisfit.core.tree import Form, Namer, Node
 
 #: The weight of a penalty: a number, one for each level of `by`, or None to choose it from the data.
 Weight = float | tuple[float, ...] | None
@@ -107,13 +110,25 @@ class Space(ABC):
         """A description that compiled loops can evaluate, if there is one."""
         return None
 
+    def arithmetic(self, x: "Sequence[Node]", name: "Namer") -> "Form | None":
+        """Its functions of these inputs as a tree. With this or a `structure`, it can be exported."""
+        return None
+
+    def named_functions(self) -> list[tuple[str, float]]:
+        """If each function after the constant is a multiple of one that the user named: those names and multiples."""
+        return []
+
+    def landmarks(self, position: int) -> Vector:
+        """Values of one input, within one cycle if it has that, between which there is no kink or narrow feature."""
+        return np.empty(0)
+
     def noise(self) -> float:
         """How far the rounding of the inputs can move a function of size 1. It bounds what rank can mean."""
         return 0.0
 
-    def repeats(self) -> bool:
-        """Whether the functions are periodic, so that no input is beyond the data."""
-        return False
+    def cycle(self) -> float | None:
+        """The period after which the functions repeat, if they do. Then no input is beyond the data."""
+        return None
 
 
 @dataclass(frozen=True)

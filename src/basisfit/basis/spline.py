@@ -154,8 +154,11 @@ class BSplines(Space):
     def constant(self) -> Vector:
         return np.ones(self.size)
 
-    def repeats(self) -> bool:
-        return self.period is not None
+    def cycle(self) -> float | None:
+        return self.period
+
+    def landmarks(self, position: int) -> Vector:
+        return self.edges
 
     def textbook(self, x: Sequence[Any], whole: bool = False) -> Matrix:
         values = self._folded(self.evaluate(x))

@@ -1,63 +1,53 @@
 """The fitted curve in one line."""
 
-import math
-
-from basisfit.data.expression import Expression, number_text
-from basisfit.present.summands import Factor, Level, Power, Summand, Wave, written_out
+from basisfit.core.tree import Apply, Branch, Named, Node, Words
+from basisfit.data.expression import number_text, quoted
+from basisfit.present.arithmetic.arguments import Argument
+from basisfit.present.arithmetic.infix import ATOM, POWER, Infix, Printed, one_line
+from basisfit.present.arithmetic.short import ShortSum
 from basisfit.result.estimate import Estimate
 
 MOST_SUMMANDS = 20
 MOST_PLACEHOLDERS = 8
-#: Rounding one number may move the curve by this share of its spread.
-TOLERANCE = 5e-7
 
 
 def equation(estimate: Estimate) -> str:
     """Parts with no short and faithful form, such as splines, appear as f(x)."""
-    summands, hidden = written_out(estimate, TOLERANCE, MOST_SUMMANDS)
-    parts = [_summand_text(summand) for summand in summands] + _placeholders(estimate, hidden)
-    response = estimate.recipe.response
-    text = f"{'y' if response is None else response.arithmetic()} = {signed_sum(parts)}"
+    short, response = ShortSum(estimate, MOST_SUMMANDS), estimate.recipe.response
+    parts = [PlainText().text(Apply("+", tuple(short.summands)))] if short.summands else []
+    right = " + ".join(parts + _placeholders(estimate, short.hidden)) or "0"
+    text = f"{'y' if response is None else response.arithmetic()} = {right}"
     for name, origin in estimate.recipe.origins.items():
-        text += f", with {Expression.column(name)} in days since {origin}"
+        text += f", with {quoted(name)} in days since {origin}"
     return one_line(text)
 
 
-def signed_sum(parts: list[str]) -> str:
-    """a + b - c, from parts that may start with a minus."""
-    first, *others = parts or ["0"]
-    return first + "".join(f" - {part[1:]}" if part[0] == "-" else f" + {part}" for part in others)
+class PlainText(Infix):
+    """As on paper, where factors stand side by side."""
 
+    def number(self, value: float) -> Printed:
+        return number_text(value), ATOM
 
-def one_line(text: str) -> str:
-    """With line breaks and other control characters, which a name may hold, as spaces."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+    def product(self, operator: str, operands: tuple[Node, ...]) -> str:
+        if operator == "/":
+            return "/".join(map(self.text, operands))
+        return " ".join(self.text(each, POWER) for each in operands)
 
+    def function(self, name: str, operands: tuple[Node, ...]) -> Printed:
+        match name, operands:
+            case "^", (base, exponent):
+                return f"{self.text(base, ATOM)}^{self.text(exponent)}", POWER
+            case "is", (x, Words(level)):
+                return f"{self.text(x, ATOM)}[{level}]", ATOM
+        return ("{1}π" if name == "pi" else "{0}({1})").format(name, self.text(operands[0])), ATOM
 
-def _summand_text(summand: Summand) -> str:
-    coefficient, factors = summand
-    product = " ".join(map(_factor_text, factors))
-    if factors and abs(coefficient) == 1:
-        return product if coefficient > 0 else f"-{product}"
-    return f"{number_text(coefficient)} {product}".rstrip()
-
-
-def _factor_text(factor: Factor) -> str:
-    if isinstance(factor, Power):
-        x, centre, power = factor
-        if centre:
-            base = f"({signed_sum([x.arithmetic(), number_text(-centre)])})"
-        else:
-            base = x.arithmetic(4 if power == 1 else 5)
-        return base if power == 1 else f"{base}^{power}"
-    if isinstance(factor, Wave):
-        function, harmonic, x, period = factor
-        if period != math.tau:
-            return f"{function}({2 * harmonic}π {x.arithmetic(4)}/{number_text(period)})"
-        return f"{function}({x.arithmetic() if harmonic == 1 else f'{harmonic} {x.arithmetic(4)}'})"
-    if isinstance(factor, Level):
-        return f"{factor.x.arithmetic(5)}[{factor.level}]"
-    return f"[{factor}]" if not factor.isidentifier() else factor
+    def other(self, node: Branch) -> Printed:
+        if isinstance(node, Words):
+            return node.text if node.text.isidentifier() else f"[{node.text}]", ATOM
+        assert isinstance(node, Argument | Named)
+        return (
+            (node.name, self.printed(node.value)[1]) if isinstance(node, Named) else (quoted(node.name), ATOM)
+        )
 
 
 def _placeholders(estimate: Estimate, hidden: list[int]) -> list[str]:
@@ -73,7 +63,7 @@ def _placeholders(estimate: Estimate, hidden: list[int]) -> list[str]:
         lists = [list(dict.fromkeys(name for names in lists for name in names))]
     texts = []
     for number, names in enumerate(lists, start=1):
-        shown = [Expression.column(name).text for name in names]
+        shown = list(map(quoted, names))
         shown = shown if len(shown) <= 8 else [*shown[:3], "…", shown[-1]]
         texts.append(f"f{number if len(lists) > 1 else ''}({', '.join(shown)})")
     return texts

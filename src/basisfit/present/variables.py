@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from basisfit.basis.factor import Levels
 from basisfit.basis.protocol import Space
+from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, Range
 from basisfit.data.columns import Labels
@@ -32,7 +32,7 @@ class Variable:
     label: str
     #: What the fitted rows spanned.
     range: Range
-    factor: Levels | None = None
+    factor: Indicators | None = None
     origin: Origin | None = None
     #: The model sees only its logarithm.
     logarithmic: bool = False
@@ -47,7 +47,7 @@ class Variable:
 
     def read(self, batch: Batch) -> Vector:
         values = batch.values[self.key]
-        return values if self.factor is None else self.factor.structure().codes(values)
+        return values if self.factor is None else self.factor.codes(values)
 
     def column(self, values: Vector | float) -> Vector | Labels:
         """What `read` would give these values from."""
@@ -97,9 +97,9 @@ def variables_of(estimate: Estimate, design: Design) -> tuple[Variable, ...]:
         for axis in [x] if alone else map(Expression.column, x.columns):
             axes.setdefault(axis, []).append(x)
     factors = [
-        Variable(space.inputs[0], label_of(known[space.inputs[0]]), (0, space.size - 1), space)
+        Variable(space.inputs[0], label_of(known[space.inputs[0]]), (0, space.size - 1), structure)
         for space in design.spaces
-        if isinstance(space, Levels)
+        if isinstance(structure := space.structure(), Indicators)
     ]
     return (*(_number(estimate, design.spaces, *each) for each in axes.items()), *factors)
 
@@ -109,7 +109,7 @@ def _number(
 ) -> Variable:
     keys = {x.text for x in inputs}
     dependent = [space for space in spaces if keys.intersection(space.inputs)]
-    periods = {getattr(space, "period", None) for space in dependent}
+    periods = {space.cycle() for space in dependent}
     origin = estimate.recipe.origins.get(axis.name)
     return Variable(
         axis.text,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
@@ -66,10 +67,10 @@ class View(Curve):
         count, extra = 4 * variable.functions, [np.array(span)]
         for space in self.design.spaces:
             if space.inputs == (variable.key,):
-                if period := getattr(space, "period", None):
+                if period := space.cycle():
                     count = max(count, int(min(MOST_POINTS, 8 * space.size * (span[1] - span[0]) / period)))
                 # Knots crowd where the data do, and a spline of degree 1 has its corners there.
-                if (edges := getattr(space, "edges", None)) is not None:
-                    extra.append(np.linspace(edges[:-1], edges[1:], 4, endpoint=False).ravel())
+                if isinstance(pieces := space.structure(), Piecewise):
+                    extra.append(np.linspace(pieces.edges[:-1], pieces.edges[1:], 4, endpoint=False).ravel())
         points = np.concatenate([variable.spaced(span, min(max(count, LEAST_POINTS), MOST_POINTS)), *extra])
         return np.unique(points.clip(*span))

@@ -98,7 +98,7 @@ def row_chunks(
 
 def _limits(estimate: Estimate, recipe: Recipe) -> dict[str, Range]:
     """The ranges that matter, by key: of the column itself where an input is computed from only one."""
-    keys = {key for space in estimate.design.spaces if not space.repeats() for key in space.inputs}
+    keys = {key for space in estimate.design.spaces if not space.cycle() for key in space.inputs}
     inputs = [x for x in recipe.numbers if x.text in keys and x.operation not in ("sin", "cos")]
     watched = [quoted(x.columns[0]) if len(x.columns) == 1 else x.text for x in inputs]
     return {key: estimate.facts.ranges[key] for key in watched}

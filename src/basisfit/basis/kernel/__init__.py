@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from basisfit.data.sample import sample_positions
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
+if TYPE_CHECKING:
+    from basisfit.core.tree import Form, Namer, Node
+
 MOST_CENTRES = 100_000
 #: Beyond this many centres, whitening their columns takes too long.
 MOST_WHITENED = 4_000
@@ -25,6 +28,8 @@ MOST_WHITENED = 4_000
 USUAL_CENTRES = 1_000
 #: A constant column gets a width this many times its size, so that it has no say.
 CONSTANT_WIDTH = 1e6
+#: In widths from a centre: close enough together that a search between two of them cannot miss the kernel.
+LANDMARKS = np.array([-32, -8, -3, 0, 3, 8, 32])
 
 #: A count, "all" for every row, or the centres themselves.
 Centres = int | str | tuple[tuple[float, ...], ...] | None
@@ -205,6 +210,18 @@ class KernelColumns(Space):
         whitening = (vectors / np.sqrt(np.where(kept, values, values[-1] ** 2 + 1)))[:, ::-1]
         free = np.vstack([np.zeros(len(values)), whitening])
         return Coding(self.names(), free, free[1:], penalty=np.ones(len(values)))
+
+    def arithmetic(self, x: "Sequence[Node]", name: "Namer") -> "Form":
+        from basisfit.basis.kernel.arithmetic import on_centres
+
+        return on_centres(self.function, self.points, self.inputs, x, name)
+
+    def landmarks(self, position: int) -> Vector:
+        if not self.function.stationary:
+            return np.empty(0)
+        centres, width = self.centres[:, position], self.function.width[position]
+        near = np.unique(np.round((centres - centres[0]) / width)[:, None] + LANDMARKS) * width + centres[0]
+        return near if self.function.kind == "gaussian" else np.append(near, centres)
 
     def noise(self) -> float:
         return 1e-10

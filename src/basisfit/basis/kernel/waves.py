@@ -6,7 +6,7 @@ K(x, z) ≈ Σⱼ varianceⱼ φⱼ(x) φⱼ(z), so the penalty θᵀKθ becomes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from basisfit.basis.kernel.function import KernelFunction
 from basisfit.basis.protocol import Coding, Space
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+
+if TYPE_CHECKING:
+    from basisfit.core.tree import Form, Namer, Node
 
 #: How many widths the box reaches beyond the data on each side. The kernel has fallen to 1e-8 there.
 REACH = {"gaussian": 6.0, "matern52": 10.0, "matern32": 12.0}
@@ -87,6 +90,16 @@ class Modes(Space):
                 axis *= (1j * math.tau * steps / self.lengths[k]) ** order * (np.abs(angles[k]) < math.pi)
             waves *= axis[self.lattice[:, k] + self.modes[k]]
         return np.vstack([waves[:1].real, waves.real, waves[1:].imag])
+
+    def arithmetic(self, x: "Sequence[Node]", name: "Namer") -> "Form":
+        from basisfit.basis.kernel.arithmetic import as_waves
+
+        return as_waves(self.function.origin, self.lengths, self.lattice, self.inputs, x, name)
+
+    def landmarks(self, position: int) -> Vector:
+        """Across the box, every two cycles of the fastest wave."""
+        shares = np.linspace(-0.5, 0.5, math.ceil(self.modes[position] / 2) + 1)
+        return self.function.origin[position] + self.lengths[position] * shares
 
     def variances(self) -> Vector:
         """For each function after the constant: the kernel's spectral density times its cell of frequencies."""

@@ -2,8 +2,8 @@
 
 import re
 
-from basisfit.present.export.program import Program, indented, literal, wrapped
-from basisfit.present.export.tree import Cell, Choice, Table
+from basisfit.core.tree import Array, Cell, Level
+from basisfit.present.export.procedure import Procedure, indented, literal, wrapped
 
 _KEYWORDS = """
     alignas alignof and asm auto bool break case catch char class const constexpr continue default delete do
@@ -16,7 +16,7 @@ _LIBRARY = """
     predict copysign cos exp fabs fmod log log10 pow sin sqrt strcmp errno linux unix i386 math_errhandling
     INFINITY NAN NULL MAXFLOAT HUGE
 """
-_FUNCTIONS = {name: name + "({})" for name in ("log", "log10", "sqrt", "exp", "sin", "cos")} | {
+_FUNCTIONS = {
     "abs": "fabs({})",
     "^": "pow({}, {})",
     "clip": "(fabs({0}) > {1} ? copysign({1}, {0}) : {0})",
@@ -25,10 +25,10 @@ _FUNCTIONS = {name: name + "({})" for name in ("log", "log10", "sqrt", "exp", "s
 }
 
 
-class C(Program):
+class C(Procedure):
     language = "C"
     reserved = frozenset((_KEYWORDS + _LIBRARY).split())
-    functions = _FUNCTIONS
+    library, functions = "", _FUNCTIONS
     constant = "const double {name} = {value};"
     variable = "double {name} = {value};"
     increase = "{name} += {value};"
@@ -37,11 +37,11 @@ class C(Program):
 
     def source(self) -> str:
         body, inputs = self.body(), self.curve.inputs
-        idle = [f"(void){x.name};" for x in inputs if x not in self.defined]
+        idle = [f"(void){x.variable};" for x in inputs if x not in self.defined]
         tables = [_declaration(table) for table in self.tables]
-        parameters = [f"const char *{x.name}" if x.argument.is_text else f"double {x.name}" for x in inputs]
+        parameters = [f"const char *{x.variable}" if x.is_text else f"double {x.variable}" for x in inputs]
         separator = ", " if sum(map(len, parameters)) < 70 else ",\n" + " " * len("double predict(")
-        headers = ["#include <math.h>"] + ["#include <string.h>"] * any(x.argument.is_text for x in inputs)
+        headers = ["#include <math.h>"] + ["#include <string.h>"] * any(x.is_text for x in inputs)
         signature = f"double predict({separator.join(parameters) or 'void'})"
         inside = indented([*tables, *[""] * bool(tables), *idle, *body])
         return "\n".join([*headers, "", *self.notes(), signature, "{", *inside, "}", ""])
@@ -57,7 +57,7 @@ class C(Program):
             f"while ({i} < {cell.count - 1} && {x} >= {self.table(cell.edges)}[{i}]) {i}++;",
         ]
 
-    def match(self, choice: Choice, x: str) -> list[str]:
+    def match(self, choice: Level, x: str) -> list[str]:
         i, level = choice.name, f"{self.table(choice.levels)}[{choice.name}]"
         differs = f"strcmp({x}, {level}) != 0" if choice.levels.values.dtype == object else f"{x} != {level}"
         return [
@@ -67,7 +67,7 @@ class C(Program):
         ]
 
 
-def _declaration(table: Table) -> str:
+def _declaration(table: Array) -> str:
     shape = "".join(f"[{length}]" for length in table.values.shape)
     if table.values.dtype == object:
         return f"static const char *const {table.name}{shape} = {literal(table.values, '{}', _string)};"

@@ -6,25 +6,15 @@ from decimal import Decimal
 
 import numpy as np
 
+from basisfit.core import tree
 from basisfit.core.arrays import Vector
+from basisfit.core.tree import Branch, Cell, Element, Index, Level, Named, Node, Position, Total
 from basisfit.data.columns import Times
 from basisfit.data.dates import Origin
 from basisfit.errors import BasisfitError
-from basisfit.present.export import tree
-from basisfit.present.export.curve import describe
-from basisfit.present.export.infix import ATOM, POWER, SUM, Infix, Printed
-from basisfit.present.export.tree import (
-    Branch,
-    Cell,
-    Choice,
-    Entry,
-    Index,
-    Input,
-    Named,
-    Node,
-    Position,
-    Total,
-)
+from basisfit.present.arithmetic.arguments import Argument
+from basisfit.present.arithmetic.infix import ATOM, POWER, SUM, Infix, Printed
+from basisfit.present.arithmetic.stable import StableSum
 from basisfit.result.estimate import Estimate
 
 MOST_CHARACTERS = 8_192
@@ -49,12 +39,11 @@ class Excel(Infix):
 
     def __init__(self, estimate: Estimate) -> None:
         self.estimate = estimate
-        self.curve = describe(estimate, (), MOST_CHARACTERS, _TOO_LONG)
-        self._cells = {x: f"{_letters(position)}2" for position, x in enumerate(self.curve.inputs)}
-        self._inputs = {x: self._input(x) for x in self.curve.inputs}
+        self.curve = StableSum(estimate, (), MOST_CHARACTERS, _TOO_LONG)
+        self._inputs = {x: self._input(x, f"{_letters(i)}2") for i, x in enumerate(self.curve.inputs)}
 
     def source(self) -> str:
-        parts = [self._settled(node) for node in self.curve.nodes()]
+        parts = [self._settled(node) for _, node in self.curve.parts]
         if self.curve.constant or not parts:
             parts.insert(0, self.text(self.curve.constant))
         formula = _within_length("=" + parts[0] + "".join(p if p[0] == "-" else f"+{p}" for p in parts[1:]))
@@ -72,7 +61,7 @@ class Excel(Infix):
             cases = [self._settled(tree.fixed(node, {index: value})) for value in range(index.count)]
             if isinstance(index, Cell):
                 return _within_length(self._by_halves(self.text(index.x), index.edges.values, cases))
-            assert isinstance(index, Choice)
+            assert isinstance(index, Level)
             return _within_length(self._by_level(index, cases))
         return self.text(node)
 
@@ -86,7 +75,7 @@ class Excel(Infix):
         )
         return f"IF({x}<{self.text(float(edges[half - 1]))},{below},{above})"
 
-    def _by_level(self, choice: Choice, cases: list[str]) -> str:
+    def _by_level(self, choice: Level, cases: list[str]) -> str:
         x = self.text(choice.x)
         tests = [self._is_level(x, level) for level in choice.levels.values.tolist()]
         pairs = [f"IF({test},{case}," for test, case in zip(tests, cases, strict=True)]
@@ -103,14 +92,12 @@ class Excel(Infix):
         exact = f"EXACT({x},{_string(level)})"  # Plain = ignores case.
         return f"IF(ISLOGICAL({x}),{x}={level.upper()},{exact})" if level in ("True", "False") else exact
 
-    def _input(self, x: Input) -> Printed:
-        cell, origin = self._cells[x], x.argument.origin
-        if origin is None:
+    def _input(self, x: Argument, cell: str) -> Printed:
+        if (origin := x.origin) is None:
             return cell, ATOM
         serial = int((np.datetime64(origin.day) - EPOCH).astype(int))
-        return f"{cell}{-serial:+}" + (
-            self._clock_changes(cell, x.argument.name, origin) if origin.zone else ""
-        ), SUM
+        changes = self._clock_changes(cell, x.name, origin) if origin.zone else ""
+        return f"{cell}{-serial:+}{changes}", SUM
 
     def _clock_changes(self, cell: str, name: str, origin: Origin) -> str:
         """A cell shows the zone's clocks. This undoes their changes, from a year before the data to ten after."""
@@ -149,14 +136,12 @@ class Excel(Infix):
 
     def other(self, node: Branch) -> Printed:
         match node:
-            case Input():
+            case Argument():
                 return self._inputs[node]
             case Named(_, value):
                 return self.printed(value)
-            case Entry(table, place):
-                return _array(
-                    table.values[tuple(slice(None) if isinstance(i, Index) else i for i in place)]
-                ), ATOM
+            case Element():
+                return _array(node.possible), ATOM
             case Index(_, count):
                 return _array(range(count)), ATOM
         assert isinstance(node, Total)

@@ -5,29 +5,14 @@ import re
 
 import numpy as np
 
-from basisfit.basis.polynomial import Polynomials
+from basisfit.core import tree
+from basisfit.core.tree import Apply, Array, Branch, Cell, Element, Index, Level, Named, Node, Total, Words
 from basisfit.data.expression import Expression, number_text
 from basisfit.model.design import space_coefficients
-from basisfit.present.equation import TOLERANCE, one_line, signed_sum
-from basisfit.present.export import tree
-from basisfit.present.export.arguments import Argument
-from basisfit.present.export.curve import describe
-from basisfit.present.export.infix import ATOM, POWER, PRODUCT, Infix, Printed
-from basisfit.present.export.margins import MOST_CANCELLATION
-from basisfit.present.export.tree import (
-    Apply,
-    Branch,
-    Cell,
-    Choice,
-    Entry,
-    Index,
-    Input,
-    Named,
-    Node,
-    Table,
-    Total,
-)
-from basisfit.present.summands import Factor, Level, Power, Summand, Wave, written_out
+from basisfit.present.arithmetic.arguments import Argument, Computed, as_written
+from basisfit.present.arithmetic.infix import ATOM, POWER, PRODUCT, Infix, Printed, one_line
+from basisfit.present.arithmetic.short import ShortSum
+from basisfit.present.arithmetic.stable import MOST_CANCELLATION, StableSum
 from basisfit.result.estimate import Estimate, response_spread
 
 MOST_NUMBERS = 1_000
@@ -55,20 +40,23 @@ class Latex(Infix):
     def __init__(self, estimate: Estimate) -> None:
         self.estimate, self._digits = estimate, 17
         #: What the equation refers to, each with the lines that define it.
-        self._definitions: dict[Branch | Table, list[str]] = {}
+        self._definitions: dict[Branch | Array, list[str]] = {}
 
     def source(self) -> str:
         estimate, response = self.estimate, self.estimate.recipe.response
-        summands, hidden = written_out(estimate, TOLERANCE, MOST_NUMBERS)
-        if hidden:
-            curve = describe(estimate, (), MOST_NUMBERS, _TOO_LONG)
-            self._digits, each = _digits_needed(estimate), 1
-            parts = [self.text(curve.constant)] * bool(curve.constant) + list(map(self._part, curve.nodes()))
+        short = ShortSum(estimate, MOST_NUMBERS)
+        if short.hidden:
+            curve = StableSum(estimate, (), MOST_NUMBERS, _TOO_LONG)
+            self._digits = _digits_needed(estimate)
+            parts = [self.text(curve.constant)] * bool(curve.constant) + [
+                self._part(n) for _, n in curve.parts
+            ]
         else:
-            parts, each = list(map(self._summand, summands)), SUMMANDS_IN_A_LINE
-        first, *others = [signed_sum(parts[i : i + each]) for i in range(0, len(parts) or 1, each)]
-        lines = [f"{self.text(_node(response or Expression.column('y')))} &= {first}"]
-        lines += [r"&\quad" + signed_sum(["", line]) for line in others]
+            starts = range(0, len(short.summands), SUMMANDS_IN_A_LINE)
+            parts = [self.text(Apply("+", tuple(short.summands[i : i + SUMMANDS_IN_A_LINE]))) for i in starts]
+        first, *others = parts or ["0"]
+        lines = [f"{self.text(as_written(response or Expression.column('y')))} &= {first}"]
+        lines += [rf"&\quad - {part[1:]}" if part[0] == "-" else rf"&\quad + {part}" for part in others]
         lines += [line for definition in self._definitions.values() for line in definition]
         for name, origin in estimate.recipe.origins.items():
             lines.append(f"{_symbol(name)} &= {_words(f'days since {origin}')}")
@@ -76,34 +64,12 @@ class Latex(Infix):
             return lines[0].replace(" &= ", " = ", 1)
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
-    def _summand(self, summand: Summand) -> str:
-        coefficient, factors = summand
-        parts = [self.text(abs(coefficient))] * (abs(coefficient) != 1 or not factors)
-        return "-" * (coefficient < 0) + r"\,".join(parts + list(map(self._factor, factors)))
-
-    def _factor(self, factor: Factor) -> str:
-        if isinstance(factor, Power):
-            base = tree.less(_node(factor.x), factor.centre)
-            return self.text(base if factor.power == 1 else Apply("^", (base, float(factor.power))), PRODUCT)
-        if isinstance(factor, Wave):
-            if factor.period == math.tau:
-                return self.text(
-                    Apply(factor.function, (tree.times(float(factor.harmonic), _node(factor.x)),))
-                )
-            x, period = self.text(_node(factor.x), PRODUCT), self.text(factor.period)
-            return f"\\{factor.function}" + self.brackets.format(
-                rf"\frac{{{2 * factor.harmonic}\pi {x}}}{{{period}}}"
-            )
-        if isinstance(factor, Level):
-            return f"[{self.text(_node(factor.x))} = {_words(factor.level)}]"
-        return _words(factor)
-
     def _part(self, node: Node) -> str:
         """As cases, where it depends on one cell or level."""
         if len(tree.indices_of(node)) != 1:
             return self.text(node)
         (index,) = tree.indices_of(node)
-        assert isinstance(index, Cell | Choice)
+        assert isinstance(index, Cell | Level)
         x = self.text(index.x)
         if isinstance(index, Cell):
             edges = [self.text(edge) for edge in index.edges.values.tolist()]
@@ -130,6 +96,10 @@ class Latex(Infix):
         first = operands[0]
         if name == "^":
             return f"{self.text(first, ATOM)}^{{{self.text(operands[1])}}}", POWER
+        if name == "pi":
+            return rf"{self.text(first)}\pi", ATOM
+        if name == "is":
+            return "[{} = {}]".format(*map(self.text, operands)), ATOM
         if name in ("mod", "fmod"):
             return self.brackets.format(rf"{self.text(first, POWER)} \bmod {self.text(operands[1])}"), ATOM
         if name == "clip":
@@ -140,12 +110,16 @@ class Latex(Infix):
 
     def other(self, node: Branch) -> Printed:
         match node:
-            case Input(_, argument):
-                return _symbol(argument.name), ATOM
+            case Argument(name):
+                return _symbol(name), ATOM
+            case Words(text):
+                return _words(text), ATOM
+            case Computed(_, value):
+                return self.printed(value)
             case Total(_, counter, body):
                 limits = rf"\sum_{{{self.text(counter)}=0}}^{{{counter.count - 1}}}"
                 return f"{limits} {self.text(body, PRODUCT)}", PRODUCT
-            case Entry(table, place):
+            case Element(table, place):
                 where = ", ".join(self.text(i) if isinstance(i, Index) else str(i) for i in place)
                 return f"{self._table(table)}[{where}]", ATOM
         assert isinstance(node, Named | Index)
@@ -160,11 +134,11 @@ class Latex(Infix):
             return [self.text(node.value)]
         if isinstance(node, Cell):
             return [rf"\#\{{j : {self._table(node.edges)}[j] \le {self.text(node.x)}\}}"]
-        if isinstance(node, Choice):
+        if isinstance(node, Level):
             return [rf"j \text{{ such that }} {self._table(node.levels)}[j] = {self.text(node.x)}"]
         return []
 
-    def _table(self, table: Table) -> str:
+    def _table(self, table: Array) -> str:
         """Its name. It is set out a few entries to a line, counting from 0."""
         name, values = _variable(table.name), table.values
         if table not in self._definitions:
@@ -187,7 +161,7 @@ def _digits_needed(estimate: Estimate) -> int:
     losses = [1.0]
     for index, piece in enumerate(design.pieces):
         spaces = [design.spaces[margin] for margin in piece.margins]
-        degrees = [int(space.exponents.max()) for space in spaces if isinstance(space, Polynomials)]
+        degrees = [int(powers.max()) for space in spaces if (powers := space.powers()) is not None]
         growth = min(2.0 ** (sum(degrees) - len(degrees)), MOST_CANCELLATION)
         losses.append(
             np.abs(space_coefficients(design, index, estimate.theta)).max(initial=0) * growth / spread
@@ -195,12 +169,6 @@ def _digits_needed(estimate: Estimate) -> int:
     ranges = [estimate.facts.ranges[x.text] for x in estimate.recipe.numbers]
     losses += [min(abs(low) / (high - low), 1e3) for low, high in ranges if high > low]
     return min(17, 8 + round(math.log10(max(losses))))
-
-
-def _node(x: Expression) -> Node:
-    if x.operation == "column":
-        return Input(x.name, Argument(x.name, "number"))
-    return x.value if x.operation == "number" else Apply(x.operation, tuple(map(_node, x.operands)))
 
 
 def _symbol(column: str) -> str:

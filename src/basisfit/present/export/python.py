@@ -2,11 +2,12 @@
 
 import keyword
 
-from basisfit.present.export.program import INDENT, Program, indented, literal, wrapped
-from basisfit.present.export.tree import Cell, Choice, Input, Node
+from basisfit.core.tree import Cell, Level, Node
+from basisfit.present.arithmetic.arguments import Argument
+from basisfit.present.export.procedure import INDENT, Procedure, indented, literal, wrapped
 
 _USED = "predict np float int str range dict map isinstance enumerate datetime ZoneInfo ValueError _ dates"
-_FUNCTIONS = {name: f"np.{name}({{}})" for name in ("log", "log10", "sqrt", "exp", "abs", "sin", "cos")} | {
+_FUNCTIONS = {
     "^": "np.power({}, {})",
     "clip": "np.clip({0}, -{1}, {1})",
     "fmod": "np.fmod({}, {})",
@@ -14,10 +15,10 @@ _FUNCTIONS = {name: f"np.{name}({{}})" for name in ("log", "log10", "sqrt", "exp
 }
 
 
-class Python(Program):
+class Python(Procedure):
     language = "Python"
     reserved = frozenset([*keyword.kwlist, *_USED.split()])
-    functions = _FUNCTIONS
+    library, functions = "np.", _FUNCTIONS
     constant = variable = "{name} = {value}"
     increase = "{name} = {name} + {value}"  # Not in place, as the shape may grow.
     give_back = "return {value}"
@@ -27,13 +28,13 @@ class Python(Program):
     def source(self) -> str:
         body, inputs = self.body(), self.curve.inputs
         imports = ["import numpy as np"]
-        if any(x.argument.origin and x.argument.origin.zone for x in inputs):
+        if any(x.origin and x.origin.zone for x in inputs):
             imports = ["from datetime import datetime", "from zoneinfo import ZoneInfo", "", *imports]
         tables = [f"{table.name} = np.array({literal(table.values, '[]', repr)})" for table in self.tables]
         start = [line for x in inputs for line in _conversion(x)]
         inside = indented([*self.notes(), *tables, *start, *body])
         return "\n".join(
-            [*imports, "", "", f"def predict({', '.join(x.name for x in inputs)}):", *inside, ""]
+            [*imports, "", "", f"def predict({', '.join(x.variable for x in inputs)}):", *inside, ""]
         )
 
     def statement(self, template: str, name: str, node: Node) -> str:
@@ -45,20 +46,20 @@ class Python(Program):
     def comment(self, text: str) -> list[str]:
         return [f"# {line}" for line in wrapped(text)]
 
-    def entry(self, table: str, place: list[str]) -> str:
+    def element(self, table: str, place: list[str]) -> str:
         return f"{table}[{', '.join(place)}]"
 
     def search(self, cell: Cell, x: str) -> list[str]:
         return [f'{cell.name} = np.searchsorted({self.table(cell.edges)}, {x}, side="right")']
 
-    def match(self, choice: Choice, x: str) -> list[str]:
+    def match(self, choice: Level, x: str) -> list[str]:
         levels = self.table(choice.levels)
         return [f"{choice.name} = np.vectorize({levels}.tolist().index, otypes=[int])({x})  # Or ValueError."]
 
 
-def _conversion(x: Input) -> list[str]:
-    name, origin = x.name, x.argument.origin
-    as_array = f"{name} = np.asarray({name}, dtype={'str' if x.argument.is_text else 'float'})"
+def _conversion(x: Argument) -> list[str]:
+    name, origin = x.variable, x.origin
+    as_array = f"{name} = np.asarray({name}, dtype={'str' if x.is_text else 'float'})"
     if origin is None:
         return [as_array]
     if origin.zone is None:

@@ -3,9 +3,10 @@
 import json
 from typing import Any
 
+from basisfit.core.tree import Cell, Level
 from basisfit.data.dates import Origin
-from basisfit.present.export.program import Program, indented, literal
-from basisfit.present.export.tree import Cell, Choice, Input
+from basisfit.present.arithmetic.arguments import Argument
+from basisfit.present.export.procedure import Procedure, indented, literal
 
 _RESERVED = """
     arguments await break case catch class const continue debugger default delete do else enum eval export extends
@@ -13,7 +14,7 @@ _RESERVED = """
     public return static super switch this throw true try typeof undefined var void while with yield
     predict days Date Infinity Intl Math NaN Number String
 """
-_FUNCTIONS = {name: f"Math.{name}({{}})" for name in ("log", "log10", "sqrt", "exp", "abs", "sin", "cos")} | {
+_FUNCTIONS = {
     "^": "Math.pow({}, {})",
     "clip": "Math.min(Math.max({0}, -{1}), {1})",
     "fmod": "(({}) % {})",
@@ -36,10 +37,12 @@ _DAYS = r"""const days = (when, start, zone) => {
 };"""
 
 
-class JavaScript(Program):
+class JavaScript(Procedure):
+    """A label is its level's text, and a date is ISO text, a Date or a number of days."""
+
     language = "JavaScript"
     reserved = frozenset(_RESERVED.split())
-    functions = _FUNCTIONS
+    library, functions = "Math.", _FUNCTIONS
     constant = "const {name} = {value};"
     variable = "let {name} = {value};"
     increase = "{name} += {value};"
@@ -49,9 +52,9 @@ class JavaScript(Program):
     def source(self) -> str:
         body, inputs = self.body(), self.curve.inputs
         tables = [f"const {table.name} = {literal(table.values, '[]', _item)};" for table in self.tables]
-        helpers = [_DAYS] * any(x.argument.origin is not None for x in inputs)
+        helpers = [_DAYS] * any(x.origin is not None for x in inputs)
         inside = indented([*helpers, *tables, *map(_conversion, inputs), *body])
-        return "\n".join([f"function predict({', '.join(x.name for x in inputs)}) {{", *inside, "}", ""])
+        return "\n".join([f"function predict({', '.join(x.variable for x in inputs)}) {{", *inside, "}", ""])
 
     def comment(self, text: str) -> list[str]:
         return []
@@ -60,18 +63,18 @@ class JavaScript(Program):
         i = cell.name
         return [f"let {i} = 0;", f"while ({x} >= {self.table(cell.edges)}[{i}]) {i}++;"]
 
-    def match(self, choice: Choice, x: str) -> list[str]:
+    def match(self, choice: Level, x: str) -> list[str]:
         i = choice.name
         return [f"const {i} = {self.table(choice.levels)}.indexOf({x});", f"if (0 > {i}) return NaN;"]
 
 
-def _conversion(x: Input) -> str:
-    if (origin := x.argument.origin) is None:
-        return f"{x.name} = {'String' if x.argument.is_text else 'Number'}({x.name});"
+def _conversion(x: Argument) -> str:
+    if (origin := x.origin) is None:
+        return f"{x.variable} = {'String' if x.is_text else 'Number'}({x.variable});"
     zone: Any = origin.zone
     if zone is None or zone.startswith(("+", "-")):
         zone = Origin(origin.day).timestamp() - origin.timestamp()
-    return f"{x.name} = days({x.name}, {origin.timestamp()}, {_item(zone)});"
+    return f"{x.variable} = days({x.variable}, {origin.timestamp()}, {_item(zone)});"
 
 
 def _item(value: Any) -> str:

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from basisfit.basis.factor import Levels
 from basisfit.basis.protocol import Space
-from basisfit.basis.spline import BSplines
+from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, bounds
@@ -97,7 +96,7 @@ class Section:
         blocks, weights, bumps = [np.empty((0, batch.size))], [np.empty(0)], None
         for margins, found in self._weights(batch).items():
             columns = [_columns(spaces[margin], batch) for margin in margins]
-            if len(margins) == 1 and isinstance(spaces[margins[0]], BSplines):
+            if len(margins) == 1 and _is_spline(spaces[margins[0]]):
                 bumps = slice(len(names), len(names) + found.size)
             names += map(":".join, product(*(own for own, _ in columns)))
             blocks.append(row_products([values for _, values in columns]))
@@ -123,7 +122,7 @@ class Section:
                     still = space.textbook(batch[:1].take(space.inputs), whole)
                 if not varies[margin]:
                     weights = along_axis(still.T, weights, axis)
-                elif isinstance(space, BSplines) and not whole:
+                elif _is_spline(space) and not whole:
                     # Textbook column j is B-spline j + 1 less its mean, and the B-splines sum to 1.
                     means = space.textbook(batch[:1].take(space.inputs), True)[1:] - still
                     weights = along_axis(np.eye(len(still) + 1)[:, 1:] - means.T, weights, axis)
@@ -192,13 +191,17 @@ def _legend_above(ax: Axes, entries: list[tuple[Any, str]]) -> None:
         legend(ax, entries, place="upper left", columns=columns)
 
 
+def _is_spline(space: Space) -> bool:
+    return isinstance(space.structure(), Piecewise)
+
+
 def _varies(space: Space, batch: Batch) -> bool:
-    ranges = [] if isinstance(space, Levels) else map(bounds, batch.take(space.inputs))
+    ranges = [] if isinstance(space.structure(), Indicators) else map(bounds, batch.take(space.inputs))
     return any(low < high for low, high in ranges)
 
 
 def _columns(space: Space, batch: Batch) -> tuple[tuple[str, ...], Matrix]:
     """A space's textbook functions and their names. B-splines come as they are, and not centred."""
-    whole = isinstance(space, BSplines)
+    whole = _is_spline(space)
     values = space.textbook(batch.take(space.inputs), whole)
     return space.coding(whole).names if len(values) <= MOST_NAMED else ("",) * len(values), values

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from basisfit.data.expression import number_text, quoted
 from basisfit.errors import BasisfitError
-from basisfit.present.export import Argument, arguments, export, javascript
+from basisfit.present.arithmetic.arguments import Argument, arguments
+from basisfit.present.export import export
 from basisfit.present.scene import Scene
 from basisfit.present.view import View
 from basisfit.result.estimate import Estimate
@@ -39,7 +40,7 @@ class Export(NamedTuple):
 
 def calculator(scene: Scene) -> Calculator:
     try:
-        script = javascript(scene.estimate)
+        script = export(scene.estimate, "javascript")
     except BasisfitError as refusal:
         return Calculator(scene.response, [], "", _sentence(refusal))
     return Calculator(scene.response, _fields(scene), script, "")

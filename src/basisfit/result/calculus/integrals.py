@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis.fourier import Waves
-from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.columns import level_text
@@ -97,10 +95,7 @@ def _part(path: Path, pieces: list[int]) -> Path:
 
 def _period(path: Path) -> float | None:
     """The period with which the curve repeats along the path, if it has one."""
-    periods = {
-        space.period if isinstance(space, Waves | BSplines) and x.operation == "column" else None
-        for space, _, x in path.moving()
-    }
+    periods = {space.cycle() if x.operation == "column" else None for space, _, x in path.moving()}
     return periods.pop() if len(periods) == 1 else None
 
 

@@ -7,11 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis import fourier
-from basisfit.basis.kernel import KernelColumns
-from basisfit.basis.kernel.waves import Modes
 from basisfit.basis.protocol import Space
-from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression, quoted
@@ -21,8 +17,6 @@ from basisfit.result.estimate import response_spread
 
 #: A segment starts out no longer than this many cycles of the fastest wave.
 CYCLES = 2
-#: This many widths from its centre, a kernel is small enough for a segment that starts there to notice it.
-REACH = np.array([-32, -8, -3, 0, 3, 8, 32])
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,27 +76,16 @@ class Path:
 
 def _landmarks(space: Space, position: int, low: float, high: float) -> Vector:
     """Knots, centres and the like, in the units of one of the space's inputs."""
-    if isinstance(space, BSplines):
-        if space.period is None:
-            return space.edges
-        first, last = (math.floor((end - space.edges[0]) / space.period) for end in (low, high))
-        check_count((last - first + 1) * len(space.edges))
-        return (space.edges[:-1] + space.period * np.arange(first, last + 1.0)[:, None]).ravel()
-    if isinstance(space, fourier.Waves):
-        return _evenly(low, high, (high - low) * space.harmonics / space.period)
-    if isinstance(space, Modes):
-        start = space.function.origin[position] - space.lengths[position] / 2
-        return _evenly(start, start + space.lengths[position], space.modes[position])
-    if isinstance(space, KernelColumns) and space.function.stationary:
-        centres, width = space.centres[:, position], space.function.width[position]
-        near = np.unique(np.round((centres - centres[0]) / width)[:, None] + REACH) * width + centres[0]
-        return near if space.function.kind == "gaussian" else np.append(near, centres)
-    return np.empty(0)
-
-
-def _evenly(low: float, high: float, cycles: float) -> Vector:
-    check_count(cycles / CYCLES)
-    return np.linspace(low, high, math.ceil(cycles / CYCLES) + 1)
+    marks, period = space.landmarks(position), space.cycle()
+    if period is None:
+        return marks
+    if len(marks):
+        first, last = (math.floor((end - marks[0]) / period) for end in (low, high))
+        check_count((last - first + 1) * len(marks))
+        return (marks[:-1] + period * np.arange(first, last + 1.0)[:, None]).ravel()
+    segments = (high - low) / period * (space.size // 2) / CYCLES  # Each harmonic takes two functions.
+    check_count(segments)
+    return np.linspace(low, high, math.ceil(segments) + 1)
 
 
 def boundary(holds: Callable[[Vector], Vector], inside: Vector, outside: Vector) -> Vector:

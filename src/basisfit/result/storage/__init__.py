@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib import format as npy
 
-from basisfit.basis.custom import Functions
 from basisfit.core.arrays import Matrix
 from basisfit.core.files import FilePath, replacing
 from basisfit.errors import BasisfitError
@@ -19,7 +18,7 @@ from basisfit.result.estimate import Estimate
 from basisfit.result.storage.checks import Damaged, require
 from basisfit.result.storage.coding import Decoder, Encoder
 from basisfit.result.storage.migration import migrated
-from basisfit.result.storage.schema import FORMAT, VERSION
+from basisfit.result.storage.schema import FORMAT, KINDS, VERSION
 
 Holder = TypeVar("Holder", bound=Estimate)
 
@@ -31,7 +30,7 @@ SMALL_BYTES = 1 << 26
 
 
 def save(estimate: Estimate, path: FilePath) -> None:
-    if any(isinstance(space, Functions) for space in estimate.design.spaces):
+    if not {type(space) for space in estimate.design.spaces} <= {kind.holder for kind in KINDS.values()}:
         raise BasisfitError(
             "a custom basis is Python code of your own, and a saved fit holds no code. Write its functions as "
             "computed columns, such as exp(-x) or I(1 / x), and fit again."

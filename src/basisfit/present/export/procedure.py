@@ -5,12 +5,12 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from basisfit.core import tree
 from basisfit.core.arrays import Matrix
-from basisfit.present.equation import one_line
-from basisfit.present.export import tree
-from basisfit.present.export.curve import describe
-from basisfit.present.export.infix import ATOM, Infix, Printed
-from basisfit.present.export.tree import Branch, Cell, Choice, Entry, Index, Input, Named, Node, Table, Total
+from basisfit.core.tree import Array, Branch, Cell, Element, Index, Level, Named, Node, Total
+from basisfit.present.arithmetic.arguments import Argument
+from basisfit.present.arithmetic.infix import ATOM, Infix, Printed, one_line
+from basisfit.present.arithmetic.stable import StableSum
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
 
@@ -21,11 +21,13 @@ INDENT = "    "
 MOST_SUMMANDS = 50
 
 
-class Program(Infix):
+class Procedure(Infix):
     """Subclasses give the syntax, mostly as templates."""
 
     language: ClassVar[str]
     reserved: ClassVar[frozenset[str]]
+    #: What goes before the name of a function, and templates for those that are not called so.
+    library: ClassVar[str]
     functions: ClassVar[Mapping[str, str]]
     #: Templates of {name} and {value}.
     constant: ClassVar[str]
@@ -42,8 +44,8 @@ class Program(Infix):
             f"this fit needs more than {MOST_NUMBERS:,} numbers as {self.language} source. Use fewer functions "
             "or centres, or save() the fit."
         )
-        self.curve = describe(estimate, self.reserved, MOST_NUMBERS, too_long)
-        self.tables: dict[Table, None] = {}
+        self.curve = StableSum(estimate, self.reserved, MOST_NUMBERS, too_long)
+        self.tables: dict[Array, None] = {}
         self.defined: set[Branch] = set()
         #: The statements of the function and of each loop that is open, with its counter.
         self._blocks: list[tuple[Index | None, list[str]]] = [(None, [])]
@@ -60,15 +62,15 @@ class Program(Infix):
         """Statements that set the cell's variable."""
 
     @abstractmethod
-    def match(self, choice: Choice, x: str) -> list[str]:
+    def match(self, choice: Level, x: str) -> list[str]:
         """Statements that set the choice's variable."""
 
     def body(self) -> list[str]:
         """The statements that work out and return the curve."""
         curve, lines = self.curve, self._blocks[0][1]
-        used = set(tree.walk(curve.nodes()))
+        used = set(tree.walk(node for _, node in curve.parts))
         # An input with no effect still gives the result its shape, and makes it NaN where it is missing.
-        idle = [tree.Apply("*", (0.0, x)) for x in curve.inputs if x not in used and not x.argument.is_text]
+        idle = [tree.Apply("*", (0.0, x)) for x in curve.inputs if x not in used and not x.is_text]
         parts = [(name, tree.summands(node)) for name, node in curve.parts] + [("", tuple(idle))] * bool(idle)
         if len(parts) <= 1 and sum(len(nodes) for _, nodes in parts) <= MOST_SUMMANDS:
             total = tree.add(curve.constant, *(node for _, nodes in parts for node in nodes))
@@ -93,12 +95,12 @@ class Program(Infix):
         if (response := estimate.recipe.response) is not None and response.operation != "column":
             lines.append(f"The result is {response.arithmetic()}.")
         for x in self.curve.inputs:
-            column = "" if x.name == x.argument.name else f"{x.argument.name}; "
-            lines.append(f"{x.name}: {column}{self._meaning(x)}")
+            column = "" if x.variable == x.name else f"{x.name}; "
+            lines.append(f"{x.variable}: {column}{self._meaning(x)}")
         return [line for text in lines for line in self.comment(text)]
 
-    def _meaning(self, x: Input) -> str:
-        argument, recipe = x.argument, self.estimate.recipe
+    def _meaning(self, argument: Argument) -> str:
+        recipe = self.estimate.recipe
         if argument.kind == "label":
             return "one of " + ", ".join(argument.levels[:12]) + (", …" if len(argument.levels) > 12 else "")
         text = "a number" if argument.origin is None else self.date_meaning.format(origin=argument.origin)
@@ -111,7 +113,7 @@ class Program(Infix):
         return repr(float(value) + 0.0), ATOM
 
     def function(self, name: str, operands: tuple[Node, ...]) -> Printed:
-        return self.functions[name].format(*map(self.text, operands)), ATOM
+        return self.functions.get(name, self.library + name + "({})").format(*map(self.text, operands)), ATOM
 
     def sum(self, parts: list[str]) -> str:
         fits = sum(map(len, parts)) < WIDTH - 28
@@ -122,10 +124,13 @@ class Program(Infix):
         return f"\n{INDENT}".join([*inner, parts[-1]])
 
     def other(self, node: Branch) -> Printed:
-        if isinstance(node, Entry):
+        if isinstance(node, Element):
             place = [self.text(i) if isinstance(i, Index) else str(i) for i in node.place]
-            return self.entry(self.table(node.table), place), ATOM
-        assert isinstance(node, Input | Named | Index | Total)
+            return self.element(self.table(node.array), place), ATOM
+        if isinstance(node, Argument):
+            self.defined.add(node)
+            return node.variable, ATOM
+        assert isinstance(node, Named | Index | Total)
         if node not in self.defined:
             self.defined.add(node)
             lines = self._definition(node)
@@ -134,10 +139,10 @@ class Program(Infix):
             needed[-1].extend(lines)
         return node.name, ATOM
 
-    def entry(self, table: str, place: list[str]) -> str:
+    def element(self, table: str, place: list[str]) -> str:
         return table + "".join(f"[{index}]" for index in place)
 
-    def table(self, table: Table) -> str:
+    def table(self, table: Array) -> str:
         self.tables[table] = None
         return table.name
 
@@ -147,13 +152,15 @@ class Program(Infix):
                 return [self.statement(self.constant, name, value)]
             case Cell():
                 return self.search(node, self.text(node.x))
-            case Choice():
+            case Level():
                 return self.match(node, self.text(node.x))
             case Total(name, counter, body):
                 self._blocks.append((counter, []))
                 last = self.statement(self.increase, name, body)
                 loop = [line.format(name=counter.name, count=counter.count) for line in self.loop]
                 inside = indented([*self._blocks.pop()[1], last])
+                # What was defined in the loop ends with it, and another loop must define it again.
+                self.defined = {each for each in self.defined if counter not in each.indices}
                 return [self.statement(self.variable, name, 0.0), loop[0], *inside, *loop[1:]]
         return []
 

@@ -1,11 +1,10 @@
 """Arithmetic in no language in particular. Each language prints these few kinds of node."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from basisfit.core.arrays import Matrix
 from basisfit.core.cached import cached_property
-from basisfit.present.export.arguments import Argument
 
 #: Compilers and spreadsheets limit the depth of brackets, so Horner's rule starts again after this many steps.
 MOST_STEPS = 16
@@ -16,7 +15,7 @@ class Position(float):
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Array:
     name: str
     values: Matrix
 
@@ -37,17 +36,19 @@ class Branch:
 Node = float | Branch
 
 
-@dataclass(frozen=True, eq=False)
-class Input(Branch):
-    """An argument as a number. A date is in days from its origin."""
+@dataclass(frozen=True)
+class Words(Branch):
+    """A level, or the name of a function that only its user knows. It is for people to read."""
 
-    name: str
-    argument: Argument
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
 class Apply(Branch):
-    """One of + − * / ^, "negate", a function such as "exp", "fmod", "mod" (never negative) or "clip"."""
+    """One of + − * / ^, "negate", a function such as "exp", "fmod", "mod" (never negative) or "clip".
+
+    For people there are also "pi", which is π times its operand, and "is", which is 1 where x is a level.
+    """
 
     operation: str
     operands: tuple[Node, ...]
@@ -84,27 +85,32 @@ class Cell(Index):
     """How many of the rising `edges` are at most x."""
 
     x: Node
-    edges: Table
+    edges: Array
 
     def children(self) -> Iterable[Node]:
         return (self.x,)
 
 
 @dataclass(frozen=True, eq=False)
-class Choice(Index):
+class Level(Index):
     """Which of the levels x is. There is no value for any other."""
 
     x: Node
-    levels: Table
+    levels: Array
 
     def children(self) -> Iterable[Node]:
         return (self.x,)
 
 
 @dataclass(frozen=True, eq=False)
-class Entry(Branch):
-    table: Table
+class Element(Branch):
+    array: Array
     place: tuple[int | Index, ...]
+
+    @property
+    def possible(self) -> Matrix:
+        """Its values, with an axis for each index."""
+        return self.array.values[tuple(slice(None) if isinstance(i, Index) else i for i in self.place)]
 
     def children(self) -> Iterable[Node]:
         return [index for index in self.place if isinstance(index, Index)]
@@ -124,6 +130,30 @@ class Total(Branch):
     @cached_property
     def indices(self) -> tuple[Index, ...]:
         return tuple(index for index in indices_of(self.body) if index is not self.counter)
+
+
+#: The node that stands at a place in a form's coefficients.
+Coefficient = Callable[..., Node]
+#: Gives a new name for something with this role that belongs to these inputs, by their keys.
+Namer = Callable[..., str]
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A space's functions as they are exported."""
+
+    #: The shape of its coefficients.
+    shape: tuple[int, ...]
+    #: Those coefficients from the space's own, along the first axis of a matrix.
+    convert: Callable[[Matrix], Matrix]
+    #: The sum of each coefficient times its function.
+    combination: Callable[[Coefficient], Node]
+
+
+def shortest(value: float, error: float) -> float:
+    """The number of fewest digits within `error` of the value."""
+    roundings = (float(f"{value:.{digits}e}") for digits in range(16))
+    return next((rounded for rounded in roundings if abs(rounded - value) <= error), value)
 
 
 def indices_of(node: Node) -> tuple[Index, ...]:
@@ -183,10 +213,10 @@ def call(function: str, *operands: Node) -> Node:
     return Apply(function, operands)
 
 
-def entry(table: Table, place: tuple[int | Index, ...]) -> Node:
+def element(array: Array, place: tuple[int | Index, ...]) -> Node:
     """A number where that is known without running anything."""
-    possible = table.values[tuple(slice(None) if isinstance(i, Index) else i for i in place)]
-    return Entry(table, place) if possible.ndim and possible.any() else float(possible.flat[0])
+    possible = (node := Element(array, place)).possible
+    return node if possible.ndim and possible.any() else float(possible.flat[0])
 
 
 def fixed(node: Node, values: Mapping[Index, int]) -> Node:
@@ -196,8 +226,8 @@ def fixed(node: Node, values: Mapping[Index, int]) -> Node:
     match node:
         case Index():
             return float(values[node])
-        case Entry(table, place):
-            return entry(table, tuple(values.get(i, i) if isinstance(i, Index) else i for i in place))
+        case Element(array, place):
+            return element(array, tuple(values.get(i, i) if isinstance(i, Index) else i for i in place))
         case Named(_, value):
             return fixed(value, values)
         case Total(name, counter, body):

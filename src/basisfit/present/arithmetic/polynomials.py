@@ -4,17 +4,17 @@ With every f the same this is Horner's rule. Where that would cancel, the roots 
 the data's range, which is stable at any degree (Reichel, "Newton interpolation at Leja points", 1990).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from basisfit.basis.structure import Recurrence
+from basisfit.core import tree
 from basisfit.core.arrays import Indices, Matrix
-from basisfit.present.export import tree
-from basisfit.present.export.scope import Scope
-from basisfit.present.export.tree import Named, Node
-from basisfit.present.summands import shortest
+from basisfit.core.tree import Coefficient, Form, Named, Namer, Node, shortest
+from basisfit.data.batch import Range
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,21 +24,26 @@ class Nesting:
     matrix: Matrix
 
 
-def nesting_of(scope: Scope, key: str, axis: Recurrence, plain: bool) -> Nesting:
-    x, degree = scope.value(key), axis.size - 1
-    low, high = scope.estimate.facts.ranges[key]
+def polynomial_form(nestings: Sequence[Nesting], exponents: Indices) -> Form:
+    return Form(
+        (len(exponents),), partial(_converted, nestings, exponents), partial(_nested, nestings, exponents)
+    )
+
+
+def nesting_of(axis: Recurrence, x: Node, name: Namer, span: Range, plain: bool) -> Nesting:
+    degree, (low, high) = axis.size - 1, span
     if degree == 1 and abs(axis.shift[0] * axis.scale[0]) < 100:
         return Nesting([x], _matrix(axis, 0.0, 1.0, [0.0]))
     if degree > 1 and not any(axis.back):  # It is nested as it stands.
         steps = {step: tree.times(step[1], tree.less(x, step[0])) for step in axis.steps()}
         if len(steps) == 1:
-            steps = {step: Named(scope.name("u", key), node) for step, node in steps.items()}
+            steps = {step: Named(name("u"), node) for step, node in steps.items()}
         return Nesting([steps[step] for step in axis.steps()], np.eye(axis.size))
     half = (high - low) / 2 or 1 / axis.scale[-1]
     centre, half = shortest((low + high) / 2, half / 100), shortest(half, half / 100)
     # On [−2, 2] products over Leja points neither grow nor shrink.
     unit = half if plain else half / 2
-    u = Named(scope.name("u", key), tree.mapped(x, centre, unit))
+    u = Named(name("u"), tree.mapped(x, centre, unit))
     roots = [0.0] * degree if plain else _leja_points(degree)
     return Nesting([tree.less(u, root) for root in roots], _matrix(axis, centre, unit, roots))
 
@@ -64,7 +69,7 @@ def _matrix(axis: Recurrence, centre: float, unit: float, roots: Sequence[float]
     return matrix
 
 
-def converted(nestings: Sequence[Nesting], exponents: Indices, values: Matrix) -> Matrix:
+def _converted(nestings: Sequence[Nesting], exponents: Indices, values: Matrix) -> Matrix:
     """Coefficients on the nested products, from those on the recurrences. One input is changed at a time."""
     positions = {row.tobytes(): j for j, row in enumerate(exponents)}
     for i, nesting in enumerate(nestings):
@@ -78,7 +83,7 @@ def converted(nestings: Sequence[Nesting], exponents: Indices, values: Matrix) -
     return values
 
 
-def nested(nestings: Sequence[Nesting], exponents: Indices, coefficient: Callable[[int], Node]) -> Node:
+def _nested(nestings: Sequence[Nesting], exponents: Indices, coefficient: Coefficient) -> Node:
     """Σⱼ coefficient(j) Πᵢ f₀ … f of input i, with exponents[j, i] factors of each."""
 
     def part(rows: Indices, start: int) -> Node:

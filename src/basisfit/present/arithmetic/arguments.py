@@ -1,31 +1,49 @@
-"""The arguments of an exported function, and names that are safe in any code."""
+"""The user's columns, which are the leaves of a tree."""
 
-import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from basisfit.basis.structure import Indicators
+from basisfit.core.tree import Apply, Branch, Named, Node, Position
 from basisfit.data.columns import level_text
 from basisfit.data.dates import Origin
+from basisfit.data.expression import Expression
 from basisfit.data.rows import label_key
 from basisfit.result.estimate import Estimate
 
 
 @dataclass(frozen=True)
-class Argument:
-    """One input column of a fit."""
+class Argument(Branch):
+    """One input column of a fit. A date is in days from its origin."""
 
     name: str
-    kind: Literal["number", "label", "date"]
+    kind: Literal["number", "label", "date"] = "number"
     levels: tuple[str, ...] = ()
     origin: Origin | None = None
+    #: Its name in code.
+    variable: str = ""
 
     @property
     def is_text(self) -> bool:
         """A label whose levels are all numbers is passed as a number."""
         return self.kind == "label" and not all(map(_is_number, self.levels))
+
+
+class Computed(Named):
+    """A computed column, named by the user's own arithmetic."""
+
+
+def tree_of(x: Expression, column: Callable[[str], Node]) -> Node:
+    if x.operation == "column":
+        return column(x.name)
+    if x.operation == "number":
+        return Position(x.value)
+    return Apply(x.operation, tuple(tree_of(operand, column) for operand in x.operands))
+
+
+def as_written(x: Expression) -> Node:
+    return Argument(x.name) if x.operation == "column" else Computed(x.arithmetic(), tree_of(x, Argument))
 
 
 def arguments(estimate: Estimate) -> tuple[Argument, ...]:
@@ -44,7 +62,7 @@ def arguments(estimate: Estimate) -> tuple[Argument, ...]:
     for x in recipe.labels:
         if x.operation == "column":
             label = Argument(x.name, "label", levels[label_key(x)])
-            if label.is_text or Argument(x.name, "number") not in found:
+            if label.is_text or Argument(x.name) not in found:
                 found.append(label)
     order = {name: position for position, name in enumerate(estimate.columns)}
     return tuple(sorted(found, key=lambda argument: order.get(argument.name, 0)))
@@ -55,23 +73,3 @@ def _is_number(level: str) -> bool:
         return level_text(float(level)) == level and abs(float(level)) < 2**53
     except ValueError:
         return False
-
-
-class Names:
-    """Hands out identifiers that are distinct, plain ASCII and not reserved."""
-
-    def __init__(self, reserved: Iterable[str]) -> None:
-        self._taken = set(reserved)
-
-    def new(self, wanted: str, otherwise: str = "x") -> str:
-        plain = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
-        stem = "_".join(re.findall("[A-Za-z0-9]+", plain))[:28].rstrip("_") or otherwise
-        if stem[0].isdigit():
-            stem = f"x{stem}"
-        if re.match("(M|FP|HUGE|MATH)_", stem):  # The macros of math.h.
-            stem = stem.lower()
-        name, number = stem, 1
-        while name in self._taken:
-            name = f"{stem}_{(number := number + 1)}"
-        self._taken.add(name)
-        return name

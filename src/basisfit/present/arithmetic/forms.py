@@ -1,0 +1,115 @@
+"""Each structure as arithmetic."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from basisfit.basis.protocol import Space
+from basisfit.basis.structure import Indicators, Piecewise, Recurrence, Rotation, Separable
+from basisfit.core import tree
+from basisfit.core.arrays import Matrix
+from basisfit.core.tree import Array, Cell, Coefficient, Form, Index, Level, Named, Namer, Node, Position
+from basisfit.data.batch import Range
+from basisfit.errors import BasisfitError
+from basisfit.present.arithmetic.arguments import Argument
+from basisfit.present.arithmetic.polynomials import nesting_of, polynomial_form
+
+MOST_UNROLLED_HARMONICS = 6
+
+
+def form_of(space: Space, x: Sequence[Node], name: Namer, ranges: Mapping[str, Range], plain: bool) -> Form:
+    """From its structure, unless it has its own. A polynomial that is `plain` takes Horner's rule."""
+    if (own := space.arithmetic(x, name)) is not None:
+        return own
+    names = [lambda role, key=key: name(role, key) for key in space.inputs]
+    match space.structure():
+        case Indicators(_, levels):
+            return _levels(levels, x[0], names[0])
+        case Piecewise() as pieces:
+            return _spline(pieces, x[0], names[0])
+        case Separable((Rotation() as rotation,), _):
+            return _waves(rotation, x[0], names[0], ranges[space.inputs[0]])
+        case Separable(axes, exponents):
+            nestings = [
+                nesting_of(axis, x[i], names[i], ranges[space.inputs[i]], plain)
+                for i, axis in enumerate(axes)
+                if isinstance(axis, Recurrence)
+            ]
+            return polynomial_form(nestings, exponents)
+    raise BasisfitError(
+        "a custom basis is Python code of your own, which cannot be exported. Write its functions as "
+        "computed columns, such as exp(-x) or I(1 / x), and fit again."
+    )
+
+
+def _near(value: float, width: float) -> float:
+    """A round number within `width` of the value, or 0 if that is not so far from it."""
+    return tree.shortest(value, width) if abs(value) > 1e3 * width else 0.0
+
+
+def _levels(levels: tuple[str, ...], x: Node, name: Namer) -> Form:
+    is_text = isinstance(x, Argument) and x.is_text
+    array = Array(name("levels"), np.array(levels, object if is_text else float))
+    level = Level(name("level"), len(levels), x, array)
+    return Form((len(levels),), lambda values: values, lambda coefficient: coefficient(level))
+
+
+def _spline(pieces: Piecewise, given: Node, name: Namer) -> Form:
+    """One polynomial in x − start for each cell."""
+    x, edges = given, pieces.edges
+    width = float(edges[-1] - edges[0])
+    # Knots are kept small enough for a spreadsheet's 15 digits, and powers of x within the range of a float.
+    origin = _near(edges[0], width)
+    unit = 1.0 if 1e-20 < width < 1e20 else 2.0 ** -math.frexp(width)[1]
+    if pieces.period is not None:
+        origin = float(edges[0])
+        x = tree.call("mod", tree.less(x, origin), Position(pieces.period))
+    else:
+        x = tree.less(x, origin)
+    if (x := tree.times(x, unit)) is not given:
+        x = Named(name("w"), x)
+    # The straight lines beyond the ends are not needed where x wraps round.
+    cells = slice(None) if pieces.period is None else slice(1, -1)
+    starts = (pieces.origins[cells] - origin) * unit
+    knots = Array(name("knots"), (edges[cells] - origin) * unit)
+    cell = Cell(name("i"), len(starts), x, knots)
+    offset = Named(name("d"), tree.less(x, tree.element(Array(name("start"), starts), (cell,))))
+    order = pieces.polynomials.shape[1]
+
+    def convert(values: Matrix) -> Matrix:
+        local = values[pieces.first[cells, None] + np.arange(pieces.polynomials.shape[2])]
+        scales = (pieces.scales[cells, None] / unit) ** np.arange(order)
+        return (pieces.polynomials[cells] @ local) * scales[:, :, None]
+
+    def combination(coefficient: Coefficient) -> Node:
+        return tree.horner([coefficient(cell, power) for power in range(order)], offset)
+
+    return Form((len(starts), order), convert, combination)
+
+
+def _waves(rotation: Rotation, x: Node, name: Namer, span: Range) -> Form:
+    """Coefficient [k, 0] goes with sin kt, and [k, 1] with cos kt."""
+    angle, count = x, rotation.harmonics + 1
+    low, high = span
+    if rotation.period != math.tau or max(-low, high) > 1e4:
+        # A spreadsheet's MOD is not exact, so x is first brought near 0.
+        origin = _near(low, max(high - low, rotation.period))
+        turned = tree.call("fmod", tree.less(angle, origin), Position(rotation.period))
+        turned = tree.add(turned, math.fmod(origin, rotation.period))
+        angle = Named(name("angle"), tree.times(math.tau / rotation.period, turned))
+
+    def harmonic(coefficient: Coefficient, k: int | Index) -> Node:
+        if k == 0:
+            return coefficient(0, 1)
+        multiple = tree.times(k if isinstance(k, Index) else float(k), angle)
+        waves = tree.call("sin", multiple), tree.call("cos", multiple)
+        return tree.add(*(tree.times(coefficient(k, side), wave) for side, wave in enumerate(waves)))
+
+    def combination(coefficient: Coefficient) -> Node:
+        if rotation.harmonics <= MOST_UNROLLED_HARMONICS:
+            return tree.add(*(harmonic(coefficient, k) for k in range(count)))
+        counter = Index(name("k"), count)
+        return tree.Total(name("sum"), counter, harmonic(coefficient, counter))
+
+    return Form((count, 2), lambda values: np.pad(values, ((1, 0), (0, 0))), combination)
