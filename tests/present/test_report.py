@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import basisfit as bf
+import models
 from support import P
 
 AWKWARD = "<b>a</b> $x_$"
@@ -126,3 +127,8 @@ def test_notebook_views_hold_the_numbers_and_escape_names():
     for html in (view, compared):
         assert "<table" in html and "&lt;b&gt;a&lt;/b&gt; $x_$" in html and "<b>a" not in html
         assert "mathjax_ignore" in html
+
+
+def test_a_product_shows_the_error_of_the_one_period_that_was_searched_for():
+    fit = bf.fit("y ~ fourier(far, 1, period=(300, 600)) * fourier(x, 1, period=2)", models.table())
+    assert f", 2) ± ({fit.terms[2].period_stderr[0]:.3g}, -)" in fit._repr_html_()

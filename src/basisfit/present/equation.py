@@ -3,8 +3,9 @@
 from basisfit.core.tree import Apply, Branch, Named, Node, Words
 from basisfit.data.expression import number_text, quoted
 from basisfit.present.arithmetic.arguments import Argument
-from basisfit.present.arithmetic.infix import ATOM, POWER, Infix, Printed, one_line
+from basisfit.present.arithmetic.infix import ATOM, POWER, Infix, Printed
 from basisfit.present.arithmetic.short import ShortSum
+from basisfit.present.tables import one_line
 from basisfit.result.estimate import Estimate
 
 MOST_SUMMANDS = 20

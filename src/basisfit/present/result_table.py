@@ -1,12 +1,11 @@
 """A small table of results that prints, shows in a notebook and converts to a DataFrame."""
 
-import html
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from basisfit.present.tables import number, printable, text_table
+from basisfit.present.tables import Listing, number
 
 #: A longer table shows only its two ends.
 ROWS_SHOWN = 40
@@ -68,40 +67,26 @@ class ResultTable(Sequence[Any]):
 
     def text(self, most_rows: int | None = None) -> str:
         """Aligned columns, and then the notes."""
-        header, rows = self._shown(most_rows)
-        return "\n".join([text_table(header, rows, self._labels), *map(printable, self._footer(most_rows))])
+        return self._listing(most_rows).text()
 
     def __repr__(self) -> str:
         return self.text(ROWS_SHOWN)
 
     def _repr_html_(self) -> str:
-        def line(tag: str, cells: Sequence[str]) -> str:
-            sides = ["left"] * self._labels + ["right"] * len(cells)
-            marked = (
-                f'<{tag} style="text-align: {side}">{html.escape(cell)}</{tag}>'
-                for side, cell in zip(sides, cells, strict=False)
-            )
-            return f"<tr>{''.join(marked)}</tr>"
+        return self._listing(ROWS_SHOWN).__html__()
 
-        header, rows = self._shown(ROWS_SHOWN)
-        body = "".join(line("td", row) for row in rows)
-        footer = "".join(f"<p>{html.escape(note)}</p>" for note in self._footer(ROWS_SHOWN))
-        # The classes keep a notebook from reading a pair of dollar signs as mathematics.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><table><thead>{line("th", header)}</thead>'
-            f"<tbody>{body}</tbody></table>{footer}</div>"
-        )
-
-    def _shown(self, most_rows: int | None) -> tuple[list[str], list[list[str]]]:
-        """The cells as text. A `note` is too long for a cell, so it goes below."""
+    def _listing(self, most_rows: int | None) -> Listing:
+        """A `note` is too long for a cell, so it goes below."""
         header = [name for name in self.columns if name != "note" or name in self.columns[: self._labels]]
 
         def cells(rows: "ResultTable") -> list[list[str]]:
             return [[_cell(row[name], i < self._labels) for i, name in enumerate(header)] for row in rows]
 
         if most_rows is None or len(self) <= most_rows:
-            return header, cells(self)
-        return header, [*cells(self[: most_rows // 4]), ["…"] * len(header), *cells(self[-most_rows // 4 :])]
+            rows = cells(self)
+        else:
+            rows = [*cells(self[: most_rows // 4]), ["…"] * len(header), *cells(self[-most_rows // 4 :])]
+        return Listing(header, rows, range(self._labels), self._footer(most_rows))
 
     def _footer(self, most_rows: int | None) -> list[str]:
         labels = self.columns[: self._labels]

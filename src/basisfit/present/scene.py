@@ -11,39 +11,30 @@ from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
 from basisfit.data.rows import Rows
-from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.data.survey import Survey, survey
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
-from basisfit.present.variables import Variable, label_of
-from basisfit.result.curve import Curve, RowFunction
+from basisfit.present.variables import Variable
+from basisfit.present.view import View
+from basisfit.result.curve import RowFunction
 from basisfit.result.discount import DISCOUNTED, row_weights
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import open_new
 
 Part = TypeVar("Part")
 
-NARROW = 500
 
-
-def for_picture(curve: Curve, rows: int) -> RowFunction:
-    """The curve on this many rows in all. A picture's own few are worth compiled loops only if Φ is wide."""
-    return curve.for_rows(0 if rows <= 2 * SAMPLE_ROWS and curve.design.size <= NARROW else rows)
-
-
+@dataclass(eq=False)
 class Seen:
-    """A batch with its fitted values and residuals, each worked out at most once."""
+    """A batch with its fitted values and residuals."""
 
-    def __init__(self, batch: Batch, curve: RowFunction, is_sample: bool = False) -> None:
-        self.batch, self._curve, self.is_sample = batch, curve, is_sample
-        self._fitted: Vector | None = None
+    batch: Batch
+    curve: RowFunction
+    is_sample: bool = False
 
-    @property
+    @cached_property
     def fitted(self) -> Vector:
-        # Not a cached_property, which in Python 3.11 holds one lock across all threads.
-        if self._fitted is None:
-            self._fitted = self._curve(self.batch)
-        return self._fitted
+        return self.curve(self.batch)
 
     @property
     def residuals(self) -> Vector:
@@ -67,10 +58,15 @@ class Scene:
         return Scene(estimate, None if data is None else survey(_rows(estimate, data)))
 
     @cached_property
+    def view(self) -> View:
+        """The whole curve."""
+        return View(self.estimate)
+
+    @cached_property
     def sample(self) -> Seen | None:
         """At most SAMPLE_ROWS of the rows. A loaded fit has none."""
         batch = self.estimate.sample if self.survey is None else self.survey.preview
-        return None if batch is None else Seen(batch, for_picture(Curve(self.estimate), batch.size), True)
+        return None if batch is None else Seen(batch, self.view.function(batch.size), True)
 
     @cached_property
     def discounted(self) -> Vector | None:
@@ -111,8 +107,7 @@ class Scene:
 
     @property
     def response(self) -> str:
-        assert self.estimate.recipe.response is not None
-        return label_of(self.estimate.recipe.response)
+        return self.view.label
 
     def span(self, variable: Variable) -> Range:
         """What the fitted rows and the rows shown span between them."""
@@ -133,12 +128,17 @@ class Scene:
 
         return {variable: middle(variable) for variable in variables}
 
+    def sections(self, view: View) -> list[tuple[Variable, dict[Variable, float]]]:
+        """Each of the view's variables, with typical values at which to hold the others."""
+        typical = self.typical(view.variables)
+        return [(along, {v: at for v, at in typical.items() if v is not along}) for along in view.variables]
+
     def reduce(self, summarise: Callable[[Seen], Part], merge: Callable[[Part, Part], Part]) -> Part:
         """One pass over every row within reach, in order. `summarise` may be given no rows."""
         if self.survey is None or not self.streams:
             assert self.sample is not None
             return summarise(self.sample)
-        curve = for_picture(Curve(self.estimate), self.n)
+        curve = self.view.function(self.n)
         return self.survey.rows.reduce(lambda batch: summarise(Seen(batch, curve)), merge, "Reading")
 
 

@@ -3,12 +3,14 @@
 import math
 import re
 from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from basisfit.model.design import INTERCEPT
 from basisfit.present.equation import equation
-from basisfit.present.tables import number, printable, probability, text_table
+from basisfit.present.tables import Listing, number, printable, probability
 from basisfit.result.estimate import Estimate
 from basisfit.result.records import TermRecord
 
@@ -18,16 +20,18 @@ _LONG_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d{7,}(?:e[+-]?\d+)?")
 
 def summary(estimate: Estimate, told: Collection[str] = ()) -> str:
     """Notes that the reader has been `told` already are left out."""
-    sections = [
-        printable(equation(estimate)),
-        _coefficients(estimate),
-        _terms(estimate),
-        "\n".join(map(printable, [*quality(estimate), *remarks(estimate, told)])),
-    ]
-    return "\n\n".join(filter(None, sections))
+    terms, coefficients = estimate.terms, coefficient_table(estimate, MOST_ROWS)
+    sections = [printable(equation(estimate))]
+    if coefficients.rows:
+        sections.append(replace(coefficients, header=("", *coefficients.header[1:])).text())
+    # The terms are left out where they would only repeat the coefficients.
+    several = len(terms) > 1 and len(estimate.coef) > len(terms) + 1
+    if several or any(_is_penalised(term) or term.amplitudes for term in terms):
+        sections.append(term_table(estimate, MOST_ROWS, brief=True).text())
+    return "\n\n".join([*sections, "\n".join(map(printable, [*quality(estimate), *remarks(estimate, told)]))])
 
 
-def shown_coefficients(estimate: Estimate) -> list[int]:
+def _shown_coefficients(estimate: Estimate) -> list[int]:
     """Those that mean something alone: not a penalised term's, nor those that selection left out."""
     design = estimate.design
     return [
@@ -43,39 +47,50 @@ def _is_penalised(term: TermRecord) -> bool:
     return term.penalty is not None and any(np.any(part) for part in np.ravel(np.array(term.penalty, object)))
 
 
-def _coefficients(estimate: Estimate) -> str:
-    shown = shown_coefficients(estimate)
+def coefficient_table(estimate: Estimate, most: int) -> Listing:
+    shown, coef, stderr, pvalues = (
+        _shown_coefficients(estimate),
+        estimate.coef,
+        estimate.stderr,
+        estimate.pvalues,
+    )
     rows = [
-        (
-            estimate.names[j],
-            number(estimate.coef[j], 8),
-            number(estimate.stderr[j], 4),
-            probability(estimate.pvalues[j]),
-        )
-        for j in shown[:MOST_ROWS]
+        (estimate.names[j], number(coef[j], 8), number(stderr[j], 4), probability(pvalues[j]))
+        for j in shown[:most]
     ]
-    more = f"\n… and {len(shown) - MOST_ROWS:,} more" if len(shown) > MOST_ROWS else ""
-    return text_table(("", "coefficient", "std error", "p-value"), rows) + more if rows else ""
+    return Listing(("column", "coefficient", "std error", "p-value"), rows, footer=_more(len(shown) - most))
 
 
-def _terms(estimate: Estimate) -> str:
-    """Left out where it would only repeat the coefficients."""
+def term_table(estimate: Estimate, most: int, brief: bool = False) -> Listing:
+    """A `brief` one has the details of cycles only, under no heading."""
     terms = estimate.terms
-    several = len(terms) > 1 and len(estimate.coef) > len(terms) + 1
-    if not (several or any(_is_penalised(term) or term.amplitudes for term in terms)):
-        return ""
-    rows = [(term.name, f"{term.edf:.4g}", probability(term.pvalue)) for term in terms[:MOST_ROWS]]
-    lines = text_table(("term", "edf", "p-value"), rows).split("\n")
-    lines[1:] = [f"{line}  {_wave(term)}".rstrip() for line, term in zip(lines[1:], terms, strict=False)]
-    return "\n".join(lines) + (f"\n… and {len(terms) - MOST_ROWS:,} more" if len(terms) > MOST_ROWS else "")
+    rows = [
+        (t.name, f"{t.edf:.4g}", probability(t.pvalue), "" if brief and t.amplitude is None else _details(t))
+        for t in terms[:most]
+    ]
+    width = 4 if any(row[3] for row in rows) else 3
+    header = ("term", "edf", "p-value", "" if brief else "details")
+    return Listing(header[:width], [row[:width] for row in rows], (0, 3), _more(len(terms) - most))
 
 
-def _wave(term: TermRecord) -> str:
-    if term.amplitude is None:
-        return ""
-    known = term.period_stderr is not None and np.isfinite(term.period_stderr)
-    error = f" ± {number(term.period_stderr, 3)}" if known else ""
-    return f"period {term.period:.8g}{error}, amplitude {term.amplitude:.5g}, phase {term.phase:.4g}"
+def _more(count: int) -> list[str]:
+    return [f"… and {count:,} more"] if count > 0 else []
+
+
+def _details(term: TermRecord) -> str:
+    parts = []
+    for name, digits in [("period", 8), ("amplitude", 5), ("phase", 4), ("width", 4), ("penalty", 4)]:
+        if (value := getattr(term, name)) is not None:
+            error = getattr(term, f"{name}_stderr", None)
+            known = np.isfinite(np.array(error, float)).any()
+            parts.append(f"{name} {_value(value, digits)}" + (f" ± {_value(error, 3)}" if known else ""))
+    return ", ".join(parts)
+
+
+def _value(value: Any, digits: int) -> str:
+    if not isinstance(value, tuple):
+        return "-" if value is None else number(value, digits)
+    return f"({', '.join(_value(each, digits) for each in value[:8])}{', …' * (len(value) > 8)})"
 
 
 def quality(estimate: Estimate) -> list[str]:

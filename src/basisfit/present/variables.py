@@ -1,7 +1,7 @@
 """What a picture of a fit can run along: the user's own columns, whatever the model computes from them."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,6 @@ from basisfit.data.columns import Labels
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.model.design import Design
-from basisfit.result.curve import rows_at
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
 
@@ -123,6 +122,7 @@ def _number(
     )
 
 
-def batch_at(estimate: Estimate, point: Mapping[Variable, Vector | float]) -> Batch:
-    """Rows at these values of the variables. A computed input is NaN or infinite where it is undefined."""
-    return rows_at(estimate.recipe, {variable.key: variable.column(at) for variable, at in point.items()})
+def ranks(values: Vector) -> Vector:
+    """From 0 to 1, with ties alike. Unlike the values, they give a skewed input's tail no great say."""
+    _, position, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ((np.cumsum(counts) - counts / 2) / len(values))[position]

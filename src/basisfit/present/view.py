@@ -1,6 +1,6 @@
 """A function to draw: the whole curve, or one term's share of it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,15 +8,16 @@ from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
-from basisfit.present.scene import Seen, for_picture
-from basisfit.present.variables import Variable, batch_at, label_of, variables_of
+from basisfit.data.sample import SAMPLE_ROWS
+from basisfit.present.variables import Variable, label_of, variables_of
 from basisfit.result.bands import band, quantile
-from basisfit.result.curve import Curve, where_defined
+from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
 
 LEVEL = 0.95
 LEAST_POINTS, MOST_POINTS = 400, 20_000
 #: The band costs points × size² operations, so past this it is interpolated between fewer points.
 BAND_OPERATIONS = 1e10
+NARROW = 500
 
 Point = Mapping[Variable, Vector | float]
 
@@ -39,21 +40,23 @@ class View(Curve):
         assert self.estimate.recipe.response is not None
         return ("" if self.term is None else "effect on ") + label_of(self.estimate.recipe.response)
 
-    def observed(self, rows: int) -> Callable[[Seen], Vector]:
-        """What the rows say that it is: the response, or a term's partial residuals."""
-        if self.term is None:
-            return lambda seen: seen.batch.y
-        effect = for_picture(self, rows)
-        return lambda seen: effect(seen.batch) + seen.residuals
+    def function(self, rows: int) -> RowFunction:
+        """For this many rows in all. A picture's own few are worth compiled loops only if Φ is wide."""
+        return self.for_rows(0 if rows <= 2 * SAMPLE_ROWS and self.design.size <= NARROW else rows)
+
+    def rows(self, point: Point) -> Batch:
+        return rows_at(
+            self.estimate.recipe, {variable.key: variable.column(at) for variable, at in point.items()}
+        )
 
     def at(self, point: Point) -> Vector:
         """Its values, NaN where a computed input is undefined."""
-        batch = batch_at(self.estimate, point)
-        return where_defined(for_picture(self, batch.size), batch)
+        batch = self.rows(point)
+        return where_defined(self.function(batch.size), batch)
 
     def band(self, point: Point) -> Matrix:
         """(3 × points): its values, and the ends of their pointwise interval."""
-        curve, half = self.at(point), where_defined(self._half_width, batch_at(self.estimate, point))
+        curve, half = self.at(point), where_defined(self._half_width, self.rows(point))
         return np.array([curve, curve - half, curve + half])
 
     def _half_width(self, batch: Batch) -> Vector:

@@ -105,14 +105,18 @@ def interval_source(
         raise BasisfitError('weights and sigma describe new observations: use them with kind="observation".')
     if kind == "observation" and given is None and facts.common_weight is None:
         if fitted.weights not in table.names:
-            raise BasisfitError(
-                f"the fitted rows had unequal {facts.weighting}, so the noise of a new observation is not known. "
-                f"Give {facts.weighting}= for the new rows."
-            )
+            raise unknown_noise(estimate, "the new rows")
         given, is_sigma = fitted.weights, fitted.sigma
     if given is not None and not isinstance(given, str):
         table, given = with_columns(table, {"new weights": given}), "new weights"
     return table, inputs_only(fitted, weights=given and table.find(given), sigma=is_sigma)
+
+
+def unknown_noise(estimate: Estimate, subject: str) -> BasisfitError:
+    return BasisfitError(
+        f"the fitted rows had unequal {estimate.facts.weighting}, so the noise of a new observation is not known. "
+        f"Give {estimate.facts.weighting}= for {subject}."
+    )
 
 
 @contextmanager

@@ -69,8 +69,3 @@ def negated(node: Node) -> Node | None:
     if isinstance(node, Apply) and node.operation == "*" and (first := negated(node.operands[0])) is not None:
         return Apply("*", (first, *node.operands[1:])) if first != 1 else times(*node.operands[1:])
     return None
-
-
-def one_line(text: str) -> str:
-    """With line breaks and other control characters, which a name may hold, as spaces."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

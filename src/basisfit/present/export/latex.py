@@ -10,9 +10,10 @@ from basisfit.core.tree import Apply, Array, Branch, Cell, Element, Index, Level
 from basisfit.data.expression import Expression, number_text
 from basisfit.model.design import space_coefficients
 from basisfit.present.arithmetic.arguments import Argument, Computed, as_written
-from basisfit.present.arithmetic.infix import ATOM, POWER, PRODUCT, Infix, Printed, one_line
+from basisfit.present.arithmetic.infix import ATOM, POWER, PRODUCT, Infix, Printed
 from basisfit.present.arithmetic.short import ShortSum
 from basisfit.present.arithmetic.stable import MOST_CANCELLATION, StableSum
+from basisfit.present.tables import one_line
 from basisfit.result.estimate import Estimate, response_spread
 
 MOST_NUMBERS = 1_000

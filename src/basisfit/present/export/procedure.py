@@ -9,8 +9,9 @@ from basisfit.core import tree
 from basisfit.core.arrays import Matrix
 from basisfit.core.tree import Array, Branch, Cell, Element, Index, Level, Named, Node, Total
 from basisfit.present.arithmetic.arguments import Argument
-from basisfit.present.arithmetic.infix import ATOM, Infix, Printed, one_line
+from basisfit.present.arithmetic.infix import ATOM, Infix, Printed
 from basisfit.present.arithmetic.stable import StableSum
+from basisfit.present.tables import one_line
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
 

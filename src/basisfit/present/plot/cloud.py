@@ -79,16 +79,14 @@ class Cloud:
             )
         if self.discounted is None:
             return []
-        rings = ax.scatter(
-            x[self.discounted],
-            self.y[self.discounted],
-            2.5 * area,
-            facecolors="none",
-            edgecolors=ALERT,
-            zorder=1.5,
-        )
-        rings.set(linewidth=0.9 if count < 2000 else 0.4, rasterized=count > 2000)
-        return [(rings, "discounted")]
+        return ring(ax, x[self.discounted], self.y[self.discounted], 2.5 * area, count > 2000, zorder=1.5)
+
+
+def ring(ax: Axes, x: Vector, y: Vector, area: float, crowded: bool, zorder: float) -> list[tuple[Any, str]]:
+    """Mark the rows that a robust loss discounted. Returns entries for the legend."""
+    rings = ax.scatter(x, y, area, facecolors="none", edgecolors=ALERT, zorder=zorder)
+    rings.set(linewidth=0.4 if crowded else 0.9, rasterized=crowded)
+    return [(rings, "discounted")]
 
 
 def clouds(scene: Scene, projections: Sequence[Projection], logarithmic: Sequence[bool]) -> list[Cloud]:

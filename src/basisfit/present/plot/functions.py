@@ -24,7 +24,7 @@ from basisfit.present.plot.lettering import heading, legend
 from basisfit.present.plot.panel import PALETTE, Panel
 from basisfit.present.plot.profile import HELD
 from basisfit.present.scene import Scene
-from basisfit.present.variables import TERM_CYCLES, Variable, batch_at
+from basisfit.present.variables import TERM_CYCLES, Variable
 from basisfit.present.view import View
 
 MOST_DRAWN, MOST_NAMED = 120, 6
@@ -33,12 +33,12 @@ COLOURS = [colour for colour in PALETTE if colour != "#222222"]
 
 
 def basis_panels(scene: Scene) -> list[Panel]:
-    sections = []
-    for view in _views(scene):
-        typical = scene.typical(view.variables)
-        for along in (variable for variable in view.variables if not variable.levels):
-            held = {other: value for other, value in typical.items() if other is not along}
-            sections.append(Section(scene, view, along, held))
+    sections = [
+        Section(view, along, held)
+        for view in _views(scene)
+        for along, held in scene.sections(view)
+        if not along.levels
+    ]
     if not sections:
         raise BasisfitError(f'{scene.estimate.formula} has no number to draw functions of. Use kind="fit".')
     if len(sections) > 2:
@@ -48,11 +48,10 @@ def basis_panels(scene: Scene) -> list[Panel]:
 
 def _views(scene: Scene) -> list[View]:
     """The curved terms of an additive model, each apart. Anything else is clearer as a whole."""
-    whole = View(scene.estimate)
     terms = [View(scene.estimate, term) for term in range(len(scene.estimate.term_names))]
     curved = [term for term in terms if term.design.size > 1 and not all(v.levels for v in term.variables)]
     additive = all(len(term.variables) == 1 for term in terms)
-    return curved if additive and len(terms) > 1 and curved else [whole]
+    return curved if additive and len(terms) > 1 and curved else [scene.view]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +68,6 @@ class Summands:
 class Section:
     """The fit along one number, with any other inputs held still."""
 
-    scene: Scene
     view: View
     along: Variable
     held: Mapping[Variable, float]
@@ -90,8 +88,7 @@ class Section:
 
     @cached_property
     def summands(self) -> Summands:
-        estimate, spaces = self.scene.estimate, self.view.design.spaces
-        batch = batch_at(estimate, {**self.held, self.along: self.grid})
+        spaces, batch = self.view.design.spaces, self.view.rows({**self.held, self.along: self.grid})
         names: list[str] = []
         blocks, weights, bumps = [np.empty((0, batch.size))], [np.empty(0)], None
         for margins, found in self._weights(batch).items():
@@ -110,7 +107,7 @@ class Section:
 
     def _weights(self, batch: Batch) -> dict[tuple[int, ...], Matrix]:
         """For each product of spaces that vary along the section, the weights of their `_columns`."""
-        coef, design = self.scene.estimate.coef[self.view.positions], self.view.design
+        coef, design = self.view.estimate.coef[self.view.positions], self.view.design
         varies = [_varies(space, batch) for space in design.spaces]
         found: dict[tuple[int, ...], Matrix] = {}
         for piece, span in zip(design.pieces, design.spans, strict=True):

@@ -15,7 +15,7 @@ MOST_CURVES = 60
 
 
 def fit_panels(scene: Scene) -> list[Panel]:
-    view = View(scene.estimate)
+    view = scene.view
     if not view.variables:
         return [constant_panel(scene)]
     if (whole := _whole_panel(scene, view)) is not None:
@@ -29,11 +29,8 @@ def effect_panels(scene: Scene) -> list[Panel]:
         view = View(scene.estimate, term)
         if (whole := _whole_panel(scene, view)) is not None:
             panels.append(whole)
-            continue
-        typical = scene.typical(view.variables)
-        for variable in view.variables:
-            held = {other: value for other, value in typical.items() if other is not variable}
-            panels.append(Profile(scene, view, variable, held=held).panel())
+        else:
+            panels += [Profile(scene, view, along, held=held).panel() for along, held in scene.sections(view)]
     if not panels:
         raise BasisfitError(f'{scene.estimate.formula} has no terms to show the effects of. Use kind="fit".')
     return panels
@@ -54,15 +51,9 @@ def _whole_panel(scene: Scene, view: View) -> Panel | None:
     return None
 
 
-def _residual_panels(scene: Scene) -> list[Panel]:
-    if scene.sample is None:
-        raise BasisfitError("a loaded fit has no rows to take residuals from. Give them with data=.")
-    return residual_panels(scene)
-
-
 KINDS: dict[str, Callable[[Scene], list[Panel]]] = {
     "fit": fit_panels,
     "effects": effect_panels,
-    "residuals": _residual_panels,
+    "residuals": residual_panels,
     "basis": basis_panels,
 }

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.text import Text
 
+from basisfit.present.tables import one_line
+
 LONGEST_LABEL, LONGEST_HEADING, LONGEST_ENTRY = 50, 40, 28
 
 
@@ -24,7 +26,7 @@ def literal(text: Text, words: str | None = None, longest: int = LONGEST_LABEL) 
 
 def shortened(words: str, longest: int) -> str:
     """On one line, without control characters, and cut short if need be."""
-    words = "".join(letter if letter.isprintable() else " " for letter in words[: longest + 1])
+    words = one_line(words[: longest + 1])
     return words if len(words) <= longest else words[: longest - 1] + "…"
 
 

@@ -66,13 +66,16 @@ class Profile:
     def _projection(self) -> Projection:
         # It may travel to a cluster, so it must not hold the scene and its table.
         along, by, ruler, groups, held = self.along, self.by, self.ruler, self.groups, bool(self.held)
-        observed = self.view.observed(self.scene.reached)
+        effect = None if self.view.term is None else self.view.function(self.scene.reached)
         grid = self._grids[0]
         section = self.view.at(self._point(grid, 0)) if held else grid
 
         def project(seen: Seen) -> tuple[Vector, Vector]:
             x = ruler.positions(along.read(seen.batch))
-            y = np.interp(x, grid, section) + seen.residuals if held else observed(seen)
+            if effect is None:
+                y = seen.batch.y
+            else:  # Partial residuals.
+                y = seen.residuals + (np.interp(x, grid, section) if held else effect(seen.batch))
             if along.levels:
                 # A plain seed might be the one that made the user's data, and the jitter would then follow them.
                 jitter = np.random.default_rng([seen.batch.start, 0x5EED]).uniform(-0.35, 0.35, len(x))

@@ -8,19 +8,22 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from basisfit.core.arrays import Vector
+from basisfit.errors import BasisfitError
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import Cloud, Projection
 from basisfit.present.plot.lettering import footnote, legend
 from basisfit.present.plot.panel import CURVE, Panel
 from basisfit.present.plot.profile import error_bars
 from basisfit.present.scene import Scene, Seen
-from basisfit.present.view import LEVEL, View
+from basisfit.present.variables import ranks
+from basisfit.present.view import LEVEL
 
 LEAST_FOR_TREND = 20
 
 
 def residual_panels(scene: Scene) -> list[Panel]:
-    assert scene.sample is not None
+    if scene.sample is None:
+        raise BasisfitError("a loaded fit has no rows to take residuals from. Give them with data=.")
     weighted = scene.sample.batch.weights is not None
     name = "residual / sigma" if scene.estimate.recipe.sigma else "weighted residual"
     name, fitted = name if weighted else "residual", f"fitted {scene.response}"
@@ -56,7 +59,7 @@ def _trend_panel(
 
 def _sequence_panel(scene: Scene, name: str) -> Panel:
     """Along the date or the only number, or failing those, in the order of the rows."""
-    numbers = [variable for variable in View(scene.estimate).variables if not variable.levels]
+    numbers = [variable for variable in scene.view.variables if not variable.levels]
     axes = [variable for variable in numbers if variable.origin] or numbers
     if len(axes) != 1:
         return _trend_panel(_in_order(scene, lambda seen: seen.weighted), "row", name)
@@ -115,7 +118,7 @@ def constant_panel(scene: Scene) -> Panel:
 
     def draw(ax: Axes, cloud: Cloud | None) -> None:
         marks = [] if cloud is None else cloud.draw(ax, errors=error_bars(scene))
-        mean, lower, upper = View(scene.estimate).band({})[:, 0]
+        mean, lower, upper = scene.view.band({})[:, 0]
         line = ax.axhline(mean, color=CURVE, linewidth=1.8, zorder=3)
         entry: tuple[Any, str] = line, "fit"
         if math.isfinite(lower):
@@ -131,10 +134,8 @@ def constant_panel(scene: Scene) -> Panel:
 
 def local_means(x: Vector, y: Vector, points: int = 60) -> tuple[Vector, Vector]:
     """Means of x and of y under a bell that slides along the ranks of x, so that sparse tails cannot swing them."""
-    _, position, counts = np.unique(x, return_inverse=True, return_counts=True)
-    ranks = ((np.cumsum(counts) - counts / 2) / len(x))[position]
     width = 0.25 * len(x) ** -0.2
-    logs = -0.5 * ((ranks - np.linspace(0, 1, points)[:, None]) / width) ** 2
+    logs = -0.5 * ((ranks(x) - np.linspace(0, 1, points)[:, None]) / width) ** 2
     bells = np.exp(logs - logs.max(axis=1, keepdims=True))
     bells /= bells.sum(axis=1, keepdims=True)
     return bells @ x, bells @ y

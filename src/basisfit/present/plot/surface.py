@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
-from basisfit.present.plot.cloud import ALERT, Cloud
+from basisfit.present.plot.cloud import Cloud, ring
 from basisfit.present.plot.lettering import heading, legend, literal
 from basisfit.present.plot.panel import Panel
 from basisfit.present.scene import Scene
@@ -76,10 +76,7 @@ def _draw_rows(ax: Axes, x: Vector, y: Vector, discounted: Vector | None) -> Non
         )
     if discounted is not None:
         area = 40 if len(x) <= MOST_DOTS else 6
-        rings = ax.scatter(
-            x[discounted], y[discounted], area, facecolors="none", edgecolors=ALERT, linewidths=0.8, zorder=3
-        )
-        legend(ax, [(rings, "discounted")])
+        legend(ax, ring(ax, x[discounted], y[discounted], area, crowded=False, zorder=3))
 
 
 def _widened(low: float, high: float) -> tuple[float, float]:

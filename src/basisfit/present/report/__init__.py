@@ -1,33 +1,67 @@
 """A fit as HTML: a whole page in one file, or a view for a notebook."""
 
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
 from basisfit.core.files import FilePath, replacing
-from basisfit.present.report.content import facts_of, render
+from basisfit.present.equation import equation
 from basisfit.present.scene import Scene
+from basisfit.present.summary import coefficient_table, quality, remarks, term_table
 from basisfit.result.estimate import Estimate
 
 #: A notebook's cell shows this many rows of a table, and a page this many.
 NOTEBOOK_ROWS, PAGE_ROWS = 30, 1_000
+LONGEST_TITLE, LONGEST_EXPORT = 120, 300_000
 
 
 def notebook_view(estimate: Estimate) -> str:
-    return render("notebook.html", **facts_of(estimate, NOTEBOOK_ROWS))
+    return _render("notebook.html", estimate, NOTEBOOK_ROWS)
 
 
 def report(estimate: Estimate, path: FilePath, data: object = None) -> None:
     # These bring matplotlib and SciPy, which the notebook view does without.
-    from basisfit.present.report.calculator import calculator, exports
+    from basisfit.present.report.calculator import code_in, fields
     from basisfit.present.report.diagnostics import diagnose
     from basisfit.present.report.pictures import pictures
 
     scene = Scene.of(estimate, data)
-    page = render(
+    written = " + ".join(estimate.term_names) or "1"
+    title = f"{estimate.recipe.response} ~ {written}" + ("" if estimate.design.has_intercept else " - 1")
+    page = _render(
         "report.html",
-        **facts_of(estimate, PAGE_ROWS),
+        estimate,
+        PAGE_ROWS,
+        title=title if len(title) <= LONGEST_TITLE else title[:LONGEST_TITLE] + "…",
         pictures=pictures(scene),
         findings=diagnose(scene),
-        calculator=calculator(scene),
-        exports=exports(estimate),
+        response=scene.response,
+        fields=fields(scene),
+        script=code_in(estimate, "JavaScript"),
+        exports=[
+            code_in(estimate, language, LONGEST_EXPORT) for language in ("Python", "C", "Excel", "LaTeX")
+        ],
         other_rows=None if scene.is_fitted_data else scene.n,
     )
     with replacing(path) as file:
         file.write(page.encode(errors="replace"))
+
+
+def _render(template: str, estimate: Estimate, most_rows: int, **values: Any) -> str:
+    """With the words and tables that the page and the notebook view share."""
+    tables = {
+        "Coefficients": coefficient_table(estimate, most_rows),
+        "Terms": term_table(estimate, most_rows),
+    }
+    values["tables"] = {title: table for title, table in tables.items() if table.rows}
+    values |= {"equation": equation(estimate), "quality": quality(estimate), "remarks": remarks(estimate)}
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> Environment:
+    loader = PackageLoader("basisfit.present.report")
+    return Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )

@@ -8,12 +8,8 @@ from basisfit.errors import BasisfitError
 from basisfit.present.arithmetic.arguments import Argument, arguments
 from basisfit.present.export import export
 from basisfit.present.scene import Scene
-from basisfit.present.view import View
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
-
-LANGUAGES = {"python": "Python", "c": "C", "excel": "Excel", "latex": "LaTeX"}
-LONGEST_EXPORT = 300_000
 
 
 class Field(NamedTuple):
@@ -23,14 +19,6 @@ class Field(NamedTuple):
     ends: tuple[str, str] | None
 
 
-class Calculator(NamedTuple):
-    response: str
-    fields: list[Field]
-    script: str
-    #: Why there is no script.
-    refusal: str
-
-
 class Export(NamedTuple):
     language: str
     code: str
@@ -38,24 +26,25 @@ class Export(NamedTuple):
     refusal: str
 
 
-def calculator(scene: Scene) -> Calculator:
+def code_in(estimate: Estimate, language: str, longest: float = math.inf) -> Export:
     try:
-        script = export(scene.estimate, "javascript")
+        code = export(estimate, language)
     except BasisfitError as refusal:
-        return Calculator(scene.response, [], "", _sentence(refusal))
-    return Calculator(scene.response, _fields(scene), script, "")
+        return Export(language, "", str(refusal)[0].upper() + str(refusal)[1:])
+    too_long = f'At {len(code):,} characters it is too long for this page. Use export("{language.lower()}").'
+    return Export(language, code, "") if len(code) <= longest else Export(language, "", too_long)
 
 
-def _fields(scene: Scene) -> list[Field]:
-    typical = scene.typical(View(scene.estimate).variables)
+def fields(scene: Scene) -> list[Field]:
+    typical = scene.typical(scene.view.variables)
     levels = {variable.label: variable.text(value) for variable, value in typical.items() if variable.levels}
     numbers = {variable.key: value for variable, value in typical.items()}
     periodic = {variable.key for variable in typical if variable.period}
-    fields = []
+    found = []
     for argument in arguments(scene.estimate):
         key, origin = quoted(argument.name), argument.origin
         if argument.levels or key not in scene.estimate.facts.ranges:
-            fields.append(Field(argument, levels.get(argument.name, ""), None))
+            found.append(Field(argument, levels.get(argument.name, ""), None))
             continue
         low, high = scene.estimate.facts.ranges[key]
         value = numbers.get(key, (low + high) / 2)
@@ -66,22 +55,5 @@ def _fields(scene: Scene) -> list[Field]:
             texts = [
                 value_text(each, origin) for each in (round(value) if high - low > 30 else value, low, high)
             ]
-        fields.append(Field(argument, texts[0], None if key in periodic else (texts[1], texts[2])))
-    return fields
-
-
-def exports(estimate: Estimate) -> list[Export]:
-    found = []
-    for language, name in LANGUAGES.items():
-        try:
-            code = export(estimate, language)
-        except BasisfitError as refusal:
-            found.append(Export(name, "", _sentence(refusal)))
-            continue
-        too_long = f'At {len(code):,} characters it is too long for this page. Use export("{language}").'
-        found.append(Export(name, code, "") if len(code) <= LONGEST_EXPORT else Export(name, "", too_long))
+        found.append(Field(argument, texts[0], None if key in periodic else (texts[1], texts[2])))
     return found
-
-
-def _sentence(refusal: BasisfitError) -> str:
-    return str(refusal)[0].upper() + str(refusal)[1:]

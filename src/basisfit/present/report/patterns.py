@@ -9,12 +9,10 @@ from scipy.special import fdtrc
 
 from basisfit.accumulate.dense import blocks
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.present.report.finding import FALSE_ALARMS, Finding
 from basisfit.present.scene import Scene
-from basisfit.present.variables import Variable
-from basisfit.present.view import View
+from basisfit.present.variables import Variable, ranks
 
 MOST_INPUTS, MOST_LEVELS = 20, 30
 MOST_DEGREE, SPREAD_DEGREE = 10, 3
@@ -35,21 +33,15 @@ class Direction:
     def is_factor(self) -> bool:
         return self.variable is not None and bool(self.variable.levels)
 
-    @cached_property
-    def ranks(self) -> Vector:
-        """From 0 to 1, with ties alike. Unlike the values, they give a skewed input's tail no great say."""
-        _, position, counts = np.unique(self.values, return_inverse=True, return_counts=True)
-        return ((np.cumsum(counts) - counts / 2) / len(self.values))[position]
-
     def probes(self, degree: int) -> Matrix:
         """(rows × functions): smooth functions of it, the constant among them."""
         if self.is_factor:
             return (self.values[:, None] == np.unique(self.values)).astype(float)
-        return np.polynomial.legendre.legvander(2 * self.ranks - 1, degree)
+        return np.polynomial.legendre.legvander(2 * ranks(self.values) - 1, degree)
 
     def groups(self) -> Iterator[tuple[str, Vector]]:
         """Its levels, or else its fifths, each with words for where it lies."""
-        parts = self.values if self.is_factor else (5 * self.ranks).astype(int)
+        parts = self.values if self.is_factor else (5 * ranks(self.values)).astype(int)
         for part in np.unique(parts):
             if np.count_nonzero(inside := parts == part) > 2:
                 middle = float(np.median(self.values[inside]))
@@ -72,7 +64,7 @@ class Leftovers:
         assert scene.sample is not None
         sample = scene.sample
         kept = np.arange(sample.batch.size) if scene.discounted is None else np.flatnonzero(~scene.discounted)
-        batch, variables = sample.batch[kept], View(scene.estimate).variables
+        batch, variables = sample.batch[kept], scene.view.variables
         inputs = [Direction(v.label, v.read(batch), v) for v in variables if len(v.levels) <= MOST_LEVELS]
         fitted = [Direction(f"the fitted {scene.response}", sample.fitted[kept])] * (len(variables) > 1)
         return Leftovers(scene, batch, sample.weighted[kept], inputs[:MOST_INPUTS] + fitted)

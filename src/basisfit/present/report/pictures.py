@@ -8,7 +8,6 @@ from basisfit.present.plot.kinds import effect_panels, fit_panels
 from basisfit.present.plot.panel import draw_panels, foremost
 from basisfit.present.plot.residuals import residual_panels
 from basisfit.present.scene import Scene
-from basisfit.present.view import View
 
 MOST_EFFECTS = 12
 #: In inches, with the dots to each. The first picture is the largest, but must still read on a phone.
@@ -29,7 +28,7 @@ class Pictures(NamedTuple):
 
 
 def pictures(scene: Scene) -> Pictures:
-    inputs = len(View(scene.estimate).variables)
+    inputs = len(scene.view.variables)
     effects = effect_panels(scene) if inputs > 2 or len(scene.estimate.term_names) > 1 else []
     fit = fit_panels(scene)
     groups = [

@@ -9,7 +9,6 @@ from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.present.report.finding import FALSE_ALARMS, Finding
 from basisfit.present.scene import Scene, Seen
-from basisfit.present.view import View
 from basisfit.result.bands import band
 
 NAMED_ROWS, NAMED_INPUTS = 3, 3
@@ -103,7 +102,7 @@ def _discounted(scene: Scene) -> Finding:
 
 def _named(scene: Scene, flagged: Flagged) -> str:
     """Rows by their values, which find them in any copy of the data, however it is sorted."""
-    variables, rows = View(scene.estimate).variables[:NAMED_INPUTS], flagged.rows
+    variables, rows = scene.view.variables[:NAMED_INPUTS], flagged.rows
     places = [
         ", ".join(
             [*(f"{v.label} = {v.text(v.read(rows)[i])}" for v in variables), f"{scene.response} = {y:.7g}"]

@@ -16,6 +16,7 @@ from basisfit.result.calculus.path import Path, boundary
 from basisfit.result.calculus.segments import nodes
 from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate, response_spread
+from basisfit.result.prediction import unknown_noise
 
 #: The curve touches y where it comes within this share of the response's spread.
 TOUCH = 1e-13
@@ -93,10 +94,7 @@ def _noise(estimate: Estimate, weights: float | None, sigma: float | None) -> fl
     if sigma is not None:
         return _number(sigma, "sigma", 0) ** 2
     if (weight := facts.common_weight if weights is None else _number(weights, "weights", 0)) is None:
-        raise BasisfitError(
-            f"the fitted rows had unequal {facts.weighting}, so the noise of a new observation is not known. "
-            f"Give {facts.weighting}= for the reading."
-        )
+        raise unknown_noise(estimate, "the reading")
     return estimate.uncertainty().variance / weight
 
 
