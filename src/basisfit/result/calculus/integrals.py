@@ -2,38 +2,50 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
-from basisfit.data.batch import Batch
 from basisfit.data.columns import level_text
 from basisfit.data.expression import quoted
 from basisfit.errors import BasisfitError
 from basisfit.result.calculus.derivatives import number_columns
 from basisfit.result.calculus.path import Path
-from basisfit.result.calculus.segments import nodes
+from basisfit.result.calculus.segments import Segments, nodes
 from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import inputs_only, open_new, value_text, wanted_from, warn_beyond
 from basisfit.result.prediction import checked_rows
 
-#: Some pieces of the curve, the rows at which to take their values, and a weight for each row.
-Rule = tuple[Curve, Batch, Vector]
+
+class Stretch(NamedTuple):
+    """Some pieces of the curve over a range, which counts so many times towards an integral."""
+
+    path: Path
+    segments: Segments
+    times: float
+
+    def area(self) -> float:
+        return self.times * math.fsum(self.segments.areas())
+
+    def functional(self) -> Vector:
+        """What each coefficient of the path's curve adds to the area."""
+        rows = self.path.batch(nodes(self.segments.lows, self.segments.highs))
+        return self.times * self.path.curve.columns(rows) @ self.segments.weights().ravel()
 
 
 def integral(estimate: Estimate, a: Any, b: Any) -> float:
-    return math.fsum(math.fsum(weights * curve(rows)) for curve, rows, weights in quadrature(estimate, a, b))
-
-
-def quadrature(estimate: Estimate, a: Any, b: Any) -> list[Rule]:
-    """Rules whose sum is the integral. With several inputs, a and b are rows that differ in one of them."""
-    recipe = estimate.recipe
-    if not recipe.inputs:
+    if not estimate.recipe.inputs:
         if not all(isinstance(end, int | float | np.number) and math.isfinite(end) for end in (a, b)):
             raise BasisfitError(f"the ends of the integral must be finite numbers, not {a!r} and {b!r}.")
-        return [(Curve(estimate), Batch({}, 1), np.array([b - a], float))]
+        return float(estimate.theta[0] * (b - a))
+    return math.fsum(stretch.area() for stretch in stretches(estimate, a, b))
+
+
+def stretches(estimate: Estimate, a: Any, b: Any) -> list[Stretch]:
+    """The parts of an integral. With several inputs, a and b are rows that differ in one of them."""
+    recipe = estimate.recipe
     start, end = _point(estimate, a), _point(estimate, b)
     columns = number_columns(recipe)
     moved = [name for name in columns if start[quoted(name)] != end[quoted(name)]]
@@ -49,8 +61,11 @@ def quadrature(estimate: Estimate, a: Any, b: Any) -> list[Rule]:
     groups: dict[float | None, list[int]] = {}
     for index in range(len(estimate.design.pieces)):
         groups.setdefault(_period(_part(path, [index])), []).append(index)
-    rules = [
-        rule for period, pieces in groups.items() for rule in _rules(_part(path, pieces), period, low, high)
+    found = [
+        _stretch(_part(path, pieces), first, last, times if start[key] < end[key] else -times)
+        for period, pieces in groups.items()
+        for first, last, times in _ranges(period, low, high)
+        if last > first
     ]
     ends = path.batch(np.array([low, high]))
     warn_beyond(
@@ -59,7 +74,7 @@ def quadrature(estimate: Estimate, a: Any, b: Any) -> list[Rule]:
     if estimate.facts.deficient:
         with checked_rows(estimate, path.curve) as checked:
             path.values(np.linspace(low, high, 9), checked)
-    return rules if start[key] < end[key] else [(curve, rows, -weights) for curve, rows, weights in rules]
+    return found
 
 
 def _point(estimate: Estimate, given: Any) -> dict[str, Any]:
@@ -99,16 +114,15 @@ def _period(path: Path) -> float | None:
     return periods.pop() if len(periods) == 1 else None
 
 
-def _rules(path: Path, period: float | None, low: float, high: float) -> list[Rule]:
-    """Whole cycles are counted, so a long range costs no more than a short one."""
+def _ranges(period: float | None, low: float, high: float) -> list[tuple[float, float, float]]:
+    """Each with how many times it counts. Whole cycles are counted, so a long range costs no more than a short one."""
     if period is None or high - low <= period:
-        return [_rule(path, low, high)]
+        return [(low, high, 1)]
     start, rest = math.fmod(low, period), math.fmod(high - low, period)
-    stretches = [(start + period, round((high - low - rest) / period)), (start + rest, 1)]
-    return [_rule(path, start, end, count) for end, count in stretches if end > start]
+    return [(start, start + period, round((high - low - rest) / period, 0)), (start, start + rest, 1)]
 
 
-def _rule(path: Path, low: float, high: float, count: int = 1) -> Rule:
+def _stretch(path: Path, low: float, high: float, times: float) -> Stretch:
     segments = path.segments(low, high)
     sizes, widths = np.abs(segments.areas()), segments.highs - segments.lows
     doubt = np.where(segments.converged, 0, sizes + segments.errors * widths)
@@ -118,8 +132,4 @@ def _rule(path: Path, low: float, high: float, count: int = 1) -> Rule:
             f"the curve is undefined or unbounded near {path.column} = {where}, so this integral does not exist. "
             "Choose ends on one side of that."
         )
-    return (
-        path.curve,
-        path.batch(nodes(segments.lows, segments.highs)),
-        float(count) * segments.weights().ravel(),
-    )
+    return Stretch(path, segments, times)
