@@ -136,7 +136,7 @@ def test_excel_keeps_to_its_limits(name):
 
 @pytest.mark.parametrize("more", [[], ["poly(z, 2)"]])
 def test_a_kernel_times_a_factor_in_any_order(more, tmp_path):
-    data, new = table(), table(25, seed=2, reach=-0.1)
+    data, new = table(40), table(25, seed=2, reach=-0.2)
     factors = ['kernel(x, kind="matern52", width=1, penalty=0.1)', "g", *more]
     for number, order in enumerate(itertools.permutations(factors)):
         fit = bf.fit("y ~ " + " * ".join(order), data)
