@@ -6,7 +6,8 @@ import mpmath
 import numpy as np
 import pytest
 
-from basisfit.fitting.job import Options, request
+from basisfit.fitting.request import request
+from basisfit.loop.job import Options
 from basisfit.model.learning import learn
 
 ROOT = Path(__file__).parent.parent

@@ -18,8 +18,9 @@ from basisfit.data.expression import quoted
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.fitting.fit import fit
-from basisfit.fitting.job import Options, request
+from basisfit.fitting.request import request
 from basisfit.io import open_table
+from basisfit.loop.job import Options
 from basisfit.model.binding import read_model
 from basisfit.model.learning import learn
 from basisfit.model.terms import Model

@@ -8,7 +8,8 @@ import basisfit as bf
 from basisfit.accumulate import passes
 from basisfit.accumulate.dense import Dense
 from basisfit.data.table import Table
-from basisfit.fitting.job import Options, request
+from basisfit.fitting.request import request
+from basisfit.loop.job import Options
 from basisfit.model.learning import learn
 
 

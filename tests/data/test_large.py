@@ -92,12 +92,12 @@ def large(request, frame, tmp_path, small_blocks):
     ],
 )
 def test_every_kind_of_model(frame, large, model, options, monkeypatch):
-    monkeypatch.setattr("basisfit.fitting.kernels.tuning.TUNING_ROWS", 200)
+    monkeypatch.setattr("basisfit.search.kernels.tuning.TUNING_ROWS", 200)
     assert_same_fit(f"y ~ {model}", large, frame, 1e-6 if "loss" in options else 1e-8, **options)
 
 
 def test_an_iteration_on_centres(frame, large, monkeypatch):
-    monkeypatch.setattr("basisfit.fitting.kernels.centres.EXACT_WORK", 0)
+    monkeypatch.setattr("basisfit.loop.systems.kernel.centres.EXACT_WORK", 0)
     assert_same_fit("y ~ g + kernel(x, width=2, penalty=0.1, centers=20)", large, frame, 1e-4)
 
 
@@ -160,7 +160,7 @@ def test_ctrl_c_does_not_wait_for_a_long_call(saved, file, stall):
         from concurrent.futures import ThreadPoolExecutor
         from time import sleep
         from basisfit import cli
-        from basisfit.fitting.kernels import exact
+        from basisfit.loop.systems.kernel import exact
         exact.solve_dual = lambda dual: (print(flush=True), {stall})
         cli.run()
     """

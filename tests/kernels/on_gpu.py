@@ -11,8 +11,8 @@ from basisfit.accumulate import passes
 from basisfit.accumulate.kernel import gpu_loops
 from basisfit.accumulate.kernel.gpu import OnGpu
 from basisfit.basis.kernel.function import KINDS, KernelFunction
-from basisfit.fitting.kernels import centres
-from basisfit.fitting.kernels.covariances import KernelCovariance
+from basisfit.loop.systems.kernel import centres
+from basisfit.search.kernels.covariances import KernelCovariance
 
 
 def check_products(rows, count):

@@ -9,13 +9,13 @@ import numba
 import numpy as np
 import pytest
 from kernels import on_gpu
-from kernels.dense_answers import surface
 
 import basisfit as bf
 from basisfit.accumulate.kernel.gpu import why_no_gpu
 from basisfit.accumulate.kernel.gpu_loops import device_loops
 from basisfit.accumulate.kernel.products import shape_of
 from basisfit.basis.kernel.function import KINDS
+from dense_kernels import surface
 
 
 def test_the_device_code_under_the_simulator():

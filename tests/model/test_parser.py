@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import basisfit as bf
-from basisfit.fitting.job import request
+from basisfit.fitting.request import request
 from basisfit.model.parser import parse_column
 
 NAMES = ["y", "a", "b", "w", "Sepal.Length", "温度", "µ", "wind speed (m/s)", "odd`name", "log"]

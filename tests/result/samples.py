@@ -42,6 +42,7 @@ if __name__ == "__main__":
     rows = {k: (v.astype(str) if k == "t" else v).tolist() for k, v in table(3, seed=9, reach=-0.1).items()}
     fits = {name: bf.fit(MODELS[name], table()) for name in SAMPLED.split()}
     fits["robust"] = bf.fit(MODELS["cubic"], table(), loss="huber", through=[(2, 1)])
+    fits["selected"] = bf.fit(MODELS["cubic"], table(), select="forward", ridge=0.1)
     for name, fit in fits.items():
         if not (folder / f"{name}.fit").exists():
             fit.save(folder / f"{name}.fit")

@@ -40,6 +40,10 @@ class Batch:
         y, weights = (None if column is None else column[rows] for column in (self.y, self.weights))
         return Batch({key: column[rows] for key, column in self.values.items()}, size, y, weights)
 
+    @property
+    def root_weights(self) -> Vector:
+        return np.ones(self.size) if self.weights is None else np.sqrt(self.weights)
+
     def take(self, keys: Sequence[str]) -> list[Any]:
         return [self.values[key] for key in keys]
 

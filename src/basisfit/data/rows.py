@@ -62,6 +62,10 @@ class Recipe:
         plain = {x.name for x in self.numbers}
         return {quoted(name): name for x in self.numbers for name in x.columns if name not in plain}
 
+    def for_new_rows(self) -> "Recipe":
+        """Without whatever only picked out the rows to fit."""
+        return self
+
     def batch(self, chunk: Chunk, checked: bool = False) -> Batch:
         """The chunk's usable rows. `checked` says that an earlier pass found every row usable."""
         batch = Batch({}, chunk.size, start=chunk.start)
@@ -179,7 +183,7 @@ class Rows:
         """One pass. `summarise` may run on another thread or machine, and may be given no rows."""
         recipe, checked, transform = self.recipe, self.checked, self.transform
         if self.held is not None:
-            return summarise(transform(self.held) if transform else self.held)
+            return summarise(self.held)
 
         def part(chunk: Chunk) -> Part:
             batch = recipe.batch(chunk, checked)
@@ -190,6 +194,8 @@ class Rows:
 
     def transformed(self, transform: Callable[[Batch], Batch]) -> "Rows":
         """These rows, with `transform` applied after any earlier one."""
+        if self.held is not None:
+            return replace(self, held=transform(self.held))
         earlier = self.transform
         return replace(self, transform=(lambda batch: transform(earlier(batch))) if earlier else transform)
 

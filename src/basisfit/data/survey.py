@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -74,6 +74,16 @@ class Survey:
         offsets, n = dict(zip(self._counts, before, strict=False)), self.n
         parts = self.rows.reduce(lambda b: [sampled(b, offsets[b.start], n, size)], operator.add, "Sampling")
         return Batch.join(parts)
+
+    def with_response(self, response: Callable[[Batch], Vector]) -> "Survey":
+        """The same rows with another y, of about the same range."""
+
+        def changed(batch: Batch) -> Batch:
+            return replace(batch, y=response(batch))
+
+        preview = changed(self.preview)
+        mean = float(np.average(preview.y, weights=preview.weights))
+        return replace(self, rows=self.rows.transformed(changed), preview=preview, mean=mean)
 
     def distinct(self, key: str) -> Vector:
         """A bounded sample of the distinct values, sorted, with the least and greatest of all."""

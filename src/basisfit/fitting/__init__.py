@@ -1,1 +1,1 @@
-"""Owns the passes over the data and picks the method."""
+"""The entry points: from the arguments to a job, and from its solution to a Fit."""

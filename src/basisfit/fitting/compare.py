@@ -4,23 +4,24 @@ import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
-from basisfit.core.lazy import Lazy
 from basisfit.core.progress import ProgressOption
 from basisfit.data.batch import Batch
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
-from basisfit.fitting.job import Job, Options, Request, request, split_options
-from basisfit.fitting.narrowing import fit_narrowed, narrowed
+from basisfit.fitting.fit import fit_job
+from basisfit.fitting.narrowing import narrowed
+from basisfit.fitting.request import Request, request, split_options
 from basisfit.io import open_table
+from basisfit.loop.job import Job, Options
 from basisfit.model.terms import Model
 from basisfit.present.result_table import ResultTable
-from basisfit.result.bands import band
+from basisfit.result.bands import leverages
 
 #: Past this many multiplications, leverages are taken from the survey's sample.
 MOST_WORK = 3e10
@@ -35,6 +36,8 @@ class Entry:
     name: str
     request: Request | None = None
     job: Job | None = None
+    #: The job on the rows that every model can use.
+    shared: Job | None = None
     fit: Fit | None = None
     loo: float = math.nan
     error: str | None = None
@@ -136,8 +139,12 @@ def _fit_on_shared_rows(entries: Sequence[Entry], options: Options, progress: Pr
             if entry.request is not None and entry.job is not None:
                 with entry.attempt():
                     job = narrowed(entry.request, also).surveyed(options, progress) if also else entry.job
-                    entry.fit = fit_narrowed(job)
-                    entry.loo = leave_one_out(job, entry.fit)
+                    entry.fit, entry.shared = fit_job(job), job
+    fitted = [(entry, entry.shared, entry.fit) for entry in entries if entry.shared and entry.fit]
+    # A robust loss judges every model at one scale, or a poor one would be excused by its own.
+    scale = min((fit.facts.robust.scale for _, _, fit in fitted if fit.facts.robust), default=1.0)
+    for entry, job, fit in fitted:
+        entry.loo = leave_one_out(job, fit, scale)
 
 
 def _rank(entry: Entry) -> tuple[float, float]:
@@ -148,31 +155,31 @@ def _rank(entry: Entry) -> tuple[float, float]:
     return float(f"{max(entry.loo, rounding):.9g}"), fit.edf
 
 
-def leave_one_out(job: Job, fit: Fit) -> float:
-    """The weighted root mean square of r / (1 − h), with h each row's leverage: its residual had it been left out.
+def leave_one_out(job: Job, fit: Fit, scale: float) -> float:
+    """The root mean loss of r / (1 − h), with h each row's leverage: its residual had it been left out.
 
     That is exact for least squares at the chosen sizes and penalties. It is infinite if a row alone decides
     a coefficient.
     """
-    uncertainty, total_weight = fit.uncertainty(), job.survey.total_weight
-    if uncertainty.gaps and fit.n > MOST_KERNEL_ROWS:
+    total_weight, loss, robust = job.survey.total_weight, job.loss, fit.facts.robust
+    if robust is None and fit.posterior().gaps and fit.n > MOST_KERNEL_ROWS:
         return (
             math.sqrt(fit.facts.rss / total_weight) * fit.n / (fit.n - fit.edf)
             if fit.edf < fit.n
             else math.inf
         )
-    unit = replace(fit, uncertainty=Lazy.of(replace(uncertainty, variance=1.0, gaps=())))
 
     def summarise(batch: Batch) -> Vector:
-        weights = 1.0 if batch.weights is None else batch.weights
-        curve, variances = band(unit, batch)
-        squares, remaining = weights * (batch.y - curve) ** 2, 1 - weights * variances
-        inflated = np.sum(squares / remaining**2) if (remaining > 1e-12).all() else math.inf
-        return np.array([inflated, squares.sum()])
+        curve, leverage = leverages(fit, batch)
+        sizes = np.abs(batch.y - curve) * batch.root_weights
+        remaining = 1 - (leverage if robust is None else leverage * loss.weights(sizes / robust.scale))
+        left_out = loss.value(sizes / remaining / scale).sum() if (remaining > 1e-12).all() else math.inf
+        return np.array([left_out * scale**2, sizes @ sizes])
 
     if fit.n * fit.design.size**2 <= MOST_WORK:
         total = job.rows.reduce(summarise, operator.add, "Cross-validating")[0]
     else:
-        inflated, plain = summarise(job.survey.sample)
-        total = fit.facts.rss * inflated / plain if plain else inflated
+        sample = job.survey.sample
+        left_out, plain = summarise(sample)
+        total = left_out * (fit.facts.rss / plain if plain and robust is None else fit.n / sample.size)
     return math.sqrt(total / total_weight)

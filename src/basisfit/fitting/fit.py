@@ -5,20 +5,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from basisfit.basis.kernel import kernels_among
 from basisfit.core.arrays import Matrix
 from basisfit.core.progress import ProgressOption
 from basisfit.data.batch import Batch
 from basisfit.data.columns import level_text
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
-from basisfit.fitting.choosing import fit_choosing
-from basisfit.fitting.job import Job, Options, request
-from basisfit.fitting.kernels import fit_with_kernels, most_columns
+from basisfit.fitting.finish import finish
+from basisfit.fitting.request import checked_options, request
 from basisfit.io import open_table
+from basisfit.loop.job import Job, Options
 from basisfit.model.binding import read_model
 from basisfit.model.learning import learn
-from basisfit.model.terms import Model
+from basisfit.model.terms import MOST_COEFFICIENTS, Model
 from basisfit.result.new_rows import each_row, inputs_only
+from basisfit.search.choose import choose
+
+#: A kernel may have more columns than other terms, and a design matrix may hold this many of them.
+MOST_KERNEL_COLUMNS = 20_000
 
 
 def fit(
@@ -52,13 +57,12 @@ def fit(
         device: "cpu", or "cuda" for kernel fits.
         progress: True, False, or a function of (stage, done, total). By default long fits show a bar.
     """
-    options = Options.checked(ridge, loss, through, select, device)
+    options = checked_options(ridge, loss, through, select, device)
     return fit_job(request(model, data, y, weights, sigma, missing).surveyed(options, progress))
 
 
 def fit_job(job: Job) -> Fit:
-    """Choose whatever the formula leaves open, and fit it."""
-    return fit_choosing(job, fit_with_kernels)
+    return finish(job, choose(job))
 
 
 class DesignMatrix(NamedTuple):
@@ -80,7 +84,7 @@ def design_matrix(model: str | Model, data: Any, *, weights: Any = None) -> Desi
     except BasisfitError:
         model = terms  # The data need not hold the response.
     job = request(model, table, weights=weights, needs_response=False).surveyed(Options())
-    textbook = learn(job.formula, job.survey, most=most_columns(job)).textbook
+    textbook = learn(job.formula, job.survey, most=_most_columns(job)).textbook
 
     def columns(batch: Batch) -> Matrix:
         known = np.ones(batch.size, bool)
@@ -93,3 +97,8 @@ def design_matrix(model: str | Model, data: Any, *, weights: Any = None) -> Desi
 
     matrix = each_row(table, inputs_only(job.rows.recipe), columns, (len(textbook.names),))
     return DesignMatrix(matrix.T, textbook.names)
+
+
+def _most_columns(job: Job) -> int:
+    counts = [kernel.settled(job.survey).count(job.survey) for kernel in kernels_among(job.formula.bases())]
+    return MOST_COEFFICIENTS + min(sum(counts), MOST_KERNEL_COLUMNS)

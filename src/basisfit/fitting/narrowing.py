@@ -11,9 +11,7 @@ from basisfit.data.batch import Range
 from basisfit.data.columns import Kind, Labels, level_text
 from basisfit.data.rows import Recipe
 from basisfit.data.table import Chunk, RowError, Wanted
-from basisfit.fitted import Fit
-from basisfit.fitting.fit import fit_job
-from basisfit.fitting.job import Job, Request
+from basisfit.fitting.request import Request
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +26,9 @@ class Narrowed(Recipe):
         recipe = Recipe(**{each.name: getattr(self, each.name) for each in fields(Recipe)})
         own = {name for name, _ in recipe.wanted}
         return replace(recipe, origins={name: origin for name, origin in self.origins.items() if name in own})
+
+    def for_new_rows(self) -> Recipe:
+        return self.plain
 
     @cached_property
     def wanted(self) -> list[tuple[str, Kind]]:
@@ -57,9 +58,3 @@ class Narrowed(Recipe):
 def narrowed(request: Request, also: Wanted = (), within: Mapping[str, str] | None = None) -> Request:
     given = {each.name: getattr(request.recipe, each.name) for each in fields(Recipe)}
     return replace(request, recipe=Narrowed(**given, also=also, within=within or {}))
-
-
-def fit_narrowed(job: Job) -> Fit:
-    """The fit forgets how its rows were narrowed, so that new rows need only the model's own columns."""
-    fit = fit_job(job)
-    return replace(fit, recipe=fit.recipe.plain) if isinstance(fit.recipe, Narrowed) else fit

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.basis.fourier import Waves
 from basisfit.data.columns import Column, Labels, Times
 from basisfit.data.expression import quoted
 from basisfit.data.table import Table
@@ -67,8 +66,11 @@ def suggest(table: Table, reserved: Collection[str] = ()) -> Suggestion:
 
 def repeats_enough(fit: Fit) -> bool:
     """Waves can imitate any curve over a cycle or two, which is no reason to call it periodic."""
-    waves = [space for space in fit.design.spaces if isinstance(space, Waves)]
-    return all(np.ptp(fit.facts.ranges[each.inputs[0]]) >= LEAST_CYCLES * each.period for each in waves)
+    return all(
+        np.ptp(fit.facts.ranges[fit.design.of_term(index).spaces[0].inputs[0]]) >= LEAST_CYCLES * term.period
+        for index, term in enumerate(fit.terms)
+        if term.period_stderr is not None
+    )
 
 
 def _present(column: Column) -> np.ndarray:

@@ -60,8 +60,14 @@ class Design:
         return self.pieces[0].term == INTERCEPT
 
     def columns_of(self, term: int) -> Indices:
+        return np.arange(self.size)[self.span_of(term)]
+
+    def span_of(self, term: int) -> slice:
         owned = [span for piece, span in zip(self.pieces, self.spans, strict=True) if piece.term == term]
-        return np.arange(owned[0].start, owned[-1].stop)
+        return slice(owned[0].start, owned[-1].stop)
+
+    def of_term(self, term: int) -> "Design":
+        return self.restricted([piece for piece in self.pieces if piece.term == term])
 
     def restricted(self, pieces: Sequence[Piece]) -> "Design":
         """The design of these pieces alone, with only the spaces that they use."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.basis.protocol import Basis, Coding, Setting, Weight
+from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.threads import blas_for
 from basisfit.data.survey import Survey
@@ -16,6 +16,9 @@ from basisfit.model.design import INTERCEPT, Design, Piece
 from basisfit.model.layout import lay_out
 from basisfit.model.terms import MOST_COEFFICIENTS, Formula, refuse_size
 from basisfit.model.textbook import Textbook
+
+#: Times a function's roughness, it stays within the range of a float.
+MOST_PENALTY = 1e280
 
 _lay_out = lru_cache(maxsize=64)(lay_out)
 
@@ -38,6 +41,19 @@ class Learned:
     design: Design
     textbook: Textbook
     penalties: tuple[Penalty, ...]
+    #: It was learned with `Setting.careful`.
+    careful: bool
+
+    def margin(self, basis: Basis) -> int:
+        """The position in the design of a basis's space."""
+        return self.textbook.layout.bases.index(basis.bare())
+
+    def plain_columns(self) -> Vector:
+        """Which columns belong to terms without a penalty."""
+        plain = np.zeros(self.design.size, bool)
+        for piece, span in zip(self.design.pieces, self.design.spans, strict=True):
+            plain[span] = piece.term != INTERCEPT and not self.is_penalised(piece.term)
+        return plain
 
     def diagonals(self) -> Matrix:
         """(penalties × size)."""
@@ -75,29 +91,39 @@ def count_coefficients(formula: Formula, survey: Survey) -> int:
     )
 
 
-def learn(formula: Formula, survey: Survey, careful: bool = False, most: int = MOST_COEFFICIENTS) -> Learned:
+def learn(
+    formula: Formula,
+    survey: Survey,
+    careful: bool = False,
+    most: float = MOST_COEFFICIENTS,
+    as_written: tuple[Basis, Space] | None = None,
+) -> Learned:
+    """`as_written` is a basis that is learned already, and whose inner columns are to be its textbook ones."""
     formula = formula.mapped(lambda basis: basis.settled(survey))
     if (count := count_coefficients(formula, survey)) > most:
         refuse_size(count, list(formula.bases()))
     with blas_for(count):
-        return _learn(formula, survey, careful)
+        return _learn(formula, survey, careful, dict([as_written] if as_written else []))
 
 
-def _learn(formula: Formula, survey: Survey, careful: bool) -> Learned:
+def _learn(formula: Formula, survey: Survey, careful: bool, given: dict[Basis, Space]) -> Learned:
     layout = _lay_out(formula)
     spaces = tuple(
         [
-            basis.learn(survey, Setting(shiftable, careful))
+            given.get(basis) or basis.learn(survey, Setting(shiftable, careful))
             for basis, shiftable in zip(layout.bases, layout.shiftable, strict=True)
         ]
     )
     uses = [list(zip(slot.margins, slot.whole, strict=True)) for slot in layout.slots]
     unpenalised = _unpenalised(formula)
-    code = [
-        space.unpenalised_coding if basis in unpenalised else space.coding
-        for basis, space in zip(layout.bases, spaces, strict=True)
-    ]
-    coding_of = {use: code[use[0]](use[1]) for use in {use for slot in uses for use in slot}}
+
+    def coded(margin: int, whole: bool) -> Coding:
+        basis, space = layout.bases[margin], spaces[margin]
+        if basis in given:
+            return space.textbook_coding()
+        return space.unpenalised_coding(whole) if basis in unpenalised else space.coding(whole)
+
+    coding_of = {use: coded(*use) for use in {use for slot in uses for use in slot}}
     codings = tuple([tuple([coding_of[use] for use in slot]) for slot in uses])
     pieces = [
         Piece(slot.term, slot.margins, tuple([coding.free for coding in its_codings]))
@@ -117,7 +143,7 @@ def _learn(formula: Formula, survey: Survey, careful: bool) -> Learned:
                 diagonal = np.zeros(design.size)
                 diagonal[span] = local
                 penalties.append(Penalty(piece.term, position, diagonal, weight))
-    return Learned(formula, design, Textbook(design, layout, codings), tuple(penalties))
+    return Learned(formula, design, Textbook(design, layout, codings), tuple(penalties), careful)
 
 
 def _unpenalised(formula: Formula) -> set[Basis]:
@@ -132,8 +158,8 @@ def _penalties_of(
 ) -> list[tuple[Vector, float | None]]:
     """A margin's penalty, summed over the other margins' functions; with `by`, one for each level."""
     axis = axes[basis.bare()]
-    if (own := codings[axis].penalty) is None or not own.any():
-        return []
+    if (own := codings[axis].penalty) is None or not own.any() or not all(each.names for each in codings):
+        return []  # A factor of one level leaves its products no columns.
     factors = [own if i == axis else np.ones(len(coding.names)) for i, coding in enumerate(codings)]
     parts = [factors]
     if (companion := basis.companion()) is not None:
@@ -144,6 +170,10 @@ def _penalties_of(
 
 
 def _each(weight: Weight, count: int, basis: Basis) -> list[float | None]:
+    if weight is not None and np.max(weight) > MOST_PENALTY:
+        raise BasisfitError(
+            f"the penalty of {basis} is above {MOST_PENALTY:g}, which is the limit. Lower it."
+        )
     if not isinstance(weight, tuple):
         return [weight] * count
     if len(weight) != count:

@@ -14,10 +14,11 @@ from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey, survey
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
+from basisfit.noise.loss import DISCOUNTED
 from basisfit.present.variables import Variable
 from basisfit.present.view import View
+from basisfit.result.bands import row_weights
 from basisfit.result.curve import RowFunction
-from basisfit.result.discount import DISCOUNTED, row_weights
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import open_new
 

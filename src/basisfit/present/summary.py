@@ -39,7 +39,7 @@ def _shown_coefficients(estimate: Estimate) -> list[int]:
         for piece, span in zip(design.pieces, design.spans, strict=True)
         if piece.term == INTERCEPT or not _is_penalised(estimate.terms[piece.term])
         for j in range(span.start, span.stop)
-        if not (estimate.facts.options.get("select") and estimate.coef[j] == 0 == estimate.stderr[j])
+        if not (estimate.facts.selection and estimate.coef[j] == 0 == estimate.stderr[j])
     ]
 
 
@@ -117,12 +117,12 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
     facts = estimate.facts
     formula = _LONG_DECIMAL.sub(lambda match: f"{float(match[0]):.6g}", estimate.formula)
     lines = [f"Model: {formula if len(formula) < 400 else formula[:400] + '…'}", f"Method: {facts.method}"]
-    if "ridge" in facts.options:
-        lines.append(f"Ridge: {facts.options['ridge']:.6g}")
+    if facts.ridge is not None:
+        lines.append(f"Ridge: {facts.ridge:.6g}")
     lines += [f"{name} counts in days from {origin}." for name, origin in estimate.recipe.origins.items()]
     if facts.incomplete:
         lines.append(incomplete_note(facts.incomplete))
-    if math.isnan(estimate.uncertainty().variance):
+    if math.isnan(estimate.posterior().variance):
         lines.append(
             "The curve can pass through every row, so the noise and the standard errors are undefined."
         )

@@ -5,10 +5,13 @@ import math
 import numpy as np
 
 from basisfit.accumulate.dense import blocks
-from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.accumulate.passes import engine_for
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.errors import BasisfitError
 from basisfit.model.design import Design
+from basisfit.noise.loss import LOSSES
+from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate
 
 
@@ -22,31 +25,41 @@ def undetermined(columns: Matrix, null: Matrix, design: Design) -> Vector:
 
 def band(estimate: Estimate, batch: Batch, term: int | None = None) -> Matrix:
     """(2 × rows): the curve, or one term's centred share of it, and its variance. That is NaN if undetermined."""
-    uncertainty = estimate.uncertainty()
-    design, columns = (estimate.design, slice(None)) if term is None else term_design(estimate, term)
-    theta, root, null = estimate.theta[columns], uncertainty.root[columns], uncertainty.null[columns]
-    out = np.empty((2, batch.size))
+    posterior = estimate.posterior()
+    curve = Curve(estimate, term)
+    design, columns = curve.design, curve.positions
+    theta, null = estimate.theta[columns], posterior.null[columns]
+    out, means = np.empty((2, batch.size)), None if term is None else estimate.facts.means[columns]
     for rows, part in blocks(batch, design.size):
         values = design.evaluate(part)
-        drifted = sum(
-            np.outer(drift.root, (part.values[drift.key] - drift.pivot) * (drift.slopes[columns] @ values))
-            for drift in uncertainty.drifts
-            if drift.slopes[columns].any()
-        )
-        if term is not None:
-            values -= estimate.facts.means[columns, None]
-        spread = root.T @ values
-        spread -= drifted
-        out[0, rows], out[1, rows] = (
-            theta @ values,
-            uncertainty.variance * np.einsum("ij,ij->j", spread, spread),
-        )
-        for gap in uncertainty.gaps:
+        out[1, rows] = posterior.variances(posterior.coordinates(values, part, columns, means))
+        if means is not None:
+            values -= means[:, None]
+        out[0, rows] = theta @ values
+        for gap in posterior.gaps:
             if term in (None, gap.term):
-                out[1, rows] += uncertainty.variance * gap.variance(part)
+                out[1, rows] += posterior.variance * gap.variance(part)
         if null.size:
             out[1, rows][undetermined(values, null, design)] = np.nan
     return out
+
+
+def leverages(estimate: Estimate, batch: Batch) -> Matrix:
+    """(2 × rows): the curve, and how far it follows each row's y where the row has its full weight."""
+    posterior, out = estimate.posterior(), np.empty((2, batch.size))
+    for rows, part in blocks(batch, estimate.design.size):
+        values = estimate.design.evaluate(part)
+        spread = posterior.coordinates(values, part) * part.root_weights
+        out[:, rows] = estimate.theta @ values, np.einsum("ij,ij->j", spread, spread)
+    return out
+
+
+def row_weights(estimate: Estimate, batch: Batch) -> Vector | None:
+    """Each row's robustness weight, from 1 (full) to 0 (ignored). None for a fit by least squares."""
+    if (robust := estimate.facts.robust) is None:
+        return None
+    size = np.abs(batch.y - engine_for(estimate.design, batch.size).curve(estimate.theta)(batch))
+    return LOSSES[robust.loss].weights(size * batch.root_weights / robust.scale)
 
 
 def quantile(estimate: Estimate, level: float) -> float:
@@ -55,12 +68,5 @@ def quantile(estimate: Estimate, level: float) -> float:
 
     if not isinstance(level, int | float | np.floating) or not 0 < level < 1:
         raise BasisfitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    dof = estimate.uncertainty().dof
+    dof = estimate.posterior().dof
     return -float(ndtri((1 - level) / 2) if math.isinf(dof) else stdtrit(dof, (1 - level) / 2))
-
-
-def term_design(estimate: Estimate, term: int) -> tuple[Design, Indices]:
-    design = estimate.design
-    return design.restricted([piece for piece in design.pieces if piece.term == term]), design.columns_of(
-        term
-    )

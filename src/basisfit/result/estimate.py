@@ -12,7 +12,8 @@ from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
 from basisfit.model.design import Design
-from basisfit.result.records import Facts, TermRecord, Uncertainty
+from basisfit.result.posterior import Posterior
+from basisfit.result.records import Facts, TermRecord
 
 
 def _frozen(array: Vector) -> Vector:
@@ -44,7 +45,7 @@ class Estimate:
     design: Design
     theta: Vector
     facts: Facts
-    uncertainty: Lazy[Uncertainty]
+    posterior: Lazy[Posterior]
     records: Lazy[tuple[TermRecord, ...]]
     #: A bounded sample of the fitted rows, for plots. It is not saved.
     sample: Batch | None = None
@@ -65,12 +66,12 @@ class Estimate:
     @property
     def rank(self) -> int:
         """How many combinations of the coefficients are determined."""
-        return len(self.theta) - self.uncertainty().null.shape[1]
+        return len(self.theta) - self.posterior().null.shape[1]
 
     @property
     def edf(self) -> float:
         """The effective degrees of freedom: the rank, less what penalties and constraints take."""
-        return self.uncertainty().edf
+        return self.posterior().edf
 
     @property
     def loss(self) -> float:
@@ -86,22 +87,28 @@ class Estimate:
     def residual_sd(self) -> float:
         """The estimated noise of a row of weight 1. With `sigma` it is √(χ² / dof), and should be near 1."""
         variance = residual_variance(self.facts.rss, self.n - self.edf)
-        if math.isnan(variance) or math.isnan(self.uncertainty().variance):
+        if math.isnan(variance) or math.isnan(self.posterior().variance):
             return math.nan
         # A robust fit's scale, from its median residual, is not inflated by the outliers.
-        return self.facts.options.get("scale", math.sqrt(variance))
+        return math.sqrt(variance) if self.facts.robust is None else self.facts.robust.scale
 
     @property
     def aic(self) -> float:
-        return self._deviance + 2 * (self.edf + 1)
+        return self._deviance + 2 * self._parameters
 
     @property
     def bic(self) -> float:
-        return self._deviance + math.log(self.n) * (self.edf + 1)
+        return self._deviance + math.log(self.n) * self._parameters
+
+    @property
+    def _parameters(self) -> float:
+        return self.edf + (self.facts.weighting != "sigma")
 
     @property
     def _deviance(self) -> float:
-        """−2 log likelihood, at the noise level that maximises it."""
+        """−2 log likelihood, at the noise level that is known or else that maximises it."""
+        if self.facts.weighting == "sigma":
+            return self.facts.rss + self.n * math.log(math.tau) - self.facts.total_log_weight
         if self.facts.rss == 0:
             return -math.inf
         return self.n * (math.log(math.tau * self.facts.rss / self.n) + 1) - self.facts.total_log_weight
@@ -109,20 +116,20 @@ class Estimate:
     @cached_property
     def cov(self) -> Matrix:
         """The covariance of `coef`. For penalised terms it is the Bayesian one, which allows for their bias."""
-        uncertainty = self.uncertainty()
+        posterior = self.posterior()
         with np.errstate(over="ignore", invalid="ignore"):
-            return _frozen(uncertainty.variance * (uncertainty.coef_root @ uncertainty.coef_root.T))
+            return _frozen(posterior.variance * (posterior.coef_root @ posterior.coef_root.T))
 
     @cached_property
     def stderr(self) -> Vector:
         """The standard error of each coefficient."""
-        uncertainty = self.uncertainty()
-        return _frozen(math.sqrt(uncertainty.variance) * _lengths(uncertainty.coef_root))
+        posterior = self.posterior()
+        return _frozen(math.sqrt(posterior.variance) * _lengths(posterior.coef_root))
 
     @cached_property
     def pvalues(self) -> Vector:
         """Two-sided, of the hypothesis that each coefficient is 0."""
-        dof = self.uncertainty().dof
+        dof = self.posterior().dof
         with np.errstate(all="ignore"):
             squares = (self.coef / self.stderr) ** 2
         return _frozen(np.array([tail(square, 1, dof) for square in squares.tolist()]))
@@ -138,7 +145,9 @@ def response_spread(estimate: Estimate) -> float:
     assert estimate.recipe.response is not None
     low, high = estimate.facts.ranges[estimate.recipe.response.text]
     spread = high - low
-    if "scale" in estimate.facts.options:  # A robust fit ignores outliers, which may be of any size.
+    if (
+        robust := estimate.facts.robust
+    ) is not None:  # A robust fit ignores outliers, which may be of any size.
         varying = np.abs(estimate.theta[estimate.design.has_intercept :]).sum()
-        spread = min(spread, float(2 * varying + 6 * estimate.facts.options["scale"]))
+        spread = min(spread, float(2 * varying + 6 * robust.scale))
     return spread or abs(low) or 1.0

@@ -5,14 +5,17 @@ Gaussian process that the kernel stands for has more there: what the centres do 
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from basisfit.accumulate.kernel.products import products_for
-from basisfit.basis.kernel import KernelColumns
+from basisfit.basis.kernel import KernelColumns, kernels_among
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
+from basisfit.model.design import Design
+from basisfit.model.terms import Formula
 
 #: K's diagonal is raised by this share, so that centres which all but coincide have a Cholesky factor.
 NUDGE = 1e-13
@@ -45,3 +48,15 @@ class Gap:
         spanned = divided(self.lower, function.matrix(points, self.space.points).T, overwrite=True)
         left = (1 - 10 * NUDGE) * function.diagonal(points) - np.einsum("ij,ij->j", spanned, spanned)
         return np.maximum(left, 0) / self.penalty
+
+
+def gaps_of(formula: Formula, design: Design) -> tuple[Gap, ...]:
+    """One for each penalised kernel on centres that is a term of its own."""
+    gaps = []
+    for piece in design.pieces[design.has_intercept :]:
+        kernels = kernels_among(formula.terms[piece.term])
+        if len(piece.margins) == 1 and kernels and kernels[0].penalty and not kernels[0].modes:
+            gaps.append(
+                Gap(piece.term, cast(KernelColumns, design.spaces[piece.margins[0]]), kernels[0].penalty)
+            )
+    return tuple(gaps)

@@ -61,7 +61,7 @@ def checked_rows(estimate: Estimate, curve: RowFunction) -> Iterator[RowFunction
     if not estimate.facts.deficient:
         yield curve
         return
-    null, counts = estimate.uncertainty().null, []
+    null, counts = estimate.posterior().null, []
 
     def checked(batch: Batch) -> Vector:
         for _, part in blocks(batch, estimate.design.size):
@@ -122,7 +122,7 @@ def unknown_noise(estimate: Estimate, subject: str) -> BasisfitError:
 @contextmanager
 def bounds_function(estimate: Estimate, recipe: Recipe, kind: str, level: float) -> Iterator[RowFunction]:
     """The function that gives (3 × rows): the curve, and the lower and upper ends of its interval."""
-    factor, variance, counts = quantile(estimate, level), estimate.uncertainty().variance, []
+    factor, variance, counts = quantile(estimate, level), estimate.posterior().variance, []
 
     def bounds(batch: Batch) -> Matrix:
         curve, spread = band(estimate, batch)

@@ -1,12 +1,11 @@
 """The plain facts that a fit holds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Vector
 from basisfit.data.batch import Range
-from basisfit.result.kernel_gaps import Gap
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,6 +43,26 @@ class TermRecord:
         return f"Term({', '.join(f'{name}={value!r}' for name, value in known if value is not None)})"
 
 
+@dataclass(frozen=True)
+class RobustScale:
+    """What a robust loss found."""
+
+    loss: str
+    scale: float
+    #: How many rows are discounted, and how many of those have no weight at all.
+    discounted: int
+    ignored: int
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How many columns were kept, and by which method."""
+
+    select: str
+    selected: int
+    candidates: int
+
+
 @dataclass(frozen=True, eq=False)
 class Facts:
     """What the fit knows of its rows and how it was made."""
@@ -68,36 +87,16 @@ class Facts:
     deficient: bool = False
     #: Sentences for the summary.
     notes: tuple[str, ...] = ()
-    #: The keyword options that shaped the fit, with chosen values filled in.
-    options: Mapping[str, Any] = field(default_factory=dict)
+    ridge: float | None = None
+    robust: RobustScale | None = None
+    selection: Selection | None = None
+    #: The points that the curve passes through, as they were given.
+    through: tuple[Mapping[str, Any], ...] = ()
 
-
-@dataclass(frozen=True, eq=False)
-class Drift:
-    """A period that is longer by a small share s moves the curve by −s (x − pivot) Φ slopes."""
-
-    #: The key of x in a batch.
-    key: str
-    pivot: float
-    slopes: Vector
-    #: The row that s would have in `Uncertainty.root`.
-    root: Vector
-
-
-@dataclass(frozen=True, eq=False)
-class Uncertainty:
-    """With a noise level of 1, θ has the covariance root rootᵀ and `coef` has coef_root coef_rootᵀ."""
-
-    root: Matrix
-    #: Its rows are NaN for coefficients that the data do not determine.
-    coef_root: Matrix
-    #: The directions of θ that the data do not determine, as columns of length 1.
-    null: Matrix
-    edf: float
-    #: The noise variance of a row of weight 1, and its degrees of freedom: infinite if it is known.
-    variance: float
-    dof: float
-    #: One for each period that was searched for.
-    drifts: tuple[Drift, ...] = ()
-    #: One for each kernel on centres that is a term of its own.
-    gaps: tuple[Gap, ...] = ()
+    @property
+    def options(self) -> dict[str, Any]:
+        """For users: the keyword options that shaped the fit, with chosen values filled in."""
+        options: dict[str, Any] = {} if self.ridge is None else {"ridge": self.ridge}
+        options |= asdict(self.robust) if self.robust else {}
+        options |= {"through": list(self.through)} if self.through else {}
+        return options | (asdict(self.selection) if self.selection else {})

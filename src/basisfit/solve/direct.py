@@ -27,7 +27,7 @@ def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
     edf = np.ones(len(theta)) if shrink is None else 1 - shrink * variances
     pull = np.zeros(len(theta)) if shrink is None else shrink * theta
     return Solution(
-        theta, root, np.empty((len(theta), 0)), problem.residual_squares(theta), condition, edf, pull
+        theta, np.empty((len(theta), 0)), problem.residual_squares(theta), root, condition, edf, pull
     )
 
 
@@ -88,4 +88,4 @@ def _deficient(
     determined = 1 - np.sum(np.linalg.qr(null)[0] ** 2, axis=1)
     edf = determined - shrink * np.sum(root**2, axis=1)
     condition = float(np.sum(1 / eigenvalues))
-    return Solution(theta, root, null, problem.residual_squares(theta), condition, edf, shrink * theta)
+    return Solution(theta, null, problem.residual_squares(theta), root, condition, edf, shrink * theta)

@@ -81,7 +81,7 @@ class Exchange:
         theta = self._filled(theta, np.linalg.qr(root)[0], strictly=problem.pins is None)
 
         step = theta - free.theta
-        rss = free.rss - 2 * float(step @ free.pull) + float(step @ problem.gram[:-1, :-1] @ step)
+        rss = free.rss - 2 * float(step @ free.penalty_gradient) + float(step @ problem.gram[:-1, :-1] @ step)
         if problem.triangle is not None:
             rss = problem.residual_squares(theta)
         return replace(free, theta=theta, rss=max(rss, 0.0), edf=self._edf(problem, free))

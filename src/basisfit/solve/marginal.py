@@ -13,6 +13,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.solve.likelihood import misfit
+from basisfit.solve.newton import Newton
 from basisfit.solve.problem import IllConditioned
 from basisfit.solve.triangles import cholesky, divided
 
@@ -43,20 +45,27 @@ class Prior(NamedTuple):
     precision: Vector
 
 
-class Trial(NamedTuple):
+@dataclass(eq=False)
+class Evidence:
+    """The likelihood at some parameters."""
+
     parameters: Vector
     #: −2 log likelihood and the prior's pull, up to a constant. It is infinite where C is unusable.
     score: float
     #: Py: what the fit leaves of y.
     residuals: Vector | None = None
-    #: Gives the gradient and the average information.
-    derivatives: Callable[[], tuple[Vector, Matrix]] | None = None
-    #: Gives P, which is the inverse covariance less what X explains.
+    #: Gives P, which is the inverse covariance less what X explains, and from it the derivatives.
     projection: Callable[[], Matrix] | None = None
+    differentiate: Callable[[Matrix], tuple[Vector, Matrix]] | None = None
+    _derivatives: tuple[Vector, Matrix] | None = None
 
-    def light(self) -> "Trial":
-        """Without its matrices."""
-        return Trial(self.parameters, self.score, self.residuals)
+    def derivatives(self) -> tuple[Vector, Matrix]:
+        """The gradient and the average information. The large matrices are then let go."""
+        if self._derivatives is None:
+            assert self.projection is not None and self.differentiate is not None
+            self._derivatives = self.differentiate(self.projection())
+            self.projection = self.differentiate = None
+        return self._derivatives
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +88,7 @@ class Marginal:
             return np.zeros(len(self.y))
         return trial.residuals / np.sqrt(trial.projection().diagonal().clip(1e-300))
 
-    def at(self, parameters: Vector) -> Trial:
+    def at(self, parameters: Vector) -> Evidence:
         prior = self.prior
         parameters = parameters.clip(prior.low, prior.high)
         ends = np.cumsum([len(each.prior.low) for each in self.covariances])
@@ -87,14 +96,14 @@ class Marginal:
             parts = [c.at(own) for c, own in zip(self.covariances, np.split(parameters, ends), strict=False)]
             lower = cholesky(sum((matrix for matrix, _ in parts[1:]), parts[0][0].copy()).T, 1.0)
         except IllConditioned:
-            return Trial(parameters, math.inf)
+            return Evidence(parameters, math.inf)
         basis, triangle = np.linalg.qr(divided(lower, self.fixed) if self.fixed.size else self.fixed)
         whitened = divided(lower, self.y)
         whitened -= basis @ (whitened @ basis)
         deviance, dof = float(whitened @ whitened), len(self.y) - self.fixed.shape[1]
         pull = prior.precision * (parameters - prior.mean)
         determinants = 2 * np.log(np.abs(np.append(lower.diagonal(), triangle.diagonal()))).sum()
-        misfit = deviance if self.known_scale else dof * math.log(deviance)
+        fit_score, precision, inverse_dof = misfit(deviance + 1e-300, dof, self.known_scale)
         alpha = divided(lower, whitened, transposed=True)
 
         def projection() -> Matrix:
@@ -104,69 +113,40 @@ class Marginal:
                 projector -= explained @ explained.T
             return projector
 
-        def derivatives() -> tuple[Vector, Matrix]:
-            projector, precision = projection(), 1.0 if self.known_scale else dof / deviance
+        def differentiate(projector: Matrix) -> tuple[Vector, Matrix]:
             traces, moves = (
                 np.hstack(each) for each in zip(*[s(projector, alpha) for _, s in parts], strict=True)
             )
             along = alpha @ moves
-            information = moves.T @ projector @ moves
-            if not self.known_scale:
-                information -= np.outer(along, along) / deviance
+            information = moves.T @ projector @ moves - np.outer(along, along * (precision * inverse_dof))
             gradient = traces - precision * along + 2 * pull
             return gradient, precision * information + np.diag(2 * prior.precision)
 
-        score = float(misfit + determinants + pull @ (parameters - prior.mean))
-        return Trial(parameters, score, alpha, derivatives, projection)
+        score = float(fit_score + determinants + pull @ (parameters - prior.mean))
+        return Evidence(parameters, score, alpha, projection, differentiate)
 
-    def minimised(self, trial: Trial, advance: Callable[[int], None], rival: float = math.inf) -> Trial:
-        """Downhill from this trial. It gives up once it has no prospect of scoring below the `rival`."""
-        low, high = self.prior[:2]
-        correction = np.zeros((len(low),) * 2)
-        earlier: tuple[Vector, Vector] | None = None
-        for _ in range(MOST_STEPS):
-            if trial.derivatives is None:
-                break
-            (gradient, information), here = trial.derivatives(), trial.parameters
-            trial = trial.light()
+    def minimised(self, start: Evidence, advance: Callable[[int], None], rival: float = math.inf) -> Evidence:
+        """Downhill from this start. It gives up once it has no prospect of scoring below the `rival`."""
+
+        def enough(point: Evidence, _: Vector, promised: float) -> bool:
             advance(1)
-            if earlier is not None:
-                correction = _secant(information, here - earlier[0], gradient - earlier[1])
-            earlier = here, gradient
-            moving = ~np.where(gradient > 0, here <= low, here >= high)
-            step = np.zeros(len(here))
-            step[moving] = _step(gradient[moving], (information + correction)[np.ix_(moving, moving)])
-            if (promised := -gradient @ step) < LEAST_GAIN or trial.score - 5 * promised - 5 > rival:
-                break
-            tries = (self.at(here + step / 3**k) for k in range(4))
-            if (better := next((each for each in tries if each.score < trial.score), None)) is None:
-                break
-            gain, trial = trial.score - better.score, better
-            if gain < LEAST_GAIN:
-                break
-        return trial.light()
+            return promised < LEAST_GAIN or point.score - 5 * promised - 5 > rival
+
+        low, high = self.prior[:2]
+        newton = Newton(
+            self.at,
+            low,
+            high,
+            LONGEST_STEP,
+            enough,
+            secant=True,
+            least_gain=LEAST_GAIN,
+            most_steps=MOST_STEPS,
+        )
+        best = newton.minimised(start)[0]
+        return Evidence(best.parameters, best.score, best.residuals)
 
 
 def _inverse(lower: Matrix) -> Matrix:
     half = lapack.dpotri(lower, lower=True)[0]
     return np.where(np.tri(len(half), dtype=bool), half, half.T)
-
-
-def _secant(information: Matrix, moved: Vector, change: Vector) -> Matrix:
-    """The BFGS update, damped as by Powell: the information misjudges the curvature where the model is wrong."""
-    pushed = information @ moved
-    expected, found = moved @ pushed, moved @ change
-    if not expected > 0:
-        return np.zeros_like(information)
-    if found < 0.3 * expected:
-        share = 0.7 * expected / (expected - found)
-        change = share * change + (1 - share) * pushed
-    return np.outer(change, change) / (moved @ change) - np.outer(pushed, pushed) / expected
-
-
-def _step(gradient: Vector, hessian: Matrix) -> Vector:
-    """Newton's step, with each direction held to LONGEST_STEP."""
-    values, vectors = np.linalg.eigh(hessian)
-    slopes = gradient @ vectors
-    step = -vectors @ (slopes / np.maximum(values, np.abs(slopes) / LONGEST_STEP + 1e-9))
-    return step * min(1, LONGEST_STEP / np.abs(step).max(initial=1e-9))

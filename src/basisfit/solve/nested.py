@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, upper_triangle
+from basisfit.solve.likelihood import allowing_scatter
 
 #: What is left of a column, as a share of it, once it counts as a combination of the others.
 DEPENDENT = 1e-12
@@ -19,10 +20,14 @@ class Criterion:
     n: int
     #: A residual sum of squares that is nothing but rounding. Exact fits tie on it, and the smallest wins.
     floor: float
+    known_scale: bool = False
 
     def __call__(self, rss: Any, edf: Any) -> Any:
-        cost = max(math.log(self.n), 3) * edf * self.n / np.maximum(self.n - edf, 1e-6)
-        return self.n * np.log(np.maximum(rss, 0) + self.floor) + cost
+        n, rss, cost = self.n, np.maximum(rss, 0) + self.floor, max(math.log(self.n), 3) * edf
+        estimated = n * np.log(rss / n) + n + cost * n / np.maximum(n - edf, 1e-6)
+        return (
+            allowing_scatter(rss - self.floor + cost, estimated, rss > n) if self.known_scale else estimated
+        )
 
 
 def leading_fits(matrix: Matrix, least: float) -> tuple[Vector, Vector]:

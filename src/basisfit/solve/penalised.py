@@ -66,11 +66,13 @@ def solve_penalised(
         return solution, smoothing
 
     theta, root, null = solution.theta, solution.root, solution.null
+    pinned = None
     if inner.pins is not None:
-        theta, root, _, _ = conditioned(theta, root, inner.pins)
+        theta, root, pinned, _, _ = conditioned(theta, root, inner.pins)
+        pinned = pinned if rotation is None else rotation @ pinned
     shrink = np.zeros(inner.size) if shrink is None else shrink
     edf, pull = root.shape[1] - float(shrink @ np.sum(root**2, axis=1)), shrink * theta
     if rotation is not None:
         theta, root, null, pull = rotation @ theta, rotation @ root, rotation @ null, rotation @ pull
     rss, shares = problem.residual_squares(theta), problem.edf_shares(root, edf)
-    return Solution(theta, root, null, rss, solution.condition, shares, pull), smoothing
+    return Solution(theta, null, rss, root, solution.condition, shares, pull, pinned), smoothing

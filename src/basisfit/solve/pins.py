@@ -46,8 +46,9 @@ def _independent(pins: Matrix) -> Matrix:
 
 class Conditioned(NamedTuple):
     theta: Vector
-    #: It has one column fewer for each pin.
+    #: What is left of the root, and the column that each pin took.
     root: Matrix
+    taken: Matrix
     #: What the pins add to the penalised sum of squares, and log|C root rootᵀ Cᵀ|.
     cost: float
     log_determinant: float
@@ -64,6 +65,7 @@ def conditioned(theta: Vector, root: Matrix, pins: Matrix) -> Conditioned:
     return Conditioned(
         theta + (targets - rows @ theta) @ rows,
         free - rows.T @ (rows @ free),
+        rotated[:, :count],
         float(gaps @ gaps),
         2 * float(np.log(np.abs(triangle.diagonal())).sum()),
     )

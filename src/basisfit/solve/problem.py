@@ -9,6 +9,8 @@ from basisfit.core.cached import cached_property
 
 #: The normal equations are trusted, after one step of refinement, up to this `Solution.condition`.
 MOST_CONDITION = 1e9
+#: In a search, a pin counts as a row this much longer than all the others together.
+PIN_WEIGHT = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,15 @@ class Problem:
         triangle = (vectors * np.sqrt(values.clip(0))).T * norms
         return replace(self, triangle=triangle, noise=max(self.noise, 1e-7))
 
+    def stacked(self, shrink: Vector) -> Matrix:
+        """Rows whose plain least squares is this problem with that penalty. A pin far outweighs the others."""
+        assert self.triangle is not None
+        rows = [self.triangle, np.diag(np.sqrt(np.append(shrink, 0)))[np.flatnonzero(shrink)]]
+        if self.pins is not None:
+            sizes = np.abs(self.pins[:, :-1]).max(axis=1, keepdims=True, initial=1)
+            rows.append(self.pins * (PIN_WEIGHT * np.sqrt(self.total_weight) / sizes))
+        return np.vstack(rows)
+
     def edf_shares(self, root: Matrix, total: float) -> Vector:
         """The diagonal of root rootᵀ ΦᵀWΦ, corrected for rounding so that it adds up to `total`."""
         pushed = self.gram[:-1, :-1] @ root
@@ -73,25 +84,29 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class Optimum:
     """The θ that minimises ‖√W (y − Φθ)‖² + θᵀSθ."""
 
     theta: Vector
-    #: root @ root.T is the inverse of ΦᵀWΦ + S, on what the data determine.
-    root: Matrix
     #: The directions of θ that nothing determines, as columns.
     null: Matrix
     rss: float
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Optimum):
+    """With what a direct method finds on the way."""
+
+    #: root @ root.T is the inverse of ΦᵀWΦ + S, on what the data determine and the pins leave free.
+    root: Matrix
     #: About how much the normal equations magnify rounding error.
     condition: float
     #: Each coefficient's share of the effective degrees of freedom.
     edf: Vector
-    #: Sθ, by which the penalty pulls θ away from plain least squares.
-    pull: Vector
-
-    @property
-    def rank(self) -> int:
-        return len(self.theta) - self.null.shape[1]
+    #: Sθ.
+    penalty_gradient: Vector
+    #: The columns that pins took from `root`: the directions in which θ follows their values.
+    pinned: Matrix | None = None
 
 
 class IllConditioned(Exception):

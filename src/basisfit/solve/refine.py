@@ -22,7 +22,7 @@ def needs_refinement(problem: Problem, solution: Solution, spare_digits: int = 4
 
 def corrected(problem: Problem, solution: Solution, projections: Vector, rss: float) -> Solution:
     """One step, given ΦᵀWr and rᵀWr at the solution."""
-    step, rss = _step(problem, solution.root, projections, solution.pull, rss)
+    step, rss = _step(problem, solution.root, projections, solution.penalty_gradient, rss)
     return replace(solution, theta=solution.theta + step, rss=rss)
 
 
@@ -55,7 +55,7 @@ def refine_precisely(
         weighted = residuals if weights is None else residuals * weights[:, None]
         projections = sliced.times(Sliced(weighted, axis=0)).high[:, 0]
         rss = float(weighted.high[:, 0] @ residuals.high[:, 0])
-        step, rss = _step(problem, solution.root, projections, solution.pull, rss)
+        step, rss = _step(problem, solution.root, projections, solution.penalty_gradient, rss)
         theta = theta + step[:, None]
         if rate**2 * (step @ step) <= 1e-54 * (solution.theta @ solution.theta):
             break

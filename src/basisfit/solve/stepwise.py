@@ -13,6 +13,7 @@ import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.solve.likelihood import allowing_scatter
 
 #: The search goes on for this many additions that do not help, since columns may only help together.
 PATIENCE = 10
@@ -60,7 +61,7 @@ def _eliminated(rows: Matrix, row: Vector, pivot: int) -> Matrix:
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class Stepwise:
     """Least squares of `y` on some columns of `design @ dictionary`, which stand for `n` rows."""
 
     design: Matrix
@@ -126,14 +127,13 @@ class Search:
     def misfit(self, rss: Vector | float, count: int) -> Vector:
         """−2 log likelihood. Counting only the freedom that is left keeps near-interpolation from paying."""
         rss = np.maximum(rss, self.least_residual**2)
-        if self.known_scale:
-            return np.asarray(rss)
         left = max(self.n - count, 0.5)
-        return self.n * np.log(rss / left) + count * count / left * self.costs[0]
+        estimated = self.n * np.log(rss / left) + self.n + count * count / left * self.costs[0]
+        return allowing_scatter(rss, estimated, rss > self.n) if self.known_scale else estimated
 
 
 class _Model:
-    def __init__(self, search: Search, chosen: tuple[int, ...]) -> None:
+    def __init__(self, search: Stepwise, chosen: tuple[int, ...]) -> None:
         self.search, self.chosen = search, chosen
         self.span = Span.of(search.dictionary[:, list(chosen)])
         self.directions, self.triangle = np.linalg.qr(search.design @ self.span.basis)

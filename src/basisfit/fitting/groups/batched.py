@@ -12,11 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.basis.custom import Custom
-from basisfit.basis.factor import Factor
-from basisfit.basis.fourier import Fourier
-from basisfit.basis.polynomial import Poly, Polynomials
-from basisfit.basis.powers import Powers
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.threads import ordered_map
@@ -25,9 +20,8 @@ from basisfit.data.columns import Labels, Times
 from basisfit.data.rows import Recipe
 from basisfit.data.survey import LARGEST, Survey
 from basisfit.errors import BasisfitError
-from basisfit.fitting.choosing import is_open
 from basisfit.fitting.groups.held import Held
-from basisfit.fitting.job import Options
+from basisfit.loop.job import Options
 from basisfit.model.design import Design
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula
@@ -65,8 +59,7 @@ class _Axis(NamedTuple):
 def can_batch(formula: Formula, options: Options) -> bool:
     """Whether every group has the same textbook columns, and no penalty."""
     plain = options.through is None and options == Options()
-    fixed = all(isinstance(basis, Poly | Powers | Fourier | Factor | Custom) for basis in formula.bases())
-    return plain and fixed and not is_open(formula)
+    return plain and not any(b.smooth or b.sizing() or b.parameters() for b in formula.bases())
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,7 +228,7 @@ def _unmap(coefficients: Matrix, axis: _Axis, centre: Vector, scale: Vector) -> 
 def _axes(design: Design) -> list[_Axis]:
     # A column is known by its power of each polynomial input, and by which function of each other space it has.
     tables = [
-        space.exponents if isinstance(space, Polynomials) else np.arange(1, space.size + 1)[:, None]
+        np.arange(1, space.size + 1)[:, None] if (powers := space.powers()) is None else powers
         for space in design.spaces
     ]
     starts = np.cumsum([0, *(table.shape[1] for table in tables)])
@@ -247,7 +240,7 @@ def _axes(design: Design) -> list[_Axis]:
                 row[starts[margin] : starts[margin + 1]] = mark
     columns, axes = {tuple(row): j for j, row in enumerate(marks.tolist())}, []
     for margin, space in enumerate(design.spaces):
-        for place, key in enumerate(space.inputs if isinstance(space, Polynomials) else (), starts[margin]):
+        for place, key in enumerate(() if space.powers() is None else space.inputs, starts[margin]):
             lower = marks.copy()
             lower[:, place] = np.maximum(lower[:, place] - 1, 0)
             lowered = [columns.get(tuple(row)) for row in lower.tolist()]

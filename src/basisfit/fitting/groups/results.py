@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis.factor import Levels
+from basisfit.basis.structure import Indicators
 from basisfit.core.cached import cached_property
 from basisfit.data.columns import level_text
 from basisfit.errors import BasisfitError
@@ -138,22 +138,22 @@ class Groups(Mapping[Key, Fit]):
         return self.table()._repr_html_()
 
 
-def _factors(fit: Fit) -> list[Levels]:
-    return [space for space in fit.design.spaces if isinstance(space, Levels)]
+def _factors(fit: Fit) -> list[Indicators]:
+    return [each for space in fit.design.spaces if isinstance(each := space.structure(), Indicators)]
 
 
 def _baselines(fits: list[Fit]) -> dict[str, str]:
     """For each factor, the first level in the first group that has the most."""
-    factors = sorted((f for fit in fits for f in _factors(fit)), key=lambda factor: -factor.size)
+    factors = sorted((f for fit in fits for f in _factors(fit)), key=lambda factor: -len(factor.levels))
     return {factor.column: factor.levels[0] for factor in reversed(factors)}
 
 
-def _resting_on(fit: Fit, factors: list[Levels]) -> set[int]:
+def _resting_on(fit: Fit, factors: list[Indicators]) -> set[int]:
     """The coefficients that are measured from the first level of any of these factors, or hold at that level."""
     design, affected = fit.design, set()
     for piece in design.pieces:
         for margin, size in zip(piece.margins, piece.shape, strict=True):
-            if design.spaces[margin] in factors and size < design.spaces[margin].size:
+            if design.spaces[margin].structure() in factors and size < design.spaces[margin].size:
                 affected |= {frozenset(piece.margins), frozenset(piece.margins) - {margin}}
     pieces = zip(design.pieces, design.spans, strict=True)
     if frozenset() in affected and not design.has_intercept:  # Some other term holds the constant.

@@ -12,7 +12,6 @@ from basisfit.data.columns import Times
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe, Rows
-from basisfit.data.survey import survey
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
@@ -20,10 +19,11 @@ from basisfit.fitting.fit import fit_job
 from basisfit.fitting.groups.batched import Batched, can_batch
 from basisfit.fitting.groups.held import GroupTable, Held, Key, hold, keys_in
 from basisfit.fitting.groups.results import Groups, spelling
-from basisfit.fitting.job import Job, Options, Request, request, split_options
-from basisfit.fitting.narrowing import fit_narrowed, narrowed
+from basisfit.fitting.narrowing import narrowed
+from basisfit.fitting.request import Request, job_for, request, split_options
 from basisfit.io import open_table, with_columns
 from basisfit.io.memory import distinct_names
+from basisfit.loop.job import Job, Options
 from basisfit.model.terms import Formula, Model
 
 #: Fewer groups than this gain nothing from being fitted together.
@@ -42,7 +42,7 @@ class _Builder:
 
     def job(self, group: int, source: Table | None = None) -> Job:
         rows = Rows(GroupTable(self.held, group, source), self.recipe)
-        return Job(self.formula, survey(rows), self.options, self.columns)
+        return job_for(self.formula, rows, self.options, self.columns)
 
     def __call__(self, group: int, source: Table | None = None) -> Fit:
         return fit_job(self.job(group, source))
@@ -66,7 +66,7 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
 
         def build(group: int, source: Table | None = None) -> Fit:
             within = dict(zip(names, spelling(keys[group]), strict=True))
-            return fit_narrowed(narrowed(asked, within=within).surveyed(options, False))
+            return fit_job(narrowed(asked, within=within).surveyed(options, False))
     else:
         build = builder = _Builder(asked.formula, asked.recipe, options, asked.columns, held)
         batched = _batched(builder)

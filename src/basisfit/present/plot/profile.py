@@ -160,7 +160,7 @@ def error_bars(scene: Scene) -> Vector | None:
         return None
     if estimate.facts.weighting == "weights" and estimate.facts.common_weight is not None:
         return None
-    return np.sqrt(estimate.uncertainty().variance / weights)
+    return np.sqrt(estimate.posterior().variance / weights)
 
 
 def _keep_rows_in_sight(ax: Axes, cloud: Cloud) -> None:

@@ -112,7 +112,7 @@ class Leftovers:
         for rows, part in blocks(self.batch, estimate.design.size):
             sums = sums + estimate.design.evaluate(part) @ joined[rows]
         ends = np.cumsum([probe.shape[1] for probe in probes])
-        return np.hsplit(estimate.uncertainty().root.T @ sums, ends[:-1])
+        return np.hsplit(estimate.posterior().root.T @ sums, ends[:-1])
 
     def spread(self) -> Finding:
         """Koenker's (1981) form of the Breusch–Pagan test, on the residuals' sizes, which tails sway less."""

@@ -9,7 +9,7 @@ from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.present.report.finding import FALSE_ALARMS, Finding
 from basisfit.present.scene import Scene, Seen
-from basisfit.result.bands import band
+from basisfit.result.bands import leverages
 
 NAMED_ROWS, NAMED_INPUTS = 3, 3
 #: A row's leverage costs size² operations. Past this many in all, only the largest residuals get theirs.
@@ -41,21 +41,21 @@ def unusual_rows(scene: Scene) -> list[Finding]:
     if not scene.is_fitted_data or dof < 3:
         reason = "This needs the rows that were fitted, and three more of them than coefficients."
         return [Finding(topic, "unchecked", reason) for topic in topics]
-    if estimate.facts.options.get("loss", "squared") != "squared":
-        return [_discounted(scene)]
+    if estimate.facts.robust is not None:
+        return [_discounted(scene, estimate.facts.robust.loss.capitalize())]
     # Cook (1977): leaving the row out moves the fit past the edge of its 50% confidence region.
     far_cook = max(1.0, float(fdtri(max(estimate.edf, 1), dof, 0.5)))
     far_t = -float(stdtrit(dof - 1, FALSE_ALARMS / (2 * scene.n)))
     reached = scene.reached
     share = min(1.0, OPERATIONS / (reached * estimate.design.size**2))
-    variance, noise = estimate.facts.rss / dof, estimate.uncertainty().variance
+    variance = estimate.facts.rss / dof
 
     def flag(seen: Seen) -> tuple[Flagged, Flagged]:
         batch, squares = seen.batch, seen.weighted**2 / variance
         if share < 1:
             largest = np.argsort(-squares)[: int(share * batch.size) + 1]
             batch, squares = batch[largest], squares[largest]
-        leverage = band(estimate, batch)[1] / noise * (1 if batch.weights is None else batch.weights)
+        leverage = leverages(estimate, batch)[1]
         # A row that the curve must pass through has no residual to judge.
         squares = np.where(leverage < 1 - 1e-9, squares, 0) / np.maximum(1 - leverage, 1e-9)
         cook = squares * leverage / np.maximum(1 - leverage, 1e-9) / max(estimate.edf, 1)
@@ -86,9 +86,9 @@ def unusual_rows(scene: Scene) -> list[Finding]:
     return findings
 
 
-def _discounted(scene: Scene) -> Finding:
+def _discounted(scene: Scene, loss: str) -> Finding:
     assert scene.sample is not None
-    topic, loss = "Influential rows", scene.estimate.facts.options["loss"].capitalize()
+    topic = "Influential rows"
     if scene.discounted is None:
         return Finding(topic, "fine", f"The {loss} loss left every row shown at least half its weight.")
     flagged = Flagged.among(scene.sample.batch, np.abs(scene.sample.weighted) * scene.discounted, 0)

@@ -95,7 +95,7 @@ def _noise(estimate: Estimate, weights: float | None, sigma: float | None) -> fl
         return _number(sigma, "sigma", 0) ** 2
     if (weight := facts.common_weight if weights is None else _number(weights, "weights", 0)) is None:
         raise unknown_noise(estimate, "the reading")
-    return estimate.uncertainty().variance / weight
+    return estimate.posterior().variance / weight
 
 
 def _roots(gap: Function, points: Vector, spread: float, rounding: float) -> Matrix:

@@ -81,6 +81,7 @@ def load(path: FilePath, holder: type[Holder]) -> Holder:
 _UNREADABLE = (
     ValueError,
     TypeError,
+    AttributeError,
     LookupError,
     ArithmeticError,
     RuntimeError,

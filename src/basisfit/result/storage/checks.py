@@ -13,11 +13,12 @@ from basisfit.basis.kernel.function import KINDS, KernelFunction
 from basisfit.basis.kernel.waves import REACH, Modes
 from basisfit.basis.polynomial import Polynomials
 from basisfit.basis.spline import BSplines
-from basisfit.basis.structure import Recurrence
+from basisfit.basis.structure import Indicators, Recurrence
 from basisfit.data.dates import Origin
 from basisfit.data.expression import FUNCTIONS, OPERATORS, Expression
 from basisfit.data.rows import Recipe
 from basisfit.model.design import INTERCEPT, Design
+from basisfit.noise.loss import LOSSES
 from basisfit.result.estimate import Estimate
 from basisfit.result.records import Facts
 
@@ -160,14 +161,16 @@ def _facts(facts: Facts) -> None:
     require(facts.n > 0 and facts.weighting in ("none", "weights", "sigma"), "the rows are wrongly described")
     sound = all(len(ends) == 2 and _finite(ends) and ends[0] <= ends[1] for ends in facts.ranges.values())
     require(sound, "a range is wrong")
+    robust = facts.robust
+    require(robust is None or (robust.loss in LOSSES and robust.scale > 0), "the loss is wrongly described")
 
 
 @check.register
 def _fit(fit: Estimate) -> None:
-    design, recipe, uncertainty = fit.design, fit.recipe, fit.uncertainty()
+    design, recipe, posterior = fit.design, fit.recipe, fit.posterior()
     numbers = {x.text for x in recipe.numbers}
     for space in design.spaces:
-        known = recipe.inputs.keys() - numbers if isinstance(space, Levels) else numbers
+        known = recipe.inputs.keys() - numbers if isinstance(space.structure(), Indicators) else numbers
         require(known.issuperset(space.inputs), "a space reads an unknown input")
     read = {key for space in design.spaces for key in space.inputs}
     require(read == recipe.inputs.keys(), "an input is not used")
@@ -182,18 +185,16 @@ def _fit(fit: Estimate) -> None:
         fit.coef,
         fit.names,
         fit.facts.means,
-        uncertainty.root,
-        uncertainty.coef_root,
+        posterior.root,
+        posterior.coef_root,
     ]
-    rows += [uncertainty.null, *(drift.slopes for drift in uncertainty.drifts)]
+    rows += [posterior.null, *(drift.slopes for drift in posterior.drifts)]
     require(all(len(each) == design.size for each in rows), "the coefficients do not match the design")
     require(_finite(fit.theta), "a coefficient is not finite")
-    require(not (uncertainty.variance < 0 or fit.facts.rss < 0), "a variance is negative")
-    for drift in uncertainty.drifts:
-        require(
-            drift.key in numbers and len(drift.root) == uncertainty.root.shape[1], "a drift does not match"
-        )
-    for gap in uncertainty.gaps:
+    require(not (posterior.variance < 0 or fit.facts.rss < 0), "a variance is negative")
+    for drift in posterior.drifts:
+        require(drift.key in numbers and len(drift.root) == posterior.root.shape[1], "a drift does not match")
+    for gap in posterior.gaps:
         sound = numbers.issuperset(gap.space.inputs) and len(gap.space.centres) <= design.size
         require(sound and gap.penalty > 0, "a gap does not match")
     terms = [piece.term for piece in design.pieces[design.has_intercept :]]

@@ -23,11 +23,26 @@ def _rewritten(value: Any, step: Callable[[Node], Node]) -> Any:
 
 def _from_version_1(node: Node) -> Node:
     match node.get("is"):
+        case "fit":
+            node["posterior"] = node.pop("uncertainty")
+        case "uncertainty":
+            node["is"] = "posterior"
         case "design":
             node["spaces"] = node.pop("families")
         case "gap":
             node["space"] = node.pop("family")
+        case "facts":
+            options = node.pop("options")
+            node["ridge"] = options.get("ridge")
+            node["through"] = [point["items"] for point in options.get("through", [])]
+            for kind, fields in _OPTION_RECORDS.items():
+                if fields[0] in options:
+                    node[kind] = {"is": kind} | {field: options[field] for field in fields}
     return node
 
 
+_OPTION_RECORDS = {
+    "robust": ("loss", "scale", "discounted", "ignored"),
+    "selection": ("select", "selected", "candidates"),
+}
 _STEPS = [_from_version_1]

@@ -1,8 +1,8 @@
 """What a saved fit holds. docs/file-format.md describes it for readers in other languages.
 
-Files of every earlier release must go on opening. So never rename or remove a kind or a field here, nor change
-what one means. A new field needs a default in its class, which older files get; raise VERSION with it, and
-add samples to tests/result/saved.
+Files of every earlier release must go on opening. A change to a released version raises VERSION, and needs samples in
+tests/result/saved. A new field needs a default in its class, which older files get; any other change needs a step
+in migration.py.
 """
 
 from typing import NamedTuple
@@ -24,6 +24,7 @@ from basisfit.model.design import Design, Piece
 from basisfit.result import records
 from basisfit.result.estimate import Estimate
 from basisfit.result.kernel_gaps import Gap
+from basisfit.result.posterior import Drift, Posterior
 
 FORMAT = "basisfit"
 VERSION = 2
@@ -58,7 +59,7 @@ KINDS = {
         design="design",
         theta="vector",
         facts="facts",
-        uncertainty="uncertainty",
+        posterior="posterior",
         records="[term]",
     ),
     "recipe": _kind(
@@ -100,10 +101,17 @@ KINDS = {
         method="text",
         deficient="flag",
         notes="[text]",
-        options="{value}",
+        ridge="number|null",
+        robust="robust|null",
+        selection="selection|null",
+        through="[{value}]",
     ),
-    "uncertainty": _kind(
-        records.Uncertainty,
+    "robust": _kind(
+        records.RobustScale, loss="text", scale="number", discounted="integer", ignored="integer"
+    ),
+    "selection": _kind(records.Selection, select="text", selected="integer", candidates="integer"),
+    "posterior": _kind(
+        Posterior,
         root="matrix",
         coef_root="matrix",
         null="matrix",
@@ -112,9 +120,10 @@ KINDS = {
         dof="number",
         drifts="[drift]",
         gaps="[gap]",
+        inflation="number",
     ),
     "gap": _kind(Gap, term="integer", space="kernel_centres", penalty="number"),
-    "drift": _kind(records.Drift, key="text", pivot="number", slopes="vector", root="vector"),
+    "drift": _kind(Drift, key="text", pivot="number", slopes="vector", root="vector"),
     "term": _kind(
         records.TermRecord,
         name="text",
@@ -135,4 +144,4 @@ KINDS = {
 #: Fields that are left out on purpose: rows of the data, and the machine that did the work.
 NOT_STORED = {("fit", "sample"), ("kernel_centres", "device")}
 #: Fields that are worked out on first use. Saving works them out.
-LAZY = {("fit", "uncertainty"), ("fit", "records")}
+LAZY = {("fit", "posterior"), ("fit", "records")}

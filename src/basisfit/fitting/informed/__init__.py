@@ -1,1 +1,0 @@
-"""Fits that use what the user knows: outliers, shapes, fixed points and few terms."""

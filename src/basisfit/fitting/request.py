@@ -1,0 +1,142 @@
+"""Checking the arguments of a fit, and surveying its rows."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from basisfit.basis.options import positive
+from basisfit.core.progress import Progress, ProgressOption
+from basisfit.data.expression import Expression
+from basisfit.data.rows import Recipe, Rows
+from basisfit.data.survey import survey
+from basisfit.data.table import Table
+from basisfit.errors import BasisfitError
+from basisfit.fitting.points import read_points
+from basisfit.io import open_table, with_columns
+from basisfit.loop.job import Job, Options
+from basisfit.model.binding import bind, bind_column, read_model, recipe_for
+from basisfit.model.terms import Formula, Model
+from basisfit.noise.loss import LOSSES
+
+
+def one_of(value: Any, name: str, *choices: Any) -> Any:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        listed = " or ".join("None" if choice is None else f'"{choice}"' for choice in choices)
+        raise BasisfitError(f"{name} must be {listed}, not {value!r}.")
+    return value
+
+
+def checked_options(
+    ridge: Any = 0, loss: Any = "squared", through: Any = None, select: Any = None, device: Any = "cpu"
+) -> Options:
+    auto = isinstance(ridge, str) and ridge == "auto"
+    return Options(
+        None if auto else positive(ridge, 'ridge, unless it is "auto",', or_zero=True),
+        LOSSES[one_of(loss, "loss", *LOSSES)],
+        None if isinstance(through, list | tuple) and not through else through,
+        one_of(select, "select", None, "forward"),
+        one_of(device, "device", "cpu", "cuda"),
+    )
+
+
+def split_options(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Options, ProgressOption]:
+    """The keyword options of `fit`, as (those for `request`, how to fit, progress)."""
+    reading, fitting = ("weights", "sigma", "missing"), [each.name for each in fields(Options)]
+    known = [*reading, *fitting, "progress"]
+    if unknown := [name for name in keywords if name not in known]:
+        raise BasisfitError(f"there is no option {unknown[0]}=. The options are: {', '.join(known)}.")
+    options = checked_options(**{name: keywords[name] for name in fitting if name in keywords})
+    return {name: keywords[name] for name in reading if name in keywords}, options, keywords.get("progress")
+
+
+def job_for(formula: Formula, rows: Rows, options: Options, columns: tuple[str, ...]) -> Job:
+    """Survey the rows, and read the points of `through` as they were read."""
+    job = Job(formula, survey(rows), options, columns)
+    return job if options.through is None else replace(job, points=read_points(job))
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """A formula matched with its table, before any row is read."""
+
+    formula: Formula
+    table: Table
+    recipe: Recipe
+    columns: tuple[str, ...]
+
+    def surveyed(self, options: Options, progress: ProgressOption = None) -> Job:
+        rows = Rows(self.table, self.recipe, Progress.start(progress))
+        dates = [
+            name for name, kind in self.recipe.wanted if kind == "number" and self.table.kind(name) == "time"
+        ]
+        for name in dates:
+            if name == self.recipe.weights or (self.recipe.response and name in self.recipe.response.columns):
+                raise BasisfitError(
+                    f"{name} holds dates, which can be inputs but not the response or the weights."
+                )
+        return job_for(self.formula, rows.dated(dates) if dates else rows, options, self.columns)
+
+
+def request(
+    model: str | Model,
+    data: Any,
+    y: Any = None,
+    weights: Any = None,
+    sigma: Any = None,
+    missing: str = "drop",
+    reserved: Collection[str] = (),
+    needs_response: bool = True,
+) -> Request:
+    """Match the arguments of `fit` with each other. `.` leaves out the `reserved` columns."""
+    response, written = read_model(model)
+    table = original = open_table(data)
+    if weights is not None and sigma is not None:
+        raise BasisfitError("give weights (relative) or sigma (known standard deviations), not both.")
+    arrays, taken = {}, list(reserved)
+    if isinstance(y, str):
+        named = bind_column(Expression("text", name=y), table)
+        if response is not None and bind_column(response, table) != named:
+            raise BasisfitError(
+                f"the model's left side is {response}, but y is {y!r}. Give only one of them."
+            )
+        response = named
+    elif y is not None:
+        label = getattr(y, "name", None)
+        if response is None:
+            # In fit(".", frame, frame["y"]), the frame's own y must not become an input.
+            taken.append(label if isinstance(label, str) else "")
+            response = Expression.column(_unused([label, "y", "response"], table))
+        elif len(response.columns) > 1:
+            raise BasisfitError(
+                f"{response} needs several columns, so y cannot be one array. Put them in data."
+            )
+        arrays[response.columns[0]] = y
+    elif response is None and needs_response:
+        raise BasisfitError(f'the model has no response. Write "y ~ {written}", or give y after the data.')
+
+    given, option = (weights, "weights") if sigma is None else (sigma, "sigma")
+    if given is not None and not isinstance(given, str):
+        taken.append(str(getattr(given, "name", "")))
+        name = _unused([option], table, arrays)
+        arrays[name], given = given, name
+    table = with_columns(table, arrays)
+    given = None if given is None else table.find(given)
+    response = None if response is None else bind_column(response, table)
+    formula = bind(written, response, table, [*taken, given] if given else taken)
+    if response is not None and response.operation == "column" and response.name in formula.columns:
+        raise BasisfitError(
+            f"{response} is on both sides of the model, so it would explain itself. Remove one."
+        )
+    recipe = recipe_for(
+        formula, given, sigma is not None, one_of(missing, "missing", "drop", "error") == "error"
+    )
+    whole_array = not original.named and len(original.names) > 1
+    return Request(formula, table, recipe, original.names if whole_array else formula.columns)
+
+
+def _unused(names: list[Any], table: Table, others: Collection[str] = ()) -> str:
+    """The first of these names that no column has."""
+    for name in names:
+        if isinstance(name, str) and name and name not in table.names and name not in others:
+            return name
+    return _unused([names[-1] + "_"], table, others)

@@ -1,0 +1,187 @@
+"""From a solution to what is reported of it: textbook coefficients, their posterior, and a record of each term."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
+from basisfit.core.double import Double
+from basisfit.core.tails import tail
+from basisfit.loop import deficiency
+from basisfit.loop.job import Job
+from basisfit.loop.linearised import Linearised, Parameter
+from basisfit.loop.solved import Inverse, Solved
+from basisfit.model.terms import Formula, Term, term_text
+from basisfit.result.estimate import residual_variance
+from basisfit.result.posterior import Posterior
+from basisfit.result.records import TermRecord
+from basisfit.solve.significance import wald_statistic
+
+#: With less freedom than this left, the curve as good as interpolates, and Student's t has no usable quantiles.
+LEAST_DOF = 0.5
+
+
+def infer(job: Job, solved: Solved, searched: Linearised | None = None) -> "Inference":
+    theta, coef, determined = _coefficients(solved)
+    exact = _exact_coefficients(job, solved)
+    for j, value in exact.items():
+        coef[j] = value
+    return Inference(
+        job.formula, solved, searched, job.survey.n, job.known_scale, theta, coef, determined, list(exact)
+    )
+
+
+def _coefficients(solved: Solved) -> tuple[Vector, Vector, Vector | None]:
+    """θ for y itself, the textbook coefficients, and which of those are determined if not all are."""
+    learned, solution = solved.learned, solved.solution
+    if solved.float64_suffices:
+        plain = solution.theta.copy()
+        plain[0] += solved.centre
+        return plain, learned.textbook(plain), None
+    theta = Double.of(solution.theta.copy()) if solved.precise_theta is None else solved.precise_theta
+    if solved.centre:
+        theta = Double.join([theta[:1] + solved.centre, theta[1:]])
+    determined = None
+    if solution.null.size:
+        least, determined = deficiency.minimum_norm(learned, theta, solution.null)
+        if not any(basis.shapes() for basis in learned.formula.bases()):  # A shape may forbid the move.
+            theta = least
+    return theta.high, learned.textbook(theta).high + 0.0, determined  # Adding 0 turns −0 into 0.
+
+
+def _exact_coefficients(job: Job, solved: Solved) -> dict[int, float]:
+    """Those that selection or a point settles, where conversion from θ would leave rounding."""
+    if solved.subset is None and job.points is None:
+        return {}
+    kept = np.ones(solved.learned.design.size, bool) if solved.subset is None else solved.subset.kept
+    exact = dict.fromkeys(np.flatnonzero(~kept).tolist(), 0.0)
+    return exact if job.points is None else exact | job.points.fixed_coefficients(solved.learned, kept)
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """What needs the inverse waits until it is asked for, so this must not hold on to the rows."""
+
+    written: Formula
+    solved: Solved
+    searched: Linearised | None
+    n: int
+    known_scale: bool
+    theta: Vector
+    coef: Vector
+    determined: Vector | None
+    #: The coefficients that have no error.
+    exact: list[int]
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        return self.solved.inverse() if self.searched is None else self.searched.inverse
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        inverse, searched, robust = self.inverse, self.searched, self.solved.robust
+        root, coef_root, edf = inverse.root, self._coef_root(), inverse.edf
+        if searched is not None:
+            root, edf = np.hstack([root, searched.response @ searched.root]), edf + len(searched.root)
+        dof = self.n - edf if self.n - edf >= LEAST_DOF else 0.0
+        rss = self.solved.solution.rss if robust is None else robust.found.scale**2 * dof
+        variance, dof = (1.0, math.inf) if self.known_scale else (residual_variance(rss, dof), dof)
+        drifts, inflation = () if searched is None else searched.drifts(self.theta), 1.0
+        if robust is not None:
+            own = math.sqrt(robust.mean_slope)
+            root, coef_root, inflation = root * own, coef_root * robust.inflation, robust.inflation / own
+            drifts = tuple(drift.scaled(own) for drift in drifts)
+        null = self.solved.solution.null
+        return Posterior(
+            root, coef_root, null, min(edf, self.n), variance, dof, drifts, inverse.gaps, inflation
+        )
+
+    def _coef_root(self) -> Matrix:
+        inverse, searched, textbook = self.inverse, self.searched, self.solved.learned.textbook
+        coef_root = textbook(inverse.root) if inverse.precise is None else textbook(inverse.precise).high
+        if searched is not None:
+            # Textbook phases count from x = 0, not from the pivot, so a change of period turns them.
+            moves = textbook(searched.response) + searched.slopes(self.coef).T * searched.pivots
+            coef_root = np.hstack([coef_root, moves @ searched.root])
+        if self.determined is not None:
+            coef_root = np.column_stack(
+                [coef_root, np.zeros(len(coef_root))]
+            )  # Even at rank 0 there is a NaN.
+            coef_root[~self.determined] = np.nan
+        if inverse.omitted is not None:
+            coef_root[inverse.omitted] = np.nan
+        if self.exact:
+            coef_root[self.exact] = 0.0
+        return coef_root
+
+    @cached_property
+    def errors(self) -> dict[Parameter, float]:
+        """The standard error of each searched parameter, or NaN if it is not free."""
+        if self.searched is None:
+            return {}
+        posterior = self.posterior
+        shares = np.sqrt(posterior.variances(np.array([drift.root for drift in posterior.drifts]).T))
+        pairs = zip(self.searched.parameters, shares.tolist(), strict=True)
+        return {each: each.value * share if each.free else math.nan for each, share in pairs}
+
+    @cached_property
+    def records(self) -> tuple[TermRecord, ...]:
+        solved, records, counted = self.solved, [], set()
+        for index, (written, term) in enumerate(zip(self.written.terms, solved.formula.terms, strict=True)):
+            columns, subset = solved.learned.design.span_of(index), solved.subset
+            edf = float(self.inverse.shares[columns].sum())
+            if subset is not None and solved.smoothing is None and subset.candidates[columns].all():
+                edf = float(subset.kept[columns].sum())  # A kept power has a share in the lower ones.
+            pvalue, own = self._pvalue(index), [each for each in self.errors if each.written in written]
+            for parameter in own:  # Its degree of freedom goes to the first term that has it.
+                pvalue, edf = parameter.false_alarm(pvalue), edf + (parameter not in counted)
+            counted.update(own)
+            details = _details(written, term, self.coef[columns], {each: self.errors[each] for each in own})
+            records.append(TermRecord(term_text(written), term_text(term), edf, pvalue, **details))
+        return tuple(records)
+
+    def _pvalue(self, term: int) -> float:
+        """Of the hypothesis that the term is zero, at the parameters that were found."""
+        learned, posterior, count = self.solved.learned, self.posterior, self.inverse.root.shape[1]
+        columns = learned.design.columns_of(term)
+        undetermined = np.abs(posterior.null[columns]).max(initial=0) > 1e-6
+        if not len(columns) or not count or math.isnan(posterior.variance) or undetermined:
+            return math.nan
+        theta, root = self.theta, posterior.root[:, :count]
+        rank: float
+        if self.solved.is_smooth(term):
+            statistics, rank = self.solved.smooth_test(term, theta, root)
+            scale = posterior.variance * posterior.inflation**2
+        else:
+            pieces = [index for index, piece in enumerate(learned.design.pieces) if piece.term == term]
+            scale = posterior.variance * posterior.inflation**2
+            # The inner basis is the better conditioned, and tests the same unless others spill into the term.
+            if self.solved.subset is not None or any(map(learned.textbook.receives_spill, pieces)):
+                theta, root, scale = self.coef, posterior.coef_root[:, :count], posterior.variance
+            if not np.isfinite(root[columns]).all():
+                return math.nan
+            statistic, rank = wald_statistic(theta[columns], root[columns])
+            statistics = [statistic]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return float(np.mean([tail(each, rank, posterior.dof) for each in np.divide(statistics, scale)]))
+
+
+def _details(written: Term, term: Term, coef: Vector, errors: dict[Parameter, float]) -> dict[str, Any]:
+    """The fields of a term's record that its bases and coefficients give. A product has a tuple for each."""
+    found: dict[str, list[Any]] = {}
+    for as_written, basis in zip(written, term, strict=True):
+        for name, value in basis.details().items():
+            if value is not None:
+                found.setdefault(name, []).append(value)
+                if any(each.name == name for each in errors):
+                    own = [error for each, error in errors.items() if each.written == as_written]
+                    found.setdefault(f"{name}_stderr", []).append(own[0] if own else None)
+    details = {name: values[0] if len(values) == 1 else tuple(values) for name, values in found.items()}
+    if len(term) == 1 and "harmonics" in details:
+        sines, cosines = coef[::2], coef[1::2]
+        details["amplitudes"] = tuple(np.hypot(sines, cosines).tolist())
+        details["phases"] = tuple(np.arctan2(sines, cosines).tolist())
+    return details

@@ -1,0 +1,55 @@
+"""What is to be fitted."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from basisfit.data.rows import Rows
+from basisfit.data.survey import Survey
+from basisfit.loop.constraints.through import Points
+from basisfit.model.terms import Formula
+from basisfit.noise.loss import LOSSES, Loss
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to fit, as `fit` documents. A `ridge` of None is to be chosen."""
+
+    ridge: float | None = 0.0
+    loss: Loss = LOSSES["squared"]
+    through: Any = None
+    select: str | None = None
+    device: str = "cpu"
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A formula as written, with its surveyed rows and options."""
+
+    formula: Formula
+    survey: Survey
+    options: Options
+    #: The names of the columns of an array of new rows.
+    columns: tuple[str, ...]
+    points: Points | None = None
+    #: The formula's shapes are imposed. They are not while sizes are chosen, as no size fits what they forbid.
+    shaped: bool = True
+
+    @property
+    def rows(self) -> Rows:
+        return self.survey.rows
+
+    @property
+    def loss(self) -> Loss:
+        return self.options.loss
+
+    @property
+    def known_scale(self) -> bool:
+        """The weights are true inverse variances."""
+        return self.survey.rows.recipe.sigma
+
+    def with_options(self, **changes: Any) -> "Job":
+        return replace(self, options=replace(self.options, **changes))
+
+    def plain(self) -> "Job":
+        """Least squares on the same rows, with no ridge and no constraint."""
+        return replace(self, options=Options(), points=None, shaped=False)

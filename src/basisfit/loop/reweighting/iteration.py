@@ -1,0 +1,200 @@
+"""Going round until θ is the one that its own weights give, with the scale and the smoothness."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.accumulate.passes import engine_for
+from basisfit.core.arrays import Vector
+from basisfit.data.rows import Rows
+from basisfit.loop.job import Job
+from basisfit.loop.reweighting.passes import Weighed, Weigher
+from basisfit.loop.reweighting.scale import Scaler
+from basisfit.loop.solved import Reweighted
+from basisfit.loop.systems.direct import Direct, penalties_of
+from basisfit.noise.loss import Loss
+from basisfit.result.records import RobustScale
+from basisfit.solve import direct
+from basisfit.solve.acceleration import Anderson
+from basisfit.solve.penalised import Penalties, solve_penalised
+from basisfit.solve.problem import IllConditioned, Problem, Solution
+from basisfit.solve.reml import Smoothing
+
+MOST_FULL_STEPS, MOST_STEPS = 100, 600
+#: The smoothness is left as it is after this many steps, or once the curve moves by this share of the scale.
+MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
+
+#: Imposes the shapes on a problem's free solution.
+Hold = Callable[[Problem, Solution], Solution]
+
+
+class FixedPoint(NamedTuple):
+    solution: Solution
+    #: The last pass, made within the tolerance of the solution.
+    weighed: Weighed
+    #: The penalties' weights.
+    smoothing: Smoothing | None
+    converged: bool
+
+
+@dataclass(eq=False)
+class Iteration:
+    """Robust fits of the model that `plain` solved by least squares."""
+
+    job: Job
+    plain: Direct
+    loss: Loss
+    hold: Hold | None = None
+
+    def __post_init__(self) -> None:
+        design, self.base = self.plain.learned.design, self.plain.problem
+        engine = engine_for(design.with_intercept(), self.base.n)
+        self.weigher = Weigher(engine, design.has_intercept, self.plain.centre, self.loss)
+        self.sample = self.job.survey.sample
+        self.scaler = Scaler(self.weigher, self.job.rows, self.base.n, self.sample)
+        self.by_qr = self.base.triangle is not None
+        self.penalties = penalties_of(self.job, self.plain.learned, self.plain.subset)
+
+    def iterate(self, theta: Vector, given: Smoothing | None = None, roughly: bool = False) -> FixedPoint:
+        """To the θ that its own weights give, at the scale of its own residuals."""
+        tolerance = math.inf if roughly else min(1e-10 * math.sqrt(self.base.n), 1e-7)
+        anderson, units = Anderson(), np.sqrt(self.base.squares / self.base.n)
+        smoothing, choosing = given or self.plain.smoothing, not given and None in self.penalties.weights
+        moved, ratio, solution = math.inf, 1.0, self.plain.solution
+        for count in range(MOST_STEPS):
+            # The fit makes about edf residuals small. Were they to count while the smoothness is chosen, a
+            # smaller scale would ask for a closer fit, and that for a smaller scale, down to none.
+            skipped = round(float(solution.edf.sum())) if choosing else 0
+            weighed, true_ratio = self.scaler.weigh(theta, ratio, self.by_qr, skipped)
+            if choosing:
+                # While the scale still falls, the last weights may lie on a plateau far from the best.
+                start = smoothing.weights if smoothing and moved < 0.05 else None
+                smoothing = self._solve(weighed.pseudo(self.base), self.penalties, start)[1]
+            solution = self._step(weighed, smoothing)
+            step = solution.theta - theta
+            moved = max(self._length(step) / weighed.scale, abs(true_ratio / ratio - 1))
+            if choosing:
+                choosing = moved > SETTLED and count < MOST_CHOOSING_STEPS
+            elif moved <= tolerance + self.scaler.least(theta) / weighed.scale / 30:
+                return FixedPoint(solution, weighed, smoothing, True)
+            image = np.append(solution.theta, true_ratio)
+            if (
+                count > MOST_FULL_STEPS
+            ):  # The scale can make steps go round in a cycle. Shorter ones break it.
+                image += (np.append(theta, ratio) - image) * (1 - 1 / (count // MOST_FULL_STEPS + 1))
+            if skipped or moved > 0.03 or MOST_FULL_STEPS < count < 2 * MOST_FULL_STEPS:
+                anderson.forget()
+            else:
+                image = anderson.next(image, np.append(step * units / weighed.scale, true_ratio - ratio))
+            theta, ratio = image[:-1], image[-1]
+        near = moved < 1e-4 or self._length(step) < 1e-6 * self._length(theta)
+        return FixedPoint(solution, weighed, smoothing, near)
+
+    def solved(self, optimum: FixedPoint) -> Direct:
+        """With Huber's covariance, which he calls H1 (Robust Statistics, 1981, section 7.6)."""
+        weighed, totals, n = optimum.weighed, optimum.weighed.totals, self.base.n
+        m, fixed = totals.mean_slope, self._fixed(optimum.smoothing)
+        problem = weighed.pseudo(self.base)
+        free, smoothing = self._solve(problem, fixed)
+        kept_slope = None
+        if self.loss.convex() != self.loss and totals.discounted and free.root.size:
+            # H1 counts on every row. That is wrong if those ignored were most of what determined something.
+            kept = weighed.reweighted(self.base, totals.weights / n / m)
+            lost = free.root.T @ (problem.gram - kept.gram)[:-1, :-1] @ free.root
+            if np.linalg.eigvalsh(lost)[-1] > 0.75:
+                free, problem = self._solve(kept, fixed)[0], replace(problem, gram=kept.gram)
+                kept_slope = n * m / totals.weights
+        edf = free.edf if self.hold is None else self.hold(problem, free).edf
+        dof = max(n - float(edf.sum()), 1e-9)
+        correction = 1 + (n - dof) / n * (totals.slope_squares / n - (totals.slopes / n) ** 2) / m**2
+        inflation = correction * math.sqrt(totals.influence_squares / (m * dof)) / weighed.scale
+        if self.base.known_scale:
+            inflation = max(inflation, math.sqrt(m))  # Nothing is surer than least squares.
+        found = RobustScale(self.loss.name, weighed.scale, int(totals.discounted), int(totals.ignored))
+        if smoothing is not None and optimum.smoothing is not None:
+            smoothing = smoothing._replace(converged=optimum.smoothing.converged)
+            if n == self.sample.size:  # Pseudo-data would not show what it costs to call a few rows outliers.
+                smoothing = smoothing._replace(score=self.student_reml(optimum))
+        solution = replace(free, theta=optimum.solution.theta, rss=totals.rss, edf=edf)
+        return replace(
+            self.plain,
+            problem=problem,
+            solution=solution,
+            smoothing=smoothing,
+            robust=Reweighted(found, m, inflation, optimum.converged, kept_slope),
+            bound=edf is not free.edf,
+        )
+
+    def _step(self, weighed: Weighed, smoothing: Smoothing | None, rows: Rows | None = None) -> Solution:
+        """The solution with these weights. `rows` is the sample, if only that was weighed."""
+        share = weighed.totals.rows / self.base.n
+        problem = weighed.reweighted(self.base, share, 1e-14 if rows is None else 1e-4)
+        try:
+            solution = solve_penalised(problem, self._fixed(smoothing), direct.solve)[0]
+        except IllConditioned:
+            if self.by_qr:
+                raise
+            self.by_qr = True
+            again = self.weigher.weigh(rows or self.job.rows, weighed.theta, weighed.scale, True, None)
+            return self._step(again, smoothing, rows)
+        if not self.by_qr:  # The gradient came from residuals, so it can correct the normal equations.
+            slope = weighed.gram[-1, :-1] / share - problem.gram[:-1, :-1] @ (solution.theta - weighed.theta)
+            solution = replace(
+                solution,
+                theta=solution.theta + solution.root @ ((slope - solution.penalty_gradient) @ solution.root),
+            )
+        return solution if self.hold is None else self.hold(problem, solution)
+
+    def _solve(
+        self, problem: Problem, penalties: Penalties, start: Vector | None = None
+    ) -> tuple[Solution, Smoothing | None]:
+        try:
+            return solve_penalised(problem, penalties, direct.solve, start)
+        except IllConditioned:
+            return solve_penalised(problem.factorised(), penalties, direct.solve, start)
+
+    def _fixed(self, smoothing: Smoothing | None) -> Penalties:
+        return (
+            self.penalties
+            if smoothing is None
+            else replace(self.penalties, weights=smoothing.weights.tolist())
+        )
+
+    def on_sample(self, theta: Vector, smoothing: Smoothing | None, narrowing: float) -> Vector:
+        """Some steps on the sample alone. A narrower Tukey loss clings to the half that fits best."""
+        rows = replace(self.job.rows, held=self.sample)
+        for _ in range(20):
+            weighed = self.weigher.weigh(
+                rows, theta, narrowing * self.scaler.of_sample(theta), self.by_qr, None
+            )
+            theta = self._step(weighed, smoothing, rows).theta
+            if self._length(theta - weighed.theta) < 0.02 * weighed.scale / narrowing:
+                break
+        return theta
+
+    def student_reml(self, optimum: FixedPoint) -> float:
+        """−2 log restricted likelihood, were the noise Student's t on 2 degrees of freedom."""
+        solution, least = optimum.solution, self.scaler.least(optimum.solution.theta) ** 2
+        squares, penalty = (
+            self.weigher.residuals(solution.theta, self.sample)[1] ** 2,
+            solution.theta @ solution.penalty_gradient,
+        )
+        variance = optimum.weighed.scale**2
+        for _ in range(20):  # To the scale that suits that distribution best.
+            variance = max(
+                (3 * variance * np.sum(squares / (2 * variance + squares)) + penalty) / len(squares), least
+            )
+        misfit = 3 * np.log(2 * variance + squares).sum() - 2 * len(squares) * math.log(variance)
+        # With no response and a known scale, the score is the determinants alone.
+        gram = np.pad(self.base.gram[:-1, :-1], (0, 1))
+        empty = replace(self.base, gram=gram, triangle=None, pins=None, known_scale=True)
+        determinants = self._solve(empty, self._fixed(optimum.smoothing))[1]
+        assert determinants is not None
+        return float(misfit + penalty / variance + determinants.score)
+
+    def _length(self, theta: Vector) -> float:
+        """The root mean square of the curve Φθ over the rows."""
+        return math.sqrt(abs(theta @ self.base.gram[:-1, :-1] @ theta) / self.base.n)

@@ -1,0 +1,68 @@
+"""The loop: accumulate, solve with the penalties, reweight until the weights settle, constrain, refine."""
+
+from dataclasses import replace
+
+from basisfit.basis.kernel import kernels_among
+from basisfit.core.arrays import Vector
+from basisfit.loop.job import Job
+from basisfit.loop.solved import Solved
+from basisfit.loop.systems.direct import QUICK_QR, Direct, solve_direct, solve_sums, sum_of_squares, summarise
+from basisfit.loop.systems.refinement import refined
+from basisfit.model.terms import Formula
+from basisfit.noise.outliers import within_range
+
+
+def solve(job: Job, formula: Formula) -> Solved:
+    """Fit a formula whose sizes and parameters are all given, by the system that suits it."""
+    if (term := lone_kernel(job, formula)) is None:
+        return solve_directly(job, formula)
+    from basisfit.loop.systems.kernel.systems import solve_kernel
+
+    return solve_kernel(job, formula, term)
+
+
+def lone_kernel(job: Job, formula: Formula) -> int | None:
+    """The position of a kernel that the kernel systems can take: a term alone, under plain least squares."""
+    found = [i for i, term in enumerate(formula.terms) if kernels_among(term)]
+    if len(found) != 1 or len(formula.terms[found[0]]) != 1:
+        return None
+    constrained = job.points or job.options.select or any(basis.shapes() for basis in formula.bases())
+    return None if constrained or job.loss.robust or job.options.ridge != 0 else found[0]
+
+
+def solve_directly(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
+    """By the direct system. `start` is a guess at the weights of the penalties."""
+    first = first_round(job)
+    solved = solve_direct(first, formula, start)
+    problem, chosen = solved.problem, any(penalty.weight is None for penalty in solved.learned.penalties)
+    work = (problem.n + 100 * problem.size) * problem.size**2  # Each of REML's trials is a QR too.
+    if chosen and problem.triangle is None and work <= QUICK_QR and solved.is_exact:
+        # Under a huge trend the sums of squares lose the noise to rounding, and REML would smooth too much.
+        solved = solve_sums(first, solved.learned, summarise(first, solved.learned, by_qr=True))
+    return settled(job, first, solved)
+
+
+def first_round(job: Job) -> Job:
+    """The job whose least-squares solution starts the loop."""
+    if not job.loss.robust:
+        return job
+    survey = within_range(job.survey, str(job.formula.response))
+    return job if survey is job.survey else replace(job, survey=survey)
+
+
+def settled(job: Job, first: Job, solved: Direct) -> Direct:
+    """The rest of the loop, given the solution of its `first` round."""
+    shapes = None
+    if job.shaped and any(basis.shapes() for basis in solved.learned.formula.bases()):
+        from basisfit.loop.constraints.shapes import Shapes
+
+        shapes = Shapes(job, solved)
+    if not job.loss.robust:
+        return refined(job, solved) if shapes is None else shapes.imposed(refined(job, solved))
+
+    from basisfit.loop.reweighting.optima import reweighted
+
+    solved = reweighted(job, solved, None if shapes is None else shapes.hold)
+    if first is job:
+        return solved
+    return replace(solved, tss=sum_of_squares(solved.learned, summarise(job, solved.learned)))

@@ -1,0 +1,109 @@
+"""What the loop gives, whichever system it used."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.accumulate.passes import engine_for
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.double import Double
+from basisfit.data.batch import Batch
+from basisfit.model.learning import Learned
+from basisfit.model.terms import Formula
+from basisfit.noise.outliers import RowValues
+from basisfit.result.kernel_gaps import Gap
+from basisfit.result.records import RobustScale
+from basisfit.solve.problem import Optimum
+from basisfit.solve.reml import Smoothing
+
+
+class Inverse(NamedTuple):
+    """(ΦᵀWΦ + S)⁻¹ is root rootᵀ, on what the data determine and the constraints leave free."""
+
+    root: Matrix
+    #: The effective degrees of freedom, and each coefficient's share of them.
+    edf: float
+    shares: Vector
+    #: The root to 30 digits, where it was refined that far.
+    precise: Double | None = None
+    #: The coefficients whose variance it leaves out.
+    omitted: Vector | None = None
+    gaps: tuple[Gap, ...] = ()
+
+
+class Subset(NamedTuple):
+    """Which textbook columns are `kept` and which were `candidates`, with an orthonormal basis for their θ."""
+
+    kept: Vector
+    candidates: Vector
+    basis: Matrix
+
+
+class Reweighted(NamedTuple):
+    """What a robust loss found. The W of its inverse is the rows' own weights times `mean_slope`."""
+
+    found: RobustScale
+    mean_slope: float
+    #: The covariance of θ is (scale · inflation)² times the inverse.
+    inflation: float
+    converged: bool
+    #: Where rows that were ignored are left out of the inverse, W has each row's robust weight times this instead.
+    kept_slope: float | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Solved(ABC):
+    """A solution for y − centre."""
+
+    learned: Learned
+    centre: float
+    solution: Optimum
+    #: The weighted mean of each inner column, and the sum of squares of y about what an intercept alone fits.
+    means: Vector
+    tss: float
+    method: str
+    smoothing: Smoothing | None = None
+    #: θ to 30 digits, where it was refined that far.
+    precise_theta: Double | None = None
+    #: Converting θ to textbook coefficients is known to be safe in float64.
+    float64_suffices: bool = False
+    subset: Subset | None = None
+    robust: Reweighted | None = None
+    #: Some shape binds.
+    bound: bool = False
+    #: What the searches have to say of it in the summary.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def formula(self) -> Formula:
+        """With every chosen value filled in."""
+        return (
+            self.learned.formula if self.smoothing is None else self.learned.weighted(self.smoothing.weights)
+        )
+
+    @abstractmethod
+    def inverse(self) -> Inverse:
+        """It may take longer than the fit did. It must not need the rows."""
+
+    @abstractmethod
+    def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
+        """χ² statistics that a penalised term is zero, given θ and a root of its covariance, and their rank."""
+
+    def is_smooth(self, term: int) -> bool:
+        return self.learned.is_penalised(term)
+
+    def pin_response(self, values: Matrix) -> tuple[Matrix, Vector]:
+        """How θ, and half the penalty, move if the curve must be higher at each pin by a column of `values`."""
+        return np.zeros((self.learned.design.size, values.shape[1])), np.zeros(values.shape[1])
+
+    def curve(self, rows: int) -> RowValues:
+        """The fitted values, for use on about this many rows."""
+        centred, centre = engine_for(self.learned.design, rows).curve(self.solution.theta), self.centre
+        return lambda batch: centred(batch) + centre
+
+    def leverage(self, batch: Batch) -> Vector:
+        """Of each row, had it its full weight."""
+        spread = self.inverse().root.T @ self.learned.design.evaluate(batch) * batch.root_weights
+        return np.vecdot(spread.T, spread.T) * (1.0 if self.robust is None else self.robust.mean_slope)

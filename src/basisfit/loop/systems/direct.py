@@ -1,0 +1,171 @@
+"""The direct system: the normal equations first, and a more careful way whenever those are unsafe."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from basisfit.accumulate.passes import Sums, accumulate, residual_sums
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
+from basisfit.core.double import Double
+from basisfit.core.threads import blas_for
+from basisfit.loop.job import Job
+from basisfit.loop.solved import Inverse, Solved, Subset
+from basisfit.model.learning import Learned, learn
+from basisfit.model.terms import Formula
+from basisfit.result.kernel_gaps import gaps_of
+from basisfit.solve import direct
+from basisfit.solve.penalised import Penalties, Solver, solve_penalised
+from basisfit.solve.problem import Contradiction, IllConditioned, Problem, Solution
+from basisfit.solve.significance import smooth_statistics
+
+#: Beyond this many multiplications, a QR pass is slow enough to be worth avoiding.
+QUICK_QR = 3e9
+#: A tolerance for rank can be no looser than this, however coarse the inputs.
+MOST_NOISE = 1e-8
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Direct(Solved):
+    """With the sums that it came from, which searches use again."""
+
+    solution: Solution
+    sums: Sums
+    problem: Problem
+    precise_root: Double | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the residuals, outliers aside, are too small for the sums to show a better fit."""
+        rss = self.solution.rss if self.robust is None else self.problem.n * self.robust.found.scale**2
+        return bool(rss <= 1e-11 * self.problem.gram[-1, -1])
+
+    @cached_property
+    def shrink(self) -> Vector:
+        """The diagonal of the terms' penalties, at their weights."""
+        if self.smoothing is None:
+            return np.zeros(self.problem.size)
+        return self.smoothing.weights[: len(self.learned.penalties)] @ self.learned.diagonals()
+
+    def inverse(self) -> Inverse:
+        root, shares = self.solution.root, self.solution.edf
+        edf = root.shape[1] if self.smoothing is None and not self.bound else shares.sum()
+        gaps = gaps_of(self.formula, self.learned.design) if self.problem.pins is None else ()
+        return Inverse(root, float(edf), shares, self.precise_root, gaps=gaps)
+
+    def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
+        columns, inverse = self.learned.design.columns_of(term), self.solution.root
+        # The rank is the term's share of tr(2F − F²), where F = VΦᵀWΦ. It allows for the penalty's bias.
+        pushed = self.problem.gram[:-1, :-1] @ inverse
+        rank = np.sum(inverse[columns] * (2 * pushed[columns] - pushed[columns] @ (inverse.T @ pushed)))
+        return smooth_statistics(theta[columns], root[columns], self.centred_gram(term), rank)
+
+    def centred_gram(self, term: int) -> Matrix:
+        columns = self.learned.design.columns_of(term)
+        means = self.means[columns]
+        return self.problem.gram[np.ix_(columns, columns)] - self.problem.total_weight * np.outer(
+            means, means
+        )
+
+    def pin_response(self, values: Matrix) -> tuple[Matrix, Vector]:
+        pinned, pins = self.solution.pinned, self.problem.pins
+        if pinned is None or pins is None:
+            return super().pin_response(values)
+        moves = pinned @ np.linalg.lstsq(pins[:, :-1] @ pinned, values, rcond=None)[0]
+        return moves, self.solution.penalty_gradient @ moves
+
+
+def solve_direct(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
+    """The normal equations; failing that, the same in a basis fitted to the data; failing that, QR."""
+    learned = learn(formula, job.survey)
+    sums = summarise(job, learned)
+    with suppress(IllConditioned):
+        return solve_sums(job, learned, sums, start)
+    if any(basis.can_take_care() for basis in formula.bases()):
+        learned = learn(formula, job.survey, careful=True)
+        sums = summarise(job, learned)
+        with suppress(IllConditioned):
+            return solve_sums(job, learned, sums, start)
+    if job.survey.n * learned.design.size**2 > QUICK_QR:
+        with suppress(IllConditioned):
+            return _checked_null(job, solve_sums(job, learned, sums, start, direct.solve_singular))
+    return solve_sums(job, learned, summarise(job, learned, by_qr=True), start)
+
+
+def centre_of(job: Job, learned: Learned) -> float:
+    """What is taken from y, so that its mean does not swamp its variation."""
+    low, high = job.survey.ranges[str(job.formula.response)]
+    return min(max(job.survey.mean, low), high) if learned.design.has_intercept else 0.0
+
+
+def summarise(job: Job, learned: Learned, by_qr: bool = False) -> Sums:
+    by_qr = by_qr or job.survey.lopsided
+    return accumulate(learned.design, job.rows, job.survey.n, centre_of(job, learned), by_qr)
+
+
+def sum_of_squares(learned: Learned, sums: Sums) -> float:
+    """Of y about its mean, or about 0 without an intercept."""
+    return float(sums.gram[-1, -1] - sums.total_weight * sums.means[-1] ** 2 * learned.design.has_intercept)
+
+
+def pins_of(job: Job, learned: Learned) -> Matrix | None:
+    return None if job.points is None else job.points.pins(learned, centre_of(job, learned))
+
+
+def solve_sums(
+    job: Job,
+    learned: Learned,
+    sums: Sums,
+    start: Vector | None = None,
+    solver: Solver = direct.solve,
+    subset: Subset | None = None,
+) -> Direct:
+    rounding, pins = min(learned.design.noise(), MOST_NOISE), pins_of(job, learned)
+    problem = Problem(
+        sums.gram, sums.triangle, job.survey.n, sums.total_weight, rounding, job.known_scale, pins
+    )
+    try:
+        with blas_for(problem.size):
+            solution, smoothing = solve_penalised(problem, penalties_of(job, learned, subset), solver, start)
+    except Contradiction as found:
+        assert job.points is not None
+        raise job.points.refusal(learned, found.args[0]) from None
+    return Direct(
+        learned=learned,
+        centre=centre_of(job, learned),
+        solution=solution,
+        means=sums.means[:-1],
+        tss=sum_of_squares(learned, sums),
+        method=sums.method,
+        smoothing=smoothing,
+        subset=subset,
+        sums=sums,
+        problem=problem,
+    )
+
+
+def penalties_of(job: Job, learned: Learned, subset: Subset | None = None) -> Penalties:
+    """Those of the terms, then the ridge if there is one."""
+    diagonals, weights = learned.diagonals(), [penalty.weight for penalty in learned.penalties]
+    if subset is None:
+        penalties = Penalties(diagonals, weights)
+    else:  # Penalised functions are columns of the basis as they are.
+        penalties = Penalties(diagonals @ subset.basis**2, weights, subset.basis)
+    if job.options.ridge == 0:
+        return penalties
+    plain = learned.plain_columns() if subset is None else learned.plain_columns() & subset.kept
+    if not plain.any():
+        return penalties
+    return penalties.with_ridge(learned.textbook(np.eye(len(plain)))[plain], job.options.ridge)
+
+
+def _checked_null(job: Job, solved: Direct) -> Direct:
+    """Confirm on the rows that what looked like Φ's null space is one, by trying a random vector in it."""
+    null = solved.solution.null
+    direction = null @ np.random.default_rng(0).normal(size=null.shape[1])
+    rows = job.rows.transformed(lambda batch: replace(batch, y=np.zeros(batch.size)))
+    _, squares = residual_sums(solved.learned.design, rows, job.survey.n, 0.0, direction)
+    if squares > 1e-22 * (direction**2 @ solved.problem.squares):
+        raise IllConditioned
+    return solved

@@ -1,0 +1,1 @@
+"""The systems for a kernel that has more columns than the normal equations can take."""

@@ -1,0 +1,143 @@
+"""The normal equations of a fit on centres, as a sample of rows estimates them.
+
+They precondition the iteration and give the posterior. The unknowns are the other terms' γ, then
+β = Lᵀθ, where LLᵀ is K among the centres, so that the kernel's penalty is ‖β‖².
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from basisfit.accumulate.kernel.products import products_for
+from basisfit.basis.kernel import KernelColumns
+from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.data.batch import Batch
+from basisfit.data.sample import sample_positions, thinned
+from basisfit.data.survey import Survey
+from basisfit.loop.systems.kernel.others import Others
+from basisfit.loop.systems.kernel.solved import KernelInverse
+from basisfit.result.kernel_gaps import Gap, centre_factor
+from basisfit.solve.triangles import add_gram, divided, inverse_root, nudged_cholesky
+
+#: The uncertainty is worked out on this many of the centres at most.
+MOST_ANCHORS = 3_000
+BLOCK_ROWS = 1_024
+#: A row's leverage is judged on this many centres, and this share of a sample pays it no heed.
+LEVERAGE_CENTRES, EVEN_SHARE = 128, 0.3
+#: The sample does not speak for a direction of the other terms of which it has less than this share.
+LEAST_SHARE = 0.3
+
+
+def standing_for(sample: Batch, total_weight: float) -> Batch:
+    """The sample, with weights that add up to those of all the rows."""
+    weights = np.ones(sample.size) if sample.weights is None else sample.weights
+    return replace(sample, weights=weights * (total_weight / weights.sum()))
+
+
+def leveraged_sample(survey: Survey, space: KernelColumns, size: int) -> Batch:
+    """About this many rows, weighted to stand for all. Heavy rows, and those far from the rest, are favoured.
+
+    Each of those decides some direction almost alone, and costs the iteration a step if it is missed.
+    """
+    if size >= survey.n:
+        return standing_for(survey.rows.collect(), survey.total_weight)
+    few = space.centres[sample_positions(len(space.centres), LEVERAGE_CENTRES)]
+    probe = replace(space, centres=few, device="cpu")
+    whitening = inverse_root(centre_factor(probe))
+    products, n = products_for(probe.function, probe.points, survey.n), survey.n
+
+    def leverage(batch: Batch) -> Vector:
+        """Roughly: the row's weight, times what a few centres leave of K(x, x)."""
+        points = probe.function.points(batch.take(probe.inputs))
+        left = probe.function.diagonal(points)
+        for rows in spans(batch.size, 4 * BLOCK_ROWS):
+            spanned = products.matrix(points[rows]) @ whitening
+            left[rows] -= np.einsum("ij,ij->i", spanned, spanned)
+        return np.maximum(left, 1e-12) * (1 if batch.weights is None else batch.weights)
+
+    usual = float(np.mean(leverage(survey.sample)))
+
+    def share(batch: Batch) -> list[Batch]:
+        chances = np.minimum(size / n * (EVEN_SHARE + (1 - EVEN_SHARE) * leverage(batch) / usual), 1)
+        # Multiples of the golden ratio are spread evenly, and do not depend on the chunks.
+        taken = np.flatnonzero(batch.positions() * 0.6180339887498949 % 1 < chances)
+        part = batch[taken]
+        return [replace(part, weights=(1 if part.weights is None else part.weights) / chances[taken])]
+
+    def merge(a: list[Batch], b: list[Batch]) -> list[Batch]:
+        return a + b if sum(part.size for part in a) < 4 * size else a  # In case `usual` is far too low.
+
+    return Batch.join(survey.rows.reduce(share, merge, "Sampling"))
+
+
+def sampled_factor(
+    space: KernelColumns, lower: Matrix, penalty: float, others: Others, sample: Batch, real: Any
+) -> tuple[Matrix, Vector]:
+    """The Cholesky factor of ΦᵀWΦ + penalties, as `real`, and ΦᵀWy. The sample's y must be centred."""
+    count, lower = others.root.shape[1], lower.astype(real, copy=False)
+    products = products_for(space.function, space.points, sample.size, real, space.device)
+    right = np.zeros(count + len(lower))
+
+    def make() -> Matrix:
+        total, right[:] = np.zeros((len(right),) * 2, real, order="F"), 0
+        for rows in spans(sample.size, BLOCK_ROWS):
+            part = sample[rows]
+            values = products.matrix(space.function.points(part.take(space.inputs)))
+            block, roots = np.empty((len(right), part.size), real, order="F"), np.sqrt(part.weights)
+            block[:count], block[count:] = others.columns(part), divided(lower, values.T, overwrite=True)
+            block *= roots.astype(real)
+            add_gram(total, block)
+            right[:] += block @ (roots * part.y).astype(real)
+        corner = total[:count, :count]
+        corner += others.shrink
+        # All the rows would make the corner the identity. A rare level may be missing from the sample.
+        shares, directions = np.linalg.eigh(corner)
+        corner += (directions * np.where(shares < LEAST_SHARE, 1 - shares, 0)) @ directions.T
+        total[(np.arange(count, len(total)),) * 2] += penalty
+        return total
+
+    return nudged_cholesky(make, 4 * float(np.finfo(real).eps)), right
+
+
+def sampled_inverse(
+    space: KernelColumns,
+    penalty: float,
+    others: Others,
+    sample: Batch,
+    explained: Callable[[Vector], float] | None = None,
+) -> KernelInverse:
+    """From a sample that stands for all the rows. `explained` is a quicker way to yᵀWŷ there, for any y."""
+    space = replace(space, device="cpu")
+    chosen, count = sample_positions(len(space.centres), MOST_ANCHORS), others.root.shape[1]
+    diagonal = space.function.diagonal(space.function.points(sample.take(space.inputs)))
+    # This much keeps a direction that is only rounding from counting as a degree of freedom.
+    least = (1e-14 if penalty else 1e-11) * sample.size * float(np.median(sample.weights * diagonal))
+    gap = Gap(others.term, replace(space, centres=space.centres[chosen]), max(penalty, least))
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], sample.size)
+    probe = replace(sample, y=signs / np.sqrt(sample.weights))
+    factor, right = sampled_factor(gap.space, gap.lower, gap.penalty, others, probe, np.float64)
+    root = inverse_root(factor)
+    edf, test_dof = freedom(np.sqrt(gap.penalty) * root[count:])
+
+    few = thinned(sample, BLOCK_ROWS)
+    if (
+        len(chosen) < len(space.centres)
+        and np.mean(gap.variance(few) * few.weights) * sample.size > edf / 100
+    ):
+        # The other centres add the trace of a difference of hat matrices, which random signs estimate (Hutchinson).
+        if explained is None:
+            whole = sampled_factor(space, centre_factor(space), gap.penalty, others, probe, np.float64)
+        in_full = explained(probe.y) if explained else float(np.sum(divided(*whole) ** 2))
+        extra = max(0.0, in_full - float(np.sum((right @ root) ** 2)))
+        edf, test_dof = edf + extra, test_dof + extra
+    theta_root, covered = np.zeros((len(space.centres), len(root))), np.zeros(len(space.centres), bool)
+    theta_root[chosen], covered[chosen] = divided(gap.lower, root[count:], transposed=True), True
+    return KernelInverse(root[:count].copy(), theta_root, edf, test_dof, covered, (gap,) if penalty else ())
+
+
+def freedom(damped: Matrix) -> tuple[float, float]:
+    """tr F and tr(2F − F²), from the kernel's rows of the covariance's root, each times the root of its penalty."""
+    kept = damped @ damped.T  # I − F
+    return len(kept) - float(kept.trace()), len(kept) - float(np.vdot(kept, kept))

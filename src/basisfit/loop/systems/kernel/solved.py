@@ -1,0 +1,82 @@
+"""What the kernel systems give. Whatever needs the inverse waits until it is asked for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.protocol import Space
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.lazy import Lazy
+from basisfit.loop.solved import Inverse, Solved
+from basisfit.loop.systems.kernel.others import Others
+from basisfit.result.kernel_gaps import Gap
+from basisfit.solve.significance import smooth_statistics
+
+
+class KernelInverse(NamedTuple):
+    """For (γ, θ) it is root rootᵀ, whose rows come in these two parts."""
+
+    gamma_root: Matrix
+    theta_root: Matrix
+    #: Of the kernel: tr F and tr(2F − F²), where F is the inverse times ΦᵀWΦ.
+    edf: float
+    test_dof: float
+    #: Which of θ it covers.
+    covered: Vector
+    gaps: tuple[Gap, ...] = ()
+
+
+class KernelSolution(NamedTuple):
+    space: Space
+    theta: Vector
+    #: The other terms' coefficients, as in `Others`.
+    gamma: Vector
+    rss: float
+    #: The weighted mean of the kernel's term over the rows.
+    mean: float
+    method: str
+    #: It must not hold on to the rows.
+    inverse: Callable[[], KernelInverse]
+    #: The penalties, at this solution, where they were worked out.
+    penalty: float = 0.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OnKernel(Solved):
+    others: Others
+    #: The kernel's columns in the design.
+    span: slice
+    own: Lazy[KernelInverse]
+    #: The sum of squares and the penalties.
+    objective: float
+
+    def inverse(self) -> Inverse:
+        own, start = self.own(), self.span.start
+        beside = self.others.root @ own.gamma_root
+        root = np.concatenate([beside[:start], own.theta_root, beside[start:]])
+        shares = np.insert(self._other_shares(), start, np.full(len(own.covered), own.edf / len(own.covered)))
+        omitted = np.insert(np.zeros(len(beside), bool), start, ~own.covered)
+        return Inverse(root, float(shares.sum()), shares, omitted=omitted, gaps=own.gaps)
+
+    def _other_shares(self) -> Vector:
+        others = self.others
+        if others.solved is None:
+            return np.empty(0)
+        grown = np.sum((others.root @ self.own().gamma_root) ** 2, axis=1) - np.sum(others.root**2, axis=1)
+        return others.solved.solution.edf - others.diagonal * grown
+
+    def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
+        others = self.others
+        if (
+            term == others.term
+        ):  # The fall in the sum of squares, which noise would make tr(2F − F²) variances.
+            return [max(others.rss - self.solution.rss, 0)], max(self.own().test_dof, 1)
+        assert others.solved is not None
+        columns, among = self.learned.design.columns_of(term), term - (term > others.term)
+        edf = float(self._other_shares()[others.solved.learned.design.columns_of(among)].sum())
+        return smooth_statistics(theta[columns], root[columns], others.solved.centred_gram(among), edf)
+
+    def is_smooth(self, term: int) -> bool:
+        return term == self.others.term or super().is_smooth(term)

@@ -1,0 +1,78 @@
+"""The searches in their order: nested sizes and periods, then the smooth terms. Each runs the loop."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.basis.fourier import unknown_cycles
+from basisfit.basis.kernel import kernels_among
+from basisfit.basis.protocol import Basis
+from basisfit.data.sample import SAMPLE_ROWS
+from basisfit.errors import held_warnings, warn
+from basisfit.loop.inference import Inference, infer
+from basisfit.loop.job import Job
+from basisfit.loop.solved import Solved
+from basisfit.noise.outliers import winsorised
+from basisfit.search.found import Found, Periods
+from basisfit.search.sizes import Choice, choose_sizes, unsized
+from basisfit.search.smooths import solve_smooths
+
+#: While other terms are chosen, a kernel has this many centres at most.
+TRIAL_CENTRES = 150
+ROBUST_ROUNDS = 5
+
+
+def choose(job: Job) -> Inference:
+    """Choose whatever the formula leaves open, and fit it."""
+    if not unsized(job.formula) and not unknown_cycles(job.formula.bases()):
+        return infer(job, solve_smooths(job, job.formula))
+    with held_warnings():
+        found = _resistantly(job) if job.loss.robust else _by_least_squares(job)
+    if found.periods:
+        from basisfit.search.periods.polish import polish
+
+        inference = polish(job, found, solve_smooths)
+    else:
+        inference = infer(job, solve_smooths(job, job.formula.mapped(found.filled)))
+    for basis in found.choice.capped:
+        warn(
+            f"{basis} stopped growing at {found.filled(basis)}, where the fit was still improving. "
+            "Give the size, or use a spline, which suits sharp features better."
+        )
+    return inference
+
+
+def _by_least_squares(job: Job) -> Found:
+    def light(basis: Basis) -> Basis:
+        large = [kernel for kernel in kernels_among([basis]) if kernel.count(job.survey) > TRIAL_CENTRES]
+        return replace(large[0], centers=TRIAL_CENTRES, modes=None) if large else basis
+
+    formula = job.formula.mapped(light)
+    if not unknown_cycles(formula.bases()):
+        return Found(choose_sizes(job, formula, {}), {})
+    from basisfit.search.periods.find import find_periods
+
+    return find_periods(job, formula)
+
+
+def _resistantly(job: Job) -> Found:
+    """Outliers would make the choice, so a robust fit draws them in. That begins with the stiffest model."""
+    spans = {b: np.ptp(job.survey.ranges[b.inputs[0].text]) or 1 for b in unknown_cycles(job.formula.bases())}
+    periods: Periods = {basis: float(span) / (math.e + i) for i, (basis, span) in enumerate(spans.items())}
+    found = Found(Choice(dict.fromkeys(unsized(job.formula), 1)), periods)
+    convex = job.with_options(loss=job.loss.convex())
+    for count in range(ROBUST_ROUNDS):
+        solved = solve_smooths(convex, job.formula.mapped(found.filled))
+        before, found = found, _by_least_squares(_drawn_in(job, solved))
+        moved = (abs(1 / found.periods[b] - 1 / before.periods[b]) * span > 0.02 for b, span in spans.items())
+        if count and found.choice.sizes == before.choice.sizes and not any(moved):
+            break
+    return found
+
+
+def _drawn_in(job: Job, solved: Solved) -> Job:
+    assert solved.robust is not None
+    leverage = solved.leverage if job.survey.n <= SAMPLE_ROWS else None
+    curve, scale = solved.curve(job.survey.n), solved.robust.found.scale
+    return replace(job, survey=winsorised(job.survey, curve, scale, leverage))

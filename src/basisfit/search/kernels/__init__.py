@@ -1,0 +1,1 @@
+"""Choosing a kernel's kind, widths, penalty and centres."""

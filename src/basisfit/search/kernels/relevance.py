@@ -1,0 +1,49 @@
+"""Which of a kernel's inputs count, for the summary."""
+
+import numpy as np
+
+from basisfit.accumulate.passes import engine_for
+from basisfit.basis.kernel import kernels_among
+from basisfit.basis.kernel.waves import kernel_label
+from basisfit.data.batch import Batch
+from basisfit.data.sample import thinned
+from basisfit.loop.solved import Solved
+
+ROWS, MOST_LISTED = 200, 12
+#: An input with less than this share is idle.
+IDLE = 0.002
+
+
+def relevance_notes(solved: Solved, sample: Batch) -> list[str]:
+    """Each input's share of how much the curve moves when that input alone is shuffled among the rows."""
+    few, design, notes = thinned(sample, ROWS), solved.learned.design, []
+    order = np.random.default_rng(0).permutation(few.size)
+    for margin in sorted(set(map(solved.learned.margin, kernels_among(solved.learned.formula.bases())))):
+        if len((space := design.spaces[margin]).inputs) < 2:
+            continue
+        used = [i for i, piece in enumerate(design.pieces) if margin in piece.margins]
+        own = design.restricted([design.pieces[i] for i in used])
+        curve = engine_for(own, few.size * len(space.inputs)).curve(
+            np.concatenate([solved.solution.theta[design.spans[i]] for i in used])
+        )
+        plain = curve(few)
+        shuffled = (Batch({**few.values, key: few.values[key][order]}, few.size) for key in space.inputs)
+        moves = np.array([np.sum((curve(batch) - plain) ** 2) for batch in shuffled])
+        if moves.sum() > 0:
+            notes.append(_sentence(space.inputs, moves / moves.sum()))
+    return notes
+
+
+def _sentence(inputs: tuple[str, ...], shares: np.ndarray) -> str:
+    ranked = np.argsort(-shares, kind="stable")
+    counting = [
+        f"{inputs[k]} {shares[k]:.{0 if shares[k] >= 0.01 else 1}%}" for k in ranked if shares[k] >= IDLE
+    ]
+    idle = [name for name, share in zip(inputs, shares, strict=True) if share < IDLE]
+    ending = f" Idle: {_listed(idle)}." if idle else ""
+    return f"Inputs that count in {kernel_label(inputs)}: {_listed(counting)}.{ending}"
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - MOST_LISTED
+    return ", ".join(names[:MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

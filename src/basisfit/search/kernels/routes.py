@@ -1,0 +1,164 @@
+"""Choosing the columns of a model's kernels.
+
+A lone kernel gets every row, Fourier modes or a growing count of centres, each of which has a system of its own.
+Any other model is a design like the rest, on a bounded number of centres.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.accumulate.kernel.engines import MOST_BESIDE_WAVES
+from basisfit.basis.kernel import MOST_WHITENED, USUAL_CENTRES, Kernel, extents, kernels_among
+from basisfit.basis.kernel.waves import REACH, column_count, kernel_label, modes_for
+from basisfit.data.sample import thinned
+from basisfit.data.survey import Survey
+from basisfit.errors import BasisfitError
+from basisfit.loop.job import Job
+from basisfit.loop.settle import lone_kernel, solve
+from basisfit.loop.solved import Solved
+from basisfit.loop.systems.kernel.exact import check_exact
+from basisfit.loop.systems.kernel.solved import OnKernel
+from basisfit.loop.systems.kernel.systems import solve_kernel
+from basisfit.model.learning import count_coefficients
+from basisfit.model.terms import Formula
+from basisfit.result.kernel_gaps import gaps_of
+from basisfit.search.growth import grow
+from basisfit.search.kernels.relevance import relevance_notes
+from basisfit.search.kernels.tuning import tuned
+
+#: Up to this many rows, every row is a centre unless the model says otherwise.
+EXACT_ROWS = 10_000
+#: The kernels of an ordinary design share this many columns, and a pass may take this many multiplications.
+ORDINARY_COLUMNS, ORDINARY_WORK, LEAST_CENTRES = 1_500, 5e10, 200
+#: The counts of centres that are tried. The last keeps the fit under 1 GB.
+COUNTS = (400, 1_500, 3_000, 6_000)
+#: More centres are tried for as long as the last ones lowered the objective by this share.
+LEAST_GAIN = 0.03
+#: With more columns than this, Fourier modes are not chosen.
+MOST_COLUMNS = 6_000
+#: The variance of the modes that are left out, as a share of the noise's: the first that fits is taken.
+TAILS = (1e-7, 1e-5, 1e-3)
+
+
+def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formula], Solved]) -> Solved:
+    """`solve_design` fits an ordinary design, and chooses what its splines leave open."""
+    term, written = lone_kernel(job, formula), kernels_among(formula.bases())
+    if job.options.device == "cuda":
+        _check_gpu(formula, term)
+    if any(kernel.centers == "all" for kernel in written):
+        check_exact(job.survey.n)
+    formula = tuned(job, formula)
+    if term is None:
+        solved = solve_design(job, _bounded(job, formula))
+    else:
+        if any(b.smooth and (b.sizing() or b.weight() is None) for b in formula.bases()):
+            # The other smooths are chosen beside the kernel on a bounded number of centres.
+            fewer = _bounded(job, _changed(formula, lambda kernel: replace(kernel, centers=None, modes=None)))
+            terms = solve_design(job, fewer).formula.terms
+            formula = replace(formula, terms=(*terms[:term], formula.terms[term], *terms[term + 1 :]))
+        solved = _solve_lone(job, formula, term)
+    if any(kernel.width is None and not kernel.raw for kernel in written):
+        return replace(solved, notes=(*solved.notes, *relevance_notes(solved, job.survey.sample)))
+    return solved
+
+
+def _changed(formula: Formula, change: Callable[[Kernel], Kernel]) -> Formula:
+    return formula.mapped(lambda basis: next(map(change, kernels_among([basis])), basis))
+
+
+def _solve_lone(job: Job, formula: Formula, term: int) -> Solved:
+    (kernel,), survey = kernels_among(formula.terms[term]), job.survey
+    if kernel.centers is not None or kernel.modes is not None:
+        return solve(job, formula)
+    if survey.n <= EXACT_ROWS:
+        return solve(job, _changed(formula, lambda _: replace(kernel, centers="all")))
+    beside = count_coefficients(formula, survey) - kernel.count(survey)
+    if job.options.device == "cpu" and beside <= MOST_BESIDE_WAVES and (waves := with_modes(kernel, survey)):
+        return solve(job, _changed(formula, lambda _: waves))
+    return _grow_centres(job, formula, term)
+
+
+def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
+    """Each count starts afresh, so that fitting the chosen one alone gives the very same curve."""
+
+    def attempt(step: int, earlier: float | None) -> tuple[int, OnKernel, bool]:
+        """With whether more centres may help."""
+        solved = solve_kernel(job, _changed(formula, lambda k: replace(k, centers=COUNTS[step])), term)
+        count, earlier = (
+            solved.span.stop - solved.span.start,
+            solved.others.rss if earlier is None else earlier,
+        )
+        gaining = 1e-12 * solved.tss < solved.objective < (1 - LEAST_GAIN) * earlier
+        return (
+            step,
+            solved,
+            gaining and count == COUNTS[step] and (count > COUNTS[1] or _falls_short(job, solved)),
+        )
+
+    def larger(latest: tuple[int, OnKernel, bool], _: object) -> tuple[int, OnKernel, bool] | None:
+        step, solved, asking = latest
+        return attempt(step + 1, solved.objective) if asking and step + 1 < len(COUNTS) else None
+
+    _, solved, asking = grow(attempt(0, None), larger)
+    return (
+        replace(solved, method=f"{solved.method}; more centers= may fit better still") if asking else solved
+    )
+
+
+def _falls_short(job: Job, solved: Solved) -> bool:
+    """Whether what the centres miss of the kernel is enough, beside the noise, for more to help."""
+    few, gaps = thinned(job.survey.sample, 1_000), gaps_of(solved.formula, solved.learned.design)
+    return not gaps or bool(np.mean(gaps[0].variance(few) * few.root_weights**2) >= LEAST_GAIN / 10)
+
+
+def with_modes(kernel: Kernel, survey: Survey) -> Kernel | None:
+    """The kernel as Fourier modes, if it is smooth enough for few to do."""
+    if kernel.kind not in REACH or len(kernel.inputs) > 3 or not kernel.penalty:
+        return None
+    function, noise = kernel.function(survey), min(1.0, kernel.penalty * survey.n / survey.total_weight)
+    for tail in TAILS:
+        modes = modes_for(function, extents(survey, kernel.keys), max(tail * noise, 1e-15))
+        if column_count(modes) <= min(MOST_COLUMNS, survey.n / 2):
+            return replace(kernel, modes=modes)
+    return None
+
+
+def _check_gpu(formula: Formula, term: int | None) -> None:
+    from basisfit.accumulate.kernel.gpu import why_no_gpu
+
+    if term is None or any(kernel.modes for kernel in kernels_among(formula.bases())):
+        raise BasisfitError(
+            'device="cuda" fits one kernel on centres, added to any other terms, by plain least squares. For '
+            'several kernels, a product, modes=, loss=, ridge=, through=, select= or shape=, use device="cpu".'
+        )
+    if reason := why_no_gpu():
+        raise BasisfitError(
+            f'device="cuda" cannot be used: {reason}. It needs a GPU and `pip install "basisfit[cuda]"`. '
+            'Otherwise use device="cpu".'
+        )
+
+
+def _bounded(job: Job, formula: Formula) -> Formula:
+    """With as many centres as an ordinary design can afford, for each kernel that leaves them open."""
+
+    def with_count(count: int) -> Formula:
+        centers = "all" if count >= job.survey.n else count
+        return _changed(
+            formula, lambda k: replace(k, centers=centers) if k.centers is None and not k.modes else k
+        )
+
+    for basis in kernels_among(formula.bases()):
+        if basis.centers is not None and basis.count(job.survey) > MOST_WHITENED:
+            raise BasisfitError(
+                f"{kernel_label(basis.keys)} has {basis.count(job.survey):,} centres. In a product, beside another "
+                f"kernel, or with loss=, ridge=, through=, select= or shape=, the limit is {MOST_WHITENED:,}. Give "
+                "fewer centers=, or leave that out."
+            )
+    count = min(USUAL_CENTRES, max(LEAST_CENTRES, int(math.sqrt(ORDINARY_WORK / job.survey.n))), job.survey.n)
+    beside = count_coefficients(with_count(1), job.survey)
+    while count > 10 and count_coefficients(with_count(count), job.survey) > beside + ORDINARY_COLUMNS:
+        count = int(0.9 * count)
+    return with_count(count)

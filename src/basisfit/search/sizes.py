@@ -1,0 +1,156 @@
+"""Choosing degrees and harmonics. The inner bases are nested, so one large model's sums score every smaller one."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.protocol import Basis, Sizing
+from basisfit.core.arrays import EPSILON, Indices
+from basisfit.data.survey import Survey
+from basisfit.loop.job import Job
+from basisfit.loop.systems.direct import Direct, pins_of, solve_direct, summarise
+from basisfit.model.learning import Learned, count_coefficients
+from basisfit.model.terms import Formula
+from basisfit.search.growth import grow
+from basisfit.solve.nested import DEPENDENT, Criterion, Nest
+from basisfit.solve.problem import Problem
+
+#: The number of coefficients that the open sizes add: at first, and at most.
+COEFFICIENTS = 500, 1_500
+#: Very many rows lower that number, so that a pass takes about this many multiplications at most.
+MOST_WORK, LEAST_ALLOWED = 3e11, 400
+
+Sizes = Mapping[Basis, int]
+
+
+class Choice(NamedTuple):
+    sizes: Sizes
+    #: The bases that might have gone on growing, but for the limit.
+    capped: Sequence[Basis] = ()
+
+
+def unsized(formula: Formula) -> dict[Basis, Sizing]:
+    """The distinct nested bases whose size is to be chosen."""
+    return {basis: how for basis in formula.bases() if (how := basis.sizing()) and how.nested}
+
+
+def sized(formula: Formula, sizes: Sizes) -> Formula:
+    return formula.mapped(lambda basis: basis.sized(sizes[basis]) if basis in sizes else basis)
+
+
+def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
+    """The sizes of least BIC, each within any `most` that is given for it.
+
+    If one comes near the largest that was tried, larger ones are tried.
+    """
+    bases, survey = unsized(formula), job.survey
+    if not bases:
+        return Choice({})
+    carried = {basis: min(basis.most_size(survey), most.get(basis, survey.n)) for basis in bases}
+
+    def attempt(largest: Sizes) -> _Attempt:
+        chosen = _best_within(job, formula, largest)
+        # Every other power or harmonic is often absent, so stopping just short of the largest means little.
+        spare = {basis: 0 if len(basis.inputs) > 1 else largest[basis] // 8 for basis in bases}
+        asking = [b for b in bases if chosen[b] >= largest[b] - spare[b] and largest[b] < carried[b]]
+        return _Attempt(largest, chosen, asking)
+
+    def larger(latest: _Attempt, _: _Attempt) -> _Attempt | None:
+        largest, chosen, asking = latest
+        wanted = chosen | {b: min(3 * largest[b], bases[b].last, carried[b]) for b in asking}
+        allowed = _affordable(formula, survey, chosen, wanted, COEFFICIENTS[1]) if asking else chosen
+        if all(allowed[basis] <= largest[basis] for basis in asking):
+            return None
+        return attempt(chosen | {basis: max(largest[basis], allowed[basis]) for basis in asking})
+
+    wanted = {basis: min(how.first, carried[basis]) for basis, how in bases.items()}
+    first = attempt(_affordable(formula, survey, dict.fromkeys(bases, 1), wanted, COEFFICIENTS[0]))
+    largest, chosen, asking = grow(first, larger)
+    return Choice(chosen, [basis for basis in asking if largest[basis] == bases[basis].last])
+
+
+class _Attempt(NamedTuple):
+    largest: Sizes
+    chosen: dict[Basis, int]
+    #: The bases whose best size came near the largest.
+    asking: list[Basis]
+
+
+def _affordable(formula: Formula, survey: Survey, least: Sizes, wanted: Sizes, most: int) -> dict[Basis, int]:
+    """Sizes that rise together from `least` towards `wanted`, as far as the rows and the limits allow."""
+    smallest = count_coefficients(sized(formula, dict.fromkeys(least, 1)), survey)
+    spare = survey.n - smallest
+    added = min(
+        spare - 1, max(10, spare * 2 // 3), most, max(LEAST_ALLOWED, int(math.sqrt(MOST_WORK / survey.n)))
+    )
+
+    def raised(level: int) -> dict[Basis, int]:
+        return {basis: max(least[basis], min(wanted[basis], level)) for basis in least}
+
+    def count(level: int) -> int:
+        return count_coefficients(sized(formula, raised(level)), survey) - smallest
+
+    top = max(wanted.values())
+    return raised(top if count(top) <= added else bisect_right(range(1, top), added, key=count))
+
+
+def _best_within(job: Job, formula: Formula, largest: Sizes) -> dict[Basis, int]:
+    solved = trial(job, sized(formula, largest))
+    problem = replace(_factorised(job, solved), pins=pins_of(job, solved.learned))
+    nest = Nest(
+        problem.stacked(solved.shrink),
+        levels_of(solved.learned, [basis.sized(size) for basis, size in largest.items()]),
+        np.where(solved.shrink > 0, solved.solution.edf, 1.0),
+        criterion_of(solved),
+        max(problem.noise, EPSILON) * math.sqrt(problem.total_weight),
+    )
+    return dict(zip(largest, nest.best()[0].tolist(), strict=True))
+
+
+def trial(job: Job, formula: Formula) -> Direct:
+    """Plain least squares, with the smoothness of any penalised terms chosen."""
+    return solve_direct(job.plain(), formula)
+
+
+def criterion_of(solved: Direct) -> Criterion:
+    problem = solved.problem
+    return criterion_for(
+        problem.n, problem.gram[-1, -1], problem.total_weight * solved.centre**2, problem.known_scale
+    )
+
+
+def criterion_for(n: int, squares: float, offset_squares: float, known_scale: bool) -> Criterion:
+    """For a response with this sum of squares about an offset, which has `offset_squares` of its own."""
+    floor = (30 * DEPENDENT) ** 2 * squares + (4 * EPSILON) ** 2 * offset_squares + 1e-290
+    return Criterion(n, floor, known_scale)
+
+
+def _factorised(job: Job, solved: Direct) -> Problem:
+    """The problem with a triangle. A fit too close for the sums to judge takes a QR pass."""
+    problem, solution = solved.problem, solved.solution
+    if problem.triangle is not None:
+        return problem
+    if solution.rss > 1e-9 * max(problem.gram[-1, -1], solution.theta**2 @ problem.squares):
+        with suppress(np.linalg.LinAlgError):
+            # A trace of the penalty lets this through where only the penalty determines a function.
+            padded = problem.gram + np.diag(np.append(1e-3 * solved.shrink, 0))
+            return replace(problem, triangle=np.linalg.cholesky(padded).T)
+    return replace(problem, triangle=summarise(job, solved.learned, by_qr=True).triangle)
+
+
+def levels_of(learned: Learned, bases: Sequence[Basis]) -> Indices:
+    """(bases × columns): the least size of each basis at which the column exists, or 0 if it has no part in it."""
+    design = learned.design
+    levels = np.zeros((len(bases), design.size), np.intp)
+    for row, basis in zip(levels, bases, strict=True):
+        margin = learned.margin(basis)
+        own = design.spaces[margin].nesting()
+        for piece, span in zip(design.pieces, design.spans, strict=True):
+            if margin in piece.margins:
+                np.moveaxis(row[span].reshape(piece.shape), piece.margins.index(margin), -1)[...] = own
+    return levels

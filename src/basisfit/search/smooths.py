@@ -1,0 +1,75 @@
+"""Choosing what the smooth terms leave open, and the columns to keep, in a formula whose other sizes are given."""
+
+from dataclasses import replace
+
+from basisfit.basis.kernel import kernels_among
+from basisfit.core.arrays import Vector
+from basisfit.data.sample import SAMPLE_ROWS
+from basisfit.errors import BasisfitError, held_warnings
+from basisfit.loop.job import Job
+from basisfit.loop.settle import first_round, solve_directly
+from basisfit.loop.solved import Solved
+from basisfit.loop.systems.direct import Direct, solve_direct
+from basisfit.model.terms import Formula
+from basisfit.search.splines import grow_splines, growing, improves
+
+
+def solve_smooths(job: Job, formula: Formula) -> Solved:
+    if kernels_among(formula.bases()):
+        from basisfit.search.kernels.routes import solve_kernels
+
+        return solve_kernels(job, formula, solve_splines)
+    if job.options.device != "cpu":
+        raise BasisfitError(
+            f'device="{job.options.device}" is for kernel fits, and this model has no kernel. Leave it out.'
+        )
+    return solve_splines(job, formula)
+
+
+def solve_splines(job: Job, formula: Formula) -> Direct:
+    """Sizes are chosen under a loss that has one optimum, and without the shapes."""
+    shaped = any(basis.shapes() for basis in formula.bases())
+    if shaped:
+        from basisfit.loop.constraints.shapes import check_shapes
+
+        check_shapes(formula)
+    convex = job.loss.convex()
+    if not growing(formula):
+        solved = _solve(job, formula)
+    elif convex == job.loss and not shaped:
+        solved = _grown(job, formula)
+    else:
+        solved = _solve(
+            job, _grown(replace(job.with_options(loss=convex), shaped=False), formula).learned.formula
+        )
+    return solved if convex == job.loss and not job.options.select else _repeatable(job, solved)
+
+
+def _solve(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
+    if job.options.select is None:
+        return solve_directly(job, formula, start)
+    from basisfit.search.subsets import solve_selected
+
+    return solve_selected(job, formula, start)
+
+
+def _grown(job: Job, formula: Formula) -> Direct:
+    """Among few rows, a peak too narrow for the basis looks like outliers. Least squares still grows for it."""
+    solved = grow_splines(job, formula, _solve)
+    if not job.loss.robust or job.survey.n > SAMPLE_ROWS or job.options.select or solved.smoothing is None:
+        return solved
+    with held_warnings():
+        plain = grow_splines(first_round(job), formula, solve_direct)
+    if plain.problem.size <= solved.problem.size:
+        return solved
+    larger = _solve(job, plain.learned.formula)
+    return larger if improves(larger, solved) else solved
+
+
+def _repeatable(job: Job, solved: Direct) -> Direct:
+    """Refit with the chosen penalties fixed, so that refitting `fit.formula` finds the same local optimum."""
+    if solved.smoothing is None or all(penalty.weight is not None for penalty in solved.learned.penalties):
+        return solved
+    again = _solve(job, solved.formula)
+    assert again.smoothing is not None
+    return replace(again, smoothing=again.smoothing._replace(converged=solved.smoothing.converged))

@@ -1,0 +1,155 @@
+"""Choosing k: each spline whose size is not given grows until the data stop asking for more."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.protocol import Basis
+from basisfit.core.arrays import Vector
+from basisfit.errors import warn
+from basisfit.loop.job import Job
+from basisfit.loop.systems.direct import Direct
+from basisfit.model.learning import count_coefficients
+from basisfit.model.terms import Formula
+from basisfit.search.growth import grow
+
+#: Growth stops at this many coefficients, where choosing the smoothness takes some seconds.
+MOST_COEFFICIENTS = 1_700
+#: The first size of a margin, where its product has two or more splines.
+FIRST_SIZES = {2: 10, 3: 5}
+#: A spline is crowded if it uses more than this share of its functions.
+CROWDED = 0.45
+#: Residuals show a pattern if neighbours correlate by this many standard errors, and deserve a warning at
+#: this correlation.
+PATTERNED, STRONG_CORRELATION = 4, 0.3
+#: A larger basis must raise twice the log likelihood by this much.
+LEAST_GAIN = 1.0
+
+Sizes = dict[Basis, int]
+#: Fits a formula whose sizes are all given, from a guess at the weights of its penalties.
+Solver = Callable[[Job, Formula, Vector | None], Direct]
+
+
+class _Room(NamedTuple):
+    first: int
+    most: int
+    #: `most` is the limit on any such basis, not what these rows allow.
+    limited: bool
+    #: The most smooths in any one of its terms.
+    partners: int
+
+
+def growing(formula: Formula) -> list[Basis]:
+    """The distinct bare bases whose size is to grow."""
+    return list(dict.fromkeys(b.bare() for b in formula.bases() if (how := b.sizing()) and not how.nested))
+
+
+def grow_splines(job: Job, formula: Formula, solve: Solver) -> Direct:
+    rooms = {basis: _room(job, formula, basis) for basis in growing(formula)}
+    if not rooms:
+        return solve(job, formula, None)
+
+    def larger(latest: tuple[Sizes, Direct], best: tuple[Sizes, Direct]) -> tuple[Sizes, Direct] | None:
+        sizes, solved = latest
+        if solved.smoothing is None or solved.is_exact:
+            return None
+        # A basis far too small cannot tell the signal from noise, so the residuals get a say as well.
+        likeness = _likeness_along(job, solved, sizes)
+        patterned = {basis for basis, errors in likeness.items() if errors > PATTERNED}
+        asking = patterned | (_crowded(solved, sizes) if latest is best else set())
+        grown = _grown(job, formula, sizes, {basis: rooms[basis] for basis in rooms if basis in asking})
+        if grown != sizes:
+            return grown, solve(job, _sized(formula, grown), solved.smoothing.weights)
+        for basis, room in rooms.items():
+            strong = likeness[basis] > STRONG_CORRELATION * math.sqrt(job.survey.sample.size)
+            if strong and room.limited and sizes[basis] == room.most:
+                _warn_unresolved(basis, room.most)
+        return None
+
+    sizes = {basis: room.first for basis, room in rooms.items()}
+    first = sizes, solve(job, _sized(formula, sizes), None)
+    return grow(first, larger, lambda latest, best: improves(latest[1], best[1], LEAST_GAIN))[1]
+
+
+def improves(solved: Direct, rival: Direct, margin: float = 0.0) -> bool:
+    """Whether it has the higher restricted likelihood."""
+    return bool(
+        solved.smoothing and rival.smoothing and solved.smoothing.score < rival.smoothing.score - margin
+    )
+
+
+def _room(job: Job, formula: Formula, basis: Basis) -> _Room:
+    how = basis.sizing()
+    assert how is not None
+    terms = [term for term in formula.terms if basis in [each.bare() for each in term]]
+    partners = max(sum(each.smooth and not each.joint for each in term) for term in terms)
+    # Given a function for each row, REML often interpolates, and leaves nothing from which to tell the noise.
+    spare = any(each.smooth and not each.joint and each.weight() is None for each in formula.bases())
+    most = min(how.last, basis.most_size(job.survey), job.survey.n - spare)
+    first = how.first if partners == 1 else FIRST_SIZES.get(partners, 4)
+    return _Room(max(how.least, min(first, most)), most, most == how.last, partners)
+
+
+def _sized(formula: Formula, sizes: Sizes) -> Formula:
+    return formula.mapped(lambda basis: basis.sized(sizes[basis.bare()]) if basis.bare() in sizes else basis)
+
+
+def _crowded(solved: Direct, sizes: Sizes) -> set[Basis]:
+    """The splines whose wiggliest functions the penalty has not put to rest."""
+    learned, crowded = solved.learned, set()
+    margins = {learned.margin(basis.sized(size)): basis for basis, size in sizes.items()}
+    for piece, span in zip(learned.design.pieces, learned.design.spans, strict=True):
+        edf = solved.solution.edf[span].reshape(piece.shape)
+        for axis, margin in enumerate(piece.margins):
+            if margin in margins and edf.size and learned.is_penalised(piece.term):
+                along = np.moveaxis(edf, axis, 0).reshape(piece.shape[axis], -1)
+                if along.mean(axis=0).max() > CROWDED:
+                    crowded.add(margins[margin])
+    return crowded
+
+
+def _likeness_along(job: Job, solved: Direct, sizes: Sizes) -> dict[Basis, float]:
+    """How alike neighbouring residuals are along each spline's input."""
+    sample = job.survey.sample
+    residuals = (sample.y - solved.curve(sample.size)(sample)) * sample.root_weights
+    if solved.robust is not None:  # Outliers may be many, and would drown the pattern.
+        residuals = residuals.clip(-2 * solved.robust.found.scale, 2 * solved.robust.found.scale)
+    residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
+    # Tied x must not keep the order of the file.
+    shuffled = np.random.default_rng(0).permutation(sample.size)
+    likeness = {}
+    for basis in sizes:
+        x = sample.values[basis.inputs[0].text][shuffled]
+        if period := basis.details()["period"]:
+            x = np.mod(x, period)
+        likeness[basis] = _likeness(residuals[shuffled[np.argsort(x, kind="stable")]])
+    return likeness
+
+
+def _likeness(ordered: Vector) -> float:
+    """The lag-one autocorrelation, in standard errors."""
+    centred = ordered - ordered.mean()
+    products = centred[1:] * centred[:-1]
+    return float(products.sum() / (math.sqrt(products @ products) or 1))
+
+
+def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Basis, _Room]) -> Sizes:
+    """Larger sizes for the splines that ask, within the limit."""
+    for pace in (1.0, 0.6, 0.3):
+        larger = sizes | {
+            basis: min(room.most, round(sizes[basis] * 2 ** (pace / room.partners**0.7)))
+            for basis, room in asking.items()
+            if sizes[basis] < room.most
+        }
+        if count_coefficients(_sized(formula, larger), job.survey) <= MOST_COEFFICIENTS:
+            return larger
+    return sizes
+
+
+def _warn_unresolved(spline: Basis, size: int) -> None:
+    warn(
+        f"{spline} tried up to k={size}, and the residuals still show a pattern along {spline.inputs[0]}. If that "
+        "is signal, give a larger k or add a Fourier term; if it is correlated noise, give a small k."
+    )
