@@ -205,7 +205,7 @@ class Indicators:
 
     def codes(self, labels: Labels) -> Indices:
         """Which function is 1 on each row."""
-        known = [self._position(level_text(level)) for level in labels.levels]
+        known = [self._position(level_text(level)) for level in labels.as_among(self.levels)]
         codes = np.array(known, np.int32).take(labels.codes)
         if -1 in known and (unknown := codes < 0).any():
             level = level_text(labels.levels[labels.codes[unknown.argmax()]])

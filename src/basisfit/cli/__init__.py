@@ -52,7 +52,7 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.simplefilter("default", BasisfitWarning)
         warnings.showwarning = _show_warning  # type: ignore[assignment]
         try:
-            app(arguments, prog_name="basisfit")
+            app(arguments, prog_name="basisfit", windows_expand_args=False)  # A glob is ours to expand.
         except BasisfitError as error:
             print(f"Error: {printable(str(error))}", file=sys.stderr)
             sys.exit(2)

@@ -15,6 +15,7 @@ from basisfit.fitting.compare import Comparison, ranked
 from basisfit.fitting.fit import fit
 from basisfit.fitting.suggest import repeats_enough, suggest
 from basisfit.io.memory import distinct_names
+from basisfit.model.binding import mentioned
 from basisfit.present.tables import printable
 
 LONGEST_LABEL = 56
@@ -23,6 +24,7 @@ FAR_BETTER = 0.8
 
 
 def compare(
+    context: typer.Context,
     file: options.File,
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Models with the same left side.")],
     weights: options.Weights = None,
@@ -32,9 +34,12 @@ def compare(
     encoding: options.Encoding = None,
     date_format: options.DateFormat = None,
     decimal: options.Decimal = None,
+    na: options.Na = None,
+    header: options.Header = None,
+    century: options.Century = None,
 ) -> None:
     """Fit several models to the same rows, and rank them by leave-one-out error."""
-    with options.opened(file, sheet, encoding, date_format, decimal) as table:
+    with options.opened(file, context.params, mentioned(models, weights, sigma)) as table:
         ranking = Comparison(ranked(models, table, weights=weights, sigma=sigma))
     if as_json:
         formulas = {name: fit.formula for name, fit in ranking.fits.items()}

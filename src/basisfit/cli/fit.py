@@ -14,6 +14,7 @@ from basisfit.data.expression import quoted
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit as fit_model
+from basisfit.model.binding import mentioned
 from basisfit.model.parser import parse
 from basisfit.present.summary import incomplete_note, summary
 
@@ -21,6 +22,7 @@ Text = str | None
 
 
 def fit(
+    context: typer.Context,
     file: options.File,
     model: Annotated[
         Text,
@@ -47,6 +49,9 @@ def fit(
     encoding: options.Encoding = None,
     date_format: options.DateFormat = None,
     decimal: options.Decimal = None,
+    na: options.Na = None,
+    header: options.Header = None,
+    century: options.Century = None,
 ) -> None:
     """Fit a model to a table, and print the equation, the coefficients and how well it fits."""
     _check_outputs(file, {"--plot": plot, "--report": report, "--save": save})
@@ -68,7 +73,7 @@ def fit(
         "missing": missing,
         "device": device,
     }
-    with options.opened(file, sheet, encoding, date_format, decimal, scheduler) as table:
+    with options.opened(file, context.params, mentioned([model], weights, sigma, by), scheduler) as table:
         if not has_response:
             raise BasisfitError(
                 f"the model needs a left side, such as '{quoted(table.names[-1])} ~ {model}'."
@@ -99,7 +104,7 @@ def fit(
     if as_json:
         options.print_json(record(result) | ({} if code is None else {"export": code}))
     elif code is not None:
-        print(code.rstrip("\n"))
+        options.print_code(code)
     else:
         _print_summary(result, told=table.notes)
 

@@ -1,17 +1,19 @@
 """The arguments that several commands share."""
 
+import io
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import fields
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
 from basisfit.core.interrupts import listen
-from basisfit.data.table import Table
+from basisfit.data.table import ReadOptions, Table
 from basisfit.io import on_cluster, open_table, read
 from basisfit.present.tables import printable
 
@@ -50,21 +52,28 @@ DateFormat = Annotated[
 Decimal = Annotated[
     str | None, reading_option("--decimal", "MARK", "The decimal mark, . or , where the file leaves a doubt.")
 ]
+Na = Annotated[
+    list[str] | None, reading_option("--na", "MARK", "A mark for a missing value, or COL=MARK. Repeatable.")
+]
+Header = Annotated[int | None, reading_option("--header", "N", "The header's line, or 0 for none.")]
+Century = Annotated[
+    int | None, reading_option("--century", "YEAR", "The first year that two digits can stand for.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel="Output")]
 
 
 @contextmanager
 def opened(
-    file: str,
-    sheet: str | None,
-    encoding: str | None,
-    date_format: str | None,
-    decimal: str | None,
-    scheduler: str | None = None,
+    file: str, reading: Mapping[str, Any], expected: Iterable[str], scheduler: str | None = None
 ) -> Iterator[Table]:
-    """The file as a table. Afterwards, what reading it skipped or assumed goes to standard error."""
-    source = read(file, sheet=sheet, encoding=encoding, date_format=date_format, decimal=decimal)
-    with nullcontext(open_table(source)) if scheduler is None else on_cluster(source, scheduler) as table:
+    """The file as a table, given the command's arguments. Afterwards, its notes go to standard error."""
+    given = {each.name: reading[each.name] for each in fields(ReadOptions)}
+    source: Any = read(file, **given | {"na": _marks(given["na"])})
+    with (
+        nullcontext(open_table(source, expected=expected))
+        if scheduler is None
+        else on_cluster(source, scheduler, expected)
+    ) as table:
         listen()
         try:
             yield table
@@ -73,8 +82,23 @@ def opened(
                 tell(note)
 
 
+def _marks(given: list[str] | None) -> dict[str | None, list[str]] | None:
+    marks: dict[str | None, list[str]] = {}
+    for text in given or ():
+        column, _, mark = text.rpartition("=")
+        marks.setdefault(column or None, []).append(mark)
+    return marks or None
+
+
 def tell(note: str) -> None:
     print(f"Note: {printable(note)}", file=sys.stderr)
+
+
+def print_code(code: str) -> None:
+    """In UTF-8, which compilers expect of a file, whatever the system's own encoding."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")
+    print(code.rstrip("\n"))
 
 
 def print_json(value: Any) -> None:

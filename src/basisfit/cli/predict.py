@@ -12,10 +12,11 @@ import typer
 
 from basisfit.cli import options
 from basisfit.core.files import replacing
-from basisfit.data.columns import Column, Labels, Times, level_text
+from basisfit.data.columns import Column, Labels, Level, Times, level_text
 from basisfit.data.table import Table, Wanted
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit, load
+from basisfit.present.tables import printable
 from basisfit.result import prediction
 from basisfit.result.curve import RowFunction
 from basisfit.result.new_rows import inputs_only, row_chunks, wanted_from
@@ -29,6 +30,7 @@ _NOT_TEXT = (".parquet", ".pq", ".xlsx", ".xls", ".ods", ".json", ".gz", ".zip",
 
 
 def predict(
+    context: typer.Context,
     saved: Annotated[str, typer.Argument(metavar="SAVED", help="A file from basisfit fit --save.")],
     file: options.File,
     interval: Annotated[
@@ -49,6 +51,9 @@ def predict(
     encoding: options.Encoding = None,
     date_format: options.DateFormat = None,
     decimal: options.Decimal = None,
+    na: options.Na = None,
+    header: options.Header = None,
+    century: options.Century = None,
 ) -> None:
     """Print, as CSV, the inputs of each row and what a saved fit predicts for it."""
     output = None if output == "-" else output
@@ -64,7 +69,7 @@ def predict(
         if output is not None and _real(output) == _real(path):
             raise BasisfitError(f"-o {output} would overwrite {what}. Choose another name.")
     fit = load(saved)
-    with options.opened(file, sheet, encoding, date_format, decimal) as table:
+    with options.opened(file, context.params, fit.columns) as table:
         blocks = _blocks(fit, table, keep or [], interval, level, weights, sigma)
         destination = nullcontext(sys.stdout.buffer) if output is None else replacing(output)
         with destination as stream:
@@ -120,7 +125,7 @@ def _series(column: Column) -> Any:
     import polars as pl
 
     if isinstance(column, Labels):
-        levels = [as_text(level_text(level)) for level in column.levels]
+        levels = [as_text(_spelt(level, column)) for level in column.levels]
         return pl.Series([*levels, None], dtype=pl.String).gather(column.codes % (len(levels) + 1))
     if isinstance(column, Times):
         # Each is written as briefly as is exact, whichever chunk it falls in.
@@ -131,6 +136,14 @@ def _series(column: Column) -> Any:
     return pl.Series(column, nan_to_null=True)
 
 
+def _spelt(level: Level, column: Labels) -> str:
+    """A code such as 3.10 stays as it was written."""
+    return column.written[level] if column.written and isinstance(level, float) else level_text(level)
+
+
 def as_text(cell: str) -> str:
-    """With an apostrophe before anything that a spreadsheet would take for a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    """With an apostrophe before anything that a spreadsheet would take for a formula, and safe for a terminal."""
+    shown = "".join(
+        part if part in ("\t", "\n", "\r\n") else printable(part) for part in re.split("(\t|\r?\n)", cell)
+    )
+    return f"'{shown}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else shown

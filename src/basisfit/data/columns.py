@@ -1,11 +1,13 @@
 """The three kinds of column, as a table hands them over."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector
+from basisfit.errors import BasisfitError
 
 Kind = Literal["number", "label", "time"]
 Level = str | bool | int | float
@@ -26,15 +28,24 @@ class Labels:
     codes: Indices
     levels: tuple[Level, ...]
     declared: bool = False
+    #: How a text file spells the levels that it reads as numbers: the level 3.1 may be written 3.10.
+    written: Mapping[Level | None, str] | None = None
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def __getitem__(self, rows: slice | Indices) -> "Labels":
-        return Labels(self.codes[rows], self.levels, self.declared)
+        return Labels(self.codes[rows], self.levels, self.declared, self.written)
 
     def missing(self) -> Vector:
         return self.codes < 0
+
+    def as_among(self, known: Collection[str]) -> Sequence[Level]:
+        """The levels, each as it is written if that is one of the `known` levels, and else as it was read."""
+        if self.written is None:
+            return self.levels
+        known = set(known)
+        return [text if (text := self.written[level]) in known else level for level in self.levels]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,12 +54,16 @@ class Times:
 
     instants: Vector
     zone: str | None = None
+    #: They had no dates, and count from the start of 1970.
+    clock: bool = False
+    #: Where they were unwrapped past midnight, the whole log's first and last time in days.
+    log: tuple[float, ...] = ()
 
     def __len__(self) -> int:
         return len(self.instants)
 
     def __getitem__(self, rows: slice | Indices) -> "Times":
-        return Times(self.instants[rows], self.zone)
+        return replace(self, instants=self.instants[rows])
 
     def missing(self) -> Vector:
         return np.isnat(self.instants)
@@ -56,3 +71,22 @@ class Times:
 
 #: Numbers are contiguous float64, NaN where missing. They may be views of the caller's data: never write.
 Column = Vector | Labels | Times
+
+
+def relabelled(codes: Vector, levels: list[Level | None], declared: bool = False) -> Labels:
+    """Labels from levels that may repeat, or be None for a missing value."""
+    order = {level: None for level in levels if level is not None}
+    if len(order) == len(levels):
+        return Labels(codes.astype(np.intp, copy=False), tuple(order), declared)
+    position: dict[Level | None, int] = {level: index for index, level in enumerate(order)}
+    recode = np.array([*(position.get(level, -1) for level in levels), -1], np.intp)
+    return Labels(recode[codes], tuple(order), declared)
+
+
+def wrong_kind(name: str, held: Kind, asked: Kind) -> BasisfitError:
+    if asked == "time":
+        holds = "numbers" if held == "number" else "labels"
+        return BasisfitError(
+            f"column {name!r} holds {holds}, but dates are needed. Give dates, such as '2024-03-11'."
+        )
+    return BasisfitError(f"column {name!r} holds dates, but numbers are needed. Convert it to numbers first.")

@@ -11,6 +11,10 @@ from basisfit.data.columns import Times
 from basisfit.errors import BasisfitError
 
 DAY_SECONDS = 86_400
+#: Times without a date fall on this day.
+CLOCK_DAY = "1970-01-01"
+#: A fit on dates may take times of day only if it counts from one of these: a spreadsheet's day 0, or ours.
+_DATELESS_DAYS = ("1899-12-31", CLOCK_DAY)
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UNIT_SECONDS = {
     **dict.fromkeys(("y", "yr", "year", "years"), 365.2425 * DAY_SECONDS),
@@ -29,12 +33,18 @@ class Origin:
 
     day: str
     zone: str | None = None
+    #: The fitted times had no dates.
+    clock: bool = False
+    #: If they passed midnight, their first and last in days.
+    log: tuple[float, ...] = ()
 
     @staticmethod
     def before(times: Times) -> "Origin | None":
         """The last midnight not after any of the times, or None if all are missing."""
         if not len(times) or np.isnat(earliest := np.fmin.reduce(times.instants, keepdims=True))[0]:
             return None
+        if times.clock:
+            return Origin(CLOCK_DAY, times.zone, True, times.log)
         return Origin(str(wall_clock(Times(earliest, times.zone))[0].astype("M8[D]")), times.zone)
 
     def earlier(self, other: "Origin | None") -> "Origin":
@@ -42,6 +52,8 @@ class Origin:
 
     def days(self, times: Times) -> Vector:
         """Elapsed days, NaN where missing. Where only one side has a zone, clocks are taken at face value."""
+        if times.clock and not times.log and not times.zone:
+            return self._clock_days(Origin(CLOCK_DAY).days(Times(times.instants)))
         if self.zone is None:
             instants = wall_clock(times)
         else:
@@ -70,9 +82,38 @@ class Origin:
         """In seconds since 1970 began in UTC."""
         return int(self._start().astype(np.int64))
 
+    def dawn(self) -> float | None:
+        """In a log that passed midnight, times of day before this one belong to the second day."""
+        if not self.log:
+            return None
+        first, last = self.log
+        return first - max(1 - (last - first), 2e-12) / 2
+
+    def _clock_days(self, days: Vector) -> Vector:
+        """A time of day lies where the log passed it, or came nearest. Elapsed times stay as they are."""
+        if self.day not in _DATELESS_DAYS:
+            raise BasisfitError(f"the fit counts days from {self}, so a time needs its date. Give both.")
+        if (dawn := self.dawn()) is None:
+            return days
+        of_day = (days >= 0) & (days < 1)
+        placed = days + (of_day & (days < dawn))
+        if (twice := of_day & (placed + 1 <= self.log[1] + 1e-12)).any():
+            time = str(self.instants(days[twice][0]))[11:19]
+            raise BasisfitError(
+                f"the log passed {time} more than once, so that time alone does not say when. "
+                f"Give its day too, counting from the log's first: '{CLOCK_DAY} {time}', '1970-01-02 {time}', ….",
+            )
+        return placed
+
     def _start(self) -> np.datetime64:
         midnight = np.array([self.day], "M8[s]")
         return (midnight if self.zone is None else _in_utc(midnight, self.zone))[0]
+
+
+def is_clock(form: str | None) -> bool:
+    """Whether this strftime format is of times without dates."""
+    form = form or ""
+    return form.startswith(("%H", "%I", "%T", "%R")) and not any(code in form for code in ("%y", "%Y", "%F"))
 
 
 def parse_duration(text: str) -> float:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.columns import Kind, Labels, Times
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression, quoted
+from basisfit.data.midnight import unwrapped
 from basisfit.data.table import CHUNK_ROWS, Chunk, RowError, Table
 
 Part = TypeVar("Part")
@@ -66,6 +67,11 @@ class Recipe:
         """Without whatever only picked out the rows to fit."""
         return self
 
+    @cached_property
+    def numeric(self) -> dict[str, str]:
+        """By key, the columns that are read as numbers. A batch that is screened has their ranges."""
+        return {quoted(name): name for name, kind in self.wanted if kind == "number"}
+
     def batch(self, chunk: Chunk, checked: bool = False) -> Batch:
         """The chunk's usable rows. `checked` says that an earlier pass found every row usable."""
         batch = Batch({}, chunk.size, start=chunk.start)
@@ -81,6 +87,9 @@ class Recipe:
                 labels[name] = column
             else:
                 numbers[name] = self.origins[name].days(column) if isinstance(column, Times) else column
+
+        if batch.kept is not None:
+            batch.ranges = {key: bounds(numbers[name]) for key, name in self.numeric.items()}
 
         def compute(expression: Expression) -> Vector:
             values = expression.evaluate(numbers)
@@ -222,4 +231,12 @@ class Rows:
 
         with self.progress.stage("Reading dates", self.table.rows) as advance:
             origins = self.table.reduce(recipe.wanted, earliest, merge, advance)
+        rows = self.unwrapped([name for name, origin in origins.items() if origin.clock])
+        if rows.table is not self.table:
+            return rows.dated(columns)
         return replace(self, recipe=replace(recipe, origins=origins or recipe.origins))
+
+    def unwrapped(self, clocks: Collection[str], by: Collection[str] = ()) -> "Rows":
+        """With those of these columns that are one log's times of day carried on past midnight."""
+        factors = [*by, *(name for name, kind in self.recipe.wanted if kind == "label")]
+        return replace(self, table=unwrapped(self.table, clocks, factors))

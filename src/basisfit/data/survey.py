@@ -11,6 +11,7 @@ import numpy as np
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range, bounds
+from basisfit.data.codes import check_codes
 from basisfit.data.columns import Labels, Level, level_text
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.rows import Recipe, Rows
@@ -40,6 +41,8 @@ class _Tally:
     sums: Vector
     samples: list[Batch]
     only: Batch | None
+    #: Of the columns that are read as numbers, by name.
+    extremes: dict[str, Range]
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,11 +134,15 @@ def survey(rows: Rows) -> Survey:
         skipped, counts = batch.kept is not None, {batch.start: batch.size}
         only = batch if batch.start == 0 else None
         sums = _sums(batch, ranges)
-        return _Tally(counts, batch.size, batch.incomplete, skipped, ranges, levels, sums, [sample], only)
+        extremes = {name: batch.ranges[key] for key, name in recipe.numeric.items() if key in batch.ranges}
+        return _Tally(
+            counts, batch.size, batch.incomplete, skipped, ranges, levels, sums, [sample], only, extremes
+        )
 
     found = rows.reduce(tally, lambda a, b: _merged(a, b, thin=not total), "Surveying")
     if found.n == 0:
         raise BasisfitError(_why_empty(found, recipe))
+    check_codes(rows.table, found.extremes)
     for key, (low, high) in found.ranges.items():
         if key not in recipe.underlying:
             _check_magnitude(key, low, high)
@@ -184,7 +191,7 @@ def _some_distinct(*parts: Vector) -> Vector:
 
 def _merged(a: _Tally, b: _Tally, thin: bool) -> _Tally:
     n = a.n + b.n
-    ranges = {k: (min(low, b.ranges[k][0]), max(high, b.ranges[k][1])) for k, (low, high) in a.ranges.items()}
+    ranges, extremes = _widened(a.ranges, b.ranges), _widened(a.extremes, b.extremes)
     levels = {}
     for key, (earlier, declared) in a.levels.items():
         used = earlier | {level: use or earlier.get(level, False) for level, use in b.levels[key][0].items()}
@@ -194,7 +201,13 @@ def _merged(a: _Tally, b: _Tally, thin: bool) -> _Tally:
     if thin and n > SAMPLE_ROWS:  # The total was unknown, so each side gives way in proportion.
         samples = [thinned(Batch.join(part.samples), max(1, SAMPLE_ROWS * part.n // n)) for part in (a, b)]
     incomplete, skipped = a.incomplete + b.incomplete, a.skipped or b.skipped
-    return _Tally(a.counts | b.counts, n, incomplete, skipped, ranges, levels, a.sums + b.sums, samples, None)
+    return _Tally(
+        a.counts | b.counts, n, incomplete, skipped, ranges, levels, a.sums + b.sums, samples, None, extremes
+    )
+
+
+def _widened(a: Mapping[str, Range], b: Mapping[str, Range]) -> dict[str, Range]:
+    return {key: (min(low, b[key][0]), max(high, b[key][1])) for key, (low, high) in a.items()}
 
 
 def _check_level_count(key: str, used: Mapping[Level, bool]) -> None:

@@ -42,6 +42,20 @@ class RowError(Exception):
         return RowError(self.args[0] + rows, *self.args[1:])
 
 
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user has said about a file, as `read` documents."""
+
+    sheet: str | int | None = None
+    encoding: str | None = None
+    date_format: str | None = None
+    decimal: str | None = None
+    #: Marks for a missing value, each with its column, or with None if it holds for all.
+    na: tuple[tuple[str | None, str], ...] | None = None
+    header: int | None = None
+    century: int | None = None
+
+
 class Table(ABC):
     """A table that can be read again and again, cut into the same chunks each time."""
 
@@ -52,6 +66,8 @@ class Table(ABC):
     named: bool = True
     #: What reading skipped or assumed, for the user. It grows as columns are first read.
     notes: tuple[str, ...] = ()
+    #: None for data in memory.
+    options: ReadOptions | None = None
 
     @abstractmethod
     def kind(self, name: str) -> Kind:
@@ -99,9 +115,9 @@ class Table(ABC):
         """The exact name of the column that the user means, or a refusal that suggests one."""
         if name in self.names:
             return name
-        spelt = _folded(name)
+        spelt = folded(name)
         spellings = ("x", "x1") if not self.named and spelt in ("x", "x1") else (spelt,)
-        matches = [known for known in self.names if _folded(known) in spellings]
+        matches = [known for known in self.names if folded(known) in spellings]
         if len(matches) == 1 and (self.named or spelt != "x" or "x2" not in self.names):
             return matches[0]
         if len(matches) > 1:
@@ -121,14 +137,13 @@ class Table(ABC):
         row, message = error.args
         return BasisfitError(message.replace("{row}", self.locate(int(row)), 1))
 
-    def note(self, text: str) -> None:
-        if text not in self.notes:
-            self.notes = (*self.notes, text)
+    def note(self, *texts: str) -> None:
+        self.notes = tuple(dict.fromkeys((*self.notes, *texts)))
 
     def _hint(self, spelt: str) -> str:
         from difflib import get_close_matches
 
-        known = {_folded(name): name for name in reversed(self.names)}
+        known = {folded(name): name for name in reversed(self.names)}
         # A name often goes on with its unit, "time (s)", which makes it too long to count as close.
         near = get_close_matches(spelt, known, 1) or sorted(k for k in known if spelt and k.startswith(spelt))
         return f"Did you mean {known[near[0]]!r}? " if near else ""
@@ -140,5 +155,6 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(name[:80] for name in names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """The spelling by which names are matched."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

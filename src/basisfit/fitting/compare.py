@@ -19,6 +19,7 @@ from basisfit.fitting.narrowing import narrowed
 from basisfit.fitting.request import Request, request, split_options
 from basisfit.io import open_table
 from basisfit.loop.job import Job, Options
+from basisfit.model.binding import mentioned
 from basisfit.model.terms import Model
 from basisfit.present.result_table import ResultTable
 from basisfit.result.bands import leverages
@@ -108,7 +109,10 @@ def ranked(models: Any, data: Any, y: Any = None, **options: Any) -> list[Entry]
         raise BasisfitError("compare fits the models itself, on the same rows. Give each fit's formula.")
     if not named:
         raise BasisfitError("compare needs at least one model.")
-    (reading, settings, progress), table = split_options(options), open_table(data)
+    (reading, settings, progress), table = (
+        split_options(options),
+        open_table(data, expected=mentioned(named.values(), y)),
+    )
     entries = [Entry(str(name)) for name in named]
     for entry, model in zip(entries, named.values(), strict=True):
         with entry.attempt():

@@ -16,7 +16,7 @@ from basisfit.fitting.finish import finish
 from basisfit.fitting.request import checked_options, request
 from basisfit.io import open_table
 from basisfit.loop.job import Job, Options
-from basisfit.model.binding import read_model
+from basisfit.model.binding import mentioned, read_model
 from basisfit.model.learning import learn
 from basisfit.model.terms import MOST_COEFFICIENTS, Model
 from basisfit.result.new_rows import each_row, inputs_only
@@ -77,7 +77,7 @@ def design_matrix(model: str | Model, data: Any, *, weights: Any = None) -> Desi
     `weights` only tell which rows those are: the columns are not weighted.
     A level that only occurs on rows without the response has no column, and its rows are NaN too.
     """
-    table, (response, terms) = open_table(data), read_model(model)
+    table, (response, terms) = open_table(data, expected=mentioned([model])), read_model(model)
     try:
         for name in response.columns if response else ():
             table.find(name)

@@ -14,7 +14,7 @@ from basisfit.errors import BasisfitError
 from basisfit.fitting.points import read_points
 from basisfit.io import open_table, with_columns
 from basisfit.loop.job import Job, Options
-from basisfit.model.binding import bind, bind_column, read_model, recipe_for
+from basisfit.model.binding import bind, bind_column, mentioned, read_model, recipe_for
 from basisfit.model.terms import Formula, Model
 from basisfit.noise.loss import LOSSES
 
@@ -89,7 +89,7 @@ def request(
 ) -> Request:
     """Match the arguments of `fit` with each other. `.` leaves out the `reserved` columns."""
     response, written = read_model(model)
-    table = original = open_table(data)
+    table = original = open_table(data, expected=mentioned([model], y, weights, sigma))
     if weights is not None and sigma is not None:
         raise BasisfitError("give weights (relative) or sigma (known standard deviations), not both.")
     arrays, taken = {}, list(reserved)

@@ -2,27 +2,30 @@
 
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from basisfit.data.table import Table
+from basisfit.data.table import ReadOptions, Table
 from basisfit.errors import BasisfitError
+from basisfit.io.cells.shapes import is_value
 from basisfit.io.files import File, read
 from basisfit.io.joined import JoinedTable
-from basisfit.io.memory import MemoryTable, extended, from_array, from_columns, from_frame
-from basisfit.io.spelling import is_value
-from basisfit.io.values import library
+from basisfit.io.memory.table import MemoryTable, extended, from_array, from_columns, from_frame
+from basisfit.io.memory.values import library
 
 __all__ = ["File", "on_cluster", "open_table", "read", "with_columns"]
 
 CONNECT_SECONDS = 10
 
 
-def open_table(data: Any, *, names: Sequence[str] | None = None) -> Table:
-    """The data as a table. Columns without names are x, or x1, x2, …, unless `names` gives theirs."""
+def open_table(data: Any, *, names: Sequence[str] | None = None, expected: Iterable[str] = ()) -> Table:
+    """The data as a table. Columns without names are x, or x1, x2, …, unless `names` gives theirs.
+
+    In a file, the line that holds the `expected` names, or else those `names`, is the header.
+    """
     if type(data) is np.ndarray:
         return from_array(data, names)
     if isinstance(data, Mapping):
@@ -30,11 +33,11 @@ def open_table(data: Any, *, names: Sequence[str] | None = None) -> Table:
     if isinstance(data, Table):
         return data
     if isinstance(data, File):
-        return data.open()
+        return data.open(names or expected)
     if isinstance(data, str) and names and is_value(data) and not os.path.exists(data):
         return from_array(data, names)  # One date to predict at.
     if isinstance(data, str | os.PathLike | io.IOBase):
-        return read(data).open()  # type: ignore[arg-type]
+        return File(data, ReadOptions()).open(names or expected)
     if isinstance(data, list | tuple):
         if data and isinstance(data[0], Mapping):
             fields = dict.fromkeys(field for record in data for field in record)
@@ -48,7 +51,7 @@ def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
     if not columns:
         return table
     if hasattr(table, "partitions"):
-        from basisfit.io.partitioned import JoinedOnCluster
+        from basisfit.io.cluster.tables import JoinedOnCluster
 
         return JoinedOnCluster(table, columns)  # type: ignore[arg-type]
     columns = {name: v.compute() if hasattr(v, "__dask_graph__") else v for name, v in columns.items()}
@@ -56,9 +59,11 @@ def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
 
 
 @contextmanager
-def on_cluster(path: File | str | os.PathLike[str], scheduler: str) -> Iterator[Table]:
+def on_cluster(
+    path: File | str | os.PathLike[str], scheduler: str, expected: Iterable[str] = ()
+) -> Iterator[Table]:
     """The file, folder or glob as a table that the workers of the Dask scheduler at this address read."""
-    file = path if isinstance(path, File) else read(path)
+    file = path if isinstance(path, File) else File(path, ReadOptions())
     if file.is_stream:
         raise BasisfitError(
             f"workers cannot read {file.label}. Save it where they can, or leave out --scheduler."
@@ -67,9 +72,9 @@ def on_cluster(path: File | str | os.PathLike[str], scheduler: str) -> Iterator[
         from distributed import Client
     except ImportError:
         raise BasisfitError("--scheduler needs Dask. Run: pip install 'basisfit[dask]'") from None
-    from basisfit.io.partitioned import FilesOnCluster
+    from basisfit.io.cluster.tables import FilesOnCluster
 
-    table = FilesOnCluster(file)
+    table = FilesOnCluster(file.open(expected))
     try:
         table.client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
@@ -89,14 +94,14 @@ def on_cluster(path: File | str | os.PathLike[str], scheduler: str) -> Iterator[
 def _from_library(data: Any, names: Sequence[str] | None) -> Table:
     source = library(data)
     if source == "dask":
-        from basisfit.io.partitioned import open_dask
+        from basisfit.io.cluster.tables import open_dask
 
         return open_dask(data, names)
     if source == "polars" and hasattr(data, "collect"):
-        from basisfit.io.lazy import Lazy
+        from basisfit.io.sources.lazy import LazySource
         from basisfit.io.streamed import StreamedTable
 
-        return StreamedTable(Lazy(data))
+        return StreamedTable(LazySource(data))
     if source in ("pandas", "polars", "pyarrow") and len(getattr(data, "shape", ())) == 2:
         return from_frame(data, source)
     if source == "pandas" and names and hasattr(data, "iloc") and all(name in data.index for name in names):

@@ -1,20 +1,21 @@
 """Files, folders, globs and standard input: which files a path means, and what format they are in."""
 
 import glob
+import io
 import os
 import re
 import sys
 import weakref
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from basisfit.core.cached import cached_property
+from basisfit.core.forks import require_polars
 from basisfit.core.interrupts import add_scrap, remove_scrap
+from basisfit.data.table import ReadOptions, Table, folded, listed
 from basisfit.errors import BasisfitError
-
-if TYPE_CHECKING:
-    from basisfit.io.streamed import StreamedTable
 
 _TABLE_FILE = re.compile(r".*\.(parquet|parq|pq|(csv|tsv|txt|dat)(\.gz)?)", re.IGNORECASE)
 _WORKBOOK_SIGNS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -24,41 +25,39 @@ _WORKBOOK_SIGNS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 class File:
     """A path and how to read it. Nothing is read until it is used."""
 
-    path: str | os.PathLike[str] | IO[Any]
-    sheet: str | int | None = None
-    encoding: str | None = None
-    date_format: str | None = None
-    decimal: str | None = None
+    path: Any
+    options: ReadOptions
 
-    def open(self) -> "StreamedTable":
-        from basisfit.io.delimited import Concatenated, Delimited
-        from basisfit.io.lazy import Parquet
-        from basisfit.io.settling import Hints
-        from basisfit.io.source import Source
+    def open(self, expected: Iterable[str] = ()) -> Table:
+        from basisfit.io.sources import concatenated, delimited, lazy, source, textfile
         from basisfit.io.streamed import StreamedTable
-        from basisfit.io.textfile import TextFile
 
-        files, hints = self.files(), Hints(self.date_format, self.decimal)
+        require_polars()
+        options, wanted, (files, ignored) = self.options, set(map(folded, expected)), self.files()
+        stamps = {path: source.stamp(path) for path in files}
         formats = {_format(path, label) for path, label in files.items()}
-        if len(formats) > 1 or (formats == {"workbook"} and len(files) > 1):
+        if len(formats) > 1:
             raise BasisfitError(
                 f"the files in {self.label} must be all text or all Parquet. Use a pattern such as *.csv."
             )
-        if self.sheet is not None and formats != {"workbook"}:
+        if options.sheet is not None and formats != {"workbook"}:
             raise BasisfitError(f"{self.label} is not a workbook, so it has no sheets. Leave out --sheet.")
-        source: Source
-        if formats == {"workbook"}:
-            from basisfit.io.workbook import open_sheet
-
-            source = open_sheet(next(iter(files)), self.label, self.sheet, hints)
-        elif formats == {"parquet"}:
-            source = Parquet(files, self.label, hints, folder=self.label not in files.values())
+        whole: source.Source
+        if formats == {"parquet"}:
+            whole = lazy.Parquet(files, self.label, folder=self.label not in files.values())
         else:
-            parts = [Delimited(TextFile(path, label, self.encoding), hints) for path, label in files.items()]
-            source = parts[0] if len(parts) == 1 else Concatenated(parts)
-        if len(files) > 1:
-            source.notes = [f"found {len(files)} files in {self.label}", *source.notes]
-        table = StreamedTable(source)
+            if formats == {"workbook"}:
+                from basisfit.io.sources.workbook import open_sheet
+
+                parts = [open_sheet(*file, options, wanted) for file in files.items()]
+            else:
+                texts = (textfile.TextFile(*file, options.encoding) for file in files.items())
+                parts = [delimited.Delimited(text, options, wanted) for text in texts]
+            whole = parts[0] if len(parts) == 1 else concatenated.Concatenated(parts)
+        found = [f"found {len(files)} files in {self.label}"] * (len(files) > 1)
+        found += [f"did not read {listed(ignored)}; a pattern such as *.txt picks files"] * bool(ignored)
+        whole.notes, whole.stamps = [*found, *whole.notes], stamps
+        table = StreamedTable(whole, options)
         table.owner = self
         return table
 
@@ -75,25 +74,26 @@ class File:
         path = os.path.expanduser(self.path)
         return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
-    def files(self) -> dict[str, str]:
-        """The absolute path of each file, in order, with the name by which the user knows it."""
+    def files(self) -> tuple[dict[str, str], list[str]]:
+        """Each file's absolute path, in order, with the user's name for it; and a folder's other files."""
         if self.is_stream:
-            return {self._copy: self.label}
+            return {self._copy: self.label}, []
         path = os.path.expanduser(self.label)
         if os.path.isfile(path):
-            return {os.path.abspath(path): self.label}
-        if os.path.isdir(path):
+            return {os.path.abspath(path): self.label}, []
+        if is_folder := os.path.isdir(path):
             inside = glob.glob("**", root_dir=path, recursive=True)
             # Spark and others keep their own records under names that start with _.
-            found = [
-                os.path.join(path, n) for n in inside if _TABLE_FILE.fullmatch(n) and "/_" not in f"/{n}"
-            ]
-            found = [name for name in found if not name.lower().endswith(".txt")] or found
+            names = [os.path.join(path, name) for name in inside if f"{os.sep}_" not in os.sep + name]
         else:
-            found = glob.glob(path, recursive=True)
-        if not (found := sorted(filter(os.path.isfile, found), key=_naturally)):
+            names = glob.glob(path, recursive=True)
+        found = names = sorted(filter(os.path.isfile, names), key=_naturally)
+        if is_folder:
+            found = list(filter(_TABLE_FILE.fullmatch, names))
+            found = [name for name in found if not name.lower().endswith(".txt")] or found
+        if not found:
             raise BasisfitError(_nothing_at(path))
-        return {os.path.abspath(name): name for name in found}
+        return {os.path.abspath(name): name for name in found}, sorted(set(names) - set(found))
 
     @cached_property
     def _copy(self) -> str:
@@ -106,7 +106,9 @@ class File:
         try:
             with open(descriptor, "wb") as file, self._stream() as stream:
                 while data := stream.read(1 << 20):
-                    file.write(data.encode(self.encoding or "utf-8") if isinstance(data, str) else data)
+                    file.write(
+                        data.encode(self.options.encoding or "utf-8") if isinstance(data, str) else data
+                    )
         except (OSError, ValueError) as error:
             raise BasisfitError(f"cannot read {self.label}: {error}.") from None
         return copy
@@ -118,22 +120,28 @@ class File:
 
 
 def read(
-    path: str | os.PathLike[str] | IO[Any],
+    path: Any,
     sheet: str | int | None = None,
     encoding: str | None = None,
     date_format: str | None = None,
     decimal: str | None = None,
-) -> File:
+    *,
+    na: Any = None,
+    header: int | None = None,
+    century: int | None = None,
+) -> File | Table:
     """Say how a file is read. The result goes wherever a path goes.
 
-    `path` may also be a folder, a glob, an open file, or "-" for standard input. `sheet` is a name, or a
-    number counting from 1. `encoding` is needed for text that is not UTF-8. `date_format`, in strftime's
-    codes, and `decimal`, "." or ",", settle what the file itself leaves in doubt.
+    `path` may also be a folder, a glob, an open file, "-" for standard input, or a frame. `sheet` is a name, or
+    a number counting from 1. `encoding` is needed for text that is not UTF-8. `date_format`, in strftime's
+    codes, and `decimal`, "." or ",", settle what the file itself leaves in doubt. `na` is a list of more marks
+    for a missing value, or a dict of such lists by column. `header` is the header's line, or 0 for none.
+    `century` is the first year that two digits can stand for.
     """
-    if not isinstance(path, str | os.PathLike) and not hasattr(path, "read"):
-        raise BasisfitError(
-            f"bf.read takes a path, not a {type(path).__name__}. Pass data to bf.fit directly."
-        )
+    if not (header is None or (type(header) is int and header >= 0)):
+        raise BasisfitError(f"header is a line's number, counting from 1, or 0 for none; not {header!r}.")
+    if not (century is None or (type(century) is int and 1000 <= century < 9900)):
+        raise BasisfitError(f"century is a year with four digits, such as 1900 or 1950; not {century!r}.")
     if decimal not in (None, ".", ","):
         raise BasisfitError(f"the decimal mark is '.' or ',', not {decimal!r}.")
     if date_format is not None and "%" not in date_format:
@@ -146,7 +154,31 @@ def read(
         raise BasisfitError(
             f"no encoding is called {encoding!r}. Try --encoding cp1252, or utf-16."
         ) from None
-    return File(path, sheet, encoding, date_format, decimal)
+    by_column = na.items() if isinstance(na, Mapping) else [(None, na)]
+    marks = tuple(
+        (column, str(mark).strip())
+        for column, given in by_column
+        for mark in ([given] if isinstance(given, str) or not isinstance(given, Iterable) else given)
+    )
+    options = ReadOptions(
+        sheet, encoding, date_format, decimal, None if na is None else marks, header, century
+    )
+    is_file = isinstance(path, str | os.PathLike | io.IOBase) or callable(getattr(path, "read", None))
+    return File(path, options) if is_file else _read_frame(path, options)
+
+
+def _read_frame(frame: Any, options: ReadOptions) -> Table:
+    import polars as pl
+
+    from basisfit.io.sources.lazy import LazySource
+    from basisfit.io.streamed import StreamedTable
+
+    require_polars()
+    try:
+        lazy = frame if isinstance(frame, pl.LazyFrame) else pl.LazyFrame(frame, strict=False)
+    except (TypeError, ValueError, ImportError, pl.exceptions.PolarsError) as error:
+        raise BasisfitError(f"bf.read takes a path or a frame: {str(error).splitlines()[0]}") from None
+    return StreamedTable(LazySource(lazy, "the frame"), options)
 
 
 def _format(path: str, label: str) -> str:

@@ -8,16 +8,16 @@ import numpy as np
 
 from basisfit.data.columns import Kind
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted
-from basisfit.io.memory import from_columns, unequal_lengths
-from basisfit.io.stored import Reader
-from basisfit.io.values import is_single
+from basisfit.io.memory.stored import Reader
+from basisfit.io.memory.table import from_columns, unequal_lengths
+from basisfit.io.memory.values import is_single
 
 
 class JoinedTable(Table):
     def __init__(self, table: Table, columns: Mapping[str, Any]) -> None:
         self.table, self.extra = table, from_columns(columns, table)
         self.names = (*(name for name in table.names if name not in columns), *columns)
-        self.rows, self.named, self.notes = table.rows, table.named, table.notes
+        self.rows, self.named, self.notes, self.options = table.rows, table.named, table.notes, table.options
         #: A column whose length the table must have.
         self.measure = next((name for name, values in columns.items() if not is_single(values)), None)
         self.singles = {name: values for name, values in columns.items() if is_single(values)}
@@ -37,7 +37,8 @@ class JoinedTable(Table):
             yield partial(self._join, piece, readers)
         if self.measure and self.table.rows != self.extra.rows:
             raise unequal_lengths(self.measure, self.extra.rows, "the data", self.table.rows or 0)
-        self.rows, self.notes = self.table.rows, self.table.notes + self.extra.notes
+        self.rows = self.table.rows
+        self.note(*self.table.notes, *self.extra.notes)
 
     def _reader(self, name: str, kind: Kind) -> Reader | None:
         if name in self.singles:

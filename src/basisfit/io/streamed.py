@@ -1,20 +1,21 @@
 """A table that is read block by block on each pass, or just once if its used columns are small enough."""
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
 from basisfit.core.arrays import spans
+from basisfit.core.forks import require_polars
 from basisfit.data.columns import Column, Kind, Labels, Times
-from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, RowError, Table, Wanted
+from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, ReadOptions, RowError, Table, Wanted, folded
 from basisfit.errors import BasisfitError
-from basisfit.io.parsing import LabelParser, NumberParser, Parser
-from basisfit.io.series import stored_polars
-from basisfit.io.settling import Spelling
-from basisfit.io.source import Block, Places, Source
+from basisfit.io.cells.numbers import LabelParser, NumberParser
+from basisfit.io.cells.spelling import Parser, Spelling
+from basisfit.io.memory.series import stored_polars
+from basisfit.io.sources.source import Block, Source, stamp
 
 Key = tuple[str, Kind]
 
@@ -23,31 +24,34 @@ class StreamedTable(Table):
     #: Whatever must live as long as the table, such as the temporary copy of a stream.
     owner: object = None
 
-    def __init__(self, source: Source, parsers: dict[Key, Parser] | None = None) -> None:
+    def __init__(
+        self, source: Source, options: ReadOptions | None = None, parsers: dict[Key, Parser] | None = None
+    ) -> None:
         """`parsers` come from the whole table, where this is one part of it."""
         self.source, self.names, self.rows = source, source.names, source.rows
-        self.notes = tuple(source.notes)
+        self.notes, self.options = tuple(source.notes), options
         self._parsers = parsers or {}
         self._budget = source.worth_keeping if parsers is None else -1
         self._spellings: dict[str, Spelling] = {}
         #: Each block's size and, for some columns, each block's values, once a pass has finished.
         self._sizes: list[int] | None = None
         self._kept: dict[Key, list[Column]] = {}
-        #: The places of the blocks seen so far, by their first row, and the row after them.
-        self._places: dict[int, Places] = {}
-        self._seen = 0
+        #: The last block that was searched for a row's place, after its first row.
+        self._located = 0, Block([], 0)
+        self._marks = [(name and self.find(name), mark) for name, mark in (options and options.na) or ()]
 
     def find(self, name: str) -> str:
         try:
             return super().find(name)
         except BasisfitError as error:
-            for alias, known in self.source.aliases.items():
-                if alias.casefold() == name.strip().casefold():
-                    return known
+            if known := self.source.aliases.get(folded(name)):
+                return known
             # A missing name is most often the sign of a header that was not found.
-            raise BasisfitError(
-                " ".join([str(error), *(f"Reading {note}." for note in self.source.notes)])
-            ) from None
+            notes = "".join(f" Reading {note}." for note in self.source.notes)
+            way = " --header (header= in bf.read) gives the header's line." * bool(
+                notes and self.source.separator is not None
+            )
+            raise BasisfitError(f"{error}{notes}{way}") from None
 
     def kind(self, name: str) -> Kind:
         if (dtype := self.source.dtype(name := self.find(name))) == pl.String:
@@ -55,12 +59,12 @@ class StreamedTable(Table):
         return stored_polars(name, pl.Series(dtype=dtype)).kind
 
     def parsers(self, wanted: Wanted) -> dict[Key, Parser]:
-        """A parser for each wanted column of text."""
+        """A parser for each wanted column of text. Each pass starts here."""
+        self._check_unchanged()
         for name, kind in wanted:
             if (name, kind) not in self._parsers and self.source.dtype(name) == pl.String:
                 self._parsers[name, kind] = self._spelling(name).parser(kind)
-                for note in self._spelling(name).notes:
-                    self.note(note)
+                self.note(*self._spelling(name).notes)
         return self._parsers
 
     def keep_as_written(self, name: str) -> None:
@@ -80,29 +84,45 @@ class StreamedTable(Table):
     def locate(self, row: int) -> str:
         if place := self.source.locate(row):
             return place
-        if row >= self._seen:
-            next((start for start, block in self._blocks([], ()) if row < start + block.size), None)
-        starts = sorted(self._places)
-        if not starts or row >= self._seen:
-            return super().locate(row)
-        start = starts[bisect_right(starts, row) - 1]
-        return self._places[start].name(row - start)
+        if not 0 <= row - self._located[0] < self._located[1].size:
+            holding = ((start, block) for start, block in self._blocks([], ()) if row < start + block.size)
+            self._located = next(holding, (0, Block([], 0)))
+        start, block = self._located
+        return block.place(row - start) if block.place else super().locate(row)
 
     def _spelling(self, name: str) -> Spelling:
+        def cells() -> Iterator[pl.Series]:
+            yield self._unmarked(name, pl.Series(source.head(name), dtype=pl.String))
+            yield from (self._unmarked(name, block.columns[0]) for block in source.blocks([name]))
+
+        source = self.source
         if name not in self._spellings:
-            self._spellings[name] = Spelling(name, partial(_cells, self.source, name), self.source.hints)
+            self._spellings[name] = Spelling(name, cells, self.options, source.separator, source.decimal)
         return self._spellings[name]
 
+    def _unmarked(self, name: str, cells: pl.Series) -> pl.Series:
+        """With null for the user's marks. A number matches however it is spelt."""
+        if not (marks := [mark for column, mark in self._marks if column in (None, name)]):
+            return cells
+        texts = cells.str.strip_chars() if cells.dtype == pl.String else cells.cast(pl.String)
+        numbers = pl.Series(marks).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
+        found = texts.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
+        return cells.clone().scatter((texts.is_in(marks) | found.is_in(numbers.to_list())).arg_true(), None)
+
+    def _check_unchanged(self) -> None:
+        """A log that is still being written can be read, so long as one pass does."""
+        for path, then in self.source.stamps.items() if self.rows is not None else ():
+            if stamp(path) != then:
+                raise BasisfitError(f"{path} changed between passes over its rows. Fit a copy.")
+
     def _blocks(self, names: Sequence[str], numbers: Sequence[str]) -> Iterator[tuple[int, Block]]:
+        require_polars()
         start = 0
         for block in self.source.blocks(names, numbers):
-            if block.places and block.size:
-                self._places[start] = block.places
-            self._seen = max(self._seen, start + block.size)
-            for note in block.notes:
-                self.note(note)
-            yield start, block
+            self.note(*block.notes)
+            yield start, replace(block, columns=list(map(self._unmarked, names, block.columns)))
             start += block.size
+        self._check_unchanged()
         if self.rows not in (None, start):
             raise BasisfitError(
                 f"the data changed from {self.rows} rows to {start} between passes. Fit a copy."
@@ -114,7 +134,7 @@ class StreamedTable(Table):
             yield from ((size, [self._kept[key][i] for key in wanted]) for i, size in enumerate(self._sizes))
             return
         parsers = self.parsers(wanted)
-        as_text = {name for name, kind in wanted if parsers.get((name, kind)) != NumberParser(name)}
+        as_text = {name for name, kind in wanted if not _is_plain(parsers.get((name, kind)))}
         names = [name for name, _ in wanted]
         self._kept = {}
         sizes, kept, spent = [], [], 0 if 8 * len(wanted) * (self.rows or 0) <= self._budget else np.inf
@@ -141,8 +161,7 @@ class StreamedTable(Table):
                 columns.append(stored.reader(kind)(slice(0, block.size)))
             except RowError as error:
                 raise error.moved(start) from None
-            if stored.note:
-                self.note(stored.note)
+            self.note(*stored.notes)
         return columns
 
 
@@ -150,10 +169,10 @@ def _chunk(columns: Sequence[Column], span: slice, start: int) -> Chunk:
     return Chunk([column[span] for column in columns], start + span.start, span.stop - span.start)
 
 
-def _cells(source: Source, name: str) -> Iterator[pl.Series]:
-    yield pl.Series(source.head(name), dtype=pl.String)
-    for block in source.blocks([name]):
-        yield block.columns[0]
+def _is_plain(parser: Parser | None) -> bool:
+    return (
+        isinstance(parser, NumberParser) and parser.decimal == "." and not (parser.truths or parser.percent)
+    )
 
 
 def _weight(column: Column) -> int:

@@ -1,8 +1,10 @@
 """Matching a model with a table: exact names, `.`, and which plain columns are factors."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from basisfit.basis.factor import Factor
 from basisfit.basis.protocol import Basis
@@ -23,6 +25,22 @@ def read_model(model: str | Model) -> tuple[Expression | None, Model]:
     raise BasisfitError(
         f'the model comes first, as in fit("y ~ poly(x, 2)", data). It is text or terms, not {type(model).__name__}.'
     )
+
+
+def mentioned(models: Collection[Any], *others: Any) -> Iterator[str]:
+    """The columns that these models name, and the `others` that are names or lists of names.
+
+    A file's header is found by them. For other data they are never worked out.
+    """
+    for model in models:
+        with suppress(BasisfitError):  # It is refused when it is read in earnest.
+            response, terms = read_model(model)
+            bases = [each for basis in terms.leaves() for each in (basis, basis.companion()) if each]
+            for x in [*(x for basis in bases for x in basis.inputs), *([response] if response else [])]:
+                yield from [x.name] * (x.name != ".") if x.operation == "text" else x.columns
+    for other in others:
+        names = other if isinstance(other, list | tuple) and len(other) < 10 else [other]
+        yield from (name for name in names if isinstance(name, str))
 
 
 def bind(model: Model, response: Expression | None, table: Table, reserved: Collection[str] = ()) -> Formula:

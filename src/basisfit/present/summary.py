@@ -119,7 +119,10 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
     lines = [f"Model: {formula if len(formula) < 400 else formula[:400] + '…'}", f"Method: {facts.method}"]
     if facts.ridge is not None:
         lines.append(f"Ridge: {facts.ridge:.6g}")
-    lines += [f"{name} counts in days from {origin}." for name, origin in estimate.recipe.origins.items()]
+    lines += [
+        f"{name} counts in days from {'midnight' if origin.clock else origin}."
+        for name, origin in estimate.recipe.origins.items()
+    ]
     if facts.incomplete:
         lines.append(incomplete_note(facts.incomplete))
     if math.isnan(estimate.posterior().variance):

@@ -6,6 +6,9 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+#: The marks that make a terminal show text in another order.
+_REORDERING = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+
 
 def number(value: float, digits: int = 6) -> str:
     """A number for a table. One that is undefined is a dash."""
@@ -20,7 +23,10 @@ def printable(text: str) -> str:
     """The text with control characters spelled out, so that a name cannot break a line or drive the terminal."""
     if text.isprintable():
         return text
-    return "".join(repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Zl", "Zp") else c for c in text)
+    return "".join(
+        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cs", "Zl", "Zp") or c in _REORDERING else c
+        for c in text
+    )
 
 
 def one_line(text: str) -> str:

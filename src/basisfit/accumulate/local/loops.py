@@ -25,15 +25,17 @@ def evaluate_cells(
 ) -> None:
     """Find each x's cell, and evaluate its four polynomials. A cell is (upper edge, origin, scale, first)."""
     bins, powers, one = float(len(first_cells) - 2), polynomials.shape[1], np.uint64(1)
+    final = np.uint64(len(cells) - 1)
     for i in range(len(x)):
-        starts[i] = np.int32(min(max((x[i] - low) * scale, 0.0), bins))
+        position = (x[i] - low) * scale
+        starts[i] = np.int32(min(position, bins) if position > 0.0 else 0.0)  # NaN must find a cell too.
     for i in range(len(x)):
         place = np.uint64(starts[i])
         cell, last = np.uint64(first_cells[place]), np.uint64(first_cells[place + one])
         while last > cell + one:  # Rare, unless the knots crowd together.
             middle = (cell + last) >> one
             cell, last = (middle + one, last) if x[i] >= cells[middle, 0] else (cell, middle)
-        cell += np.uint64(x[i] >= cells[cell, 0])
+        cell = min(cell + np.uint64(x[i] >= cells[cell, 0]), final)  # Infinity is past the last edge.
         u, base = splat((x[i] - cells[cell, 1]) * cells[cell, 2]), np.intp(cell) * powers * RUN
         value = load(polynomials, base + (powers - 1) * RUN)
         if powers > 4:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector, spans
+from basisfit.data.codes import check_codes, extremes
 from basisfit.data.columns import Column, Kind, Labels, Level, Times, level_text
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted
 from basisfit.errors import BasisfitError
@@ -99,7 +100,9 @@ def hold(table: Table, wanted: Wanted, by: Sequence[str]) -> Held | None:
         starts = codes.searchsorted(np.arange(len(keys) + 1))
     if not (present := np.diff(starts) > 0).all():
         keys, starts = [keys[i] for i in np.flatnonzero(present)], np.append(0, starts[1:][present])
-    return Held(wanted, [_joined(column, copy=True) for column in parts[: len(wanted)]], keys, order, starts)
+    columns = [_joined(column, copy=True) for column in parts[: len(wanted)]]
+    check_codes(table, extremes(wanted, columns))
+    return Held(wanted, columns, keys, order, starts)
 
 
 def labels_of(by: Sequence[str]) -> Wanted:
@@ -129,7 +132,7 @@ def _joined(parts: Sequence[Any], copy: bool) -> Any:
     if len(parts) == 1 and not copy:
         return first
     if isinstance(first, Times):
-        return Times(np.concatenate([part.instants for part in parts]), first.zone)
+        return replace(first, instants=np.concatenate([part.instants for part in parts]))
     if not isinstance(first, Labels):
         return np.concatenate(parts)
     index: dict[str, tuple[int, Level]] = {}

@@ -24,6 +24,7 @@ from basisfit.fitting.request import Request, job_for, request, split_options
 from basisfit.io import open_table, with_columns
 from basisfit.io.memory import distinct_names
 from basisfit.loop.job import Job, Options
+from basisfit.model.binding import mentioned
 from basisfit.model.terms import Formula, Model
 
 #: Fewer groups than this gain nothing from being fitted together.
@@ -50,10 +51,11 @@ class _Builder:
 
 def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, Any]) -> Groups:
     reading, options, progress = split_options(keywords)
-    asked, names = _request(model, open_table(data), y, by, reading)
+    asked, names = _request(model, open_table(data, expected=mentioned([model], y, by)), y, by, reading)
     asked = _dated(asked, None)
+    asked = replace(asked, table=Rows(asked.table, asked.recipe).unwrapped(asked.recipe.origins, names).table)
     held = hold(asked.table, asked.recipe.wanted, names)
-    asked = _dated(asked, held) if held else replace(asked, recipe=_streamed_origins(asked))
+    asked = _dated(asked, held) if held else replace(asked, recipe=_streamed_origins(asked, names))
     keys = keys_in(asked.table, names) if held is None else held.keys
     if not keys:
         raise BasisfitError(f"there are no groups: no row has a value of {' and '.join(names)}.")
@@ -125,9 +127,9 @@ def _dated(asked: Request, held: Held | None) -> Request:
     return replace(asked, recipe=replace(asked.recipe, origins=origins))
 
 
-def _streamed_origins(asked: Request) -> Recipe:
+def _streamed_origins(asked: Request, by: Sequence[str]) -> Recipe:
     dates = list(asked.recipe.origins)
-    only_dates = Recipe(tuple(map(Expression.column, dates)))
+    only_dates = Recipe(tuple(map(Expression.column, dates)), tuple(map(Expression.column, by)))
     origins = Rows(asked.table, only_dates).dated(dates).recipe.origins if dates else {}
     return replace(asked.recipe, origins=origins)
 

@@ -95,6 +95,9 @@ class Excel(Infix):
     def _input(self, x: Argument, cell: str) -> Printed:
         if (origin := x.origin) is None:
             return cell, ATOM
+        if origin.clock:  # A time without a date is a fraction of a day.
+            dawn = origin.dawn()
+            return (cell, ATOM) if dawn is None else (f"{cell}+({cell}<{dawn:.15f})", SUM)
         serial = int((np.datetime64(origin.day) - EPOCH).astype(int))
         changes = self._clock_changes(cell, x.name, origin) if origin.zone else ""
         return f"{cell}{-serial:+}{changes}", SUM

@@ -75,4 +75,8 @@ def _conversion(x: Argument) -> list[str]:
             f"dates = [_.replace(tzinfo=_.tzinfo or {zone}).timestamp() for _ in dates]",
             f"{name} = (np.reshape(dates, np.shape({name})) - {origin.timestamp()}) / 86400",
         ]
+    if origin.clock:
+        dated = f'_ if "-" in _ else "{origin.day}T" + "0" * (_[1] == ":") + _'
+        days.insert(0, f"{name} = np.vectorize(lambda _: {dated})(np.asarray({name}).astype(str))")
+        days += [f"{name} = {name} + ({name} < {origin.dawn()!r})"] if origin.log else []
     return [f'if np.asarray({name}).dtype.kind not in "fiu":', *indented(days), as_array]

@@ -65,6 +65,7 @@ def _expression(x: Expression) -> None:
 def _origin(origin: Origin) -> None:
     day = np.datetime64(origin.day, "D")
     require(not np.isnat(day) and str(day) == origin.day, "an origin is not a day")
+    require(len(origin.log) in (0, 2) and _finite(np.array(origin.log)), "a log has no start and end")
 
 
 @check.register

@@ -73,7 +73,7 @@ KINDS = {
         refuse_missing="flag",
     ),
     "expression": _kind(Expression, operation="text", operands="[expression]", name="text", value="number"),
-    "origin": _kind(Origin, day="text", zone="text|null"),
+    "origin": _kind(Origin, day="text", zone="text|null", clock="flag", log="[number]"),
     "design": _kind(Design, spaces=f"[{_SPACE}]", pieces="[piece]"),
     "piece": _kind(Piece, term="integer", margins="[integer]", free="[slice|matrix]"),
     "slice": _kind(slice, start="integer", stop="integer"),

@@ -1,0 +1,1 @@
+"""Text as values: what a cell looks like, how a whole column is spelt, and its parser."""

@@ -1,0 +1,207 @@
+"""Finding the table in rows of cells. The header is the row that holds the model's names, or else a guess."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+from basisfit.data.table import folded
+from basisfit.errors import BasisfitError
+from basisfit.io.cells.shapes import cell_kind, column_kind, is_missing, quoted
+
+MAX_COLUMNS = 16_384
+#: This many rows show what the data look like.
+BODY_ROWS = 60
+
+_RULE = re.compile(r"[-=_*~+:|`#\s]*")
+_BRACKETED = re.compile(r"[\[(].*[\])]|-*")
+_UNIT = re.compile(
+    r"[\[(°%].*|\w{1,4}/\w{1,3}|[µμmkn]?(?:[mgsAKVWCh]|Pa|Hz|[oO]hm)|sec|min|deg ?[CF]?|pp[mb]|"
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """The cells of one record, without outer spaces, and its line counted from 1."""
+
+    line: int
+    cells: Sequence[str]
+    comment: bool = False
+
+    def __getitem__(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+    def filled(self) -> list[int]:
+        return [column for column, cell in enumerate(self.cells) if cell]
+
+
+class Shape:
+    """What the rows of data look like, by which other rows are judged. If `even`, none has more cells."""
+
+    def __init__(self, body: Sequence[Row], even: bool) -> None:
+        self.even = even
+        with_values = [row for row in body if any(cell and cell_kind(cell) != "label" for cell in row.cells)]
+        widths = Counter(len(row.cells) for row in reversed(with_values or body))
+        self.width = max(widths, key=lambda width: (widths[width] * min(width, 2), width))
+        typical = [row for row in with_values or body if len(row.cells) == self.width]
+        # In a short file the upper rows may still be preamble.
+        lower = typical[len(typical) // 2 :] if len(typical) > 5 else typical
+        self.filled = [c for c in range(self.width) if 2 * sum(bool(row[c]) for row in lower) >= len(lower)]
+        columns = ([row[c] for row in lower if not is_missing(row[c])] for c in range(self.width))
+        kinds = [column_kind(cells) if cells else "label" for cells in columns]
+        #: The columns of numbers and dates, by position.
+        self.valued = {column: kind for column, kind in enumerate(kinds) if kind != "label"}
+
+    def kinds(self, row: Row) -> list[tuple[str, str]]:
+        """For each filled cell that should be a value, what it is and what it should be."""
+        return [(cell_kind(row[c]), kind) for c, kind in self.valued.items() if not is_missing(row[c])]
+
+    def spans(self, row: Row) -> bool:
+        return len(row.cells) > max(self.filled, default=0)
+
+    def is_clean(self, row: Row) -> bool:
+        whole = not row.comment and self.spans(row) and not any(row.cells[self.width :])
+        return whole and bool(kinds := self.kinds(row)) and all(found == due for found, due in kinds)
+
+    def may_be_data(self, row: Row) -> bool:
+        """A row with a bad cell does, so that the cell is reported."""
+        if row.comment or _is_units(row):
+            return False
+        if not (kinds := self.kinds(row)):  # All of its values are missing, unless it is a title or a rule.
+            return self.spans(row) and not all(_RULE.fullmatch(cell) for cell in row.cells)
+        return any(found != "label" for found, _ in kinds)
+
+    def may_be_header(self, row: Row) -> bool:
+        unnamed = [column for column in self.filled if not row[column]]
+        return (
+            self.spans(row)
+            and (2 * len(unnamed) < len(self.filled) or unnamed == self.filled[:1] != self.filled)
+            and not ((row.comment or self.even) and max(row.filled()) >= self.width)
+            and not all(_RULE.fullmatch(cell) for cell in row.cells)
+            and not (row.comment and all(cell_kind(cell) != "label" for cell in row.cells if cell))
+        )
+
+
+class Outline:
+    """Where the table lies among a file's first rows, not all empty. `line` is the header's, or 0 for none."""
+
+    def __init__(self, rows: Sequence[Row], expected: Set[str], line: int | None, even: bool) -> None:
+        written = [row for row in rows if any(row.cells)]
+        check_width(max(len(row.cells) for row in written))
+        if line:
+            header = next((row for row in written if row.line >= line), None)
+        else:
+            header = _naming(written, expected, even) if expected and line is None else None
+        self.shape = shape = _shape_below(header, written, even)
+        self.header = header = header or (_guessed(written, shape) if line is None else None)
+        below = [row for row in written if not row.comment and (not header or row.line > header.line)]
+        #: The first line that may hold data, the data among the rows, and the other rows above them.
+        self.start = next((row.line for row in below if shape.may_be_data(row)), rows[-1].line + 1)
+        self.data = [row for row in below if row.line >= self.start]
+        self.skipped = [row for row in written if row.line < self.start and row is not header]
+
+        used = {column for column in range(shape.width) if any(row[column] for row in self.data)}
+        #: Where each named column lies in a row.
+        self.positions = positions = sorted(used | set(header.filled() if header else ())) or [0]
+        plain = ["x", "y"] if len(positions) == 2 else [f"c{i + 1}" for i in range(len(positions))]
+        self.names = [_name(header[p]) or f"c{i + 1}" for i, p in enumerate(positions)] if header else plain
+        self.is_named = bool(header and expected) and expected <= set(map(folded, self.names))
+        #: Other names for the columns, each with its index in `names`, from the rows next to the header.
+        self.aliases: dict[str, int] = {}
+        for row in self.skipped:
+            if (
+                header
+                and not header.comment
+                and abs(row.line - header.line) == 1
+                and shape.may_be_header(row)
+            ):
+                counts = Counter(row.cells)
+                self.aliases |= {
+                    folded(_name(row[p])): i for i, p in enumerate(positions) if counts[row[p]] == 1
+                }
+        if header and header.comment and not set(map(folded, self.names)) & set(plain):
+            self.aliases |= {name: i for i, name in enumerate(plain)}  # It may be no header at all.
+
+
+def skipped_note(rows: Sequence[Row], unit: str, where: str) -> str:
+    first, last = rows[0], rows[-1]
+    text = quoted(" ".join(filter(None, first.cells[:20])))
+    if first is last:
+        return f"skipped {unit} {first.line} {where}: {text}"
+    return f"skipped {len(rows)} {unit}s {where}, from {unit} {first.line} ({text}) to {unit} {last.line}"
+
+
+def check_width(columns: int, most: int = MAX_COLUMNS) -> None:
+    if columns > most:
+        raise BasisfitError(
+            f"the table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Save only those that you need."
+        )
+
+
+def _name(cell: str) -> str:
+    """`# x` and `#x` name x, but `# of cases` and `#` are names as they stand."""
+    return " ".join((cell if cell.startswith("# of ") else cell.lstrip("#") or cell).split())
+
+
+def _shape_below(header: Row | None, rows: Sequence[Row], even: bool) -> Shape:
+    plain = [row for row in rows if not row.comment and (not header or row.line > header.line)]
+    return Shape((plain[:BODY_ROWS] if header else plain[-BODY_ROWS:]) or rows[-1:], even)
+
+
+def _naming(rows: Sequence[Row], expected: Set[str], even: bool) -> Row | None:
+    """The row that holds most of the names. Of several, the last before the first data that they head."""
+    counts = [
+        (len(expected & {folded(_name(cell)) for cell in row.cells}), row)
+        for row in rows
+        if any(map(folded(" ".join(row.cells)).__contains__, expected))
+    ]
+    ranked = {}
+    for count, row in sorted(counts, key=lambda pair: -pair[0])[:10]:
+        shape = _shape_below(row, rows, even)
+        if count and shape.may_be_header(row) and (count == len(expected) > 1 or not shape.is_clean(row)):
+            data = next((each.line for each in rows if each.line > row.line and shape.is_clean(each)), 1e99)
+            ranked[count, not row.comment, -data, row.line if data < 1e99 else -row.line] = row
+    return ranked[max(ranked)] if ranked else None
+
+
+def _guessed(rows: Sequence[Row], shape: Shape) -> Row | None:
+    """The last row of words that has the shape of the data below it, or the one whose units that gives."""
+    first = next((i for i, row in enumerate(rows) if shape.is_clean(row)), None)
+    if first is None:  # A table of labels, or a header alone.
+        fitting = [row for row in rows if shape.may_be_header(row)]
+        return next((row for row in fitting if not row.comment), fitting[-1] if fitting else None)
+
+    def is_words(row: Row) -> bool:
+        return shape.may_be_header(row) and not shape.may_be_data(row)
+
+    top = first
+    while top and shape.may_be_data(rows[top - 1]):
+        top -= 1
+    if not any(map(is_words, rows[max(top - 3, 0) : top])):
+        # Details such as "Rows,100" can pass for data, with the real header further down.
+        for i in range(first + 1, min(first + BODY_ROWS, (first + len(rows) + 1) // 2)):
+            if not rows[i].comment and is_words(rows[i]) and shape.is_clean(rows[i + 1]):
+                return _guessed(rows[max(i - 1, first + 1) :], shape)
+    plain = list(filter(is_words, [row for row in rows[:top] if not row.comment][-4:]))
+    comments = [row for row in rows[:top][-3:] if row.comment and is_words(row)]
+    is_detail = plain and any(cell.endswith(":") or cell_kind(cell) != "label" for cell in plain[-1].cells)
+    if not plain or (comments and comments[-1].line > plain[-1].line + (not is_detail)):
+        return comments[-1] if comments else None
+    while len(plain) > 1 and _describes(plain[-1], plain[-2], shape.filled):
+        plain.pop()
+    return plain[-1]
+
+
+def _describes(lower: Row, upper: Row, columns: list[int]) -> bool:
+    """Whether the lower row holds units or the like for the upper, and not names under group headings."""
+    names, cells = ([row[c] for c in columns] for row in (upper, lower))
+    is_units = 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
+    return (is_units and len(set(names)) > 1) or len(set(cells)) < len(set(names))
+
+
+def _is_units(row: Row) -> bool:
+    """Whether it is like [s], [V], or numbers the columns as (1), (2)."""
+    cells = [cell for cell in row.cells if cell.strip("-")]
+    if not all(_BRACKETED.fullmatch(cell) for cell in cells):
+        return False
+    return "label" in map(cell_kind, cells) or cells[:2] == ["(1)", "(2)"]

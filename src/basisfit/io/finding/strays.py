@@ -1,0 +1,97 @@
+"""Rows that are not data: totals, closing remarks, and the header and preamble of a log that was restarted."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from basisfit.io.cells.shapes import cell_kind, is_missing
+from basisfit.io.finding.outline import Outline, Row
+
+_SUMS = "total|totale|totals|sum|summe|gesamt|合计|总计|合計|小计|итого"
+_TOTAL = re.compile(rf"(?:.*\W|sub|zwischen)?(?:{_SUMS})\b.*", re.I)
+_SUBTOTAL = re.compile(r"(?:.*\W)?(?:sub[- ]?totals?|grand total|zwischensumme|小计)\b.*", re.I)
+_SUMMARY = re.compile(rf"(?:{_SUMS}|mean|average|mittelwert):?", re.I)
+#: These could name a row of data, so they count only below one of the above.
+_STATISTIC = re.compile(
+    r"(?:s\.?d|sem?|cv|rsd|st(?:d|andard)?\.? ?(?:dev(?:iation)?|err(?:or)?)?|var(?:iance)?|median|min(?:imum)?"
+    r"|max(?:imum)?|range|count|n)\.?:?",
+    re.I,
+)
+
+
+class Strays:
+    """`above` is the text of the lines above the data."""
+
+    def __init__(self, outline: Outline, above: Sequence[str]) -> None:
+        self.shape, self.width = outline.shape, len(outline.positions)
+        self.above = {line.strip() for line in above[-200:] if re.search(r"[^\W\d_eE]|(?<![\d.])[eE]", line)}
+        # A restarted log's preamble starts as the first did, but may give another time or number.
+        self.openings = tuple({re.split(r"(?<=.{3})[\d:=]", line)[0][:40] for line in self.above})
+        escaped = (re.sub(r"[][\\.+*?()|{}^$]", r"\\\g<0>", opening) for opening in self.openings)
+        #: Only a line that matches this in Polars can be stray, and only if it holds one of the `letters`.
+        self.pattern = "|".join([f"(?i:{_SUMS}|mean|average|mittelwert)", *escaped])
+        self.letters = set(b"mMlLgG\xd0\xe5\xe6") | {
+            max(text.encode().replace(b"e", b"E")) for text in self.openings
+        }
+        labels = [column for column in outline.positions if column not in self.shape.valued]
+        cells = [row[column] for row in outline.data for column in labels[:20]]
+        #: Words such as "mean" that are repeated in a column of labels, and so are levels.
+        self.levels = {cell for cell in set(cells) if _is_statistic(cell) and cells.count(cell) > 1}
+        #: The columns in which "North total" or the like marks a total.
+        self.totalled = [*self.shape.valued, *(c for c in labels[:20] if self._adds_up(outline.data, c))]
+
+    def includes(self, row: Row, text: str) -> bool:
+        if text in self.above or not self.shape.valued:
+            return text in self.above
+        # A line such as "Started,10:30" has words where the table starts with a value, or is too short.
+        is_words = 0 in self.shape.valued and not is_missing(row[0]) and cell_kind(row[0]) == "label"
+        return (
+            (text.startswith(self.openings) and (is_words or not self.shape.spans(row)))
+            or any(_SUBTOTAL.fullmatch(cell[:80]) for cell in row.cells[: min(self.shape.valued) + 1])
+            or any(_TOTAL.fullmatch(row[column][:80]) for column in self.totalled)
+            or any(_SUMMARY.fullmatch(row[column]) for column in self.shape.valued)
+        )
+
+    def footer(self, last_rows: Iterable[Row]) -> list[Row]:
+        """The totals and remarks that end the table, given its rows from the last one back."""
+        seen: list[Row] = []
+        sure = 0
+        for row in last_rows:
+            if filled := row.filled():
+                word = row[filled[0]] if self.shape.valued and row[filled[0]] not in self.levels else ""
+                if _SUMMARY.fullmatch(word) or _SUBTOTAL.fullmatch(word[:80]) or self._is_remark(row, filled):
+                    sure = len(seen) + 1
+                elif not _STATISTIC.fullmatch(word):
+                    break
+                seen.append(row)
+        return seen[:sure][::-1]
+
+    def _is_remark(self, row: Row, filled: list[int]) -> bool:
+        text, valued = row[filled[0]], self.shape.valued
+        is_alone = len(filled) == 1 < self.width and (filled[0] in valued or len(row.cells) == 1)
+        is_words = not is_missing(text) and cell_kind(text) == "label"
+        return text.startswith("```") or (is_alone and is_words and bool(valued))
+
+    def _adds_up(self, rows: Sequence[Row], column: int) -> bool:
+        """Whether the first "total" among these labels is alone on top, or the sum of the rows next to it."""
+        marked = {label for label in {row[column] for row in rows} if _TOTAL.fullmatch(label[:80])}
+        places = [i for i, row in enumerate(rows) if row[column] in marked]
+        if not places or (places == [0] and _SUMMARY.fullmatch(rows[0][column])):
+            return bool(places)
+        parts = rows[: places[0]] or rows[1 : [*places, len(rows)][1]]
+        return len(parts) > 1 and any(
+            math.isclose(sum(_amount(row[c]) for row in parts), total, rel_tol=1e-3)
+            for c in self.shape.valued
+            if (total := _amount(rows[places[0]][c]))
+        )
+
+
+def _is_statistic(cell: str) -> bool:
+    return bool(_SUMMARY.fullmatch(cell) or _STATISTIC.fullmatch(cell))
+
+
+def _amount(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "" if "." in cell else "."))
+    except ValueError:
+        return 0.0

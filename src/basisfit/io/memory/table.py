@@ -1,0 +1,154 @@
+"""Tables in memory. A column is not looked at until it is asked for."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from basisfit.core.arrays import spans
+from basisfit.data.columns import Kind
+from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted, listed
+from basisfit.errors import BasisfitError
+from basisfit.io.memory.series import stored
+from basisfit.io.memory.stored import Reader, Stored
+from basisfit.io.memory.values import as_array, is_single, library
+
+
+class MemoryTable(Table):
+    """`column(i)` gives the i-th column in any form that `stored` takes, or as a `Stored`."""
+
+    rows: int
+
+    def __init__(
+        self, names: Iterable[Any], rows: int, column: Callable[[int], Any], index: Any = None
+    ) -> None:
+        self.names, self.notes = distinct_names(names)
+        self.rows, self.column = rows, column
+        #: The pandas index of the rows, if they have one.
+        self.index = index
+        self._stored: dict[str, Stored] = {}
+
+    def stored(self, name: str) -> Stored:
+        if name not in self._stored:
+            values = self.column(self.names.index(self.find(name)))
+            self._stored[name] = values if isinstance(values, Stored) else stored(name, values, self.rows)
+        return self._stored[name]
+
+    def kind(self, name: str) -> Kind:
+        return self.stored(name).kind
+
+    def readers(self, wanted: Wanted) -> list[Reader]:
+        readers = [self.stored(name).reader(kind) for name, kind in wanted]
+        self.note(*(note for name, _ in wanted for note in self.stored(name).notes))
+        return readers
+
+    def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
+        readers = self.readers(wanted)
+        for span in spans(self.rows, rows):
+            yield partial(read_chunk, readers, span)
+
+
+def read_chunk(readers: Sequence[Reader], span: slice) -> Chunk:
+    return Chunk([read(span) for read in readers], span.start, span.stop - span.start)
+
+
+def distinct_names(names: Iterable[Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names as text, with repeats numbered (a, a_2, a_3), and a note if there were any."""
+    given = tuple(map(str, names))
+    if len(taken := set(given)) == len(given):
+        return given, ()
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in given:
+        seen[name] += 1
+        while seen[name] > 1 and f"{name}_{seen[name]}" in taken:
+            seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+    numbered = listed([name for name in distinct if name not in taken])
+    return tuple(distinct), (f"numbered the repeated column names: {numbered}",)
+
+
+def from_columns(columns: Mapping[Any, Any], beside: Table | None = None) -> MemoryTable:
+    """A table of columns of one length, that of the table `beside` them if known. Single values repeat."""
+    rows = beside.rows if beside else None
+    index = beside.index if isinstance(beside, MemoryTable) else None
+    measure = indexed = "the data"
+    for name, values in columns.items():
+        if is_single(values):
+            continue
+        if rows is None:
+            rows, measure = len(values), repr(name)
+        elif len(values) != rows:
+            raise unequal_lengths(name, len(values), measure, rows)
+        if (own := pandas_index(values)) is None:
+            continue
+        if index is None:
+            index, indexed = own, repr(name)
+        elif not index.equals(own):
+            raise BasisfitError(
+                f"{name!r} and {indexed} have different pandas indexes, so their rows may not correspond. "
+                "Align them with .reindex(), or pass .to_numpy() to match rows by position."
+            )
+    return MemoryTable(columns, 1 if rows is None else rows, list(columns.values()).__getitem__, index)
+
+
+def unequal_lengths(name: str, length: int, other: str, rows: int | str) -> BasisfitError:
+    return BasisfitError(
+        f"{name!r} has length {length}, but {other} has length {rows}. Give one value for each row."
+    )
+
+
+def pandas_index(values: Any) -> Any:
+    return values.index if hasattr(values, "iloc") else None
+
+
+def from_frame(frame: Any, source: str) -> MemoryTable:
+    if source == "pandas":
+        labels = frame.columns.tolist()
+        column = (lambda i: frame[labels[i]]) if frame.columns.is_unique else (lambda i: frame.iloc[:, i])
+        return MemoryTable(labels, len(frame), column, frame.index)
+    if source == "polars":
+        return MemoryTable(frame.columns, frame.height, frame.to_series)
+    return MemoryTable(frame.schema.names, frame.num_rows, frame.column)
+
+
+def from_array(data: Any, names: Sequence[str] | None) -> MemoryTable:
+    """A structured array, or else data whose columns have no names."""
+    is_series = library(data) in ("pandas", "polars", "pyarrow") and not is_single(data)
+    if is_series and (names is None or len(names) <= 1):
+        table = MemoryTable(array_names(None, names), len(data), lambda _: data, pandas_index(data))
+    else:
+        array = as_array(data, "the data")
+        if fields := array.dtype.names:
+            return MemoryTable(fields, array.size, lambda i: array.reshape(-1)[fields[i]])
+        if array.ndim > 2:
+            raise BasisfitError(f"the data have shape {array.shape}. Reshape them to (rows, columns).")
+        if array.ndim < 2 and names is not None and len(names) == array.size > 1:
+            array = array.reshape(1, -1)
+        width = array.shape[1] if array.ndim == 2 else None
+        grid = array if array.ndim == 2 else array.reshape(-1, 1)
+        table = MemoryTable(array_names(width, names), len(grid), lambda i: grid[:, i])
+    table.named = False
+    return table
+
+
+def array_names(width: int | None, names: Sequence[str] | None) -> Sequence[str]:
+    """Names for the columns of an array; `width` is None if it has one dimension."""
+    if not names:
+        return ("x",) if width is None else [f"x{i + 1}" for i in range(width)]
+    if len(names) != (count := 1 if width is None else width):
+        raise BasisfitError(
+            f"the array has {count} column{'s' * (count != 1)}, but the model takes {len(names)}: "
+            f"{listed(names)}. Give an array of shape (rows, {len(names)}), or a table with those names."
+        )
+    return names
+
+
+def extended(table: MemoryTable, columns: Mapping[str, Any]) -> MemoryTable:
+    extra = from_columns(columns, table)
+    names = (*(name for name in table.names if name not in columns), *columns)
+    whole = MemoryTable(
+        names, table.rows, lambda i: (extra if names[i] in columns else table).stored(names[i]), extra.index
+    )
+    whole.named, whole.notes = table.named, table.notes
+    return whole

@@ -1,0 +1,1 @@
+"""What gives blocks of unconverted rows on each pass: text, workbooks, Parquet and lazy frames."""

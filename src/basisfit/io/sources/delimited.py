@@ -1,0 +1,273 @@
+"""A delimited text file as a source. `finding` says where its table lies, and Polars splits its cells."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence, Set
+from copy import copy
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from basisfit.core.arrays import Indices
+from basisfit.data.table import ReadOptions, listed
+from basisfit.errors import BasisfitError
+from basisfit.io.cells.numbers import decimal_shown
+from basisfit.io.cells.shapes import quoted
+from basisfit.io.finding.outline import BODY_ROWS, Outline, Row, skipped_note
+from basisfit.io.finding.separators import NONE, TAB, find_table
+from basisfit.io.finding.strays import Strays
+from basisfit.io.memory import distinct_names
+from basisfit.io.sources.source import Block, Source
+from basisfit.io.sources.textfile import COMMENT_LINE, HEAD_BYTES, HEAD_LINES, TextFile
+
+#: The share of a file that one task on a cluster reads.
+PART_BYTES = 64 << 20
+
+
+class Delimited(Source):
+    #: Its numbers are given with decimal points for its commas, to match the files beside it.
+    swaps_marks = False
+
+    def __init__(self, file: TextFile, options: ReadOptions, expected: Set[str]) -> None:
+        self.file, self.is_sheet = file, isinstance(file.path, bytes)
+        self.unit = "row" if self.is_sheet else "line"
+        lines, self.is_short = file.head(max((options.header or 0) - 1, 0))
+        if not any(map(str.strip, lines)) and options.header:
+            raise BasisfitError(
+                f"{file.label} has nothing from {self.unit} {options.header}. Correct --header."
+            )
+        try:
+            if self.is_sheet:
+                found = TAB, Outline(TAB.split(lines), expected, options.header, even=False), False
+            else:
+                found = find_table(lines, expected, options.header)
+        except BasisfitError as error:
+            raise BasisfitError(f"cannot read {file.label}: {error}") from None
+        self.splitter, self.outline, self.comments = found
+        outline, self.separator = self.outline, self.splitter.character
+        if expected and not (outline.is_named or self.is_short or options.header is not None):
+            self._refuse_late_header(expected, len(lines))
+        self.names, renamed = distinct_names(outline.names)
+        self.positions = dict(zip(self.names, outline.positions, strict=True))
+        self.aliases = {alias: self.names[index] for alias, index in outline.aliases.items()}
+        #: The position just past the last column. A cell there means that its row has slipped.
+        self.spare = outline.positions[-1] + 1
+        #: So may an empty one, if the last column can hold words or nothing, and rows end with it.
+        self.ends_loosely = self.spare - 1 not in outline.shape.valued or any(
+            not row[self.spare - 1] for row in outline.data
+        )
+        self.ends_loosely &= not self.is_sheet and any(len(row.cells) == self.spare for row in outline.data)
+        above = [line for line in lines[: outline.start - 1] if not (self.comments and line.startswith("#"))]
+        self.strays = Strays(outline, above)
+        self.notes = [skipped_note(outline.skipped, self.unit, "above the data")] if outline.skipped else []
+        if options.header and options.header > 1:
+            self.notes.append(f"skipped what is above {self.unit} {options.header}")
+        if not outline.header:
+            self.notes.append(f"found no header, so the columns are called {listed(self.names)}")
+        self.notes += renamed
+        self.numeric = [column for column, kind in outline.shape.valued.items() if kind == "number"]
+        cells = [row[column] for row in outline.data[:BODY_ROWS] for column in self.numeric[:100]]
+        self.decimal = options.decimal or decimal_shown(pl.Series(cells, dtype=pl.String))
+
+    def head(self, name: str) -> list[str]:
+        rows, position = self.outline.data, self.positions[name]
+        rows = rows[: len(rows) - len(self.strays.footer(reversed(rows)) if self.is_short else [])]
+        cells = pl.Series([row[position] for row in rows], dtype=pl.String)
+        is_stray = cells.str.contains(self.strays.pattern) & (position in self.outline.shape.valued)
+        return self._marked(cells.filter(~is_stray), position).to_list()
+
+    def split(self) -> Sequence[Source]:
+        parts, light = [], copy(self)
+        light.outline = copy(self.outline)
+        light.outline.data = []
+        for file in self.file.split(PART_BYTES):
+            parts.append(part := copy(light))
+            part.file = file
+        return parts
+
+    def blocks(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[Block]:
+        if absent := [name for name in names if name not in self.positions]:
+            raise BasisfitError(
+                f"{self.file.label} has no column {absent[0]!r}. Its columns are: {listed(self.names)}."
+            )
+        wanted = [self.positions[name] for name in names]
+        floats = {self.positions[name] for name in numbers if not self.swaps_marks}
+        above = 0 if self.file.start else self.outline.start - 1
+        for data, is_last in self.file.blocks(above):
+            if not data.isascii():
+                self.file.decoded(data, above)
+            notes = []
+            if self.comments and b"#" in data:
+                data, count = COMMENT_LINE.subn(b"", data)
+                notes += [f"skipped the lines among the data of {self.file.label} that start with #"][:count]
+            data, footer = self._without_footer(data) if is_last else (data, [])
+            data, strays = self._without_strays(data)
+            for rows, where in ((strays, "among the data"), (footer, "below the data")):
+                if rows:
+                    rows = [replace(row, line=self.file.lines_before() + above + row.line) for row in rows]
+                    notes.append(skipped_note(rows, self.unit, where))
+            frame, lines, length = self._rows(data, above, wanted, floats)
+            columns = [self._marked(frame[str(position)], position) for position in wanted]
+            yield Block(columns, len(lines), partial(self._place, lines), notes)
+            above += length
+
+    def _place(self, lines: Indices, row: int) -> str:
+        return f"{self.unit} {lines[row]} of {self.file.label}"
+
+    def _marked(self, cells: pl.Series, position: int) -> pl.Series:
+        swaps = self.swaps_marks and position in self.numeric
+        return cells.str.replace_many([".", ","], [",", "."]) if swaps else cells
+
+    def _refuse_late_header(self, expected: Set[str], seen: int) -> None:
+        text = next(self.file.blocks(seen), (b"", True))[0].decode(errors="replace").lower()
+        if all(name in text for name in expected) and not self.outline.aliases.keys() & expected:
+            for number, line in enumerate(text.split("\n"), seen + 1):
+                if all(
+                    name in line and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", line) for name in expected
+                ):
+                    raise BasisfitError(
+                        f"the header of {self.file.label} seems to be {self.unit} {number}, past the limit of "
+                        f"{HEAD_LINES:,} lines and {HEAD_BYTES >> 10} kB for a preamble. Give --header {number} "
+                        "(header= in bf.read)."
+                    )
+
+    def _row(self, line: bytes, number: int) -> Row:
+        return self.splitter.split([line.decode().rstrip("\r")], number)[0]
+
+    def _without_footer(self, data: bytes) -> tuple[bytes, list[Row]]:
+        data = data.rstrip(b"\r\n") + b"\n"
+        tail = data[-(1 << 16) :].split(b"\n")[len(data) > 1 << 16 :]
+        if not (footer := self.strays.footer(map(self._row, reversed(tail), range(0, -len(tail), -1)))):
+            return data, []
+        last, cut = data.count(b"\n") + 1, len(data) - len(b"\n".join(tail[footer[0].line - 1 :]))
+        return data[:cut], [replace(row, line=last + row.line) for row in footer]
+
+    def _without_strays(self, data: bytes) -> tuple[bytes, list[Row]]:
+        """Their lines are left empty. Few blocks have any, so the cheaper tests come first."""
+        pattern = self.strays.pattern
+        if not any(letter in data for letter in self.strays.letters):
+            return data, []
+        if not (text := pl.Series([data]).cast(pl.String)).str.contains(pattern).item():
+            return data, []
+        lines, rows = text.str.split("\n").explode(empty_as_null=False), []
+        suspects = lines.str.contains(pattern) & (lines.str.count_matches('"', literal=True) % 2 == 0)
+        for index, line in zip(suspects.arg_true(), lines.filter(suspects), strict=True):
+            if self.strays.includes(row := self._row(line.encode(), index + 1), line.strip()):
+                rows.append(row)
+        return lines.scatter([row.line - 1 for row in rows], "").str.join("\n").item().encode(), rows
+
+    def _rows(
+        self, data: bytes, above: int, wanted: list[int], floats: set[int]
+    ) -> tuple[pl.DataFrame, np.ndarray, int]:
+        """The rows that hold something, the line of each, and the number of lines in the block."""
+        has_quotes = not self.splitter.cell and b'"' in data
+        if has_quotes:
+            data, has_quotes = self._tidy_quotes(data)
+        try:
+            frame = self._cells(data, sorted(set(wanted)) or self.outline.positions[:1], floats, has_quotes)
+            length = data.count(b"\n") if has_quotes else frame.height
+            lines = np.arange(above + 1, above + 1 + frame.height)
+            # The other columns matter only where a row may be empty or may span lines.
+            whole = frame
+            if length > frame.height or _is_empty(frame).any():
+                whole = self._cells(data, list(range(self.spare)), set(), has_quotes)
+        except pl.exceptions.PolarsError:
+            odd = (i for i, line in enumerate(data.split(b"\n")) if line.count(b'"') % 2)
+            raise self._refusal(
+                data,
+                above,
+                next(odd, 0),
+                "has quotes that do not pair up. Close them, or double those in a cell",
+            ) from None
+        if length > frame.height:
+            breaks = whole.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series().to_numpy()
+            lines += np.cumsum(breaks, dtype=np.int64) - breaks
+        slipped = ~_is_empty(frame.select(str(self.spare))) & (not self.is_sheet)
+        fault = f"has more cells than the {len(self.names)} columns. Put quotes round a cell with a separator"
+        kept = None if whole is frame else ~_is_empty(whole)
+        if self.splitter.cell and not slipped.any():
+            slipped = frame["short"]
+            fault = f"has fewer cells than the {len(self.names)} columns. Write NA for a missing value"
+        if slipped.any():
+            raise self._refusal(data, above, int(lines[slipped.arg_true()[0]]) - above - 1, fault)
+        if self.ends_loosely and (index := self._overrun(data)) is not None:
+            raise self._refusal(data, above, index, fault)
+        if kept is not None:
+            frame, lines = frame.filter(kept), lines[kept.to_numpy()]
+        return frame, lines, length
+
+    def _overrun(self, data: bytes) -> int | None:
+        """The first line like 2,1,800, under x,y,note: digits have pushed its empty last cell out."""
+        mark = f"[{self.splitter.character or NONE.character}]"
+        if not (text := pl.Series([data]).cast(pl.String)).str.contains(rf"\d{mark}\r?\n").item():
+            return None
+        cell = f'(?:"[^"\n]*"|[^"\n{mark[1:]}*){mark}'
+        start = text.str.find(rf"(?m)^(?:{cell}){{{min(self.spare - 1, 500)}}}\d+(?:\.\d+)?{mark}\r?$").item()
+        return None if start is None or self.spare > 500 else data.count(b"\n", 0, start)
+
+    def _tidy_quotes(self, data: bytes) -> tuple[bytes, bool]:
+        """The block without padding outside quotes, and whether they enclose cells or only mean inches."""
+        mark = self.splitter.character.encode()
+        if b' "' in data or b'" ' in data:
+            edge = re.escape(mark)
+            data = re.sub(rb'(?m)(?:^|(?<=%b)) +"' % edge, b'"', data)
+            data = re.sub(rb'(?m)" +(?=%b|\r?$)' % edge, b'"', data)
+        return data, data.startswith(b'"') or mark + b'"' in data or b'\n"' in data
+
+    def _cells(self, data: bytes, columns: list[int], floats: set[int], has_quotes: bool) -> pl.DataFrame:
+        """These columns and the spare one, named by position, with a row for each record."""
+        if self.splitter.cell:
+            line = pl.col("0").str.strip_chars_end("\r")
+            split = _read(data, NONE.character, 1, [0], set(), False).select(
+                line.str.extract_all(self.splitter.cell)
+            )
+            cells = pl.col("0").list
+            return split.select(
+                *(
+                    cells.get(c, null_on_oob=True).str.strip_chars('" ').alias(str(c))
+                    for c in [*columns, self.spare]
+                ),
+                short=cells.len().is_between(1, self.spare - 1).fill_null(False),
+            )
+        arguments = data, self.splitter.character, self.spare + 1, [*columns, self.spare]
+        if floats:
+            try:
+                return _read(*arguments, floats, has_quotes)
+            except pl.exceptions.ComputeError:
+                pass  # Some cell is not a plain number. As text it can be mended or reported.
+        return _read(*arguments, set(), has_quotes)
+
+    def _refusal(self, data: bytes, above: int, index: int, fault: str) -> BasisfitError:
+        text = data.split(b"\n", index + 1)[index].decode().strip()
+        line = self.file.lines_before() + above + index + 1
+        return BasisfitError(f"{self.unit} {line} of {self.file.label}, {quoted(text)}, {fault}.")
+
+
+def _read(
+    data: bytes, separator: str, width: int, columns: list[int], floats: set[int], has_quotes: bool
+) -> pl.DataFrame:
+    return pl.read_csv(
+        data,
+        has_header=False,
+        separator=separator,
+        quote_char='"' if has_quotes else None,
+        schema={str(c): pl.Float64 if c in floats else pl.String for c in range(width)},
+        columns=columns,
+        missing_columns="insert",
+        extra_columns="ignore",
+        truncate_ragged_lines=True,
+    )
+
+
+def _is_empty(frame: pl.DataFrame) -> pl.Series:
+    """Which rows have nothing but spaces."""
+    empty = pl.Series([True]).new_from_index(0, frame.height)
+    for column in sorted(frame.iter_columns(), key=lambda column: column.dtype == pl.String):
+        if column.dtype != pl.Boolean and column.null_count() < frame.height and empty.any():
+            empty &= (
+                column.str.strip_chars().fill_null("") == ""
+                if column.dtype == pl.String
+                else column.is_null()
+            )
+    return empty
