@@ -109,3 +109,41 @@ def test_a_point_is_read_in_the_date_format(run, tmp_path):
     (tmp_path / "t.csv").write_text("t,y\n01/01/2024,1\n03/01/2024,2\n05/01/2024,3\n")
     out = run("t.csv", "y ~ t", "--through", "02/01/2024,5", "--date-format", "%d/%m/%Y", "--json")[1]
     assert sum(json.loads(out)["coef"]) == pytest.approx(5)
+
+
+def test_reading_options_reach_the_file(run, tmp_path):
+    (tmp_path / "d.csv").write_text("0,5\n1,2\n0,1\n1,3\n2,-999\n3,M\n")
+    status, out, _ = run("d.csv", "`2` ~ `1`", "--header", "2", "--na", "-999", "--na", "2=M", "--json")
+    assert (status, json.loads(out)["coef"]) == (0, [1, 2])
+    (tmp_path / "d.csv").write_text("x,y\n0,1\n1,3\n2,-999\n")
+    assert [run("d.csv", "y ~ x", *na)[0] for na in ([], ["--na", ""])] == [2, 0]
+
+
+def test_a_glob_is_not_expanded_for_us_on_windows(monkeypatch):
+    options = {}
+    monkeypatch.setattr("basisfit.cli.app", lambda *_, **given: options.update(given))
+    main(["fit", "*.csv"])
+    assert options["windows_expand_args"] is False
+
+
+def test_an_export_is_utf8_whatever_the_system_uses(tmp_path):
+    (tmp_path / "t.csv").write_text("T °C,y\n0,1\n1,3\n2,5\n", "utf-8")
+    command = [sys.executable, "-m", "basisfit", "fit", tmp_path / "t.csv", "y ~ .", "--export", "python"]
+    code = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    exec(code, scope := {})
+    assert "°C" in code.decode() and scope["predict"](3) == pytest.approx(7)
+
+
+@pytest.mark.parametrize("odd", ["\x1b[2J", "\u202e", "\x9b2J"])
+def test_control_characters_never_reach_the_terminal(run, tmp_path, capsys, odd):
+    rows = "".join(f"{level},{x},{x * x}\n" for level in ("a", f"b{odd}c") for x in range(4))
+    (tmp_path / "d.csv").write_text(f"Title{odd}\ng{odd}h,x,y\n{rows}", "utf-8")
+    calls = [("y ~ .", "--save", "d.fit"), ("y ~ x", "--by", f"g{odd}h"), ("y ~ z",), (), ("y ~ .", "--json")]
+    calls += [("y ~ .", "--export", language) for language in ("python", "c", "excel", "latex")]
+    shown = ["".join(run("d.csv", *arguments)[1:]) for arguments in calls]
+    for command in (["compare", "d.csv", "y ~ .", "y ~ x"], ["predict", "d.fit", "d.csv"]):
+        with pytest.raises(SystemExit, match="0"):
+            main(command)
+        shown.append("".join(capsys.readouterr()))
+    assert [text for text in shown if odd[0] in text] == []
+    assert all(f"b{ascii(odd)[1:-1]}c" in text for text in (shown[0], shown[-1]))

@@ -1,3 +1,4 @@
+import openpyxl
 import pytest
 
 
@@ -10,6 +11,25 @@ def saved(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return path
+
+    return save
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    """Writes sheets of rows, lets `change` alter the book, and gives its path."""
+
+    def save(change=None, name="book.xlsx", **sheets):
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for title, rows in sheets.items():
+            sheet = book.create_sheet(title)
+            for row in rows:
+                sheet.append(row)
+        if change:
+            change(book)
+        book.save(tmp_path / name)
+        return tmp_path / name
 
     return save
 

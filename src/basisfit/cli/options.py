@@ -68,7 +68,8 @@ def opened(
 ) -> Iterator[Table]:
     """The file as a table, given the command's arguments. Afterwards, its notes go to standard error."""
     given = {each.name: reading[each.name] for each in fields(ReadOptions)}
-    source: Any = read(file, **given | {"na": _marks(given["na"])})
+    given["na"] = _marks(given["na"])
+    source: Any = read(file, **given)
     with (
         nullcontext(open_table(source, expected=expected))
         if scheduler is None

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.accumulate.engine import Engine
-from basisfit.accumulate.local.runs import RUN, Margin, Runs, dense_runs, margin_of
+from basisfit.accumulate.local import RUN
+from basisfit.accumulate.local.runs import Margin, Runs, dense_runs, margin_of
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Matrix, Vector, aligned, read_only, spans
 from basisfit.core.cached import cached_property

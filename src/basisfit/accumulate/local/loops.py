@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from basisfit.accumulate.local.runs import RUN
+from basisfit.accumulate.local import RUN
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.jit import loop, summing_loop
 from basisfit.core.simd import load, splat, store, times, times_plus, total

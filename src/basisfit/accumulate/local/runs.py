@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.accumulate.local import RUN
 from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Indices, Matrix, aligned, read_only
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
-
-RUN = 4
 
 
 class Runs(NamedTuple):

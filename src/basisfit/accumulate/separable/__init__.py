@@ -1,1 +1,4 @@
 """The engine for polynomials and Fourier series."""
+
+#: The first rows of the workspace.
+ONE, RESPONSE, WEIGHT = range(3)

@@ -13,7 +13,8 @@ import numpy as np
 
 from basisfit.accumulate.dense import Dense
 from basisfit.accumulate.engine import Engine
-from basisfit.accumulate.separable.program import ONE, RESPONSE, WEIGHT, Program
+from basisfit.accumulate.separable import ONE, RESPONSE, WEIGHT
+from basisfit.accumulate.separable.program import Program
 from basisfit.basis.structure import Axis, Recurrence, Separable
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
@@ -40,7 +41,7 @@ class _Plan(NamedTuple):
     response: Indices
 
 
-def separable_engine(design: Design) -> "Products | None":
+def separable_engine(design: Design) -> "SeparableEngine | None":
     structures = [space.structure() for space in design.spaces]
     separable = [structure for structure in structures if isinstance(structure, Separable)]
     if not separable or len(separable) < len(structures):
@@ -54,11 +55,13 @@ def separable_engine(design: Design) -> "Products | None":
         for margin, free, choice in zip(piece.margins, piece.free, choices, strict=True):
             columns[span, starts[margin] : starts[margin + 1]] = separable[margin].indices[free][choice]
     keys = tuple(key for space in design.spaces for key in space.inputs)
-    return Products(design, keys, tuple(axis for structure in separable for axis in structure.axes), columns)
+    return SeparableEngine(
+        design, keys, tuple(axis for structure in separable for axis in structure.axes), columns
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class Products(Engine):
+class SeparableEngine(Engine):
     """Column j is the product over axes a of function columns[j, a]."""
 
     design: Design

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.accumulate.separable.program import ONE, RESPONSE, WEIGHT
+from basisfit.accumulate.separable import ONE, RESPONSE, WEIGHT
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.jit import loop
 from basisfit.core.simd import LANES, fused, load, splat, store, times_plus

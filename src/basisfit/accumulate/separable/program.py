@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.accumulate.separable import ONE, WEIGHT
 from basisfit.basis.structure import Axis, Recurrence
 from basisfit.core.arrays import Indices, Matrix, Vector, aligned, read_only
 from basisfit.core.cached import cached_property
 
-#: The first rows of the workspace.
-ONE, RESPONSE, WEIGHT = range(3)
 #: The loops take this many left and right rows at a time, which keeps their sums in registers.
 TILE = 2, 4
 

@@ -114,30 +114,31 @@ class DaskFrame(ClusterTable):
 class FilesOnCluster(ClusterTable):
     """Files that the workers see at the same path. Their layout and spelling are settled here."""
 
-    def __init__(self, local: Any) -> None:
-        self.local, self.options = local, local.options
-        self.names, self.rows, self.notes = self.local.names, self.local.rows, self.local.notes
-        self.parts = self.local.source.split()
+    def __init__(self, here: Any) -> None:
+        self.here, self.options = here, here.options
+        self.names, self.rows, self.notes = self.here.names, self.here.rows, self.here.notes
+        self.parts = self.here.source.split()
         self._sizes = [part.rows for part in self.parts if part.rows is not None]
 
     def find(self, name: str) -> str:
-        return self.local.find(name)
+        return self.here.find(name)
 
     def kind(self, name: str) -> Kind:
-        return self.local.kind(name)
+        return self.here.kind(name)
 
     def locate(self, row: int) -> str:
-        return self.local.locate(row)
+        return self.here.locate(row)
 
     def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
-        return self.local.pieces(wanted, rows)
+        return self.here.pieces(wanted, rows)
 
     def partitions(self, wanted: Wanted) -> Partitions:
-        opener, parsers = type(self.local), self.local.parsers(wanted)
+        opener: Any = type(self.here)
+        parsers = self.here.parsers(wanted)
         tables = [task(_call, constant(partial(opener, part, self.options, parsers))) for part in self.parts]
         if len(self._sizes) < len(tables):
             self._sizes = self.count(tables)
-        self.note(*self.local.notes)
+        self.note(*self.here.notes)
         return Partitions(tables, self._sizes)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from basisfit.data.table import folded
+from basisfit.data.table import ReadOptions, folded
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.shapes import cell_kind, column_kind, is_missing, quoted
 
@@ -83,9 +83,10 @@ class Shape:
 
 
 class Outline:
-    """Where the table lies among a file's first rows, not all empty. `line` is the header's, or 0 for none."""
+    """Where the table lies among a file's first rows, not all empty."""
 
-    def __init__(self, rows: Sequence[Row], expected: Set[str], line: int | None, even: bool) -> None:
+    def __init__(self, rows: Sequence[Row], expected: Set[str], options: ReadOptions, even: bool) -> None:
+        line = options.header
         written = [row for row in rows if any(row.cells)]
         check_width(max(len(row.cells) for row in written))
         if line:
@@ -95,8 +96,13 @@ class Outline:
         self.shape = shape = _shape_below(header, written, even)
         self.header = header = header or (_guessed(written, shape) if line is None else None)
         below = [row for row in written if not row.comment and (not header or row.line > header.line)]
+        # Under the header, a row of words gives units or the like, unless it starts with a user's mark or a level.
+        known = {mark for _, mark in options.na or ()}
+        clean = filter(shape.is_clean, below[:10] if header else ())
+        known |= {cell for row in clean for cell in row.cells if cell[:1].isalpha()}
+        data = (row for row in below if shape.may_be_data(row) or (row[0] and row[0] in known))
         #: The first line that may hold data, the data among the rows, and the other rows above them.
-        self.start = next((row.line for row in below if shape.may_be_data(row)), rows[-1].line + 1)
+        self.start = next((row.line for row in data), rows[-1].line + 1)
         self.data = [row for row in below if row.line >= self.start]
         self.skipped = [row for row in written if row.line < self.start and row is not header]
 

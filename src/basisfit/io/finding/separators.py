@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
+from basisfit.data.table import ReadOptions
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.shapes import SPREADSHEET_ERROR, is_value
 from basisfit.io.finding.outline import BODY_ROWS, MAX_COLUMNS, Outline, Row, check_width
@@ -61,7 +62,7 @@ NONE = Separator("\x1f")
 
 
 def find_table(
-    lines: Sequence[str], expected: Set[str], header: int | None
+    lines: Sequence[str], expected: Set[str], options: ReadOptions
 ) -> tuple[Separator, Outline, bool]:
     """The separator, the outline, and whether # starts a comment."""
     comment = re.compile(COMMENT)
@@ -81,7 +82,7 @@ def find_table(
     found = []
     for separator in candidates:
         if any(map(Row.filled, rows := _rows(lines, separator, comment if comments else None))):
-            found.append((separator, Outline(rows, expected, header, even=bool(separator.cell))))
+            found.append((separator, Outline(rows, expected, options, even=bool(separator.cell))))
     if not found:
         raise BasisfitError("it is empty.")
     return *max(found, key=lambda pair: _merit(*pair)), comments

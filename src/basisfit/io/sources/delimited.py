@@ -39,9 +39,9 @@ class Delimited(Source):
             )
         try:
             if self.is_sheet:
-                found = TAB, Outline(TAB.split(lines), expected, options.header, even=False), False
+                found = TAB, Outline(TAB.split(lines), expected, options, even=False), False
             else:
-                found = find_table(lines, expected, options.header)
+                found = find_table(lines, expected, options)
         except BasisfitError as error:
             raise BasisfitError(f"cannot read {file.label}: {error}") from None
         self.splitter, self.outline, self.comments = found
