@@ -34,9 +34,7 @@ def centres_of(fit):
 
 def reference(x, table, fit, width, penalty):
     others = bf.design_matrix("g + poly(z, 2)", table).matrix
-    return on_centres(
-        x, table["y"], centres_of(fit), width, penalty, others, table["w"]
-    )
+    return on_centres(x, table["y"], centres_of(fit), width, penalty, others, table["w"])
 
 
 def test_few_centres_are_fitted_exactly():
