@@ -34,7 +34,7 @@ class Slot:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class TermLayout:
     """`bases` are distinct and bare. `owners` gives the first slot that spans each atom."""
 
     bases: tuple[Basis, ...]
@@ -44,7 +44,7 @@ class Layout:
     shiftable: tuple[bool, ...]
 
 
-def lay_out(formula: Formula) -> Layout:
+def lay_out(formula: Formula) -> TermLayout:
     numbering: dict[Basis, int] = {}
     products = _products(formula, numbering)
     bases = tuple(numbering)
@@ -73,7 +73,7 @@ def lay_out(formula: Formula) -> Layout:
             owners.setdefault(atom, index)
 
     anchored = {margin for atom in owners for margin in atom if atom - {margin} not in owners}
-    return Layout(bases, tuple(slots), owners, tuple([i not in anchored for i in range(len(bases))]))
+    return TermLayout(bases, tuple(slots), owners, tuple([i not in anchored for i in range(len(bases))]))
 
 
 def _products(formula: Formula, numbering: dict[Basis, int]) -> list[tuple[int, tuple[int, ...]]]:

@@ -13,7 +13,7 @@ from basisfit.core.double import Double
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design, along, row_products
-from basisfit.model.layout import Layout
+from basisfit.model.layout import TermLayout
 
 INTERCEPT_NAME = "Intercept"
 
@@ -23,7 +23,7 @@ class Textbook:
     """The linear map T with coef = Tθ. It is applied one margin at a time, and never formed."""
 
     design: Design
-    layout: Layout
+    layout: TermLayout
     #: For each piece, the coding of each margin.
     codings: tuple[tuple[Coding, ...], ...]
 

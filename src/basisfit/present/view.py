@@ -19,7 +19,7 @@ LEAST_POINTS, MOST_POINTS = 400, 20_000
 BAND_OPERATIONS = 1e10
 NARROW = 500
 
-Point = Mapping[Variable, Vector | float]
+Inputs = Mapping[Variable, Vector | float]
 
 
 class View(Curve):
@@ -44,17 +44,17 @@ class View(Curve):
         """For this many rows in all. A picture's own few are worth compiled loops only if Φ is wide."""
         return self.for_rows(0 if rows <= 2 * SAMPLE_ROWS and self.design.size <= NARROW else rows)
 
-    def rows(self, point: Point) -> Batch:
+    def rows(self, point: Inputs) -> Batch:
         return rows_at(
             self.estimate.recipe, {variable.key: variable.column(at) for variable, at in point.items()}
         )
 
-    def at(self, point: Point) -> Vector:
+    def at(self, point: Inputs) -> Vector:
         """Its values, NaN where a computed input is undefined."""
         batch = self.rows(point)
         return where_defined(self.function(batch.size), batch)
 
-    def band(self, point: Point) -> Matrix:
+    def band(self, point: Inputs) -> Matrix:
         """(3 × points): its values, and the ends of their pointwise interval."""
         curve, half = self.at(point), where_defined(self._half_width, self.rows(point))
         return np.array([curve, curve - half, curve + half])

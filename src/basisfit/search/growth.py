@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-Trial = TypeVar("Trial")
+Candidate = TypeVar("Candidate")
 
 
 def grow(
-    first: Trial,
-    larger: Callable[[Trial, Trial], Trial | None],
-    improves: Callable[[Trial, Trial], bool] = lambda latest, best: True,
-) -> Trial:
+    first: Candidate,
+    larger: Callable[[Candidate, Candidate], Candidate | None],
+    improves: Callable[[Candidate, Candidate], bool] = lambda latest, best: True,
+) -> Candidate:
     """The best trial. `larger` gives the next one, or None to stop; both are told the latest and the best so far."""
     best = latest = first
     while (trial := larger(latest, best)) is not None:

@@ -29,7 +29,7 @@ LEAST_GAIN = 1.0
 
 Sizes = dict[Basis, int]
 #: Fits a formula whose sizes are all given, from a guess at the weights of its penalties.
-Solver = Callable[[Job, Formula, Vector | None], Direct]
+FormulaSolver = Callable[[Job, Formula, Vector | None], Direct]
 
 
 class _Room(NamedTuple):
@@ -46,7 +46,7 @@ def growing(formula: Formula) -> list[Basis]:
     return list(dict.fromkeys(b.bare() for b in formula.bases() if (how := b.sizing()) and not how.nested))
 
 
-def grow_splines(job: Job, formula: Formula, solve: Solver) -> Direct:
+def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
     rooms = {basis: _room(job, formula, basis) for basis in growing(formula)}
     if not rooms:
         return solve(job, formula, None)

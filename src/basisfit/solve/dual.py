@@ -31,7 +31,7 @@ LOW_RANK_SHARES, MOST_LEFT = (0.05, 0.1, 0.2), 0.3
 MOST_NUDGE = 1e-2
 
 #: Applies an approximation of (K + N)⁻¹ to a vector or to columns.
-Inverse = Callable[[Matrix], Matrix]
+Preconditioner = Callable[[Matrix], Matrix]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ def _scaled_shrink(dual: Dual) -> Matrix:
     return dual.shrink / (dual.penalty or EPSILON)
 
 
-def _saddle_solver(dual: Dual, inverse: Inverse) -> Callable[[Vector, Any], tuple[Vector, Vector]]:
+def _saddle_solver(dual: Dual, inverse: Preconditioner) -> Callable[[Vector, Any], tuple[Vector, Vector]]:
     """Solves both equations for any right sides, given the inverse of K + N."""
     if not dual.others.size:
         return lambda upper, lower: (inverse(upper), np.empty(0))
@@ -129,12 +129,12 @@ def _saddle_solver(dual: Dual, inverse: Inverse) -> Callable[[Vector, Any], tupl
     return solve
 
 
-def _single_inverse(dual: Dual) -> tuple[Inverse, str]:
+def _single_inverse(dual: Dual) -> tuple[Preconditioner, str]:
     shift = np.maximum(dual.noise, 1e-8 * len(dual.y) * dual.diagonal)  # Any less would be lost to rounding.
     return partial(solved, cholesky(dual.whole(np.float32), shift)), "Cholesky in float32"
 
 
-def _low_rank_inverse(dual: Dual) -> tuple[Inverse, str]:
+def _low_rank_inverse(dual: Dual) -> tuple[Preconditioner, str]:
     """Woodbury's inverse of N plus K as some of its columns span it (Frangella, Tropp and Udell 2023)."""
     chosen, lower = _spanning_rows(dual)
     scales = 1 / np.sqrt(dual.noise)
@@ -173,7 +173,7 @@ def _spanning_rows(dual: Dual) -> tuple[Indices, Matrix]:
     raise IllConditioned
 
 
-def _iterated(dual: Dual, inverse: Inverse, name: str) -> DualSolution:
+def _iterated(dual: Dual, inverse: Preconditioner, name: str) -> DualSolution:
     n, noise, shrink, solve = len(dual.y), dual.noise, _scaled_shrink(dual), _saddle_solver(dual, inverse)
     # Both equations are measured by the error in θ that their residuals could cause.
     scales = np.append(1 / noise, 1 / (np.linalg.norm(dual.others, axis=0) + np.abs(shrink).sum(axis=0)))

@@ -22,18 +22,18 @@ class Trial(Protocol):
         """The gradient, and the Hessian or something like it."""
 
 
-Point = TypeVar("Point", bound=Trial)
+AnyTrial = TypeVar("AnyTrial", bound=Trial)
 
 
 @dataclass(frozen=True, eq=False)
-class Newton(Generic[Point]):
-    at: Callable[[Vector], Point]
+class Newton(Generic[AnyTrial]):
+    at: Callable[[Vector], AnyTrial]
     low: Vector
     high: Vector
     #: The longest step that each parameter may take.
     longest: Vector | float
     #: Whether to stop at a point, given the gradient along what is free to move and the fall that it promises.
-    enough: Callable[[Point, Vector, float], bool]
+    enough: Callable[[AnyTrial, Vector, float], bool]
     #: The Hessian is only an expected or a Gauss–Newton one, so the change in the gradient corrects it.
     secant: bool = False
     #: A parameter with a smaller gradient stays, and a step that gains less is the last.
@@ -43,7 +43,7 @@ class Newton(Generic[Point]):
     #: How many times a step that does not help is cut to a third.
     most_cuts: int = 3
 
-    def minimised(self, point: Point) -> tuple[Point, float]:
+    def minimised(self, point: AnyTrial) -> tuple[AnyTrial, float]:
         """The best point downhill of this one, and the fall that was still promised if it stopped short."""
         earlier, promised = None, np.inf
         for _ in range(self.most_steps):

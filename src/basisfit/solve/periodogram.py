@@ -12,7 +12,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.threads import ordered_map
-from basisfit.solve.stacked import cholesky
+from basisfit.solve.stacked import stacked_cholesky
 
 #: Grid points across the peak of the highest harmonic.
 OVERSAMPLING = 4
@@ -105,7 +105,9 @@ def gains(series: Series, first: float, step: float, size: int, harmonics: int) 
             for column, out in zip(columns, products[k - 1], strict=True) if k <= harmonics else ():
                 plan.execute(wave * column, out=out)
         for part in spans(size, SOLVED_TOGETHER):
-            explained = cholesky(_gram(squares[:, part], products[..., part]), LEAST_NEW)[-1, :-1] ** 2
+            explained = (
+                stacked_cholesky(_gram(squares[:, part], products[..., part]), LEAST_NEW)[-1, :-1] ** 2
+            )
             total[:, part] += explained[::2] + explained[1::2]
     return np.cumsum(total, axis=0)
 

@@ -54,7 +54,7 @@ def choose_weights(
         guesses = [middle + step for step in (-3, 1, 5)]
     point = min((likelihood.at(np.clip(guess, low, high)) for guess in guesses), key=lambda each: each.score)
 
-    def enough(_: "_Point", gradient: Vector, promised: float) -> bool:
+    def enough(_: "_Restricted", gradient: Vector, promised: float) -> bool:
         return not np.any(np.abs(gradient) > TOLERANCE)
 
     newton = Newton(
@@ -87,7 +87,7 @@ class _Likelihood:
             marks.append((ratios.min() - slack, np.median(ratios), ratios.max() + 16))
         return tuple(np.array(marks).T.clip(-LARGEST_LOG, LARGEST_LOG))
 
-    def at(self, log_weights: Vector) -> "_Point":
+    def at(self, log_weights: Vector) -> "_Restricted":
         problem, size = self.problem, self.problem.size
         parts = np.exp(log_weights)[:, None] * self.diagonals
         shrink = self.fixed + parts.sum(axis=0)
@@ -115,11 +115,11 @@ class _Likelihood:
         dof = max(problem.n - int(np.count_nonzero(~self.penalised)), 1)
         found = misfit(float(deviance), dof, problem.known_scale)
         score, score_error = float(found.score + determinants), 100 * found.precision * error
-        return _Point(log_weights, score, score_error, parts, shrink, root, theta, found)
+        return _Restricted(log_weights, score, score_error, parts, shrink, root, theta, found)
 
 
 @dataclass(frozen=True, eq=False)
-class _Point:
+class _Restricted:
     #: log λ.
     parameters: Vector
     score: float

@@ -7,7 +7,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix
 
 
-def cholesky(gram: Matrix, least: Any) -> Matrix:
+def stacked_cholesky(gram: Matrix, least: Any) -> Matrix:
     """L with LLᵀ = gram, in place, from and to the lower triangle. The last pivot is left as it is.
 
     A column whose pivot is not above `least` depends on those before it, and becomes zero.

@@ -75,7 +75,7 @@ class Stepwise:
 
     def best(self, start: tuple[int, ...] = ()) -> tuple[int, ...]:
         """The chosen columns, in order: add, remove and exchange until none of these helps."""
-        best = _Model(self, start)
+        best = _Submodel(self, start)
         while True:
             found = self._pruned(self._extended(best))
             if not found.score < best.score - 1e-6:
@@ -84,7 +84,7 @@ class Stepwise:
                 return tuple(sorted(best.chosen))
             best = found
 
-    def _extended(self, model: "_Model") -> "_Model":
+    def _extended(self, model: "_Submodel") -> "_Submodel":
         """Forward selection, to well past the best."""
         least, idle = model.score, 0
         while idle < PATIENCE and len(model.chosen) < self.most and model.rss > self.least_residual**2:
@@ -94,7 +94,7 @@ class Stepwise:
             least, idle = (model.score, 0) if model.score < least else (least, idle + 1)
         return model
 
-    def _pruned(self, model: "_Model") -> "_Model":
+    def _pruned(self, model: "_Submodel") -> "_Submodel":
         """The best model on the way down."""
         best, idle = model, 0
         while model.chosen and idle < 2 * PATIENCE:
@@ -102,7 +102,7 @@ class Stepwise:
             best, idle = (model, 0) if model.score < best.score else (best, idle + 1)
         return best
 
-    def _exchanged(self, model: "_Model") -> "_Model":
+    def _exchanged(self, model: "_Submodel") -> "_Submodel":
         for column in model.chosen:
             other = model.without(column).with_best()
             if other is not None and other.score < model.score - 1e-6:
@@ -132,7 +132,7 @@ class Stepwise:
         return allowing_scatter(rss, estimated, rss > self.n) if self.known_scale else estimated
 
 
-class _Model:
+class _Submodel:
     def __init__(self, search: Stepwise, chosen: tuple[int, ...]) -> None:
         self.search, self.chosen = search, chosen
         self.span = Span.of(search.dictionary[:, list(chosen)])
@@ -146,7 +146,7 @@ class _Model:
             values = values - self.directions @ (self.directions.T @ values)
         return values
 
-    def with_best(self) -> "_Model | None":
+    def with_best(self) -> "_Submodel | None":
         """With the column that helps most. None if every other is, on these rows, in the span already."""
         search = self.search
         new = self._beyond(search.columns)
@@ -164,7 +164,7 @@ class _Model:
         new = new[:, usable] / lengths[usable]
         left = self.residual[:, None] - new * (self.residual @ new)
         scores = search.misfit(np.einsum("ij,ij->j", left, left), len(self.chosen) + 1) + search.costs[usable]
-        return _Model(search, (*self.chosen, int(np.flatnonzero(usable)[scores.argmin()])))
+        return _Submodel(search, (*self.chosen, int(np.flatnonzero(usable)[scores.argmin()])))
 
     def weakest(self) -> int:
         """The column that would be missed least."""
@@ -179,5 +179,5 @@ class _Model:
         )
         return self.chosen[scores.argmin()]
 
-    def without(self, column: int) -> "_Model":
-        return _Model(self.search, tuple(each for each in self.chosen if each != column))
+    def without(self, column: int) -> "_Submodel":
+        return _Submodel(self.search, tuple(each for each in self.chosen if each != column))

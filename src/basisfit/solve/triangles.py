@@ -48,7 +48,7 @@ def solved(lower: Matrix, values: Matrix) -> Matrix:
     return divided(lower, divided(lower, values), transposed=True, overwrite=True)
 
 
-def inverse_root(lower: Matrix) -> Matrix:
+def inverse_transpose(lower: Matrix) -> Matrix:
     """The upper triangle L⁻ᵀ, whose product with its transpose is (LLᵀ)⁻¹."""
     return np.triu(get_lapack_funcs("trtri", [lower])(lower, lower=True)[0].T)
 

@@ -25,7 +25,7 @@ from basisfit.loop.job import Options
 from basisfit.model.design import Design
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula
-from basisfit.solve.stacked import cholesky, inverse_lower
+from basisfit.solve.stacked import inverse_lower, stacked_cholesky
 
 MOST_COLUMNS = 60
 #: A block has about this many entries of Φ, so that it stays in cache. A longer group is fitted alone.
@@ -163,7 +163,7 @@ class Batched:
         for j in range(size + 1):
             np.vecdot(columns[: j + 1], columns[j], out=gram[j, : j + 1])
         squares, tss = np.maximum(gram.diagonal().T[:-1], 1e-6 * total), gram[-1, -1].copy()
-        lower = cholesky(gram, 0.0)
+        lower = stacked_cholesky(gram, 0.0)
         root = inverse_lower(lower[:-1, :-1]).swapaxes(0, 1)
         theta, rss = np.einsum("ijm,jm->im", root, lower[-1, :-1]), tss - np.sum(lower[-1, :-1] ** 2, axis=0)
         condition = np.einsum("ijm,ijm,im->m", root, root, squares)

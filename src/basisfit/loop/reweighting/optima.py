@@ -72,7 +72,7 @@ def _stiff_weights(loop: Iteration) -> Vector:
 
 
 def _resistant_starts(loop: Iteration, huber: FixedPoint) -> list[Vector]:
-    """An elemental fit escapes outliers far out in x, but with many columns it is often wild itloop."""
+    """An elemental fit escapes outliers far out in x, but with many columns it is often wild itself."""
     theta, root = huber.solution.theta, loop.plain.solution.root
     if not 0 < root.shape[1] <= MOST_ELEMENTAL or loop.plain.learned.penalties:
         return [theta]

@@ -39,7 +39,7 @@ def _without(basis: Matrix, columns: Matrix) -> Matrix:
     return columns - (columns @ basis.T) @ basis
 
 
-class Point(NamedTuple):
+class CycleFit(NamedTuple):
     """The fit at some frequencies, with as many harmonics of each as `sizes` says. Size 0 leaves a term out."""
 
     frequencies: Vector
@@ -118,7 +118,7 @@ class Cycles:
     def _present(self, sizes: Indices) -> Vector:
         return (self.levels - sizes[:, None]).max(axis=0) <= 0
 
-    def at(self, frequencies: Vector, sizes: Indices) -> Point:
+    def at(self, frequencies: Vector, sizes: Indices) -> CycleFit:
         design, present = self._design_at(frequencies), self._present(sizes)
         values = design.evaluate(self.batch)
         columns = _without(self.fixed, self._stacked(values, self.moving)[present])
@@ -130,13 +130,13 @@ class Cycles:
             along = turned(design, self.margins[i], "period", theta) @ values * self.root_weights
             jacobian[i, : len(along)] = along * (self.times[i] - self.times[i].mean()) / frequencies[i]
         jacobian = _without(basis, _without(self.fixed, jacobian))
-        return Point(frequencies, sizes, self.y - shares @ basis, basis, jacobian)
+        return CycleFit(frequencies, sizes, self.y - shares @ basis, basis, jacobian)
 
-    def refined(self, frequencies: Vector, sizes: Indices, tolerance: float) -> Point:
+    def refined(self, frequencies: Vector, sizes: Indices, tolerance: float) -> CycleFit:
         """The nearest least-squares optimum within reach, to this share of a standard error."""
         low, high, spans = np.array([(reach.low, reach.high, reach.span) for reach in self.reaches]).T
 
-        def enough(point: Point, _: Vector, promised: float) -> bool:
+        def enough(point: CycleFit, _: Vector, promised: float) -> bool:
             return promised <= max(tolerance**2 / self.batch.size, EPSILON) * point.rss
 
         longest = 0.25 / (spans * np.maximum(sizes, 1))  # A longer step could leave the peak.
@@ -145,17 +145,17 @@ class Cycles:
         )
         return newton.minimised(self.at(np.clip(frequencies, low, high), sizes))[0]
 
-    def edf(self, point: Point) -> float:
+    def edf(self, point: CycleFit) -> float:
         """Of the coefficients and the frequencies."""
         moving = np.sum(point.basis[:, : self.batch.size] ** 2) + np.count_nonzero(point.sizes)
         return self.fixed_edf + float(moving)
 
-    def score(self, point: Point) -> float:
+    def score(self, point: CycleFit) -> float:
         present = [each for each in zip(self.reaches, point.frequencies, point.sizes, strict=True) if each[2]]
         priors = sum(reach.prior(frequency, size) for reach, frequency, size in present)
         return float(self.criterion(point.rss, self.edf(point)) + priors)
 
-    def best_size(self, point: Point, axis: int) -> int:
+    def best_size(self, point: CycleFit, axis: int) -> int:
         """The number of harmonics of one frequency that the data support."""
         if self.most[axis] == 1:
             return 1
@@ -165,7 +165,7 @@ class Cycles:
         nest = Nest(matrix, self.levels, np.ones(len(values)), self.criterion, self.least, taken)
         return int(nest.along(axis, point.sizes)[1:].argmin()) + 1
 
-    def series(self, point: Point, axis: int) -> Series:
+    def series(self, point: CycleFit, axis: int) -> Series:
         """What to scan for one term, from a fit that leaves it out."""
         size, searched = self.batch.size, self.design.spaces[self.margins[axis]]
         design = self._design_at(point.frequencies)

@@ -24,7 +24,7 @@ MOST_STEPS = 12
 MOST_FALSE_ALARM = 0.01
 
 
-class _Trial(NamedTuple):
+class _AtPeriods(NamedTuple):
     parameters: Vector
     state: Linearised
     warnings: list[str]
@@ -42,17 +42,17 @@ class _Trial(NamedTuple):
 def polish(job: Job, found: Found, solve: Callable[[Job, Formula], Solved]) -> Inference:
     """The search saw a sample and plain least squares. Newton's method on every row, with every option, ends it."""
 
-    def at(periods: Vector) -> _Trial:
+    def at(periods: Vector) -> _AtPeriods:
         moved = found._replace(
             periods=dict(zip([r.basis for r in found.reaches], periods.tolist(), strict=True))
         )
         with held_warnings() as messages:
             solved = solve(job, job.formula.mapped(moved.filled))
-        return _Trial(
+        return _AtPeriods(
             periods, linearise(job, solved, [_parameter(moved, r) for r in found.reaches]), messages
         )
 
-    def enough(trial: _Trial, gradient: Vector, promised: float) -> bool:
+    def enough(trial: _AtPeriods, gradient: Vector, promised: float) -> bool:
         solved, root = trial.state.solved, trial.state.root
         variance = (
             solved.solution.rss / job.survey.n if solved.robust is None else solved.robust.found.scale**2

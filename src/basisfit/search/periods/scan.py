@@ -10,7 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
-from basisfit.search.periods.cycles import Cycles, Point
+from basisfit.search.periods.cycles import CycleFit, Cycles
 from basisfit.search.periods.reach import Band
 from basisfit.solve.periodogram import Series, peaks
 
@@ -25,7 +25,7 @@ ROUGH = 0.1
 CLOSE = 10
 
 
-def locate(cycles: Cycles) -> tuple[Point, list[list[float]]]:
+def locate(cycles: Cycles) -> tuple[CycleFit, list[list[float]]]:
     """The best fit, and for each term the periods that come close.
 
     Terms find their periods one at a time. Then, while it helps, each looks again beside all the others.
@@ -47,7 +47,7 @@ def locate(cycles: Cycles) -> tuple[Point, list[list[float]]]:
     return point, [_rivals(cycles, point, searches[axis], axis) for axis in range(count)]
 
 
-def _rivals(cycles: Cycles, best: Point, others: list[Point], axis: int) -> list[float]:
+def _rivals(cycles: Cycles, best: CycleFit, others: list[CycleFit], axis: int) -> list[float]:
     """Leaving out the same cycle, whether found again or as a harmonic."""
     known, span = best.frequencies.tolist(), cycles.reaches[axis].span
     for other in others:
@@ -59,7 +59,7 @@ def _rivals(cycles: Cycles, best: Point, others: list[Point], axis: int) -> list
     return [1 / frequency for frequency in known[len(best.frequencies) :]]
 
 
-def _better(cycles: Cycles, point: Point, rival: Point) -> Point:
+def _better(cycles: Cycles, point: CycleFit, rival: CycleFit) -> CycleFit:
     return rival if cycles.score(rival) < cycles.score(point) - 0.1 else point
 
 
@@ -67,7 +67,7 @@ def _with(values: Vector, axis: int, value: float) -> Vector:
     return np.where(np.arange(len(values)) == axis, value, values)
 
 
-def _swapped(cycles: Cycles, point: Point, pair: list[int]) -> Point:
+def _swapped(cycles: Cycles, point: CycleFit, pair: list[int]) -> CycleFit:
     """Two terms that differ in size or range may each have taken the other's cycle."""
     first, second = (cycles.reaches[axis] for axis in pair)
     if first.key != second.key or (first.basis.harmonics, first.basis.period) == (
@@ -83,7 +83,7 @@ def _swapped(cycles: Cycles, point: Point, pair: list[int]) -> Point:
     return point
 
 
-def _settled(cycles: Cycles, frequencies: Vector, sizes: Indices, axis: int) -> Point:
+def _settled(cycles: Cycles, frequencies: Vector, sizes: Indices, axis: int) -> CycleFit:
     point = cycles.refined(frequencies, sizes, ROUGH)
     size = cycles.best_size(point, axis)
     return (
@@ -91,7 +91,7 @@ def _settled(cycles: Cycles, frequencies: Vector, sizes: Indices, axis: int) -> 
     )
 
 
-def _search(cycles: Cycles, without: Point, axis: int) -> list[Point]:
+def _search(cycles: Cycles, without: CycleFit, axis: int) -> list[CycleFit]:
     """The likeliest fits that add one term to a fit without it, the best first."""
     reach, series = cycles.reaches[axis], cycles.series(without, axis)
     harmonics = min(int(cycles.most[axis]), SCANNED_HARMONICS)
@@ -104,7 +104,7 @@ def _search(cycles: Cycles, without: Point, axis: int) -> list[Point]:
             frequency, size
         )
 
-    def tried(frequency: float, size: int) -> Point:
+    def tried(frequency: float, size: int) -> CycleFit:
         return _settled(
             cycles, _with(without.frequencies, axis, frequency), _with(without.sizes, axis, size), axis
         )

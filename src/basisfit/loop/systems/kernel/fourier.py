@@ -15,7 +15,7 @@ from basisfit.loop.systems.kernel.sampled import (
 )
 from basisfit.loop.systems.kernel.solved import KernelInverse, KernelSolution
 from basisfit.model.terms import Formula
-from basisfit.solve.triangles import inverse_root, nudged_cholesky, solved
+from basisfit.solve.triangles import inverse_transpose, nudged_cholesky, solved
 
 #: The sums are about this accurate, so no direction can weigh less, as a share of the whole weight.
 NUDGE = 1e-13
@@ -52,7 +52,7 @@ def solve_fourier(job: Job, formula: Formula, kernel: Kernel, others: Others) ->
         rss = residual_sums(design, job.rows, survey.n, others.centre, inner)[1]
 
     def inverse() -> KernelInverse:
-        whole = inverse_root(factor)
+        whole = inverse_transpose(factor)
         edf, test_dof = freedom(np.sqrt(penalties + NUDGE * total_weight / 2)[:, None] * whole[free:])
         return KernelInverse(whole[:free], whole[free:], edf, test_dof, np.ones(len(theta), bool))
 

@@ -19,7 +19,7 @@ from basisfit.data.survey import Survey
 from basisfit.loop.systems.kernel.others import Others
 from basisfit.loop.systems.kernel.solved import KernelInverse
 from basisfit.result.kernel_gaps import Gap, centre_factor
-from basisfit.solve.triangles import add_gram, divided, inverse_root, nudged_cholesky
+from basisfit.solve.triangles import add_gram, divided, inverse_transpose, nudged_cholesky
 
 #: The uncertainty is worked out on this many of the centres at most.
 MOST_ANCHORS = 3_000
@@ -45,7 +45,7 @@ def leveraged_sample(survey: Survey, space: KernelColumns, size: int) -> Batch:
         return standing_for(survey.rows.collect(), survey.total_weight)
     few = space.centres[sample_positions(len(space.centres), LEVERAGE_CENTRES)]
     probe = replace(space, centres=few, device="cpu")
-    whitening = inverse_root(centre_factor(probe))
+    whitening = inverse_transpose(centre_factor(probe))
     products, n = products_for(probe.function, probe.points, survey.n), survey.n
 
     def leverage(batch: Batch) -> Vector:
@@ -118,7 +118,7 @@ def sampled_inverse(
     signs = np.random.default_rng(0).choice([-1.0, 1.0], sample.size)
     probe = replace(sample, y=signs / np.sqrt(sample.weights))
     factor, right = sampled_factor(gap.space, gap.lower, gap.penalty, others, probe, np.float64)
-    root = inverse_root(factor)
+    root = inverse_transpose(factor)
     edf, test_dof = freedom(np.sqrt(gap.penalty) * root[count:])
 
     few = thinned(sample, BLOCK_ROWS)
