@@ -6,6 +6,7 @@ from typing import Any
 from basisfit.core.arrays import Vector
 from basisfit.core.files import FilePath
 from basisfit.result import prediction
+from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate
 
 
@@ -18,7 +19,7 @@ class Fit(Estimate):
 
     def predict(self, new: Any) -> Vector:
         """The curve at each row, on the scale of the formula's left side."""
-        return prediction.predict(self, new)
+        return prediction.at_new_rows(Curve(self), new)
 
     def residuals(self, data: Any, y: Any = None) -> Vector:
         """The response less the curve. Give `y` if the data are an array."""

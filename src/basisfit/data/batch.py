@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.core.arrays import Indices, Vector
-from basisfit.data.columns import Labels
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.data.columns import Labels, Level, Times, level_text
 
 Range = tuple[float, float]
 
@@ -44,6 +44,18 @@ class Batch:
     def root_weights(self) -> Vector:
         return np.ones(self.size) if self.weights is None else np.sqrt(self.weights)
 
+    @property
+    def full_weights(self) -> Vector:
+        return np.ones(self.size) if self.weights is None else self.weights
+
+    def weighted(self, values: Matrix) -> Matrix:
+        """Times each row's weight, along the last axis. Without weights it is `values` itself, not a copy."""
+        return values if self.weights is None else values * self.weights
+
+    def whitened(self, values: Matrix) -> Matrix:
+        """Likewise with the root of each weight, which gives every row the noise of a row of weight 1."""
+        return values if self.weights is None else values * np.sqrt(self.weights)
+
     def take(self, keys: Sequence[str]) -> list[Any]:
         return [self.values[key] for key in keys]
 
@@ -58,19 +70,21 @@ class Batch:
     def join(batches: "Sequence[Batch]") -> "Batch":
         if len(batches) == 1:
             return batches[0]
-        values = {key: _joined([batch.values[key] for batch in batches]) for key in batches[0].values}
-        y, weights = _joined([batch.y for batch in batches]), _joined([batch.weights for batch in batches])
+        values = {key: joined([batch.values[key] for batch in batches]) for key in batches[0].values}
+        y, weights = joined([batch.y for batch in batches]), joined([batch.weights for batch in batches])
         return Batch(values, sum(batch.size for batch in batches), y, weights)
 
 
-def _joined(parts: list[Any]) -> Any:
-    if parts[0] is None:
-        return None
-    if not isinstance(parts[0], Labels):
-        return np.concatenate(parts)
-    index: dict[Any, int] = {}
-    codes = [
-        np.array([index.setdefault(level, len(index)) for level in part.levels], np.intp)[part.codes]
-        for part in parts
-    ]
-    return Labels(np.concatenate(codes), tuple(index), parts[0].declared)
+def joined(parts: Sequence[Any]) -> Any:
+    """A new column of any kind, from its parts. Parts that are None give None."""
+    first = parts[0]
+    if isinstance(first, Times):
+        return Times(np.concatenate([part.instants for part in parts]), first.zone)
+    if not isinstance(first, Labels):
+        return None if first is None else np.concatenate(parts)
+    index: dict[str, tuple[int, Level]] = {}
+    codes = []
+    for part in parts:
+        known = [index.setdefault(level_text(level), (len(index), level))[0] for level in part.levels]
+        codes.append(np.array([*known, -1])[part.codes])
+    return Labels(np.concatenate(codes), tuple(level for _, level in index.values()), first.declared)

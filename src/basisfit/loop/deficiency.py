@@ -36,11 +36,7 @@ def explain(written: Formula, solved: Solved, survey: Survey) -> str:
     """The warning, naming the likeliest cause."""
     learned, null, design = solved.learned, solved.solution.null, solved.learned.design
     involved = np.abs(null).max(axis=1) > 1e-6
-    terms = list(
-        dict.fromkeys(
-            p.term for p, span in zip(design.pieces, design.spans, strict=True) if involved[span].any()
-        )
-    )
+    terms = list(dict.fromkeys(p.term for p, span in design.placed() if involved[span].any()))
     ending = "this is the minimum-norm fit"
     for index in terms:
         for basis in () if index == INTERCEPT else learned.formula.terms[index]:

@@ -47,7 +47,7 @@ def _coefficients(solved: Solved) -> tuple[Vector, Vector, Vector | None]:
     determined = None
     if solution.null.size:
         least, determined = deficiency.minimum_norm(learned, theta, solution.null)
-        if not any(basis.shapes() for basis in learned.formula.bases()):  # A shape may forbid the move.
+        if not learned.formula.has_shapes():  # A shape may forbid the move.
             theta = least
     return theta.high, learned.textbook(theta).high + 0.0, determined  # Adding 0 turns −0 into 0.
 
@@ -107,9 +107,7 @@ class Inference:
             moves = textbook(searched.response) + searched.slopes(self.coef).T * searched.pivots
             coef_root = np.hstack([coef_root, moves @ searched.root])
         if self.determined is not None:
-            coef_root = np.column_stack(
-                [coef_root, np.zeros(len(coef_root))]
-            )  # Even at rank 0 there is a NaN.
+            coef_root = np.pad(coef_root, ((0, 0), (0, 1)))  # Even at rank 0 there is a NaN.
             coef_root[~self.determined] = np.nan
         if inverse.omitted is not None:
             coef_root[inverse.omitted] = np.nan
@@ -151,13 +149,12 @@ class Inference:
         if not len(columns) or not count or math.isnan(posterior.variance) or undetermined:
             return math.nan
         theta, root = self.theta, posterior.root[:, :count]
+        scale = posterior.variance * posterior.inflation**2
         rank: float
         if self.solved.is_smooth(term):
             statistics, rank = self.solved.smooth_test(term, theta, root)
-            scale = posterior.variance * posterior.inflation**2
         else:
             pieces = [index for index, piece in enumerate(learned.design.pieces) if piece.term == term]
-            scale = posterior.variance * posterior.inflation**2
             # The inner basis is the better conditioned, and tests the same unless others spill into the term.
             if self.solved.subset is not None or any(map(learned.textbook.receives_spill, pieces)):
                 theta, root, scale = self.coef, posterior.coef_root[:, :count], posterior.variance

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from basisfit.data.batch import Range
 from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey
 from basisfit.loop.constraints.through import Points
@@ -46,6 +47,10 @@ class Job:
     def known_scale(self) -> bool:
         """The weights are true inverse variances."""
         return self.survey.rows.recipe.sigma
+
+    @property
+    def response_range(self) -> Range:
+        return self.survey.ranges[str(self.formula.response)]
 
     def with_options(self, **changes: Any) -> "Job":
         return replace(self, options=replace(self.options, **changes))

@@ -65,12 +65,10 @@ def linearise(job: Job, solved: Solved, parameters: Sequence[Parameter]) -> Line
     pivots = np.array([job.survey.sample.values[key].mean() for key in keys])
     if solved.subset is not None:  # A pivot would move the curve along columns that were left out.
         pivots[:] = 0
-    engine, curve, loss, robust = (
-        engine_for(design, job.survey.n),
-        solved.curve(job.survey.n),
-        job.loss,
-        solved.robust,
-    )
+    engine = engine_for(design, job.survey.n)
+    curve = solved.curve(job.survey.n)
+    loss = job.loss
+    robust = solved.robust
     rates = list(map(engine.curve, _slopes(solved, parameters, solved.solution.theta)))
 
     def tangents(batch: Batch) -> Matrix:
@@ -87,7 +85,7 @@ def linearise(job: Job, solved: Solved, parameters: Sequence[Parameter]) -> Line
         moves, residuals = tangents(batch), batch.y - curve(batch)
         if holding:
             moves += [hold(batch) for hold in holding]
-        weighted = informing = moves if batch.weights is None else moves * batch.weights
+        weighted = informing = batch.weighted(moves)
         if robust is not None:
             discounts = loss.weights(np.abs(residuals) * batch.root_weights / robust.found.scale)
             residuals *= discounts
@@ -121,7 +119,7 @@ def _slopes(solved: Solved, parameters: Sequence[Parameter], theta: Vector) -> M
 def turned(design: Design, margin: int, parameter: str, theta: Vector) -> Vector:
     """The coefficients, in the same columns, of one space's tangent without its lever."""
     turn, out = design.spaces[margin].tangent(parameter).turn, np.zeros(len(theta))
-    for piece, span in zip(design.pieces, design.spans, strict=True):
+    for piece, span in design.placed():
         if margin in piece.margins:
             out[span] = along(turn, theta[span].reshape(piece.shape), piece.margins.index(margin)).ravel()
     return out

@@ -26,7 +26,7 @@ def lone_kernel(job: Job, formula: Formula) -> int | None:
     found = [i for i, term in enumerate(formula.terms) if kernels_among(term)]
     if len(found) != 1 or len(formula.terms[found[0]]) != 1:
         return None
-    constrained = job.points or job.options.select or any(basis.shapes() for basis in formula.bases())
+    constrained = job.points or job.options.select or formula.has_shapes()
     return None if constrained or job.loss.robust or job.options.ridge != 0 else found[0]
 
 
@@ -53,7 +53,7 @@ def first_round(job: Job) -> Job:
 def settled(job: Job, first: Job, solved: Direct) -> Direct:
     """The rest of the loop, given the solution of its `first` round."""
     shapes = None
-    if job.shaped and any(basis.shapes() for basis in solved.learned.formula.bases()):
+    if job.shaped and solved.learned.formula.has_shapes():
         from basisfit.loop.constraints.shapes import Shapes
 
         shapes = Shapes(job, solved)

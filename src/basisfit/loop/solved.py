@@ -1,7 +1,7 @@
 """What the loop gives, whichever system it used."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -90,6 +90,9 @@ class Solved(ABC):
     @abstractmethod
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
         """χ² statistics that a penalised term is zero, given θ and a root of its covariance, and their rank."""
+
+    def noting(self, notes: list[str]) -> "Solved":
+        return replace(self, notes=(*self.notes, *notes))
 
     def is_smooth(self, term: int) -> bool:
         return self.learned.is_penalised(term)

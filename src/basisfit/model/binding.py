@@ -64,10 +64,8 @@ def bind(model: Model, response: Expression | None, table: Table, reserved: Coll
             takes_numbers = basis.reads == "number" and not basis.straight
             text = [x for x in columns if takes_numbers and _is_text(x.name, table)]
             numbers = [x for x in columns if x not in text]
-            bases, factors = (
-                basis.spread(numbers) if numbers else [],
-                [Factor((x,), implied=True) for x in text],
-            )
+            bases = basis.spread(numbers) if numbers else []
+            factors = [Factor((x,), implied=True) for x in text]
         else:
             raise BasisfitError(f"in {basis}, `.` already stands for every other column. Write it alone.")
         if (companion := basis.companion()) is not None:

@@ -1,13 +1,14 @@
 """A learned design: the functions whose combination is the fitted curve."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.protocol import Space
+from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
@@ -51,6 +52,15 @@ class Design:
             spans.append(slice(start, start := start + piece.size))
         return spans
 
+    def placed(self) -> Iterator[tuple[Piece, slice]]:
+        """Each piece with its columns."""
+        return zip(self.pieces, self.spans, strict=True)
+
+    def factors(self) -> dict[str, Indicators]:
+        """The levels of each factor, by its key in a batch."""
+        structures = ((space.inputs[0], space.structure()) for space in self.spaces)
+        return {key: structure for key, structure in structures if isinstance(structure, Indicators)}
+
     @property
     def size(self) -> int:
         return self.spans[-1].stop
@@ -63,7 +73,7 @@ class Design:
         return np.arange(self.size)[self.span_of(term)]
 
     def span_of(self, term: int) -> slice:
-        owned = [span for piece, span in zip(self.pieces, self.spans, strict=True) if piece.term == term]
+        owned = [span for piece, span in self.placed() if piece.term == term]
         return slice(owned[0].start, owned[-1].stop)
 
     def of_term(self, term: int) -> "Design":
@@ -94,7 +104,7 @@ class Design:
         """Fill `out` with the pieces, given each space's values."""
         values: dict[int, Any] = {}
         coded: dict[tuple[int, int], Any] = {}
-        for piece, span in zip(self.pieces, self.spans, strict=True):
+        for piece, span in self.placed():
             factors = []
             for margin, free in zip(piece.margins, piece.free, strict=True):
                 if margin not in values:

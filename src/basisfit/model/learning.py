@@ -51,7 +51,7 @@ class Learned:
     def plain_columns(self) -> Vector:
         """Which columns belong to terms without a penalty."""
         plain = np.zeros(self.design.size, bool)
-        for piece, span in zip(self.design.pieces, self.design.spans, strict=True):
+        for piece, span in self.design.placed():
             plain[span] = piece.term != INTERCEPT and not self.is_penalised(piece.term)
         return plain
 

@@ -150,9 +150,8 @@ class _Parser:
         expression = self.arithmetic()
         if not expression.columns or (constants and expression.columns == ("pi",)):
             return float(expression.evaluate({"pi": math.pi}))
-        if (
-            constants and expression.operation == "column"
-        ):  # A word that was left unquoted, as in period=auto.
+        if constants and expression.operation == "column":
+            # A word that was left unquoted, as in period=auto.
             return None if expression.name == "None" else expression.name
         return expression
 

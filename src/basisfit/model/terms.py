@@ -61,6 +61,9 @@ class Formula:
             dict.fromkeys(name for basis in self.bases() for x in basis.inputs for name in x.columns)
         )
 
+    def has_shapes(self) -> bool:
+        return any(basis.shapes() for basis in self.bases())
+
     def mapped(self, change: Callable[[Basis], Basis]) -> "Formula":
         """With each basis replaced by change(basis)."""
         terms = tuple([tuple(map(change, term)) for term in self.terms])

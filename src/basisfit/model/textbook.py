@@ -46,10 +46,7 @@ class Textbook:
     def __call__(self, theta: Any) -> Any:
         """T @ theta, for a vector or matrix of floats or a Double."""
         design, rest = self.design, theta.shape[1:]
-        parts = [
-            theta[span].reshape((*p.shape, *rest))
-            for p, span in zip(design.pieces, design.spans, strict=True)
-        ]
+        parts = [theta[span].reshape((*p.shape, *rest)) for p, span in design.placed()]
         # A coefficient too large for a float is reported with the fit.
         with np.errstate(all="ignore"), blas_for(design.size):
             for _, _, index, axis in self._steps:

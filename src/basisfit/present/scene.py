@@ -44,7 +44,7 @@ class Seen:
     @property
     def weighted(self) -> Vector:
         """The residuals, scaled to the noise of a row of weight 1."""
-        return self.residuals if self.batch.weights is None else self.residuals * np.sqrt(self.batch.weights)
+        return self.batch.whitened(self.residuals)
 
 
 @dataclass(frozen=True, eq=False)

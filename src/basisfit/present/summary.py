@@ -36,7 +36,7 @@ def _shown_coefficients(estimate: Estimate) -> list[int]:
     design = estimate.design
     return [
         j
-        for piece, span in zip(design.pieces, design.spans, strict=True)
+        for piece, span in design.placed()
         if piece.term == INTERCEPT or not _is_penalised(estimate.terms[piece.term])
         for j in range(span.start, span.stop)
         if not (estimate.facts.selection and estimate.coef[j] == 0 == estimate.stderr[j])
@@ -48,12 +48,10 @@ def _is_penalised(term: TermRecord) -> bool:
 
 
 def coefficient_table(estimate: Estimate, most: int) -> Listing:
-    shown, coef, stderr, pvalues = (
-        _shown_coefficients(estimate),
-        estimate.coef,
-        estimate.stderr,
-        estimate.pvalues,
-    )
+    shown = _shown_coefficients(estimate)
+    coef = estimate.coef
+    stderr = estimate.stderr
+    pvalues = estimate.pvalues
     rows = [
         (estimate.names[j], number(coef[j], 8), number(stderr[j], 4), probability(pvalues[j]))
         for j in shown[:most]

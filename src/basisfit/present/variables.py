@@ -96,9 +96,8 @@ def variables_of(estimate: Estimate, design: Design) -> tuple[Variable, ...]:
         for axis in [x] if alone else map(Expression.column, x.columns):
             axes.setdefault(axis, []).append(x)
     factors = [
-        Variable(space.inputs[0], label_of(known[space.inputs[0]]), (0, space.size - 1), structure)
-        for space in design.spaces
-        if isinstance(structure := space.structure(), Indicators)
+        Variable(key, label_of(known[key]), (0, len(factor.levels) - 1), factor)
+        for key, factor in design.factors().items()
     ]
     return (*(_number(estimate, design.spaces, *each) for each in axes.items()), *factors)
 

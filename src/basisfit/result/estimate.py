@@ -145,9 +145,8 @@ def response_spread(estimate: Estimate) -> float:
     assert estimate.recipe.response is not None
     low, high = estimate.facts.ranges[estimate.recipe.response.text]
     spread = high - low
-    if (
-        robust := estimate.facts.robust
-    ) is not None:  # A robust fit ignores outliers, which may be of any size.
+    if (robust := estimate.facts.robust) is not None:
+        # A robust fit ignores outliers, which may be of any size.
         varying = np.abs(estimate.theta[estimate.design.has_intercept :]).sum()
         spread = min(spread, float(2 * varying + 6 * robust.scale))
     return spread or abs(low) or 1.0

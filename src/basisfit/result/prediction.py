@@ -20,10 +20,6 @@ from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import each_row, inputs_only, open_new, recipe_of
 
 
-def predict(estimate: Estimate, new: Any) -> Vector:
-    return at_new_rows(Curve(estimate), new)
-
-
 def effect(estimate: Estimate, term: int | str, new: Any) -> Vector:
     curve, table = Curve(estimate, find_term(estimate, term)), open_new(estimate, new)
     return each_row(

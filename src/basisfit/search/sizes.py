@@ -150,7 +150,7 @@ def levels_of(learned: Learned, bases: Sequence[Basis]) -> Indices:
     for row, basis in zip(levels, bases, strict=True):
         margin = learned.margin(basis)
         own = design.spaces[margin].nesting()
-        for piece, span in zip(design.pieces, design.spans, strict=True):
+        for piece, span in design.placed():
             if margin in piece.margins:
                 np.moveaxis(row[span].reshape(piece.shape), piece.margins.index(margin), -1)[...] = own
     return levels

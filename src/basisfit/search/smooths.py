@@ -28,8 +28,7 @@ def solve_smooths(job: Job, formula: Formula) -> Solved:
 
 def solve_splines(job: Job, formula: Formula) -> Direct:
     """Sizes are chosen under a loss that has one optimum, and without the shapes."""
-    shaped = any(basis.shapes() for basis in formula.bases())
-    if shaped:
+    if shaped := formula.has_shapes():
         from basisfit.loop.constraints.shapes import check_shapes
 
         check_shapes(formula)

@@ -100,7 +100,7 @@ def _crowded(solved: Direct, sizes: Sizes) -> set[Basis]:
     """The splines whose wiggliest functions the penalty has not put to rest."""
     learned, crowded = solved.learned, set()
     margins = {learned.margin(basis.sized(size)): basis for basis, size in sizes.items()}
-    for piece, span in zip(learned.design.pieces, learned.design.spans, strict=True):
+    for piece, span in learned.design.placed():
         edf = solved.solution.edf[span].reshape(piece.shape)
         for axis, margin in enumerate(piece.margins):
             if margin in margins and edf.size and learned.is_penalised(piece.term):

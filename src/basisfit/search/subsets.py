@@ -40,17 +40,14 @@ def solve_selected(job: Job, formula: Formula, start: Vector | None) -> Direct:
 
     def solved_on(chosen: tuple[int, ...], points: Points | None) -> Direct:
         nonlocal sums
-        subset, own, start_job = (
-            _subset(candidates, dictionary, chosen),
-            replace(job, points=points),
-            replace(first, points=points),
-        )
+        subset, own = _subset(candidates, dictionary, chosen), replace(job, points=points)
+        start_job = own if first is job else replace(first, points=points)
         try:
             plain = solve_sums(start_job, learned, sums, start, subset=subset)
         except IllConditioned:
             sums = summarise(first, learned, by_qr=True)
             plain = solve_sums(start_job, learned, sums, start, subset=subset)
-        return settled(own, own if first is job else start_job, plain)
+        return settled(own, start_job, plain)
 
     solved = solved_on((), None)  # The columns that stay may be too few to pass through the points.
     tried: list[tuple[int, ...]] = [()] if pins is None else []
@@ -71,9 +68,8 @@ def _summarised(job: Job, formula: Formula) -> tuple[Learned, Sums]:
     if n <= size:
         batch = job.rows.collect()
         rows = weighted_rows(Dense(learned.design), batch, centre_of(job, learned))
-        weights = np.ones(n) if batch.weights is None else batch.weights
-        total = float(weights.sum())
-        return learned, Sums(rows.T @ rows, rows, total, np.sqrt(weights) @ rows / total, "QR")
+        total = float(batch.full_weights.sum())
+        return learned, Sums(rows.T @ rows, rows, total, batch.root_weights @ rows / total, "QR")
     if n * size**2 <= QUICK_QR:
         return learned, summarise(job, learned, by_qr=True)
     whole = solve_direct(job.plain(), formula)

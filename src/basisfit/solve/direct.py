@@ -1,5 +1,7 @@
 """Least squares with a diagonal penalty: by Cholesky where that is safe, and by the SVD where not."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
@@ -14,7 +16,7 @@ MOST_PENALISED_CONDITION = 1e11
 def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
     """Minimise ‖√W (y − Φθ)‖² + Σ shrinkⱼ θⱼ². Without a triangle, this may raise IllConditioned."""
     if problem.triangle is not None:
-        return _by_svd(problem, problem.triangle, np.zeros(problem.size) if shrink is None else shrink)
+        return _by_svd(problem, np.zeros(problem.size) if shrink is None else shrink)
     matrix, squares = problem.gram[:-1, :-1], problem.squares
     if shrink is not None:
         matrix, squares = matrix + np.diag(shrink), squares + shrink
@@ -46,9 +48,8 @@ def inverse_root(matrix: Matrix) -> Matrix:
     return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
 
 
-def _by_svd(problem: Problem, triangle: Matrix, shrink: Vector) -> Solution:
-    penalty = np.diag(np.sqrt(np.append(shrink, 0)))[np.flatnonzero(shrink)]
-    stacked = np.vstack([triangle, penalty])
+def _by_svd(problem: Problem, shrink: Vector) -> Solution:
+    stacked = replace(problem, pins=None).stacked(shrink)
     norms = np.linalg.norm(stacked[:, :-1], axis=0)
     # Scaling would magnify a column that is nothing but rounding, such as sin(πx) at whole x.
     live = norms > problem.noise * np.sqrt(problem.total_weight)

@@ -52,11 +52,9 @@ def minimise(
             if not (curvature := float(direction @ pushed)) > 0:
                 break
             length = excess / curvature
-            v, residual, objective = (
-                v + length * direction,
-                residual - length * pushed,
-                objective - length * excess,
-            )
+            v = v + length * direction
+            residual = residual - length * pushed
+            objective = objective - length * excess
             guess = quadratic.precondition(residual)
             excess, earlier = float(residual @ guess), excess
             direction = guess + excess / earlier * direction

@@ -233,7 +233,7 @@ def _axes(design: Design) -> list[_Axis]:
     ]
     starts = np.cumsum([0, *(table.shape[1] for table in tables)])
     marks = np.zeros((design.size, starts[-1]), np.intp)
-    for piece, span in zip(design.pieces, design.spans, strict=True):
+    for piece, span in design.placed():
         choices = product(*(tables[m][free] for m, free in zip(piece.margins, piece.free, strict=True)))
         for row, choice in zip(marks[span], choices, strict=True):
             for margin, mark in zip(piece.margins, choice, strict=True):

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector, spans
+from basisfit.data.batch import joined
 from basisfit.data.codes import check_codes, extremes
-from basisfit.data.columns import Column, Kind, Labels, Level, Times, level_text
+from basisfit.data.columns import Column, Kind, Labels, Level
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted
 from basisfit.errors import BasisfitError
 from basisfit.io.memory import MemoryTable
@@ -89,7 +90,7 @@ def hold(table: Table, wanted: Wanted, by: Sequence[str]) -> Held | None:
                 f"{MOST_VALUES:,} values. Split the data by group, and fit a part at a time."
             )
     parts = list(zip(*(chunk.columns for chunk in chunks), strict=True))
-    keys, codes = _numbered([_joined(column, copy=False) for column in parts[len(wanted) :]])
+    keys, codes = _numbered([each[0] if len(each) == 1 else joined(each) for each in parts[len(wanted) :]])
     order = None
     if len(codes) and (codes[0] < 0 or (codes[1:] < codes[:-1]).any()):
         # NumPy sorts 16-bit keys by radix, which is several times faster.
@@ -100,7 +101,8 @@ def hold(table: Table, wanted: Wanted, by: Sequence[str]) -> Held | None:
         starts = codes.searchsorted(np.arange(len(keys) + 1))
     if not (present := np.diff(starts) > 0).all():
         keys, starts = [keys[i] for i in np.flatnonzero(present)], np.append(0, starts[1:][present])
-    columns = [_joined(column, copy=True) for column in parts[: len(wanted)]]
+    # Even one part is copied: it may be a view of the caller's data, which can change before a fit is asked for.
+    columns = list(map(joined, parts[: len(wanted)]))
     check_codes(table, extremes(wanted, columns))
     return Held(wanted, columns, keys, order, starts)
 
@@ -118,29 +120,12 @@ def keys_in(table: Table, by: Sequence[str]) -> list[Key]:
         return [column[first[codes[first] >= 0]] for column in columns]
 
     def merge(a: list[Any], b: list[Any]) -> list[Any]:
-        return distinct([_joined(pair, copy=False) for pair in zip(a, b, strict=True)])
+        return distinct([joined(pair) for pair in zip(a, b, strict=True)])
 
     keys, codes = _numbered(
         table.reduce(labels_of(by), lambda chunk: distinct(chunk.columns), merge, lambda _: None)
     )
     return [keys[code] for code in codes.tolist()]
-
-
-def _joined(parts: Sequence[Any], copy: bool) -> Any:
-    """Columns may be views of the caller's data, which can change before a fit is first asked for."""
-    first = parts[0]
-    if len(parts) == 1 and not copy:
-        return first
-    if isinstance(first, Times):
-        return replace(first, instants=np.concatenate([part.instants for part in parts]))
-    if not isinstance(first, Labels):
-        return np.concatenate(parts)
-    index: dict[str, tuple[int, Level]] = {}
-    codes = []
-    for part in parts:
-        known = [index.setdefault(level_text(level), (len(index), level))[0] for level in part.levels]
-        codes.append(np.array([*known, -1])[part.codes])
-    return Labels(np.concatenate(codes), tuple(level for _, level in index.values()), first.declared)
 
 
 def _numbered(columns: Sequence[Labels]) -> tuple[list[Any], Indices]:

@@ -109,7 +109,7 @@ class Groups(Mapping[Key, Fit]):
         entries += [(i, fit, fit) for i, fit in sorted(self._fits.items()) if alone[i]]
         baselines, notes = _baselines([fit for _, fit, _ in entries]), np.full(count, "", object)
         for groups, fit, estimates in entries:
-            rebased = [f for f in _factors(fit) if f.levels[0] != baselines[f.column]]
+            rebased = [f for f in fit.design.factors().values() if f.levels[0] != baselines[f.column]]
             shifted = _resting_on(fit, rebased)
             enter(groups, estimates, _comparable(fit, shifted))
             for name, value in _chosen(fit):
@@ -138,13 +138,11 @@ class Groups(Mapping[Key, Fit]):
         return self.table()._repr_html_()
 
 
-def _factors(fit: Fit) -> list[Indicators]:
-    return [each for space in fit.design.spaces if isinstance(each := space.structure(), Indicators)]
-
-
 def _baselines(fits: list[Fit]) -> dict[str, str]:
     """For each factor, the first level in the first group that has the most."""
-    factors = sorted((f for fit in fits for f in _factors(fit)), key=lambda factor: -len(factor.levels))
+    factors = sorted(
+        (f for fit in fits for f in fit.design.factors().values()), key=lambda factor: -len(factor.levels)
+    )
     return {factor.column: factor.levels[0] for factor in reversed(factors)}
 
 
@@ -155,10 +153,14 @@ def _resting_on(fit: Fit, factors: list[Indicators]) -> set[int]:
         for margin, size in zip(piece.margins, piece.shape, strict=True):
             if design.spaces[margin].structure() in factors and size < design.spaces[margin].size:
                 affected |= {frozenset(piece.margins), frozenset(piece.margins) - {margin}}
-    pieces = zip(design.pieces, design.spans, strict=True)
     if frozenset() in affected and not design.has_intercept:  # Some other term holds the constant.
         return set(range(design.size))
-    return {j for p, span in pieces if frozenset(p.margins) in affected for j in range(span.start, span.stop)}
+    return {
+        j
+        for p, span in design.placed()
+        if frozenset(p.margins) in affected
+        for j in range(span.start, span.stop)
+    }
 
 
 def _comparable(fit: Fit, shifted: set[int]) -> list[str | None]:

@@ -148,7 +148,7 @@ def _curves(job: Job, solved: Direct, margin: int, with_level: bool) -> Iterator
         units = {other: float(values @ design.spaces[other].constant()) for other, values in at.items()}
         at[margin] = np.eye(own.size)
         curve = np.zeros((own.size, design.size))
-        for piece, span in zip(design.pieces, design.spans, strict=True):
+        for piece, span in design.placed():
             if margin not in piece.margins and not with_level:
                 continue
             if at.keys() >= set(piece.margins):

@@ -81,9 +81,8 @@ class Iteration:
             elif moved <= tolerance + self.scaler.least(theta) / weighed.scale / 30:
                 return FixedPoint(solution, weighed, smoothing, True)
             image = np.append(solution.theta, true_ratio)
-            if (
-                count > MOST_FULL_STEPS
-            ):  # The scale can make steps go round in a cycle. Shorter ones break it.
+            if count > MOST_FULL_STEPS:
+                # The scale can make steps go round in a cycle. Shorter ones break it.
                 image += (np.append(theta, ratio) - image) * (1 - 1 / (count // MOST_FULL_STEPS + 1))
             if skipped or moved > 0.03 or MOST_FULL_STEPS < count < 2 * MOST_FULL_STEPS:
                 anderson.forget()
@@ -178,10 +177,8 @@ class Iteration:
     def student_reml(self, optimum: FixedPoint) -> float:
         """−2 log restricted likelihood, were the noise Student's t on 2 degrees of freedom."""
         solution, least = optimum.solution, self.scaler.least(optimum.solution.theta) ** 2
-        squares, penalty = (
-            self.weigher.residuals(solution.theta, self.sample)[1] ** 2,
-            solution.theta @ solution.penalty_gradient,
-        )
+        squares = self.weigher.residuals(solution.theta, self.sample)[1] ** 2
+        penalty = solution.theta @ solution.penalty_gradient
         variance = optimum.weighed.scale**2
         for _ in range(20):  # To the scale that suits that distribution best.
             variance = max(

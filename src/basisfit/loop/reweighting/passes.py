@@ -101,8 +101,7 @@ class Weigher:
         """Each row's residual, and its size allowing for the row's weight."""
         residuals = batch.y - self.centre
         residuals -= self.engine.curve(theta if self.has_intercept else np.append(0.0, theta))(batch)
-        size = np.abs(residuals)
-        return residuals, size if batch.weights is None else size * np.sqrt(batch.weights)
+        return residuals, batch.whitened(np.abs(residuals))
 
     def weigh(self, rows: Rows, theta: Vector, scale: float, by_qr: bool, window: Window | None) -> Weighed:
         """One pass. It tallies the residuals' sizes too, if there is a window."""
@@ -120,9 +119,7 @@ class Weigher:
                 size @ size,
             ]
             counts = [np.count_nonzero(weights < DISCOUNTED), np.count_nonzero(weights == 0)]
-            part = replace(
-                batch, y=residuals, weights=weights if batch.weights is None else weights * batch.weights
-            )
+            part = replace(batch, y=residuals, weights=batch.weighted(weights))
             sums = self._triangle(part) if by_qr else self.engine.sums(part, 0.0)
             return sums, np.array(totals + counts), None if window is None else Tally.of(size, window)
 
@@ -153,5 +150,4 @@ class Weigher:
 
 def weighted_rows(engine: Engine, batch: Batch, centre: float) -> Matrix:
     """√W [Φ  y − centre]. With fewer rows than columns, it serves as a triangle and is the smaller."""
-    rows = np.vstack([engine.design.evaluate(batch), batch.y - centre]).T
-    return rows if batch.weights is None else rows * np.sqrt(batch.weights)[:, None]
+    return batch.whitened(np.vstack([engine.design.evaluate(batch), batch.y - centre])).T

@@ -63,4 +63,4 @@ class Scaler:
 
     @cached_property
     def _typical_root_weight(self) -> float:
-        return 1.0 if self.sample.weights is None else math.sqrt(np.median(self.sample.weights))
+        return math.sqrt(np.median(self.sample.full_weights))

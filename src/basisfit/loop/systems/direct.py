@@ -95,7 +95,7 @@ def solve_direct(job: Job, formula: Formula, start: Vector | None = None) -> Dir
 
 def centre_of(job: Job, learned: Learned) -> float:
     """What is taken from y, so that its mean does not swamp its variation."""
-    low, high = job.survey.ranges[str(job.formula.response)]
+    low, high = job.response_range
     return min(max(job.survey.mean, low), high) if learned.design.has_intercept else 0.0
 
 

@@ -31,7 +31,7 @@ def refined(job: Job, solved: Direct) -> Direct:
         if _float64_suffices(job, solved):
             columns = design.evaluate(batch)
             residuals = (batch.y - solved.centre) - solution.theta @ columns
-            weighted = residuals if batch.weights is None else residuals * batch.weights
+            weighted = batch.weighted(residuals)
             solution = corrected(problem, solution, columns @ weighted, float(weighted @ residuals))
             return replace(solved, solution=solution, method=method, float64_suffices=True)
         y = Double.sum(batch.y, -solved.centre)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from basisfit.basis.structure import Indicators
 from basisfit.core.tree import Apply, Branch, Named, Node, Position
 from basisfit.data.columns import level_text
 from basisfit.data.dates import Origin
@@ -48,12 +47,7 @@ def as_written(x: Expression) -> Node:
 
 def arguments(estimate: Estimate) -> tuple[Argument, ...]:
     """The columns that the curve reads: in the order of the array that was fitted, or else of the model."""
-    recipe = estimate.recipe
-    levels = {
-        space.inputs[0]: structure.levels
-        for space in estimate.design.spaces
-        if isinstance(structure := space.structure(), Indicators)
-    }
+    recipe, factors = estimate.recipe, estimate.design.factors()
     computed = [label for label in recipe.labels if label.operation != "column"]
     found = [
         Argument(name, "date" if name in recipe.origins else "number", origin=recipe.origins.get(name))
@@ -61,7 +55,7 @@ def arguments(estimate: Estimate) -> tuple[Argument, ...]:
     ]
     for x in recipe.labels:
         if x.operation == "column":
-            label = Argument(x.name, "label", levels[label_key(x)])
+            label = Argument(x.name, "label", factors[label_key(x)].levels)
             if label.is_text or Argument(x.name) not in found:
                 found.append(label)
     order = {name: position for position, name in enumerate(estimate.columns)}

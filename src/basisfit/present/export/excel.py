@@ -69,10 +69,8 @@ class Excel(Infix):
         if len(cases) == 1:
             return cases[0]
         half = len(cases) // 2
-        below, above = (
-            self._by_halves(x, edges[: half - 1], cases[:half]),
-            self._by_halves(x, edges[half:], cases[half:]),
-        )
+        below = self._by_halves(x, edges[: half - 1], cases[:half])
+        above = self._by_halves(x, edges[half:], cases[half:])
         return f"IF({x}<{self.text(float(edges[half - 1]))},{below},{above})"
 
     def _by_level(self, choice: Level, cases: list[str]) -> str:

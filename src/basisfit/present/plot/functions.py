@@ -110,7 +110,7 @@ class Section:
         coef, design = self.view.estimate.coef[self.view.positions], self.view.design
         varies = [_varies(space, batch) for space in design.spaces]
         found: dict[tuple[int, ...], Matrix] = {}
-        for piece, span in zip(design.pieces, design.spans, strict=True):
+        for piece, span in design.placed():
             weights = coef[span].reshape(piece.shape)
             for axis, margin in enumerate(piece.margins):
                 space = design.spaces[margin]

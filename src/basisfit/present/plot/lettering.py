@@ -89,9 +89,8 @@ def _family_with(letter: str) -> str | None:
         key=lambda face: ("Sans" not in face.name, "Mono" in face.name, face.weight != 400, face.name),
     )
     for face in faces:
-        with suppress(
-            OSError, RuntimeError
-        ):  # matplotlib's list may name a font that has since been removed.
+        # matplotlib's list may name a font that has since been removed.
+        with suppress(OSError, RuntimeError):
             if get_font(face.fname).get_char_index(ord(letter)):
                 return face.name
     return None

@@ -77,7 +77,7 @@ class Leftovers:
         # A gentle bend shows best to few functions, and a wiggle only to many.
         most = int(np.clip(dof / 4, 2, MOST_DEGREE))
         tests = [(each, degree) for each in self.directions for degree in {min(3, most), most}]
-        roots = 1.0 if self.batch.weights is None else np.sqrt(self.batch.weights)[:, None]
+        roots = self.batch.root_weights[:, None]
         probes = [each.probes(degree) * roots for each, degree in tests]
         scores = [
             _added_variables(probe, absorbed, self.residuals, dof)
@@ -106,9 +106,7 @@ class Leftovers:
         estimate = self.scene.estimate
         if not self.scene.is_fitted_data:
             return [np.zeros((0, probe.shape[1])) for probe in probes]
-        joined, sums = np.hstack(probes), 0.0
-        if self.batch.weights is not None:
-            joined *= np.sqrt(self.batch.weights)[:, None]
+        joined, sums = np.hstack(probes) * self.batch.root_weights[:, None], 0.0
         for rows, part in blocks(self.batch, estimate.design.size):
             sums = sums + estimate.design.evaluate(part) @ joined[rows]
         ends = np.cumsum([probe.shape[1] for probe in probes])
@@ -148,9 +146,8 @@ def _added_variables(probe: Matrix, absorbed: Matrix, residuals: Vector, dof: fl
     """
     gram = probe.T @ probe
     values, vectors = np.linalg.eigh(gram - absorbed.T @ absorbed)
-    new = (
-        values > 1e-3 * gram.diagonal().max()
-    )  # H is only approximate for some fits, so a sliver is not trusted.
+    # H is only approximate for some fits, so a sliver is not trusted.
+    new = values > 1e-3 * gram.diagonal().max()
     added, total = np.count_nonzero(new), residuals @ residuals
     if not 0 < added < dof - 0.5 or total == 0:
         return 1.0, 0.0

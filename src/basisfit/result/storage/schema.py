@@ -7,14 +7,7 @@ in migration.py.
 
 from typing import NamedTuple
 
-from basisfit.basis import (
-    factor,
-    fourier,
-    kernel,
-    polynomial,
-    spline,
-    structure,
-)
+from basisfit.basis import factor, fourier, kernel, polynomial, spline, structure
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.basis.kernel.waves import Modes
 from basisfit.data.dates import Origin

@@ -61,7 +61,7 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
             formula = replace(formula, terms=(*terms[:term], formula.terms[term], *terms[term + 1 :]))
         solved = _solve_lone(job, formula, term)
     if any(kernel.width is None and not kernel.raw for kernel in written):
-        return replace(solved, notes=(*solved.notes, *relevance_notes(solved, job.survey.sample)))
+        return solved.noting(relevance_notes(solved, job.survey.sample))
     return solved
 
 
@@ -87,16 +87,11 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
     def attempt(step: int, earlier: float | None) -> tuple[int, OnKernel, bool]:
         """With whether more centres may help."""
         solved = solve_kernel(job, _changed(formula, lambda k: replace(k, centers=COUNTS[step])), term)
-        count, earlier = (
-            solved.span.stop - solved.span.start,
-            solved.others.rss if earlier is None else earlier,
-        )
+        count = solved.span.stop - solved.span.start
+        earlier = solved.others.rss if earlier is None else earlier
         gaining = 1e-12 * solved.tss < solved.objective < (1 - LEAST_GAIN) * earlier
-        return (
-            step,
-            solved,
-            gaining and count == COUNTS[step] and (count > COUNTS[1] or _falls_short(job, solved)),
-        )
+        asking = gaining and count == COUNTS[step] and (count > COUNTS[1] or _falls_short(job, solved))
+        return step, solved, asking
 
     def larger(latest: tuple[int, OnKernel, bool], _: object) -> tuple[int, OnKernel, bool] | None:
         step, solved, asking = latest

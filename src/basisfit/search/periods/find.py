@@ -20,14 +20,7 @@ from basisfit.search.found import Found, Periods
 from basisfit.search.periods.cycles import Cycles
 from basisfit.search.periods.reach import Reach, reach_of
 from basisfit.search.periods.scan import SCANNED_HARMONICS, locate
-from basisfit.search.sizes import (
-    Choice,
-    Sizes,
-    choose_sizes,
-    criterion_of,
-    trial,
-    unsized,
-)
+from basisfit.search.sizes import Choice, Sizes, choose_sizes, criterion_of, trial, unsized
 
 MOST_SEARCHES = 12
 #: The search sees a sample of at most this many rows, and of about this many entries of the smallest Φ.
@@ -42,7 +35,7 @@ def find_periods(job: Job, formula: Formula) -> Found:
         raise BasisfitError(
             f"the model searches for {len(bases)} periods, and the limit is {MOST_SEARCHES}. Give those that are known."
         )
-    if np.ptp(survey.ranges[str(formula.response)]) == 0:
+    if np.ptp(job.response_range) == 0:
         raise BasisfitError(f"the data identify no period: {formula.response} is the same in every row.")
     least = count_coefficients(formula.mapped(lambda basis: basis.settled(survey)), survey)
     # A smooth term can be as stiff as a line.
@@ -78,8 +71,7 @@ class _Search:
         penalties = learn(self.formula.mapped(least.filled), self.job.survey).penalties
         free = np.array([penalty.weight is None for penalty in penalties], bool)
         if len(least.choice.sizes) == len(self.scanned) and not free.any():
-            found = self._located(least, self._weights(least))
-            return self._finished(found)
+            return self._finished(self._located(least, self._weights(least)))
 
         found = min((self._located(*start) for start in self._starts(arbitrary, free)), key=self._score)
         for _ in range(MOST_ROUNDS):
@@ -107,9 +99,8 @@ class _Search:
         flexible, tried = self._with_sizes(periods), []
         weights = self._weights(flexible)
         for share in FLEXIBILITIES:
-            sizes = {b: math.ceil(share * size) for b, size in flexible.choice.sizes.items()} | {
-                **self.scanned
-            }
+            sizes = {b: math.ceil(share * size) for b, size in flexible.choice.sizes.items()}
+            sizes.update(self.scanned)
             if free.any() or sizes not in tried:
                 tried.append(sizes)
                 # A smooth's degrees of freedom go as the inverse fourth root of its weight.

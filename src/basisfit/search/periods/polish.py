@@ -80,11 +80,7 @@ def polish(job: Job, found: Found, solve: Callable[[Job, Formula], Solved]) -> I
         for reach, rivals in zip(found.reaches, found.rivals, strict=True)
         if rivals and not doubts
     ]
-    return (
-        replace(inference, solved=replace(state.solved, notes=(*state.solved.notes, *notes)))
-        if notes
-        else inference
-    )
+    return replace(inference, solved=state.solved.noting(notes)) if notes else inference
 
 
 def _parameter(found: Found, reach: Reach) -> Parameter:
@@ -110,7 +106,7 @@ def _doubt(job: Job, inference: Inference, axis: int, reach: Reach) -> str | Non
     terms, period = zip(inference.records, job.formula.terms, strict=True), parameter.value
     pvalues = [record.pvalue for record, term in terms if reach.basis in term]
     pvalue = min((p for p in pvalues if not math.isnan(p)), default=0.0)
-    size = max(map(abs, job.survey.ranges[str(job.formula.response)]))
+    size = max(map(abs, job.response_range))
     if np.abs(inference.posterior.drifts[axis].slopes).max() * period <= 1e-12 * size:
         reason = "the other terms leave nothing for it to explain. Leave it out"
     elif pvalue > MOST_FALSE_ALARM:

@@ -104,9 +104,8 @@ class Reach:
                 "Raise the shortest period, or use fewer harmonics."
             )
         high = min(self.high, low + OVERRUN * cycles / length)
-        if (
-            low < self.nyquist < high
-        ):  # The many aliases must not crowd out the frequency that they stand for.
+        if low < self.nyquist < high:
+            # The many aliases must not crowd out the frequency that they stand for.
             yield Band(low, low := self.nyquist, rows)
         yield Band(low, high, rows)
 

@@ -82,7 +82,7 @@ class _Passes:
             target = batch.y - centre if with_y else np.zeros(batch.size)
             if engine is not None:
                 target -= engine.curve(inner)(batch)
-            weights = np.ones(batch.size) if batch.weights is None else batch.weights
+            weights = batch.full_weights
             left, own = products.residuals(
                 products.function.points(batch.take(inputs)), theta, target, weights
             )

@@ -17,10 +17,7 @@ from basisfit.data.sample import thinned
 from basisfit.errors import warn
 from basisfit.loop.job import Job
 from basisfit.loop.systems.kernel.others import Others
-from basisfit.loop.systems.kernel.sampled import (
-    sampled_inverse,
-    standing_for,
-)
+from basisfit.loop.systems.kernel.sampled import sampled_inverse, standing_for
 from basisfit.loop.systems.kernel.solved import KernelSolution
 from basisfit.solve.dual import Dual, DualSolution, solve_dual, solve_singular_dual
 from basisfit.solve.problem import IllConditioned

@@ -10,9 +10,7 @@ from basisfit.core.arrays import Matrix
 from basisfit.core.memory import check_memory
 from basisfit.loop.job import Job
 from basisfit.loop.systems.kernel.others import Others
-from basisfit.loop.systems.kernel.sampled import (
-    freedom,
-)
+from basisfit.loop.systems.kernel.sampled import freedom
 from basisfit.loop.systems.kernel.solved import KernelInverse, KernelSolution
 from basisfit.model.terms import Formula
 from basisfit.solve.triangles import inverse_transpose, nudged_cholesky, solved
@@ -29,10 +27,8 @@ def solve_fourier(job: Job, formula: Formula, kernel: Kernel, others: Others) ->
     assert isinstance(space, Modes)
     design = others.joined(job, formula, kernel, space).design
     span = design.span_of(others.term)
-    sums, penalties = (
-        accumulate(design, job.rows, survey.n, others.centre),
-        kernel.penalty / space.variances(),
-    )
+    sums = accumulate(design, job.rows, survey.n, others.centre)
+    penalties = kernel.penalty / space.variances()
     gram, beside, root = sums.gram, np.delete(np.arange(design.size), span), others.root
     free = root.shape[1]
 

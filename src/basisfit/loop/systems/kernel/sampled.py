@@ -32,7 +32,7 @@ LEAST_SHARE = 0.3
 
 def standing_for(sample: Batch, total_weight: float) -> Batch:
     """The sample, with weights that add up to those of all the rows."""
-    weights = np.ones(sample.size) if sample.weights is None else sample.weights
+    weights = sample.full_weights
     return replace(sample, weights=weights * (total_weight / weights.sum()))
 
 
@@ -55,7 +55,7 @@ def leveraged_sample(survey: Survey, space: KernelColumns, size: int) -> Batch:
         for rows in spans(batch.size, 4 * BLOCK_ROWS):
             spanned = products.matrix(points[rows]) @ whitening
             left[rows] -= np.einsum("ij,ij->i", spanned, spanned)
-        return np.maximum(left, 1e-12) * (1 if batch.weights is None else batch.weights)
+        return batch.weighted(np.maximum(left, 1e-12))
 
     usual = float(np.mean(leverage(survey.sample)))
 
@@ -64,7 +64,7 @@ def leveraged_sample(survey: Survey, space: KernelColumns, size: int) -> Batch:
         # Multiples of the golden ratio are spread evenly, and do not depend on the chunks.
         taken = np.flatnonzero(batch.positions() * 0.6180339887498949 % 1 < chances)
         part = batch[taken]
-        return [replace(part, weights=(1 if part.weights is None else part.weights) / chances[taken])]
+        return [replace(part, weights=part.full_weights / chances[taken])]
 
     def merge(a: list[Batch], b: list[Batch]) -> list[Batch]:
         return a + b if sum(part.size for part in a) < 4 * size else a  # In case `usual` is far too low.

@@ -69,9 +69,8 @@ class OnKernel(Solved):
 
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
         others = self.others
-        if (
-            term == others.term
-        ):  # The fall in the sum of squares, which noise would make tr(2F − F²) variances.
+        if term == others.term:
+            # The fall in the sum of squares, which noise would make tr(2F − F²) variances.
             return [max(others.rss - self.solution.rss, 0)], max(self.own().test_dof, 1)
         assert others.solved is not None
         columns, among = self.learned.design.columns_of(term), term - (term > others.term)
