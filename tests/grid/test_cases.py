@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import basisfit as bf
+from grid.axes import Case
 
 pytestmark = pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
 
@@ -134,3 +135,36 @@ def test_the_largest_penalty_leaves_what_it_does_not_touch_or_is_refused(basis, 
     expected = np.polyval(np.polyfit(table["x"], table["y"], degree), table["x"])
     with suppress(bf.BasisfitError):
         assert_allclose(bf.fit(f"y ~ {basis} penalty=1e308)", table).predict(table), expected)
+
+
+def test_a_chosen_ridge_beside_unpenalised_curves_is_found_again(tmp_path):
+    case = Case(
+        (
+            "spline_unpenalised",
+            "by_factor",
+            "unweighted",
+            "squared",
+            "ridge_chosen",
+            "dict",
+            "dozen",
+            "ordinary",
+        ),
+        2,
+    )
+    fit = case.fit(tmp_path)
+    assert bf.fit(fit.formula, case.table(), ridge="auto").facts.ridge == pytest.approx(
+        fit.facts.ridge, rel=1e-9
+    )
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "spline_unpenalised-times_factor-weights-tukey-concave_through-dict-three-tiny",
+        "kernel_centres-sum-sigma-huber-select_ridge-csv-three-ordinary",
+    ],
+)
+def test_a_robust_fit_with_no_freedom_left_is_finite(name, tmp_path):
+    fit = Case(tuple(name.split("-")), 11).fit(tmp_path)
+    assert np.isfinite(fit.coef).all()
+    assert 0 <= fit.edf <= fit.n

@@ -67,9 +67,9 @@ class Learned:
 
         def filled(term: int, position: int, basis: Basis) -> Basis:
             chosen = found.get((term, position))
-            return (
-                basis if chosen is None else basis.weighted(chosen[0] if len(chosen) == 1 else tuple(chosen))
-            )
+            if chosen is None or basis.weight() == 0:  # As a list of zeros it would get another coding.
+                return basis
+            return basis.weighted(chosen[0] if len(chosen) == 1 else tuple(chosen))
 
         if not found:
             return self.formula

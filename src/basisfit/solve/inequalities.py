@@ -161,7 +161,8 @@ class Exchange:
         rows = self._rows(self.points[(gaps[:, 0] > 0) | (gaps[:, 1] > SAME_PLACE)])[0] @ free.root
         _, values, right = np.linalg.svd(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300), False)
         lost = free.root @ right[values > 1e-9].T
-        return free.edf - np.einsum("ij,ij->i", lost, problem.gram[:-1, :-1] @ lost)
+        shares = free.edf - np.einsum("ij,ij->i", lost, problem.gram[:-1, :-1] @ lost)
+        return shares if shares.sum() > 0 else np.zeros(len(shares))  # Any less is rounding.
 
 
 def _shortest(rows: Matrix, bounds: Vector, guess: float) -> tuple[Vector, Vector]:

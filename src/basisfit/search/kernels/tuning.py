@@ -85,7 +85,10 @@ def _best(
     widths = np.concatenate([np.append(False, c.free) for c in covariances])
     ends = np.cumsum([len(c.free) + 1 for c in covariances])
 
-    if batch.size > fixed.shape[1] + 1 and np.linalg.norm(y) > 1e-14 * np.linalg.norm(roots * batch.y):
+    informative = batch.size > fixed.shape[1] + 1 and np.linalg.norm(y) > 1e-14 * np.linalg.norm(
+        roots * batch.y
+    )
+    if informative:
         with job.rows.progress.stage("Tuning") as advance:
             trial = marginal.minimised(_first_trial(marginal, covariances, parameters, widths), advance)
             # θ is the weighted residuals over the penalty. On nearly straight data the likelihood would widen
@@ -113,6 +116,8 @@ def _best(
             width = each[0] if len(each) == 1 else tuple(each)
         penalty = float(f"{math.exp(own[0]):.10g}") if kernel.penalty is None else kernel.penalty
         chosen.append(replace(kernel, kind=covariance.function.kind, width=width, penalty=penalty))
+    if not informative:  # The other terms leave nothing by which to judge a row.
+        return chosen, partial(np.zeros, batch.size)
     return chosen, partial(replace(marginal, covariances=covariances).surprises, parameters)
 
 
