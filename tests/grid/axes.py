@@ -14,13 +14,16 @@ import basisfit as bf
 
 CUSTOM = {"hump": lambda u: 1 / (1 + u**2), "step": np.tanh}
 
+#: In units of x.
+SEARCHED_RANGE = 2, 7
+
 #: {unit} is the unit of x, and {more} is where a spline takes `by=` and `shape=`.
 BASES = {
     "line": "x",
     "poly": "poly(x, 3)",
     "poly_chosen": "poly(x)",
     "fourier": "fourier(x, 2, period=4*{unit})",
-    "fourier_searched": "fourier(x, 1, period=(2*{unit}, 7*{unit}))",
+    "fourier_searched": "fourier(x, 1, period=({}*{{unit}}, {}*{{unit}}))".format(*SEARCHED_RANGE),
     "spline": "spline(x, k=8, penalty=0.001{more})",
     "spline_chosen": "spline(x{more})",
     "spline_periodic": "spline(x, k=8, period=4*{unit}{more})",

@@ -14,7 +14,7 @@ from scipy.optimize import nnls
 from scipy.stats import norm
 
 import basisfit as bf
-from grid.axes import CUSTOM
+from grid.axes import CUSTOM, SEARCHED_RANGE
 
 KERNELS = {
     "gaussian": lambda r: np.exp(-(r**2) / 2),
@@ -193,9 +193,17 @@ class Reference:
         slope = (self.columns(new, 1 + 1e-6) - self.columns(new, 1 - 1e-6)) @ self.fit.coef / 2e-6
         return np.column_stack([self.columns(new), slope])
 
+    def period_end(self):
+        """−1 or 1 if a searched period lies at the low or high end of its range, and otherwise 0."""
+        if not self.searched:
+            return 0
+        period = float(option(self.fit.formula, "period")[0])
+        low, high = np.isclose(period, np.array(SEARCHED_RANGE) * self.case.x_unit, rtol=1e-12, atol=0)
+        return int(high) - int(low)
+
     # The optimum
 
-    def newton(self, robust_weights):
+    def newton(self, robust_weights, period_held=False):
         """(how far a step of reweighted least squares from the fit moves the curve, root of (ΦᵀWΦ + S)⁻¹).
 
         The root is None where the objective is not fully known, or is too ill conditioned to invert.
@@ -215,7 +223,7 @@ class Reference:
         target = np.append(root_weights * self.residuals, -known @ fit.coef)
         units = abs(system).max(axis=0)
         units[units == 0] = 1
-        fixed = [padded(unknown)]
+        fixed = [padded(unknown), np.eye(len(units))[len(units) - period_held :]]
         if "through" in self.case.options:
             fixed.append(self.jacobian(self.along("x", self.case.point["x"], 0, 1)))
         if "select" in self.case.options:
@@ -227,6 +235,8 @@ class Reference:
         kept = values > 1e-7 * values.max(initial=0)
         root = free @ right[kept].T / values[kept] / units[:, None]
         step = target @ left[:, kept]
+        if not period_held and self.period_end() * (root @ step)[-1] > 0:  # Its range forbids that step.
+            return self.newton(robust_weights, period_held=True)
         if self.case.shape and kept.any():
             rows = self.shape_rows()
             slack = rows @ fit.coef  # It may reach 0 between two points of the grid.

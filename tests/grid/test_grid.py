@@ -96,6 +96,7 @@ def check_standard_errors(case, fit, reference, root):
     """σ² (ΦᵀWΦ + S)⁻¹ within the constraints, where σ² is known or is RSS / (n − edf)."""
     weighted = reference.root_weights[:, None] * reference.matrix
     edf = root.shape[1] if reference.searched else np.sum((weighted @ root) ** 2)
+    edf += abs(reference.period_end())  # It is held there, but was searched for all the same.
     if reference.searched and reference.penalties()[0].any():  # The manual does not define this.
         return
     if "sigma" in case.options:
