@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 
 import basisfit as bf
 from basis.contract import Contract
-from basisfit.accumulate.kernel.products import Compiled
+from basisfit.accumulate.kernel.compiled import Compiled
 from basisfit.basis.kernel.function import KINDS, STATIONARY, KernelFunction
 from dense_kernels import surface
 

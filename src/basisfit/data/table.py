@@ -64,6 +64,8 @@ class Table(ABC):
     rows: int | None
     #: Whether the columns had names of their own, unlike an array's.
     named: bool = True
+    #: Whether `reduce` hands the chunks to the workers of a cluster.
+    on_cluster: bool = False
     #: What reading skipped or assumed, for the user. It grows as columns are first read.
     notes: tuple[str, ...] = ()
     #: None for data in memory.

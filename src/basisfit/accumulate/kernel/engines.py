@@ -10,6 +10,7 @@ import numpy as np
 
 from basisfit.accumulate.dense import Dense
 from basisfit.accumulate.engine import Engine
+from basisfit.accumulate.kernel.gpu import why_no_gpu
 from basisfit.accumulate.kernel.products import Products, products_for
 from basisfit.accumulate.kernel.waves import Transforms
 from basisfit.basis.kernel import KernelColumns
@@ -41,9 +42,7 @@ def kernel_engine(design: Design, rows: int, engine_for: Callable[[Design, int],
 def _usable(device: str) -> str:
     if device == "cpu":
         return device
-    from basisfit.accumulate.kernel.gpu import why_no_gpu
-
-    if reason := why_no_gpu():
+    if reason := why_no_gpu(device):
         warn(f'this fit was made with device="cuda", but {reason}. It predicts on the CPU here.')
     return "cpu" if reason else device
 

@@ -1,0 +1,73 @@
+"""Products with K by compiled loops on the CPU."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from basisfit.accumulate.kernel.base import Products, shape_of
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
+from basisfit.core.threads import ordered_map
+
+#: The bytes of one input in a tile of centres, and of the block of K that waits between its two products.
+TILE_BYTES, BLOCK_BYTES = 2_048, 200_000
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled(Products):
+    """For the stationary kinds."""
+
+    @cached_property
+    def _tiles(self) -> Matrix:
+        count, longest = len(self.centres), TILE_BYTES // np.dtype(self.real).itemsize
+        tiles = -(-count // longest)
+        length = -(-count // (32 * tiles)) * 32
+        padded = self._padded(np.pad(self.centres, [(0, tiles * length - count), (0, 0)]))
+        return np.ascontiguousarray(padded.reshape(tiles, length, -1).transpose(0, 2, 1))
+
+    def _padded(self, points: Matrix) -> Matrix:
+        padded = np.zeros((len(points), -(-points.shape[1] // 4) * 4), self.real)
+        padded[:, : points.shape[1]] = points
+        return padded
+
+    def _fill(self, points: Matrix, out: Matrix) -> None:
+        from basisfit.accumulate.kernel.loops import fill
+
+        fill(shape_of(self.function.kind).astype(self.real), self._padded(points), self._tiles, out)
+
+    def _subtract(self, points: Matrix, theta: Vector, left: Vector, weights: Vector) -> Vector:
+        tiled = self._tiled(theta)
+        return self._run(points, slice(None), tiled, left, weights, chained=True).ravel()[: len(theta)]
+
+    def symmetric(self, theta: Vector) -> Vector:
+        """Each value below the diagonal serves for its mirror image too."""
+        size = np.abs(theta).max() or 1.0
+        tiled, length = self._tiled(theta / size), self._tiles.shape[2]
+
+        def strip(t: int) -> Vector:
+            rows, out = slice(t * length, (t + 1) * length), np.zeros(len(theta))
+            points, own = self.centres[rows], out[rows]
+            self._run(points, slice(t, t + 1), tiled, own, np.empty(0), chained=False)
+            out[: rows.start] -= self._run(
+                points, slice(t), tiled, own, theta[rows] / size, chained=False
+            ).ravel()
+            return out
+
+        return -size * sum(ordered_map(strip, reversed(range(len(tiled)))), np.zeros(len(theta)))
+
+    def _tiled(self, theta: Vector) -> Matrix:
+        tiled = np.zeros(self._tiles.shape[::2], self.real)
+        tiled.ravel()[: len(theta)] = theta
+        return tiled
+
+    def _run(
+        self, points: Matrix, which: slice, tiled: Matrix, left: Vector, weights: Vector, chained: bool
+    ) -> Matrix:
+        """The loop `products` over these tiles. Returns its total."""
+        from basisfit.accumulate.kernel.loops import products
+
+        tiles, theta, shape = self._tiles[which], tiled[which], shape_of(self.function.kind).astype(self.real)
+        rows = min(64, max(8, BLOCK_BYTES // max(1, theta.nbytes)))
+        block, total = np.empty((len(tiles), rows, theta.shape[1]), self.real), np.zeros(theta.shape)
+        products(shape, self._padded(points), tiles, theta, left, weights, total, block, chained)
+        return total
