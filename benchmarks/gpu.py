@@ -32,11 +32,12 @@ PRODUCTS = [
 #: The model, rows and inputs.
 FITS = [
     ("kernel(., width=2, penalty=0.01, centers=6000)", 1e6, 8),
-    ("kernel(., width=2, penalty=0.01, centers=6000)", 1e7, 8),
+    ("kernel(., width=2, penalty=0.01, centers=6000)", 4e6, 8),
     ("kernel(., width=5, penalty=0.01, centers=6000)", 1e6, 28),
     ("kernel(.)", 1e6, 8),
-    ("kernel(.)", 1e4, 8),
-    ("kernel(.)", 1e6, 2),
+    ('kernel(., width=2, penalty=0.01, centers="all")', 1e4, 8),
+    ("kernel(., width=1, penalty=0.01)", 4e6, 2),
+    ("kernel(., width=1, penalty=0.01, centers=400)", 4e6, 2),
 ]
 CHECKED_ROWS = 1_000
 
@@ -93,11 +94,11 @@ def product_row(kind, real, rows, count, inputs, draw, width):
 
 
 def fit_row(model, rows, inputs):
+    """The whole call after a first, which on the CPU has fewer rows, and the test error."""
     x, y, _, test, truth = table(rows, inputs)(1)
     cells = []
-    for device in ("cuda", "cpu"):
-        if device == "cuda":
-            bf.fit(model, x, y, device=device)
+    for device, first in (("cuda", len(y)), ("cpu", 30_000)):
+        bf.fit(model, x[:first], y[:first], device=device)
         start = time.perf_counter()
         fit = bf.fit(model, x, y, device=device)
         seconds = time.perf_counter() - start

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from types import ModuleType, SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import scipy.linalg
@@ -61,7 +62,10 @@ if __name__ == "__main__":
     import on_gpu
 
     from basisfit.accumulate.kernel.gpu import products, why_no_gpu
+    from basisfit.accumulate.kernel.gpu.resident import ResidentRows
+    from basisfit.accumulate.passes import engine_for
     from basisfit.basis.kernel.function import KINDS
+    from basisfit.loop.systems.kernel import centres
 
     assert why_no_gpu("cuda:1") is None
     assert why_no_gpu("cuda:2") == "the last GPU here is cuda:1"
@@ -71,6 +75,7 @@ if __name__ == "__main__":
         "STEP": 128,
         "HELD": inputs < 3,
     }  # Each step is slow here.
+    products._split_tile = lambda slabs: {"OWN": 256, "STEP": 128, "HELD": slabs < 5}
     with Device(1):
         for kind, real in zip(KINDS, [np.float64, np.float32, np.float64] * 2, strict=True):
             on_gpu.check_products(kind, real, 9, 7, 2)
@@ -80,4 +85,11 @@ if __name__ == "__main__":
         on_gpu.check_whitened_gram(np.float32)
         products.SENT_ENTRIES = 30 * 290  # So that other threads take part.
         on_gpu.check_products("gaussian", np.float32, 300, 260, 30)
+        centres.EXACT_WORK = 0
+        model = 'kernel(., kind="matern32", width=0.5, penalty=0.1, centers=20) + factor(g)'
+        with patch.object(ResidentRows, "sums", autospec=True, side_effect=ResidentRows.sums) as sums:
+            fit = on_gpu.check_fit(model, 250, 2, 1e-3, weighted=True)
+        assert sums.called
+    # The fit keeps to its card, whichever is current.
+    engine_for(fit.design, 10**9).curve(fit.theta)(fit.sample)
     assert set(launches) == {1}

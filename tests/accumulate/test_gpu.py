@@ -1,5 +1,6 @@
 """device="cuda": refused without a GPU, compiled and simulated without one, and right where there is one."""
 
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -7,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from accumulate import on_gpu
-from kernels.dense_answers import surface
 
 import basisfit as bf
-from basisfit.accumulate.kernel.gpu import why_no_gpu
+from basisfit.accumulate.kernel.gpu import resident, why_no_gpu
 from basisfit.accumulate.kernel.gpu.card import Card, Launch
 from basisfit.accumulate.kernel.gpu.products import OnGpu
 from basisfit.basis.kernel.function import KINDS, KernelFunction
+from dense_kernels import surface
 
 needs_gpu = pytest.mark.skipif(bool(why_no_gpu()), reason="there is no GPU")
 needs_triton = pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux")
@@ -115,6 +116,28 @@ def test_the_whitened_gram_matrix(real):
 )
 def test_whole_fits(model, rows, inputs, tolerance, weighted):
     assert "GPU" in on_gpu.check_fit(model, rows, inputs, tolerance, weighted).facts.method
+
+
+@needs_gpu
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_rows_that_do_not_fit_on_the_gpu_are_sent_again(share, monkeypatch):
+    monkeypatch.setattr(resident, "MEMORY_SHARE", share)
+    monkeypatch.setattr(resident, "BLOCK_ENTRIES", 2_000_000)
+    on_gpu.check_fit("kernel(., width=0.5, penalty=0.1, centers=500) + factor(g)", 600_001, 4, 1e-3, True)
+
+
+@needs_gpu
+def test_the_fourier_route_still_wins():
+    assert "FFT" in on_gpu.check_fit("kernel(., width=0.3, penalty=0.1)", 50_000, 2, 1e-12).facts.method
+
+
+@needs_gpu
+def test_products_travel_to_a_worker_without_device_memory():
+    centres = np.random.default_rng(0).normal(size=(300, 3))
+    products = on_gpu.on_gpu("gaussian", centres, np.float32)
+    expected, sent = products.symmetric(centres[:, 0]), pickle.dumps(products)
+    assert b"cupy" not in sent
+    assert np.array_equal(pickle.loads(sent).symmetric(centres[:, 0]), expected)
 
 
 @pytest.mark.skipif(not why_no_gpu(), reason="there is a GPU")

@@ -65,7 +65,7 @@ class Table(ABC):
     #: Whether the columns had names of their own, unlike an array's.
     named: bool = True
     #: Whether `reduce` hands the chunks to the workers of a cluster.
-    on_cluster: bool = False
+    remote: bool = False
     #: What reading skipped or assumed, for the user. It grows as columns are first read.
     notes: tuple[str, ...] = ()
     #: None for data in memory.

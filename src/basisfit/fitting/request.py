@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from basisfit.accumulate.kernel.gpu import pinned
 from basisfit.basis.options import positive
 from basisfit.core.progress import Progress, ProgressOption
 from basisfit.data.expression import Expression
@@ -35,7 +36,7 @@ def checked_options(
         LOSSES[one_of(loss, "loss", *LOSSES)],
         None if isinstance(through, list | tuple) and not through else through,
         one_of(select, "select", None, "forward"),
-        one_of(device, "device", "cpu", "cuda"),
+        pinned(one_of(device, "device", "cpu", "cuda")),
     )
 
 

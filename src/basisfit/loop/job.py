@@ -19,6 +19,7 @@ class Options:
     loss: Loss = LOSSES["squared"]
     through: Any = None
     select: str | None = None
+    #: Or "cuda:N" for the GPU that was current when the fit began.
     device: str = "cpu"
 
 

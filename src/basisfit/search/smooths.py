@@ -20,9 +20,7 @@ def solve_smooths(job: Job, formula: Formula) -> Solved:
 
         return solve_kernels(job, formula, solve_splines)
     if job.options.device != "cpu":
-        raise BasisfitError(
-            f'device="{job.options.device}" is for kernel fits, and this model has no kernel. Leave it out.'
-        )
+        raise BasisfitError('device="cuda" is for kernel fits, and this model has no kernel. Leave it out.')
     return solve_splines(job, formula)
 
 

@@ -35,7 +35,7 @@ class Partitions:
 
 
 class ClusterTable(Table):
-    on_cluster = True
+    remote = True
     #: None is the current client or, without one, Dask's own scheduler on this machine.
     client: Any = None
 

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
-from basisfit.accumulate.kernel.products import products_for
 from basisfit.basis.kernel.function import BLOCK_ENTRIES, KernelFunction, horner, radial
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
@@ -36,8 +35,6 @@ class KernelCovariance:
     penalty: float | None
     #: For each input, whether its width is to be tuned.
     free: Vector
-    #: Where K is worked out.
-    device: str = "cpu"
     #: A further bound on a penalty that is to be tuned.
     least: float = 0.0
 
@@ -69,9 +66,7 @@ class KernelCovariance:
         factor = math.exp(-parameters[0]) * (1.0 if self.multiplier is None else self.multiplier)
         squares = Lazy(partial(pdist, points, "sqeuclidean"))
         try:
-            if self.device != "cpu":
-                matrix = products_for(function, points, len(points), device=self.device).matrix(points)
-            elif function.stationary:
+            if function.stationary:
                 matrix = _radial_matrix(function.kind, squares(), 0)
             else:
                 matrix = function.matrix(points, points)

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.accumulate.kernel.engines import MOST_BESIDE_WAVES
+from basisfit.accumulate.kernel.gpu import why_no_gpu
 from basisfit.basis.kernel import MOST_WHITENED, USUAL_CENTRES, Kernel, extents, kernels_among
 from basisfit.basis.kernel.waves import REACH, column_count, kernel_label, modes_for
 from basisfit.data.sample import thinned
@@ -46,8 +47,8 @@ TAILS = (1e-7, 1e-5, 1e-3)
 def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formula], Solved]) -> Solved:
     """`solve_design` fits an ordinary design, and chooses what its splines leave open."""
     term, written = lone_kernel(job, formula), kernels_among(formula.bases())
-    if job.options.device == "cuda":
-        _check_gpu(formula, term)
+    if job.options.device != "cpu":
+        _check_gpu(job.options.device, term)
     if any(kernel.centers == "all" for kernel in written):
         check_exact(job.survey.n)
     formula = tuned(job, formula)
@@ -76,7 +77,8 @@ def _solve_lone(job: Job, formula: Formula, term: int) -> Solved:
     if survey.n <= EXACT_ROWS:
         return solve(job, _changed(formula, lambda _: replace(kernel, centers="all")))
     beside = count_coefficients(formula, survey) - kernel.count(survey)
-    if job.options.device == "cpu" and beside <= MOST_BESIDE_WAVES and (waves := with_modes(kernel, survey)):
+    # One pass of FFTs on the CPU beats the many passes of centres, even on a GPU.
+    if beside <= MOST_BESIDE_WAVES and (waves := with_modes(kernel, survey)):
         return solve(job, _changed(formula, lambda _: waves))
     return _grow_centres(job, formula, term)
 
@@ -121,17 +123,15 @@ def with_modes(kernel: Kernel, survey: Survey) -> Kernel | None:
     return None
 
 
-def _check_gpu(formula: Formula, term: int | None) -> None:
-    from basisfit.accumulate.kernel.gpu import why_no_gpu
-
-    if term is None or any(kernel.modes for kernel in kernels_among(formula.bases())):
+def _check_gpu(device: str, term: int | None) -> None:
+    if term is None:
         raise BasisfitError(
-            'device="cuda" fits one kernel on centres, added to any other terms, by plain least squares. For '
-            'several kernels, a product, modes=, loss=, ridge=, through=, select= or shape=, use device="cpu".'
+            'device="cuda" fits one kernel, added to any other terms, by plain least squares. For '
+            'several kernels, a product, loss=, ridge=, through=, select= or shape=, use device="cpu".'
         )
-    if reason := why_no_gpu():
+    if reason := why_no_gpu(device):
         raise BasisfitError(
-            f'device="cuda" cannot be used: {reason}. It needs a GPU and `pip install "basisfit[cuda]"`. '
+            f'device="cuda" cannot be used: {reason}. It needs Linux, a GPU and `pip install "basisfit[cuda]"`. '
             'Otherwise use device="cpu".'
         )
 

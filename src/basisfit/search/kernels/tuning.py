@@ -163,7 +163,7 @@ def _covariance(job: Job, formula: Formula, kernel: Kernel, batch: Batch, roots:
     if batch.weights is not None or max(map(len, terms)) > 1:
         multiplier = np.outer(roots, roots) * sum(_other_side(job, formula, term, batch) for term in terms)
     points = function.points(batch.take(kernel.keys))
-    return KernelCovariance(function, points, multiplier, kernel.penalty, free, job.options.device)
+    return KernelCovariance(function, points, multiplier, kernel.penalty, free)
 
 
 def _other_side(job: Job, formula: Formula, term: Term, batch: Batch) -> Matrix | float:

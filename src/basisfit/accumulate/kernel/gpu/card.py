@@ -112,8 +112,8 @@ def card_for(device: str) -> Card:
 
 
 def pinned(device: str) -> str:
-    """A name that means the same card on every thread."""
-    return f"cuda:{card_for(device).index}"
+    """A name that means the same card on every thread, if there is a card."""
+    return device if device == "cpu" or why_no_gpu(device) else f"cuda:{card_for(device).index}"
 
 
 def why_no_gpu(device: str = "cuda") -> str | None:

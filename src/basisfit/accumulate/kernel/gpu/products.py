@@ -26,7 +26,7 @@ Part = tuple[Matrix, Matrix, Vector, Vector]
 
 
 def _tile(inputs: int, real: Any) -> dict[str, Any]:
-    """This and `_split_tile` give the fastest of the settings that were tried on an H100."""
+    """This and `_split_tile` were tuned on an H100."""
     if inputs * np.dtype(real).itemsize <= 128:
         return {"OWN": 256, "STEP": 4, "HELD": True, "warps": 2, "stages": 1}
     return {"OWN": 256, "STEP": 8, "HELD": inputs <= 32, "warps": 4, "stages": 1}
@@ -86,7 +86,7 @@ class OnGpu(Products):
                 right += block @ send(roots * y, self.real)
             return card.to_host(gram).T, card.to_host(right)
 
-    def checked(self, values: Matrix) -> Matrix:
+    def _checked(self, values: Matrix) -> Matrix:
         return values if self.function.stationary else self.function.check_range(values)
 
     def _task_rows(self) -> int:
@@ -94,17 +94,17 @@ class OnGpu(Products):
 
     def _fill(self, points: Matrix, out: Matrix) -> None:
         with self.card.selected():
-            out[:] = self.checked(self.card.to_host(self.device_matrix(self.placed(points))))
+            out[:] = self._checked(self.card.to_host(self.device_matrix(self.placed(points))))
 
     def _subtract(self, points: Matrix, theta: Vector, left: Vector, weights: Vector) -> Vector:
         card, send = self.card, self.card.arrays.asarray
         with card.selected():
             placed = self.placed(points)
             if theta.any():
-                left -= self.checked(card.to_host(self.device_times(placed, send(theta))))
+                left -= self._checked(card.to_host(self.device_times(placed, send(theta))))
             if not len(weights):
                 return np.zeros(len(theta))
-            return self.checked(card.to_host(self.device_transposed(placed, send(weights * left))))
+            return self._checked(card.to_host(self.device_transposed(placed, send(weights * left))))
 
     @cached_property
     def _centres(self) -> DevicePoints:
@@ -133,9 +133,8 @@ class OnGpu(Products):
         arrays, inputs, rows, columns = self.card.arrays, self.centres.shape[1], points.padded, others.padded
         if self._splits:
             loop, sides, slabs = loops.split_product, [points.split, others.split], points.split.shape[1]
-            constants = (
-                {"COARSE": coarse_slabs(inputs), "SLABS": slabs} | self._kind(SCALE) | _split_tile(slabs)
-            )
+            layout = {"COARSE": coarse_slabs(inputs), "SLABS": slabs}
+            constants = layout | self._kind(SCALE) | _split_tile(slabs)
         else:
             loop, constants = loops.product, self._unsplit | _tile(inputs, self.real)
             sides = [side.blocks.astype(self.real, copy=False) for side in (points, others)]

@@ -10,11 +10,12 @@ import numpy as np
 from basisfit.accumulate.kernel.base import Products
 from basisfit.accumulate.kernel.gpu.card import DeviceArray, card_for
 from basisfit.accumulate.kernel.gpu.points import DevicePoints
-from basisfit.accumulate.kernel.gpu.products import OnGpu
+from basisfit.accumulate.kernel.gpu.products import SENT_ENTRIES, OnGpu
 from basisfit.basis.kernel import KernelColumns
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
+from basisfit.data.table import CHUNK_ROWS
 
 #: The rows may take this share of the GPU's free memory.
 MEMORY_SHARE = 0.5
@@ -50,9 +51,7 @@ class ResidentRows:
                 squares = arrays.stack([weighted @ left, block.weights @ own])
                 projected = _in_range(products.device_transposed, block.points, weighted)
                 total += arrays.concatenate([squares, block.beside @ weighted, projected])
-            sums = card.to_host(total)
-        products.checked(sums[2 + len(gamma) :])
-        return sums
+            return card.to_host(total)
 
 
 def _in_range(product: Callable[..., DeviceArray], points: DevicePoints, vector: DeviceArray) -> DeviceArray:
@@ -68,7 +67,7 @@ def resident_rows(
 
     `beside` gives the `count` other columns, as (columns × rows).
     """
-    if space.device == "cpu" or rows.table.on_cluster or count > MOST_BESIDE:
+    if space.device == "cpu" or rows.table.remote or count > MOST_BESIDE:
         return None
     card, function, keys = card_for(space.device), space.function, space.inputs
     arrays = card.arrays
@@ -83,13 +82,15 @@ def resident_rows(
         with card.selected():
             return [arrays.asarray(np.vstack([*batch.take(keys), beside(batch), batch.y - centre, weights]))]
 
-    chunks, blocks = deque(rows.reduce(send, operator.add, "Sending rows to the GPU")), []
+    chunk_rows = min(CHUNK_ROWS, SENT_ENTRIES // (len(keys) + count))
+    chunks, blocks = deque(rows.reduce(send, operator.add, "Sending rows to the GPU", chunk_rows)), []
     with card.selected():
         origin, width = arrays.asarray(function.origin[:, None]), arrays.asarray(function.width[:, None])
         while chunks:
-            group = [chunks.popleft()]
-            while chunks and sum(chunk.size for chunk in group) < BLOCK_ENTRIES:
+            group, entries = [], 0
+            while chunks and entries < BLOCK_ENTRIES:
                 group.append(chunks.popleft())
+                entries += group[-1].size
             x, rest = arrays.split(arrays.concatenate(group, axis=1), [len(keys)])
             points = DevicePoints.of(arrays, (x - origin) / width)
             blocks.append(_Block(points, rest[:-2].copy(), rest[-2].copy(), rest[-1].copy()))

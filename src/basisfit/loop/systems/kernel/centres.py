@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from basisfit.accumulate.kernel.gpu.resident import ResidentRows, resident_rows
 from basisfit.accumulate.kernel.products import Products, products_for
 from basisfit.accumulate.passes import engine_for
 from basisfit.basis.kernel import Kernel, KernelColumns
@@ -60,6 +61,8 @@ class _Passes:
     #: By whether they are exact.
     products: dict[bool, Products]
     advance: Advance
+    #: The rows, where a GPU can keep them.
+    resident: ResidentRows | None
     count: int = 0
     #: What the latest pass found: Σwr², ΣwKθ, and ΦᵀWr for the other terms.
     latest: tuple[float, float, Vector] = field(init=False)
@@ -70,7 +73,20 @@ class _Passes:
         return gamma, divided(self.lower, beta, transposed=True)
 
     def slope(self, v: Vector, exact: bool, with_y: bool = True) -> tuple[Vector, float]:
-        (gamma, theta), others, products = self.split(v), self.others, self.products[exact]
+        gamma, theta = self.split(v)
+        self.count += 1
+        if self.resident or self.job.rows.held is not None:  # Such rows report no progress of their own.
+            self.advance(1)
+        one_pass = self.resident.sums if self.resident else self._sums
+        sums = one_pass(self.products[exact], gamma, theta, with_y)
+        (rss, total), beside, own = np.split(sums, [2, 2 + len(gamma)])
+        self.latest = float(rss), float(total), beside
+        pull = np.append(self.others.shrink @ gamma, self.penalty * v[len(gamma) :])
+        return np.append(beside, divided(self.lower, own)) - pull, float(rss + v @ pull)
+
+    def _sums(self, products: Products, gamma: Vector, theta: Vector, with_y: bool) -> Vector:
+        """Σwr², ΣwKθ, then ΦᵀWr for γ and for θ, by reading the rows."""
+        others = self.others
         inputs, centre, inner = self.space.inputs, others.centre, others.root @ gamma
         engine = (
             None if others.solved is None else engine_for(others.solved.learned.design, self.job.survey.n)
@@ -78,7 +94,7 @@ class _Passes:
 
         def summarise(batch: Batch) -> Vector:
             if not batch.size:
-                return np.zeros(2 + len(inner) + len(theta))
+                return np.zeros(2 + len(gamma) + len(theta))
             target = batch.y - centre if with_y else np.zeros(batch.size)
             if engine is not None:
                 target -= engine.curve(inner)(batch)
@@ -87,19 +103,12 @@ class _Passes:
                 products.function.points(batch.take(inputs)), theta, target, weights
             )
             weighted = weights * left
-            beside = np.empty(0) if engine is None else engine.project(batch, weighted)
+            beside = np.empty(0) if engine is None else engine.project(batch, weighted) @ others.root
             return np.concatenate([[weighted @ left, weights @ (target - left)], beside, own])
 
-        self.count += 1
+        rows = min(CHUNK_ROWS, CHUNK_ENTRIES // len(theta)) if self.space.device == "cpu" else CHUNK_ROWS
         stage = f"{len(theta):,} centres, pass {self.count}"
-        if self.job.rows.held is not None:  # Such rows report no progress of their own.
-            self.advance(1)
-        rows = min(CHUNK_ROWS, CHUNK_ENTRIES // len(theta)) if self.space.device == "cpu" else 8 * CHUNK_ROWS
-        sums = self.job.rows.reduce(summarise, operator.add, stage, rows)
-        (rss, total), beside, own = np.split(sums, [2, 2 + len(inner)])
-        self.latest = float(rss), float(total), beside @ others.root
-        pull = np.append(others.shrink @ gamma, self.penalty * v[len(gamma) :])
-        return np.append(self.latest[2], divided(self.lower, own)) - pull, float(rss + v @ pull)
+        return self.job.rows.reduce(summarise, operator.add, stage, rows)
 
     def times(self, v: Vector, exact: bool) -> Vector:
         return -self.slope(v, exact, with_y=False)[0]
@@ -156,7 +165,8 @@ def _iterate(
     sample = leveraged_sample(job.survey, space, drawn)
     sample = replace(sample, y=sample.y - others.centre)
     factor, right = sampled_factor(space, lower, penalty, others, sample, real)
-    passes = _Passes(job, space, lower, penalty, others, products, advance)
+    resident = resident_rows(job.rows, n, space, others.centre, others.columns, others.root.shape[1])
+    passes = _Passes(job, space, lower, penalty, others, products, advance, resident)
     quadratic = Quadratic(passes.slope, passes.times, partial(solved, factor))
     tolerance, total = min(TOLERANCE, COEFFICIENT_TOLERANCE * count / n), others.tss
 

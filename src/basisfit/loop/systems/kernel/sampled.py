@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.accumulate.kernel.gpu.products import OnGpu
 from basisfit.accumulate.kernel.products import products_for
 from basisfit.basis.kernel import KernelColumns
 from basisfit.core.arrays import Matrix, Vector, spans
@@ -80,7 +81,16 @@ def sampled_factor(
     products = products_for(space.function, space.points, sample.size, real, space.device)
     right = np.zeros(count + len(lower))
 
-    def make() -> Matrix:
+    def on_gpu(products: OnGpu) -> Matrix:
+        parts = (sample[rows] for rows in spans(sample.size, 8 * BLOCK_ROWS))
+        blocks = (
+            (space.function.points(part.take(space.inputs)), others.columns(part), part.y, part.weights)
+            for part in parts
+        )
+        total, right[:] = products.whitened_gram(lower, blocks)
+        return total
+
+    def on_cpu() -> Matrix:
         total, right[:] = np.zeros((len(right),) * 2, real, order="F"), 0
         for rows in spans(sample.size, BLOCK_ROWS):
             part = sample[rows]
@@ -90,6 +100,10 @@ def sampled_factor(
             block *= roots.astype(real)
             add_gram(total, block)
             right[:] += block @ (roots * part.y).astype(real)
+        return total
+
+    def make() -> Matrix:
+        total = on_gpu(products) if isinstance(products, OnGpu) else on_cpu()
         corner = total[:count, :count]
         corner += others.shrink
         # All the rows would make the corner the identity. A rare level may be missing from the sample.

@@ -32,7 +32,7 @@ def solve_kernel(job: Job, formula: Formula, term: int) -> OnKernel:
     span, beside = learned.design.span_of(term), others.solved
     null, means = (np.empty((0, 0)), np.empty(0)) if beside is None else (beside.solution.null, beside.means)
     null = np.insert(null, [span.start] * len(found.theta), 0.0, axis=0)
-    on_gpu = ", with K on the GPU and factorisations on the CPU" * (job.options.device == "cuda")
+    on_gpu = "" if job.options.device == "cpu" else ", on the CPU" if kernel.modes else ", with K on the GPU"
     return OnKernel(
         learned=learned,
         centre=others.centre,
