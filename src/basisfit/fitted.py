@@ -1,13 +1,16 @@
 """The fit that users hold. Each method hands over to the module that does the work, imported on first use."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.files import FilePath
-from basisfit.result import prediction
+from basisfit.result import intervals, prediction
 from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate
+
+if TYPE_CHECKING:
+    from basisfit.result.calculus.extremes import Extreme
 
 
 class Fit(Estimate):
@@ -15,45 +18,92 @@ class Fit(Estimate):
 
     `new` is any table, matched by column name, or an array whose columns are as in the array that was
     fitted, or else as they first appear in the model. Results are NaN where an input is missing.
+    With stderr=True, a method gives (value, standard error).
     """
 
-    def predict(self, new: Any) -> Vector:
-        """The curve at each row, on the scale of the formula's left side."""
-        return prediction.at_new_rows(Curve(self), new)
+    def predict(self, new: Any, *, stderr: bool = False, scale: str | None = None) -> Any:
+        """The curve at each row, on the scale of the formula's left side.
+
+        scale="original" undoes a left side such as log(y), which gives the median of y.
+        """
+        return prediction.at_new_rows(Curve(self), new, stderr, scale)
 
     def residuals(self, data: Any, y: Any = None) -> Vector:
         """The response less the curve. Give `y` if the data are an array."""
         return prediction.residuals(self, data, y)
 
     def interval(
-        self, new: Any, kind: str = "mean", level: float = 0.95, *, weights: Any = None, sigma: Any = None
+        self,
+        new: Any,
+        kind: str = "mean",
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        sigma: Any = None,
+        simultaneous: bool = False,
+        scale: str | None = None,
     ) -> tuple[Vector, Vector]:
-        """(lower, upper) for the curve ("mean"), or for a new "observation" with these weights or sigma."""
-        return prediction.interval(self, new, kind, level, weights, sigma)
+        """(lower, upper) for the curve ("mean"), or for a new "observation" with these weights or sigma.
 
-    def effect(self, term: int | str, new: Any) -> Vector:
+        A `simultaneous` band holds the whole curve at that level, and not just each point of it.
+        """
+        return intervals.interval(self, new, kind, level, weights, sigma, simultaneous, scale)
+
+    def effect(self, term: int | str, new: Any, *, stderr: bool = False) -> Any:
         """One term's contribution, centred on the fitted rows. `term` is its name or position in `terms`."""
-        return prediction.effect(self, term, new)
+        return prediction.at_new_rows(Curve(self, prediction.find_term(self, term)), new, stderr)
 
-    def derivative(self, new: Any, wrt: str | Sequence[str] | None = None, order: int = 1) -> Vector:
+    def difference(self, a: Any, b: Any) -> tuple[Vector, Vector]:
+        """(value, stderr) of the curve at the rows a less the curve at the rows b. Either may be one row."""
+        return prediction.difference(self, a, b)
+
+    def matrix(self, new: Any) -> Matrix:
+        """The fit's own textbook columns at new rows: `matrix(new) @ coef` is the curve."""
+        return prediction.matrix(self, new)
+
+    def derivative(
+        self, new: Any, wrt: str | Sequence[str] | None = None, order: int = 1, *, stderr: bool = False
+    ) -> Any:
         """The exact derivative along the column `wrt`, which a fit of one input need not name."""
         from basisfit.result.calculus.derivatives import derivative
 
-        return derivative(self, new, wrt, order)
+        return derivative(self, new, wrt, order, stderr)
 
-    def integral(self, a: Any, b: Any) -> float:
+    def integral(self, a: Any, b: Any, *, stderr: bool = False) -> Any:
         """The exact integral of the curve from a to b."""
         from basisfit.result.calculus.integrals import integral
 
-        return integral(self, a, b)
+        return integral(self, a, b, stderr)
+
+    def maximum(self) -> "Extreme":
+        """The highest point within the data: `at`, `at_stderr`, `value`, `stderr` and `on_edge`."""
+        from basisfit.result.calculus.extremes import extreme
+
+        return extreme(self, 1)
+
+    def minimum(self) -> "Extreme":
+        """The lowest point within the data, as from `maximum`."""
+        from basisfit.result.calculus.extremes import extreme
+
+        return extreme(self, -1)
 
     def inverse(
-        self, y: float, level: float = 0.95, *, weights: float | None = None, sigma: float | None = None
-    ) -> list[tuple[Any, Any, Any]]:
-        """(x, lower, upper) for every x in range where the curve equals y, as read from one new observation."""
+        self,
+        y: Any,
+        level: float = 0.95,
+        *,
+        kind: str = "observation",
+        weights: Any = None,
+        sigma: Any = None,
+        scale: str | None = None,
+    ) -> list[Any]:
+        """(x, lower, upper) for every x where the curve equals the reading y. An array gives a list for each.
+
+        kind="mean" leaves out the reading's own noise.
+        """
         from basisfit.result.calculus.inverse import inverse
 
-        return inverse(self, y, level, weights, sigma)
+        return inverse(self, y, level, kind, weights, sigma, scale)
 
     def export(self, language: str) -> str:
         """The curve as "python" or "c" source, an "excel" formula, or "latex"."""

@@ -8,10 +8,10 @@ import pytest
 from scipy.integrate import quad
 
 import basisfit as bf
-from basisfit.result.calculus.derivatives import number_columns
 from basisfit.result.calculus.integrals import stretches
 from basisfit.result.curve import Curve
 from basisfit.result.curve.jets import Jets
+from basisfit.result.domain import number_columns
 from basisfit.result.new_rows import open_new
 from models import MODELS, fitted, quietly, table
 from support import D, P
@@ -199,5 +199,6 @@ def test_every_answer_is_linear_in_theta(name):
         for values in (curve(batch), curve.theta @ curve.columns(batch)):
             np.testing.assert_allclose(values, expected, rtol=1e-10, atol=1e-11)
     a, b = ({key: values[:1] for key, values in new.items()} | {"x": [x]} for x in (2.8, 1.2))
-    total = sum(each.path.curve.theta @ each.functional() for each in stretches(fit, a, b))
+    sums = [each.functional() for each in stretches(fit, a, b)]
+    total = sum(each.curve.theta @ each.of(each.curve.columns)[:, 0] for each in sums)
     assert total == pytest.approx(fit.integral(a, b), rel=1e-10)

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import basisfit as bf
-from basisfit.result.calculus.derivatives import number_columns
+from basisfit.result.domain import number_columns
 from models import MODELS, fitted, quietly, table
 from support import D, P
 
@@ -138,8 +139,8 @@ def test_dates_come_back_as_dates():
     assert roots(fit, 17) == [np.datetime64("2024-03-04T12:00")]
 
 
-@pytest.mark.parametrize("y", [math.nan, math.inf, "5", [1, 2], None])
-def test_y_must_be_one_number(y):
+@pytest.mark.parametrize("y", [math.nan, math.inf, "5", [[1, 2]], [1, math.inf], None])
+def test_y_must_be_numbers(y):
     with pytest.raises(bf.BasisfitError, match="one finite number"):
         fitted("line").inverse(y)
 
@@ -151,3 +152,39 @@ def test_a_monotone_spline_has_one_inverse_at_the_level_of_a_flat_end():
         y = (x > 0) + rng.normal(0, 0.05, 400)
         fit = bf.fit('spline(x, k=40, shape="increasing")', x, y, through=[(x.min(), 0.05)])
         assert [len(fit.inverse(level)) for level in fit.predict([x.min(), -0.7, x.max()])] == [1, 1, 1]
+
+
+def test_readings_just_beyond_the_standards():
+    fit = bf.fit("x", range(5), [2.1, 4, 5.9, 8.1, 9.9])
+    for y, x in [(2.05, -0.0051), (0, -1.0457)]:
+        with pytest.warns(bf.BasisfitWarning, match="beyond the data: x reaches -"):
+            [(found, lower, upper)] = fit.inverse(y)
+        assert found == pytest.approx(x, abs=5e-5) and lower < found < upper
+    assert fit.inverse(-1.9) == fit.inverse(13.9) == []  # Over half the span away.
+
+
+def test_the_curve_is_followed_only_while_it_is_monotone_and_defined():
+    x = np.linspace(0, 4, 20)
+    assert quietly(roots, bf.fit("poly(x, 2)", x, (x - 5) ** 2), 0.25) == pytest.approx([4.5])
+    assert quietly(roots, bf.fit("poly(x, 2)", x, (x - 2) ** 2), 9) == pytest.approx([-1, 5])
+    for model in ("log(x)", bf.custom("x", {"log": np.log})):
+        assert quietly(roots, bf.fit(model, x + 1, np.log(x + 1)), -0.5) == pytest.approx([math.exp(-0.5)])
+    assert roots(bf.fit("I(1 / x)", x + 1, 1 / (x + 1)), -2) == []  # That lies past a pole.
+
+
+def test_many_readings_at_once():
+    fit, readings, weights = fitted("spline"), [1.0, 0.5, 99, 2.0], [1, 2, 3, 4]
+    found = quietly(fit.inverse, readings, weights=weights)
+    for own, y, weight in zip(found, readings, weights, strict=True):
+        np.testing.assert_allclose(own, quietly(fit.inverse, y, weights=weight), rtol=1e-12)
+    assert fit.inverse([]) == [] and np.isnan(fit.inverse([math.nan])).all()
+    with pytest.raises(bf.BasisfitError, match="2 values for 4 readings"):
+        fit.inverse(readings, sigma=[1, 2])
+
+
+def test_the_mean_has_fieller_s_interval():
+    fit = bf.fit("y ~ x", LINE, weights=[1, 2, 3, 4, 5])
+    [(_, *ends)] = fit.inverse(5, kind="mean")
+    gap = np.array([fit.coef[0] - 5, fit.coef[1]])
+    form = np.outer(gap, gap) - stats.t.isf(0.025, 3) ** 2 * fit.cov
+    assert ends == pytest.approx(np.sort(np.roots([form[1, 1], 2 * form[0, 1], form[0, 0]])))

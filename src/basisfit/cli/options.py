@@ -59,6 +59,7 @@ Header = Annotated[int | None, reading_option("--header", "N", "The header's lin
 Century = Annotated[
     int | None, reading_option("--century", "YEAR", "The first year that two digits can stand for.")
 ]
+Scale = Annotated[str | None, output_option("--scale", "S", "original, to undo a left side such as log(y).")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel="Output")]
 
 

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any, BinaryIO, NamedTuple
 
 import numpy as np
 import typer
@@ -17,9 +17,10 @@ from basisfit.data.table import Table, Wanted
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit, load
 from basisfit.present.tables import printable
-from basisfit.result import prediction
+from basisfit.result import intervals, prediction
 from basisfit.result.curve import RowFunction
 from basisfit.result.new_rows import inputs_only, row_chunks, wanted_from
+from basisfit.result.scale import Scale, scale_of
 
 Text = str | None
 
@@ -39,6 +40,11 @@ def predict(
     level: Annotated[
         float, options.output_option("--level", "P", "The interval's level; 0.95 by default.")
     ] = 0.95,
+    simultaneous: Annotated[
+        bool,
+        typer.Option("--simultaneous", help="Bounds that hold the whole curve.", rich_help_panel="Output"),
+    ] = False,
+    scale: options.Scale = None,
     keep: Annotated[
         list[str] | None, options.output_option("--keep", "COL", "Copy this column too. Repeatable.")
     ] = None,
@@ -57,6 +63,7 @@ def predict(
 ) -> None:
     """Print, as CSV, the inputs of each row and what a saved fit predicts for it."""
     output = None if output == "-" else output
+    interval = interval or ("mean" if simultaneous else None)
     if interval not in (None, "mean", "observation"):
         raise BasisfitError(f"--interval takes mean or observation, not {interval!r}.")
     if (weights or sigma) and interval != "observation":
@@ -68,9 +75,9 @@ def predict(
     for what, path in [("the data", file), ("the saved fit", saved)]:
         if output is not None and _real(output) == _real(path):
             raise BasisfitError(f"-o {output} would overwrite {what}. Choose another name.")
-    fit = load(saved)
+    fit, asked = load(saved), _Asked(interval, level, simultaneous, weights, sigma)
     with options.opened(file, context.params, fit.columns) as table:
-        blocks = _blocks(fit, table, keep or [], interval, level, weights, sigma)
+        blocks = _blocks(fit, table, keep or [], asked, scale_of(fit, scale))
         destination = nullcontext(sys.stdout.buffer) if output is None else replacing(output)
         with destination as stream:
             _write(blocks, stream, "\t" if (output or "").lower().endswith(".tsv") else ",")
@@ -80,19 +87,28 @@ def _real(path: str) -> str:
     return os.path.realpath(os.path.expanduser(path))
 
 
+class _Asked(NamedTuple):
+    """The interval that is wanted, if any."""
+
+    interval: Text
+    level: float
+    simultaneous: bool
+    weights: Text
+    sigma: Text
+
+
 def _blocks(
-    fit: Fit, table: Table, keep: Sequence[str], interval: Text, level: float, weights: Text, sigma: Text
+    fit: Fit, table: Table, keep: Sequence[str], asked: _Asked, scale: Scale
 ) -> Iterator[dict[str, Column]]:
     """The columns of the output, by name, for each chunk."""
     values: AbstractContextManager[RowFunction]
-    if interval is None:
+    if asked.interval is None:
         recipe, values, results = inputs_only(fit.recipe), prediction.checked_curve(fit, table), ["predicted"]
     else:
-        table, recipe = prediction.interval_source(fit, table, interval, weights, sigma)
-        values, results = (
-            prediction.bounds_function(fit, recipe, interval, level),
-            ["predicted", "lower", "upper"],
-        )
+        table, recipe = intervals.interval_source(fit, table, asked.interval, asked.weights, asked.sigma)
+        width = intervals.band_width(fit, table, asked.interval, asked.level, asked.simultaneous)
+        values = intervals.bounds_function(fit, table, recipe, asked.interval, width, scale)
+        results = ["predicted", "lower", "upper"]
     read = [name for name, _ in wanted_from(table, recipe)]
     also: Wanted = [(name, "label") for name in dict.fromkeys(map(table.find, keep)) if name not in read]
     for name, _ in also:
@@ -107,6 +123,7 @@ def _blocks(
     with values as function:
         for chunk, found in row_chunks(table, recipe, function, (len(results),), fit, also=also):
             columns = [chunk.columns[read.index(name)] for name in shown]
+            found = found if asked.interval else scale.undone(found)
             yield dict(zip(header, [*columns, *found], strict=True))
 
 

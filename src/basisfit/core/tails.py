@@ -22,6 +22,30 @@ def tail(statistic: float, rank: float, residual_dof: float) -> float:
     return _beta(a, b, x, rest) if x < (a + 1) / (a + b + 2) else 1 - _beta(b, a, rest, x)
 
 
+def student_quantile(outside: float, dof: float) -> float:
+    """The t that Student's distribution exceeds in size with this probability."""
+    from statistics import NormalDist
+
+    t = -NormalDist().inv_cdf(outside / 2)
+    if not dof > 0 or math.isinf(dof):
+        return t if dof > 0 else math.nan
+    if dof > MOST_DOF:  # Fisher's expansion in 1 / dof.
+        terms = (
+            (t * t + 1) / 4,
+            (5 * t**4 + 16 * t * t + 3) / 96,
+            (3 * t**6 + 19 * t**4 + 17 * t * t - 15) / 384,
+        )
+        return t * (1 + sum(term / dof**power for power, term in enumerate(terms, 1)))
+    height = math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2) - math.log(math.pi * dof) / 2
+    for _ in range(100):  # Newton's method on log P against log t, which is concave and nearly straight.
+        beyond, density = tail(t * t, 1, dof), math.exp(height - (dof + 1) / 2 * math.log1p(t * t / dof))
+        step = math.log(beyond / outside) * beyond / (2 * t * density)
+        t *= math.exp(step)
+        if abs(step) < 1e-9:
+            break
+    return t
+
+
 def _beta(a: float, b: float, x: float, rest: float) -> float:
     """The regularised incomplete beta function at x = 1 − rest: its continued fraction, by Lentz's method."""
     if x == 0:

@@ -146,6 +146,9 @@ def survey(rows: Rows) -> Survey:
     for key, (low, high) in found.ranges.items():
         if key not in recipe.underlying:
             _check_magnitude(key, low, high)
+    for name in recipe.response.columns if recipe.response else ():  # Undoing the left side needs these.
+        if name in found.extremes:
+            found.ranges.setdefault(quoted(name), found.extremes[name])
     weight, weighted_y, log_weight = found.sums.tolist()
     exact = (total or found.n) <= SAMPLE_ROWS or (bool(total) and not found.skipped)
     return Survey(

@@ -16,6 +16,7 @@ from basisfit.loop.linearised import Linearised, Parameter
 from basisfit.loop.solved import Inverse, Solved
 from basisfit.model.terms import Formula, Term, term_text
 from basisfit.result.estimate import residual_variance
+from basisfit.result.harmonics import polar_form
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import TermRecord
 from basisfit.solve.significance import wald_statistic
@@ -137,7 +138,11 @@ class Inference:
             for parameter in own:  # Its degree of freedom goes to the first term that has it.
                 pvalue, edf = parameter.false_alarm(pvalue), edf + (parameter not in counted)
             counted.update(own)
-            details = _details(written, term, self.coef[columns], {each: self.errors[each] for each in own})
+            details = _details(written, term, {each: self.errors[each] for each in own})
+            if len(term) == 1 and "harmonics" in details:
+                details |= polar_form(
+                    self.coef[columns], self.posterior.coef_root[columns], self.posterior.variance
+                )
             records.append(TermRecord(term_text(written), term_text(term), edf, pvalue, **details))
         return tuple(records)
 
@@ -166,8 +171,8 @@ class Inference:
             return float(np.mean([tail(each, rank, posterior.dof) for each in np.divide(statistics, scale)]))
 
 
-def _details(written: Term, term: Term, coef: Vector, errors: dict[Parameter, float]) -> dict[str, Any]:
-    """The fields of a term's record that its bases and coefficients give. A product has a tuple for each."""
+def _details(written: Term, term: Term, errors: dict[Parameter, float]) -> dict[str, Any]:
+    """The fields of a term's record that its bases give. A product has a tuple for each."""
     found: dict[str, list[Any]] = {}
     for as_written, basis in zip(written, term, strict=True):
         for name, value in basis.details().items():
@@ -176,9 +181,4 @@ def _details(written: Term, term: Term, coef: Vector, errors: dict[Parameter, fl
                 if any(each.name == name for each in errors):
                     own = [error for each, error in errors.items() if each.written == as_written]
                     found.setdefault(f"{name}_stderr", []).append(own[0] if own else None)
-    details = {name: values[0] if len(values) == 1 else tuple(values) for name, values in found.items()}
-    if len(term) == 1 and "harmonics" in details:
-        sines, cosines = coef[::2], coef[1::2]
-        details["amplitudes"] = tuple(np.hypot(sines, cosines).tolist())
-        details["phases"] = tuple(np.arctan2(sines, cosines).tolist())
-    return details
+    return {name: values[0] if len(values) == 1 else tuple(values) for name, values in found.items()}

@@ -18,6 +18,21 @@ from basisfit.model.layout import TermLayout
 INTERCEPT_NAME = "Intercept"
 
 
+def textbook_columns(design: Design, batch: Batch) -> Matrix:
+    """(size × rows): the columns that `coef` goes with."""
+
+    def margin_columns(margin: int, count: int) -> Matrix:
+        space = design.spaces[margin]
+        values = space.textbook(batch.take(space.inputs))
+        return values if len(values) == count else space.textbook(batch.take(space.inputs), whole=True)
+
+    out = np.ones((design.size, batch.size))
+    for piece, span in design.placed():
+        if piece.margins:
+            out[span] = row_products(list(map(margin_columns, piece.margins, piece.shape)))
+    return out
+
+
 @dataclass(frozen=True, eq=False)
 class Textbook:
     """The linear map T with coef = Tθ. It is applied one margin at a time, and never formed."""
@@ -34,14 +49,7 @@ class Textbook:
 
     def columns(self, batch: Batch) -> Matrix:
         """(size × rows): the textbook columns."""
-        out = np.ones((self.design.size, batch.size))
-        for slot, span in zip(self.layout.slots, self.design.spans, strict=True):
-            spaces = [self.design.spaces[margin] for margin in slot.margins]
-            if factors := [
-                f.textbook(batch.take(f.inputs), whole) for f, whole in zip(spaces, slot.whole, strict=True)
-            ]:
-                out[span] = row_products(factors)
-        return out
+        return textbook_columns(self.design, batch)
 
     def __call__(self, theta: Any) -> Any:
         """T @ theta, for a vector or matrix of floats or a Double."""

@@ -10,7 +10,7 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.present.variables import Variable, label_of, variables_of
-from basisfit.result.bands import band, quantile
+from basisfit.result.bands import quantile, standard_errors
 from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
 
 LEVEL = 0.95
@@ -62,7 +62,7 @@ class View(Curve):
     def _half_width(self, batch: Batch) -> Vector:
         count = min(batch.size, max(LEAST_POINTS // 4, int(BAND_OPERATIONS / self.design.size**2)))
         chosen = np.linspace(0, batch.size - 1, count).round().astype(np.intp)
-        spread = np.sqrt(band(self.estimate, batch[chosen], self.term)[1])
+        spread = standard_errors(self, batch[chosen])
         return np.interp(np.arange(batch.size), chosen, spread) * quantile(self.estimate, LEVEL)
 
     def grid(self, variable: Variable, span: Range) -> Vector:

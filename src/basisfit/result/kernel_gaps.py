@@ -41,13 +41,22 @@ class Gap:
 
     def variance(self, batch: Batch) -> Vector:
         """At each row, with a noise level of 1."""
+        points, spanned = self._spanned(batch)
+        whole = (1 - 10 * NUDGE) * self.space.function.diagonal(points)
+        return np.maximum(whole - np.einsum("ij,ij->j", spanned, spanned), 0) / self.penalty
+
+    def covariance(self, batch: Batch) -> Matrix:
+        """Between each two rows, likewise. Rounding may leave it slightly indefinite."""
+        points, spanned = self._spanned(batch)
+        whole = (1 - 10 * NUDGE) * self.space.function.matrix(points, points)
+        return (whole - spanned.T @ spanned) / self.penalty
+
+    def _spanned(self, batch: Batch) -> tuple[Matrix, Matrix]:
         from basisfit.solve.triangles import divided
 
         function = self.space.function
         points = function.points(batch.take(self.space.inputs))
-        spanned = divided(self.lower, function.matrix(points, self.space.points).T, overwrite=True)
-        left = (1 - 10 * NUDGE) * function.diagonal(points) - np.einsum("ij,ij->j", spanned, spanned)
-        return np.maximum(left, 0) / self.penalty
+        return points, divided(self.lower, function.matrix(points, self.space.points).T, overwrite=True)
 
 
 def gaps_of(formula: Formula, design: Design) -> tuple[Gap, ...]:

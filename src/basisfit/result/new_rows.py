@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix
-from basisfit.data.batch import Range
+from basisfit.core.arrays import Indices, Matrix
+from basisfit.data.batch import Batch, Range
 from basisfit.data.dates import Origin
 from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe, label_key
+from basisfit.data.sample import thinned
 from basisfit.data.table import Chunk, Table, Wanted
 from basisfit.errors import warn
 from basisfit.io import open_table
@@ -59,6 +60,26 @@ def each_row(
     out = None if table.rows is None else np.empty((*shape, table.rows))
     parts = [part for _, part in row_chunks(table, recipe, function, shape, fitted, out)]
     return np.concatenate(parts, axis=-1) if out is None else out
+
+
+def all_rows(
+    table: Table, recipe: Recipe, fitted: Estimate | None = None, most: int | None = None
+) -> tuple[Batch, Indices]:
+    """The usable rows in one batch, and the place there of each of the table's rows, or −1.
+
+    With `most`, the batch is a sample of that many at most, and there are no places.
+    """
+    batches, places, count = [], [np.empty(0, np.intp)], 0
+    for size, batch in table.map(wanted_from(table, recipe), lambda chunk: (chunk.size, recipe.batch(chunk))):
+        if most is None:
+            places.append(np.full(size, -1))
+            places[-1][batch.positions() - batch.start] = count + np.arange(batch.size)
+        batches.append(batch if most is None else thinned(batch, most))
+        count += batch.size
+    rows = Batch.join(batches)
+    if fitted is not None and count:
+        warn_beyond(fitted, recipe, {key: rows.range(key) for key in _limits(fitted, recipe)})
+    return rows if most is None else thinned(rows, most), np.concatenate(places)
 
 
 def row_chunks(

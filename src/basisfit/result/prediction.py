@@ -10,27 +10,68 @@ import numpy as np
 from basisfit.accumulate.dense import blocks
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
-from basisfit.data.rows import Recipe
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError, warn
 from basisfit.io import with_columns
-from basisfit.result.bands import band, quantile, undetermined
+from basisfit.model.textbook import textbook_columns
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
-from basisfit.result.new_rows import each_row, inputs_only, open_new, recipe_of
+from basisfit.result.functionals import Functional, undetermined, variances
+from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new, recipe_of
+from basisfit.result.scale import scale_of
 
 
-def effect(estimate: Estimate, term: int | str, new: Any) -> Vector:
-    curve, table = Curve(estimate, find_term(estimate, term)), open_new(estimate, new)
-    return each_row(
-        table, recipe_of(estimate.recipe, curve.design), curve.for_rows(table.rows), fitted=estimate
-    )
-
-
-def at_new_rows(curve: Curve, new: Any) -> Vector:
+def at_new_rows(curve: Curve, new: Any, stderr: bool = False, scale: str | None = None) -> Any:
+    """The curve's values, or those and their standard errors."""
     estimate, table = curve.estimate, open_new(curve.estimate, new)
+    shown = scale_of(estimate, scale)
+    recipe = inputs_only(estimate.recipe) if curve.term is None else recipe_of(estimate.recipe, curve.design)
+    if stderr:
+        with with_variances(curve, table.rows) as measured:
+            values, squares = each_row(table, recipe, measured, (2,), estimate)
+        with np.errstate(all="ignore"):
+            return shown.undone(values), np.sqrt(squares) / shown.rates(values)
+    if curve.term is not None:
+        return each_row(table, recipe, curve.for_rows(table.rows), fitted=estimate)
     with checked_rows(estimate, curve.for_rows(table.rows)) as function:
-        return each_row(table, inputs_only(estimate.recipe), function, fitted=estimate)
+        return shown.undone(each_row(table, recipe, function, fitted=estimate))
+
+
+@contextmanager
+def with_variances(curve: Curve, rows: int | None) -> Iterator[RowFunction]:
+    """The function that gives (2 × rows): the curve and its variance. Afterwards this warns as `checked_rows` does."""
+    values, counts = curve.for_rows(rows), []
+
+    def measured(batch: Batch) -> Matrix:
+        found = np.array([values(batch), variances(Functional.at(curve, batch))])
+        counts.append(_count_undetermined(curve.estimate, found[1]))
+        return found
+
+    yield measured
+    _warn_undetermined(sum(counts))
+
+
+def difference(estimate: Estimate, a: Any, b: Any) -> tuple[Vector, Vector]:
+    recipe, curve = inputs_only(estimate.recipe), Curve(estimate)
+    (first, i), (second, j) = (all_rows(open_new(estimate, new), recipe, estimate) for new in (a, b))
+    if len(i) != len(j) and 1 not in (len(i), len(j)):
+        raise BasisfitError(
+            f"a difference pairs the rows of a and b, but they have {len(i):,} and {len(j):,}. Give as many of "
+            "each, or one row to compare all the others with."
+        )
+    i, j = np.broadcast_arrays(i, j)
+    both, out = np.flatnonzero((i >= 0) & (j >= 0)), np.full((2, len(i)), np.nan)
+    if len(both):
+        pairs = Batch.join([first[i[both]], second[j[both]]])
+        functional = Functional(curve, pairs, np.broadcast_to([[1.0], [-1.0]], (2, len(both))))
+        out[:, both] = functional.of(curve), np.sqrt(variances(functional))
+        _warn_undetermined(_count_undetermined(estimate, out[1, both]))
+    return out[0], out[1]
+
+
+def matrix(estimate: Estimate, new: Any) -> Matrix:
+    design, table, recipe = estimate.design, open_new(estimate, new), inputs_only(estimate.recipe)
+    return each_row(table, recipe, lambda batch: textbook_columns(design, batch), (design.size,), estimate).T
 
 
 def residuals(estimate: Estimate, data: Any, y: Any = None) -> Vector:
@@ -70,69 +111,17 @@ def checked_rows(estimate: Estimate, curve: RowFunction) -> Iterator[RowFunction
     _warn_undetermined(int(np.sum(counts)))
 
 
+def _count_undetermined(estimate: Estimate, errors: Vector) -> int:
+    known = estimate.facts.deficient and not math.isnan(estimate.posterior().variance)
+    return int(np.count_nonzero(np.isnan(errors))) if known else 0
+
+
 def _warn_undetermined(count: int) -> None:
     if count:
         warn(
             f"the data do not determine the curve at {count:,} of these rows, which get the value of the "
             "minimum-norm fit and no interval. Use a smaller model, or add data there."
         )
-
-
-def interval(
-    estimate: Estimate, new: Any, kind: str, level: float, weights: Any, sigma: Any
-) -> tuple[Vector, Vector]:
-    table, recipe = interval_source(estimate, open_new(estimate, new), kind, weights, sigma)
-    with bounds_function(estimate, recipe, kind, level) as bounds:
-        _, lower, upper = each_row(table, recipe, bounds, (3,), estimate)
-    return lower, upper
-
-
-def interval_source(
-    estimate: Estimate, table: Table, kind: str, weights: Any, sigma: Any
-) -> tuple[Table, Recipe]:
-    """The table and recipe whose batches carry the weight of each new observation, where one is needed."""
-    facts, fitted = estimate.facts, estimate.recipe
-    if kind not in ("mean", "observation"):
-        raise BasisfitError(f'kind must be "mean" or "observation", not {kind!r}.')
-    if weights is not None and sigma is not None:
-        raise BasisfitError("give weights or sigma, not both.")
-    given, is_sigma = (weights, False) if sigma is None else (sigma, True)
-    if kind == "mean" and given is not None:
-        raise BasisfitError('weights and sigma describe new observations: use them with kind="observation".')
-    if kind == "observation" and given is None and facts.common_weight is None:
-        if fitted.weights not in table.names:
-            raise unknown_noise(estimate, "the new rows")
-        given, is_sigma = fitted.weights, fitted.sigma
-    if given is not None and not isinstance(given, str):
-        table, given = with_columns(table, {"new weights": given}), "new weights"
-    return table, inputs_only(fitted, weights=given and table.find(given), sigma=is_sigma)
-
-
-def unknown_noise(estimate: Estimate, subject: str) -> BasisfitError:
-    return BasisfitError(
-        f"the fitted rows had unequal {estimate.facts.weighting}, so the noise of a new observation is not known. "
-        f"Give {estimate.facts.weighting}= for {subject}."
-    )
-
-
-@contextmanager
-def bounds_function(estimate: Estimate, recipe: Recipe, kind: str, level: float) -> Iterator[RowFunction]:
-    """The function that gives (3 × rows): the curve, and the lower and upper ends of its interval."""
-    factor, variance, counts = quantile(estimate, level), estimate.posterior().variance, []
-
-    def bounds(batch: Batch) -> Matrix:
-        curve, spread = band(estimate, batch)
-        if not math.isnan(variance):
-            counts.append(np.count_nonzero(np.isnan(spread)))
-        if kind == "observation" and batch.weights is None:
-            spread += variance / (estimate.facts.common_weight or 1)
-        elif kind == "observation":
-            spread += (1 if recipe.sigma else variance) / batch.weights
-        half = factor * np.sqrt(spread)
-        return np.array([curve, curve - half, curve + half])
-
-    yield bounds
-    _warn_undetermined(int(np.sum(counts)))
 
 
 def find_term(estimate: Estimate, term: int | str) -> int:

@@ -25,6 +25,8 @@ class TermRecord:
     #: Harmonic k is amplitudes[k − 1] · cos(2πk x / period − phases[k − 1]).
     amplitudes: tuple[float, ...] | None = None
     phases: tuple[float, ...] | None = None
+    amplitudes_stderr: tuple[float, ...] | None = None
+    phases_stderr: tuple[float, ...] | None = None
     width: Any = None
     penalty: Any = None
 
@@ -37,6 +39,14 @@ class TermRecord:
     def phase(self) -> float | None:
         """Of the first harmonic, in radians from −π to π."""
         return self.phases[0] if self.phases else None
+
+    @property
+    def amplitude_stderr(self) -> float | None:
+        return self.amplitudes_stderr[0] if self.amplitudes_stderr else None
+
+    @property
+    def phase_stderr(self) -> float | None:
+        return self.phases_stderr[0] if self.phases_stderr else None
 
     def __repr__(self) -> str:
         known = ((each.name, getattr(self, each.name)) for each in fields(self) if each.name != "formula")

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
 from basisfit.data.expression import quoted
-from basisfit.data.rows import Recipe
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 from basisfit.result.curve import Curve
 from basisfit.result.curve.jets import NO_JETS, Jets
+from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
 from basisfit.result.prediction import at_new_rows
 
 MOST_ORDER = 50
 
 
-def derivative(estimate: Estimate, new: Any, wrt: str | Sequence[str] | None, order: int) -> Vector:
+def derivative(
+    estimate: Estimate, new: Any, wrt: str | Sequence[str] | None, order: int, stderr: bool
+) -> Any:
     if isinstance(order, bool) or not isinstance(order, int | np.integer) or order < 0:
         raise BasisfitError(f"order must be a whole number, 0 or more, not {order!r}.")
     given = wrt if isinstance(wrt, list | tuple) and wrt else [wrt]
@@ -27,12 +28,7 @@ def derivative(estimate: Estimate, new: Any, wrt: str | Sequence[str] | None, or
     if order * len(given) > MOST_ORDER:
         raise BasisfitError(f"a derivative may be of order {MOST_ORDER} at most, not {order * len(given)}.")
     jets = Jets(tuple(counts), tuple(int(order) * count for count in counts.values())) if order else NO_JETS
-    return at_new_rows(Curve(estimate, jets=jets), new)
-
-
-def number_columns(recipe: Recipe) -> list[str]:
-    """The columns that the curve varies smoothly with."""
-    return list(dict.fromkeys(name for x in recipe.numbers for name in x.columns))
+    return at_new_rows(Curve(estimate, jets=jets), new, stderr)
 
 
 def number_column(estimate: Estimate, name: Any) -> str:

@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch
 from basisfit.data.columns import level_text
 from basisfit.data.expression import quoted
 from basisfit.errors import BasisfitError
-from basisfit.result.calculus.derivatives import number_columns
 from basisfit.result.calculus.path import Path
 from basisfit.result.calculus.segments import Segments, nodes
 from basisfit.result.curve import Curve
+from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
-from basisfit.result.new_rows import inputs_only, open_new, value_text, wanted_from, warn_beyond
+from basisfit.result.functionals import Functional, variances
+from basisfit.result.new_rows import inputs_only, open_new, value_text, wanted_from
 from basisfit.result.prediction import checked_rows
 
 
@@ -25,22 +26,30 @@ class Stretch(NamedTuple):
     path: Path
     segments: Segments
     times: float
+    #: How far along the path the range really lies from its segments.
+    shift: float
 
     def area(self) -> float:
         return self.times * math.fsum(self.segments.areas())
 
-    def functional(self) -> Vector:
-        """What each coefficient of the path's curve adds to the area."""
-        rows = self.path.batch(nodes(self.segments.lows, self.segments.highs))
-        return self.times * self.path.curve.columns(rows) @ self.segments.weights().ravel()
+    def functional(self) -> Functional:
+        """The area as a sum over rows in rising order. They are in their true place, as an error in a period needs."""
+        order = np.argsort(self.segments.lows)
+        rows = self.path.batch(nodes(self.segments.lows, self.segments.highs)[order] + self.shift)
+        return Functional(self.path.curve, rows, self.times * self.segments.weights()[order].reshape(-1, 1))
 
 
-def integral(estimate: Estimate, a: Any, b: Any) -> float:
-    if not estimate.recipe.inputs:
-        if not all(isinstance(end, int | float | np.number) and math.isfinite(end) for end in (a, b)):
-            raise BasisfitError(f"the ends of the integral must be finite numbers, not {a!r} and {b!r}.")
-        return float(estimate.theta[0] * (b - a))
-    return math.fsum(stretch.area() for stretch in stretches(estimate, a, b))
+def integral(estimate: Estimate, a: Any, b: Any, stderr: bool) -> Any:
+    if estimate.recipe.inputs:
+        parts = stretches(estimate, a, b)
+        area = math.fsum(stretch.area() for stretch in parts)
+        sums = [stretch.functional() for stretch in parts if stderr]
+    elif all(isinstance(end, int | float | np.number) and math.isfinite(end) for end in (a, b)):
+        area = float(estimate.theta[0] * (b - a))
+        sums = [Functional(Curve(estimate), Batch({}, 1), np.full((1, 1), b - a, float))]
+    else:
+        raise BasisfitError(f"the ends of the integral must be finite numbers, not {a!r} and {b!r}.")
+    return (area, math.sqrt(variances(*sums)[0]) if sums else 0.0) if stderr else area
 
 
 def stretches(estimate: Estimate, a: Any, b: Any) -> list[Stretch]:
@@ -60,17 +69,14 @@ def stretches(estimate: Estimate, a: Any, b: Any) -> list[Stretch]:
     low, high = sorted([float(start[key][0]), float(end[key][0])])
     groups: dict[float | None, list[int]] = {}
     for index in range(len(estimate.design.pieces)):
-        groups.setdefault(_period(_part(path, [index])), []).append(index)
+        groups.setdefault(_part(path, [index]).period(), []).append(index)
     found = [
-        _stretch(_part(path, pieces), first, last, times if start[key] < end[key] else -times)
+        _stretch(_part(path, pieces), first, last, times if start[key] < end[key] else -times, shift)
         for period, pieces in groups.items()
-        for first, last, times in _ranges(period, low, high)
+        for first, last, times, shift in _ranges(period, low, high)
         if last > first
     ]
-    ends = path.batch(np.array([low, high]))
-    warn_beyond(
-        estimate, recipe, {key: ends.range(key) for key in [*recipe.underlying, *map(str, recipe.numbers)]}
-    )
+    path.warn_beyond(np.array([low, high]))
     if estimate.facts.deficient:
         with checked_rows(estimate, path.curve) as checked:
             path.values(np.linspace(low, high, 9), checked)
@@ -108,21 +114,20 @@ def _part(path: Path, pieces: list[int]) -> Path:
     return replace(path, curve=replace(path.curve, pieces=tuple(pieces)))
 
 
-def _period(path: Path) -> float | None:
-    """The period with which the curve repeats along the path, if it has one."""
-    periods = {space.cycle() if x.operation == "column" else None for space, _, x in path.moving()}
-    return periods.pop() if len(periods) == 1 else None
+def _ranges(period: float | None, low: float, high: float) -> list[tuple[float, float, float, float]]:
+    """Each with how many times it counts, and how far it was moved back, by whole cycles, to keep its digits.
 
-
-def _ranges(period: float | None, low: float, high: float) -> list[tuple[float, float, float]]:
-    """Each with how many times it counts. Whole cycles are counted, so a long range costs no more than a short one."""
+    Whole cycles are counted, so a long range costs no more than a short one.
+    """
     if period is None or high - low <= period:
-        return [(low, high, 1)]
+        return [(low, high, 1, 0)]
     start, rest = math.fmod(low, period), math.fmod(high - low, period)
-    return [(start, start + period, round((high - low - rest) / period, 0)), (start, start + rest, 1)]
+    cycles = round((high - low - rest) / period, 0)
+    middle = low - start + cycles // 2 * period
+    return [(start, start + period, cycles, middle), (start, start + rest, 1, high - rest - start)]
 
 
-def _stretch(path: Path, low: float, high: float, times: float) -> Stretch:
+def _stretch(path: Path, low: float, high: float, times: float, shift: float) -> Stretch:
     segments = path.segments(low, high)
     sizes, widths = np.abs(segments.areas()), segments.highs - segments.lows
     doubt = np.where(segments.converged, 0, sizes + segments.errors * widths)
@@ -132,4 +137,4 @@ def _stretch(path: Path, low: float, high: float, times: float) -> Stretch:
             f"the curve is undefined or unbounded near {path.column} = {where}, so this integral does not exist. "
             "Choose ends on one side of that."
         )
-    return Stretch(path, segments, times)
+    return Stretch(path, segments, times, shift)

@@ -1,68 +1,132 @@
-"""Calibration: every x at which the curve has a value, each with its interval for one new observation."""
+"""Calibration: every x at which the curve has a value, each with its interval."""
 
 import math
-from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
-from basisfit.result.bands import band, quantile
-from basisfit.result.calculus.derivatives import number_columns
+from basisfit.result.bands import noise_variances, quantile
 from basisfit.result.calculus.path import Path, boundary
+from basisfit.result.calculus.roots import Roots, monotone_beyond, roots_among
 from basisfit.result.calculus.segments import nodes
 from basisfit.result.curve import Curve
-from basisfit.result.estimate import Estimate, response_spread
-from basisfit.result.prediction import unknown_noise
+from basisfit.result.domain import number_columns
+from basisfit.result.estimate import Estimate
+from basisfit.result.functionals import Functional, variances
+from basisfit.result.intervals import check_kind, unknown_noise
+from basisfit.result.scale import Scale, scale_of
 
-#: The curve touches y where it comes within this share of the response's spread.
-TOUCH = 1e-13
-#: It is flat at y where it stays within this share, which allows for the solver of a shape constraint.
-FLAT = 1e-10
 #: An interval that is still open this many ranges beyond the data is unbounded.
 FARTHEST = 1e6
-
-Function = Callable[[Matrix], Matrix]
+#: Where the data hold no root, the curve is followed this share of their span beyond each end.
+BEYOND = 0.5
 
 
 def inverse(
-    estimate: Estimate, y: float, level: float, weights: float | None, sigma: float | None
-) -> list[tuple[Any, Any, Any]]:
-    """The interval is the stretch round the root on which the band for an observation holds y."""
-    y, path = _number(y, "y"), _only_path(estimate)
-    factor, noise = quantile(estimate, level), _noise(estimate, weights, sigma)
+    estimate: Estimate, y: Any, level: float, kind: str, weights: Any, sigma: Any, scale: str | None
+) -> list[Any]:
+    """The interval is the stretch round the root on which the band holds y (Fieller 1954)."""
+    check_kind(kind, weights, sigma)
+    path, readings = _only_path(estimate), _readings(y, scale_of(estimate, scale))
     low, high = estimate.facts.ranges[quoted(path.column)]
     if low == high:
         raise BasisfitError(f"every fitted row has the same {path.column}, so the curve cannot be inverted.")
+    noise = _noise(estimate, readings, kind, weights, sigma)
+    points = path.turns(low, high)
+    roots = _roots(path, points, readings)
+    band = _Band(path, quantile(estimate, level), *(each[roots.readings] for each in (readings, *noise)))
+    found = band.intervals(roots, _extended(np.union1d(points, nodes(points[:-1], points[1:]))))
 
-    def gap(x: Matrix) -> Matrix:
-        return path.values(x) - y
+    origin = estimate.recipe.origins.get(path.column)
+    missing = np.flatnonzero(np.isnan(readings))
+    found = np.hstack([found + 0.0, np.full((3, len(missing)), np.nan)])
+    entries = zip(*(found.tolist() if origin is None else origin.instants(found)), strict=True)
+    lists: list[list[Any]] = [[] for _ in readings]
+    for reading, entry in zip([*roots.readings, *missing], entries, strict=True):
+        lists[reading].append(entry)
+    return lists if np.ndim(y) else lists[0]
 
-    def excess(x: Matrix) -> Matrix:
-        """How far y lies outside the band."""
+
+def _roots(path: Path, points: Vector, readings: Vector) -> Roots:
+    """Within the data, or for a reading that has none there, just beyond them."""
+    present = np.flatnonzero(~np.isnan(readings))
+    found = [roots_among(path, points, readings, present)]
+    if len(lost := np.setdiff1d(present, found[0].readings)):
+        reach = BEYOND * (points[-1] - points[0])
+        for end, far in [(points[0], points[0] - reach), (points[-1], points[-1] + reach)]:
+            found.append(roots_among(path, monotone_beyond(path, end, far), readings, lost))
+        if len(beyond := np.append(found[1].starts, found[2].starts)):
+            path.warn_beyond(beyond)
+    return Roots.joined(found)
+
+
+@dataclass(frozen=True, eq=False)
+class _Band:
+    """The band along the path, with a reading for each root."""
+
+    path: Path
+    width: float
+    readings: Vector
+    #: A reading's variance is `shares` of that of a row of weight 1, plus what is `known`.
+    shares: Vector
+    known: Vector
+
+    def intervals(self, roots: Roots, grid: Vector) -> Matrix:
+        """(3 × roots): each with its lower and upper end."""
+        middles = roots.starts + (roots.ends - roots.starts) / 2
+        found = np.array([middles, self._reach(grid, roots.starts, -1), self._reach(grid, roots.ends, 1)])
+        unknown = np.isnan(self._excess(self._at(middles[:, None]), slice(None))[:, 0])
+        found[1:, unknown] = np.where(roots.ends > roots.starts, roots[1:], np.nan)[:, unknown]
+        return found
+
+    def _at(self, x: Matrix) -> Matrix:
+        """The curve, its variance, and that of an observation of weight 1."""
+        curve = self.path.curve
+
+        def measured(batch: Batch) -> Matrix:
+            noise = noise_variances(curve.estimate, replace(batch, weights=np.ones(batch.size)))
+            return np.array([curve(batch), variances(Functional.at(curve, batch)), noise])
+
         try:
-            centre, variance = path.values(x, lambda batch: band(estimate, batch), (2,))
+            return self.path.values(x, measured, (3,))
         except BasisfitError:  # A custom function is undefined at some of these, or a kernel overflows.
-            return np.reshape([excess(one) for one in x.reshape(-1, 1)] if x.size > 1 else np.nan, x.shape)
-        with np.errstate(invalid="ignore"):
-            return np.abs(centre - y) - factor * np.sqrt(variance + noise)
+            if x.size == 1:
+                return np.full((3, *x.shape), np.nan)
+            return np.hstack(list(map(self._at, np.array_split(x.ravel(), 2)))).reshape(3, *x.shape)
 
-    segments = path.segments(low, high)
-    points = np.unique(np.concatenate([segments.lows, [high], segments.turning_points().clip(low, high)]))
-    starts, ends = _roots(gap, points, response_spread(estimate), 8 * EPSILON * abs(y))
-    if not len(starts):
-        return []
-    grid = _extended(np.union1d(points, nodes(segments.lows, segments.highs)))
-    roots = starts + (ends - starts) / 2
-    found = np.array([roots, -_reach(lambda x: excess(-x), -grid[::-1], -starts), _reach(excess, grid, ends)])
-    unknown = np.isnan(excess(roots))
-    found[1:, unknown] = np.where(ends > starts, [starts, ends], np.nan)[:, unknown]
-    if (origin := estimate.recipe.origins.get(path.column)) is not None:
-        return list(zip(*origin.instants(found), strict=True))
-    return list(zip(*(found + 0.0).tolist(), strict=True))
+    def _excess(self, measured: Matrix, roots: Indices | slice) -> Matrix:
+        """How far the reading lies outside the band, given what is `_at` a row of points for each root."""
+        (centre, variance, noise), own = measured, (roots, None)
+        with np.errstate(invalid="ignore", over="ignore"):
+            spread = np.sqrt(variance + self.shares[own] * noise + self.known[own])
+            return np.abs(centre - self.readings[own]) - self.width * spread
+
+    def _reach(self, grid: Vector, starts: Vector, way: int) -> Vector:
+        """How far up or down from each start the band holds its reading. The grid is walked only as is needed."""
+        grid, starts = way * grid[::way], way * starts
+        following = grid.searchsorted(starts, "right")
+        first_outside, waiting, done, count = np.full(len(starts), len(grid)), np.arange(len(starts)), 0, 4
+        while len(waiting):
+            places = np.minimum(following[waiting, None] + done + np.arange(count), len(grid) - 1)
+            distinct, position = np.unique(places, return_inverse=True)
+            measured = self._at(way * grid[distinct])[:, position.reshape(places.shape)]
+            outside = ~(self._excess(measured, waiting) <= 0)
+            left = outside.any(axis=1)
+            first_outside[waiting[left]] = places[left, outside[left].argmax(axis=1)]
+            waiting = waiting[~left & (places[:, -1] < len(grid) - 1)]
+            done, count = done + count, min(2 * count, max(4, 1_000_000 // len(starts)))
+        reach, bounded = np.full(len(starts), np.inf), np.flatnonzero(first_outside < len(grid))
+        inside = np.maximum(grid[first_outside[bounded] - 1], starts[bounded])
+        reach[bounded] = boundary(
+            lambda x: self._excess(self._at(way * x), bounded) <= 0, inside, grid[first_outside[bounded]]
+        )
+        return way * reach
 
 
 def _only_path(estimate: Estimate) -> Path:
@@ -77,83 +141,49 @@ def _only_path(estimate: Estimate) -> Path:
     return Path(Curve(estimate), columns[0], {})
 
 
-def _number(value: Any, name: str, least: float = -math.inf) -> float:
+def _numbers(value: Any, name: str, least: float = -math.inf) -> Vector:
+    """One or a list of them. In a list, NaN is a missing value."""
     given = np.asarray(value)
-    if given.size != 1 or given.dtype.kind not in "fiu" or not least < given.item() < math.inf:
+    if given.ndim <= 1 and given.dtype.kind in "fiu":
+        missing = np.isnan(given) & (given.ndim == 1)
+        if (missing | ((least < given) & (given < math.inf))).all():
+            return np.array(given, float, ndmin=1)
+    above = " above 0" * (least == 0)
+    raise BasisfitError(f"{name} must be one finite number{above}, or a list of them, not {value!r:.80}.")
+
+
+def _readings(y: Any, scale: Scale) -> Vector:
+    """On the scale of the left side."""
+    given = _numbers(y, "y")
+    readings = scale.applied(given)
+    if (undefined := ~np.isfinite(readings) & ~np.isnan(given)).any():
         raise BasisfitError(
-            f"{name} must be one finite number{' above 0' * (least == 0)}, not {value!r:.80}."
+            f"{scale.left.arithmetic()} is undefined at the reading {given[undefined][0]:g}, so the curve never "
+            "reaches it. Leave that reading out."
         )
-    return float(given.item())
+    return readings
 
 
-def _noise(estimate: Estimate, weights: float | None, sigma: float | None) -> float:
-    """The variance of the new observation."""
-    facts = estimate.facts
-    if weights is not None and sigma is not None:
-        raise BasisfitError("give weights or sigma, not both.")
-    if sigma is not None:
-        return _number(sigma, "sigma", 0) ** 2
-    if (weight := facts.common_weight if weights is None else _number(weights, "weights", 0)) is None:
+def _noise(estimate: Estimate, readings: Vector, kind: str, weights: Any, sigma: Any) -> Matrix:
+    """(2 × readings): `_Band.shares` and `_Band.known`."""
+    out = np.zeros((2, len(readings)))
+    if kind == "mean":
+        return out
+    name, given = ("weights", weights) if sigma is None else ("sigma", sigma)
+    if given is None and (given := estimate.facts.common_weight) is None:
         raise unknown_noise(estimate, "the reading")
-    return estimate.posterior().variance / weight
-
-
-def _roots(gap: Function, points: Vector, spread: float, rounding: float) -> Matrix:
-    """(2 × roots): where each starts and ends. The gap is monotone between the points."""
-    gaps = gap(points)
-    touching = np.abs(gaps) <= TOUCH * spread + rounding
-    close = np.abs(gaps) <= FLAT * spread + rounding
-    # A curve that only turns or crosses is this close to y for a much shorter way.
-    long = np.diff(points) > 1e-3 * np.convolve(np.diff(points), np.ones(5))[2:-2]
-    flat = (
-        close[:-1]
-        & close[1:]
-        & long
-        & (np.abs(gap(points[:-1] + np.diff(points) / 2)) <= FLAT * spread + rounding)
-    )
-    runs = np.cumsum(~close)  # A flat stretch takes in the tiny turns at its ends.
-    touching |= close & np.isin(runs, runs[:-1][flat])
-    signs = np.where(touching, 0, np.sign(gaps))
-
-    firsts, stops = np.flatnonzero(np.diff(touching, prepend=False, append=False)).reshape(-1, 2).T
-    beside = np.pad(signs, 1)
-    is_flat = np.array(
-        [flat[first : stop - 1].any() for first, stop in zip(firsts, stops, strict=True)], bool
-    )
-    crosses = (beside[firsts] * beside[stops + 1] < 0) & ~is_flat & (gaps[firsts] != 0)
-    starts, ends = points[firsts], points[stops - 1]
-    starts, ends = (np.where(is_flat, end, starts + (ends - starts) / 2)[~crosses] for end in (starts, ends))
-
-    changes = np.flatnonzero(signs[:-1] * signs[1:] < 0)
-    before, after = np.append(changes, firsts[crosses] - 1), np.append(changes + 1, stops[crosses])
-    crossings = boundary(lambda x: gap(x) * signs[before, None] >= 0, points[before], points[after])
-    # The sign also changes at a pole, where the gap grows as it is approached.
-    crossings = crossings[
-        np.abs(gap(crossings)) <= np.minimum(abs(gaps[before]), abs(gaps[after])) + FLAT * spread
-    ]
-    found = np.array([np.append(starts, crossings), np.append(ends, crossings)])
-    return found[:, found[0].argsort()]
+    if len(values := _numbers(given, name, 0)) not in (1, len(readings)):
+        raise BasisfitError(
+            f"{name} has {len(values):,} values for {len(readings):,} readings. Give one for each."
+        )
+    if sigma is None:
+        out[0] = 1 / values
+    else:
+        out[1] = values**2
+    return out
 
 
 def _extended(grid: Vector) -> Vector:
     """With ever longer steps beyond each end."""
     steps = (grid[-1] - grid[0]) * np.geomspace(1 / len(grid), FARTHEST, 160)
     return np.concatenate([grid[0] - steps[::-1], grid, grid[-1] + steps])
-
-
-def _reach(excess: Function, grid: Vector, starts: Vector) -> Vector:
-    """How far above each start the excess stays at most 0. The grid is walked only as far as is needed."""
-    following = grid.searchsorted(starts, "right")
-    first_outside, waiting, done, count = np.full(len(starts), len(grid)), np.arange(len(starts)), 0, 4
-    while len(waiting):
-        places = np.minimum(following[waiting, None] + done + np.arange(count), len(grid) - 1)
-        distinct, position = np.unique(places, return_inverse=True)
-        outside = ~(excess(grid[distinct]) <= 0)[position.reshape(places.shape)]
-        left = outside.any(axis=1)
-        first_outside[waiting[left]] = places[left, outside[left].argmax(axis=1)]
-        waiting = waiting[~left & (places[:, -1] < len(grid) - 1)]
-        done, count = done + count, min(2 * count, max(4, 1_000_000 // len(starts)))
-    reach, bounded = np.full(len(starts), np.inf), first_outside < len(grid)
-    inside = np.maximum(grid[first_outside[bounded] - 1], starts[bounded])
-    reach[bounded] = boundary(lambda x: excess(x) <= 0, inside, grid[first_outside[bounded]])
-    return reach

@@ -14,6 +14,7 @@ from basisfit.data.expression import Expression, quoted
 from basisfit.result.calculus.segments import Segments, check_count, resolved
 from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
 from basisfit.result.estimate import response_spread
+from basisfit.result.new_rows import warn_beyond
 
 #: A segment starts out no longer than this many cycles of the fastest wave.
 CYCLES = 2
@@ -46,6 +47,22 @@ class Path:
             for position, key in enumerate(space.inputs)
             if self.column in inputs[key].columns and key == inputs[key].text
         ]
+
+    def warn_beyond(self, x: Vector) -> None:
+        """As `predict` does, if any of these lie beyond the data."""
+        estimate, rows = self.curve.estimate, self.batch(x)
+        keys = [*estimate.recipe.underlying, *map(str, estimate.recipe.numbers)]
+        warn_beyond(estimate, estimate.recipe, {key: rows.range(key) for key in keys})
+
+    def period(self) -> float | None:
+        """The period with which the curve repeats along the path, if it has one."""
+        periods = {space.cycle() if x.operation == "column" else None for space, _, x in self.moving()}
+        return periods.pop() if len(periods) == 1 else None
+
+    def turns(self, low: float, high: float) -> Vector:
+        """Rising values from low to high, between which the curve is monotone."""
+        segments = self.segments(low, high)
+        return np.unique(np.concatenate([segments.lows, [high], segments.turning_points().clip(low, high)]))
 
     def segments(self, low: float, high: float) -> Segments:
         """The curve from low to high. Segments start where it is smooth and has no narrow feature."""

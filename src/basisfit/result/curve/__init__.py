@@ -1,7 +1,7 @@
 """The fitted curve as a function of rows. Prediction, calculus and plots all evaluate it here."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -30,7 +30,7 @@ BLOCK_ENTRIES = 200_000
 class Curve:
     """The whole curve, a part of it, or a derivative of either. Each is `theta @ columns(batch)`.
 
-    So an integral or a difference, as a weighted sum over rows, is `theta @ (columns(batch) @ weights)`.
+    An integral or a difference is a weighted sum of that over rows: see `functionals.py`.
     """
 
     estimate: Estimate
@@ -64,12 +64,18 @@ class Curve:
         return self.estimate.theta[self.positions]
 
     @property
-    def _is_centred(self) -> bool:
-        return self.term is not None and not self.jets.columns
+    def means(self) -> Vector | None:
+        """What is taken from each of its columns to centre it, if anything."""
+        centred = self.term is not None and not self.jets.columns
+        return self.estimate.facts.means[self.positions] if centred else None
+
+    @cached_property
+    def uncentred(self) -> "Curve":
+        return replace(self, term=None, pieces=self._owned)
 
     @property
     def _mean(self) -> float:
-        return float(self.estimate.facts.means[self.positions] @ self.theta) if self._is_centred else 0.0
+        return 0.0 if self.means is None else float(self.means @ self.theta)
 
     def for_rows(self, rows: int | None) -> RowFunction:
         """Its values, by the method that suits this many rows in all. None is a file of unknown length."""
@@ -109,12 +115,15 @@ class Curve:
 
     def columns(self, batch: Batch) -> Matrix:
         """(size × rows): what each of its coefficients adds to its value on each row."""
+        if not self.jets.columns:
+            values = self.design.evaluate(batch)
+            return values if self.means is None else values - self.means[:, None]
         design, out = self.design, np.zeros((self.design.size, batch.size))
         for index, weight, factors in self._products(batch):
             pairs = zip(design.pieces[index].free, factors, strict=True)
             coded = [values[free] if isinstance(free, slice) else free.T @ values for free, values in pairs]
             out[design.spans[index]] += weight * (row_products(coded) if coded else 1)
-        return out - self.estimate.facts.means[self.positions, None] if self._is_centred else out
+        return out
 
     @cached_property
     def _coefficients(self) -> list[Matrix]:
@@ -161,12 +170,25 @@ def rows_at(recipe: Recipe, given: Mapping[str, Any]) -> Batch:
     return Batch(values, size)
 
 
-def where_defined(function: RowFunction, batch: Batch, shape: tuple[int, ...] = ()) -> Matrix:
-    """The function's values, of this shape for each row, and NaN where a computed input is undefined."""
-    defined, out = np.ones(batch.size, bool), np.full((*shape, batch.size), np.nan)
+def moved_rows(recipe: Recipe, batch: Batch, moves: Mapping[str, Any]) -> Batch:
+    """The rows with these columns, by name, moved so far, and the inputs that read them computed again."""
+    stale = {x.text for x in recipe.numbers if not moves.keys().isdisjoint(x.columns)}
+    moved = {quoted(name): batch.values[quoted(name)] + move for name, move in moves.items()}
+    return rows_at(recipe, {key: x for key, x in batch.values.items() if key not in stale} | moved)
+
+
+def defined_rows(batch: Batch) -> Vector:
+    """Which rows have a value for every computed input."""
+    defined = np.ones(batch.size, bool)
     for values in batch.values.values():
         if isinstance(values, np.ndarray):
             defined &= np.isfinite(values)
+    return defined
+
+
+def where_defined(function: RowFunction, batch: Batch, shape: tuple[int, ...] = ()) -> Matrix:
+    """The function's values, of this shape for each row, and NaN where a computed input is undefined."""
+    defined, out = defined_rows(batch), np.full((*shape, batch.size), np.nan)
     if defined.any():
         with np.errstate(all="ignore"):
             out[..., defined] = function(batch if defined.all() else batch[np.flatnonzero(defined)])

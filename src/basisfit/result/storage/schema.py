@@ -129,6 +129,8 @@ KINDS = {
         period_stderr="value",
         amplitudes="value",
         phases="value",
+        amplitudes_stderr="value",
+        phases_stderr="value",
         width="value",
         penalty="value",
     ),

@@ -1,0 +1,187 @@
+"""The error of anything that is linear in the curve: a value, an effect, a slope, a difference or an area.
+
+Each is a weighted sum of a `Curve` over rows. Its error comes from the coefficients, from the parameters that were
+searched for, and from what a kernel's centres cannot express.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, spans
+from basisfit.data.batch import Batch
+from basisfit.data.expression import quoted
+from basisfit.errors import BasisfitError
+from basisfit.model.design import Design
+from basisfit.result.curve import Curve, RowFunction, moved_rows
+from basisfit.result.curve.jets import NO_JETS, Jets
+from basisfit.result.kernel_gaps import Gap
+
+#: A gap's covariance is taken among this many rows at most for one sum, and this many for several short ones.
+MOST_GAP_ROWS, GAP_BLOCK = 1024, 128
+
+
+@dataclass(frozen=True, eq=False)
+class Functional:
+    """Several sums at once. Sum j is Σᵢ weights[i, j] curve(row i · sums + j)."""
+
+    curve: Curve
+    rows: Batch
+    weights: Matrix
+
+    @staticmethod
+    def at(curve: Curve, rows: Batch) -> "Functional":
+        """The curve's own value at each row."""
+        return Functional(curve, rows, np.ones((1, rows.size)))
+
+    def part(self, summands: slice | Indices = slice(None), sums: slice = slice(None)) -> "Functional":
+        weights = self.weights[summands, sums]
+        if weights.shape == self.weights.shape:
+            return self
+        length, count = self.weights.shape
+        places = np.arange(length)[summands, None] * count + np.arange(*sums.indices(count))
+        return Functional(self.curve, self.rows[places.ravel()], weights)
+
+    def of(self, function: RowFunction) -> Matrix:
+        """The same sums of any function of rows."""
+        length, count = self.weights.shape
+        parts = map(self.part, spans(length, max(1, _block(self.curve) // count)))
+        return sum(part._summed(function(part.rows)) for part in parts)  # type: ignore[return-value]
+
+    def _summed(self, values: Matrix) -> Matrix:
+        if len(self.weights) == 1 and (self.weights == 1).all():
+            return values
+        return np.einsum(
+            "...ij,ij->...j", values.reshape(*values.shape[:-1], *self.weights.shape), self.weights
+        )
+
+    def by_differences(self, share: float | None = None) -> "Functional":
+        """With central differences for derivatives. A step is this share of the distance over which Φ changes."""
+        jets, plain = self.curve.jets, replace(self.curve.uncentred, jets=NO_JETS)
+        if not jets.columns:
+            return self
+        share = share or EPSILON ** (1 / (sum(jets.orders) + 2))
+        steps = [_steps(plain, self.rows, name, share) for name in jets.columns]
+        batches, weights = [], []
+        for places in itertools.product(*(range(order + 1) for order in jets.orders)):
+            axes = list(zip(jets.columns, jets.orders, places, steps, strict=True))
+            moves = {name: (i - order / 2) * step for name, order, i, step in axes}
+            batches.append(moved_rows(plain.estimate.recipe, self.rows, moves))
+            factors = [(-1) ** (order - i) * math.comb(order, i) / step**order for _, order, i, step in axes]
+            weights.append(self.weights * np.prod(factors, axis=0).reshape(self.weights.shape))
+        return Functional(plain, Batch.join(batches), np.vstack(weights))
+
+
+class Errors(NamedTuple):
+    """Of some sums, in units of the noise."""
+
+    #: (independent errors × sums), as from `Posterior.coordinates`. NaN for a sum that the data do not determine.
+    coordinates: Matrix
+    #: The variance that the kernels' gaps add to each.
+    unspanned: Vector
+
+
+def errors(parts: Sequence[Functional]) -> Errors:
+    """Of the total of these functionals, which have the same number of sums."""
+    estimate = parts[0].curve.estimate
+    posterior, count = estimate.posterior(), parts[0].weights.shape[1]
+    fixed = replace(posterior, drifts=())
+    coordinates = np.zeros((1, count))
+    slack, sizes = np.zeros((posterior.null.shape[1], count)), np.ones(count)
+    for part in parts:
+        curve, columns = part.curve, part.of(part.curve.columns)
+        coordinates = coordinates + fixed.coordinates(columns, part.part(slice(1)).rows, curve.positions)
+        if posterior.drifts:
+            coordinates += (plain := part.by_differences()).of(_drift(plain.curve))
+        if posterior.null.size:
+            slack += posterior.null[curve.positions].T @ columns
+            sizes = np.maximum(sizes, np.abs(columns).max(axis=0))
+    coordinates[:, _beyond_rounding(slack, sizes, estimate.design)] = np.nan
+    unspanned = np.zeros(count)
+    for gap in posterior.gaps:
+        unspanned += _unspanned(parts, gap)
+    return Errors(coordinates, unspanned)
+
+
+def variances(*parts: Functional) -> Vector:
+    """Of each sum of the total of these functionals. It is NaN where the data do not determine the sum."""
+    posterior, (length, count) = parts[0].curve.estimate.posterior(), parts[0].weights.shape
+    out = np.empty(count)
+    for sums in spans(count, max(1, _block(parts[0].curve) // length)):
+        found = errors([part.part(sums=sums) for part in parts])
+        out[sums] = posterior.variances(found.coordinates) + posterior.variance * found.unspanned
+    return out
+
+
+def undetermined(columns: Matrix, null: Matrix, design: Design) -> Vector:
+    """Which of the points, given as columns of Φᵀ, have a value that depends on the null space."""
+    return _beyond_rounding(null.T @ columns, np.abs(columns).max(axis=0, initial=1), design)
+
+
+def _beyond_rounding(slack: Matrix, sizes: Vector, design: Design) -> Vector:
+    return np.abs(slack).max(axis=0, initial=0) > max(1e-7, 10 * design.noise()) * sizes
+
+
+def _block(curve: Curve) -> int:
+    """So many rows of its columns stay in cache."""
+    return max(512, min(8192, 100_000 // curve.design.size))
+
+
+def _drift(curve: Curve) -> RowFunction:
+    """What the searched parameters add to the coordinates of each row."""
+    posterior = curve.estimate.posterior()
+    fixed = replace(posterior, drifts=())
+
+    def added(rows: Batch) -> Matrix:
+        given = curve.uncentred.columns(rows), rows, curve.positions, curve.means
+        return posterior.coordinates(*given) - fixed.coordinates(*given)
+
+    return added
+
+
+def _unspanned(parts: Sequence[Functional], gap: Gap) -> Vector | float:
+    own = []
+    for part in parts:
+        if any(piece.term == gap.term for piece in part.curve.design.pieces):
+            # A gap is a small difference of two covariances, so short steps would leave only their rounding.
+            share = max(0.02, 2 * 1e-12 ** (0.5 / (sum(part.curve.jets.orders) or 1)))
+            kernel = replace(part.curve, term=gap.term, pieces=None)
+            own.append(replace(part, curve=kernel).by_differences(share))
+    if not own:
+        return 0.0
+    rows, weights = Batch.join([part.rows for part in own]), np.vstack([part.weights for part in own])
+    functional = Functional(own[0].curve, rows, weights)
+    length, count = functional.weights.shape
+    if length == 1:
+        return gap.variance(functional.rows) * functional.weights[0] ** 2
+    if length > MOST_GAP_ROWS:  # An integral's rows are in order, so one stands for its neighbours.
+        starts = np.linspace(0, length, MOST_GAP_ROWS + 1).astype(np.intp)
+        merged = np.add.reduceat(functional.weights, starts[:-1])
+        functional = replace(functional.part((starts[:-1] + starts[1:]) // 2), weights=merged)
+    out = np.empty(count)
+    for sums in spans(count, max(1, GAP_BLOCK // length)):
+        part = functional.part(sums=sums)
+        covariance = gap.covariance(part.rows).reshape(part.weights.shape * 2)
+        out[sums] = np.einsum("ij,ijkj,kj->j", part.weights, covariance, part.weights)
+    return np.maximum(out, 0)
+
+
+def _steps(curve: Curve, rows: Batch, column: str, share: float) -> Vector:
+    """Powers of two, so that a moved row is not rounded."""
+    low, high = curve.estimate.facts.ranges[quoted(column)]
+    lengths = np.full(rows.size, high - low or 1.0)
+    try:
+        slopes = replace(curve, jets=Jets((column,), (1,))).columns(rows)
+    except BasisfitError:  # A custom basis has no derivative.
+        pass
+    else:
+        moving = slopes.any(axis=1)
+        with np.errstate(all="ignore"):
+            sizes = np.linalg.norm(curve.columns(rows)[moving], axis=0) / np.linalg.norm(slopes, axis=0)
+        lengths = np.where(sizes > 0, np.fmin(lengths, np.maximum(sizes, 1e-6 * lengths)), lengths)
+    least = 4 * np.spacing(np.abs(rows.values[quoted(column)]))
+    return 2.0 ** np.ceil(np.log2(np.maximum(share * lengths, least)))

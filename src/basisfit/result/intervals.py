@@ -1,0 +1,103 @@
+"""Intervals at new rows: for the curve, for the whole of it at once, or for a new observation."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.rows import Recipe
+from basisfit.data.table import Table
+from basisfit.errors import BasisfitError
+from basisfit.io import with_columns
+from basisfit.result.bands import noise_variances, quantile
+from basisfit.result.curve import Curve, RowFunction
+from basisfit.result.estimate import Estimate
+from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new
+from basisfit.result.prediction import with_variances
+from basisfit.result.scale import Scale, scale_of
+
+#: A simultaneous band holds at this many of the rows asked for, beside the data's own domain.
+MOST_ASKED = 2_000
+
+
+def interval(
+    estimate: Estimate,
+    new: Any,
+    kind: str,
+    level: float,
+    weights: Any,
+    sigma: Any,
+    simultaneous: bool,
+    scale: str | None,
+) -> tuple[Vector, Vector]:
+    table, recipe = interval_source(estimate, open_new(estimate, new), kind, weights, sigma)
+    shown, width = scale_of(estimate, scale), band_width(estimate, table, kind, level, simultaneous)
+    with bounds_function(estimate, table, recipe, kind, width, shown) as bounds:
+        _, lower, upper = each_row(table, recipe, bounds, (3,), estimate)
+    return lower, upper
+
+
+def check_kind(kind: str, weights: Any, sigma: Any) -> None:
+    if not isinstance(kind, str) or kind not in ("mean", "observation"):
+        raise BasisfitError(f'kind must be "mean" or "observation", not {kind!r}.')
+    if weights is not None and sigma is not None:
+        raise BasisfitError("give weights or sigma, not both.")
+    if kind == "mean" and not (weights is None and sigma is None):
+        raise BasisfitError('weights and sigma describe new observations: use them with kind="observation".')
+
+
+def interval_source(
+    estimate: Estimate, table: Table, kind: str, weights: Any, sigma: Any
+) -> tuple[Table, Recipe]:
+    """The table and recipe whose batches carry the weight of each new observation, where one is needed."""
+    facts, fitted = estimate.facts, estimate.recipe
+    check_kind(kind, weights, sigma)
+    given, is_sigma = (weights, False) if sigma is None else (sigma, True)
+    if kind == "observation" and given is None and facts.common_weight is None:
+        if fitted.weights not in table.names:
+            raise unknown_noise(estimate, "the new rows")
+        given, is_sigma = fitted.weights, fitted.sigma
+    if given is not None and not isinstance(given, str):
+        table, given = with_columns(table, {"new weights": given}), "new weights"
+    return table, inputs_only(fitted, weights=given and table.find(given), sigma=is_sigma)
+
+
+def unknown_noise(estimate: Estimate, subject: str) -> BasisfitError:
+    return BasisfitError(
+        f"the fitted rows had unequal {estimate.facts.weighting}, so the noise of a new observation is not known. "
+        f"Give {estimate.facts.weighting}= for {subject}."
+    )
+
+
+def band_width(estimate: Estimate, table: Table, kind: str, level: float, simultaneous: bool) -> float:
+    """In standard errors each way."""
+    if not simultaneous:
+        return quantile(estimate, level)
+    if kind != "mean":
+        raise BasisfitError(
+            "no band holds every new observation, so a simultaneous one is for the curve. Ask for the mean."
+        )
+    from basisfit.result.simultaneous import simultaneous_quantile
+
+    asked, _ = all_rows(table, inputs_only(estimate.recipe), most=MOST_ASKED)
+    return simultaneous_quantile(estimate, level, asked)
+
+
+@contextmanager
+def bounds_function(
+    estimate: Estimate, table: Table, recipe: Recipe, kind: str, width: float, scale: Scale
+) -> Iterator[RowFunction]:
+    """The function that gives (3 × rows): the curve, and the lower and upper ends of its interval."""
+
+    def bounds(batch: Batch) -> Matrix:
+        curve, variances = measured(batch)
+        if kind == "observation":
+            variances += 1 / batch.weights if recipe.sigma else noise_variances(estimate, batch)
+        half = width * np.sqrt(variances)
+        return np.array([scale.undone(curve), *scale.ends(curve - half, curve + half)])
+
+    with with_variances(Curve(estimate), table.rows) as measured:
+        yield bounds

@@ -1,0 +1,192 @@
+"""Undoing a computed left side, such as log(y) or I(1 / T).
+
+The left side is monotone, so undoing it carries quantiles over: the curve becomes the median, and not the mean.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from basisfit.core.arrays import Vector
+from basisfit.data.expression import Expression, quoted
+from basisfit.errors import BasisfitError
+from basisfit.result.curve.jets import Jets
+from basisfit.result.estimate import Estimate
+
+#: What each step of undoing is applied to.
+VALUE = Expression.column("value")
+
+
+class Step(NamedTuple):
+    """The inverse of one operation, which is monotone where VALUE lies between these."""
+
+    inverse: Expression
+    low: float = -math.inf
+    high: float = math.inf
+
+    def __call__(self, values: Any) -> Any:
+        return self.inverse.evaluate({VALUE.name: values})
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """What results are given as: `quantity`, which the `steps` make of the formula's `left` side."""
+
+    left: Expression
+    quantity: Expression
+    steps: tuple[Step, ...] = ()
+
+    def undone(self, values: Vector) -> Vector:
+        return reduce(lambda values, step: step(values), self.steps, values)
+
+    def ends(self, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
+        """An interval. An end that the left side can never reach becomes the column's own limit."""
+        for step in self.steps:
+            a, b = (step(np.clip(end, step.low, step.high)) for end in (lower, upper))
+            lower, upper = np.minimum(a, b), np.maximum(a, b)
+        return lower, upper
+
+    def applied(self, values: Vector) -> Vector:
+        return self.left.evaluate({self.quantity.name: values}) if self.steps else values
+
+    def rates(self, values: Vector) -> Any:
+        """How fast the left side changes with the quantity, where the left side has these values."""
+        if not self.steps:
+            return 1.0
+        with np.errstate(all="ignore"):
+            name = self.quantity.name
+            return np.abs(Jets((name,), (1,)).of(self.left, {name: self.undone(values)})[(1,)])
+
+
+def scale_of(estimate: Estimate, name: str | None) -> Scale:
+    """The scale that a user names. None is that of the left side."""
+    left = estimate.recipe.response
+    assert left is not None
+    if name is not None and not (isinstance(name, str) and name == "original"):
+        raise BasisfitError(f'scale must be "original", or None for that of the left side, not {name!r}.')
+    if name is None or left.operation == "column":
+        return Scale(left, left)
+    try:
+        return _original(estimate, left)
+    except _Irreversible as reason:
+        raise BasisfitError(
+            f"the left side {left.arithmetic()} cannot be undone, since {reason}. Leave out scale=, or fit a left "
+            "side that rises or falls steadily with one column, such as its logarithm."
+        ) from None
+
+
+def can_undo(estimate: Estimate) -> bool:
+    try:
+        return bool(scale_of(estimate, "original").steps)
+    except BasisfitError:
+        return False
+
+
+class _Irreversible(Exception):
+    """Says why."""
+
+
+def _original(estimate: Estimate, left: Expression) -> Scale:
+    if len(left.columns) > 1:
+        raise _Irreversible("it has several columns")
+    (name,), ranges = left.columns, estimate.facts.ranges
+    # The fitted rows tell which branch is meant. A fit saved in format 1 knows the left side's range alone.
+    column = {name: np.array(ranges.get(quoted(name), (math.nan, math.nan)))}
+    steps: list[Step] = []
+    node, reached = left, np.array(ranges[left.text])
+    while node.operation != "column":
+        step, node = _peeled(node, reached, column)
+        steps, reached = [*steps, step], step(reached)
+    return Scale(left, node, tuple(steps))
+
+
+def _peeled(node: Expression, reached: Vector, column: dict[str, Vector]) -> tuple[Step, Expression]:
+    """The inverse of the outermost operation, whose result has `reached` these ends, and what that acts on."""
+    if node.operation in _INVERSES:
+        return _INVERSES[node.operation], node.operands[0]
+    if node.operation in _ARITHMETIC:
+        return _fraction(node, reached)
+    if node.operation != "^":
+        raise _Irreversible(f"{node.operation} gives different values the same result")
+    base, exponent = node.operands
+    if not base.columns and 0 < (number := base.evaluate({})) != 1:
+        return Step(_apply("/", _apply("log", VALUE), math.log(number)), 0), exponent
+    if exponent.columns or not (power := float(exponent.evaluate({}))):
+        raise _Irreversible(f"{node.arithmetic()} has no simple inverse")
+    if power < 0:
+        return _fraction(_apply("/", 1, _apply("^", base, -power)), reached)
+    above, below = (_apply("^", _positive_part(v), 1 / power) for v in (VALUE, _apply("negate", VALUE)))
+    if power % 2 == 1:
+        return Step(_apply("-", above, below)), base
+    if power % 2 or (base.evaluate(column) >= 0).all():
+        return Step(above), base
+    if (base.evaluate(column) <= 0).all():
+        return Step(_apply("negate", above)), base
+    raise _Irreversible(f"{node.arithmetic()} loses the sign of {base.arithmetic()}")
+
+
+def _fraction(node: Expression, reached: Vector) -> tuple[Step, Expression]:
+    """For arithmetic that comes to (a u + b) / (c u + d), as the odds p / (1 − p) do."""
+    cores: set[Expression] = set()
+    top, bottom = (part.trim().coef for part in _as_ratio(node, cores))
+    if len(cores) > 1 or max(len(top), len(bottom)) > 2:
+        raise _Irreversible(f"{node.arithmetic()} has no simple inverse")
+    (b, a), (d, c) = (np.append(part, 0)[:2].tolist() for part in (top, bottom))
+    if a * d == b * c:
+        raise _Irreversible(f"{node.arithmetic()} is constant")
+    if c == 0:
+        return Step(_apply("/", _line(d, -b), a)), cores.pop()
+    if (pole := a / c) >= reached.min() and pole <= reached.max():
+        raise _Irreversible(f"{node.arithmetic()} has a pole among the fitted rows")
+    inverse = _apply("/", _line(d, -b), _line(-c, a)) if a else _apply("-", _apply("/", b / c, VALUE), d / c)
+    near = math.nextafter(pole, reached[0])
+    return Step(inverse, near) if pole < reached[0] else Step(inverse, high=near), cores.pop()
+
+
+def _as_ratio(node: Expression, cores: set[Expression]) -> tuple[Polynomial, Polynomial]:
+    """As a ratio of polynomials in the parts that are not arithmetic, which are added to `cores`."""
+    one = Polynomial([1.0])
+    if not node.columns:
+        return one * float(node.evaluate({})), one
+    if node.operation not in _ARITHMETIC:
+        cores.add(node)
+        return Polynomial([0.0, 1.0]), one
+    (p, q), *others = (_as_ratio(operand, cores) for operand in node.operands)
+    for r, s in others:
+        if node.operation in ("+", "-"):
+            p, q = p * s + (r if node.operation == "+" else -r) * q, q * s
+        else:
+            p, q = (p * r, q * s) if node.operation == "*" else (p * s, q * r)
+    return (-p if node.operation == "negate" else p), q
+
+
+def _apply(operation: str, *operands: Expression | float) -> Expression:
+    """Without the steps that would do nothing."""
+    first, last = operands[0], operands[-1]
+    if isinstance(first, Expression) and (operation, last) in [("-", 0), ("*", 1), ("/", 1), ("^", 1)]:
+        return first
+    if operation == "-" and isinstance(last, float) and last < 0:
+        return _apply("+", first, -last)
+    nodes = (x if isinstance(x, Expression) else Expression("number", value=float(x)) for x in operands)
+    return Expression(operation, tuple(nodes))
+
+
+def _line(slope: float, offset: float) -> Expression:
+    return _apply("-", _apply("*", VALUE, slope), -offset)
+
+
+def _positive_part(x: Expression) -> Expression:
+    return _apply("/", _apply("+", x, _apply("abs", x)), 2)
+
+
+_ARITHMETIC = ("+", "-", "*", "/", "negate")
+_INVERSES = {
+    "log": Step(_apply("exp", VALUE)),
+    "log10": Step(_apply("^", 10, VALUE)),
+    "exp": Step(_apply("log", VALUE), 0),
+    "sqrt": Step(_apply("^", _positive_part(VALUE), 2)),
+}
