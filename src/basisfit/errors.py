@@ -20,6 +20,10 @@ class BasisfitWarning(UserWarning):
     """The result stands, but the user should know something about it."""
 
 
+class Doubt(str):
+    """A note on the data that counts among a fit's doubts, though it gives no warning."""
+
+
 def warn(message: str) -> None:
     """Issue a BasisfitWarning that points at the user's line, however deep we are."""
     if (held := _held.get()) is not None:

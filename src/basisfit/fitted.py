@@ -1,6 +1,7 @@
 """The fit that users hold. Each method hands over to the module that does the work, imported on first use."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from basisfit.core.arrays import Matrix, Vector
@@ -8,6 +9,7 @@ from basisfit.core.files import FilePath
 from basisfit.result import intervals, prediction
 from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate
+from basisfit.result.review import Finding, Review
 
 if TYPE_CHECKING:
     from basisfit.result.calculus.extremes import Extreme
@@ -105,19 +107,39 @@ class Fit(Estimate):
 
         return inverse(self, y, level, kind, weights, sigma, scale)
 
-    def export(self, language: str) -> str:
+    def check(self, *, data: Any = None) -> list[Finding]:
+        """Records with `name`, `ok` and `message`: the doubts first, among them the fit's warnings."""
+        return list(self._review(data).findings)
+
+    def _review(self, data: Any = None) -> Review:
+        from basisfit.present.checks import review
+        from basisfit.present.scene import Scene
+
+        return review(Scene.of(self, data))
+
+    def export(self, language: str, *, scale: str | None = None) -> str:
         """The curve as "python" or "c" source, an "excel" formula, or "latex"."""
         from basisfit.present.export import export
 
-        return export(self, language)
+        return export(self, language, scale)
 
     def plot(
-        self, path: FilePath | None = None, kind: str = "fit", *, data: Any = None, ax: Any = None
+        self,
+        path: FilePath | None = None,
+        kind: str = "fit",
+        *,
+        data: Any = None,
+        ax: Any = None,
+        interval: str = "mean",
+        scale: str | None = None,
     ) -> Any:
-        """A matplotlib Figure of the "fit", "effects", "residuals" or "basis". Give `data` to show every row."""
+        """A matplotlib Figure of the "fit", "effects", "residuals" or "basis". Give `data` to show every row.
+
+        interval="observation" adds the band of a new observation to the fit.
+        """
         from basisfit.present.plot import plot
 
-        return plot(self, path, kind, data, ax)
+        return plot(self, path, kind, data, ax, interval, scale)
 
     def report(self, path: FilePath, *, data: Any = None) -> None:
         """Write one self-contained HTML file. Give `data` to diagnose and show every row."""
@@ -129,7 +151,7 @@ class Fit(Estimate):
         """Write the fit to one file, which `basisfit.load` opens."""
         from basisfit.result.storage import save
 
-        save(self, path)
+        save(replace(self, saved_review=self._review()), path)
 
     def summary(self) -> str:
         """The equation, the coefficients and the quality of the fit, as text."""

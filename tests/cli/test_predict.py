@@ -129,3 +129,13 @@ def test_ctrl_c_leaves_no_partial_output(tmp_path):
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate()[1] and process.returncode == 130
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.fit", "new.parquet"]
+
+
+def test_a_simultaneous_band_in_natural_units(run):
+    fit = bf.fit("log(y) ~ x", D)
+    fit.save("log.fit")
+    pd.DataFrame(D).to_csv("new.csv", index=False)
+    expected = [fit.predict(D, scale="original"), *fit.interval(D, simultaneous=True, scale="original")]
+    for more, count in [([], 1), (["--simultaneous"], 3)]:
+        _, rows, _ = run("log.fit", "new.csv", "--scale", "original", *more)
+        np.testing.assert_allclose(np.array(rows[1:], float).T[1:], expected[:count])

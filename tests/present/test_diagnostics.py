@@ -7,13 +7,11 @@ import pytest
 import statsmodels.api as sm
 
 import basisfit as bf
-from basisfit.present.report.diagnostics import diagnose
-from basisfit.present.scene import Scene
 from support import P
 
 
 def flagged(fit, data=None):
-    return {each.topic: each.text for each in diagnose(Scene.of(fit, data)) if each.verdict == "look"}
+    return {each.name: str(each) for each in fit.check(data=data) if not each.ok}
 
 
 def draws(n=300, seed=0):
@@ -99,9 +97,49 @@ def test_an_outlier_is_found_among_many_rows_and_a_robust_fit_owns_up_to_it():
 
 
 def test_what_cannot_be_checked_is_not_called_fine():
-    assert [each.verdict for each in diagnose(Scene(bf.fit("y ~ poly(x, 2)", P)))] == ["unchecked"]
+    assert [each.checked for each in bf.fit("y ~ poly(x, 2)", P).check()] == [False]
     x, z, noise = draws()
-    verdicts = {
-        each.topic: each.verdict for each in diagnose(Scene.of(bf.fit("x", x, x + noise), (z, z + noise)))
-    }
-    assert verdicts["Influential rows"] == "unchecked"
+    checked = {each.name: each.checked for each in bf.fit("x", x, x + noise).check(data=(z, z + noise))}
+    assert not checked["Influential rows"]
+
+
+def test_few_sound_rows_seldom_raise_a_doubt():
+    x, rng = np.arange(7.0), np.random.default_rng(0)
+    assert sum(bool(flagged(bf.fit("x", x, x + rng.normal(size=7)))) for _ in range(100)) <= 6
+
+
+def test_outliers_that_a_robust_loss_discounts_are_no_pattern():
+    count = 0
+    for seed in range(60):
+        x, z, noise = draws(150, seed)
+        y = x + z + 10 * noise + 25 * (np.arange(150) % 15 == 0)
+        count += "Pattern left in the residuals" in flagged(
+            bf.fit("x + z", {"x": x, "z": z}, y, loss="huber")
+        )
+    assert count <= 2
+
+
+def test_lack_of_fit_is_the_analysis_of_variance():
+    x, w = np.repeat(np.arange(6.0), 4), np.tile([1, 2, 3, 4], 6)
+    y = x + 0.05 * x**2 + draws(24)[2] / np.sqrt(w)
+    line, means = sm.WLS(y, sm.add_constant(x), w).fit(), sm.WLS(y, x[:, None] == np.arange(6), w).fit()
+    ratio, pvalue, _ = means.compare_f_test(line)
+    fit = bf.fit("x", x, y, weights=w)
+    assert f"Lack of fit: F {ratio:.3g} on 4 and 18 degrees of freedom, p-value {pvalue:.3g}" in fit.summary()
+    assert "Lack of fit" in flagged(fit)
+    assert "Lack of fit" not in flagged(bf.fit("poly(x, 2)", x, y, weights=w))
+
+
+def test_warnings_are_among_the_doubts_and_a_saved_fit_keeps_them_but_no_rows(tmp_path):
+    x, _, noise = draws(60)
+    y = np.append(x[1:] + noise[1:], 7.654321)
+    with pytest.warns(bf.BasisfitWarning) as said:
+        fit = bf.fit("x + x2", {"x": x, "x2": 2 * x}, y)
+    warning, outlier = (each for each in fit.check() if each.name in ("Warning", "Outliers"))
+    assert not warning.ok and warning.message[1:] == str(said[0].message)[1:]
+    assert fit.check()[0] is warning and fit.summary().startswith(f"Warning: {warning.message[:40]}")
+    fit.save(tmp_path / "fit")
+    assert [each.message for each in bf.load(tmp_path / "fit").check()] == [
+        each.message for each in fit.check()
+    ]
+    assert "7.654321" in outlier.rows and b"7.654321)" not in (tmp_path / "fit").read_bytes()

@@ -64,16 +64,43 @@ def test_computed_columns_are_drawn_along_the_users_own(model, scale, table, tmp
     fit = bf.fit(model, table)
     fit.save(tmp_path / "fit")
     for each in (bf.load(tmp_path / "fit"), fit):
-        (ax,) = each.plot().axes
+        ax = each.plot().axes[0]
         x, y = curves(ax)[0].get_data()
         assert (ax.get_xlabel(), ax.get_ylabel(), ax.get_xscale()) == ("x", model.split(" ~")[0], scale)
         np.testing.assert_allclose(y, fit.predict({"x": x}))
     np.testing.assert_array_equal(dots(ax)[0], table["x"])
 
 
+def test_a_strip_of_residuals_and_an_observation_band_in_natural_units():
+    fit = bf.fit("log(y) ~ poly(x, 2)", P)
+    ax, strip = fit.plot(interval="observation", scale="original").axes
+    np.testing.assert_allclose(dots(ax), [P["x"], P["y"]])
+    np.testing.assert_allclose(dots(strip)[1], P["y"] - fit.predict(P, scale="original"))
+    curve, lower, upper = (line.get_xydata() for line in ax.lines)
+    np.testing.assert_allclose(curve[:, 1], fit.predict(curve[:, 0], scale="original"))
+    np.testing.assert_allclose(
+        [lower[:, 1], upper[:, 1]], fit.interval(lower[:, 0], "observation", scale="original")
+    )
+    assert (ax.get_ylabel(), strip.get_xlabel(), strip.get_xlim()) == ("y", "x", ax.get_xlim())
+    assert "median" in ax.get_legend().get_texts()[0].get_text()
+    with pytest.raises(bf.BasisfitError, match='for kind="fit"'):
+        fit.plot(kind="effects", scale="original")
+
+
+def test_a_surface_has_a_residual_map_and_noise_does_not_flatten_an_effect():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 2000))
+    y = 0.1 * a + b + 3 * noise
+    fit = bf.fit("a + b", {"a": a, "b": b}, y)
+    (mapped,) = only(fit.plot(kind="residuals").axes[4], PathCollection)
+    np.testing.assert_allclose(mapped.get_offsets(), np.transpose([a, b]))
+    np.testing.assert_allclose(mapped.get_array(), fit.residuals({"a": a, "b": b}, y))
+    ax = fit.plot(kind="effects").axes[0]
+    assert np.ptp(ax.get_ylim()) < np.ptp(dots(ax)[1]) / 4 and "off the scale" in ax.texts[0].get_text()
+
+
 def test_each_level_has_its_own_curve(table):
     fit = bf.fit("y ~ g + spline(x, by=g)", table)
-    (ax,) = fit.plot().axes
+    ax, _ = fit.plot().axes
     levels = [text.get_text() for text in ax.get_legend().get_texts()]
     assert levels == ["$b_$", "_a", "c"]
     for level, line in zip(levels, curves(ax), strict=True):

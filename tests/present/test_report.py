@@ -9,6 +9,7 @@ import pytest
 
 import basisfit as bf
 import models
+from basisfit.cli import main
 from support import P
 
 AWKWARD = "<b>a</b> $x_$"
@@ -43,7 +44,8 @@ def opened(browser, tmp_path):
     page.on("request", lambda r: r.url.startswith(("data:", path.as_uri())) or complaints.append(r.url))
 
     def open_report(fit, **options):
-        fit.report(path, **options)
+        if fit is not None:
+            fit.report(path, **options)
         page.goto(path.as_uri())
         return page
 
@@ -103,6 +105,55 @@ def test_a_loaded_fit_has_a_report(opened, tmp_path):
     assert "undefined" in page.inner_text("#caution")
 
 
+def test_every_doubt_is_at_the_top_in_the_command_s_words(opened, tmp_path):
+    x = np.arange(40.0)
+    y, w = np.where(x == 20, 60, x + np.sin(x * x)), 1 + x % 3
+    pd.DataFrame({"x": x, "x2": 2 * x, "y": y, "trust": w}).to_csv(tmp_path / "bench.csv", index=False)
+    arguments = ["fit", str(tmp_path / "bench.csv"), "y ~ x + x2", "--weights", "trust"]
+    with pytest.raises(SystemExit):
+        main([*arguments, "--report", str(tmp_path / "report.html")])
+    page = opened(None)
+    top = page.inner_text("header")
+    assert top.index("minimum-norm") < top.index("--loss huber") < top.index("R²")
+    assert "bench.csv" in top and str(tmp_path) not in page.content()
+    assert "Weights: trust" in page.inner_text("footer")
+    assert "x in A2, x2 in B2" in page.text_content("details >> nth=2")
+
+
+def test_the_calculator_after_back_with_a_short_hour_and_in_an_empty_cell(opened):
+    rng = np.random.default_rng(0)
+    g, h = np.tile(["a", "a", "b"], 10), np.tile(["p", "q", "p"], 10)
+    data = {"g": g, "h": h, "t": np.datetime64("2010-05-20") + np.arange(30), "y": rng.normal(size=30)}
+    fit = models.quietly(bf.fit, "y ~ g * h + t", data)
+    page = opened(fit)
+
+    def predicted():
+        levels = [each.input_value() for each in page.locator("select").all()]
+        return models.quietly(
+            fit.predict, {"g": levels[:1], "h": levels[1:], "t": [page.input_value("input")]}
+        )[0]
+
+    page.select_option("select >> nth=0", "b")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_timeout(100)
+    assert answer(page) == pytest.approx(predicted(), rel=1e-10)
+    page.fill("input", "2010-06-01 9:00")
+    for first, second in ["ap", "aq", "bp", "bq"]:
+        page.select_option("select >> nth=0", first)
+        page.select_option("select >> nth=1", second)
+        assert answer(page) == pytest.approx(predicted(), rel=1e-10)
+        assert ("do not determine" in page.inner_text("#caution")) == (first + second == "bq")
+
+
+def test_in_print_the_code_is_whole(opened, fit):
+    page = opened(fit)
+    page.emulate_media(media="print")
+    for code in page.locator("pre").all():
+        assert code.evaluate("e => e.checkVisibility() && e.scrollWidth <= e.clientWidth")
+        assert code.evaluate("e => e.scrollHeight <= e.clientHeight")
+
+
 def test_a_refused_export_shows_its_reason(opened):
     custom = bf.fit(bf.custom("x", {"root": np.sqrt}), P, "y")
     with pytest.raises(bf.BasisfitError) as refusal:
@@ -131,4 +182,4 @@ def test_notebook_views_hold_the_numbers_and_escape_names():
 
 def test_a_product_shows_the_error_of_the_one_period_that_was_searched_for():
     fit = bf.fit("y ~ fourier(far, 1, period=(300, 600)) * fourier(x, 1, period=2)", models.table())
-    assert f", 2) ± ({fit.terms[2].period_stderr[0]:.3g}, -)" in fit._repr_html_()
+    assert f" ± {fit.terms[2].period_stderr[0]:.2g}, 2)" in fit._repr_html_()

@@ -1,6 +1,8 @@
 """scale="original": undoing a computed left side."""
 
 import math
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from scipy.optimize import brentq
 
 import basisfit as bf
 from basisfit.model.parser import parse_column
+from runners import in_c, in_python
 
 X = np.linspace(1, 2, 30)
 Y = 0.2 + 0.3 * X + np.random.default_rng(0).normal(0, 0.01, 30)
@@ -70,3 +73,17 @@ def test_a_plain_left_side_is_its_own_original_and_a_loaded_fit_knows_its_branch
     assert bf.load(tmp_path / "fit").predict([1.44], scale="original") == pytest.approx(-1.2)
     with pytest.raises(bf.BasisfitError, match="undefined at the reading -1"):
         bf.fit("log(y) ~ x", {"x": X, "y": Y}).inverse([0.6, -1], scale="original")
+
+
+@pytest.mark.parametrize("left", ["1 / (y + 273.15)", "sqrt(y)", "log(y / (1 - y))", "(y - 0.6)^3", "2^-y"])
+def test_exports_are_in_natural_units(left, tmp_path):
+    fit, new = bf.fit(f"I({left}) ~ spline(x, k=5)", {"x": X, "y": Y}), {"x": X[::7]}
+    natural = SimpleNamespace(**vars(fit), export=partial(fit.export, scale="original"))
+    for values in (in_python(natural, new), in_c(natural, new, tmp_path)):
+        np.testing.assert_allclose(values, fit.predict(new, scale="original"), rtol=1e-11)
+    assert "median of y" in natural.export("c") and natural.export("latex").splitlines()[1].startswith("y &=")
+
+
+def test_excel_in_natural_units():
+    fit = bf.fit("I(1 / (y + 273.15)) ~ x", {"x": X, "y": Y})
+    assert fit.export("excel", scale="original") == f"=1/({fit.export('excel')[1:]})-273.15"

@@ -13,6 +13,7 @@ from basisfit.accumulate.passes import ONE_SHOT
 from basisfit.cli.compare import compare
 from basisfit.cli.fit import fit
 from basisfit.cli.predict import predict
+from basisfit.cli.wording import for_command
 from basisfit.core.interrupts import allow_abrupt_end
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.present.tables import printable
@@ -41,7 +42,7 @@ def _basisfit(
 
 
 def _show_warning(message: Warning | str, *_: Any) -> None:
-    print(f"Warning: {printable(str(message))}", file=sys.stderr)
+    print(f"Warning: {printable(for_command(message))}", file=sys.stderr)
 
 
 def main(arguments: list[str] | None = None) -> None:

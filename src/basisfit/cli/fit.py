@@ -10,6 +10,7 @@ import typer
 
 from basisfit.cli import options
 from basisfit.cli.options import fitting_option, output_option
+from basisfit.cli.wording import for_command
 from basisfit.data.expression import quoted
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
@@ -44,6 +45,7 @@ def fit(
     report: Annotated[Text, output_option("--report", "F", "Write an HTML report.")] = None,
     save: Annotated[Text, output_option("--save", "F", "Save the fit, for basisfit predict.")] = None,
     export: Annotated[Text, output_option("--export", "LANGUAGE", "Print python, c, excel or latex.")] = None,
+    scale: options.Scale = None,
     as_json: options.Json = False,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
@@ -60,6 +62,8 @@ def fit(
             "--by makes many fits, but --plot, --report, --save and --export take one. For one fit with a curve "
             f"for each group, multiply the model by factor({by})."
         )
+    if scale is not None and not (plot or export):
+        raise BasisfitError("--scale is that of --plot and --export. Add one of those, or leave it out.")
     has_response = (
         model is None or parse(model)[0] is not None
     )  # A slip in the model shows before a long read.
@@ -92,13 +96,15 @@ def fit(
         else:
             result = fit_model(model, table, **settings)
 
-    code = None if export is None else result.export(export)
+    code = None if export is None else result.export(export, scale=scale)
     if save is not None:
         result.save(save)
     if plot is not None:
-        result.plot(plot)
+        result.plot(plot, scale=scale)
     if report is not None:
-        result.report(report)
+        from basisfit.present.report import report as write_report
+
+        write_report(result, report, words=for_command)
     if (as_json or code is not None) and result.facts.incomplete:
         options.tell(incomplete_note(result.facts.incomplete))
     if as_json:
@@ -141,7 +147,9 @@ def _check_outputs(file: str, outputs: dict[str, Text]) -> None:
 
 
 def _print_summary(result: Fit, told: tuple[str, ...]) -> None:
-    print(summary(result, told))
+    # In a terminal the warnings are just above. A summary that goes to a file takes them along.
+    warned = result.facts.warnings if sys.stdout.isatty() and sys.stderr.isatty() else ()
+    print(summary(result, (*told, *warned), for_command))
     if sys.stdout.isatty():
         from basisfit.cli.terminal import text_plot
 
@@ -167,6 +175,9 @@ def record(result: Fit) -> dict[str, Any]:
     return {name: getattr(result, name) for name in (*members, "edf", "rank")} | {
         "equation": result.equation(),
         "terms": [{k: v for k, v in asdict(term).items() if v is not None} for term in result.terms],
+        "checks": [
+            {"name": each.name, "ok": each.ok, "message": for_command(each)} for each in result.check()
+        ],
         "rows_left_out": result.facts.incomplete,
         "origins": {name: str(origin) for name, origin in result.recipe.origins.items()},
         "method": result.facts.method,

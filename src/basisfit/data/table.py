@@ -70,6 +70,8 @@ class Table(ABC):
     notes: tuple[str, ...] = ()
     #: None for data in memory.
     options: ReadOptions | None = None
+    #: The name of the file, folder or glob, without the folders above it.
+    filename: str | None = None
 
     @abstractmethod
     def kind(self, name: str) -> Kind:

@@ -1,13 +1,14 @@
 """The one place that makes a Fit, and gives the warnings that are due."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from basisfit.core.lazy import Lazy
 from basisfit.data.survey import WEIGHTS_KEY
-from basisfit.errors import warn
+from basisfit.errors import Doubt, held_warnings, warn
 from basisfit.fitted import Fit
 from basisfit.loop import deficiency
 from basisfit.loop.inference import Inference
@@ -16,9 +17,13 @@ from basisfit.loop.solved import Solved
 from basisfit.result.records import Facts, RobustScale, Selection
 
 
-def finish(job: Job, inference: Inference) -> Fit:
+def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
+    """`said` are the warnings that were held back while it was found."""
     solved = inference.solved
-    _warn(job, inference)
+    with held_warnings() as due:
+        _warn(job, inference)
+    for message in (warnings := list(dict.fromkeys([*said, *due]))):
+        warn(message)
     return Fit(
         formula=str(solved.formula),
         coef=inference.coef,
@@ -28,7 +33,7 @@ def finish(job: Job, inference: Inference) -> Fit:
         columns=job.columns,
         design=solved.learned.design,
         theta=inference.theta,
-        facts=_facts(job, solved),
+        facts=_facts(job, solved, warnings),
         posterior=Lazy(lambda: inference.posterior),
         records=Lazy(lambda: inference.records),
         sample=job.survey.preview,
@@ -52,7 +57,7 @@ def _warn(job: Job, inference: Inference) -> None:
         )
 
 
-def _facts(job: Job, solved: Solved) -> Facts:
+def _facts(job: Job, solved: Solved, warnings: list[str]) -> Facts:
     survey, recipe, smoothing, subset = job.survey, job.rows.recipe, solved.smoothing, solved.subset
     ranges = dict(survey.ranges)
     lightest, heaviest = ranges.pop(WEIGHTS_KEY, (1.0, 1.0))
@@ -64,6 +69,8 @@ def _facts(job: Job, solved: Solved) -> Facts:
     if subset is not None and job.options.select:
         counts = int((subset.kept & subset.candidates).sum()), int(subset.candidates.sum())
         selection = Selection(job.options.select, *counts)
+    doubts = [note for note in job.rows.table.notes if isinstance(note, Doubt)]
+    read = [note for note in job.rows.table.notes if note not in doubts]
     return Facts(
         survey.n,
         survey.incomplete,
@@ -76,7 +83,9 @@ def _facts(job: Job, solved: Solved) -> Facts:
         solved.means,
         solved.method,
         deficient=bool(solved.solution.null.size),
-        notes=(*job.rows.table.notes, *_notes(job, solved, robust, selection), *solved.notes),
+        notes=(*read, *_notes(job, solved, robust, selection), *solved.notes),
+        warnings=(*map(str, doubts), *warnings),
+        source=job.source,
         ridge=ridges[0] if ridges else None,
         robust=robust,
         selection=selection,

@@ -7,10 +7,11 @@ import numpy as np
 
 from basisfit.basis.kernel import kernels_among
 from basisfit.core.arrays import Matrix
+from basisfit.core.keywords import refusing_unknown
 from basisfit.core.progress import ProgressOption
 from basisfit.data.batch import Batch
 from basisfit.data.columns import level_text
-from basisfit.errors import BasisfitError
+from basisfit.errors import BasisfitError, held_warnings
 from basisfit.fitted import Fit
 from basisfit.fitting.finish import finish
 from basisfit.fitting.request import checked_options, request
@@ -26,6 +27,7 @@ from basisfit.search.choose import choose
 MOST_KERNEL_COLUMNS = 20_000
 
 
+@refusing_unknown
 def fit(
     model: str | Model,
     data: Any,
@@ -62,7 +64,9 @@ def fit(
 
 
 def fit_job(job: Job) -> Fit:
-    return finish(job, choose(job))
+    with held_warnings() as said:
+        inference = choose(job)
+    return finish(job, inference, said)
 
 
 class DesignMatrix(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 
 from basisfit.accumulate.kernel.gpu import pinned
 from basisfit.basis.options import positive
+from basisfit.core.keywords import no_option
 from basisfit.core.progress import Progress, ProgressOption
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe, Rows
@@ -45,14 +46,16 @@ def split_options(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Options,
     reading, fitting = ("weights", "sigma", "missing"), [each.name for each in fields(Options)]
     known = [*reading, *fitting, "progress"]
     if unknown := [name for name in keywords if name not in known]:
-        raise BasisfitError(f"there is no option {unknown[0]}=. The options are: {', '.join(known)}.")
+        raise BasisfitError(no_option("a fit", unknown[0], known) + ".")
     options = checked_options(**{name: keywords[name] for name in fitting if name in keywords})
     return {name: keywords[name] for name in reading if name in keywords}, options, keywords.get("progress")
 
 
-def job_for(formula: Formula, rows: Rows, options: Options, columns: tuple[str, ...]) -> Job:
+def job_for(
+    formula: Formula, rows: Rows, options: Options, columns: tuple[str, ...], source: str | None = None
+) -> Job:
     """Survey the rows, and read the points of `through` as they were read."""
-    job = Job(formula, survey(rows), options, columns)
+    job = Job(formula, survey(rows), options, columns, source=source)
     return job if options.through is None else replace(job, points=read_points(job))
 
 
@@ -64,6 +67,7 @@ class Request:
     table: Table
     recipe: Recipe
     columns: tuple[str, ...]
+    source: str | None = None
 
     def surveyed(self, options: Options, progress: ProgressOption = None) -> Job:
         rows = Rows(self.table, self.recipe, Progress.start(progress))
@@ -75,7 +79,7 @@ class Request:
                 raise BasisfitError(
                     f"{name} holds dates, which can be inputs but not the response or the weights."
                 )
-        return job_for(self.formula, rows.dated(dates) if dates else rows, options, self.columns)
+        return job_for(self.formula, rows.dated(dates) if dates else rows, options, self.columns, self.source)
 
 
 def request(
@@ -132,7 +136,9 @@ def request(
         formula, given, sigma is not None, one_of(missing, "missing", "drop", "error") == "error"
     )
     whole_array = not original.named and len(original.names) > 1
-    return Request(formula, table, recipe, original.names if whole_array else formula.columns)
+    return Request(
+        formula, table, recipe, original.names if whole_array else formula.columns, original.filename
+    )
 
 
 def _unused(names: list[Any], table: Table, others: Collection[str] = ()) -> str:

@@ -58,7 +58,7 @@ class File:
         found += [f"did not read {listed(ignored)}; a pattern such as *.txt picks files"] * bool(ignored)
         whole.notes, whole.stamps = [*found, *whole.notes], stamps
         table = StreamedTable(whole, options)
-        table.owner = self
+        table.owner, table.filename = self, os.path.basename(os.path.normpath(self.label))
         return table
 
     @property

@@ -35,6 +35,8 @@ class Job:
     points: Points | None = None
     #: The formula's shapes are imposed. They are not while sizes are chosen, as no size fits what they forbid.
     shaped: bool = True
+    #: The name of the file that the rows are from.
+    source: str | None = None
 
     @property
     def rows(self) -> Rows:

@@ -18,6 +18,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 from basisfit.basis.polynomial import Line
+from basisfit.core.keywords import no_option
 from basisfit.data.expression import DOT, FUNCTIONS, NAME, Expression
 from basisfit.errors import BasisfitError
 from basisfit.model.terms import MOST_NESTING, Model
@@ -32,7 +33,13 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 #: What people who come from other tools write.
-_ELSEWHERE = {"s": "spline", "bs": "spline", "ns": "spline", "te": "spline", "C": "factor", "ln": "log"}
+_ELSEWHERE = {
+    **dict.fromkeys(["s", "bs", "ns", "cr", "lo"], "spline(x)"),
+    **dict.fromkeys(["te", "ti"], "spline(x) * spline(z)"),
+    **dict.fromkeys(["C", "as.factor"], "factor(g)"),
+    "ln": "log(x)",
+    "np.log": "log(x)",
+}
 
 
 class _Token(NamedTuple):
@@ -127,9 +134,7 @@ class _Parser:
                 if option in options:
                     self.fail(f"{option}= is given twice")
                 if option not in known:
-                    self.fail(
-                        f"{name} has no option {option}=. Its options are: {', '.join(known) or 'none'}"
-                    )
+                    self.fail(no_option(name, option, known))
                 self.position += 2
                 options[option] = self.argument(constants=option != "by")
             else:
@@ -261,6 +266,10 @@ class _Parser:
     def hint(self) -> str:
         if self.next[:2] == ("symbol", "/"):
             return ". Put arithmetic in I(), as in I(a / b), and a name with a slash in backticks"
+        if self.next.text == "|":
+            group = next((each.text for each in self.tokens[self.position :] if each.kind == "name"), "id")
+            ways = f"random({group})" if "random" in VOCABULARY else f"factor({group})"
+            return f". For a level of its own for each {group}, write + {ways}"
         if self.next[:2] == ("symbol", "="):
             return ". The two sides are joined by ~, as in y ~ x"
         return (
@@ -282,7 +291,7 @@ class _Parser:
         start = self.next.start
         place = "at its end" if self.next.kind == "end" else f"at character {start + 1}"
         shown = ("…" if start > 50 else "") + self.text[max(0, start - 50) : start + 30]
-        raise BasisfitError(f"cannot read the model {shown!r} {place}: {reason}.")
+        raise BasisfitError(f"cannot read the model {shown!r} {place}: {reason}{'.' * (reason[-1] != '?')}")
 
 
 def _unknown_function(name: str) -> str:
@@ -290,8 +299,10 @@ def _unknown_function(name: str) -> str:
         return f"{name} is a basis, and cannot stand inside arithmetic or left of ~"
     if name == "custom":
         return "custom functions can be given only from Python, with bf.custom"
+    if name in _ELSEWHERE:
+        return f"there is no function {name!r}. Did you mean {_ELSEWHERE[name]}?"
     known = [*VOCABULARY, *FUNCTIONS, "I"]
-    near = [_ELSEWHERE[name]] if name in _ELSEWHERE else difflib.get_close_matches(name.lower(), known, 1)
+    near = difflib.get_close_matches(name.lower(), known, 1)
     suggestion = f" Did you mean {near[0]}?" if near else ""
     return (
         f"there is no function {name!r}.{suggestion} Put a column's name with brackets in backticks. "

@@ -13,6 +13,7 @@ from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
 from basisfit.basis.powers import Powers
 from basisfit.basis.protocol import Basis, Weight
 from basisfit.basis.spline import MOST_FUNCTIONS, Spline
+from basisfit.core.keywords import refusing_unknown
 from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError
 from basisfit.model.terms import Model
@@ -20,6 +21,7 @@ from basisfit.model.terms import Model
 SHAPES = ("increasing", "decreasing", "convex", "concave", "positive")
 
 
+@refusing_unknown
 def poly(
     *inputs: str | int,
     degree: int | None = None,
@@ -47,6 +49,7 @@ def poly(
     return Model.of(Poly(columns, None if given is None else int(given), interactions))
 
 
+@refusing_unknown
 def fourier(*inputs: str | int, harmonics: int | None = None, period: Period = None) -> Model:
     """sin t, cos t, sin 2t, cos 2t, … with t = 2πx / period, as in fourier("x", 2, period=12).
 
@@ -65,6 +68,7 @@ def fourier(*inputs: str | int, harmonics: int | None = None, period: Period = N
     return Model.of(Fourier(_single("fourier", columns), given, period))
 
 
+@refusing_unknown
 def spline(
     *inputs: str,
     k: int | None = None,
@@ -108,6 +112,7 @@ def spline(
     return Model.of(replace(basis, k=k, knots=knots, by=companion, penalty=_weight(penalty), shape=shapes))
 
 
+@refusing_unknown
 def kernel(
     *inputs: str,
     kind: str | None = None,
@@ -127,6 +132,7 @@ def kernel(
     return Model.of(checked_kernel(columns, kind, degree, width, penalty, centers, modes))
 
 
+@refusing_unknown
 def factor(*inputs: str) -> Model:
     """One column for each level but the first, in sorted or declared order, as in factor("g")."""
     return Model.of(Factor(_single("factor", columns_of("factor", inputs))))

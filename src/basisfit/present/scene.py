@@ -46,6 +46,10 @@ class Seen:
         """The residuals, scaled to the noise of a row of weight 1."""
         return self.batch.whitened(self.residuals)
 
+    def has_own_weights(self, estimate: Estimate) -> bool:
+        """Without them, rows cannot be held against the fit's noise level."""
+        return not estimate.recipe.weights or self.batch.weights is not None
+
 
 @dataclass(frozen=True, eq=False)
 class Scene:
@@ -53,15 +57,18 @@ class Scene:
 
     estimate: Estimate
     survey: Survey | None = None
+    #: What the whole curve is shown with: a scale's name, and the band for a new observation.
+    scale_name: str | None = None
+    observed: bool = False
 
     @staticmethod
-    def of(estimate: Estimate, data: Any = None) -> "Scene":
-        return Scene(estimate, None if data is None else survey(_rows(estimate, data)))
+    def of(estimate: Estimate, data: Any = None, scale: str | None = None, observed: bool = False) -> "Scene":
+        return Scene(estimate, None if data is None else survey(_rows(estimate, data)), scale, observed)
 
     @cached_property
     def view(self) -> View:
         """The whole curve."""
-        return View(self.estimate)
+        return View(self.estimate, scale_name=self.scale_name)
 
     @cached_property
     def sample(self) -> Seen | None:
@@ -72,8 +79,8 @@ class Scene:
     @cached_property
     def discounted(self) -> Vector | None:
         """Which of the sample's rows a robust loss gave less than half their weight, if any."""
-        if self.sample is None or (self.estimate.recipe.weights and self.sample.batch.weights is None):
-            return None  # Without their own weights, rows cannot be held against the robust scale.
+        if self.sample is None or not self.sample.has_own_weights(self.estimate):
+            return None
         weights = row_weights(self.estimate, self.sample.batch)
         return weights < DISCOUNTED if weights is not None and weights.min() < DISCOUNTED else None
 

@@ -4,31 +4,68 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from basisfit.core.tails import tail
 from basisfit.model.design import INTERCEPT
+from basisfit.present.checks import WARNING, Wording, review
 from basisfit.present.equation import equation
-from basisfit.present.tables import Listing, number, printable, probability
+from basisfit.present.scene import Scene
+from basisfit.present.tables import Listing, number, printable, probability, sentence, to_error, wrapped
+from basisfit.present.view import LEVEL
+from basisfit.result.bands import quantile
 from basisfit.result.estimate import Estimate
 from basisfit.result.records import TermRecord
+from basisfit.result.review import Review
+from basisfit.result.scale import can_undo
 
-MOST_ROWS = 60
+MOST_ROWS, WIDTH = 60, 100
 _LONG_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d{7,}(?:e[+-]?\d+)?")
 
 
-def summary(estimate: Estimate, told: Collection[str] = ()) -> str:
-    """Notes that the reader has been `told` already are left out."""
-    terms, coefficients = estimate.terms, coefficient_table(estimate, MOST_ROWS)
-    sections = [printable(equation(estimate))]
+def summary(estimate: Estimate, told: Collection[str] = (), words: Wording = attrgetter("message")) -> str:
+    """What the reader has been `told` already is left out. `words` puts a doubt in the caller's own terms."""
+    terms, coefficients, found = (
+        estimate.terms,
+        coefficient_table(estimate, MOST_ROWS),
+        review(Scene(estimate)),
+    )
+    doubts = [
+        f"{WARNING if each.name == WARNING else 'Doubt'}: {words(each)}"
+        for each in found.findings
+        if not each.ok and each.message not in map(sentence, told)
+    ]
+    sections = [_lines(doubts), _equation_lines(equation(estimate))]
     if coefficients.rows:
-        sections.append(replace(coefficients, header=("", *coefficients.header[1:])).text())
+        sections.append(replace(coefficients, header=("", *coefficients.header[1:])).text(WIDTH))
     # The terms are left out where they would only repeat the coefficients.
     several = len(terms) > 1 and len(estimate.coef) > len(terms) + 1
     if several or any(_is_penalised(term) or term.amplitudes for term in terms):
-        sections.append(term_table(estimate, MOST_ROWS, brief=True).text())
-    return "\n\n".join([*sections, "\n".join(map(printable, [*quality(estimate), *remarks(estimate, told)]))])
+        sections.append(term_table(estimate, MOST_ROWS, brief=True).text(WIDTH))
+    sections.append(_lines([*quality(estimate, found), *remarks(estimate, told)]))
+    return "\n\n".join(filter(None, sections))
+
+
+def _lines(paragraphs: list[str]) -> str:
+    return "\n".join(line for text in paragraphs for line in wrapped(printable(text), WIDTH, "  "))
+
+
+def _equation_lines(text: str) -> str:
+    """Broken before a sign outside brackets, so that a term stays whole."""
+    terms, lines = [""], [""]
+    for part in re.split("(?= [-+] )", text):
+        if terms[-1].count("(") <= terms[-1].count(")"):
+            terms.append("")
+        terms[-1] += part
+    for term in terms:
+        if lines[-1] and len(wrapped(lines[-1] + term, WIDTH)) > 1:
+            lines.append(" ")
+        lines[-1] += term
+    return _lines(lines)
 
 
 def _shown_coefficients(estimate: Estimate) -> list[int]:
@@ -48,15 +85,21 @@ def _is_penalised(term: TermRecord) -> bool:
 
 
 def coefficient_table(estimate: Estimate, most: int) -> Listing:
-    shown = _shown_coefficients(estimate)
-    coef = estimate.coef
-    stderr = estimate.stderr
-    pvalues = estimate.pvalues
-    rows = [
-        (estimate.names[j], number(coef[j], 8), number(stderr[j], 4), probability(pvalues[j]))
-        for j in shown[:most]
-    ]
-    return Listing(("column", "coefficient", "std error", "p-value"), rows, footer=_more(len(shown) - most))
+    shown, width = _shown_coefficients(estimate), quantile(estimate, LEVEL)
+
+    def row(j: int) -> tuple[str, ...]:
+        value, error = float(estimate.coef[j]), float(estimate.stderr[j])
+        ends = (to_error(value + way * width * error, error, like=value) for way in (-1, 1))
+        interval = " to ".join(ends) if width * error > 1e-13 * abs(value) else "-"
+        figures = to_error(value, error), _error(error), interval, probability(estimate.pvalues[j])
+        return estimate.names[j], *figures
+
+    header = "column", "coefficient", "std error", f"{LEVEL:.0%} interval", "p-value"
+    return Listing(header, list(map(row, shown[:most])), footer=_more(len(shown) - most))
+
+
+def _error(error: float) -> str:
+    return to_error(error, error)
 
 
 def term_table(estimate: Estimate, most: int, brief: bool = False) -> Listing:
@@ -76,33 +119,49 @@ def _more(count: int) -> list[str]:
 
 
 def _details(term: TermRecord) -> str:
-    parts = []
-    for name, digits in [("period", 8), ("amplitude", 5), ("phase", 4), ("width", 4), ("penalty", 4)]:
-        if (value := getattr(term, name)) is not None:
-            error = getattr(term, f"{name}_stderr", None)
-            known = np.isfinite(np.array(error, float)).any()
-            parts.append(f"{name} {_value(value, digits)}" + (f" ± {_value(error, 3)}" if known else ""))
-    return ", ".join(parts)
+    return ", ".join(
+        f"{name} {_measured(value, getattr(term, f'{name}_stderr', None), digits)}"
+        for name, digits in [("period", 8), ("amplitude", 5), ("phase", 4), ("width", 4), ("penalty", 4)]
+        if (value := getattr(term, name)) is not None
+    )
 
 
-def _value(value: Any, digits: int) -> str:
-    if not isinstance(value, tuple):
+def _measured(value: Any, error: Any, digits: int) -> str:
+    """With its error, or else to so many digits. A product has a tuple of each."""
+    if isinstance(value, tuple):
+        errors = error if isinstance(error, tuple) else repeat(None)
+        return f"({', '.join(map(_measured, value[:8], errors, repeat(digits)))}{', …' * (len(value) > 8)})"
+    if error is None or not math.isfinite(error):
         return "-" if value is None else number(value, digits)
-    return f"({', '.join(_value(each, digits) for each in value[:8])}{', …' * (len(value) > 8)})"
+    return f"{to_error(value, error)} ± {_error(error)}"
 
 
-def quality(estimate: Estimate) -> list[str]:
-    """How well it fits, in two lines."""
-    uncentred = "" if estimate.design.has_intercept else " (uncentred)"
-    dof = f"{estimate.n - estimate.edf:,.1f}".removesuffix(".0")
-    noise = f"residual sd {number(estimate.residual_sd, 5)} on {dof} degrees of freedom"
-    if estimate.facts.weighting == "sigma":
-        noise = f"χ² {number(estimate.facts.rss, 5)} on {dof} degrees of freedom"
+def quality(estimate: Estimate, found: Review) -> list[str]:
+    """How well it fits, in a few lines."""
+    facts, dof = estimate.facts, estimate.n - estimate.edf
+    parts = [f"{estimate.n:,} rows"]
+    if facts.weighting != "sigma":
+        parts.append(f"residual sd {number(estimate.residual_sd, 5)} on {_count(dof)} degrees of freedom")
+    if found.rows:
+        among = "" if found.rows == estimate.n else f" of {found.rows:,} looked at"
+        parts.append(f"largest residual {number(found.largest_residual, 3)}{among}")
+    lines = [", ".join(parts)]
+    if facts.weighting == "sigma":
+        lines.append(f"χ² {number(facts.rss, 5)} on {_count(dof)} degrees of freedom")
+        if dof > 1e-6:
+            chance = probability(tail(facts.rss, dof, math.inf))
+            lines[-1] += f": {facts.rss / dof:.3g} per degree of freedom, with probability {chance}"
+    if (test := found.lack_of_fit) is not None:
+        freedoms = f"{_count(test.dof)} and {_count(test.replicate_dof)} degrees of freedom"
+        lines.append(f"Lack of fit: F {test.ratio:.3g} on {freedoms}, p-value {probability(test.pvalue)}")
+    origin = "about the mean" if estimate.design.has_intercept else "about zero (uncentred)"
     criteria = f", AIC {estimate.aic:.2f}, BIC {estimate.bic:.2f}" if math.isfinite(estimate.aic) else ""
-    return [
-        f"{estimate.n:,} rows, {noise}",
-        f"R²{uncentred} {_r2(estimate.r2)}, loss {number(estimate.loss)}{criteria}",
-    ]
+    shares = f"R² {_r2(estimate.r2)} {origin}, adjusted {_r2(estimate.adjusted_r2)}"
+    return [*lines, f"{shares}, loss {number(estimate.loss)}{criteria}"]
+
+
+def _count(dof: float) -> str:
+    return f"{dof:,.1f}".removesuffix(".0")
 
 
 def _r2(value: float) -> str:
@@ -115,6 +174,14 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
     facts = estimate.facts
     formula = _LONG_DECIMAL.sub(lambda match: f"{float(match[0]):.6g}", estimate.formula)
     lines = [f"Model: {formula if len(formula) < 400 else formula[:400] + '…'}", f"Method: {facts.method}"]
+    if facts.weighting == "weights":
+        lines.append(f"Weights: {estimate.recipe.weights}, taken as relative")
+    if facts.weighting == "sigma":
+        lines.append(f"Sigma: {estimate.recipe.weights}, taken as known")
+    if can_undo(estimate) and (left := estimate.recipe.response):
+        lines.append(
+            f"Results are of {left.arithmetic()}. Undoing that gives the median of {left.columns[0]}, not its mean."
+        )
     if facts.ridge is not None:
         lines.append(f"Ridge: {facts.ridge:.6g}")
     lines += [
@@ -127,9 +194,7 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
         lines.append(
             "The curve can pass through every row, so the noise and the standard errors are undefined."
         )
-    return lines + [
-        note[0].upper() + note[1:].removesuffix(".") + "." for note in facts.notes if note not in told
-    ]
+    return lines + [sentence(note) for note in facts.notes if note not in told]
 
 
 def incomplete_note(count: int) -> str:

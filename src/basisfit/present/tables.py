@@ -2,9 +2,11 @@
 
 import html
 import math
+import textwrap
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 #: The marks that make a terminal show text in another order.
 _REORDERING = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
@@ -13,6 +15,37 @@ _REORDERING = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u206
 def number(value: float, digits: int = 6) -> str:
     """A number for a table. One that is undefined is a dash."""
     return "-" if math.isnan(value) else f"{value:.{digits}g}"
+
+
+def to_error(value: float, error: float, like: float | None = None) -> str:
+    """A number to the second digit of its standard error, so that the last two digits shown are in doubt.
+
+    It has an exponent if the number that it is `like` has one.
+    """
+    if not math.isfinite(value) or not math.isfinite(error):
+        return number(value, 8)
+    if error <= 1e-13 * abs(value) or error == 0:
+        return number(value, 14)
+    place = int(f"{error:.1e}".partition("e")[2]) - 1
+    rounded = round(value, -place) + 0.0
+    if 1e-4 <= max(abs(rounded if like is None else like), 10 * error) < 1e16 and place < 4:
+        return f"{rounded:.{max(0, -place)}f}"
+    return f"{rounded:.{int(f'{rounded:e}'.partition('e')[2]) - place}e}" if rounded else "0"
+
+
+def sentence(text: str) -> str:
+    """With a capital and a full stop. A term such as poly(x) keeps its case."""
+    is_word = text.partition(" ")[0].isalpha() and text[1:2] != " "
+    return (text[0].upper() + text[1:] if is_word else text).removesuffix(".") + "."
+
+
+def wrapped(text: str, width: int, indent: str = "") -> list[str]:
+    """Lines of at most this many terminal cells."""
+    room = max(width // 2, width - (_width(text) - len(text)))
+    lines = textwrap.wrap(
+        text.replace(" ± ", "\0±\0"), room, subsequent_indent=indent, break_on_hyphens=False
+    )
+    return [line.replace("\0", " ") for line in lines] or [""]
 
 
 def probability(value: float) -> str:
@@ -43,9 +76,20 @@ class Listing:
     #: Lines that go below it.
     footer: Sequence[str] = ()
 
-    def text(self) -> str:
+    def text(self, most: int | None = None) -> str:
+        """Words go on to more lines if the table would be wider than `most`."""
         cells = [list(map(printable, row)) for row in [self.header, *self.rows]]
         widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+        while most and sum(widths) + 2 * (len(widths) - 1) > most:
+            widest = max((i for i in self.words if i < len(widths)), key=widths.__getitem__)
+            if widths[widest] <= 8:
+                break
+            widths[widest] -= 1
+
+        def broken(cell: str, width: int) -> list[str]:
+            return [cell] if _width(cell) <= width else wrapped(cell, width)
+
+        cells = [list(line) for row in cells for line in zip_longest(*map(broken, row, widths), fillvalue="")]
 
         def padded(column: int, cell: str) -> str:
             room = " " * (widths[column] - _width(cell))

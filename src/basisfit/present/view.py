@@ -1,6 +1,7 @@
 """A function to draw: the whole curve, or one term's share of it."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.present.variables import Variable, label_of, variables_of
-from basisfit.result.bands import quantile, standard_errors
+from basisfit.result.bands import noise_variances, quantile, standard_errors
 from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
+from basisfit.result.scale import Scale, scale_of
 
 LEVEL = 0.95
 LEAST_POINTS, MOST_POINTS = 400, 20_000
@@ -22,8 +24,15 @@ NARROW = 500
 Inputs = Mapping[Variable, Vector | float]
 
 
+@dataclass(frozen=True, eq=False)
 class View(Curve):
-    """A curve along the variables that a picture has."""
+    """A curve along the variables that a picture has. `at` and `band` are on its `scale`."""
+
+    scale_name: str | None = None
+
+    @cached_property
+    def scale(self) -> Scale:
+        return scale_of(self.estimate, self.scale_name)
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -37,8 +46,7 @@ class View(Curve):
     @property
     def label(self) -> str:
         """What its values are."""
-        assert self.estimate.recipe.response is not None
-        return ("" if self.term is None else "effect on ") + label_of(self.estimate.recipe.response)
+        return ("" if self.term is None else "effect on ") + label_of(self.scale.quantity)
 
     def function(self, rows: int) -> RowFunction:
         """For this many rows in all. A picture's own few are worth compiled loops only if Φ is wide."""
@@ -52,18 +60,23 @@ class View(Curve):
     def at(self, point: Inputs) -> Vector:
         """Its values, NaN where a computed input is undefined."""
         batch = self.rows(point)
-        return where_defined(self.function(batch.size), batch)
+        return self.scale.undone(where_defined(self.function(batch.size), batch))
 
-    def band(self, point: Inputs) -> Matrix:
-        """(3 × points): its values, and the ends of their pointwise interval."""
-        curve, half = self.at(point), where_defined(self._half_width, self.rows(point))
-        return np.array([curve, curve - half, curve + half])
+    def band(self, point: Inputs, observed: bool = False) -> Matrix:
+        """(3 × points): its values, and the ends of their pointwise interval or of a new observation's."""
+        batch = self.rows(point)
+        curve, spread = where_defined(self.function(batch.size), batch), where_defined(self._stderr, batch)
+        if observed:
+            spread = np.sqrt(
+                spread**2 + where_defined(lambda rows: noise_variances(self.estimate, rows), batch)
+            )
+        half = spread * quantile(self.estimate, LEVEL)
+        return np.array([self.scale.undone(curve), *self.scale.ends(curve - half, curve + half)])
 
-    def _half_width(self, batch: Batch) -> Vector:
+    def _stderr(self, batch: Batch) -> Vector:
         count = min(batch.size, max(LEAST_POINTS // 4, int(BAND_OPERATIONS / self.design.size**2)))
         chosen = np.linspace(0, batch.size - 1, count).round().astype(np.intp)
-        spread = standard_errors(self, batch[chosen])
-        return np.interp(np.arange(batch.size), chosen, spread) * quantile(self.estimate, LEVEL)
+        return np.interp(np.arange(batch.size), chosen, standard_errors(self, batch[chosen]))
 
     def grid(self, variable: Variable, span: Range) -> Vector:
         """Values of a number that are close enough to follow every wiggle."""

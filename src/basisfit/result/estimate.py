@@ -14,6 +14,7 @@ from basisfit.data.rows import Recipe
 from basisfit.model.design import Design
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import Facts, TermRecord
+from basisfit.result.review import Review
 
 
 def _frozen(array: Vector) -> Vector:
@@ -49,6 +50,8 @@ class Estimate:
     records: Lazy[tuple[TermRecord, ...]]
     #: A bounded sample of the fitted rows, for plots. It is not saved.
     sample: Batch | None = None
+    #: What the checks found in those rows, in a fit that was loaded.
+    saved_review: Review | None = None
 
     def __post_init__(self) -> None:
         _frozen(self.coef), _frozen(self.theta)
@@ -82,6 +85,11 @@ class Estimate:
     def r2(self) -> float:
         """The share of the variation that is explained: about the mean, or about 0 without an intercept."""
         return 1 - self.facts.rss / self.facts.tss if self.facts.tss > 0 else math.nan
+
+    @property
+    def adjusted_r2(self) -> float:
+        """With each sum of squares taken per degree of freedom."""
+        return 1 - residual_variance(1 - self.r2, self.n - self.edf) * (self.n - self.design.has_intercept)
 
     @property
     def residual_sd(self) -> float:

@@ -97,6 +97,10 @@ class Facts:
     deficient: bool = False
     #: Sentences for the summary.
     notes: tuple[str, ...] = ()
+    #: The warnings that fitting gave, and any doubt about the data.
+    warnings: tuple[str, ...] = ()
+    #: The name of the file that was fitted, without its folder.
+    source: str | None = None
     ridge: float | None = None
     robust: RobustScale | None = None
     selection: Selection | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 from basisfit.core.tree import Apply, Branch, Named, Node, Position
@@ -10,6 +11,7 @@ from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import label_key
 from basisfit.result.estimate import Estimate
+from basisfit.result.scale import Scale
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ def tree_of(x: Expression, column: Callable[[str], Node]) -> Node:
     if x.operation == "number":
         return Position(x.value)
     return Apply(x.operation, tuple(tree_of(operand, column) for operand in x.operands))
+
+
+def undone(scale: Scale, left: Node) -> Node:
+    """What the scale makes of the formula's left side."""
+    return reduce(lambda node, step: tree_of(step.inverse, lambda _: node), scale.steps, left)
 
 
 def as_written(x: Expression) -> Node:

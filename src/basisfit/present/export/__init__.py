@@ -8,6 +8,7 @@ from basisfit.present.export.latex import Latex
 from basisfit.present.export.python import Python
 from basisfit.present.export.script import JavaScript
 from basisfit.result.estimate import Estimate
+from basisfit.result.scale import scale_of
 
 __all__ = ["arguments", "export"]
 
@@ -20,7 +21,7 @@ LANGUAGES: dict[str, type[Python | C | Excel | Latex | JavaScript]] = {
 }
 
 
-def export(estimate: Estimate, language: str) -> str:
+def export(estimate: Estimate, language: str, scale: str | None = None) -> str:
     if not isinstance(language, str) or language.lower() not in LANGUAGES:
         raise BasisfitError(f"cannot export to {language!r}. The languages are: {', '.join(LANGUAGES)}.")
-    return LANGUAGES[language.lower()](estimate).source()
+    return LANGUAGES[language.lower()](estimate, scale_of(estimate, scale)).source()

@@ -12,10 +12,11 @@ from basisfit.core.tree import Branch, Cell, Element, Index, Level, Named, Node,
 from basisfit.data.columns import Times
 from basisfit.data.dates import Origin
 from basisfit.errors import BasisfitError
-from basisfit.present.arithmetic.arguments import Argument
+from basisfit.present.arithmetic.arguments import Argument, undone
 from basisfit.present.arithmetic.infix import ATOM, POWER, SUM, Infix, Printed
 from basisfit.present.arithmetic.stable import StableSum
 from basisfit.result.estimate import Estimate
+from basisfit.result.scale import Scale
 
 MOST_CHARACTERS = 8_192
 MOST_DEPTH = 64
@@ -25,6 +26,8 @@ LEVELS_IN_A_CHAIN = 20
 #: Dates count days from here, from March 1900 on.
 EPOCH = np.datetime64("1899-12-30")
 
+#: Stands for the formula's left side.
+_LEFT = Argument("")
 _FUNCTIONS = {"log": "LN", "fmod": "MOD"}
 _WAY_OUT = "Use a smaller model (a lower degree, a smaller k or fewer centres), or export to python or c."
 _TOO_LONG = (
@@ -37,16 +40,17 @@ class Excel(Infix):
 
     space = ""
 
-    def __init__(self, estimate: Estimate) -> None:
-        self.estimate = estimate
+    def __init__(self, estimate: Estimate, scale: Scale) -> None:
+        self.estimate, self.scale = estimate, scale
         self.curve = StableSum(estimate, (), MOST_CHARACTERS, _TOO_LONG)
-        self._inputs = {x: self._input(x, f"{_letters(i)}2") for i, x in enumerate(self.curve.inputs)}
+        self._inputs = {x: self._input(x, cell_of(i)) for i, x in enumerate(self.curve.inputs)}
 
     def source(self) -> str:
         parts = [self._settled(node) for _, node in self.curve.parts]
         if self.curve.constant or not parts:
             parts.insert(0, self.text(self.curve.constant))
-        formula = _within_length("=" + parts[0] + "".join(p if p[0] == "-" else f"+{p}" for p in parts[1:]))
+        self._inputs[_LEFT] = parts[0] + "".join(p if p[0] == "-" else f"+{p}" for p in parts[1:]), SUM
+        formula = _within_length("=" + self.text(undone(self.scale, _LEFT)))
         outside_strings = "".join(formula.split('"')[::2])
         depths = itertools.accumulate((c == "(") - (c == ")") for c in outside_strings)
         if max(depths) > MOST_DEPTH:
@@ -177,6 +181,11 @@ def _string(text: str) -> str:
         else:
             parts += [f"CHAR({ord(c)})" for c in run]
     return "&".join(parts) or '""'
+
+
+def cell_of(position: int) -> str:
+    """Where a formula expects the input at this position."""
+    return f"{_letters(position)}2"
 
 
 def _letters(position: int) -> str:

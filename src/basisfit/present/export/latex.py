@@ -7,14 +7,15 @@ import numpy as np
 
 from basisfit.core import tree
 from basisfit.core.tree import Apply, Array, Branch, Cell, Element, Index, Level, Named, Node, Total, Words
-from basisfit.data.expression import Expression, number_text
+from basisfit.data.expression import number_text
 from basisfit.model.design import space_coefficients
-from basisfit.present.arithmetic.arguments import Argument, Computed, as_written
+from basisfit.present.arithmetic.arguments import Argument, Computed, as_written, undone
 from basisfit.present.arithmetic.infix import ATOM, POWER, PRODUCT, Infix, Printed
 from basisfit.present.arithmetic.short import ShortSum
 from basisfit.present.arithmetic.stable import MOST_CANCELLATION, StableSum
 from basisfit.present.tables import one_line
 from basisfit.result.estimate import Estimate, response_spread
+from basisfit.result.scale import Scale
 
 MOST_NUMBERS = 1_000
 SUMMANDS_IN_A_LINE = 4
@@ -38,13 +39,13 @@ class Latex(Infix):
 
     brackets = r"\left({}\right)"
 
-    def __init__(self, estimate: Estimate) -> None:
-        self.estimate, self._digits = estimate, 17
+    def __init__(self, estimate: Estimate, scale: Scale) -> None:
+        self.estimate, self.scale, self._digits = estimate, scale, 17
         #: What the equation refers to, each with the lines that define it.
         self._definitions: dict[Branch | Array, list[str]] = {}
 
     def source(self) -> str:
-        estimate, response = self.estimate, self.estimate.recipe.response
+        estimate, scale = self.estimate, self.scale
         short = ShortSum(estimate, MOST_NUMBERS)
         if short.hidden:
             curve = StableSum(estimate, (), MOST_NUMBERS, _TOO_LONG)
@@ -56,7 +57,11 @@ class Latex(Infix):
             starts = range(0, len(short.summands), SUMMANDS_IN_A_LINE)
             parts = [self.text(Apply("+", tuple(short.summands[i : i + SUMMANDS_IN_A_LINE]))) for i in starts]
         first, *others = parts or ["0"]
-        lines = [f"{self.text(as_written(response or Expression.column('y')))} &= {first}"]
+        left, lines = as_written(scale.left), []
+        if scale.steps:
+            left = Words("curve")
+            lines.append(f"{self.text(as_written(scale.quantity))} &= {self.text(undone(scale, left))}")
+        lines.append(f"{self.text(left)} &= {first}")
         lines += [rf"&\quad - {part[1:]}" if part[0] == "-" else rf"&\quad + {part}" for part in others]
         lines += [line for definition in self._definitions.values() for line in definition]
         for name, origin in estimate.recipe.origins.items():

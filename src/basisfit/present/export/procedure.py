@@ -8,12 +8,13 @@ from typing import Any, ClassVar
 from basisfit.core import tree
 from basisfit.core.arrays import Matrix
 from basisfit.core.tree import Array, Branch, Cell, Element, Index, Level, Named, Node, Total
-from basisfit.present.arithmetic.arguments import Argument
+from basisfit.present.arithmetic.arguments import Argument, undone
 from basisfit.present.arithmetic.infix import ATOM, Infix, Printed
 from basisfit.present.arithmetic.stable import StableSum
 from basisfit.present.tables import one_line
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
+from basisfit.result.scale import Scale
 
 MOST_NUMBERS = 2_000_000
 WIDTH = 88
@@ -39,8 +40,8 @@ class Procedure(Infix):
     loop: ClassVar[tuple[str, ...]]
     date_meaning: ClassVar[str] = "days since {origin}"
 
-    def __init__(self, estimate: Estimate) -> None:
-        self.estimate = estimate
+    def __init__(self, estimate: Estimate, scale: Scale) -> None:
+        self.estimate, self.scale = estimate, scale
         too_long = (
             f"this fit needs more than {MOST_NUMBERS:,} numbers as {self.language} source. Use fewer functions "
             "or centres, or save() the fit."
@@ -73,7 +74,11 @@ class Procedure(Infix):
         # An input with no effect still gives the result its shape, and makes it NaN where it is missing.
         idle = [tree.Apply("*", (0.0, x)) for x in curve.inputs if x not in used and not x.is_text]
         parts = [(name, tree.summands(node)) for name, node in curve.parts] + [("", tuple(idle))] * bool(idle)
-        if len(parts) <= 1 and sum(len(nodes) for _, nodes in parts) <= MOST_SUMMANDS:
+        if (
+            not self.scale.steps
+            and len(parts) <= 1
+            and sum(len(nodes) for _, nodes in parts) <= MOST_SUMMANDS
+        ):
             total = tree.add(curve.constant, *(node for _, nodes in parts for node in nodes))
             last = self.statement(self.give_back, "", total)
             return [*lines, last]
@@ -83,7 +88,8 @@ class Procedure(Infix):
             for start in range(0, len(nodes), MOST_SUMMANDS):
                 node = tree.add(*nodes[start : start + MOST_SUMMANDS])
                 lines.append(self.statement(self.increase, curve.result, node))
-        return [*lines, self.give_back.format(value=curve.result)]
+        result = undone(self.scale, Argument(curve.result, variable=curve.result))
+        return [*lines, self.statement(self.give_back, "", result)]
 
     def statement(self, template: str, name: str, node: Node) -> str:
         return template.format(name=name, value=self.text(node))
@@ -93,8 +99,10 @@ class Procedure(Infix):
         estimate = self.estimate
         lines = [textwrap.shorten(estimate.formula, 600, placeholder=" …")]
         lines.append(f"Fitted by basisfit to {estimate.n:,} rows.")
-        if (response := estimate.recipe.response) is not None and response.operation != "column":
-            lines.append(f"The result is {response.arithmetic()}.")
+        if self.scale.steps:
+            lines.append(f"The result is the median of {self.scale.quantity.name}.")
+        elif self.scale.left.operation != "column":
+            lines.append(f"The result is {self.scale.left.arithmetic()}.")
         for x in self.curve.inputs:
             column = "" if x.variable == x.name else f"{x.name}; "
             lines.append(f"{x.variable}: {column}{self._meaning(x)}")

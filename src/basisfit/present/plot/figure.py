@@ -3,6 +3,7 @@
 import io
 import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -11,11 +12,14 @@ from matplotlib.figure import Figure
 
 from basisfit.core.files import FilePath, replacing
 from basisfit.errors import BasisfitError
+from basisfit.present.plot.panel import Panel
 
 FORMATS = ("png", "pdf", "svg", "jpg", "jpeg", "tif", "tiff", "webp", "eps", "ps")
 FILE_DPI = 200
 #: In inches: a figure of one panel, and each panel of a figure that has several.
 ALONE, AMONG_OTHERS = (6.4, 4.2), (4.2, 3.2)
+#: A strip of residuals is this share of its panel's height.
+STRIP = 0.27
 
 
 class Picture(Figure):
@@ -40,20 +44,31 @@ class Picture(Figure):
         pyplot.show()
 
 
-def new_figure(panels: int, size: tuple[float, float] | None = None) -> tuple[Picture, list[Axes]]:
-    columns = panels if panels <= 3 else 2 if panels == 4 else 3 if panels <= 9 else 4
-    rows = math.ceil(panels / columns)
-    width, height = size or (ALONE if panels == 1 else AMONG_OTHERS)
-    figure = Picture((width * columns, height * rows), layout="constrained")
+def laid_out(
+    panels: Sequence[Panel], size: tuple[float, float] | None = None
+) -> tuple[Picture, dict[Panel, Axes]]:
+    """A new figure, with an Axes for each panel. A panel that is alone has its strip below it."""
+    count = len(panels)
+    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+    rows, strip = math.ceil(count / columns), panels[0].strip if count == 1 else None
+    width, height = size or (ALONE if count == 1 else AMONG_OTHERS)
+    figure = Picture(
+        (width * columns, height * rows * (1 if strip is None else 1 + STRIP)), layout="constrained"
+    )
     FigureCanvasAgg(figure)
-    cells = figure.add_gridspec(rows, columns, wspace=0.05, hspace=0.05)
-    axes = [figure.add_subplot(cells[index]) for index in range(panels)]
-    for ax in axes:
+    if strip is None:
+        cells = figure.add_gridspec(rows, columns, wspace=0.05, hspace=0.05)
+        placed = {panel: figure.add_subplot(cells[index]) for index, panel in enumerate(panels)}
+    else:
+        above, below = figure.subplots(2, sharex=True, height_ratios=[1, STRIP])
+        above.xaxis.label.set_visible(False)
+        placed = {panels[0]: above, strip: below}
+    for ax in placed.values():
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[:].set_color("0.35")
         ax.tick_params(color="0.35", labelsize="small")
         ax.locator_params("x", nbins=round(1.6 * width))
-    return figure, axes
+    return figure, placed
 
 
 def format_of(path: FilePath) -> str:

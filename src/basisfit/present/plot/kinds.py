@@ -7,7 +7,7 @@ from basisfit.present.plot.functions import basis_panels
 from basisfit.present.plot.panel import PALETTE, Panel
 from basisfit.present.plot.profile import Profile
 from basisfit.present.plot.residuals import agreement_panel, constant_panel, residual_panels
-from basisfit.present.plot.surface import surface_panel
+from basisfit.present.plot.surface import is_surface, surface_panel
 from basisfit.present.scene import Scene
 from basisfit.present.view import View
 
@@ -41,7 +41,7 @@ def _whole_panel(scene: Scene, view: View) -> Panel | None:
     match view.variables:
         case (only,):
             return Profile(scene, view, only).panel()
-        case (_, last) if not last.levels:
+        case _ if is_surface(view):
             return surface_panel(scene, view)
         case (first, second) if first.levels:
             by, along = sorted((second, first), key=lambda variable: len(variable.levels))

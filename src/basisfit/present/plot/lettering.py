@@ -35,15 +35,15 @@ def heading(ax: Axes, words: str) -> None:
         literal(ax.set_title(words, loc="left", fontsize="medium"), longest=LONGEST_HEADING)
 
 
-def footnote(ax: Axes, words: str) -> None:
-    """A small remark in the lower right corner."""
+def footnote(ax: Axes, words: str, side: str = "right") -> None:
+    """A small remark in a lower corner."""
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.7, "pad": 1}
     ax.text(
-        0.99,
+        0.99 if side == "right" else 0.01,
         0.015,
         words,
         transform=ax.transAxes,
-        ha="right",
+        ha=side,
         va="bottom",
         size="x-small",
         c="0.35",

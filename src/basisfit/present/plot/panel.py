@@ -1,6 +1,6 @@
 """What every panel is, and drawing several of them from one reading of the rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from matplotlib.axes import Axes
@@ -28,6 +28,8 @@ class Panel:
     logarithmic: bool = False
     #: Where there is not room for every panel, those with the most are kept.
     importance: float = 0.0
+    #: The residuals along the same horizontal axis.
+    strip: "Panel | None" = None
 
 
 def foremost(panels: Sequence[Panel], count: int) -> list[Panel]:
@@ -36,12 +38,12 @@ def foremost(panels: Sequence[Panel], count: int) -> list[Panel]:
     return sorted(kept, key=panels.index)
 
 
-def draw_panels(scene: Scene, panels: Sequence[Panel], axes: Sequence[Axes], note_each: bool = False) -> None:
+def draw_panels(scene: Scene, placed: Mapping[Panel, Axes], note_each: bool = False) -> None:
     """Draw each panel on its Axes. If rows are left out, the first says so, or else each."""
-    projected = {panel: panel.projection for panel in panels if panel.projection and scene.sample}
+    projected = {panel: panel.projection for panel in placed if panel.projection and scene.sample}
     found = clouds(scene, list(projected.values()), [p.logarithmic for p in projected]) if projected else []
     cloud_of = dict(zip(projected, found, strict=True))
-    for panel, ax in zip(panels, axes, strict=False):
+    for panel, ax in placed.items():
         panel.draw(ax, cloud := cloud_of.get(panel))
         literal(ax.yaxis.label)
         literal(ax.xaxis.label, longest=2 * LONGEST_LABEL)

@@ -1,22 +1,24 @@
 """A curve with its band and its rows, along one variable and perhaps for each level of a factor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import INK, Cloud, Projection
-from basisfit.present.plot.lettering import heading, legend
+from basisfit.present.plot.lettering import footnote, heading, legend
 from basisfit.present.plot.panel import CURVE, PALETTE, Panel
 from basisfit.present.scene import Scene, Seen
 from basisfit.present.variables import CURVE_CYCLES, TERM_CYCLES, Variable
 from basisfit.present.view import LEVEL, View
+from basisfit.result.bands import noise_variances
 
 HELD = ", the rest held fixed"
 #: The share of the space between two levels that their rows are spread over.
@@ -37,7 +39,10 @@ class Profile:
             f", by {self.by.label}" if self.by else ""
         )
         low, high = bounds(np.nan_to_num(self.view.at(self._point(self._grids[0], 0))))
-        return Panel(caption, self.draw, self._projection(), self.along.logarithmic, high - low)
+        logarithmic, strip = self.along.logarithmic, None
+        if self.view.term is None and self.scene.sample is not None:
+            strip = Panel("residuals", self._draw_strip, self._projection(residuals=True), logarithmic)
+        return Panel(caption, self.draw, self._projection(), logarithmic, high - low, strip)
 
     @cached_property
     def ruler(self) -> Ruler:
@@ -63,17 +68,17 @@ class Profile:
     def _point(self, x: Vector, group: int) -> dict[Variable, Any]:
         return {**self.held, self.along: x, **({self.by: group} if self.by else {})}
 
-    def _projection(self) -> Projection:
+    def _projection(self, residuals: bool = False) -> Projection:
         # It may travel to a cluster, so it must not hold the scene and its table.
         along, by, ruler, groups, held = self.along, self.by, self.ruler, self.groups, bool(self.held)
         effect = None if self.view.term is None else self.view.function(self.scene.reached)
-        grid = self._grids[0]
+        grid, undone = self._grids[0], self.view.scale.undone
         section = self.view.at(self._point(grid, 0)) if held else grid
 
         def project(seen: Seen) -> tuple[Vector, Vector]:
             x = ruler.positions(along.read(seen.batch))
             if effect is None:
-                y = seen.batch.y
+                y = undone(seen.batch.y) - (undone(seen.fitted) if residuals else 0)
             else:  # Partial residuals.
                 y = seen.residuals + (np.interp(x, grid, section) if held else effect(seen.batch))
             if along.levels:
@@ -85,30 +90,64 @@ class Profile:
         return project
 
     def draw(self, ax: Axes, cloud: Cloud | None) -> None:
-        coloured = self.by is not None and self.groups <= len(PALETTE)
+        coloured = self._coloured
         colours = PALETTE[: self.groups] if coloured else (CURVE,) * self.groups
-        marks = [] if cloud is None else self._draw_rows(ax, cloud, coloured)
+        marks = [] if cloud is None else self._draw_rows(ax, cloud)
         bands = [self.view.band(self._point(grid, group)) for group, grid in enumerate(self._grids)]
         if self.view.term is not None:
             ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
         draw = self._draw_levels if self.along.levels else self._draw_curve
         drawn = [draw(ax, group, band, colours[group]) for group, band in enumerate(bands)]
+        if self.scene.observed and self.view.term is None:
+            marks = [self._draw_observed(ax, colours), *marks]
         self.ruler.mark(ax, aside=HELD if self.held else "")
         ax.set_ylabel(self.view.label)
         heading(ax, self.view.name)
         if cloud is not None:
             _keep_rows_in_sight(ax, cloud)
+            if self.view.term is not None:
+                _keep_effect_in_sight(ax, cloud, np.hstack(bands))
         if self.by and coloured:
             legend(ax, [*zip(drawn, self.by.levels, strict=True), *marks], self.by.label)
         elif self.view.term is None and not self.by:
             banded = np.isfinite(bands[0][1]).any()
-            legend(ax, [(drawn[0], f"fit with {LEVEL:.0%} interval" if banded else "fit"), *marks])
+            name = "median" if self.view.scale.steps else "fit"
+            legend(ax, [(drawn[0], f"{name} with {LEVEL:.0%} interval" if banded else name), *marks])
         elif marks:
             legend(ax, marks)
 
-    def _draw_rows(self, ax: Axes, cloud: Cloud, coloured: bool) -> list[tuple[Any, str]]:
+    def _draw_strip(self, ax: Axes, cloud: Cloud | None) -> None:
+        assert cloud is not None
+        self._draw_rows(ax, cloud)
+        ax.axhline(0, color=CURVE, linewidth=1, zorder=1.8)
+        self.ruler.mark(ax)
+        ax.set_ylabel("residual")
+        ax.locator_params("y", nbins=4)
+        ax.margins(y=0.15)
+
+    def _draw_observed(self, ax: Axes, colours: Sequence[str]) -> tuple[Any, str]:
+        """Where a new observation should fall. Returns an entry for the legend."""
+        style: dict[str, Any] = {"linewidth": 0.9, "linestyle": ":", "zorder": 2.5}
+        for group, grid in enumerate(self._grids):
+            ends = self.view.band(self._point(grid, group), observed=True)[1:]
+            if self.along.levels:
+                x, half = self._places(group)
+                ax.hlines(ends.ravel(), np.tile(x - half, 2), np.tile(x + half, 2), colours[group], **style)
+            else:
+                ax.plot(self.ruler.drawn(grid), ends.T, color=colours[group], **style)
+        return Line2D([], [], color=INK if self.by else CURVE, **style), f"{LEVEL:.0%} of new observations"
+
+    @property
+    def _coloured(self) -> bool:
+        return self.by is not None and self.groups <= len(PALETTE)
+
+    def _places(self, group: int) -> tuple[Vector, float]:
+        """The middle of a group's bar at each level, and half its width."""
+        return self._grids[group] + _dodge(group, self.groups), 0.42 * LEVEL_WIDTH / self.groups
+
+    def _draw_rows(self, ax: Axes, cloud: Cloud) -> list[tuple[Any, str]]:
         assert self.scene.sample is not None
-        batch = self.scene.sample.batch
+        batch, coloured = self.scene.sample.batch, self._coloured
         colours = np.array(PALETTE)[self.by.read(batch)] if self.by and coloured else INK
         errors = error_bars(self.scene)
         return cloud.draw(ax, self.ruler, colours, errors, faint=coloured or self.view.term is not None)
@@ -129,8 +168,7 @@ class Profile:
         return ax.fill_between(x, lower, upper, color=colour, alpha=shade, linewidth=0, zorder=2), line
 
     def _draw_levels(self, ax: Axes, group: int, band: Matrix, colour: str) -> Any:
-        x, (mean, lower, upper) = self._grids[group] + _dodge(group, self.groups), band
-        half = 0.42 * LEVEL_WIDTH / self.groups
+        (x, half), (mean, lower, upper) = self._places(group), band
         bars = ax.hlines(mean, x - half, x + half, colour, linewidth=1.8, zorder=3)
         if not np.isfinite(lower).any():
             return bars
@@ -156,11 +194,11 @@ def _dodge(group: Any, groups: int) -> Any:
 def error_bars(scene: Scene) -> Vector | None:
     """One standard deviation of each of the sample's rows, where the user gave sigma or unequal weights."""
     estimate = scene.estimate
-    if scene.sample is None or (weights := scene.sample.batch.weights) is None:
+    if scene.sample is None or (batch := scene.sample.batch).weights is None:
         return None
     if estimate.facts.weighting == "weights" and estimate.facts.common_weight is not None:
         return None
-    return np.sqrt(estimate.posterior().variance / weights)
+    return np.sqrt(noise_variances(estimate, batch)) / scene.view.scale.rates(batch.y)
 
 
 def _keep_rows_in_sight(ax: Axes, cloud: Cloud) -> None:
@@ -169,3 +207,13 @@ def _keep_rows_in_sight(ax: Axes, cloud: Cloud) -> None:
     (bottom, top), reach = ax.get_ylim(), high - low
     if reach > 0 and top - bottom > 4 * reach and ax.get_autoscaley_on():
         ax.set_ylim(max(bottom, low - reach), min(top, high + reach))
+
+
+def _keep_effect_in_sight(ax: Axes, cloud: Cloud, band: Matrix) -> None:
+    """Nor must partial residuals flatten an effect: with its band, it has a third of the height at least."""
+    low, high = bounds(band[np.isfinite(band)])
+    (bottom, top), reach = ax.get_ylim(), high - low
+    if reach > 0 and top - bottom > 3 * reach:
+        bottom, top = ax.set_ylim(max(bottom, low - reach), min(top, high + reach))
+        if beyond := np.count_nonzero((cloud.y < bottom) | (cloud.y > top)) / len(cloud.y):
+            footnote(ax, f"{max(beyond, 0.01):.0%} of the rows are off the scale", "left")

@@ -14,6 +14,7 @@ from basisfit.present.plot.cloud import Cloud, Projection
 from basisfit.present.plot.lettering import footnote, legend
 from basisfit.present.plot.panel import CURVE, Panel
 from basisfit.present.plot.profile import error_bars
+from basisfit.present.plot.surface import is_surface, residual_map
 from basisfit.present.scene import Scene, Seen
 from basisfit.present.variables import ranks
 from basisfit.present.view import LEVEL
@@ -34,6 +35,7 @@ def residual_panels(scene: Scene) -> list[Panel]:
             lambda seen: (seen.fitted, np.abs(seen.weighted)), fitted, f"size of {name}", zero=False
         ),
         _normal_panel(scene, scene.sample, name),
+        *([residual_map(scene, name)] if is_surface(scene.view) else []),
     ]
 
 
@@ -100,7 +102,7 @@ def _normal_panel(scene: Scene, sample: Seen, name: str) -> Panel:
 
 def agreement_panel(scene: Scene) -> Panel:
     """What the rows say against what the fit says, for a model with too many inputs to draw."""
-    label = scene.response
+    label, undone = scene.response, scene.view.scale.undone
 
     def draw(ax: Axes, cloud: Cloud | None) -> None:
         assert cloud is not None
@@ -110,7 +112,9 @@ def agreement_panel(scene: Scene) -> Panel:
         ax.set(xlabel=f"fitted {label}", ylabel=label)
         legend(ax, [(line, "perfect agreement"), *marks])
 
-    return Panel(f"{label} against its fitted value", draw, lambda seen: (seen.fitted, seen.batch.y))
+    return Panel(
+        f"{label} against its fitted value", draw, lambda seen: (undone(seen.fitted), undone(seen.batch.y))
+    )
 
 
 def constant_panel(scene: Scene) -> Panel:
@@ -124,11 +128,14 @@ def constant_panel(scene: Scene) -> Panel:
         if math.isfinite(lower):
             band = ax.axhspan(lower, upper, color=CURVE, alpha=0.24, linewidth=0, zorder=2)
             entry = (band, line), f"fit with {LEVEL:.0%} interval"
+        for end in scene.view.band({}, observed=True)[1:, 0] if scene.observed else ():
+            ax.axhline(end, color=CURVE, linewidth=0.9, linestyle=":")
         ax.set(xlabel="row", ylabel=scene.response)
         ax.locator_params("x", integer=True)
         legend(ax, [entry, *marks])
 
-    project = None if scene.sample is None else _in_order(scene, lambda seen: seen.batch.y)
+    undone = scene.view.scale.undone
+    project = None if scene.sample is None else _in_order(scene, lambda seen: undone(seen.batch.y))
     return Panel(f"{scene.response} in each row", draw, project)
 
 

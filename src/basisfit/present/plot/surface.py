@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import bounds
@@ -18,6 +19,10 @@ SIDE = 120
 REACH, MARGIN = 0.14, 0.02
 MOST_DOTS = 1_500
 EXTENSIONS = "neither", "min", "max", "both"
+
+
+def is_surface(view: View) -> bool:
+    return len(view.variables) == 2 and not view.variables[1].levels
 
 
 def surface_panel(scene: Scene, view: View) -> Panel:
@@ -57,15 +62,38 @@ def surface_panel(scene: Scene, view: View) -> Panel:
             _draw_rows(ax, across.drawn(rows[0]), up.drawn(rows[1]), scene.discounted)
         across.mark(ax, "x")
         up.mark(ax, "y")
-        bar = ax.figure.colorbar(filled, ax=ax, pad=0.03, aspect=28)
-        bar.ax.spines[:].set_visible(False)
-        bar.ax.tick_params(labelsize="small", color="0.35")
-        literal(bar.ax.set_ylabel(view.label))
+        _colour_bar(ax, filled, view.label)
         heading(ax, view.name)
 
     return Panel(
         f"{view.name or view.label} over {first.label} and {second.label}", draw, importance=high - low
     )
+
+
+def residual_map(scene: Scene, name: str) -> Panel:
+    """Each row of the sample in its place, coloured by its residual. A patch of one colour is something missed."""
+    rulers = [Ruler(variable, scene.span(variable)) for variable in scene.view.variables]
+
+    def draw(ax: Axes, _: Cloud | None) -> None:
+        assert scene.sample is not None
+        batch, residuals = scene.sample.batch, scene.sample.weighted
+        reach = float(np.quantile(np.abs(residuals), 0.98)) or 1.0  # An outlier must not use up the colours.
+        x, y = (ruler.drawn(ruler.variable.read(batch)) for ruler in rulers)
+        area, few = np.clip(25_000 / batch.size, 3, 60), batch.size <= MOST_DOTS
+        dots = ax.scatter(x, y, area, residuals, cmap="RdBu_r", vmin=-reach, vmax=reach, rasterized=not few)
+        dots.set(edgecolor="0.5", linewidth=0.3 * few)
+        for ruler, which in zip(rulers, "xy", strict=True):
+            ruler.mark(ax, which)
+        _colour_bar(ax, dots, name)
+
+    return Panel(f"{name} over {' and '.join(ruler.variable.label for ruler in rulers)}", draw)
+
+
+def _colour_bar(ax: Axes, colours: ScalarMappable, label: str) -> None:
+    bar = ax.figure.colorbar(colours, ax=ax, pad=0.03, aspect=28)
+    bar.ax.spines[:].set_visible(False)
+    bar.ax.tick_params(labelsize="small", color="0.35")
+    literal(bar.ax.set_ylabel(label))
 
 
 def _draw_rows(ax: Axes, x: Vector, y: Vector, discounted: Vector | None) -> None:

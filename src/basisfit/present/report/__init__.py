@@ -6,6 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from basisfit.core.files import FilePath, replacing
+from basisfit.present.checks import Wording, review
 from basisfit.present.equation import equation
 from basisfit.present.scene import Scene
 from basisfit.present.summary import coefficient_table, quality, remarks, term_table
@@ -17,13 +18,12 @@ LONGEST_TITLE, LONGEST_EXPORT = 120, 300_000
 
 
 def notebook_view(estimate: Estimate) -> str:
-    return _render("notebook.html", estimate, NOTEBOOK_ROWS)
+    return _render("notebook.html", Scene(estimate), NOTEBOOK_ROWS, str)
 
 
-def report(estimate: Estimate, path: FilePath, data: object = None) -> None:
+def report(estimate: Estimate, path: FilePath, data: object = None, words: Wording = str) -> None:
     # These bring matplotlib and SciPy, which the notebook view does without.
-    from basisfit.present.report.calculator import code_in, fields
-    from basisfit.present.report.diagnostics import diagnose
+    from basisfit.present.report.calculator import code_in, excel_cells, fields, undetermined_code
     from basisfit.present.report.pictures import pictures
 
     scene = Scene.of(estimate, data)
@@ -31,14 +31,18 @@ def report(estimate: Estimate, path: FilePath, data: object = None) -> None:
     title = f"{estimate.recipe.response} ~ {written}" + ("" if estimate.design.has_intercept else " - 1")
     page = _render(
         "report.html",
-        estimate,
+        scene,
         PAGE_ROWS,
+        words,
         title=title if len(title) <= LONGEST_TITLE else title[:LONGEST_TITLE] + "…",
         pictures=pictures(scene),
-        findings=diagnose(scene),
+        source=estimate.facts.source,
+        has_rows=scene.sample is not None,
         response=scene.response,
         fields=fields(scene),
         script=code_in(estimate, "JavaScript"),
+        undetermined=undetermined_code(estimate),
+        cells=excel_cells(estimate),
         exports=[
             code_in(estimate, language, LONGEST_EXPORT) for language in ("Python", "C", "Excel", "LaTeX")
         ],
@@ -48,14 +52,21 @@ def report(estimate: Estimate, path: FilePath, data: object = None) -> None:
         file.write(page.encode(errors="replace"))
 
 
-def _render(template: str, estimate: Estimate, most_rows: int, **values: Any) -> str:
+def _render(template: str, scene: Scene, most_rows: int, words: Wording, **values: Any) -> str:
     """With the words and tables that the page and the notebook view share."""
+    estimate, found = scene.estimate, review(scene)
     tables = {
         "Coefficients": coefficient_table(estimate, most_rows),
         "Terms": term_table(estimate, most_rows),
     }
     values["tables"] = {title: table for title, table in tables.items() if table.rows}
-    values |= {"equation": equation(estimate), "quality": quality(estimate), "remarks": remarks(estimate)}
+    values |= {"findings": found.findings, "words": words}
+    own = found if scene.is_fitted_data else review(Scene(estimate))
+    values |= {
+        "equation": equation(estimate),
+        "quality": quality(estimate, own),
+        "remarks": remarks(estimate),
+    }
     return _environment().get_template(template).render(values)
 
 

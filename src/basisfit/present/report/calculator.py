@@ -1,12 +1,16 @@
 """The curve as code on the page: a box that evaluates it, and the exports."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from basisfit.data.expression import number_text, quoted
 from basisfit.errors import BasisfitError
 from basisfit.present.arithmetic.arguments import Argument, arguments
 from basisfit.present.export import export
+from basisfit.present.export.excel import cell_of
 from basisfit.present.scene import Scene
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
@@ -33,6 +37,20 @@ def code_in(estimate: Estimate, language: str, longest: float = math.inf) -> Exp
         return Export(language, "", str(refusal)[0].upper() + str(refusal)[1:])
     too_long = f'At {len(code):,} characters it is too long for this page. Use export("{language.lower()}").'
     return Export(language, code, "") if len(code) <= longest else Export(language, "", too_long)
+
+
+def undetermined_code(estimate: Estimate) -> str:
+    """JavaScript for a curve that is 0 just where the data determine the fit. There is none if they do everywhere."""
+    if not estimate.facts.deficient:
+        return ""
+    null = estimate.posterior().null
+    theta = null @ np.random.default_rng(0).uniform(1, 2, null.shape[1])
+    return code_in(replace(estimate, theta=theta), "JavaScript").code
+
+
+def excel_cells(estimate: Estimate) -> list[tuple[str, str]]:
+    """Each cell that the Excel formula reads, and what goes in it."""
+    return [(cell_of(position), argument.name) for position, argument in enumerate(arguments(estimate))]
 
 
 def fields(scene: Scene) -> list[Field]:

@@ -3,7 +3,7 @@
 from base64 import b64encode
 from typing import NamedTuple
 
-from basisfit.present.plot.figure import new_figure
+from basisfit.present.plot.figure import laid_out
 from basisfit.present.plot.kinds import effect_panels, fit_panels
 from basisfit.present.plot.panel import draw_panels, foremost
 from basisfit.present.plot.residuals import residual_panels
@@ -36,8 +36,10 @@ def pictures(scene: Scene) -> Pictures:
         foremost(effects, MOST_EFFECTS),
         [] if scene.sample is None else residual_panels(scene),
     ]
-    figures = {panel: new_figure(1, LARGE if panel in fit else SMALL) for group in groups for panel in group}
-    draw_panels(scene, list(figures), [ax for _, (ax,) in figures.values()])
+    figures = {
+        panel: laid_out([panel], LARGE if panel in fit else SMALL) for group in groups for panel in group
+    }
+    draw_panels(scene, {panel: ax for _, placed in figures.values() for panel, ax in placed.items()})
     images = {
         panel: Image(panel.caption, "data:image/png;base64," + b64encode(figure.png(DPI)).decode())
         for panel, (figure, _) in figures.items()

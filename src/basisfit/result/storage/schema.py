@@ -14,7 +14,7 @@ from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe
 from basisfit.model.design import Design, Piece
-from basisfit.result import records
+from basisfit.result import records, review
 from basisfit.result.estimate import Estimate
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.posterior import Drift, Posterior
@@ -54,6 +54,7 @@ KINDS = {
         facts="facts",
         posterior="posterior",
         records="[term]",
+        saved_review="review|null",
     ),
     "recipe": _kind(
         Recipe,
@@ -94,6 +95,8 @@ KINDS = {
         method="text",
         deficient="flag",
         notes="[text]",
+        warnings="[text]",
+        source="text|null",
         ridge="number|null",
         robust="robust|null",
         selection="selection|null",
@@ -114,6 +117,17 @@ KINDS = {
         drifts="[drift]",
         gaps="[gap]",
         inflation="number",
+    ),
+    "review": _kind(
+        review.Review,
+        findings="[finding]",
+        largest_residual="number",
+        rows="integer",
+        lack_of_fit="lack_of_fit|null",
+    ),
+    "finding": _kind(review.Finding, name="text", ok="flag", message="text", checked="flag"),
+    "lack_of_fit": _kind(
+        review.LackOfFit, ratio="number", dof="number", replicate_dof="number", pvalue="number"
     ),
     "gap": _kind(Gap, term="integer", space="kernel_centres", penalty="number"),
     "drift": _kind(Drift, key="text", pivot="number", slopes="vector", root="vector"),
@@ -137,6 +151,6 @@ KINDS = {
 }
 
 #: Fields that are left out on purpose: rows of the data, and the machine that did the work.
-NOT_STORED = {("fit", "sample"), ("kernel_centres", "device")}
+NOT_STORED = {("fit", "sample"), ("finding", "rows"), ("kernel_centres", "device")}
 #: Fields that are worked out on first use. Saving works them out.
 LAZY = {("fit", "posterior"), ("fit", "records")}

@@ -11,12 +11,20 @@ for (const button of document.querySelectorAll("details button")) {
   });
 }
 
+// Code that is folded away would not be printed.
+addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((each) => (each.open = true)));
+
 const form = document.getElementById("evaluate");
 
-function isDate(text) {
-  const day = /^\d{4}-\d\d-\d\d(?=$|[T ]\d)/.exec(text)?.[0];
+// The text as an ISO date and time, which sorts as it should, or undefined if it is none.
+function isoDate(text) {
+  const parts = /^(\d{4})-(\d\d?)-(\d\d?)(?:[T ]+(\d\d?):(\d\d)(:\d\d(?:\.\d+)?)? ?(Z|[+-]\d\d:?\d\d)?)?$/.exec(text);
+  if (!parts) return undefined;
+  const [, year, month, date, hour = "0", minute = "00", second = ":00", offset = ""] = parts;
+  const day = `${year}-${month.padStart(2, "0")}-${date.padStart(2, "0")}`;
+  const clock = `${day}T${hour.padStart(2, "0")}:${minute}${second}`;
   // Date.parse alone would take 30 February.
-  return Boolean(day) && new Date(day).toJSON()?.slice(0, 10) === day;
+  return new Date(clock + "Z").toJSON()?.slice(0, 10) === day ? clock + offset : undefined;
 }
 
 // A field's value, whether it is unusable, and what to say about it.
@@ -26,23 +34,25 @@ function readField(field) {
   const name = field.previousElementSibling.textContent;
   const text = field.value.trim().replace("−", "-");
   const dated = kind === "date";
-  if (dated ? !isDate(text) : text === "" || !Number.isFinite(Number(text))) {
+  const read = dated ? isoDate : (typed) => (typed !== "" && Number.isFinite(Number(typed)) ? Number(typed) : undefined);
+  const value = read(text);
+  if (value === undefined) {
     return { bad: true, remark: `Type ${dated ? "a date such as 2024-03-01" : "a number such as 1.5"} for ${name}.` };
   }
-  const place = dated ? (iso) => iso.replace(" ", "T") + "0000-00-00T00:00:00".slice(iso.length) : Number;
-  const beyond = low !== undefined && (place(text) < place(low) || place(text) > place(high));
-  return {
-    value: dated ? text : Number(text),
-    remark: beyond && `The data's ${name} runs from ${low} to ${high}, so the fit is a guess here.`,
-  };
+  const beyond = low !== undefined && (value < read(low) || value > read(high));
+  return { value, remark: beyond && `The data's ${name} runs from ${low} to ${high}, so the fit is a guess here.` };
 }
 
 function showAnswer() {
   const fields = [...form.querySelectorAll("input, select")].map(readField);
   const usable = !fields.some((field) => field.bad);
-  const value = usable ? predict(...fields.map((field) => field.value)) : NaN;
+  const inputs = fields.map((field) => field.value);
+  const value = usable ? predict(...inputs) : NaN;
   const remarks = fields.map((field) => field.remark).filter(Boolean);
   if (usable && !Number.isFinite(value)) remarks.unshift("The curve is undefined here.");
+  if (usable && Math.abs(undetermined(...inputs)) > 1e-6) {
+    remarks.unshift("The data do not determine the curve here, so this is only the value of the minimum-norm fit.");
+  }
   document.getElementById("answer").value = Number.isFinite(value) ? Number(value.toPrecision(12)) : "–";
   document.getElementById("caution").textContent = remarks.join(" ");
 }
@@ -50,5 +60,7 @@ function showAnswer() {
 if (form) {
   form.addEventListener("input", showAnswer);
   form.addEventListener("submit", (event) => event.preventDefault());
+  // After Back, a browser may put earlier choices into the fields without an event.
+  addEventListener("pageshow", () => setTimeout(showAnswer));
   showAnswer();
 }

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import fdtri, stdtrit
 
 from basisfit.core.arrays import Vector
+from basisfit.core.tails import student_quantile
 from basisfit.data.batch import Batch
-from basisfit.present.report.finding import FALSE_ALARMS, Finding
 from basisfit.present.scene import Scene, Seen
 from basisfit.result.bands import leverages
+from basisfit.result.records import RobustScale
+from basisfit.result.review import FALSE_ALARMS, Finding
 
 NAMED_ROWS, NAMED_INPUTS = 3, 3
 #: A row's leverage costs size² operations. Past this many in all, only the largest residuals get theirs.
@@ -37,15 +38,19 @@ class Flagged:
 
 def unusual_rows(scene: Scene) -> list[Finding]:
     estimate = scene.estimate
-    dof, topics = estimate.n - estimate.edf, ("Influential rows", "Outliers")
+    dof, names = estimate.n - estimate.edf, ("Influential rows", "Outliers")
     if not scene.is_fitted_data or dof < 3:
-        reason = "This needs the rows that were fitted, and three more of them than coefficients."
-        return [Finding(topic, "unchecked", reason) for topic in topics]
+        reason = "this needs the rows that were fitted, and three more of them than coefficients."
+        return [Finding.unchecked(name, reason) for name in names]
+    far_t = student_quantile(FALSE_ALARMS / scene.n, dof - 1)
     if estimate.facts.robust is not None:
-        return [_discounted(scene, estimate.facts.robust.loss.capitalize())]
-    # Cook (1977): leaving the row out moves the fit past the edge of its 50% confidence region.
-    far_cook = max(1.0, float(fdtri(max(estimate.edf, 1), dof, 0.5)))
-    far_t = -float(stdtrit(dof - 1, FALSE_ALARMS / (2 * scene.n)))
+        return [_discounted(scene, names[0], estimate.facts.robust, far_t)]
+    # Cook (1977): leaving the row out moves the fit past the edge of its 50% confidence region. That is the
+    # median of F, here by Wilson and Hilferty's approximation.
+    edf = max(estimate.edf, 1)
+    far_cook = max(1.0, ((1 - 2 / (9 * edf)) / (1 - 2 / (9 * dof))) ** 3)
+    # Among few rows the ends often pass that by chance, so a row must also be remote or miss the others' curve.
+    remote, missing = max(0.8, 4 * edf / estimate.n), student_quantile(FALSE_ALARMS / 2, dof - 1)
     reached = scene.reached
     share = min(1.0, OPERATIONS / (reached * estimate.design.size**2))
     variance = estimate.facts.rss / dof
@@ -58,46 +63,48 @@ def unusual_rows(scene: Scene) -> list[Finding]:
         leverage = leverages(estimate, batch)[1]
         # A row that the curve must pass through has no residual to judge.
         squares = np.where(leverage < 1 - 1e-9, squares, 0) / np.maximum(1 - leverage, 1e-9)
-        cook = squares * leverage / np.maximum(1 - leverage, 1e-9) / max(estimate.edf, 1)
         deleted = np.sqrt(squares * (dof - 1) / np.maximum(dof - squares, 1e-12))
+        cook = squares * leverage / np.maximum(1 - leverage, 1e-9) / edf
+        cook *= (leverage > remote) | (deleted > missing)
         return Flagged.among(batch, cook, far_cook), Flagged.among(batch, deleted, far_t)
 
     swaying, outlying = scene.reduce(flag, lambda a, b: (a[0] + b[0], a[1] + b[1]))
     among = "" if reached == scene.n else f" of the {reached:,} sampled"
     among += "" if share == 1 else f", among the {share:.1%} with the largest residuals,"
     findings = [
-        Finding(topics[0], "fine", f"No one row{among} moves the curve much."),
-        Finding(topics[1], "fine", f"No row{among} lies farther from the curve than chance explains."),
+        Finding(names[0], True, f"No one row{among} moves the curve more than its place explains."),
+        Finding(names[1], True, f"No row{among} lies farther from the curve than chance explains."),
     ]
     if swaying.count:
         text = (
             f"Leaving out {'one row' if swaying.count == 1 else f'any one of {swaying.count:,} rows'}{among} would "
-            f"move the curve a long way (Cook's distance up to {swaying.scores[0]:.3g}): {_named(scene, swaying)}. "
-            "Check those values, add data near them, or use a simpler model."
+            f"move the curve a long way (Cook's distance up to {swaying.scores[0]:.3g}). "
+            "Check the values, add data near them, or use a simpler model."
         )
-        findings[0] = Finding(topics[0], "look", text)
+        findings[0] = Finding(names[0], False, text, rows=_named(scene, swaying))
     if outlying.count:
         text = (
             f"{'One row' if outlying.count == 1 else f'{outlying.count:,} rows'}{among} "
-            f"{'lies' if outlying.count == 1 else 'lie'} more than {far_t:.2g} standard deviations from the curve: "
-            f'{_named(scene, outlying)}. Check those values, or discount them with loss="huber".'
+            f"{'lies' if outlying.count == 1 else 'lie'} more than {far_t:.2g} standard deviations from the curve. "
+            'Check the values, or discount them with loss="huber".'
         )
-        findings[1] = Finding(topics[1], "look", text)
+        findings[1] = Finding(names[1], False, text, rows=_named(scene, outlying))
     return findings
 
 
-def _discounted(scene: Scene, loss: str) -> Finding:
+def _discounted(scene: Scene, name: str, robust: RobustScale, far: float) -> Finding:
+    """Normal noise has a few rows discounted too, so only those beyond its reach are a doubt."""
     assert scene.sample is not None
-    topic = "Influential rows"
+    loss = robust.loss.capitalize()
     if scene.discounted is None:
-        return Finding(topic, "fine", f"The {loss} loss left every row shown at least half its weight.")
+        return Finding(name, True, f"The {loss} loss left every row shown at least half its weight.")
     flagged = Flagged.among(scene.sample.batch, np.abs(scene.sample.weighted) * scene.discounted, 0)
-    return Finding(
-        topic,
-        "look",
-        f"The {loss} loss gave {flagged.count:,} of {scene.sample.batch.size:,} rows less than half their weight: "
-        f"{_named(scene, flagged)}. They are ringed in the plots.",
+    distance = float(flagged.scores[0]) / robust.scale
+    text = (
+        f"The {loss} loss gave {flagged.count:,} of {scene.sample.batch.size:,} rows less than half their weight. "
+        f"The farthest lies {distance:.3g} standard deviations from the curve."
     )
+    return Finding(name, distance <= far, text, rows=_named(scene, flagged))
 
 
 def _named(scene: Scene, flagged: Flagged) -> str:

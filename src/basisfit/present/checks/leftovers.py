@@ -1,0 +1,80 @@
+"""The residuals as the checks see them, and what they might still depend on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
+from basisfit.data.batch import Batch
+from basisfit.present.scene import Scene, Seen
+from basisfit.present.variables import Variable, ranks
+from basisfit.result.bands import row_weights
+from basisfit.result.estimate import Estimate
+
+MOST_INPUTS, MOST_LEVELS = 20, 30
+
+
+@dataclass(frozen=True, eq=False)
+class Direction:
+    """Something that the residuals should not depend on: an input, or the fitted values."""
+
+    label: str
+    values: Vector
+    variable: Variable | None = None
+
+    @property
+    def is_factor(self) -> bool:
+        return self.variable is not None and bool(self.variable.levels)
+
+    @cached_property
+    def ranks(self) -> Vector:
+        return ranks(self.values)
+
+    def probes(self, degree: int) -> Matrix:
+        """(rows × functions): smooth functions of it, the constant among them."""
+        if self.is_factor:
+            return (self.values[:, None] == np.unique(self.values)).astype(float)
+        return np.polynomial.legendre.legvander(2 * self.ranks - 1, degree)
+
+    def groups(self) -> Iterator[tuple[str, Vector]]:
+        """Its levels, or else its fifths, each with words for where it lies."""
+        parts = self.values if self.is_factor else (5 * self.ranks).astype(int)
+        for part in np.unique(parts):
+            if np.count_nonzero(inside := parts == part) > 2:
+                middle = float(np.median(self.values[inside]))
+                named = self.variable is not None and (self.is_factor or self.variable.origin is not None)
+                text = self.variable.text(middle) if self.variable and named else f"{middle:.4g}"
+                yield text if self.is_factor else f"near {text}", inside
+
+
+@dataclass(frozen=True, eq=False)
+class Leftovers:
+    """Of the sample's rows."""
+
+    scene: Scene
+    batch: Batch
+    residuals: Vector
+    directions: list[Direction]
+
+    @staticmethod
+    def of(scene: Scene) -> "Leftovers":
+        assert scene.sample is not None
+        batch, variables = scene.sample.batch, scene.view.variables
+        inputs = [Direction(v.label, v.read(batch), v) for v in variables if len(v.levels) <= MOST_LEVELS]
+        fitted = [Direction(f"the fitted {scene.response}", scene.sample.fitted)] * (len(variables) > 1)
+        return Leftovers(
+            scene, batch, influences(scene.estimate, scene.sample), inputs[:MOST_INPUTS] + fitted
+        )
+
+    @property
+    def edf(self) -> float:
+        """The degrees of freedom that the fit has taken from these rows."""
+        return self.batch.size * self.scene.estimate.edf / self.scene.n * self.scene.is_fitted_data
+
+
+def influences(estimate: Estimate, seen: Seen) -> Vector:
+    """The weighted residuals, drawn in as a robust loss draws them: it is these that the fit has balanced."""
+    weights = row_weights(estimate, seen.batch) if seen.has_own_weights(estimate) else None
+    return seen.weighted if weights is None else seen.weighted * weights
