@@ -70,6 +70,9 @@ MODELS = {
     "kernel_modes_2d": "y ~ kernel(x, z, width=[1, 10], penalty=0.1, modes=[4, 3])",
     "kernel_by": "y ~ g * kernel(x, width=0.4, penalty=0.1, centers=5)",
     "searched_period": "y ~ poly(x, 3) + fourier(far, 1, period=(300, 600))",
+    "equation": "y = a[g] * sin(w * x) + b * exp(-x) + sqrt(x) + c",
+    "peak": "y ~ peaks(z, 1, kind='lorentzian') + poly(x, 2)",
+    "rational": "y ~ rational(x, 2, 2)",
 }
 
 

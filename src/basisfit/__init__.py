@@ -11,7 +11,19 @@ from basisfit.fitting.compare import compare
 from basisfit.fitting.fit import design_matrix, fit
 from basisfit.fitting.groups import fit_groups
 from basisfit.io import read
-from basisfit.model.vocabulary import custom, factor, fourier, kernel, poly, spline
+from basisfit.model.vocabulary import (
+    custom,
+    decay,
+    factor,
+    fourier,
+    kernel,
+    peaks,
+    poly,
+    rational,
+    segments,
+    sigmoid,
+    spline,
+)
 
 __all__ = [
     "BasisfitError",
@@ -19,6 +31,7 @@ __all__ = [
     "Fit",
     "compare",
     "custom",
+    "decay",
     "design_matrix",
     "factor",
     "fit",
@@ -26,7 +39,11 @@ __all__ = [
     "fourier",
     "kernel",
     "load",
+    "peaks",
     "poly",
+    "rational",
     "read",
+    "segments",
+    "sigmoid",
     "spline",
 ]

@@ -87,7 +87,7 @@ def test_arithmetic_has_the_usual_precedence_and_prints_back(text):
     [
         ("", "a column or a term should come here"),
         ("a + b", "no response"),
-        ("y = a", "joined by ~"),
+        ("y ~ a = b", "joined once"),
         ("y ~ a +", "at its end"),
         ("y ~ poly(a, 2", r"'\)' should come here"),
         ("y ~ tmp", "no column 'tmp'"),

@@ -8,9 +8,9 @@ import pytest
 from scipy.integrate import quad
 
 import basisfit as bf
+from basisfit.data.jets import Jets
 from basisfit.result.calculus.integrals import stretches
 from basisfit.result.curve import Curve
-from basisfit.result.curve.jets import Jets
 from basisfit.result.domain import number_columns
 from basisfit.result.new_rows import open_new
 from models import MODELS, fitted, quietly, table

@@ -11,7 +11,7 @@ from models import MODELS, fitted, quietly, table
 
 #: Their textbook coefficients cancel too much for a dense product with `cov` to mean anything.
 ILL_SCALED = {"far_line", "far_cubic", "high_degree", "monomials", "tensor", "products", "gaussian"}
-LINEAR = sorted(MODELS.keys() - ILL_SCALED - {"searched_period"})
+LINEAR = sorted(MODELS.keys() - ILL_SCALED - {"searched_period", "equation", "peak", "rational"})
 
 
 def spread(jacobian, cov):

@@ -6,13 +6,13 @@ of them that a term fits, and says how their coefficients become the textbook on
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from basisfit.basis.structure import Structure
+from basisfit.basis.structure import Indicators, Structure
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.data.columns import Kind
@@ -43,15 +43,21 @@ class Coding:
     #: Where the constant is kept: its free coefficients, the first being 1. The other q − 1 free
     #: functions are then those of the coding without it.
     unit: Vector | None = None
+    #: For each free function, its textbook coefficient if that is not to be fitted, and otherwise NaN.
+    known: Vector | None = None
 
 
 class Tangent(NamedTuple):
-    """How Σ cⱼ φⱼ moves with the logarithm of a searched parameter: by −x Σ (turn @ c)ⱼ φⱼ."""
+    """How Σ cⱼ φⱼ moves with a searched parameter: by Σ cⱼ ψⱼ, where ψ are the functions of another `space`.
+
+    Waves need none. With the logarithm of their period they move by −x Σ (turn @ c)ⱼ φⱼ, which compiled loops can sum.
+    """
 
     #: The key of x.
-    lever: str
+    lever: str | None = None
     #: Acts on the functions after the constant, which must be the textbook columns too.
-    turn: Matrix
+    turn: Matrix | None = None
+    space: "Space | None" = None
 
 
 class Space(ABC):
@@ -114,6 +120,17 @@ class Space(ABC):
         """Its functions of these inputs as a tree. With this or a `structure`, it can be exported."""
         return None
 
+    def written(
+        self, x: Sequence[Expression], coefficients: Vector, rounded: Callable[[float], float]
+    ) -> list[Expression]:
+        """This combination of its functions after the constant as summands in x, if a person would write it so."""
+        return []
+
+    def factors(self) -> Mapping[str, Indicators]:
+        """The levels of each input that is read as labels, by its key."""
+        structure = self.structure()
+        return {self.inputs[0]: structure} if isinstance(structure, Indicators) else {}
+
     def named_functions(self) -> list[tuple[str, float]]:
         """If each function after the constant is a multiple of one that the user named: those names and multiples."""
         return []
@@ -166,6 +183,8 @@ class Basis(ABC):
     straight: ClassVar[bool] = False
     #: Its functions are placed among the rows and penalised, so they differ from one table to another.
     smooth: ClassVar[bool] = False
+    #: It is the right side of an equation, so the model is written with = in place of ~.
+    equates: ClassVar[bool] = False
     #: Reads its inputs as this kind. Dates count as numbers of days.
     reads: ClassVar[Kind] = "number"
 
@@ -180,6 +199,18 @@ class Basis(ABC):
     @abstractmethod
     def learn(self, survey: Survey, setting: Setting) -> Space:
         """Freeze domains, knots, levels or centres. Called on a `settled` basis."""
+
+    def labels(self) -> tuple[Expression, ...]:
+        """Columns that it reads as labels, beside its inputs."""
+        return ()
+
+    def bound(self) -> "Basis":
+        """This basis once its inputs are known to be a table's columns, or computed from them."""
+        return self
+
+    def intercept(self) -> bool | None:
+        """Whether the model is to have an intercept, where this basis as a term has a say in that."""
+        return None
 
     def settled(self, survey: Survey) -> "Basis":
         """This basis with a value for each option that the survey can settle."""

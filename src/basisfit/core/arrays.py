@@ -26,6 +26,11 @@ def upper_triangle(matrix: Matrix) -> Matrix:
     return np.asarray(np.linalg.qr(matrix, mode="r"))
 
 
+def products(a: Matrix, b: Matrix) -> Matrix:
+    """a bᵀ, over the last two axes. For a few long rows, dot products are quicker than BLAS's general routine."""
+    return np.vecdot(a[..., None, :], b[..., None, :, :]) if a.shape[-2] * b.shape[-2] <= 9 else a @ b.mT
+
+
 def aligned(*shape: int, zeros: bool = False) -> Matrix:
     """A new array that starts on a cache line, so that no vector load or store straddles two."""
     size = math.prod(shape)

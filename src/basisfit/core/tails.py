@@ -1,9 +1,19 @@
 """Tail probabilities of the F distribution. Importing SciPy for them would take a quarter of a small job."""
 
 import math
+from numbers import Real
+
+from basisfit.errors import BasisfitError
 
 #: Beyond this the logarithms of Γ cancel too much, and the job is no longer small.
 MOST_DOF = 10_000
+
+
+def two_sided(level: float, dof: float) -> float:
+    """How many standard errors each way hold this share of the probability."""
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise BasisfitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return student_quantile(1 - level, dof)
 
 
 def tail(statistic: float, rank: float, residual_dof: float) -> float:

@@ -10,6 +10,24 @@ import numpy as np
 
 from basisfit.core.cached import cached_property
 
+
+def _erf(x: Any) -> Any:
+    from scipy.special import erf
+
+    return erf(x)
+
+
+def faddeeva(z: Any) -> Any:
+    """w(z) = exp(−z²) erfc(−iz)."""
+    from scipy.special import wofz
+
+    return wofz(z)
+
+
+def _comparison(holds: Any) -> Any:
+    return lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, holds(a, b))
+
+
 FUNCTIONS: dict[str, Any] = {
     "log": np.log,
     "log10": np.log10,
@@ -18,9 +36,31 @@ FUNCTIONS: dict[str, Any] = {
     "abs": np.abs,
     "sin": np.sin,
     "cos": np.cos,
+    "tan": np.tan,
+    "atan": np.arctan,
+    "tanh": np.tanh,
+    "erf": _erf,
+    "log1p": np.log1p,
+    "log2": np.log2,
+}
+EXTREMES: dict[str, Any] = {"min": np.minimum, "max": np.maximum}
+#: The real and imaginary parts of w(x + iy), for y ≥ 0. Peaks are built of them; model text does not have them.
+LINE_SHAPES: dict[str, Any] = {
+    "voigt": lambda x, y: faddeeva(x + 1j * y).real,
+    "dispersion": lambda x, y: faddeeva(x + 1j * y).imag,
+}
+#: Each is 1 where it holds, and 0 where not.
+COMPARISONS: dict[str, Any] = {
+    "<": _comparison(np.less),
+    "<=": _comparison(np.less_equal),
+    ">": _comparison(np.greater),
+    ">=": _comparison(np.greater_equal),
+    "==": _comparison(np.equal),
+    "!=": _comparison(np.not_equal),
 }
 OPERATORS: dict[str, Any] = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "^": np.power}
-_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "negate": 3, "^": 4}
+OPERATIONS = {"negate": np.negative} | OPERATORS | COMPARISONS | FUNCTIONS | EXTREMES | LINE_SHAPES
+_PRECEDENCE = dict.fromkeys(COMPARISONS, 0) | {"+": 1, "-": 1, "*": 2, "/": 2, "negate": 3, "^": 4}
 
 #: A name that needs no backticks. Any character past ASCII may be part of one, spaces aside.
 NAME = r"(?:[A-Za-z_]|[^\x00-\x7f\s])(?:[\w.]|[^\x00-\x7f\s])*"
@@ -39,9 +79,10 @@ def number_text(value: float) -> str:
 
 @dataclass(frozen=True)
 class Expression:
-    """`operation` is "column", "number", "dot", "negate", or a key of OPERATORS or FUNCTIONS.
+    """`operation` is "column", "number", "dot", or a key of OPERATIONS.
 
     It is "text" for a string from Python that has yet to be matched with a table: a name or else a formula.
+    Python's operators build larger expressions, leaving out whatever adds 0 or multiplies by 1.
     """
 
     operation: str
@@ -52,6 +93,64 @@ class Expression:
     @staticmethod
     def column(name: str) -> "Expression":
         return Expression("column", name=name)
+
+    @staticmethod
+    def of(value: "Expression | float") -> "Expression":
+        if isinstance(value, Expression):
+            return value
+        number = Expression("number", value=abs(float(value)))
+        return -number if value < 0 else number
+
+    def equals(self, value: float) -> bool:
+        return self.operation == "number" and self.value == value
+
+    def __neg__(self) -> "Expression":
+        if self.operation == "negate":
+            return self.operands[0]
+        return self if self.equals(0) else Expression("negate", (self,))
+
+    def __add__(self, other: "Expression | float") -> "Expression":
+        other = Expression.of(other)
+        if other.operation == "negate":
+            return self - other.operands[0]
+        return other if self.equals(0) else self if other.equals(0) else self._joined("+", other)
+
+    def __sub__(self, other: "Expression | float") -> "Expression":
+        other = Expression.of(other)
+        if other.operation == "negate":
+            return self + other.operands[0]
+        return -other if self.equals(0) else self if other.equals(0) else self._joined("-", other)
+
+    def __mul__(self, other: "Expression | float") -> "Expression":
+        other = Expression.of(other)
+        if self.equals(0) or other.equals(1):
+            return self
+        return other if other.equals(0) or self.equals(1) else self._joined("*", other)
+
+    def __truediv__(self, other: "Expression | float") -> "Expression":
+        other = Expression.of(other)
+        return self if self.equals(0) or other.equals(1) else self._joined("/", other)
+
+    def __pow__(self, other: "Expression | float") -> "Expression":
+        other = Expression.of(other)
+        return self if other.equals(1) else Expression("^", (self, other))
+
+    def __radd__(self, other: float) -> "Expression":
+        return Expression.of(other) + self
+
+    def __rsub__(self, other: float) -> "Expression":
+        return Expression.of(other) - self
+
+    def __rmul__(self, other: float) -> "Expression":
+        return Expression.of(other) * self
+
+    def __rtruediv__(self, other: float) -> "Expression":
+        return Expression.of(other) / self
+
+    def _joined(self, operator: str, other: "Expression") -> "Expression":
+        """A long sum stays flat. A product does not, so that its first factors remain a node to share."""
+        flat = self.operation == operator == "+"
+        return Expression(operator, (*(self.operands if flat else (self,)), other))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -76,8 +175,8 @@ class Expression:
             return number_text(self.value)
         if self.operation in ("dot", "text"):
             return self.name
-        if self.operation in FUNCTIONS:
-            return f"{self.operation}({self.operands[0].arithmetic()})"
+        if self.operation not in _PRECEDENCE:
+            return f"{self.operation}({', '.join(operand.arithmetic() for operand in self.operands)})"
         level = _PRECEDENCE[self.operation]
         first, *others = self.operands
         if self.operation == "negate":
@@ -85,7 +184,7 @@ class Expression:
         elif self.operation == "^":
             text = f"{first.arithmetic(level + 1)}^{others[0].arithmetic(level - 1)}"
         else:
-            parts = [first.arithmetic(level), *(other.arithmetic(level + 1) for other in others)]
+            parts = [first.arithmetic(level or 1), *(other.arithmetic(level + 1) for other in others)]
             text = f" {self.operation} ".join(parts)
         return f"({text})" if level < above else text
 
@@ -105,9 +204,8 @@ class Expression:
             return self.value
         values = [operand.evaluate(columns) for operand in self.operands]
         with np.errstate(all="ignore"):
-            if self.operation in OPERATORS:
-                return reduce(OPERATORS[self.operation], values)
-            return -values[0] if self.operation == "negate" else FUNCTIONS[self.operation](values[0])
+            function = OPERATIONS[self.operation]
+            return reduce(function, values) if len(values) > 1 else function(values[0])
 
 
 DOT = Expression("dot", name=".")

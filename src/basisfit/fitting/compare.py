@@ -20,6 +20,7 @@ from basisfit.fitting.request import Request, request, split_options
 from basisfit.io import open_table
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned
+from basisfit.model.equations import Hints
 from basisfit.model.terms import Model
 from basisfit.present.result_table import ResultTable
 from basisfit.result.bands import leverages
@@ -116,7 +117,9 @@ def ranked(models: Any, data: Any, y: Any = None, **options: Any) -> list[Entry]
     entries = [Entry(str(name)) for name in named]
     for entry, model in zip(entries, named.values(), strict=True):
         with entry.attempt():
-            entry.request = request(model, table, y, **reading)
+            entry.request = request(model, table, y, alone=False, **reading)
+    if formulas := [entry.request.formula for entry in entries if entry.request]:
+        Hints.of(reading.get("start"), reading.get("bounds")).check_used(formulas)
     responses = list(dict.fromkeys(str(entry.request.formula.response) for entry in entries if entry.request))
     if len(responses) > 1:
         raise BasisfitError(

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
+from basisfit.basis.parametric import parametric_among
 from basisfit.core.lazy import Lazy
 from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.errors import Doubt, held_warnings, warn
@@ -14,6 +17,7 @@ from basisfit.loop import deficiency
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
+from basisfit.result.parameters import NO_PARAMETERS, Parameters
 from basisfit.result.records import Facts, RobustScale, Selection
 
 
@@ -37,7 +41,16 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
         posterior=Lazy(lambda: inference.posterior),
         records=Lazy(lambda: inference.records),
         sample=job.survey.preview,
+        params=_parameters(job, inference),
     )
+
+
+def _parameters(job: Job, inference: Inference) -> Parameters:
+    if not parametric_among(job.formula.bases()):
+        return NO_PARAMETERS
+    from basisfit.search.parameters.profile import profiles
+
+    return replace(inference.parameters, profiles=Lazy(partial(profiles, inference, job.survey.sample)))
 
 
 def _warn(job: Job, inference: Inference) -> None:

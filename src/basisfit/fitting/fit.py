@@ -1,6 +1,6 @@
 """The entry points: fit and design_matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +39,8 @@ def fit(
     loss: str = "squared",
     through: Sequence[Any] | None = None,
     select: str | None = None,
+    start: Mapping[str, float] | None = None,
+    bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     missing: str = "drop",
     device: str = "cpu",
     progress: ProgressOption = None,
@@ -55,12 +57,15 @@ def fit(
         loss: "squared", or "huber" or "tukey" to discount outliers.
         through: Points (x, y) that the curve must pass through.
         select: "forward" keeps only the columns that matter.
+        start: Values of parameters that the search is to try first, as in {"tau": 2}. None are needed.
+        bounds: The least and greatest value of parameters, as in {"tau": (0, None)}.
         missing: "drop" leaves out rows that lack a used value; "error" refuses them.
         device: "cpu", or "cuda" for kernel fits.
         progress: True, False, or a function of (stage, done, total). By default long fits show a bar.
     """
     options = checked_options(ridge, loss, through, select, device)
-    return fit_job(request(model, data, y, weights, sigma, missing).surveyed(options, progress))
+    asked = request(model, data, y, weights, sigma, missing, start=start, bounds=bounds)
+    return fit_job(asked.surveyed(options, progress))
 
 
 def fit_job(job: Job) -> Fit:

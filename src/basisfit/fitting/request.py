@@ -17,6 +17,7 @@ from basisfit.fitting.points import read_points
 from basisfit.io import open_table, with_columns
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import bind, bind_column, mentioned, read_model, recipe_for
+from basisfit.model.equations import Hints
 from basisfit.model.terms import Formula, Model
 from basisfit.noise.loss import LOSSES
 
@@ -43,7 +44,10 @@ def checked_options(
 
 def split_options(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Options, ProgressOption]:
     """The keyword options of `fit`, as (those for `request`, how to fit, progress)."""
-    reading, fitting = ("weights", "sigma", "missing"), [each.name for each in fields(Options)]
+    reading, fitting = (
+        ("weights", "sigma", "missing", "start", "bounds"),
+        [each.name for each in fields(Options)],
+    )
     known = [*reading, *fitting, "progress"]
     if unknown := [name for name in keywords if name not in known]:
         raise BasisfitError(no_option("a fit", unknown[0], known) + ".")
@@ -91,8 +95,14 @@ def request(
     missing: str = "drop",
     reserved: Collection[str] = (),
     needs_response: bool = True,
+    start: Any = None,
+    bounds: Any = None,
+    alone: bool = True,
 ) -> Request:
-    """Match the arguments of `fit` with each other. `.` leaves out the `reserved` columns."""
+    """Match the arguments of `fit` with each other. `.` leaves out the `reserved` columns.
+
+    Unless the model is `alone`, `start` and `bounds` may name other models' parameters too.
+    """
     response, written = read_model(model)
     table = original = open_table(data, expected=mentioned([model], y, weights, sigma))
     if weights is not None and sigma is not None:
@@ -127,7 +137,10 @@ def request(
     table = with_columns(table, arrays)
     given = None if given is None else table.find(given)
     response = None if response is None else bind_column(response, table)
-    formula = bind(written, response, table, [*taken, given] if given else taken)
+    hints = Hints.of(start, bounds)
+    formula = bind(written, response, table, [*taken, given] if given else taken, hints)
+    if alone:
+        hints.check_used([formula])
     if response is not None and response.operation == "column" and response.name in formula.columns:
         raise BasisfitError(
             f"{response} is on both sides of the model, so it would explain itself. Remove one."

@@ -13,10 +13,12 @@ from basisfit.core.tails import tail
 from basisfit.loop import deficiency
 from basisfit.loop.job import Job
 from basisfit.loop.linearised import Linearised, Parameter
+from basisfit.loop.reported import reported
 from basisfit.loop.solved import Inverse, Solved
 from basisfit.model.terms import Formula, Term, term_text
 from basisfit.result.estimate import residual_variance
 from basisfit.result.harmonics import polar_form
+from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import TermRecord
 from basisfit.solve.significance import wald_statistic
@@ -56,9 +58,9 @@ def _coefficients(solved: Solved) -> tuple[Vector, Vector, Vector | None]:
 def _exact_coefficients(job: Job, solved: Solved) -> dict[int, float]:
     """Those that selection or a point settles, where conversion from θ would leave rounding."""
     if solved.subset is None and job.points is None:
-        return {}
+        return solved.learned.known
     kept = np.ones(solved.learned.design.size, bool) if solved.subset is None else solved.subset.kept
-    exact = dict.fromkeys(np.flatnonzero(~kept).tolist(), 0.0)
+    exact = dict.fromkeys(np.flatnonzero(~kept).tolist(), 0.0) | solved.learned.known
     return exact if job.points is None else exact | job.points.fixed_coefficients(solved.learned, kept)
 
 
@@ -86,11 +88,11 @@ class Inference:
         inverse, searched, robust = self.inverse, self.searched, self.solved.robust
         root, coef_root, edf = inverse.root, self._coef_root(), inverse.edf
         if searched is not None:
-            root, edf = np.hstack([root, searched.response @ searched.root]), edf + len(searched.root)
+            root, edf = np.hstack([root, searched.response @ searched.root]), edf + searched.edf
         dof = self.n - edf if self.n - edf >= LEAST_DOF else 0.0
         rss = self.solved.solution.rss if robust is None else robust.found.scale**2 * dof
         variance, dof = (1.0, math.inf) if self.known_scale else (residual_variance(rss, dof), dof)
-        drifts, inflation = () if searched is None else searched.drifts(self.theta), 1.0
+        drifts, inflation = () if searched is None else searched.drifts(), 1.0
         if robust is not None:
             own = math.sqrt(robust.mean_slope)
             root, coef_root, inflation = root * own, coef_root * robust.inflation, robust.inflation / own
@@ -104,9 +106,9 @@ class Inference:
         inverse, searched, textbook = self.inverse, self.searched, self.solved.learned.textbook
         coef_root = textbook(inverse.root) if inverse.precise is None else textbook(inverse.precise).high
         if searched is not None:
-            # Textbook phases count from x = 0, not from the pivot, so a change of period turns them.
-            moves = textbook(searched.response) + searched.slopes(self.coef).T * searched.pivots
-            coef_root = np.hstack([coef_root, moves @ searched.root])
+            coef_root = np.hstack([coef_root, searched.textbook_response(self.coef) @ searched.root])
+            if searched.slack.size:
+                coef_root[textbook(searched.slack).any(axis=1)] = np.nan
         if self.determined is not None:
             coef_root = np.pad(coef_root, ((0, 0), (0, 1)))  # Even at rank 0 there is a NaN.
             coef_root[~self.determined] = np.nan
@@ -123,8 +125,13 @@ class Inference:
             return {}
         posterior = self.posterior
         shares = np.sqrt(posterior.variances(np.array([drift.root for drift in posterior.drifts]).T))
-        pairs = zip(self.searched.parameters, shares.tolist(), strict=True)
-        return {each: each.value * share if each.free else math.nan for each, share in pairs}
+        errors = np.where(self.searched.determined, shares * self.searched.units, math.nan)
+        pairs = zip(self.searched.parameters, errors.tolist(), strict=True)
+        return {each: error if each.free else math.nan for each, error in pairs}
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return reported(self.solved.learned, self.coef, self.searched, self.posterior)
 
     @cached_property
     def records(self) -> tuple[TermRecord, ...]:

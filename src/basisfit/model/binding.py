@@ -7,11 +7,14 @@ from functools import lru_cache
 from typing import Any
 
 from basisfit.basis.factor import Factor
+from basisfit.basis.parametric import Parametric
+from basisfit.basis.parametric.equation import Equation
 from basisfit.basis.protocol import Basis
 from basisfit.data.expression import DOT, Expression
 from basisfit.data.rows import Recipe
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
+from basisfit.model.equations import NO_HINTS, Hints, matched, with_parameters
 from basisfit.model.parser import parse, parse_column
 from basisfit.model.terms import MOST_COEFFICIENTS, Formula, Model, refuse_size
 
@@ -36,14 +39,24 @@ def mentioned(models: Collection[Any], *others: Any) -> Iterator[str]:
         with suppress(BasisfitError):  # It is refused when it is read in earnest.
             response, terms = read_model(model)
             bases = [each for basis in terms.leaves() for each in (basis, basis.companion()) if each]
-            for x in [*(x for basis in bases for x in basis.inputs), *([response] if response else [])]:
+            # Which of an equation's names are columns is not known until the header is.
+            for x in [
+                *(x for basis in bases for x in (*basis.inputs, *basis.labels())),
+                *([response] if response else []),
+            ]:
                 yield from [x.name] * (x.name != ".") if x.operation == "text" else x.columns
     for other in others:
         names = other if isinstance(other, list | tuple) and len(other) < 10 else [other]
         yield from (name for name in names if isinstance(name, str))
 
 
-def bind(model: Model, response: Expression | None, table: Table, reserved: Collection[str] = ()) -> Formula:
+def bind(
+    model: Model,
+    response: Expression | None,
+    table: Table,
+    reserved: Collection[str] = (),
+    hints: Hints = NO_HINTS,
+) -> Formula:
     """The formula for this table. `.` leaves out the response, the columns of `by=` and the `reserved` ones."""
 
     def other_columns() -> list[Expression]:
@@ -55,6 +68,10 @@ def bind(model: Model, response: Expression | None, table: Table, reserved: Coll
         raise BasisfitError("`.` stands for the other columns, but there are none.")
 
     def bound(basis: Basis) -> list[Basis]:
+        if isinstance(basis, Parametric) and basis.by is not None:
+            basis = replace(basis, by=bind_column(basis.by, table))
+        if isinstance(basis, Equation):
+            return [matched(basis, table, hints, response, reserved)]
         inputs = tuple([bind_column(x, table) for x in basis.inputs])
         factors: list[Factor] = []
         if DOT not in inputs:
@@ -72,21 +89,23 @@ def bind(model: Model, response: Expression | None, table: Table, reserved: Coll
             if bind_column(companion.inputs[0], table) == DOT:
                 raise BasisfitError(f"in {basis}, by= takes one column, not `.`.")
             bases = [each.accompanied(bound(companion)[0]) for each in bases]
-        return [*(_by_kind(each, table) for each in bases), *factors]
+        return [*(_by_kind(each.bound(), table) for each in bases), *factors]
 
     sums = tuple([tuple(bound(basis)) for basis in model.leaves()])
-    return _expanded(model, sums, response)
+    return _expanded(model, sums, response, hints)
 
 
 @lru_cache(maxsize=64)
-def _expanded(model: Model, sums: tuple[tuple[Basis, ...], ...], response: Expression | None) -> Formula:
+def _expanded(
+    model: Model, sums: tuple[tuple[Basis, ...], ...], response: Expression | None, hints: Hints
+) -> Formula:
     """Remembered, so that many small fits of one model share a formula and all that it works out."""
     model = model.substituted(iter(sums))
     bases = list(model.leaves())
     slack = 1 if len(set(bases)) == len(bases) else 4  # Repeated terms count twice until they are expanded.
     if (count := model.count() + 1) > slack * MOST_COEFFICIENTS + 1:
         refuse_size(count, bases)
-    return model.expanded(response)
+    return with_parameters(model.expanded(response), hints)
 
 
 def bind_column(expression: Expression, table: Table) -> Expression:
@@ -132,5 +151,6 @@ def recipe_for(formula: Formula, weights: str | None, sigma: bool, refuse_missin
     inputs: dict[str, dict[Expression, None]] = {"number": {}, "label": {}}
     for basis in formula.bases():
         inputs[basis.reads].update(dict.fromkeys(basis.inputs))
+        inputs["label"].update(dict.fromkeys(basis.labels()))
     numbers, labels = map(tuple, inputs.values())
     return Recipe(numbers, labels, formula.response, weights, sigma, refuse_missing=refuse_missing)

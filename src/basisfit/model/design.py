@@ -58,8 +58,7 @@ class Design:
 
     def factors(self) -> dict[str, Indicators]:
         """The levels of each factor, by its key in a batch."""
-        structures = ((space.inputs[0], space.structure()) for space in self.spaces)
-        return {key: structure for key, structure in structures if isinstance(structure, Indicators)}
+        return {key: levels for space in self.spaces for key, levels in space.factors().items()}
 
     @property
     def size(self) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.core.threads import blas_for
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -44,6 +45,17 @@ class Learned:
     #: It was learned with `Setting.careful`.
     careful: bool
 
+    @cached_property
+    def known(self) -> dict[int, float]:
+        """The textbook coefficients that are not fitted, by position."""
+        found: dict[int, float] = {}
+        for span, codings in zip(self.design.spans, self.textbook.codings, strict=True):
+            if len(codings) == 1 and (known := codings[0].known) is not None:
+                found |= {
+                    span.start + j: value for j, value in enumerate(known.tolist()) if not math.isnan(value)
+                }
+        return found
+
     def margin(self, basis: Basis) -> int:
         """The position in the design of a basis's space."""
         return self.textbook.layout.bases.index(basis.bare())
@@ -53,6 +65,7 @@ class Learned:
         plain = np.zeros(self.design.size, bool)
         for piece, span in self.design.placed():
             plain[span] = piece.term != INTERCEPT and not self.is_penalised(piece.term)
+        plain[list(self.known)] = False
         return plain
 
     def diagonals(self) -> Matrix:

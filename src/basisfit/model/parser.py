@@ -1,6 +1,7 @@
 """Model text to terms, by a small grammar. Nothing in the text is ever run as Python.
 
-formula    = [arithmetic "~"] sum
+formula    = [arithmetic "~"] sum | [arithmetic] "=" summand {("+" | "-") summand}
+summand    = basis "(" arguments ")" | arithmetic, in which a name may have a level: name "[" column "]"
 sum        = ["-"] product {("+" | "-") product}
 product    = cross {"*" cross}
 cross      = term {":" term}
@@ -17,9 +18,10 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
+from basisfit.basis.parametric.equation import Equation
 from basisfit.basis.polynomial import Line
 from basisfit.core.keywords import no_option
-from basisfit.data.expression import DOT, FUNCTIONS, NAME, Expression
+from basisfit.data.expression import COMPARISONS, DOT, EXTREMES, FUNCTIONS, NAME, Expression
 from basisfit.errors import BasisfitError
 from basisfit.model.terms import MOST_NESTING, Model
 from basisfit.model.vocabulary import VOCABULARY
@@ -29,7 +31,7 @@ MOST_CHARACTERS = 200_000
 _TOKEN = re.compile(
     rf"""\s*(?:
     (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?) | (?P<name>{NAME}) | `(?P<quoted>(?:[^`]|``)*)`
-    | (?P<string>"[^"]*"|'[^']*') | (?P<symbol>\*\*|[-+*/^:~=,.()\[\]]) | (?P<stray>\S))""",
+    | (?P<string>"[^"]*"|'[^']*') | (?P<symbol>\*\*|[<>=!]=|[-+*/^:~=<>,.()\[\]]) | (?P<stray>\S))""",
     re.VERBOSE,
 )
 #: What people who come from other tools write.
@@ -39,6 +41,7 @@ _ELSEWHERE = {
     **dict.fromkeys(["C", "as.factor"], "factor(g)"),
     "ln": "log(x)",
     "np.log": "log(x)",
+    "arctan": "atan(x)",
 }
 
 
@@ -52,11 +55,11 @@ class _Token(NamedTuple):
 def parse(text: str) -> tuple[Expression | None, Model]:
     """The left side, if there is one, and the right."""
     parser = _Parser(text)
-    response = None
-    if any(token[:2] == ("symbol", "~") for token in parser.tokens) and not parser.take("~"):
+    response, sign = None, parser.relation()
+    if sign and not parser.take(sign):
         response = parser.column(parser.arithmetic())
-        parser.expect("~")
-    model = parser.sum()
+        parser.expect(sign)
+    model = parser.equation() if sign == "=" else parser.sum()
     parser.finish()
     return response, model
 
@@ -83,6 +86,53 @@ class _Parser:
             if (kind := match.lastgroup)
         ]
         self.tokens += [_Token("end", "", len(text))] * 2
+        #: In an equation, the column in square brackets after each name, or None.
+        self.levels: dict[str, set[str | None]] | None = None
+
+    def relation(self) -> str:
+        """What joins the two sides: "~", "=" outside any brackets, or nothing."""
+        depth, found = 0, ""
+        for text in (token.text for token in self.tokens if token.kind == "symbol"):
+            depth += (text == "(") - (text == ")")
+            found = text if text == "~" or (text == "=" and not depth and not found) else found
+        return found
+
+    # Equations
+
+    def equation(self) -> Model:
+        """Bases may be added to it, and the rest is one expression."""
+        self.levels, terms, parts, sign = {}, [], [], self.take("+", "-") or "+"
+        while sign:
+            if sign == "+" and self.at_basis():
+                levels, self.levels = self.levels, None
+                terms.append(self.chain("*", lambda: self.chain(":", self.term)))
+                self.levels = levels
+            else:
+                part = self.operations(("*", "/"), self.signed)
+                parts.append(part if sign == "+" else -part)
+            sign = self.take("+", "-")
+        if self.next.kind == "symbol" and self.next.text in COMPARISONS:
+            self.fail("put a comparison in brackets, as in a * (x > 3)")
+        if not parts:
+            return Model.joined("+", terms)
+        indexed = {name: columns for name, columns in self.levels.items() if columns != {None}}
+        if len(by := set[str | None]().union(*indexed.values())) > 1:
+            self.fail(
+                "write a parameter that differs by level as a[g] everywhere, and use one factor for all"
+            )
+        factor = next((Expression.column(name) for name in by if name is not None), None)
+        right = Equation((), right=sum(parts[1:], parts[0]), by=factor, indexed=tuple(indexed))
+        return Model.joined("+", [right, *terms])
+
+    def level(self, name: str) -> None:
+        if self.levels is not None:
+            column = None
+            if self.take("["):
+                if self.next.kind not in ("name", "quoted"):
+                    self.fail("the name of a factor should come here, as in a[g]")
+                column, self.position = self.next.text.replace("``", "`"), self.position + 1
+                self.expect("]")
+            self.levels.setdefault(name, set()).add(column)
 
     # Terms
 
@@ -182,6 +232,13 @@ class _Parser:
     # Computed columns
 
     def arithmetic(self) -> Expression:
+        """As in mathematics, 1 < x < 3 holds where both comparisons do."""
+        left, found = self.summation(), []
+        while symbol := self.take(*COMPARISONS):
+            found.append(Expression(symbol, (left, left := self.summation())))
+        return Expression("*", tuple(found)) if len(found) > 1 else found[0] if found else left
+
+    def summation(self) -> Expression:
         return self.operations(("+", "-"), lambda: self.operations(("*", "/"), self.signed))
 
     def operations(self, symbols: tuple[str, str], read: Callable[[], Expression]) -> Expression:
@@ -217,6 +274,12 @@ class _Parser:
             self.position += 1
             return Expression("number", value=float(text))
         if kind == "name" and self.after[:2] == ("symbol", "("):
+            if text in EXTREMES:
+                self.position += 2
+                operands = tuple([self.arithmetic() for _ in self.items(")")])
+                if len(operands) < 2:
+                    self.fail(f"{text} compares two or more values in each row, as in {text}(x, 0)")
+                return Expression(text, operands)
             if text != "I" and text not in FUNCTIONS:
                 self.fail(_unknown_function(text))
             self.position += 1
@@ -224,7 +287,8 @@ class _Parser:
             return inner if text == "I" else Expression(text, (inner,))
         if kind in ("name", "quoted"):
             self.position += 1
-            return Expression.column(text.replace("``", "`"))
+            self.level(name := text.replace("``", "`"))
+            return Expression.column(name)
         if not self.take("("):
             self.fail("a column or a term should come here")
         with self.nested():
@@ -271,7 +335,9 @@ class _Parser:
             ways = f"random({group})" if "random" in VOCABULARY else f"factor({group})"
             return f". For a level of its own for each {group}, write + {ways}"
         if self.next[:2] == ("symbol", "="):
-            return ". The two sides are joined by ~, as in y ~ x"
+            return ". The two sides are joined once: by ~ as in y ~ x, or by = as in y = a * x"
+        if self.next.kind == "symbol" and self.next.text in COMPARISONS:
+            return ". Put a comparison in I(), as in I(x > 3)"
         return (
             "" if self.next.kind == "end" else ". Put a name with spaces or signs in backticks: `wind speed`"
         )
@@ -301,7 +367,7 @@ def _unknown_function(name: str) -> str:
         return "custom functions can be given only from Python, with bf.custom"
     if name in _ELSEWHERE:
         return f"there is no function {name!r}. Did you mean {_ELSEWHERE[name]}?"
-    known = [*VOCABULARY, *FUNCTIONS, "I"]
+    known = [*VOCABULARY, *FUNCTIONS, *EXTREMES, "I"]
     near = difflib.get_close_matches(name.lower(), known, 1)
     suggestion = f" Did you mean {near[0]}?" if near else ""
     return (

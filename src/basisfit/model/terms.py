@@ -40,6 +40,8 @@ class Formula:
     @cached_property
     def _text(self) -> str:
         right = " + ".join(self.term_names) or "1"
+        if any(basis.equates for basis in self.bases()):
+            return f"{'' if self.response is None else self.response.arithmetic(1) + ' '}= {right}"
         return (
             ("" if self.response is None else f"{self.response} ~ ")
             + right
@@ -58,7 +60,9 @@ class Formula:
     def columns(self) -> tuple[str, ...]:
         """The input columns, in order of appearance."""
         return tuple(
-            dict.fromkeys(name for basis in self.bases() for x in basis.inputs for name in x.columns)
+            dict.fromkeys(
+                name for basis in self.bases() for x in (*basis.inputs, *basis.labels()) for name in x.columns
+            )
         )
 
     def has_shapes(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from basisfit.basis import options
@@ -9,6 +10,16 @@ from basisfit.basis.custom import Custom
 from basisfit.basis.factor import Factor
 from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
 from basisfit.basis.kernel.options import checked_kernel
+from basisfit.basis.parametric.components import (
+    MOST_COMPONENTS,
+    PEAK_KINDS,
+    Components,
+    Decay,
+    Peaks,
+    Segments,
+    Sigmoid,
+)
+from basisfit.basis.parametric.rational import MOST_RATIONAL_DEGREE, Rational
 from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
 from basisfit.basis.powers import Powers
 from basisfit.basis.protocol import Basis, Weight
@@ -138,6 +149,73 @@ def factor(*inputs: str) -> Model:
     return Model.of(Factor(_single("factor", columns_of("factor", inputs))))
 
 
+def decay(*inputs: str | int, count: int | None = None, by: str | None = None) -> Model:
+    """Σ amplitudeᵢ exp(−t / tauᵢ) by rising tau, as in decay("t", 2). With no count it is chosen.
+
+    `by` gives each level of a factor its own parameters and its own constant.
+    """
+    return _components(Decay, inputs, count, by)
+
+
+def peaks(
+    *inputs: str | int, count: int | None = None, kind: str = "gaussian", by: str | None = None
+) -> Model:
+    """Peaks by rising centre, as in peaks("x", 3). `kind` is "gaussian", "lorentzian" or "voigt".
+
+    With no count it is chosen. `by` gives each level of a factor its own parameters and its own constant.
+    """
+    if not isinstance(kind, str) or kind not in PEAK_KINDS:
+        raise BasisfitError(
+            f"kind= of peaks is one of {options.spelled(PEAK_KINDS)}, not {options.spelled(kind)}."
+        )
+    return _components(partial(Peaks, kind=kind), inputs, count, by)
+
+
+def sigmoid(*inputs: str | int, count: int | None = None, by: str | None = None) -> Model:
+    """rise / (1 + exp(−rate (x − midpoint))), as in sigmoid("x") or sigmoid("log(dose)"), or a sum of `count`.
+
+    `by` gives each level of a factor its own parameters and its own constant.
+    """
+    return _components(Sigmoid, inputs, count, by, default=1)
+
+
+def segments(*inputs: str | int, breaks: int | None = None, by: str | None = None) -> Model:
+    """Joined straight lines with unknown breaks, as in segments("x", breaks=2). With no number it is chosen.
+
+    `by` gives each level of a factor its own parameters and its own constant.
+    """
+    return _components(Segments, inputs, breaks, by)
+
+
+def rational(*inputs: str | int) -> Model:
+    """A ratio of polynomials with no pole in the range of the data, as in rational("x", 3, 2).
+
+    The degrees are the numerator's and the denominator's. Those that are left out are chosen.
+    """
+    columns, degrees = _single("rational", columns_of("rational", inputs[:1])), inputs[1:]
+    if len(degrees) > 2:
+        raise BasisfitError("rational takes one column and two degrees, as in rational(x, 3, 2).")
+    what = "the degree of the numerator", "the degree of the denominator"
+    leasts = (0, 1) if len(degrees) == 2 else (1, 1)
+    given = [
+        options.whole_number(*each, MOST_RATIONAL_DEGREE) for each in zip(degrees, what, leasts, strict=False)
+    ]
+    numerator, denominator = [*given, None, None][:2]
+    return Model.of(Rational(columns, numerator=numerator, denominator=denominator))
+
+
+def _components(
+    kind: Callable[..., Components], arguments: Sequence[Any], count: Any, by: Any, default: int | None = None
+) -> Model:
+    name = kind(()).function
+    columns, size = _columns_and_size(name, arguments, count)
+    size = default if size is None else options.whole_number(size, f"the count of {name}", 1, MOST_COMPONENTS)
+    if by is None:
+        return Model.of(kind(_single(name, columns), size=size))
+    (levels,) = _companion(by).inputs
+    return Model.of(Factor((levels,))) + kind(_single(name, columns), size=size, by=levels)
+
+
 def custom(inputs: str | Sequence[str], functions: Mapping[str, Callable[..., Any]]) -> Model:
     """Your own basis functions, as in custom("x", {"decay": lambda x: np.exp(-x)}).
 
@@ -157,6 +235,11 @@ VOCABULARY: dict[str, Callable[..., Model]] = {
     "spline": spline,
     "kernel": kernel,
     "factor": factor,
+    "decay": decay,
+    "peaks": peaks,
+    "sigmoid": sigmoid,
+    "segments": segments,
+    "rational": rational,
 }
 
 

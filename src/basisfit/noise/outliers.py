@@ -16,6 +16,8 @@ MEAN_SLOPE = 0.8214
 FAR = 3.0
 #: This many neighbouring rows make a region.
 NEIGHBOURS = 21
+#: A row is a spike if it stands out from this many around it.
+SPIKE_WINDOW = 5
 
 RowValues = Callable[[Batch], Vector]
 
@@ -48,6 +50,23 @@ def winsorised(survey: Survey, curve: RowValues, scale: float, leverage: RowValu
             errors, reach = residuals / (1 - own), FAR * unit / np.sqrt(1 - own)
             fitted -= own * errors * (np.abs(errors) > reach)
         return fitted
+
+    return survey.with_response(response)
+
+
+def despiked(survey: Survey, inputs: list[str], labels: list[str]) -> Survey:
+    """With each y held near the median of its neighbours, by level and then along the inputs (Hampel's filter)."""
+
+    def response(batch: Batch) -> Vector:
+        if batch.size < SPIKE_WINDOW:
+            return batch.y
+        order = np.lexsort([*batch.take(inputs), *(each.codes for each in batch.take(labels))])
+        y, out = batch.y[order], np.empty(batch.size)
+        windows = np.lib.stride_tricks.sliding_window_view(y, SPIKE_WINDOW)
+        medians = np.pad(np.median(windows, axis=1), SPIKE_WINDOW // 2, "edge")
+        reach = 2 * float(np.median(np.abs(np.diff(y))))
+        out[order] = y.clip(medians - reach, medians + reach)
+        return out
 
     return survey.with_response(response)
 

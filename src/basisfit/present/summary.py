@@ -14,6 +14,7 @@ from basisfit.core.tails import tail
 from basisfit.model.design import INTERCEPT
 from basisfit.present.checks import WARNING, Wording, review
 from basisfit.present.equation import equation
+from basisfit.present.parameters import parameter_remarks, parameter_table
 from basisfit.present.scene import Scene
 from basisfit.present.tables import Listing, number, printable, probability, sentence, to_error, wrapped
 from basisfit.present.view import LEVEL
@@ -40,6 +41,8 @@ def summary(estimate: Estimate, told: Collection[str] = (), words: Wording = att
         if not each.ok and each.message not in map(sentence, told)
     ]
     sections = [_lines(doubts), _equation_lines(equation(estimate))]
+    if estimate.params:
+        sections.append(parameter_table(estimate.params, MOST_ROWS).text(WIDTH))
     if coefficients.rows:
         sections.append(replace(coefficients, header=("", *coefficients.header[1:])).text(WIDTH))
     # The terms are left out where they would only repeat the coefficients.
@@ -76,6 +79,7 @@ def _shown_coefficients(estimate: Estimate) -> list[int]:
         for piece, span in design.placed()
         if piece.term == INTERCEPT or not _is_penalised(estimate.terms[piece.term])
         for j in range(span.start, span.stop)
+        if j not in estimate.params.covered
         if not (estimate.facts.selection and estimate.coef[j] == 0 == estimate.stderr[j])
     ]
 
@@ -182,6 +186,7 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
         lines.append(
             f"Results are of {left.arithmetic()}. Undoing that gives the median of {left.columns[0]}, not its mean."
         )
+    lines += parameter_remarks(estimate)
     if facts.ridge is not None:
         lines.append(f"Ridge: {facts.ridge:.6g}")
     lines += [

@@ -5,9 +5,8 @@ import numpy as np
 from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.core.tails import student_quantile
+from basisfit.core.tails import two_sided
 from basisfit.data.batch import Batch
-from basisfit.errors import BasisfitError
 from basisfit.noise.loss import LOSSES
 from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate
@@ -45,6 +44,4 @@ def row_weights(estimate: Estimate, batch: Batch) -> Vector | None:
 
 def quantile(estimate: Estimate, level: float) -> float:
     """How many standard errors each way hold this share of the probability."""
-    if not isinstance(level, int | float | np.floating) or not 0 < level < 1:
-        raise BasisfitError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return student_quantile(1 - level, estimate.posterior().dof)
+    return two_sided(level, estimate.posterior().dof)

@@ -1,7 +1,7 @@
 """The numbers that a fit found."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
 from basisfit.model.design import Design
+from basisfit.result.parameters import NO_PARAMETERS, Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import Facts, TermRecord
 from basisfit.result.review import Review
@@ -52,6 +53,8 @@ class Estimate:
     sample: Batch | None = None
     #: What the checks found in those rows, in a fit that was loaded.
     saved_review: Review | None = None
+    #: (value, stderr) by name, for an equation and for terms such as decay.
+    params: Parameters = field(default_factory=lambda: NO_PARAMETERS)
 
     def __post_init__(self) -> None:
         _frozen(self.coef), _frozen(self.theta)

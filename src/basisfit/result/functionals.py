@@ -15,10 +15,10 @@ import numpy as np
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, spans
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
+from basisfit.data.jets import NO_JETS, Jets
 from basisfit.errors import BasisfitError
 from basisfit.model.design import Design
 from basisfit.result.curve import Curve, RowFunction, moved_rows
-from basisfit.result.curve.jets import NO_JETS, Jets
 from basisfit.result.kernel_gaps import Gap
 
 #: A gap's covariance is taken among this many rows at most for one sum, and this many for several short ones.

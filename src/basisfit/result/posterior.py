@@ -6,19 +6,47 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
+from basisfit.model.design import INTERCEPT, Design, Piece
 from basisfit.result.kernel_gaps import Gap
 
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """A searched parameter that is larger by a small share s moves the curve by −s (x − pivot) Φ slopes."""
+    """A searched parameter that is larger by s moves the curve by s Ψ slopes, where Ψ is the tangent `design`.
 
-    #: The key of x in a batch.
-    key: str
+    For a period, s is a share of itself, and Ψ is −(x − pivot) Φ.
+    """
+
+    #: For a period, the key of x in a batch.
+    key: str | None
     pivot: float
     slopes: Vector
     #: The row that s would have in `Posterior.root`.
     root: Vector
+    #: The fit's design, with the parameter's space replaced by its tangent.
+    design: Design | None = None
+
+    def lever(self, batch: Batch) -> Vector:
+        assert self.key is not None
+        return self.pivot - batch.values[self.key]
+
+    def moves(self, values: Matrix, batch: Batch, columns: Indices | slice = slice(None)) -> Vector:
+        """The motion of the share of the curve that has these `columns` of Φᵀ, which hold these `values`."""
+        if self.design is None:
+            return self.lever(batch) * (self.slopes[columns] @ values)
+        design, slopes = self.tangent(columns)
+        return slopes @ design.evaluate(batch)
+
+    def tangent(self, columns: Indices | slice = slice(None)) -> tuple[Design, Vector]:
+        """The pieces of its `design` that move those columns, and their coefficients."""
+        assert self.design is not None
+        slopes = np.zeros(len(self.slopes))
+        slopes[columns] = self.slopes[columns]
+        moving = [(piece, span) for piece, span in self.design.placed() if slopes[span].any()]
+        if not moving:
+            return Design((), (Piece(INTERCEPT, (), ()),)), np.zeros(1)
+        design = self.design.restricted([piece for piece, _ in moving])
+        return design, np.concatenate([slopes[span] for _, span in moving])
 
     def scaled(self, factor: float) -> "Drift":
         return replace(self, root=self.root * factor)
@@ -55,8 +83,8 @@ class Posterior:
         """The curve at each row in terms of independent errors, given these `columns` of Φᵀ less any `means`."""
         found = self.root[columns].T @ (values if means is None else values - means[:, None])
         for drift in self.drifts:
-            if (slopes := drift.slopes[columns]).any():
-                found -= np.outer(drift.root, (batch.values[drift.key] - drift.pivot) * (slopes @ values))
+            if drift.slopes[columns].any():
+                found += np.outer(drift.root, drift.moves(values, batch, columns))
         return found
 
     def variances(self, coordinates: Matrix) -> Vector:

@@ -13,8 +13,8 @@ from numpy.polynomial import Polynomial
 
 from basisfit.core.arrays import Vector
 from basisfit.data.expression import Expression, quoted
+from basisfit.data.jets import Jets
 from basisfit.errors import BasisfitError
-from basisfit.result.curve.jets import Jets
 from basisfit.result.estimate import Estimate
 
 #: What each step of undoing is applied to.
@@ -187,6 +187,8 @@ _ARITHMETIC = ("+", "-", "*", "/", "negate")
 _INVERSES = {
     "log": Step(_apply("exp", VALUE)),
     "log10": Step(_apply("^", 10, VALUE)),
+    "log2": Step(_apply("^", 2, VALUE)),
+    "log1p": Step(_apply("-", _apply("exp", VALUE), 1)),
     "exp": Step(_apply("log", VALUE), 0),
     "sqrt": Step(_apply("^", _positive_part(VALUE), 2)),
 }

@@ -1,21 +1,22 @@
-"""The searches in their order: nested sizes and periods, then the smooth terms. Each runs the loop."""
+"""The searches in their order: parameters, nested sizes and periods, then the smooth terms. Each runs the loop."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from basisfit.basis.fourier import unknown_cycles
 from basisfit.basis.kernel import kernels_among
+from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.errors import held_warnings, warn
 from basisfit.loop.inference import Inference, infer
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
-from basisfit.noise.outliers import winsorised
-from basisfit.search.found import Found, Periods
-from basisfit.search.sizes import Choice, choose_sizes, unsized
+from basisfit.model.terms import Formula
+from basisfit.noise.outliers import despiked, winsorised
+from basisfit.search.found import Found, stiffest
+from basisfit.search.sizes import choose_sizes, unsized
 from basisfit.search.smooths import solve_smooths
 
 #: While other terms are chosen, a kernel has this many centres at most.
@@ -25,14 +26,15 @@ ROBUST_ROUNDS = 5
 
 def choose(job: Job) -> Inference:
     """Choose whatever the formula leaves open, and fit it."""
-    if not unsized(job.formula) and not unknown_cycles(job.formula.bases()):
+    bases = list(job.formula.bases())
+    if not unsized(job.formula) and not unknown_cycles(bases) and not parametric_among(bases):
         return infer(job, solve_smooths(job, job.formula))
     with held_warnings():
         found = _resistantly(job) if job.loss.robust else _by_least_squares(job)
-    if found.periods:
-        from basisfit.search.periods.polish import polish
+    if found.periods or found.fitted:
+        from basisfit.search.finishing import finished
 
-        inference = polish(job, found, solve_smooths)
+        inference = finished(job, found, solve_smooths)
     else:
         inference = infer(job, solve_smooths(job, job.formula.mapped(found.filled)))
     for basis in found.choice.capped:
@@ -49,6 +51,14 @@ def _by_least_squares(job: Job) -> Found:
         return replace(large[0], centers=TRIAL_CENTRES, modes=None) if large else basis
 
     formula = job.formula.mapped(light)
+    if not parametric_among(formula.bases()):
+        return _sizes_and_periods(job, formula)
+    from basisfit.search.parameters.find import find_parameters
+
+    return find_parameters(job, formula, _sizes_and_periods)
+
+
+def _sizes_and_periods(job: Job, formula: Formula) -> Found:
     if not unknown_cycles(formula.bases()):
         return Found(choose_sizes(job, formula, {}), {})
     from basisfit.search.periods.find import find_periods
@@ -57,16 +67,21 @@ def _by_least_squares(job: Job) -> Found:
 
 
 def _resistantly(job: Job) -> Found:
-    """Outliers would make the choice, so a robust fit draws them in. That begins with the stiffest model."""
+    """Outliers would make the choice, so a robust fit draws them in.
+
+    That begins with the stiffest model. Unknown parameters have none, and begin with the rows' neighbours.
+    """
     spans = {b: np.ptp(job.survey.ranges[b.inputs[0].text]) or 1 for b in unknown_cycles(job.formula.bases())}
-    periods: Periods = {basis: float(span) / (math.e + i) for i, (basis, span) in enumerate(spans.items())}
-    found = Found(Choice(dict.fromkeys(unsized(job.formula), 1)), periods)
-    convex = job.with_options(loss=job.loss.convex())
-    for count in range(ROBUST_ROUNDS):
+    found, convex = stiffest(job, job.formula), job.with_options(loss=job.loss.convex())
+    if parametric := parametric_among(job.formula.bases()):
+        keys = [x.text for x in parametric[0].inputs]
+        found = _by_least_squares(replace(job, survey=despiked(job.survey, keys, list(job.survey.levels))))
+    for count in range(bool(parametric), ROBUST_ROUNDS):
         solved = solve_smooths(convex, job.formula.mapped(found.filled))
         before, found = found, _by_least_squares(_drawn_in(job, solved))
         moved = (abs(1 / found.periods[b] - 1 / before.periods[b]) * span > 0.02 for b, span in spans.items())
-        if count and found.choice.sizes == before.choice.sizes and not any(moved):
+        recounted = (basis.blank() != before.fitted[b].blank() for b, basis in found.fitted.items())
+        if count and found.choice.sizes == before.choice.sizes and not any(moved) and not any(recounted):
             break
     return found
 

@@ -59,7 +59,7 @@ class _Axis(NamedTuple):
 def can_batch(formula: Formula, options: Options) -> bool:
     """Whether every group has the same textbook columns, and no penalty."""
     plain = options.through is None and options == Options()
-    return plain and not any(b.smooth or b.sizing() or b.parameters() for b in formula.bases())
+    return plain and not any(b.smooth or b.sizing() or b.parameters() or b.equates for b in formula.bases())
 
 
 @dataclass(frozen=True, eq=False)

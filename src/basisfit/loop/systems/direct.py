@@ -72,6 +72,7 @@ class Direct(Solved):
         pinned, pins = self.solution.pinned, self.problem.pins
         if pinned is None or pins is None:
             return super().pin_response(values)
+        values = np.pad(values, ((0, len(pins) - len(values)), (0, 0)))  # A known coefficient stays as it is.
         moves = pinned @ np.linalg.lstsq(pins[:, :-1] @ pinned, values, rcond=None)[0]
         return moves, self.solution.penalty_gradient @ moves
 
@@ -110,7 +111,13 @@ def sum_of_squares(learned: Learned, sums: Sums) -> float:
 
 
 def pins_of(job: Job, learned: Learned) -> Matrix | None:
-    return None if job.points is None else job.points.pins(learned, centre_of(job, learned))
+    """Those of the points, and then one for each coefficient that is known."""
+    pins = [] if job.points is None else [job.points.pins(learned, centre_of(job, learned))]
+    if learned.known:
+        units = np.eye(learned.design.size)[:, list(learned.known)]
+        scales = learned.textbook(units)[list(learned.known)].diagonal()
+        pins.append(np.column_stack([units.T, list(learned.known.values()) / scales]))
+    return np.vstack(pins) if pins else None
 
 
 def solve_sums(
@@ -130,7 +137,7 @@ def solve_sums(
             solution, smoothing = solve_penalised(problem, penalties_of(job, learned, subset), solver, start)
     except Contradiction as found:
         assert job.points is not None
-        raise job.points.refusal(learned, found.args[0]) from None
+        raise job.points.refusal(learned, [i for i in found.args[0] if i < job.points.batch.size]) from None
     return Direct(
         learned=learned,
         centre=centre_of(job, learned),

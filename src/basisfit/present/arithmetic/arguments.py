@@ -1,14 +1,14 @@
 """The user's columns, which are the leaves of a tree."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
 
-from basisfit.core.tree import Apply, Branch, Named, Node, Position
+from basisfit.core.tree import Branch, Named, Node
 from basisfit.data.columns import level_text
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
+from basisfit.data.nodes import tree_of
 from basisfit.data.rows import label_key
 from basisfit.result.estimate import Estimate
 from basisfit.result.scale import Scale
@@ -33,14 +33,6 @@ class Argument(Branch):
 
 class Computed(Named):
     """A computed column, named by the user's own arithmetic."""
-
-
-def tree_of(x: Expression, column: Callable[[str], Node]) -> Node:
-    if x.operation == "column":
-        return column(x.name)
-    if x.operation == "number":
-        return Position(x.value)
-    return Apply(x.operation, tuple(tree_of(operand, column) for operand in x.operands))
 
 
 def undone(scale: Scale, left: Node) -> Node:

@@ -9,10 +9,10 @@ from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators, Piecewise, Recurrence, Rotation, Separable
 from basisfit.core import tree
 from basisfit.core.arrays import Matrix
-from basisfit.core.tree import Array, Cell, Coefficient, Form, Index, Level, Named, Namer, Node, Position
+from basisfit.core.tree import Array, Cell, Coefficient, Form, Index, Named, Namer, Node, Position
 from basisfit.data.batch import Range
+from basisfit.data.nodes import level_of
 from basisfit.errors import BasisfitError
-from basisfit.present.arithmetic.arguments import Argument
 from basisfit.present.arithmetic.polynomials import nesting_of, polynomial_form
 
 MOST_UNROLLED_HARMONICS = 6
@@ -49,9 +49,7 @@ def _near(value: float, width: float) -> float:
 
 
 def _levels(levels: tuple[str, ...], x: Node, name: Namer) -> Form:
-    is_text = isinstance(x, Argument) and x.is_text
-    array = Array(name("levels"), np.array(levels, object if is_text else float))
-    level = Level(name("level"), len(levels), x, array)
+    level = level_of(levels, x, name)
     return Form((len(levels),), lambda values: values, lambda coefficient: coefficient(level))
 
 

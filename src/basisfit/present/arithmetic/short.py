@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from basisfit.core.arrays import EPSILON, Matrix
 from basisfit.core.tree import Node, Words, call, less, shortest, times
 from basisfit.model.design import along, space_coefficients
 from basisfit.present.arithmetic.arguments import as_written
+from basisfit.present.arithmetic.written import written
 from basisfit.result.estimate import Estimate, response_spread
 
 #: Rounding one number may move the curve by this share of its spread.
@@ -50,14 +51,18 @@ class ShortSum:
         #: The function, harmonic, key and period of each sine and cosine.
         self._waves: dict[Node, tuple[str, int, str, float]] = {}
         shown = self._shortest_pieces(most)
+        whole = {
+            i: x for i in range(len(design.pieces)) if (x := written(estimate, i, 10 * TOLERANCE * spread))
+        }
         with np.errstate(all="ignore"):
             found = self._best_sum(shown, spread)
             if not _swing(found) * EPSILON <= TOLERANCE * spread:  # No float could carry the digits.
                 shown = [index for index in shown if index not in self._with_powers]
                 found = self._best_sum(shown, spread)
-        spread = min(spread, max(_swing(found) or spread, 1e-6 * spread))  # Noise in y must not cost digits.
-        self.summands = self._rounded(found, TOLERANCE * spread)
-        self.hidden = sorted(set(range(len(design.pieces))).difference(shown))
+        if not whole:  # Noise in y must not cost digits.
+            spread = min(spread, max(_swing(found) or spread, 1e-6 * spread))
+        self.summands = [*self._rounded(found, TOLERANCE * spread), *chain(*whole.values())]
+        self.hidden = sorted(set(range(len(design.pieces))).difference(shown, whole))
 
     def _input(self, key: str) -> Node:
         return as_written(self._estimate.recipe.inputs[key])

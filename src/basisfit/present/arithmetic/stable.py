@@ -12,9 +12,10 @@ from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix
 from basisfit.core.tree import Array, Form, Index, Named, Node, add, element, summands
 from basisfit.data.expression import FUNCTIONS
+from basisfit.data.nodes import tree_of
 from basisfit.errors import BasisfitError
 from basisfit.model.design import INTERCEPT, space_coefficients
-from basisfit.present.arithmetic.arguments import arguments, tree_of
+from basisfit.present.arithmetic.arguments import arguments
 from basisfit.present.arithmetic.forms import form_of
 from basisfit.result.estimate import Estimate
 

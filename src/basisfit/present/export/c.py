@@ -3,6 +3,7 @@
 import re
 
 from basisfit.core.tree import Array, Cell, Level
+from basisfit.data.expression import COMPARISONS
 from basisfit.present.export.procedure import Procedure, indented, literal, wrapped
 
 _KEYWORDS = """
@@ -14,7 +15,7 @@ _KEYWORDS = """
 """
 _LIBRARY = """
     predict copysign cos exp fabs fmod log log10 pow sin sqrt strcmp errno linux unix i386 math_errhandling
-    INFINITY NAN NULL MAXFLOAT HUGE
+    atan erf fmax fmin log1p log2 tan tanh INFINITY NAN NULL MAXFLOAT HUGE
 """
 _FUNCTIONS = {
     "abs": "fabs({})",
@@ -22,7 +23,9 @@ _FUNCTIONS = {
     "clip": "(fabs({0}) > {1} ? copysign({1}, {0}) : {0})",
     "fmod": "fmod({}, {})",
     "mod": "fmod(fmod({0}, {1}) + {1}, {1})",
-}
+    "min": "fmin({}, {})",
+    "max": "fmax({}, {})",
+} | {sign: f"(double)({{}} {sign} {{}})" for sign in COMPARISONS}
 
 
 class C(Procedure):

@@ -29,6 +29,14 @@ EPOCH = np.datetime64("1899-12-30")
 #: Stands for the formula's left side.
 _LEFT = Argument("")
 _FUNCTIONS = {"log": "LN", "fmod": "MOD"}
+_TEMPLATES = {sign: f"IF({{}}{sign}{{}},1,0)" for sign in ("<", "<=", ">", ">=")} | {
+    "==": "IF({}={},1,0)",
+    "!=": "IF({}<>{},1,0)",
+    "clip": "MEDIAN({0},-{1},{1})",
+    "erf": "(SIGN({0})*ERF(ABS({0})))",  # Excel 2007 refuses a negative argument.
+    "log1p": "LN(1+{})",
+    "log2": "LOG({},2)",
+}
 _WAY_OUT = "Use a smaller model (a lower degree, a smaller k or fewer centres), or export to python or c."
 _TOO_LONG = (
     f"this fit needs more than the {MOST_CHARACTERS:,} characters that Excel allows a formula. {_WAY_OUT}"
@@ -135,8 +143,8 @@ class Excel(Infix):
     def function(self, name: str, operands: tuple[Node, ...]) -> Printed:
         if name == "^":  # In brackets, since Excel reads -a^2 as (-a)^2.
             return f"({self.text(operands[0], ATOM)}^{self.text(operands[1], ATOM)})", POWER
-        if name == "clip":
-            return "MEDIAN({0},-{1},{1})".format(*map(self.text, operands)), ATOM
+        if name in _TEMPLATES:
+            return _TEMPLATES[name].format(*map(self.text, operands)), ATOM
         return f"{_FUNCTIONS.get(name, name.upper())}({','.join(map(self.text, operands))})", ATOM
 
     def other(self, node: Branch) -> Printed:

@@ -32,6 +32,14 @@ _ESCAPES = {c: "\\" + c for c in "{}$&#%_"} | {
     "|": r"\textbar{}",
 }
 _FUNCTIONS = {"log": r"\ln", "log10": r"\log_{10}", "exp": r"\exp", "sin": r"\sin", "cos": r"\cos"}
+_FUNCTIONS |= {name: f"\\{name}" for name in ("tan", "tanh", "min", "max")}
+_FUNCTIONS |= {
+    "atan": r"\arctan",
+    "log2": r"\log_{2}",
+    "erf": r"\operatorname{erf}",
+    "voigt": r"\operatorname{voigt}",
+}
+_RELATIONS = {"is": "=", "==": "=", "!=": r"\ne", "<": "<", "<=": r"\le", ">": ">", ">=": r"\ge"}
 
 
 class Latex(Infix):
@@ -104,14 +112,16 @@ class Latex(Infix):
             return f"{self.text(first, ATOM)}^{{{self.text(operands[1])}}}", POWER
         if name == "pi":
             return rf"{self.text(first)}\pi", ATOM
-        if name == "is":
-            return "[{} = {}]".format(*map(self.text, operands)), ATOM
+        if name in _RELATIONS:
+            return f"[{self.text(first)} {_RELATIONS[name]} {self.text(operands[1])}]", ATOM
+        if name == "log1p":
+            return self.function("log", (tree.add(1.0, first),))
         if name in ("mod", "fmod"):
             return self.brackets.format(rf"{self.text(first, POWER)} \bmod {self.text(operands[1])}"), ATOM
         if name == "clip":
             return r"\max(-{1}, \min({0}, {1}))".format(*map(self.text, operands)), POWER
         if name in _FUNCTIONS:
-            return _FUNCTIONS[name] + self.brackets.format(self.text(first)), POWER
+            return _FUNCTIONS[name] + self.brackets.format(", ".join(map(self.text, operands))), POWER
         return (r"\sqrt{{{}}}" if name == "sqrt" else r"\left|{}\right|").format(self.text(first)), ATOM
 
     def other(self, node: Branch) -> Printed:

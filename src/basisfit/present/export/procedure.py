@@ -91,6 +91,10 @@ class Procedure(Infix):
         result = undone(self.scale, Argument(curve.result, variable=curve.result))
         return [*lines, self.statement(self.give_back, "", result)]
 
+    def calls(self, function: str) -> bool:
+        nodes = tree.walk(node for _, node in self.curve.parts)
+        return any(isinstance(node, tree.Apply) and node.operation == function for node in nodes)
+
     def statement(self, template: str, name: str, node: Node) -> str:
         return template.format(name=name, value=self.text(node))
 

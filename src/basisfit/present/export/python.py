@@ -3,16 +3,23 @@
 import keyword
 
 from basisfit.core.tree import Cell, Level, Node
+from basisfit.data.expression import COMPARISONS
 from basisfit.present.arithmetic.arguments import Argument
 from basisfit.present.export.procedure import INDENT, Procedure, indented, literal, wrapped
 
-_USED = "predict np float int str range dict map isinstance enumerate datetime ZoneInfo ValueError _ dates"
+_USED = (
+    "predict math np float int str range dict map isinstance enumerate datetime ZoneInfo ValueError _ dates"
+)
 _FUNCTIONS = {
     "^": "np.power({}, {})",
     "clip": "np.clip({0}, -{1}, {1})",
     "fmod": "np.fmod({}, {})",
     "mod": "np.mod({}, {})",
-}
+    "atan": "np.arctan({})",
+    "erf": "np.vectorize(math.erf, otypes=[float])({})",
+    "min": "np.minimum({}, {})",
+    "max": "np.maximum({}, {})",
+} | {sign: f"(1.0 * ({{}} {sign} {{}}))" for sign in COMPARISONS}
 
 
 class Python(Procedure):
@@ -27,7 +34,7 @@ class Python(Procedure):
 
     def source(self) -> str:
         body, inputs = self.body(), self.curve.inputs
-        imports = ["import numpy as np"]
+        imports = ["import math", ""] * self.calls("erf") + ["import numpy as np"]
         if any(x.origin and x.origin.zone for x in inputs):
             imports = ["from datetime import datetime", "from zoneinfo import ZoneInfo", "", *imports]
         tables = [f"{table.name} = np.array({literal(table.values, '[]', repr)})" for table in self.tables]

@@ -5,6 +5,7 @@ from typing import Any
 
 from basisfit.core.tree import Cell, Level
 from basisfit.data.dates import Origin
+from basisfit.data.expression import COMPARISONS
 from basisfit.present.arithmetic.arguments import Argument
 from basisfit.present.export.procedure import Procedure, indented, literal
 
@@ -12,14 +13,19 @@ _RESERVED = """
     arguments await break case catch class const continue debugger default delete do else enum eval export extends
     false finally for function if implements import in instanceof interface let new null package private protected
     public return static super switch this throw true try typeof undefined var void while with yield
-    predict days Date Infinity Intl Math NaN Number String
+    predict days Array Date Infinity Intl Math NaN Number String
 """
 _FUNCTIONS = {
     "^": "Math.pow({}, {})",
     "clip": "Math.min(Math.max({0}, -{1}), {1})",
     "fmod": "(({}) % {})",
     "mod": "((({0}) % {1} + {1}) % {1})",
-}
+    "min": "Math.min({}, {})",
+    "max": "Math.max({}, {})",
+    # JavaScript has no erf. This is its series of positive terms (Abramowitz and Stegun 7.1.6), by Horner's rule.
+    "erf": "((z) => Math.abs(z) > 6 ? Math.sign(z) : 2 / Math.sqrt(Math.PI) * z * Math.exp(-z * z)"
+    " * [...Array(120).keys()].reduceRight((sum, k) => 1 + sum * 2 * z * z / (2 * k + 3), 1))({})",
+} | {sign: f"Number({{}} {sign} {{}})" for sign in COMPARISONS}
 
 #: Days from `start` to a number of days, a Date or ISO text. Text with no offset is read on the zone's clocks.
 _DAYS = r"""const days = (when, start, zone) => {

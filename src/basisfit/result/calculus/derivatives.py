@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from basisfit.data.expression import quoted
+from basisfit.data.jets import NO_JETS, Jets
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 from basisfit.result.curve import Curve
-from basisfit.result.curve.jets import NO_JETS, Jets
 from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
 from basisfit.result.prediction import at_new_rows

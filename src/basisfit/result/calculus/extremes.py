@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.jets import Jets
 from basisfit.errors import BasisfitError
 from basisfit.result.calculus.path import Path
 from basisfit.result.curve import Curve, where_defined
-from basisfit.result.curve.jets import Jets
 from basisfit.result.domain import Domain
 from basisfit.result.estimate import Estimate, response_spread
 from basisfit.result.functionals import Functional, variances

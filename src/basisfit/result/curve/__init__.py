@@ -12,11 +12,11 @@ from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
+from basisfit.data.jets import NO_JETS, Jets
 from basisfit.data.rows import Recipe
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.model.design import Design, row_products, space_coefficients
 from basisfit.result.curve.derived import derived
-from basisfit.result.curve.jets import NO_JETS, Jets
 from basisfit.result.estimate import Estimate
 
 #: From a batch to an array whose last axis runs along the batch's rows.

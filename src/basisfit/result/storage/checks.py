@@ -11,15 +11,18 @@ from basisfit.basis.factor import Levels
 from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.function import KINDS, KernelFunction
 from basisfit.basis.kernel.waves import REACH, Modes
+from basisfit.basis.parametric.space import Parametrised
+from basisfit.basis.parametric.template import input_name
 from basisfit.basis.polynomial import Polynomials
 from basisfit.basis.spline import BSplines
-from basisfit.basis.structure import Indicators, Recurrence
+from basisfit.basis.structure import Recurrence
 from basisfit.data.dates import Origin
-from basisfit.data.expression import FUNCTIONS, OPERATORS, Expression
+from basisfit.data.expression import EXTREMES, FUNCTIONS, OPERATIONS, Expression
 from basisfit.data.rows import Recipe
 from basisfit.model.design import INTERCEPT, Design
 from basisfit.noise.loss import LOSSES
 from basisfit.result.estimate import Estimate
+from basisfit.result.parameters import Parameters
 from basisfit.result.records import Facts
 
 # These are well above what a fit can have. They keep a few bytes from asking for much memory or time.
@@ -55,10 +58,11 @@ def _expression(x: Expression) -> None:
     count = len(x.operands)
     if x.operation in ("column", "number"):
         require(count == 0, "a column or number has operands")
-    elif x.operation in OPERATORS:
-        require(count == 2 or (count > 2 and x.operation != "^"), "an operator lacks its operands")
+    elif x.operation in ("negate", *FUNCTIONS) or x.operation not in OPERATIONS:
+        require(x.operation in OPERATIONS and count == 1, "a function is not known")
     else:
-        require(x.operation in ("negate", *FUNCTIONS) and count == 1, "a function is not known")
+        many = x.operation in ("+", "-", "*", "/", *EXTREMES)
+        require(count == 2 or (count > 2 and many), "an operator lacks its operands")
 
 
 @check.register
@@ -136,6 +140,31 @@ def _modes(space: Modes) -> None:
 
 
 @check.register
+def _parametrised(space: Parametrised) -> None:
+    template, numeric = space.template, len(space.inputs) - len(space.factors())
+    names = {*template.searched, *map(input_name, range(numeric))}
+    require(all(names.issuperset(f.columns) for f in template.functions), "a template has an unknown name")
+    require(0 < len(template.functions) == len(template.linear), "a template's functions do not match")
+    require(template.by.levels if template.by else not template.varying, "a template lacks its levels")
+    sound = len(space.values) == len(template.parameters) and _finite(space.values, space.ranges)
+    require(sound and space.ranges.shape == (numeric, 2) and numeric, "a template's values do not match")
+    sound = len(space.scales) == len(space.known) == len(template.coefficients) and _positive(space.scales)
+    require(sound and space.along in (None, *range(len(space.values))), "a template's scales do not match")
+
+
+@check.register
+def _parameters(params: Parameters) -> None:
+    count = len(params.names)
+    sound = len(params.estimates) == len(params.stderr) == count and params.correlation.shape == (
+        count,
+        count,
+    )
+    require(
+        sound and all(len(each) == 2 for each in params.profiles().values()), "the parameters do not match"
+    )
+
+
+@check.register
 def _design(design: Design) -> None:
     require(design.pieces, "the design is empty")
     for index, piece in enumerate(design.pieces):
@@ -166,13 +195,19 @@ def _facts(facts: Facts) -> None:
     require(robust is None or (robust.loss in LOSSES and robust.scale > 0), "the loss is wrongly described")
 
 
+def _outline(design: Design) -> list[Any]:
+    return [design.spans, [(space.inputs, space.size, list(space.factors())) for space in design.spaces]]
+
+
 @check.register
 def _fit(fit: Estimate) -> None:
     design, recipe, posterior = fit.design, fit.recipe, fit.posterior()
     numbers = {x.text for x in recipe.numbers}
     for space in design.spaces:
-        known = recipe.inputs.keys() - numbers if isinstance(space.structure(), Indicators) else numbers
-        require(known.issuperset(space.inputs), "a space reads an unknown input")
+        sound = all(
+            key in recipe.inputs and (key in numbers) != (key in space.factors()) for key in space.inputs
+        )
+        require(sound, "a space reads an unknown input")
     read = {key for space in design.spaces for key in space.inputs}
     require(read == recipe.inputs.keys(), "an input is not used")
     if recipe.response is None:
@@ -194,7 +229,8 @@ def _fit(fit: Estimate) -> None:
     require(_finite(fit.theta), "a coefficient is not finite")
     require(not (posterior.variance < 0 or fit.facts.rss < 0), "a variance is negative")
     for drift in posterior.drifts:
-        require(drift.key in numbers and len(drift.root) == posterior.root.shape[1], "a drift does not match")
+        sound = drift.key in numbers if drift.design is None else _outline(drift.design) == _outline(design)
+        require(sound and len(drift.root) == posterior.root.shape[1], "a drift does not match")
     for gap in posterior.gaps:
         sound = numbers.issuperset(gap.space.inputs) and len(gap.space.centres) <= design.size
         require(sound and gap.penalty > 0, "a gap does not match")

@@ -10,6 +10,9 @@ from typing import NamedTuple
 from basisfit.basis import factor, fourier, kernel, polynomial, spline, structure
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.basis.kernel.waves import Modes
+from basisfit.basis.parametric.rational import RationalFunctions
+from basisfit.basis.parametric.space import Parametrised
+from basisfit.basis.parametric.template import Template
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe
@@ -17,6 +20,7 @@ from basisfit.model.design import Design, Piece
 from basisfit.result import records, review
 from basisfit.result.estimate import Estimate
 from basisfit.result.kernel_gaps import Gap
+from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Drift, Posterior
 
 FORMAT = "basisfit"
@@ -38,7 +42,16 @@ def _kind(holder: type, **fields: str) -> Kind:
     return Kind(holder, fields)
 
 
-_SPACE = "polynomials|fourier|spline|factor|kernel_centres|kernel_waves"
+_SPACE = "polynomials|fourier|spline|factor|kernel_centres|kernel_waves|rational|parametrised"
+_PARAMETRISED = {
+    "inputs": "[text]",
+    "template": "template",
+    "values": "vector",
+    "scales": "vector",
+    "ranges": "matrix",
+    "known": "vector",
+    "along": "integer|null",
+}
 
 KINDS = {
     "fit": _kind(
@@ -55,6 +68,18 @@ KINDS = {
         posterior="posterior",
         records="[term]",
         saved_review="review|null",
+        params="parameters",
+    ),
+    "parameters": _kind(
+        Parameters,
+        names="[text]",
+        estimates="vector",
+        stderr="vector",
+        correlation="matrix",
+        dof="number",
+        undetermined="[text]",
+        covered="[integer]",
+        profiles="{matrix}",
     ),
     "recipe": _kind(
         Recipe,
@@ -80,6 +105,17 @@ KINDS = {
     "factor": _kind(factor.Levels, inputs="[text]", column="text", levels="[text]"),
     "kernel_centres": _kind(kernel.KernelColumns, inputs="[text]", function="kernel", centres="matrix"),
     "kernel_waves": _kind(Modes, inputs="[text]", function="kernel", lengths="vector", modes="[integer]"),
+    "parametrised": _kind(Parametrised, **_PARAMETRISED),
+    "rational": _kind(RationalFunctions, **_PARAMETRISED),
+    "template": _kind(
+        Template,
+        functions="[expression]",
+        linear="[text]",
+        searched="[text]",
+        varying="[text]",
+        by="levels|null",
+    ),
+    "levels": _kind(structure.Indicators, column="text", levels="[text]"),
     "kernel": _kind(KernelFunction, kind="text", origin="vector", width="vector", degree="integer|null"),
     "facts": _kind(
         records.Facts,
@@ -130,7 +166,9 @@ KINDS = {
         review.LackOfFit, ratio="number", dof="number", replicate_dof="number", pvalue="number"
     ),
     "gap": _kind(Gap, term="integer", space="kernel_centres", penalty="number"),
-    "drift": _kind(Drift, key="text", pivot="number", slopes="vector", root="vector"),
+    "drift": _kind(
+        Drift, key="text|null", pivot="number", slopes="vector", root="vector", design="design|null"
+    ),
     "term": _kind(
         records.TermRecord,
         name="text",
@@ -153,4 +191,4 @@ KINDS = {
 #: Fields that are left out on purpose: rows of the data, and the machine that did the work.
 NOT_STORED = {("fit", "sample"), ("finding", "rows"), ("kernel_centres", "device")}
 #: Fields that are worked out on first use. Saving works them out.
-LAZY = {("fit", "posterior"), ("fit", "records")}
+LAZY = {("fit", "posterior"), ("fit", "records"), ("parameters", "profiles")}

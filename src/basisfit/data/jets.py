@@ -7,8 +7,9 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Hermite, Polynomial
 
-from basisfit.data.expression import FUNCTIONS, Expression
+from basisfit.data.expression import COMPARISONS, EXTREMES, FUNCTIONS, LINE_SHAPES, Expression, faddeeva
 
 #: The coefficient, on each row, of each product of powers of the steps along the columns. Absent ones are 0.
 Jet = dict[tuple[int, ...], Any]
@@ -29,7 +30,7 @@ class Jets:
         return not set(x.columns).isdisjoint(self.columns)
 
     def of(self, x: Expression, columns: Mapping[str, Any]) -> Jet:
-        if not self.moves(x):
+        if not self.moves(x) or x.operation in COMPARISONS:
             return {self.zero: x.evaluate(columns)}
         if x.operation == "column":
             return {self.zero: columns[x.name], tuple(int(name == x.name) for name in self.columns): 1.0}
@@ -47,7 +48,20 @@ class Jets:
                 return self._power(first, others[0][self.zero])
             case "^":
                 return self._function("exp", self.product(others[0], self._function("log", first)))
+            case name if name in EXTREMES:
+                return reduce(lambda a, b: self._extreme(name, a, b), others, first)
+            case name if name in LINE_SHAPES:
+                w = self._composed(_sum([first, _scaled(others[0], 1j)]), _faddeeva_derivative)
+                return {powers: (np.real if name == "voigt" else np.imag)(v) for powers, v in w.items()}
         return self._function(x.operation, first)
+
+    def derivative(self, x: Expression, columns: Mapping[str, Any]) -> Any:
+        """Of x, to each of the orders at once."""
+        return self.of(x, columns).get(self.orders, 0.0) * math.prod(map(math.factorial, self.orders))
+
+    def _extreme(self, name: str, a: Jet, b: Jet) -> Jet:
+        first = EXTREMES[name](a[self.zero], b[self.zero]) != b[self.zero]
+        return {powers: np.where(first, a.get(powers, 0.0), b.get(powers, 0.0)) for powers in a | b}
 
     def product(self, a: Jet, b: Jet) -> Jet:
         found: Jet = {}
@@ -80,7 +94,7 @@ class Jets:
 
     def _composed(self, jet: Jet, derivative: Callable[[Any, int], Any]) -> Jet:
         """f(jet), given f's derivative of each order at a value."""
-        change, value = self.change(jet), np.asarray(jet[self.zero], float)
+        change, value = self.change(jet), np.asarray(jet[self.zero] + 0.0)
         parts: list[Jet] = []
         power: Jet = {self.zero: 1.0}
         while power:
@@ -117,6 +131,21 @@ def _sine_derivative(u: Any, n: int) -> Any:
     return (np.cos(u) if n % 2 else np.sin(u)) * (-1) ** (n // 2)
 
 
+def _tangent_derivative(t: Any, sign: int, n: int) -> Any:
+    """Of tan or tanh, whose value is t and whose slope is 1 ± t²."""
+    polynomial = Polynomial([0, 1])
+    for _ in range(n):
+        polynomial = polynomial.deriv() * Polynomial([1, 0, sign])
+    return polynomial(t)
+
+
+def _faddeeva_derivative(z: Any, n: int) -> Any:
+    found = [w := faddeeva(z), 2j / math.sqrt(math.pi) - 2 * z * w]
+    for k in range(1, n):
+        found.append(-2 * (z * found[k] + k * found[k - 1]))
+    return found[n]
+
+
 #: The derivative of order n ≥ 1.
 _DERIVATIVES: dict[str, Callable[[Any, int], Any]] = {
     "log": lambda u, n: _power_derivative(u, -1.0, n - 1),
@@ -126,4 +155,10 @@ _DERIVATIVES: dict[str, Callable[[Any, int], Any]] = {
     "abs": lambda u, n: np.sign(u) if n == 1 else 0.0,
     "sin": _sine_derivative,
     "cos": lambda u, n: _sine_derivative(u, n + 1),
+    "tan": lambda u, n: _tangent_derivative(np.tan(u), 1, n),
+    "tanh": lambda u, n: _tangent_derivative(np.tanh(u), -1, n),
+    "atan": lambda u, n: _power_derivative(u - 1j, -1, n - 1).imag,
+    "erf": lambda u, n: Hermite.basis(n - 1)(-u) * np.exp(-u * u) * (2 / math.sqrt(math.pi)),
+    "log1p": lambda u, n: _power_derivative(1 + u, -1.0, n - 1),
+    "log2": lambda u, n: _power_derivative(u, -1.0, n - 1) / math.log(2),
 }

@@ -1,0 +1,132 @@
+"""Functions of inputs and parameters, as expressions."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from basisfit.basis.structure import Indicators
+from basisfit.core.arrays import Matrix
+from basisfit.core.cached import cached_property
+from basisfit.data.algebra import ZERO, Tape, slope
+from basisfit.data.expression import Expression
+from basisfit.data.jets import Jets
+
+
+def input_name(position: int) -> str:
+    """An input's name in a template. No parameter can have it."""
+    return f"#{position}"
+
+
+class Slot(NamedTuple):
+    """One number to be found: a name's only value, or its value at one level."""
+
+    #: The position of the name among the template's `searched` or `linear` ones.
+    position: int
+    level: int | None
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """Σ linearⱼ functionsⱼ(inputs, searched). A function whose `linear` name is REST has the coefficient 1.
+
+    Its methods take x, an array for each numeric input and then, with `by`, the code of each row's level.
+    Their `values` hold the `parameters` along the last axis. Any axis before that is for many trials at once.
+    """
+
+    functions: tuple[Expression, ...]
+    linear: tuple[str, ...]
+    searched: tuple[str, ...]
+    #: These names have a value for each level of `by`.
+    varying: tuple[str, ...] = ()
+    by: Indicators | None = None
+
+    @cached_property
+    def parameters(self) -> list[Slot]:
+        return self._slots(self.searched)
+
+    @cached_property
+    def coefficients(self) -> list[Slot]:
+        return self._slots(self.linear)
+
+    def _slots(self, names: Sequence[str]) -> list[Slot]:
+        slots = []
+        for position, name in enumerate(names):
+            if self.by is not None and name in self.varying:
+                slots += [Slot(position, i, f"{name}[{level}]") for i, level in enumerate(self.by.levels)]
+            else:
+                slots.append(Slot(position, None, name))
+        return slots
+
+    @cached_property
+    def _tape(self) -> Tape:
+        """The functions, and then the slopes of their combination, whose coefficients are named *0, *1, …."""
+        slopes = [
+            sum((Expression.column(f"*{j}") * slope(f, name) for j, f in enumerate(self.functions)), ZERO)
+            for name in self.searched
+        ]
+        return Tape(self.functions, slopes)
+
+    def arrays(self, x: Sequence[Any]) -> list[Any]:
+        """From the inputs as a batch holds them."""
+        return list(x) if self.by is None else [*x[:-1], self.by.codes(x[-1])]
+
+    @cached_property
+    def _tangent_tapes(self) -> list[Tape]:
+        return [Tape([slope(function, name) for function in self.functions]) for name in self.searched]
+
+    def _variables(self, x: Sequence[Any], values: Matrix) -> dict[str, Any]:
+        variables = {input_name(position): column for position, column in enumerate(x)}
+        for i, (position, level, _) in enumerate(self.parameters):
+            if level is None:
+                variables[self.searched[position]] = values[..., i, None]
+            elif level == 0:
+                variables[self.searched[position]] = values[..., i + x[-1]]
+        return variables
+
+    def at(self, x: Sequence[Any], values: Matrix) -> tuple[list[Any], Callable[[Sequence[Any]], list[Any]]]:
+        """A function for each of the `coefficients`, and what gives a combination's slope along each parameter.
+
+        They broadcast against the rows. The caller silences NumPy's warnings.
+        """
+        tape, memory = self._tape, self._tape.blank()
+
+        def tangents(coefficients: Sequence[Any]) -> list[Any]:
+            shares: dict[str, Any] = {}
+            for (position, level, _), value in zip(self.coefficients, coefficients, strict=True):
+                name = f"*{position}"
+                shares[name] = np.where(x[-1] == level, value, shares[name]) if level else value
+            return _by_slot(list(map(_limit, tape.run(1, memory, shares))), self.parameters, x)
+
+        return _by_slot(tape.run(0, memory, self._variables(x, values)), self.coefficients, x), tangents
+
+    def derivatives(
+        self, x: Sequence[Any], values: Matrix, orders: Sequence[int], along: int | None
+    ) -> list[Any]:
+        """Of each function: to these orders in the inputs, and once `along` one of the parameters."""
+        variables, slot = self._variables(x, values), None if along is None else self.parameters[along]
+        moved = {input_name(position): order for position, order in enumerate(orders) if order}
+        if slot is not None and not moved:
+            tape = self._tangent_tapes[slot.position]
+            found = list(map(_limit, tape.run(0, tape.blank(), variables)))
+        else:
+            jets, found = Jets(tuple(moved), tuple(moved.values())), []
+            for function in self.functions:
+                moving = function if slot is None else slope(function, self.searched[slot.position])
+                # Where a function is undefined, so are its slopes.
+                found.append(_limit(jets.derivative(moving, variables)) + 0 * function.evaluate(variables))
+        if slot is not None and slot.level is not None:
+            found = [each * (x[-1] == slot.level) for each in found]
+        return _by_slot(found, self.coefficients, x)
+
+
+def _by_slot(values: list[Any], slots: list[Slot], x: Sequence[Any]) -> list[Any]:
+    return [values[i] if level is None else values[i] * (x[-1] == level) for i, level, _ in slots]
+
+
+def _limit(slopes: Any) -> Any:
+    """Where a function has levelled off, as x^n has at 0, its slope comes out as 0 · ∞. The limit is 0."""
+    return np.where(np.isnan(slopes), 0.0, slopes) if math.isnan(np.add.reduce(slopes, None)) else slopes

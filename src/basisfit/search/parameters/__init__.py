@@ -1,0 +1,1 @@
+"""Finding the parameters of equations and named terms, with no starting values."""

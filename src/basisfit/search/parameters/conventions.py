@@ -1,0 +1,50 @@
+"""Choosing among values that give the same curve, as a person would write them."""
+
+import math
+from itertools import combinations
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.search.parameters.projection import Projection
+from basisfit.solve.marquardt import Local
+
+MOST_PAIRED = 8
+
+
+def conventional(problem: Projection, found: Local, given: Vector) -> Local:
+    """Widths and frequencies positive, then amplitudes, and phases within ±π. The signs of `given` starts are kept."""
+    for _ in range(2 * len(given)):
+        trials = _variants(found.values[0])
+        trials = trials[((trials >= problem.limits[0]) & (trials <= problem.limits[1])).all(axis=1)]
+        same = trials[problem.rss(trials) <= found.rss * (1 + 1e-9) + 1e4 * problem.floor]
+        if len(same) < 2:
+            break
+        # A phase is known by the fact that half a turn changes nothing.
+        turned = np.abs(np.abs(same - found.values) - math.pi) < 1e-9
+        phases, rivals = turned.any(axis=0), problem.local(same)
+        wanted = np.where(given < 0, -1.0, 1.0)
+        flaws = 4 * np.where(phases, np.abs(same) > math.pi, same * wanted < 0).sum(axis=1) + (
+            rivals.theta < 0
+        ).sum(axis=1)
+        if (best := int(flaws.argmin())) == 0:
+            break
+        found = rivals.take(slice(best, best + 1))
+    return found
+
+
+def _variants(values: Vector) -> Matrix:
+    """The values first. Then with one or two signs changed, and with each wrapped or moved by half a turn."""
+    count, single = len(values), np.eye(len(values), dtype=bool)
+    pairs = [a | b for a, b in combinations(single, 2)] if count <= MOST_PAIRED else []
+    wrapped = values - math.tau * np.rint(values / math.tau)
+    turned = values - np.copysign(math.pi, values)
+    flipped = np.where([*single, *pairs], -values, values)
+    return np.vstack(
+        [
+            values,
+            flipped,
+            np.where(single, wrapped, values)[wrapped != values],
+            np.where(single, turned, values),
+        ]
+    )

@@ -1,0 +1,195 @@
+"""The global search: draw many values, descend from the best, and then draw each component afresh in turn."""
+
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+
+import numpy as np
+
+from basisfit.basis.parametric.template import Template, input_name
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
+from basisfit.data.algebra import REST
+from basisfit.search.parameters.coarse import coarsened
+from basisfit.search.parameters.draws import Drawing, cycles_in, has_waves
+from basisfit.search.parameters.projection import Projection
+from basisfit.solve.marquardt import Local
+
+#: By the number of parameters that are drawn: how many draws, and from how many of the best to descend.
+EFFORT = {1: (48, 3), 2: (240, 8), 3: (600, 16), 4: (900, 24)}
+MOST_SWEEPS = 8
+#: A sweep redraws at most this many sets of parameters.
+MOST_MOVES = 12
+FINALISTS = 4
+#: Sums of squares that differ by less than this share are a tie, and the earlier trial stays.
+TIE = 1e-6
+
+
+def components(template: Template) -> list[list[str]]:
+    """The searched names, in sets that share no function."""
+    found: list[set[str]] = []
+    for function in template.functions:
+        own = set(function.columns).intersection(template.searched)
+        joined = own.union(*(each for each in found if each & own))
+        found = [each for each in found if not each & own] + [joined] * bool(own)
+    return [[name for name in template.searched if name in each] for each in found]
+
+
+@dataclass(eq=False)
+class Explorer:
+    """The rows of `fine` are in the order of its first input. NaN marks a value that is to be drawn."""
+
+    fine: Projection
+    #: Named terms have few optima for each component. An equation may have any number, and gets more draws.
+    effort: int = 1
+    random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+    @cached_property
+    def coarse(self) -> Projection:
+        return coarsened(self.fine)
+
+    def best(self, guesses: Matrix, sweeps: bool) -> Local:
+        """The least sum of squares found, as one trial. Among equals, that from the earliest guess wins."""
+        starts = np.vstack([self.promising(guess, None) for guess in guesses])
+        found = self.coarse.descended(starts, 1e-7)
+        idle = 0
+        for _ in range(MOST_SWEEPS if sweeps and found.rss.min() < np.inf else 0):
+            leader = self._leader(found)
+            starts = np.vstack(
+                [self.promising(guess, leader.values[0]) for guess in self._moves(leader.values[0])]
+            )
+            found = Local(*map(np.concatenate, zip(found, self.coarse.descended(starts, 1e-7), strict=True)))
+            idle = idle + 1 if found.rss.min() > leader.rss[0] * (1 - 1e-4) - 1e4 * self.coarse.floor else 0
+            if idle >= min(self.effort, 2):
+                break
+        finalists = self._finalists(found)
+        if self.coarse is not self.fine:  # What the user gave may show only on all the rows.
+            finalists = np.vstack([guesses[:1][~np.isnan(guesses[:1]).any(axis=1)], finalists])
+        return self._leader(self.fine.descended(finalists, 1e-10, 200))
+
+    def _leader(self, found: Local) -> Local:
+        first = int(np.argmax(found.rss <= found.rss.min() * (1 + TIE) + 1e4 * self.fine.floor))
+        return found.take(slice(first, first + 1))
+
+    def _finalists(self, found: Local) -> Matrix:
+        """The best few distinct optima, unless they are far behind."""
+        chosen, left = [], found
+        for _ in range(FINALISTS):
+            chosen.append(leader := self._leader(left))
+            left = left.take(
+                np.flatnonzero((left.rss > leader.rss * 1.001) & (left.rss < 1.5 * chosen[0].rss))
+            )
+            if not len(left.rss):
+                break
+        return np.vstack([each.values for each in chosen])
+
+    @cached_property
+    def _components(self) -> list[Indices]:
+        return [
+            place.start
+            + np.flatnonzero([part.template.searched[s.position] in names for s in part.template.parameters])
+            for part, place in zip(self.fine.parts, self.fine.places, strict=True)
+            for names in components(part.template)
+        ]
+
+    def _moves(self, values: Vector) -> list[Vector]:
+        """Each component to be drawn afresh. With more effort, pairs of them too, and parameters alone."""
+        moves = list(self._components)
+        more = (
+            [np.append(*pair) for pair in combinations(moves, 2)] if self.effort > 1 or len(moves) < 4 else []
+        )
+        if self.effort > 1:
+            more += [np.array([i]) for own in self._components if len(own) > 1 for i in own]
+        moves += [more[i] for i in self.random.permutation(len(more))[: max(MOST_MOVES - len(moves), 2)]]
+        return [np.where(np.isin(np.arange(len(values)), move), np.nan, values) for move in moves]
+
+    def promising(self, guess: Vector, current: Vector | None) -> Matrix:
+        """The best of many ways to complete the guess. A sweep, from the `current` values, takes fewer."""
+        if not (lacking := int(np.isnan(guess).sum())):
+            return guess[None]
+        count, kept = EFFORT[min(lacking, max(EFFORT))]
+        if current is None:
+            count, kept = count * self.effort, kept * min(self.effort, 2)
+        elif len(self._components) > 1 or lacking < len(guess):
+            count, kept = count // 2, max(2, kept // 3)
+        values = self.drawn(guess, count, current)
+        return values[np.argsort(self.coarse.rss(values), kind="stable")[:kept]]
+
+    def drawn(self, guess: Vector, count: int, current: Vector | None = None) -> Matrix:
+        """(count × parameters). Components are placed more often where the `current` values fit badly."""
+        values, coarse = np.tile(guess, (count, 1)), self.coarse
+        for part, place in zip(coarse.parts, coarse.places, strict=True):
+            template = part.template
+            names = np.array([template.searched[slot.position] for slot in template.parameters])
+            limits = dict(zip(names.tolist(), coarse.limits.T[place], strict=True))
+            unknown = set(names[np.isnan(guess[place])].tolist())
+            known = {n: v for n, v in zip(names.tolist(), guess[place], strict=True) if n not in unknown}
+            for own in components(template):
+                if unknown.isdisjoint(own):
+                    continue
+                rows = self._probes(coarse, count, current)
+                inputs = {input_name(i): x[rows] for i, x in enumerate(part.x)}
+                drawing = Drawing(self.random, inputs, limits, self._cycles(place, count, current), known)
+                for function, linear in zip(template.functions, template.linear, strict=True):
+                    if not set(own).isdisjoint(function.columns):
+                        drawing.draw(function, coarse.y[rows[:, :1]] if linear == REST else None)
+            for i, name in enumerate(names.tolist(), place.start):
+                if np.isnan(guess[i]):
+                    values[:, i] = np.ravel(known.get(name, 1.0))  # One that cancels out may be anything.
+        return values.clip(*coarse.limits)
+
+    def _left(self, problem: Projection, current: Vector | None) -> Vector:
+        return problem.target if current is None else np.nan_to_num(problem.residuals(current[None])[0])
+
+    def _probes(self, problem: Projection, count: int, current: Vector | None) -> Indices:
+        """(count × 6) rows: one of interest, one from near to far from it, the ends, and two more."""
+        n, squares = len(problem.y), self._left(problem, current) ** 2
+        interest = np.cumsum(squares / (squares.mean() or 1) + 1)
+        first = np.minimum(interest.searchsorted(self.random.random(count) * interest[-1]), n - 1)
+        away = np.rint((n / 2) ** np.sqrt(self.random.random(count))).astype(np.intp) * self.random.choice(
+            (-1, 1), count
+        )
+        second = np.where((first + away >= 0) & (first + away < n), first + away, first - away).clip(0, n - 1)
+        ends = np.broadcast_to((0, n - 1), (count, 2))
+        return np.column_stack([first, second, ends, self.random.integers(n, size=(count, 2))])
+
+    def _cycles(self, place: slice, count: int, current: Vector | None) -> Matrix:
+        part = self.fine.parts[self.fine.places.index(place)]
+        if not has_waves(part.template.functions):
+            return np.ones((count, 1))
+        inputs, left = part.x[: len(part.x) - (part.template.by is not None)], self._left(self.fine, current)
+        found = [cycles_in(x, left, self.random, count) for x in inputs]
+        return np.array(found)[self.random.integers(len(found), size=count), np.arange(count), None]
+
+
+def by_levels(fine: Projection, guess: Vector, effort: int) -> Matrix:
+    """Guesses for the first part, whose parameters differ by level: all the rows' values, and each level's own."""
+    part, place = fine.parts[0], fine.places[0]
+    template, slots = part.template, part.template.parameters
+    assert template.by is not None
+    pooled = replace(template, varying=(), by=None)
+    firsts = [i for i, slot in enumerate(slots) if not slot.level]
+    linear = [i for i, slot in enumerate(template.coefficients) if not slot.level]
+    constant = np.ones((min(len(fine.others), 1), len(fine.y)))
+    alone = Projection(
+        [part._replace(template=pooled, x=part.x[:-1], multipliers=None)],
+        fine.y,
+        fine.weights,
+        constant,
+        np.zeros(len(constant)),
+        fine.limits[:, firsts],
+        fine.linear_limits[:, linear],
+    )
+    blank = np.full((1, len(firsts)), np.nan)
+    common = Explorer(alone, effort).best(blank, sweeps=True).values
+    own = np.vstack(
+        [
+            Explorer(alone.on(np.flatnonzero(part.x[-1] == level)))
+            .best(np.vstack([common, blank]), True)
+            .values
+            for level in range(len(template.by.levels))
+        ]
+    )
+    guesses = np.tile(guess, (2, 1))
+    guesses[0, place] = [common[0, slot.position] for slot in slots]
+    guesses[1, place] = [np.median(own[:, i]) if level is None else own[level, i] for i, level, _ in slots]
+    return guesses

@@ -1,0 +1,98 @@
+"""Finishing every searched parameter on the real fit.
+
+A search sees a sample and plain least squares. Newton's method on every row, with every option, ends it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.protocol import Basis
+from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.errors import BasisfitError, held_warnings
+from basisfit.loop.job import Job
+from basisfit.loop.linearised import Linearised, Parameter, linearise
+from basisfit.loop.solved import Solved
+from basisfit.model.terms import Formula
+from basisfit.solve.newton import Newton
+
+MOST_STEPS = 25
+
+
+class Unknown(NamedTuple):
+    """One of a basis's `parameters`, as its search has left it."""
+
+    written: Basis
+    name: str
+    value: float
+    low: float
+    high: float
+    #: Whether a value lies within its bounds, and not on one.
+    is_free: Callable[[float], bool]
+    #: From its term's p-value at this value, to one that allows for the search.
+    false_alarm: Callable[[float], float]
+    #: The longest step that it may take. None is one that could change the whole curve.
+    longest: float | None = None
+
+
+class _Refit(NamedTuple):
+    parameters: Vector
+    #: The squared distance from the optimum. The objective itself changes with the scale and the penalties.
+    score: float
+    state: Linearised
+    warnings: list[str]
+
+    def derivatives(self) -> tuple[Vector, Matrix]:
+        units = self.state.units
+        return self.state.gradient / units, self.state.information / units / units[:, None]
+
+
+def polish(
+    job: Job,
+    filled: Callable[[Basis], Basis],
+    unknowns: Sequence[Unknown],
+    solve: Callable[[Job, Formula], Solved],
+) -> tuple[Linearised, list[str]]:
+    """The fit at the optimum, and the warnings that it gave. `filled` gives each basis as the searches left it."""
+
+    def at(values: Vector) -> _Refit:
+        named: dict[Basis, dict[str, float]] = {}
+        for each, value in zip(unknowns, values.tolist(), strict=True):
+            named.setdefault(each.written, {})[each.name] = value
+        fitted = {basis: filled(basis).at(own) for basis, own in named.items()}
+        with held_warnings() as messages:
+            solved = solve(job, job.formula.mapped(lambda basis: fitted.get(basis) or filled(basis)))
+        parameters = [
+            Parameter(u.written, fitted[u.written], u.name, value, u.is_free(value), u.false_alarm)
+            for u, value in zip(unknowns, values.tolist(), strict=True)
+        ]
+        state = linearise(job, solved, parameters)
+        return _Refit(values, state.distance, state, messages)
+
+    def onward(values: Vector) -> _Refit:
+        try:
+            trial = at(values)
+        except BasisfitError:  # The curve is undefined there.
+            return first._replace(score=math.inf)
+        solved = trial.state.solved
+        # Beside a kink or a ridge, the slope can be less where the loss is more.
+        worse = solved.robust is None and solved.smoothing is None and solved.solution.rss > ceiling
+        return trial._replace(score=math.inf) if worse else trial
+
+    def enough(trial: _Refit, gradient: Vector, promised: float) -> bool:
+        state = trial.state
+        step = state.root @ (state.gradient @ state.root) * state.units
+        return trial.score <= 1e-8 * state.variance or bool(
+            (np.abs(step) < 4 * EPSILON * np.abs(trial.parameters)).all()
+        )
+
+    values, low, high = np.array([(each.value, each.low, each.high) for each in unknowns]).T
+    first = at(values)
+    ceiling = first.state.solved.solution.rss + 1e-13 * first.state.solved.tss
+    reach = np.hypot.reduce(first.state.root, axis=1) * first.state.units * math.sqrt(first.state.solved.tss)
+    longest = np.array([each.longest or far or 1e-300 for each, far in zip(unknowns, reach, strict=True)])
+    newton = Newton(onward, low, high, longest, enough, secant=True, most_steps=MOST_STEPS, most_cuts=2)
+    best = newton.minimised(first)[0]
+    return best.state, best.warnings
