@@ -1,12 +1,9 @@
-"""Threads, fork, read-only installs and what is imported."""
+"""Threads, fork and what is imported."""
 
 import multiprocessing
-import os
 import pickle
-import shutil
 import subprocess
 import sys
-import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +13,7 @@ from threadpoolctl import threadpool_info
 
 import basisfit as bf
 from basisfit.core.files import replacing
-from support import ROOT, D
+from support import D
 
 MODELS = ["poly(x, 6)", "spline(x, k=30)"]
 
@@ -57,29 +54,23 @@ def test_a_forked_child_can_fit():
         assert pool.map_async(coefficients, MODELS).get(60) == expected
 
 
-def test_loops_compile_where_no_folder_is_writable(tmp_path):
-    # Files in the place of the cache folders stop even root from writing them.
-    package = tmp_path / "basisfit"
-    shutil.copytree(ROOT / "src" / "basisfit", package, ignore=shutil.ignore_patterns("__pycache__"))
-    for blocker in (package / "accumulate" / "separable" / "__pycache__", tmp_path / "home"):
-        blocker.touch()
-    home = str(tmp_path / "home")
-    environment = os.environ | {
-        "PYTHONPATH": str(tmp_path),
-        "HOME": home,
-        "XDG_CACHE_HOME": home,
-        "NUMBA_CACHE_DIR": "",
-    }
-    code = "import basisfit as b, numpy; x = numpy.arange(2.0**21); print(b.__file__, b.fit('x', x, 2 * x).coef[1])"
-    origin, slope = python(code, env=environment).split()
-    assert origin.startswith(str(package))
-    assert float(slope) == pytest.approx(2)
-    assert not list(tmp_path.rglob("*.nbi"))
+def test_a_later_process_fits_the_same_without_numba(capsys):
+    code = f"""
+import numpy as np, basisfit as bf
+x = np.random.default_rng(0).uniform(size=200_000)
+for model in {[*MODELS, "kernel(x, centers=20, width=0.1, penalty=1e-3)"]}:
+    print(bf.fit(model, x, np.sin(5 * x)).predict(x).sum())
+"""
+    exec(code, {})
+    later = python(code + "import sys; print(*{'numba', 'llvmlite'} & set(sys.modules))")
+    assert later == capsys.readouterr().out + "llvmlite\n"
 
 
 def test_a_small_fit_imports_nothing_heavy():
     code = "import basisfit as b, sys; f = b.fit('x', [1, 2, 3], [2, 4, 7]); str(f), f.predict(2); print(*sys.modules)"
-    assert not {"numba", "scipy", "polars", "pandas", "matplotlib", "rich"} & set(python(code).split())
+    assert not {"numba", "llvmlite", "scipy", "polars", "pandas", "matplotlib", "rich"} & set(
+        python(code).split()
+    )
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -105,21 +96,3 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         file.write(b"new")
         raise KeyboardInterrupt
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
-
-
-def test_loops_compile_where_ctrl_c_cannot_be_swallowed():
-    from numba.core import event
-
-    from basisfit.core.jit import loop
-
-    threads = []
-
-    class Noting(event.Listener):
-        def on_start(self, _):
-            threads.append(threading.current_thread())
-
-        on_end = on_start
-
-    with event.install_listener("numba:compiler_lock", Noting()):
-        assert loop(lambda x: x + 1)(1) == 2
-    assert threads and threading.main_thread() not in threads
