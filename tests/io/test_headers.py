@@ -27,6 +27,13 @@ ROWS = "0,1\n1,3\n2,5\n"
         ("g,x,y\na,0,1\na,1,3\nSubtotal,1,4\nb,2,5\nSubtotal,2,5\nGrand Total,3,9\n", "y ~ x"),
         ("g,x,y\na,0,1\na,1,3\na Total,1,4\nb,2,5\nb Total,2,5\n", "y ~ x"),
         ("g,x,y\na,0,1\na,1,3\nTotal,1,4\nb,2,5\nTotal,2,5\n", "y ~ x"),
+        ("x\ty\tComment\n0\t1\n1\t3\n2\t5\n", "y ~ x"),
+        ("x y\n0 1\n1 3*\n2 5#  Provisional\n", "y ~ x"),
+        (
+            "UNITS,nm\nFIRST,0\nPOINTS,3\nLEAST,1\nMOST,5\nDATA\n0.0,1\n1.0,3\n2.0,5\n"
+            + "\n[More]\nLamp,D2\nGain,2\n",
+            "y ~ x",
+        ),
         ("x,y\n0,1\nMean,1\n1,3\n2,5\n", "y ~ x"),
         ("x,y\n0,1\nx,y\n1,3\n\ufeffx,y\n2,5\n", "y ~ x"),
         ("Started 10:00\nRate,5\nx,y\ns,V\n0,1\n\x1aStarted 11:15\nRate,6\nx,y\ns,V\n1,3\n2,5\n", "y ~ x"),
@@ -89,6 +96,7 @@ def test_a_preamble_past_the_limit_is_named(saved, line):
         ("x,y\n0,1\n1\0\0\0002,3\n3,4\n", "line 3 .* not a number"),
         ("x,y\n0,1\n1,3\n2,5\ny,x\n7,3\n9,4\n", "line 5 .* not a number"),
         ("g,x,y\na,M,M\na,0,1\na,1,3\na,2,5\n", "line 2 .* not a number"),
+        ("y,x,a1,a2\n1,0,5,6\n3,1,5,6\ny,x,a2,a1\n5,2,6,5\n", "line 4 .* not a number"),
         ("x,y\n1,2,5\n2,3,5\n3,4,5\n", "no column 'y'"),
     ],
 )

@@ -84,5 +84,9 @@ def test_marks_are_matched_as_text_or_by_value_and_by_column(saved):
         values(bf.read(path, na={"z": [1]}), "x")
 
 
+def test_a_code_is_matched_with_its_thousands_set_apart(saved):
+    assert values(bf.read(saved('x,y\n0,1.5\n1,"-9,999.0"\n'), na=[-9999]), "y") == [1.5, None]
+
+
 def test_rows_of_marks_on_top_are_still_rows(saved):
     assert values(bf.read(saved("x,y\nM,M\n0,1\n1,3\n2,5\n"), na="M"), "y") == [None, 1, 3, 5]

@@ -102,8 +102,10 @@ def test_what_was_skipped_is_said(saved):
 
 
 def test_either_header_row_names_a_column(saved):
-    assert values(saved("Length,Yield\nfurlongs,bushels\n1,2\n"), "yield") == [2]
-    assert values(saved("# measured today\n1 2\n3 4\n"), "y") == [2, 4]
+    assert values(
+        open_table(saved("Length,Yield\nfurlongs,bushels\n1,2\n"), expected=["yield"]), "yield"
+    ) == [2]
+    assert values(open_table(saved("# measured today\n1 2\n3 4\n"), expected=["y"]), "y") == [2, 4]
 
 
 def test_numbers_as_levels(saved):

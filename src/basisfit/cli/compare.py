@@ -8,13 +8,12 @@ from typing import Annotated, Any
 import typer
 
 from basisfit.cli import options
-from basisfit.data.table import Table
+from basisfit.data.table import Table, distinct_names
 from basisfit.errors import warn
 from basisfit.fitted import Fit
 from basisfit.fitting.compare import Comparison, ranked
 from basisfit.fitting.fit import fit
 from basisfit.fitting.suggest import repeats_enough, suggest
-from basisfit.io.memory import distinct_names
 from basisfit.model.binding import mentioned
 from basisfit.present.tables import printable
 

@@ -90,3 +90,23 @@ def wrong_kind(name: str, held: Kind, asked: Kind) -> BasisfitError:
             f"column {name!r} holds {holds}, but dates are needed. Give dates, such as '2024-03-11'."
         )
     return BasisfitError(f"column {name!r} holds dates, but numbers are needed. Convert it to numbers first.")
+
+
+def number_labels(values: Vector) -> Labels:
+    """A factor whose levels are the distinct numbers, as Python values."""
+    if values.dtype.kind == "b":
+        return Labels(values.astype(np.intp), (False, True))
+    if values.dtype.kind in "iu" and len(values) and int(values.max()) - int(values.min()) < len(values):
+        # Small whole numbers, the usual case, need no sorting.
+        lowest = values.min()
+        steps = np.subtract(values, lowest, dtype=np.intp, casting="unsafe")
+        present = np.bincount(steps) > 0
+        levels = tuple(int(lowest) + step for step in np.flatnonzero(present).tolist())
+        return Labels((np.cumsum(present) - 1)[steps], levels)
+    distinct, codes = np.unique(values, return_inverse=True)
+    if len(distinct) and distinct[-1] != distinct[-1]:
+        distinct = distinct[:-1]
+        codes[codes == len(distinct)] = -1
+    if distinct.dtype.kind == "f" and distinct.itemsize != 8:  # 0.1 in float32 is the level 0.1.
+        distinct = distinct.astype(str).astype(float)
+    return Labels(codes, tuple(distinct.tolist()))

@@ -179,3 +179,10 @@ def _zone(name: str) -> tzinfo:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise BasisfitError(f"the time zone {name!r} is not known here. Convert the column to UTC.") from None
+
+
+def zone_name(zone: tzinfo) -> str:
+    """The zone's IANA name or fixed offset. Failing both, UTC, which keeps the instants right."""
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(name)
+    return datetime(2000, 1, 1, tzinfo=zone).isoformat()[19:] if zone.utcoffset(None) else "UTC"

@@ -10,7 +10,7 @@ from basisfit.core.arrays import Indices, Vector
 from basisfit.core.progress import Advance
 from basisfit.data.columns import Column, Kind, Labels, Times, level_text
 from basisfit.data.dates import CLOCK_DAY, DAY_SECONDS, Origin, is_clock, wall_clock
-from basisfit.data.table import CHUNK_ROWS, Chunk, Part, Piece, Table, Wanted
+from basisfit.data.table import CHUNK_ROWS, Chunk, Overlay, Part, Piece, Table, Wanted
 from basisfit.errors import BasisfitError
 
 _DAY = DAY_SECONDS * 10**6
@@ -114,24 +114,10 @@ def _keys(column: Column) -> Vector:
     return wall_clock(column).astype("M8[D]").view(np.int64)
 
 
-class _Unwrapped(Table):
+class _Unwrapped(Overlay):
     def __init__(self, table: Table, name: str, log: _Log) -> None:
-        self.table, self.name, self.log = table, name, log
-        self.names, self.rows, self.named = table.names, table.rows, table.named
-        self.notes, self.options = table.notes, table.options
-
-    def kind(self, name: str) -> Kind:
-        return self.table.kind(name)
-
-    def find(self, name: str) -> str:
-        return self.table.find(name)
-
-    def locate(self, row: int) -> str:
-        return self.table.locate(row)
-
-    def note(self, *texts: str) -> None:
-        self.table.note(*texts)
-        self.notes = self.table.notes
+        super().__init__(table)
+        self.name, self.log = name, log
 
     def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
         shift = _shifter(wanted, self.name, self.log)

@@ -12,7 +12,7 @@ from basisfit.core.arrays import Indices, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.progress import SILENT, Progress
 from basisfit.data.batch import Batch, Range, bounds
-from basisfit.data.columns import Kind, Labels, Times
+from basisfit.data.columns import Kind, Labels, Times, number_labels
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.midnight import unwrapped
@@ -101,7 +101,7 @@ class Recipe:
         for key, name in self.underlying.items():
             values[key] = numbers[name]
         for label in self.labels:
-            values[label_key(label)] = labels.get(label.name) if label.name else _as_labels(compute(label))
+            values[label_key(label)] = labels.get(label.name) if label.name else number_labels(compute(label))
         batch.values = values
         if self.response is not None:
             batch.y = compute(self.response)
@@ -152,11 +152,6 @@ class Recipe:
 
 def _first(mask: Vector) -> int | None:
     return int(mask.argmax()) if mask.any() else None
-
-
-def _as_labels(values: Vector) -> Labels:
-    levels, codes = np.unique(values, return_inverse=True)
-    return Labels(codes, tuple(levels.tolist()))
 
 
 def _check_defined(expression: Expression, values: Vector, numbers: dict[str, Vector], batch: Batch) -> Range:

@@ -2,10 +2,11 @@
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from basisfit.core.progress import Advance
 from basisfit.core.threads import ordered_map
@@ -153,6 +154,30 @@ class Table(ABC):
         return f"Did you mean {known[near[0]]!r}? " if near else ""
 
 
+class Overlay(Table):
+    """A table that is laid over another, whose rows keep their places."""
+
+    def __init__(self, table: Table, added: Iterable[str] = ()) -> None:
+        self.table, self.rows, self.named = table, table.rows, table.named
+        self.notes, self.options = table.notes, table.options
+        added = tuple(added)
+        self.names = (*(name for name in table.names if name not in added), *added)
+
+    def find(self, name: str) -> str:
+        return name if name in self.names else self.table.find(name)
+
+    def kind(self, name: str) -> Kind:
+        return self.table.kind(name)
+
+    def locate(self, row: int) -> str:
+        return self.table.locate(row)
+
+    def note(self, *texts: str) -> None:
+        """Each table gets the other's notes, since the caller may hold either."""
+        self.table.note(*texts)
+        self.notes = self.table.notes
+
+
 def listed(names: Sequence[str]) -> str:
     """Names for a message, cut short where there are many."""
     more = len(names) - NAMES_SHOWN
@@ -162,3 +187,19 @@ def listed(names: Sequence[str]) -> str:
 def folded(name: str) -> str:
     """The spelling by which names are matched."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def distinct_names(names: Iterable[Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The names as text, with repeats numbered (a, a_2, a_3), and a note if there were any."""
+    given = tuple(map(str, names))
+    if len(taken := set(given)) == len(given):
+        return given, ()
+    seen: Counter[str] = Counter()
+    distinct = []
+    for name in given:
+        seen[name] += 1
+        while seen[name] > 1 and f"{name}_{seen[name]}" in taken:
+            seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+    numbered = listed([name for name in distinct if name not in taken])
+    return tuple(distinct), (f"numbered the repeated column names: {numbered}",)

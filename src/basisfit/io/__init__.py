@@ -59,15 +59,11 @@ def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
 
 
 @contextmanager
-def on_cluster(
-    path: File | str | os.PathLike[str], scheduler: str, expected: Iterable[str] = ()
-) -> Iterator[Table]:
+def on_cluster(path: Any, scheduler: str, expected: Iterable[str] = ()) -> Iterator[Table]:
     """The file, folder or glob as a table that the workers of the Dask scheduler at this address read."""
     file = path if isinstance(path, File) else File(path, ReadOptions())
     if file.is_stream:
-        raise BasisfitError(
-            f"workers cannot read {file.label}. Save it where they can, or leave out --scheduler."
-        )
+        raise BasisfitError(f"workers cannot read {file.label}. Save it where they can.")
     try:
         from distributed import Client
     except ImportError:
@@ -78,16 +74,12 @@ def on_cluster(
     try:
         table.client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
-        raise BasisfitError(
-            f"no Dask scheduler answers at {scheduler}. Start one with `dask scheduler`."
-        ) from None
+        raise BasisfitError(f"no Dask scheduler answers at {scheduler}. Run `dask scheduler`.") from None
     with table.client:
         try:
             table.client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         except TimeoutError:
-            raise BasisfitError(
-                f"the scheduler has no workers. Start some with `dask worker {scheduler}`."
-            ) from None
+            raise BasisfitError(f"the scheduler has no workers. Run `dask worker {scheduler}`.") from None
         yield table
 
 
@@ -111,7 +103,5 @@ def _from_library(data: Any, names: Sequence[str] | None) -> Table:
 
         return from_frame(pl.DataFrame(data), "polars")
     if data is None or isinstance(data, set | Iterator):
-        raise BasisfitError(
-            f"cannot use {type(data).__name__} as data. Give a path, a DataFrame, a dict or an array."
-        )
+        raise BasisfitError(f"cannot use {type(data).__name__} as data. Give a path, frame, dict or array.")
     return from_array(data, names)

@@ -37,9 +37,7 @@ class File:
         stamps = {path: source.stamp(path) for path in files}
         formats = {_format(path, label) for path, label in files.items()}
         if len(formats) > 1:
-            raise BasisfitError(
-                f"the files in {self.label} must be all text or all Parquet. Use a pattern such as *.csv."
-            )
+            raise BasisfitError(f"the files in {self.label} differ in format. Use a pattern such as *.csv.")
         if options.sheet is not None and formats != {"workbook"}:
             raise BasisfitError(f"{self.label} is not a workbook, so it has no sheets. Leave out --sheet.")
         whole: source.Source
@@ -101,14 +99,13 @@ class File:
         import tempfile
 
         descriptor, copy = tempfile.mkstemp(prefix="basisfit-")
+        encoding = self.options.encoding or "utf-8"
         add_scrap(copy)
         weakref.finalize(self, remove_scrap, copy)
         try:
             with open(descriptor, "wb") as file, self._stream() as stream:
                 while data := stream.read(1 << 20):
-                    file.write(
-                        data.encode(self.options.encoding or "utf-8") if isinstance(data, str) else data
-                    )
+                    file.write(data.encode(encoding) if isinstance(data, str) else data)
         except (OSError, ValueError) as error:
             raise BasisfitError(f"cannot read {self.label}: {error}.") from None
         return copy
@@ -145,24 +142,19 @@ def read(
     if decimal not in (None, ".", ","):
         raise BasisfitError(f"the decimal mark is '.' or ',', not {decimal!r}.")
     if date_format is not None and "%" not in date_format:
-        raise BasisfitError(
-            f"the date format {date_format!r} has no strftime codes. Write it like '%d/%m/%Y'."
-        )
+        raise BasisfitError(f"the date format {date_format!r} has no strftime codes, as '%d/%m/%Y' has.")
     try:
         "x".encode(encoding or "utf-8")
     except (LookupError, ValueError):
-        raise BasisfitError(
-            f"no encoding is called {encoding!r}. Try --encoding cp1252, or utf-16."
-        ) from None
+        raise BasisfitError(f"no encoding is called {encoding!r}. Try cp1252, or utf-16.") from None
     by_column = na.items() if isinstance(na, Mapping) else [(None, na)]
     marks = tuple(
         (column, str(mark).strip())
         for column, given in by_column
         for mark in ([given] if isinstance(given, str) or not isinstance(given, Iterable) else given)
     )
-    options = ReadOptions(
-        sheet, encoding, date_format, decimal, None if na is None else marks, header, century
-    )
+    marked = None if na is None else marks
+    options = ReadOptions(sheet, encoding, date_format, decimal, marked, header, century)
     is_file = isinstance(path, str | os.PathLike | io.IOBase) or callable(getattr(path, "read", None))
     return File(path, options) if is_file else _read_frame(path, options)
 
@@ -188,11 +180,7 @@ def _format(path: str, label: str) -> str:
     except OSError as error:
         raise BasisfitError(f"cannot read {label}: {error.strerror}.") from None
     # In Parquet the signature is followed by binary data; in text it would be the start of a column's name.
-    if (
-        sign.startswith(b"PAR1")
-        and sign[4:] not in b"\t\r\n"
-        and not sign[4:].decode("latin-1").isprintable()
-    ):
+    if re.match(rb"PAR1[^\t\r\n -~\xa1-\xff]", sign):
         return "parquet"
     return "workbook" if sign.startswith(_WORKBOOK_SIGNS) else "text"
 
@@ -206,9 +194,7 @@ def _nothing_at(path: str) -> str:
     from difflib import get_close_matches
 
     if os.path.isdir(path):
-        return (
-            f"the folder {path} holds no CSV or Parquet files. Name a file, or give a pattern such as *.log."
-        )
+        return f"{path} holds no CSV or Parquet files. Name a file, or give a pattern such as *.log."
     if "://" in path:
         return f"{path} is not a file on this machine. Download it first."
     folder, name = os.path.split(path)

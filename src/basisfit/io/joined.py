@@ -7,29 +7,22 @@ from typing import Any
 import numpy as np
 
 from basisfit.data.columns import Kind
-from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted
+from basisfit.data.table import CHUNK_ROWS, Chunk, Overlay, Piece, Table, Wanted
 from basisfit.io.memory.stored import Reader
 from basisfit.io.memory.table import from_columns, unequal_lengths
 from basisfit.io.memory.values import is_single
 
 
-class JoinedTable(Table):
+class JoinedTable(Overlay):
     def __init__(self, table: Table, columns: Mapping[str, Any]) -> None:
-        self.table, self.extra = table, from_columns(columns, table)
-        self.names = (*(name for name in table.names if name not in columns), *columns)
-        self.rows, self.named, self.notes, self.options = table.rows, table.named, table.notes, table.options
+        super().__init__(table, columns)
+        self.extra = from_columns(columns, table)
         #: A column whose length the table must have.
         self.measure = next((name for name, values in columns.items() if not is_single(values)), None)
         self.singles = {name: values for name, values in columns.items() if is_single(values)}
 
-    def find(self, name: str) -> str:
-        return name if name in self.names else self.table.find(name)
-
     def kind(self, name: str) -> Kind:
         return (self.extra if name in self.extra.names else self.table).kind(name)
-
-    def locate(self, row: int) -> str:
-        return self.table.locate(row)
 
     def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
         readers = [self._reader(name, kind) for name, kind in wanted]
@@ -38,7 +31,7 @@ class JoinedTable(Table):
         if self.measure and self.table.rows != self.extra.rows:
             raise unequal_lengths(self.measure, self.extra.rows, "the data", self.table.rows or 0)
         self.rows = self.table.rows
-        self.note(*self.table.notes, *self.extra.notes)
+        self.note(*self.extra.notes)
 
     def _reader(self, name: str, kind: Kind) -> Reader | None:
         if name in self.singles:
@@ -50,8 +43,7 @@ class JoinedTable(Table):
         chunk = piece()
         span = slice(chunk.start, chunk.start + chunk.size)
         if self.measure and span.stop > self.extra.rows:
-            raise unequal_lengths(
-                self.measure, self.extra.rows, "the data", self.table.rows or f"{span.stop} or more"
-            )
+            rows = self.table.rows or f"{span.stop} or more"
+            raise unequal_lengths(self.measure, self.extra.rows, "the data", rows)
         own = iter(chunk.columns)
         return Chunk([read(span) if read else next(own) for read in readers], chunk.start, chunk.size)

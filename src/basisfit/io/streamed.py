@@ -9,15 +9,16 @@ import polars as pl
 
 from basisfit.core.arrays import spans
 from basisfit.core.forks import require_polars
-from basisfit.data.columns import Column, Kind, Labels, Times
-from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, ReadOptions, RowError, Table, Wanted, folded
+from basisfit.data.columns import Column, Kind, Labels
+from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, ReadOptions, RowError, Table, Wanted
 from basisfit.errors import BasisfitError
-from basisfit.io.cells.numbers import LabelParser, NumberParser
+from basisfit.io.cells.numbers import LabelParser
 from basisfit.io.cells.spelling import Parser, Spelling
 from basisfit.io.memory.series import stored_polars
 from basisfit.io.sources.source import Block, Source, stamp
 
 Key = tuple[str, Kind]
+Parsers = dict[Key, Parser]
 
 
 class StreamedTable(Table):
@@ -25,7 +26,7 @@ class StreamedTable(Table):
     owner: object = None
 
     def __init__(
-        self, source: Source, options: ReadOptions | None = None, parsers: dict[Key, Parser] | None = None
+        self, source: Source, options: ReadOptions | None = None, parsers: Parsers | None = None
     ) -> None:
         """`parsers` come from the whole table, where this is one part of it."""
         self.source, self.names, self.rows = source, source.names, source.rows
@@ -44,13 +45,9 @@ class StreamedTable(Table):
         try:
             return super().find(name)
         except BasisfitError as error:
-            if known := self.source.aliases.get(folded(name)):
-                return known
             # A missing name is most often the sign of a header that was not found.
             notes = "".join(f" Reading {note}." for note in self.source.notes)
-            way = " --header (header= in bf.read) gives the header's line." * bool(
-                notes and self.source.separator is not None
-            )
+            way = " --header (header= in bf.read) gives the header's line." if "the data" in notes else ""
             raise BasisfitError(f"{error}{notes}{way}") from None
 
     def kind(self, name: str) -> Kind:
@@ -58,7 +55,7 @@ class StreamedTable(Table):
             return self._spelling(name).kind
         return stored_polars(name, pl.Series(dtype=dtype)).kind
 
-    def parsers(self, wanted: Wanted) -> dict[Key, Parser]:
+    def parsers(self, wanted: Wanted) -> Parsers:
         """A parser for each wanted column of text. Each pass starts here."""
         self._check_unchanged()
         for name, kind in wanted:
@@ -95,19 +92,19 @@ class StreamedTable(Table):
             yield self._unmarked(name, pl.Series(source.head(name), dtype=pl.String))
             yield from (self._unmarked(name, block.columns[0]) for block in source.blocks([name]))
 
-        source = self.source
+        source, options = self.source, self.options or ReadOptions()
         if name not in self._spellings:
-            self._spellings[name] = Spelling(name, cells, self.options, source.separator, source.decimal)
+            self._spellings[name] = Spelling(name, cells, options, source.separator, source.decimal)
         return self._spellings[name]
 
     def _unmarked(self, name: str, cells: pl.Series) -> pl.Series:
-        """With null for the user's marks. A number matches however it is spelt."""
-        if not (marks := [mark for column, mark in self._marks if column in (None, name)]):
+        """With null where the text is one of the user's marks. Numbers are also matched once they are parsed."""
+        if cells.dtype.is_float() or not (marks := self._marks_of(name)):
             return cells
-        texts = cells.str.strip_chars() if cells.dtype == pl.String else cells.cast(pl.String)
-        numbers = pl.Series(marks).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
-        found = texts.str.replace_many([",", "−"], [".", "-"]).cast(pl.Float64, strict=False)
-        return cells.clone().scatter((texts.is_in(marks) | found.is_in(numbers.to_list())).arg_true(), None)
+        return cells.clone().scatter(cells.cast(pl.String).str.strip_chars().is_in(marks).arg_true(), None)
+
+    def _marks_of(self, name: str) -> list[str]:
+        return [mark for column, mark in self._marks if column in (None, name)]
 
     def _check_unchanged(self) -> None:
         """A log that is still being written can be read, so long as one pass does."""
@@ -124,9 +121,7 @@ class StreamedTable(Table):
             start += block.size
         self._check_unchanged()
         if self.rows not in (None, start):
-            raise BasisfitError(
-                f"the data changed from {self.rows} rows to {start} between passes. Fit a copy."
-            )
+            raise BasisfitError(f"the data went from {self.rows} rows to {start} between passes. Fit a copy.")
         self.rows = start
 
     def _columns(self, wanted: Wanted) -> Iterator[tuple[int, list[Column]]]:
@@ -134,7 +129,7 @@ class StreamedTable(Table):
             yield from ((size, [self._kept[key][i] for key in wanted]) for i, size in enumerate(self._sizes))
             return
         parsers = self.parsers(wanted)
-        as_text = {name for name, kind in wanted if not _is_plain(parsers.get((name, kind)))}
+        as_text = {key[0] for key in wanted if not getattr(parsers.get(key), "is_plain", False)}
         names = [name for name, _ in wanted]
         self._kept = {}
         sizes, kept, spent = [], [], 0 if 8 * len(wanted) * (self.rows or 0) <= self._budget else np.inf
@@ -155,13 +150,17 @@ class StreamedTable(Table):
         for (name, kind), cells in zip(wanted, block.columns, strict=True):
             try:
                 if cells.dtype == pl.String and (name, kind) in self._parsers:
-                    columns.append(self._parsers[name, kind](cells))
-                    continue
-                stored = stored_polars(name, cells)
-                columns.append(stored.reader(kind)(slice(0, block.size)))
+                    column = self._parsers[name, kind](cells)
+                else:
+                    column = (stored := stored_polars(name, cells)).reader(kind)(slice(0, block.size))
+                    self.note(*stored.notes)
             except RowError as error:
                 raise error.moved(start) from None
-            self.note(*stored.notes)
+            if isinstance(column, np.ndarray) and (marks := self._marks_of(name)):
+                codes = pl.Series(marks).str.replace(",", ".").cast(pl.Float64, strict=False)
+                codes = codes.cast(cells.dtype) if cells.dtype.is_float() else codes
+                column = np.where(np.isin(column, codes.to_numpy()), np.nan, column)
+            columns.append(column)
         return columns
 
 
@@ -169,14 +168,6 @@ def _chunk(columns: Sequence[Column], span: slice, start: int) -> Chunk:
     return Chunk([column[span] for column in columns], start + span.start, span.stop - span.start)
 
 
-def _is_plain(parser: Parser | None) -> bool:
-    return (
-        isinstance(parser, NumberParser) and parser.decimal == "." and not (parser.truths or parser.percent)
-    )
-
-
 def _weight(column: Column) -> int:
     """About how many bytes it takes."""
-    if isinstance(column, Labels):
-        return column.codes.nbytes + 64 * len(column.levels)
-    return (column.instants if isinstance(column, Times) else column).nbytes
+    return 8 * len(column) + (64 * len(column.levels) if isinstance(column, Labels) else 0)

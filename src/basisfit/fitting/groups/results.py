@@ -10,11 +10,11 @@ import numpy as np
 from basisfit.basis.structure import Indicators
 from basisfit.core.cached import cached_property
 from basisfit.data.columns import level_text
+from basisfit.data.table import distinct_names
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
 from basisfit.fitting.groups.batched import Estimates
 from basisfit.fitting.groups.held import Key
-from basisfit.io.memory import distinct_names
 from basisfit.present.result_table import ResultTable
 
 

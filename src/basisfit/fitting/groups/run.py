@@ -12,7 +12,7 @@ from basisfit.data.columns import Times
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe, Rows
-from basisfit.data.table import Table
+from basisfit.data.table import Table, distinct_names
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit_job
@@ -22,7 +22,6 @@ from basisfit.fitting.groups.results import Groups, spelling
 from basisfit.fitting.narrowing import narrowed
 from basisfit.fitting.request import Request, job_for, request, split_options
 from basisfit.io import open_table, with_columns
-from basisfit.io.memory import distinct_names
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned
 from basisfit.model.terms import Formula, Model

@@ -39,6 +39,11 @@ class NumberParser:
     percent: bool = False
     ledger: bool = False
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it agrees with Polars on every cell that Polars can read."""
+        return self.decimal == "." and not (self.truths or self.percent)
+
     def __call__(self, cells: pl.Series) -> Vector:
         values, bad = self.attempt(cells)
         if len(bad):
@@ -132,8 +137,9 @@ def present(cells: pl.Series) -> pl.Series:
 
 
 def bare(cells: pl.Series, percent: bool = True, ledger: bool = True) -> pl.Series:
-    """The cells in plain digits, without a currency sign and, if allowed, a percent sign or ledger's minus."""
-    cells = cells.str.replace_many(shapes.WIDE).str.replace(rf"^([-+(]?){CURRENCY}\s?|\s?{CURRENCY}$", "${1}")
+    """The cells in plain digits, without a currency sign or footnote's mark, and perhaps % or a ledger's minus."""
+    cells = cells.str.replace_many(shapes.WIDE)
+    cells = cells.str.replace(rf"^([-+(]?){CURRENCY}\s?|\s?{CURRENCY}$|[*#†]$", "${1}")
     cells = cells.str.replace(r"\s?%(\)?)$", "${1}") if percent else cells
     return cells.str.replace(LEDGER, "-${1}${2}") if ledger else cells
 

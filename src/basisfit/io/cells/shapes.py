@@ -47,7 +47,7 @@ _NUMBER = re.compile(rf"{number_pattern('.')}|{number_pattern(',')}|(?i:[-+]?inf
 # A column of such cells is meant as numbers, so it must be read or refused, and never become a factor.
 _NEARLY_NUMBER = re.compile(
     rf"[(<>~]?\s?(?:{CURRENCY}\s?)?[-+−–－(]?{CURRENCY}?[.,]?\d[\d.,．，'’\s]*(?:[eE][-+]?\d+)?"
-    rf"(?:[-)%％]|{CURRENCY}){{0,2}}|[-+−]?\d+[.,]\d+\s?[^\d\s]{{1,6}}|{re.escape(UNCALCULATED)}"
+    rf"(?:[-)%％*#†]|{CURRENCY}){{0,2}}|[-+−]?\d+[.,]\d+\s?[^\d\s]{{1,6}}|{re.escape(UNCALCULATED)}"
 )
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _CLOCK = (
@@ -103,13 +103,14 @@ def column_kind(cells: Iterable[str]) -> Kind:
     return "time" if votes["time"] > votes["number"] else "number"
 
 
-def text_kind(sample: Sequence[str], distinct: Callable[[], Iterable[str | None]]) -> Kind:
+def text_kind(sample: Sequence[str], distinct: Callable[[], Iterable[str | None]] | None) -> Kind:
     """Of a column of text. Digits that repeat are codes for groups, and elapsed times are numbers.
 
     Every `distinct` cell must be digits, so that a slip far down a column of numbers makes no factor.
+    A text file gives none, since there numbers are text too.
     """
     repeated_digits = len(set(sample)) < len(sample) and any(map(str.isdecimal, sample))
-    if repeated_digits and all(not cell or cell.isdecimal() for cell in distinct()):
+    if distinct and repeated_digits and all(not cell or cell.isdecimal() for cell in distinct()):
         return "label"
     kind = column_kind(sample)
     readings = filter(re.compile(STOPWATCH).fullmatch, map(str.strip, sample))

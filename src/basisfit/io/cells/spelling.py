@@ -1,7 +1,7 @@
 """How a column is spelt: its decimal mark, or the order of day and month. The whole column decides."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -22,25 +22,16 @@ Parser = Callable[[pl.Series], Column]
 _DAY_NUMBER = r"^([2-5]\d{4}([.,]\d+)?|(19|20)\d\d[01]\d[0-3]\d)$"
 
 
+@dataclass(eq=False)
 class Spelling:
-    """`batches()` gives the column's cells. They are read only as far as a question needs.
-
-    A text file gives its `separator`, and the decimal mark that its other columns have `shown`.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        batches: Callable[[], Iterable[pl.Series]],
-        options: ReadOptions | None = None,
-        separator: str | None = None,
-        shown: str | None = None,
-    ) -> None:
-        require_polars()
-        self.name, self.batches, self.options = name, batches, options or ReadOptions()
-        self.separator, self.shown = separator, shown
-        self.notes: list[str] = []
-        self._parsers: dict[Kind, Parser] = {}
+    name: str
+    #: Gives the column's cells. They are read only as far as a question needs.
+    batches: Callable[[], Iterable[pl.Series]]
+    options: ReadOptions = field(default_factory=ReadOptions)
+    #: For a text file, its separator, and the decimal mark that its other columns show.
+    separator: str | None = None
+    shown: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     @cached_property
     def sample(self) -> pl.Series:
@@ -52,14 +43,12 @@ class Spelling:
         if 2 * self._fits_format > len(self.sample):
             return "time"
         every = (cell for batch in self.batches() for cell in batch.unique())
-        return text_kind(self.sample.to_list(), lambda: every if self.separator is None else ["any number"])
+        return text_kind(self.sample.to_list(), (lambda: every) if self.separator is None else None)
 
     def parser(self, kind: Kind) -> Parser:
-        if kind not in self._parsers:
-            self._parsers[kind] = self._labels() if kind == "label" else self._values(kind)
-        return self._parsers[kind]
-
-    def _values(self, kind: Kind) -> Parser:
+        require_polars()
+        if kind == "label":
+            return self._labels()
         if 2 * self.sample.str.contains(r"^[^/]{0,12}\d:\d\d").sum() > len(self.sample) and self._times.clock:
             if kind == "number":
                 self.notes.append(f"the durations in column {self.name!r} count in days")
@@ -95,9 +84,7 @@ class Spelling:
         texts = pl.concat([cells.unique() for cells in self._filled()]).unique().sort()
         found = values.attempt(texts)[0]
         if len(twins := texts.filter(found.is_duplicated() & (found != found.round()))):
-            self.notes.append(
-                f"{self.name!r} spells one number in several ways, as {twins[0]}: each is a level"
-            )
+            self.notes.append(f"each spelling of {twins[0]} in column {self.name!r} is a level of its own")
         return frozenset(texts.filter(found.is_unique()))
 
     def _numbers(self) -> Parser:
@@ -116,9 +103,8 @@ class Spelling:
         # Beside 1.25, the cell 3,250 may be a slip, unless the column plainly sets its thousands apart.
         beside_decimals = sample.str.contains(decimal, literal=True).any()
         grouped = sample.str.contains(r"\d[.,]\d{3}[.,]\d").any() or (self.shown and not beside_decimals)
-        return NumberParser(
-            name, decimal, bool(self.options.decimal or grouped), self._truths, percent, ledger
-        )
+        grouped = bool(grouped or self.options.decimal)
+        return NumberParser(name, decimal, grouped, self._truths, percent, ledger)
 
     def _decimal(self) -> str:
         if mark := decimal_shown(self.sample) or self.shown:

@@ -1,15 +1,14 @@
 """The kinds of table that Dask can work on: its frames and arrays, files, and those with more columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import islice
+from functools import cache, partial
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from basisfit.data.columns import Kind, Labels
-from basisfit.data.table import CHUNK_ROWS, Piece, Table, Wanted
+from basisfit.data.table import CHUNK_ROWS, Overlay, Piece, Table, Wanted, distinct_names
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.shapes import SAMPLE_CELLS
 from basisfit.io.cluster.passes import ClusterTable, Partitions, constant, task
@@ -42,20 +41,17 @@ class DaskArray(ClusterTable):
 
 class DaskFrame(ClusterTable):
     def __init__(self, frame: Any) -> None:
-        self.names, self.notes = memory.distinct_names(frame.columns)
+        self.names, self.notes = distinct_names(frame.columns)
         self.frame, self.rows = frame, None
         self._labels = dict(zip(self.names, frame.columns, strict=True))
         self._parts: dict[tuple[str, ...], tuple[list[Any], list[int]]] = {}
         self._heads: dict[str, MemoryTable] = {}
         self._spellings: dict[str, Any] = {}
+        self._parser = cache(lambda name, kind: self._spelling(name).parser(kind))
 
     def kind(self, name: str) -> Kind:
         kind = self._head(name := self.find(name)).kind(name)
-        if (
-            kind == "label"
-            and self._categories(name) is None
-            and isinstance(self._head(name).stored(name), Text)
-        ):
+        if kind == "label" and self._categories(name) is None and self._is_text(name):
             return self._spelling(name).kind  # Digits are codes only if no later partition holds a slip.
         return kind
 
@@ -66,7 +62,7 @@ class DaskFrame(ClusterTable):
             frames = self.frame[[self._labels[name] for name in names]].to_delayed()
             self._parts[known := names] = frames, self.count([task(from_frame, f, "pandas") for f in frames])
         frames, sizes = self._parts[known]
-        parsers = {name: self._parser(name, kind) for name, kind in wanted if kind != "label"}
+        parsers = {n: self._parser(n, kind) for n, kind in wanted if kind != "label" and self._is_text(n)}
         self.note(*(note for spelling in self._spellings.values() for note in spelling.notes))
         unordered = [name for name in names if not getattr(self._categories(name), "known", True)]
         opener = constant(partial(_open_partition, parsers, unordered))
@@ -92,8 +88,8 @@ class DaskFrame(ClusterTable):
             self._heads[name] = from_columns({name: values})
         return self._heads[name]
 
-    def _parser(self, name: str, kind: Kind) -> Any:
-        return self._spelling(name).parser(kind) if isinstance(self._head(name).stored(name), Text) else None
+    def _is_text(self, name: str) -> bool:
+        return isinstance(self._head(name).stored(name), Text)
 
     def _spelling(self, name: str) -> Any:
         """For text, that of the whole column: one partition may leave it in doubt."""
@@ -103,68 +99,53 @@ class DaskFrame(ClusterTable):
             from basisfit.io.cells.spelling import Spelling
 
             def batches() -> Iterator[pl.Series]:
-                for most in (SAMPLE_CELLS, None):
-                    for values in islice(self._filled(name, most), 1 if most else None):
-                        yield pl.Series(values.astype(str).tolist(), dtype=pl.String)
+                for values in chain(islice(self._filled(name, SAMPLE_CELLS), 1), self._filled(name, None)):
+                    yield pl.Series(values.astype(str).tolist(), dtype=pl.String)
 
             self._spellings[name] = Spelling(name, batches)
         return self._spellings[name]
 
 
-class FilesOnCluster(ClusterTable):
+class FilesOnCluster(Overlay, ClusterTable):
     """Files that the workers see at the same path. Their layout and spelling are settled here."""
 
-    def __init__(self, here: Any) -> None:
-        self.here, self.options = here, here.options
-        self.names, self.rows, self.notes = self.here.names, self.here.rows, self.here.notes
-        self.parts = self.here.source.split()
+    table: Any
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table)
+        self.parts = self.table.source.split()
         self._sizes = [part.rows for part in self.parts if part.rows is not None]
 
-    def find(self, name: str) -> str:
-        return self.here.find(name)
-
-    def kind(self, name: str) -> Kind:
-        return self.here.kind(name)
-
-    def locate(self, row: int) -> str:
-        return self.here.locate(row)
-
     def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
-        return self.here.pieces(wanted, rows)
+        return self.table.pieces(wanted, rows)
 
     def partitions(self, wanted: Wanted) -> Partitions:
-        opener: Any = type(self.here)
-        parsers = self.here.parsers(wanted)
+        opener: Any = type(self.table)
+        parsers = self.table.parsers(wanted)
         tables = [task(_call, constant(partial(opener, part, self.options, parsers))) for part in self.parts]
         if len(self._sizes) < len(tables):
             self._sizes = self.count(tables)
-        self.note(*self.here.notes)
+        self.table.rows = self.rows
+        self.note()
         return Partitions(tables, self._sizes)
 
 
-class JoinedOnCluster(ClusterTable):
+class JoinedOnCluster(Overlay, ClusterTable):
     """More columns, from Dask or from memory, cut as the table is and matched by position."""
 
-    def __init__(self, table: ClusterTable, columns: Mapping[str, Any]) -> None:
-        self.table, self.columns = table, {name: _sliceable(name, v) for name, v in columns.items()}
-        self.names = (*(name for name in table.names if name not in columns), *columns)
-        self.rows, self.named, self.notes, self.client = table.rows, table.named, table.notes, table.client
-        self.options = table.options
-        self._check_lengths()
+    table: ClusterTable
 
-    def find(self, name: str) -> str:
-        return name if name in self.names else self.table.find(name)
+    def __init__(self, table: ClusterTable, columns: Mapping[str, Any]) -> None:
+        super().__init__(table, columns)
+        self.client, self.columns = table.client, {name: _sliceable(name, v) for name, v in columns.items()}
+        self._check_lengths()
 
     def kind(self, name: str) -> Kind:
         if name not in self.columns:
             return self.table.kind(name)
         values = self.columns[name]
-        return (
-            DaskArray(values, [name]) if library(values) == "dask" else from_columns({name: values})
-        ).kind(name)
-
-    def locate(self, row: int) -> str:
-        return self.table.locate(row)
+        alone = DaskArray(values, [name]) if library(values) == "dask" else from_columns({name: values})
+        return alone.kind(name)
 
     def partitions(self, wanted: Wanted) -> Partitions:
         own = self.table.partitions([key for key in wanted if key[0] not in self.columns])
@@ -172,9 +153,8 @@ class JoinedOnCluster(ClusterTable):
         self._check_lengths()
         names = [name for name in self.columns if name in dict(wanted)]
         cuts = [_cut(self.columns[name], own) for name in names]
-        return replace(
-            own, tables=[task(_join, names, *parts) for parts in zip(own.tables, *cuts, strict=True)]
-        )
+        tables = [task(_join, names, *parts) for parts in zip(own.tables, *cuts, strict=True)]
+        return Partitions(tables, own.sizes)
 
     def _check_lengths(self) -> None:
         for name, values in self.columns.items():
@@ -236,6 +216,4 @@ def _cut(values: Any, like: Partitions) -> Sequence[Any]:
         return [constant(values)] * len(like.sizes)
     if library(values) == "dask":
         return list(values.rechunk((tuple(like.sizes),)).to_delayed())
-    return [
-        constant(values[start : start + size]) for start, size in zip(like.starts, like.sizes, strict=True)
-    ]
+    return [constant(part) for part in np.split(values, like.starts[1:])]

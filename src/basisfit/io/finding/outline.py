@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from itertools import islice
 
 from basisfit.data.table import ReadOptions, folded
 from basisfit.errors import BasisfitError
@@ -14,10 +15,10 @@ MAX_COLUMNS = 16_384
 BODY_ROWS = 60
 
 _RULE = re.compile(r"[-=_*~+:|`#\s]*")
+_OUR_NAME = re.compile(r"[xy]|c\d+")
+_FIGURES = re.compile(r"-?\d[-+\d.,:/ eET]*")
 _BRACKETED = re.compile(r"[\[(].*[\])]|-*")
-_UNIT = re.compile(
-    r"[\[(°%].*|\w{1,4}/\w{1,3}|[µμmkn]?(?:[mgsAKVWCh]|Pa|Hz|[oO]hm)|sec|min|deg ?[CF]?|pp[mb]|"
-)
+_UNIT = re.compile(r"[\[(°%].*|\w{1,4}/\w{1,3}|[µmkn]?(?:[mgsAKVWCh]|Pa|Hz|[oO]hm)|sec|min|deg.*|pp[mb]|")
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Shape:
         return len(row.cells) > max(self.filled, default=0)
 
     def is_clean(self, row: Row) -> bool:
-        whole = not row.comment and self.spans(row) and not any(row.cells[self.width :])
+        whole = self.spans(row) and not (row.comment or any(row.cells[self.width :]) or _is_units(row))
         return whole and bool(kinds := self.kinds(row)) and all(found == due for found, due in kinds)
 
     def may_be_data(self, row: Row) -> bool:
@@ -86,47 +87,33 @@ class Outline:
     """Where the table lies among a file's first rows, not all empty."""
 
     def __init__(self, rows: Sequence[Row], expected: Set[str], options: ReadOptions, even: bool) -> None:
-        line = options.header
-        written = [row for row in rows if any(row.cells)]
+        line, written = options.header, [row for row in rows if any(row.cells)]
         check_width(max(len(row.cells) for row in written))
-        if line:
-            header = next((row for row in written if row.line >= line), None)
-        else:
-            header = _naming(written, expected, even) if expected and line is None else None
+        header = next((row for row in written if line and row.line >= line), None)
+        if line is None:
+            header = _naming(written, expected, even)
         self.shape = shape = _shape_below(header, written, even)
-        self.header = header = header or (_guessed(written, shape) if line is None else None)
+        if line is None and not header and (header := _guessed(written, shape)) and header.comment:
+            # A comment may be no header at all, and is not if the model names columns as we would.
+            header = None if expected and all(map(_OUR_NAME.fullmatch, expected)) else header
+        self.header = header
         below = [row for row in written if not row.comment and (not header or row.line > header.line)]
-        # Under the header, a row of words gives units or the like, unless it starts with a user's mark or a level.
-        known = {mark for _, mark in options.na or ()}
-        clean = filter(shape.is_clean, below[:10] if header else ())
-        known |= {cell for row in clean for cell in row.cells if cell[:1].isalpha()}
-        data = (row for row in below if shape.may_be_data(row) or (row[0] and row[0] in known))
-        #: The first line that may hold data, the data among the rows, and the other rows above them.
-        self.start = next((row.line for row in data), rows[-1].line + 1)
-        self.data = [row for row in below if row.line >= self.start]
+        # Above the first clean row, words are units or the like, unless they start with a mark or a level.
+        clean = list(islice((i for i, row in enumerate(below) if shape.is_clean(row)), 10))
+        first = min(clean, default=0)
+        known = {below[i][0] for i in clean if header} | {mark for _, mark in options.na or ()}
+        while first and (shape.may_be_data(below[first - 1]) or below[first - 1][0] in known - {""}):
+            first -= 1
+        #: The data among the rows, the first line that may hold data, and the other rows above it.
+        self.data = below[first:]
+        self.start = self.data[0].line if self.data else rows[-1].line + 1
         self.skipped = [row for row in written if row.line < self.start and row is not header]
-
         used = {column for column in range(shape.width) if any(row[column] for row in self.data)}
         #: Where each named column lies in a row.
         self.positions = positions = sorted(used | set(header.filled() if header else ())) or [0]
         plain = ["x", "y"] if len(positions) == 2 else [f"c{i + 1}" for i in range(len(positions))]
         self.names = [_name(header[p]) or f"c{i + 1}" for i, p in enumerate(positions)] if header else plain
         self.is_named = bool(header and expected) and expected <= set(map(folded, self.names))
-        #: Other names for the columns, each with its index in `names`, from the rows next to the header.
-        self.aliases: dict[str, int] = {}
-        for row in self.skipped:
-            if (
-                header
-                and not header.comment
-                and abs(row.line - header.line) == 1
-                and shape.may_be_header(row)
-            ):
-                counts = Counter(row.cells)
-                self.aliases |= {
-                    folded(_name(row[p])): i for i, p in enumerate(positions) if counts[row[p]] == 1
-                }
-        if header and header.comment and not set(map(folded, self.names)) & set(plain):
-            self.aliases |= {name: i for i, name in enumerate(plain)}  # It may be no header at all.
 
 
 def skipped_note(rows: Sequence[Row], unit: str, where: str) -> str:
@@ -139,9 +126,7 @@ def skipped_note(rows: Sequence[Row], unit: str, where: str) -> str:
 
 def check_width(columns: int, most: int = MAX_COLUMNS) -> None:
     if columns > most:
-        raise BasisfitError(
-            f"the table has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Save only those that you need."
-        )
+        raise BasisfitError(f"there are {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Save fewer.")
 
 
 def _name(cell: str) -> str:
@@ -151,6 +136,9 @@ def _name(cell: str) -> str:
 
 def _shape_below(header: Row | None, rows: Sequence[Row], even: bool) -> Shape:
     plain = [row for row in rows if not row.comment and (not header or row.line > header.line)]
+    valued = [row for row in plain if _FIGURES.fullmatch(row[0])]
+    if 2 * len(valued) > len(plain) or (header and valued[:1] == plain[:1]):
+        plain = valued  # Details may follow the data.
     return Shape((plain[:BODY_ROWS] if header else plain[-BODY_ROWS:]) or rows[-1:], even)
 
 

@@ -13,6 +13,7 @@ from basisfit.io.finding.outline import BODY_ROWS, MAX_COLUMNS, Outline, Row, ch
 #: A comment line, but not a spreadsheet's error such as #N/A or #DIV/0!.
 COMMENT = rf"[ \t]*(?!(?:{SPREADSHEET_ERROR})(?!\w))#"
 _MARK = re.compile(r"[ \t]*(?:#+|%+|//)")
+_HAS_MARK = re.compile("[;,|]").search
 _QUOTED = '"[^"]*"'
 
 
@@ -61,18 +62,15 @@ _WITH_UNITS = Separator(cell=rf"{_QUOTED}|[^ \t]+(?: [\[(][^\])]*[\])])?")
 NONE = Separator("\x1f")
 
 
-def find_table(
-    lines: Sequence[str], expected: Set[str], options: ReadOptions
-) -> tuple[Separator, Outline, bool]:
+def find_table(lines: list[str], expected: Set[str], options: ReadOptions) -> tuple[Separator, Outline, bool]:
     """The separator, the outline, and whether # starts a comment."""
     comment = re.compile(COMMENT)
     written = [line for line in lines if line.strip()]
     lower = written[len(written) // 2 :]
     # Where most lines are like "#1,2.5" and none is plain data, # is part of a label.
     comments = len(written) < 3 or not all(re.match(r"#\S", line) for line in lower)
-    text = "\n".join(
-        [line for line in written if not (comments and comment.match(line))][-BODY_ROWS:] or written
-    )
+    plain = [line for line in written if not (comments and comment.match(line))]
+    text = "\n".join(plain[-BODY_ROWS:] or written)
     for line in written:  # Decimal commas and padding inflate this count, so the exact limit comes later.
         if len(line) > MAX_COLUMNS:
             check_width(max(map(line.count, "\t;,|")) + 1, 2 * MAX_COLUMNS)
@@ -122,30 +120,25 @@ def _heading(text: str, separator: Separator, width: int) -> Sequence[str]:
     return own
 
 
-def _holds_separator(cell: str) -> bool:
-    return bool(re.search("[;,|]", cell)) and not is_value(cell)
-
-
 def _merit(separator: Separator, outline: Outline) -> tuple[bool, float, bool]:
     """Whether it gives the model's names; then how much of the text becomes values under a header."""
     rows = outline.data[-BODY_ROWS:]
     extent = outline.positions[-1] + 1
-    even = [row for row in rows if len(row.cells) >= extent and not any(row.cells[extent:])]
+    even = [row for row in rows if outline.shape.spans(row) and not any(row.cells[extent:])]
     cells = [row[column] for row in even for column in outline.shape.valued]
     valued = sum(len(cell.replace(" ", "")) + 1 for cell in cells if is_value(cell))
     # Tabs that only align the columns leave some of them without a name or without data.
-    gaps = separator is TAB and any(
-        not any(row[p] for row in rows) or name == f"c{i + 1}"
-        for i, (p, name) in enumerate(zip(outline.positions, outline.names, strict=True))
-    )
+    unnamed = any(name == f"c{i + 1}" for i, name in enumerate(outline.names))
+    gaps = separator is TAB and (unnamed or any(not any(row[p] for row in rows) for p in outline.positions))
     # A comment fits any separator, and a line far above the data may be a title, so those show less.
     header = outline.header
-    credit = 1 if header is None else 1.2 if header.comment or outline.start - header.line > 2 else 4
+    units = sum(not row.comment and row.line > header.line for row in outline.skipped) if header else 0
+    credit = 1 if header is None else 1.2 if header.comment or outline.start - header.line - units > 2 else 4
     if len(outline.names) == 1 and re.search("[\t;,|]", outline.names[0]):
         credit = 0
     if separator.cell and all(any(cell.endswith((";", ",", "|")) for cell in row.cells) for row in rows):
         credit = 0.1  # The spaces only pad the real separator.
-    if header is None and all(any(map(_holds_separator, row.cells)) for row in rows):
+    if header is None and all(any(_HAS_MARK(c) and not is_value(c) for c in row.cells) for row in rows):
         credit = 0.1  # This separator lies inside cells, as in "10:00 CET,1.5".
     delimited = bool(separator.character) and len(outline.positions) > 1 and len(even) == len(rows)
-    return outline.is_named and bool(even), valued * credit * (0.99 if gaps else 1), delimited
+    return outline.is_named, valued * credit * (0.99 if gaps else 1), delimited

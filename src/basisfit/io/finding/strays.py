@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from basisfit.io.cells.shapes import cell_kind, is_missing
@@ -24,29 +25,28 @@ class Strays:
 
     def __init__(self, outline: Outline, above: Sequence[str]) -> None:
         self.shape, self.width = outline.shape, len(outline.positions)
+        self.header = outline.header.cells if outline.header else ()
         self.above = {line.strip() for line in above[-200:] if re.search(r"[^\W\d_eE]|(?<![\d.])[eE]", line)}
         # A restarted log's preamble starts as the first did, but may give another time or number.
         self.openings = tuple({re.split(r"(?<=.{3})[\d:=]", line)[0][:40] for line in self.above})
         escaped = (re.sub(r"[][\\.+*?()|{}^$]", r"\\\g<0>", opening) for opening in self.openings)
         #: Only a line that matches this in Polars can be stray, and only if it holds one of the `letters`.
         self.pattern = "|".join([f"(?i:{_SUMS}|mean|average|mittelwert)", *escaped])
-        self.letters = set(b"mMlLgG\xd0\xe5\xe6") | {
-            max(text.encode().replace(b"e", b"E")) for text in self.openings
-        }
+        self.letters = {*b"mMlLgG\xd0\xe5\xe6", *(max(o.encode().replace(b"e", b"E")) for o in self.openings)}
         labels = [column for column in outline.positions if column not in self.shape.valued]
         cells = [row[column] for row in outline.data for column in labels[:20]]
-        #: Words such as "mean" that are repeated in a column of labels, and so are levels.
-        self.levels = {cell for cell in set(cells) if _is_statistic(cell) and cells.count(cell) > 1}
+        #: Repeated labels are levels, even if they are words such as "mean".
+        self.levels = {cell for cell, count in Counter(cells).items() if count > 1}
         #: The columns in which "North total" or the like marks a total.
         self.totalled = [*self.shape.valued, *(c for c in labels[:20] if self._adds_up(outline.data, c))]
 
     def includes(self, row: Row, text: str) -> bool:
         if text in self.above or not self.shape.valued:
             return text in self.above
-        # A line such as "Started,10:30" has words where the table starts with a value, or is too short.
-        is_words = 0 in self.shape.valued and not is_missing(row[0]) and cell_kind(row[0]) == "label"
+        if len({*self.header} & {*row.cells} - {""}) > 1:  # In another order, they must be refused.
+            return row.cells == self.header
         return (
-            (text.startswith(self.openings) and (is_words or not self.shape.spans(row)))
+            (text.startswith(self.openings) and (self._is_detail(row) or not self.shape.spans(row)))
             or any(_SUBTOTAL.fullmatch(cell[:80]) for cell in row.cells[: min(self.shape.valued) + 1])
             or any(_TOTAL.fullmatch(row[column][:80]) for column in self.totalled)
             or any(_SUMMARY.fullmatch(row[column]) for column in self.shape.valued)
@@ -61,10 +61,14 @@ class Strays:
                 word = row[filled[0]] if self.shape.valued and row[filled[0]] not in self.levels else ""
                 if _SUMMARY.fullmatch(word) or _SUBTOTAL.fullmatch(word[:80]) or self._is_remark(row, filled):
                     sure = len(seen) + 1
-                elif not _STATISTIC.fullmatch(word):
+                elif not (_STATISTIC.fullmatch(word) or self._is_detail(row)):
                     break
                 seen.append(row)
         return seen[:sure][::-1]
+
+    def _is_detail(self, row: Row) -> bool:
+        """Whether, like "Started,10:30", it has words where the table's rows start with a value."""
+        return 0 in self.shape.valued and not is_missing(row[0]) and cell_kind(row[0]) == "label"
 
     def _is_remark(self, row: Row, filled: list[int]) -> bool:
         text, valued = row[filled[0]], self.shape.valued
@@ -84,10 +88,6 @@ class Strays:
             for c in self.shape.valued
             if (total := _amount(rows[places[0]][c]))
         )
-
-
-def _is_statistic(cell: str) -> bool:
-    return bool(_SUMMARY.fullmatch(cell) or _STATISTIC.fullmatch(cell))
 
 
 def _amount(cell: str) -> float:

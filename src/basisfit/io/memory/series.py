@@ -5,24 +5,12 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Vector
-from basisfit.data.columns import Column, Kind, Labels, relabelled
+from basisfit.data.columns import Labels, relabelled
+from basisfit.data.dates import zone_name
 from basisfit.errors import BasisfitError
-from basisfit.io.cells.shapes import SAMPLE_CELLS, text_kind
 from basisfit.io.memory.stored import Stored, Typed, unusable
-from basisfit.io.memory.text import Text
-from basisfit.io.memory.values import as_array, as_level, is_single, library, stored_array, zone_name
-
-
-class PolarsText(Text):
-    """Left as text until labels are asked for: dates are nearly all distinct, and slow to factorise."""
-
-    def __init__(self, name: str, series: Any) -> None:
-        self.name, self.series, self._whole = name, series, {}
-        filled = series.drop_nulls()
-        self.kind = text_kind(filled.head(SAMPLE_CELLS).to_list(), filled.unique)
-
-    def _convert(self, kind: Kind) -> Column:
-        return self._parse(self.series, kind)
+from basisfit.io.memory.text import PolarsText, Text
+from basisfit.io.memory.values import as_array, as_level, is_single, library, stored_array
 
 
 def stored(name: str, values: Any, rows: int) -> Stored:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from basisfit.core.arrays import Vector
-from basisfit.data.columns import Column, Kind, Labels, Times, relabelled, wrong_kind
+from basisfit.data.columns import Column, Kind, Labels, Times, number_labels, relabelled, wrong_kind
 from basisfit.data.dates import CLOCK_DAY, wall_clock
 from basisfit.errors import BasisfitError
 
@@ -82,34 +82,10 @@ class Typed(Stored):
         return labels
 
 
-def number_labels(values: Vector) -> Labels:
-    """A factor whose levels are the distinct numbers, as Python values."""
-    if values.dtype.kind == "b":
-        return Labels(values.astype(np.intp), (False, True))
-    if values.dtype.kind in "iu" and len(values) and int(values.max()) - int(values.min()) < len(values):
-        # Small whole numbers, the usual case, need no sorting.
-        lowest = values.min()
-        steps = np.subtract(values, lowest, dtype=np.intp, casting="unsafe")
-        present = np.bincount(steps) > 0
-        levels = tuple(int(lowest) + step for step in np.flatnonzero(present).tolist())
-        return Labels((np.cumsum(present) - 1)[steps], levels)
-    distinct, codes = np.unique(values, return_inverse=True)
-    if len(distinct) and distinct[-1] != distinct[-1]:
-        distinct = distinct[:-1]
-        codes[codes == len(distinct)] = -1
-    if distinct.dtype.kind == "f" and distinct.itemsize != 8:  # 0.1 in float32 is the level 0.1.
-        distinct = distinct.astype(str).astype(float)
-    return Labels(codes, tuple(distinct.tolist()))
-
-
 def unusable(name: str, held: str) -> BasisfitError:
     if held.startswith("complex"):
-        return BasisfitError(
-            f"column {name!r} holds complex numbers. Fit the real and imaginary parts separately."
-        )
-    return BasisfitError(
-        f"column {name!r} holds {held} values. Give one number, label or date in each row instead."
-    )
+        return BasisfitError(f"column {name!r} holds complex numbers. Fit real and imaginary parts apart.")
+    return BasisfitError(f"column {name!r} holds {held} values. Give one number, label or date in each row.")
 
 
 def _floats(values: Vector) -> Vector:

@@ -1,13 +1,12 @@
 """Tables in memory. A column is not looked at until it is asked for."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from basisfit.core.arrays import spans
 from basisfit.data.columns import Kind
-from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted, listed
+from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted, distinct_names, listed
 from basisfit.errors import BasisfitError
 from basisfit.io.memory.series import stored
 from basisfit.io.memory.stored import Reader, Stored
@@ -52,22 +51,6 @@ def read_chunk(readers: Sequence[Reader], span: slice) -> Chunk:
     return Chunk([read(span) for read in readers], span.start, span.stop - span.start)
 
 
-def distinct_names(names: Iterable[Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The names as text, with repeats numbered (a, a_2, a_3), and a note if there were any."""
-    given = tuple(map(str, names))
-    if len(taken := set(given)) == len(given):
-        return given, ()
-    seen: Counter[str] = Counter()
-    distinct = []
-    for name in given:
-        seen[name] += 1
-        while seen[name] > 1 and f"{name}_{seen[name]}" in taken:
-            seen[name] += 1
-        distinct.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
-    numbered = listed([name for name in distinct if name not in taken])
-    return tuple(distinct), (f"numbered the repeated column names: {numbered}",)
-
-
 def from_columns(columns: Mapping[Any, Any], beside: Table | None = None) -> MemoryTable:
     """A table of columns of one length, that of the table `beside` them if known. Single values repeat."""
     rows = beside.rows if beside else None
@@ -80,7 +63,7 @@ def from_columns(columns: Mapping[Any, Any], beside: Table | None = None) -> Mem
             rows, measure = len(values), repr(name)
         elif len(values) != rows:
             raise unequal_lengths(name, len(values), measure, rows)
-        if (own := pandas_index(values)) is None:
+        if (own := values.index if hasattr(values, "iloc") else None) is None:
             continue
         if index is None:
             index, indexed = own, repr(name)
@@ -93,13 +76,7 @@ def from_columns(columns: Mapping[Any, Any], beside: Table | None = None) -> Mem
 
 
 def unequal_lengths(name: str, length: int, other: str, rows: int | str) -> BasisfitError:
-    return BasisfitError(
-        f"{name!r} has length {length}, but {other} has length {rows}. Give one value for each row."
-    )
-
-
-def pandas_index(values: Any) -> Any:
-    return values.index if hasattr(values, "iloc") else None
+    return BasisfitError(f"{name!r} has length {length}, but {other} has length {rows}. Make them equal.")
 
 
 def from_frame(frame: Any, source: str) -> MemoryTable:
@@ -116,7 +93,7 @@ def from_array(data: Any, names: Sequence[str] | None) -> MemoryTable:
     """A structured array, or else data whose columns have no names."""
     is_series = library(data) in ("pandas", "polars", "pyarrow") and not is_single(data)
     if is_series and (names is None or len(names) <= 1):
-        table = MemoryTable(array_names(None, names), len(data), lambda _: data, pandas_index(data))
+        table = from_columns({array_names(None, names)[0]: data})
     else:
         array = as_array(data, "the data")
         if fields := array.dtype.names:
@@ -147,8 +124,7 @@ def array_names(width: int | None, names: Sequence[str] | None) -> Sequence[str]
 def extended(table: MemoryTable, columns: Mapping[str, Any]) -> MemoryTable:
     extra = from_columns(columns, table)
     names = (*(name for name in table.names if name not in columns), *columns)
-    whole = MemoryTable(
-        names, table.rows, lambda i: (extra if names[i] in columns else table).stored(names[i]), extra.index
-    )
+    owners = [extra if name in columns else table for name in names]
+    whole = MemoryTable(names, table.rows, lambda i: owners[i].stored(names[i]), extra.index)
     whole.named, whole.notes = table.named, table.notes
     return whole

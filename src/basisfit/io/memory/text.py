@@ -18,16 +18,14 @@ class Text(Stored):
     def __init__(self, name: str, labels: Labels, categorical: bool = False) -> None:
         self.name, self.labels = name, labels
         self._whole: dict[Kind, Column] = {}
-        self.kind = "label" if categorical else text_kind(self._sample(), lambda: map(str, labels.levels))
+        codes, levels = labels.codes[:SAMPLE_CELLS].tolist(), labels.levels
+        sample = list(map(str, [levels[code] for code in codes if code >= 0] or levels[:SAMPLE_CELLS]))
+        self.kind = "label" if categorical else text_kind(sample, lambda: map(str, levels))
 
     def reader(self, kind: Kind) -> Reader:
         if kind not in self._whole:
             self._whole[kind] = self._convert(kind)
         return self._whole[kind].__getitem__
-
-    def _sample(self) -> list[str]:
-        codes, levels = self.labels.codes[:SAMPLE_CELLS].tolist(), self.labels.levels
-        return list(map(str, [levels[code] for code in codes if code >= 0] or levels[:SAMPLE_CELLS]))
 
     def _convert(self, kind: Kind) -> Column:
         if kind == "label":
@@ -53,3 +51,15 @@ class Text(Stored):
         spelling = Spelling(self.name, lambda: [cells])
         self.notes = spelling.notes
         return (self.parser or spelling.parser(kind))(cells)
+
+
+class PolarsText(Text):
+    """Left as text until labels are asked for: dates are nearly all distinct, and slow to factorise."""
+
+    def __init__(self, name: str, series: Any) -> None:
+        self.name, self.series, self._whole = name, series, {}
+        filled = series.drop_nulls()
+        self.kind = text_kind(filled.head(SAMPLE_CELLS).to_list(), filled.unique)
+
+    def _convert(self, kind: Kind) -> Column:
+        return self._parse(self.series, kind)

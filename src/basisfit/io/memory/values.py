@@ -1,7 +1,7 @@
 """A NumPy array, of any type or of Python's own values, as a `Stored`."""
 
 import sys
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta
 from numbers import Complex, Number, Real
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.data.columns import Level, relabelled
-from basisfit.data.dates import CLOCK_DAY
+from basisfit.data.dates import CLOCK_DAY, zone_name
 from basisfit.errors import BasisfitError
 from basisfit.io.memory.stored import Stored, Typed, unusable
 from basisfit.io.memory.text import Text
@@ -77,13 +77,6 @@ def as_level(value: Any) -> Level:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return value if type(value) in (str, bool, int, float) else str(value)
-
-
-def zone_name(zone: tzinfo) -> str:
-    """The zone's IANA name or fixed offset. Failing both, UTC, which keeps the instants right."""
-    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
-        return str(name)
-    return datetime(2000, 1, 1, tzinfo=zone).isoformat()[19:] if zone.utcoffset(None) else "UTC"
 
 
 def _is_missing(cell: Any) -> bool:

@@ -13,8 +13,7 @@ class Concatenated(Source):
 
     def __init__(self, parts: Sequence[Delimited]) -> None:
         self.parts, first = parts, parts[0]
-        self.names, self.aliases, self.separator = first.names, first.aliases, first.separator
-        self.notes = [*first.notes]
+        self.names, self.separator, self.notes = first.names, first.separator, [*first.notes]
         if skipping := sum(bool(part.outline.skipped) for part in parts[1:]):
             self.notes.append(f"skipped what is above the data in {skipping} more files")
         for part in parts:
@@ -28,9 +27,7 @@ class Concatenated(Source):
             self.decimal, self.separator = ".", ""
             for part, mark in zip(parts, marks, strict=True):
                 part.swaps_marks = mark == ","
-            self.notes.append(
-                f"read decimal commas in {marks.count(',')} of the files, and points in the rest"
-            )
+            self.notes.append(f"read decimal commas in {marks.count(',')} of the files, and points elsewhere")
 
     def head(self, name: str) -> list[str]:
         cells = (cell for part in self.parts if name in part.positions for cell in part.head(name))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence, Set
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -9,15 +10,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from basisfit.core.arrays import Indices
-from basisfit.data.table import ReadOptions, listed
+from basisfit.data.table import ReadOptions, distinct_names, listed
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.numbers import decimal_shown
 from basisfit.io.cells.shapes import quoted
 from basisfit.io.finding.outline import BODY_ROWS, Outline, Row, skipped_note
 from basisfit.io.finding.separators import NONE, TAB, find_table
 from basisfit.io.finding.strays import Strays
-from basisfit.io.memory import distinct_names
 from basisfit.io.sources.source import Block, Source
 from basisfit.io.sources.textfile import COMMENT_LINE, HEAD_BYTES, HEAD_LINES, TextFile
 
@@ -32,11 +31,9 @@ class Delimited(Source):
     def __init__(self, file: TextFile, options: ReadOptions, expected: Set[str]) -> None:
         self.file, self.is_sheet = file, isinstance(file.path, bytes)
         self.unit = "row" if self.is_sheet else "line"
-        lines, self.is_short = file.head(max((options.header or 0) - 1, 0))
+        lines, is_short = file.head(max((options.header or 0) - 1, 0))
         if not any(map(str.strip, lines)) and options.header:
-            raise BasisfitError(
-                f"{file.label} has nothing from {self.unit} {options.header}. Correct --header."
-            )
+            raise BasisfitError(f"{file.label} ends before {self.unit} {options.header}. Correct --header.")
         try:
             if self.is_sheet:
                 found = TAB, Outline(TAB.split(lines), expected, options, even=False), False
@@ -46,51 +43,48 @@ class Delimited(Source):
             raise BasisfitError(f"cannot read {file.label}: {error}") from None
         self.splitter, self.outline, self.comments = found
         outline, self.separator = self.outline, self.splitter.character
-        if expected and not (outline.is_named or self.is_short or options.header is not None):
+        if expected and not (outline.is_named or is_short or options.header is not None):
             self._refuse_late_header(expected, len(lines))
         self.names, renamed = distinct_names(outline.names)
         self.positions = dict(zip(self.names, outline.positions, strict=True))
-        self.aliases = {alias: self.names[index] for alias, index in outline.aliases.items()}
         #: The position just past the last column. A cell there means that its row has slipped.
         self.spare = outline.positions[-1] + 1
         #: So may an empty one, if the last column can hold words or nothing, and rows end with it.
-        self.ends_loosely = self.spare - 1 not in outline.shape.valued or any(
-            not row[self.spare - 1] for row in outline.data
-        )
-        self.ends_loosely &= not self.is_sheet and any(len(row.cells) == self.spare for row in outline.data)
+        ends = [row.cells[-1] for row in outline.data if len(row.cells) == self.spare and not self.is_sheet]
+        self.ends_loosely = bool(ends) and ("" in ends or self.spare - 1 not in outline.shape.valued)
         above = [line for line in lines[: outline.start - 1] if not (self.comments and line.startswith("#"))]
         self.strays = Strays(outline, above)
+        strays = self._without_strays("\n".join(lines).encode())[1]
+        strays += self.strays.footer(reversed(outline.data)) if is_short else []
+        dropped = {row.line for row in strays}
+        outline.data = [row for row in outline.data if row.line not in dropped]
         self.notes = [skipped_note(outline.skipped, self.unit, "above the data")] if outline.skipped else []
         if options.header and options.header > 1:
             self.notes.append(f"skipped what is above {self.unit} {options.header}")
         if not outline.header:
             self.notes.append(f"found no header, so the columns are called {listed(self.names)}")
         self.notes += renamed
+        self.has_labels = any(c[:1].isalpha() for row in outline.data[:9] for c in row.cells[: self.spare])
         self.numeric = [column for column, kind in outline.shape.valued.items() if kind == "number"]
         cells = [row[column] for row in outline.data[:BODY_ROWS] for column in self.numeric[:100]]
         self.decimal = options.decimal or decimal_shown(pl.Series(cells, dtype=pl.String))
 
     def head(self, name: str) -> list[str]:
-        rows, position = self.outline.data, self.positions[name]
-        rows = rows[: len(rows) - len(self.strays.footer(reversed(rows)) if self.is_short else [])]
-        cells = pl.Series([row[position] for row in rows], dtype=pl.String)
-        is_stray = cells.str.contains(self.strays.pattern) & (position in self.outline.shape.valued)
-        return self._marked(cells.filter(~is_stray), position).to_list()
+        position = self.positions[name]
+        cells = pl.Series([row[position] for row in self.outline.data], dtype=pl.String)
+        return self._marked(cells, position).to_list()
 
     def split(self) -> Sequence[Source]:
-        parts, light = [], copy(self)
-        light.outline = copy(self.outline)
-        light.outline.data = []
-        for file in self.file.split(PART_BYTES):
-            parts.append(part := copy(light))
-            part.file = file
+        files, light = self.file.split(PART_BYTES), copy(self.outline)
+        parts = [copy(self) for _ in files]
+        light.data = []
+        for part, file in zip(parts, files, strict=True):
+            part.file, part.outline = file, light
         return parts
 
     def blocks(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[Block]:
         if absent := [name for name in names if name not in self.positions]:
-            raise BasisfitError(
-                f"{self.file.label} has no column {absent[0]!r}. Its columns are: {listed(self.names)}."
-            )
+            raise BasisfitError(f"{self.file.label} has no column {absent[0]!r}, only {listed(self.names)}.")
         wanted = [self.positions[name] for name in names]
         floats = {self.positions[name] for name in numbers if not self.swaps_marks}
         above = 0 if self.file.start else self.outline.start - 1
@@ -112,7 +106,7 @@ class Delimited(Source):
             yield Block(columns, len(lines), partial(self._place, lines), notes)
             above += length
 
-    def _place(self, lines: Indices, row: int) -> str:
+    def _place(self, lines: np.ndarray, row: int) -> str:
         return f"{self.unit} {lines[row]} of {self.file.label}"
 
     def _marked(self, cells: pl.Series, position: int) -> pl.Series:
@@ -121,16 +115,13 @@ class Delimited(Source):
 
     def _refuse_late_header(self, expected: Set[str], seen: int) -> None:
         text = next(self.file.blocks(seen), (b"", True))[0].decode(errors="replace").lower()
-        if all(name in text for name in expected) and not self.outline.aliases.keys() & expected:
-            for number, line in enumerate(text.split("\n"), seen + 1):
-                if all(
-                    name in line and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", line) for name in expected
-                ):
-                    raise BasisfitError(
-                        f"the header of {self.file.label} seems to be {self.unit} {number}, past the limit of "
-                        f"{HEAD_LINES:,} lines and {HEAD_BYTES >> 10} kB for a preamble. Give --header {number} "
-                        "(header= in bf.read)."
-                    )
+        words = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)").search for name in expected]
+        lines = text.split("\n") if all(name in text for name in expected) else ()
+        if late := next((n for n, line in enumerate(lines, seen + 1) if all(w(line) for w in words)), 0):
+            raise BasisfitError(
+                f"the header of {self.file.label} seems to be {self.unit} {late}, past the limit of {HEAD_LINES:,} "
+                f"lines and {HEAD_BYTES >> 10} kB for a preamble. Give --header {late} (header= in bf.read)."
+            )
 
     def _row(self, line: bytes, number: int) -> Row:
         return self.splitter.split([line.decode().rstrip("\r")], number)[0]
@@ -174,16 +165,15 @@ class Delimited(Source):
                 whole = self._cells(data, list(range(self.spare)), set(), has_quotes)
         except pl.exceptions.PolarsError:
             odd = (i for i, line in enumerate(data.split(b"\n")) if line.count(b'"') % 2)
-            raise self._refusal(
-                data,
-                above,
-                next(odd, 0),
-                "has quotes that do not pair up. Close them, or double those in a cell",
-            ) from None
+            fault = "has quotes that do not pair up. Close them, or double those in a cell"
+            raise self._refusal(data, above, next(odd, 0), fault) from None
         if length > frame.height:
             breaks = whole.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series().to_numpy()
             lines += np.cumsum(breaks, dtype=np.int64) - breaks
-        slipped = ~_is_empty(frame.select(str(self.spare))) & (not self.is_sheet)
+        spare = frame[str(self.spare)]
+        slipped = ~_is_empty(spare.to_frame()) & (not self.is_sheet)
+        if self.splitter.cell and not self.has_labels:  # A word can then be only a remark on its row.
+            slipped &= ~spare.str.contains(r"^\pL{4}").fill_null(False)
         fault = f"has more cells than the {len(self.names)} columns. Put quotes round a cell with a separator"
         kept = None if whole is frame else ~_is_empty(whole)
         if self.splitter.cell and not slipped.any():
@@ -217,26 +207,17 @@ class Delimited(Source):
 
     def _cells(self, data: bytes, columns: list[int], floats: set[int], has_quotes: bool) -> pl.DataFrame:
         """These columns and the spare one, named by position, with a row for each record."""
+        columns = [*columns, self.spare]
         if self.splitter.cell:
-            line = pl.col("0").str.strip_chars_end("\r")
-            split = _read(data, NONE.character, 1, [0], set(), False).select(
-                line.str.extract_all(self.splitter.cell)
-            )
-            cells = pl.col("0").list
-            return split.select(
-                *(
-                    cells.get(c, null_on_oob=True).str.strip_chars('" ').alias(str(c))
-                    for c in [*columns, self.spare]
-                ),
-                short=cells.len().is_between(1, self.spare - 1).fill_null(False),
-            )
-        arguments = data, self.splitter.character, self.spare + 1, [*columns, self.spare]
-        if floats:
-            try:
-                return _read(*arguments, floats, has_quotes)
-            except pl.exceptions.ComputeError:
-                pass  # Some cell is not a plain number. As text it can be mended or reported.
-        return _read(*arguments, set(), has_quotes)
+            line, cells = pl.col("0").str.strip_chars_end("\r"), pl.col("0").list
+            lines = _read(data, NONE.character, 1, [0], set(), False)
+            picked = {str(c): cells.get(c, null_on_oob=True).str.strip_chars('" ') for c in columns}
+            short = cells.len().is_between(1, self.spare - 1).fill_null(False)
+            return lines.select(line.str.extract_all(self.splitter.cell)).select(**picked, short=short)
+        read = partial(_read, data, self.splitter.character, self.spare + 1, columns, has_quotes=has_quotes)
+        with suppress(pl.exceptions.ComputeError):  # A cell that is no plain number must be read as text.
+            return read(floats)
+        return read(set())
 
     def _refusal(self, data: bytes, above: int, index: int, fault: str) -> BasisfitError:
         text = data.split(b"\n", index + 1)[index].decode().strip()
@@ -265,9 +246,6 @@ def _is_empty(frame: pl.DataFrame) -> pl.Series:
     empty = pl.Series([True]).new_from_index(0, frame.height)
     for column in sorted(frame.iter_columns(), key=lambda column: column.dtype == pl.String):
         if column.dtype != pl.Boolean and column.null_count() < frame.height and empty.any():
-            empty &= (
-                column.str.strip_chars().fill_null("") == ""
-                if column.dtype == pl.String
-                else column.is_null()
-            )
+            filled = column.str.strip_chars().replace("", None) if column.dtype == pl.String else column
+            empty &= filled.is_null()
     return empty

@@ -76,9 +76,7 @@ class Parquet(LazySource):
     def split(self) -> Sequence[Source]:
         files = (next(self._runs([path])) for path in self.files)
         return [
-            LazySource(
-                file.frame.slice(span.start, span.stop - span.start), file.label, span.stop - span.start
-            )
+            LazySource(file.frame[span], file.label, span.stop - span.start)
             for file in files
             for span in spans(file.rows or 0, PART_ROWS)
         ]

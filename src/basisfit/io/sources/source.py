@@ -21,8 +21,6 @@ class Source(ABC):
     names: tuple[str, ...]
     rows: int | None = None
     notes: Sequence[str] = ()
-    #: Other names for the columns, folded.
-    aliases: Mapping[str, str] = {}
     #: For a text file, the character between its cells, and the decimal mark that its first rows show.
     separator: str | None = None
     decimal: str | None = None

@@ -93,9 +93,8 @@ class TextFile:
         except UnicodeError:
             raise self._not_text(f"is not {self.encoding or 'UTF-8'} text") from None
         except (OSError, EOFError, zlib.error) as error:
-            raise BasisfitError(
-                f"cannot read {self.label}: {getattr(error, 'strerror', 0) or error}."
-            ) from None
+            reason = getattr(error, "strerror", None) or error
+            raise BasisfitError(f"cannot read {self.label}: {reason}.") from None
 
     def _block(self, file: IO[Any], size: int) -> bytes:
         if self.stop is not None and (left := self.stop - file.tell()) <= size:

@@ -1,6 +1,5 @@
 """A sheet of a workbook as a source. fastexcel reads its cells, which are then read as a text file's are."""
 
-import io
 import re
 import zipfile
 import zlib
@@ -16,15 +15,7 @@ from basisfit.io.sources.archive import Merge, unpacked
 from basisfit.io.sources.delimited import Delimited
 from basisfit.io.sources.textfile import TextFile
 
-_FAULTS = (
-    fastexcel.FastExcelError,
-    zipfile.BadZipFile,
-    zlib.error,
-    OSError,
-    EOFError,
-    RuntimeError,
-    SyntaxError,
-)
+_FAULTS = (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, SyntaxError)
 #: The dates that the reader makes of cells in a format such as hh:mm or [h]:mm:ss.
 _NO_DATE = r"^(?:1899|190[0-2]|1904)-\d\d-\d\d \d"
 
@@ -34,10 +25,7 @@ def open_sheet(path: str, label: str, options: ReadOptions, expected: Set[str]) 
     sheet, ranked = options.sheet, []
     try:
         with open(path, "rb") as file:  # Given a path, the reader would go by its extension.
-            content = file.read()
-        content, merges = (
-            unpacked(content, label) if zipfile.is_zipfile(io.BytesIO(content)) else (content, {})
-        )
+            content, merges = unpacked(file.read(), label)
         titles = (book := fastexcel.read_excel(content)).sheet_names
         for title in titles if sheet is None else [_title(titles, sheet, label)]:
             visible, text = _text(book, title, merges.get(title, []))
@@ -48,11 +36,9 @@ def open_sheet(path: str, label: str, options: ReadOptions, expected: Set[str]) 
                 ranked.append(((visible, outline.is_named or not expected, has_table), title, source))
                 if all(ranked[-1][0]):
                     break
-    except _FAULTS as error:
+    except (fastexcel.FastExcelError, *_FAULTS) as error:
         reason = str(error).partition("\n")[0]
-        raise BasisfitError(
-            f"cannot read {label} as a workbook ({reason}). Save it as .xlsx or CSV."
-        ) from None
+        raise BasisfitError(f"cannot read {label} as a workbook ({reason}). Save it as CSV.") from None
     if not ranked:
         raise BasisfitError(f"cannot read {label}: {'it' if sheet is None else f'sheet {sheet!r}'} is empty.")
     _, title, chosen = max(ranked, key=lambda entry: entry[0])
@@ -67,10 +53,7 @@ def _title(titles: list[str], sheet: str | int, label: str) -> str:
         return str(sheet) if sheet in matches else matches[0]
     if str(sheet).isdecimal() and 1 <= int(sheet) <= len(titles):
         return titles[int(sheet) - 1]
-    raise BasisfitError(
-        f"{label} has no sheet {sheet!r}. Give a name, or a number counting from 1. "
-        f"The sheets are: {listed(titles)}."
-    )
+    raise BasisfitError(f"{label} has no sheet {sheet!r}. Give a number from 1, or one of: {listed(titles)}.")
 
 
 def _text(book: fastexcel.ExcelReader, title: str, merges: list[Merge]) -> tuple[bool, bytes]:
@@ -80,15 +63,13 @@ def _text(book: fastexcel.ExcelReader, title: str, merges: list[Merge]) -> tuple
         return book.load_sheet(title, header_row=None, skip_rows=0, dtypes=dtype)
 
     sheet, columns, durations = load("string"), [], None
-    for text, number, truth in zip(
-        sheet.to_polars(), *(load(t).to_polars() for t in ("float", "boolean")), strict=True
-    ):
+    frames = (each.to_polars() for each in (sheet, load("float"), load("boolean")))
+    for text, number, truth in zip(*frames, strict=True):
         # As text the reader rounds numbers, and as floats it also parses text. Only numbers give booleans.
         is_number = (truth.is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()).fill_null(False)
         # The exponent keeps 1.234 from being taken for a thousand and more.
-        exact = (
-            number.cast(pl.String).str.strip_suffix(".0").str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}e0")
-        )
+        exact = number.cast(pl.String).str.strip_suffix(".0")
+        exact = exact.str.replace(r"^(-?[1-9]\d{0,2}\.\d{3})$", "${1}e0")
         cells = exact.zip_with(is_number, text.str.replace_all(r"[\r\n]+", " ").str.strip_chars())
         dateless = text.str.contains(_NO_DATE).fill_null(False)
         if 2 * dateless.sum() > text.str.contains(r"^\d{4}-\d\d-\d\d \d").sum():
@@ -97,12 +78,11 @@ def _text(book: fastexcel.ExcelReader, title: str, merges: list[Merge]) -> tuple
         columns.append(cells.replace("", None).alias(text.name))
     for index, info in enumerate(sheet.selected_columns if merges else ()):
         rows = np.arange(sheet.height)
-        for merge in (merge for merge in merges if merge.column == info.absolute_index):
-            rows[merge.top : merge.bottom] = merge.top
+        for _, top, bottom in (merge for merge in merges if merge[0] == info.absolute_index):
+            rows[top:bottom] = top
         columns[index] = columns[index].gather(rows)
-    return sheet.visible == "visible", pl.DataFrame(columns).write_csv(
-        include_header=False, separator="\t"
-    ).encode()
+    table = pl.DataFrame(columns).write_csv(include_header=False, separator="\t")
+    return sheet.visible == "visible", table.encode()
 
 
 def _clock(durations: pl.Series) -> pl.Series:
