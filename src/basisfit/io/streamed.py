@@ -15,6 +15,7 @@ from basisfit.errors import BasisfitError
 from basisfit.io.cells.numbers import LabelParser
 from basisfit.io.cells.spelling import Parser, Spelling
 from basisfit.io.memory.series import stored_polars
+from basisfit.io.memory.table import read_chunk
 from basisfit.io.sources.source import Block, Source, stamp
 
 Key = tuple[str, Kind]
@@ -72,7 +73,7 @@ class StreamedTable(Table):
         start = 0
         for size, columns in self._columns(wanted):
             for span in spans(size, rows) if size else ():
-                yield partial(_chunk, columns, span, start)
+                yield partial(read_chunk, [column.__getitem__ for column in columns], span, start)
             start += size
         if not start:
             nothing = [pl.Series(dtype=self.source.dtype(name)) for name, _ in wanted]
@@ -162,10 +163,6 @@ class StreamedTable(Table):
                 column = np.where(np.isin(column, codes.to_numpy()), np.nan, column)
             columns.append(column)
         return columns
-
-
-def _chunk(columns: Sequence[Column], span: slice, start: int) -> Chunk:
-    return Chunk([column[span] for column in columns], start + span.start, span.stop - span.start)
 
 
 def _weight(column: Column) -> int:

@@ -42,7 +42,7 @@ def number_pattern(decimal: str) -> str:
     return rf"[-+−]?(?:(?:{grouped}|[0-9]+)(?:{mark}[0-9]*)?|{mark}[0-9]+)(?:[eEdD][-+−]?[0-9]+)?"
 
 
-_MISSING = re.compile(MISSING)
+is_missing = re.compile(MISSING).fullmatch
 _NUMBER = re.compile(rf"{number_pattern('.')}|{number_pattern(',')}|(?i:[-+]?inf(?:inity)?)")
 # A column of such cells is meant as numbers, so it must be read or refused, and never become a factor.
 _NEARLY_NUMBER = re.compile(
@@ -72,10 +72,6 @@ _DATES = [
     ]
 ]
 _LONGEST_VALUE = 400
-
-
-def is_missing(cell: str) -> bool:
-    return bool(_MISSING.fullmatch(cell))
 
 
 def is_value(cell: str) -> bool:
@@ -124,7 +120,8 @@ def date_format(cell: str, order: Order = "dmy") -> str | None:
     date, clock = cell, ""
     if ":" in cell and (time := _TIME.fullmatch(cell)):
         date, half, zone = time["date"], time["half"] or "", time["zone"] or ""
-        clock = (time["gap"] or "") + ("%I:%M" if half else "%H:%M") + (":%S%.f" if time["second"] else "")
+        clock = (time["gap"] or "") + ("%I:%M" if half else "%H:%M") + ":%S" * bool(time["second"])
+        clock += "%.f" * bool(time["fraction"])  # Polars is several times faster without it.
         clock += re.sub("[a-zA-Z]+", "%p", half) + re.sub(r"[-+].*|^Z", "%#z", zone)
         if date is None:
             return None if zone else clock

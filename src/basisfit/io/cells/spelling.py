@@ -1,5 +1,6 @@
 """How a column is spelt: its decimal mark, or the order of day and month. The whole column decides."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -94,16 +95,17 @@ class Spelling:
                 f"column {name!r} seems to hold dates as numbers, such as {sample[0]}, and was read "
                 "as plain numbers. Save them as dates, or give --date-format for a form like 20240131"
             )
-        if percent := 2 * sample.str.contains("[%％]").sum() > len(sample):
+        text = "\n".join(sample)
+        if percent := 2 * (text.count("%") + text.count("％")) > len(sample):
             self.notes.append(f"read the percentages in column {name!r} without their sign, so 12% is 12")
-        ledger = not sample.str.contains("^[-−]").any()
-        if ledger and len(negative := sample.filter(sample.str.contains(numbers.LEDGER))):
-            self.notes.append(f"read cells such as {quoted(negative[0])} in column {name!r} as negative")
+        if (ledger := not re.search("(?m)^[-−]", text)) and (
+            cell := re.search(f"(?m){numbers.LEDGER}", text)
+        ):
+            self.notes.append(f"read cells such as {quoted(cell[0])} in column {name!r} as negative")
         decimal = self.options.decimal or self._decimal()
         # Beside 1.25, the cell 3,250 may be a slip, unless the column plainly sets its thousands apart.
-        beside_decimals = sample.str.contains(decimal, literal=True).any()
-        grouped = sample.str.contains(r"\d[.,]\d{3}[.,]\d").any() or (self.shown and not beside_decimals)
-        grouped = bool(grouped or self.options.decimal)
+        plainly = re.search(r"[.,]\d{3}[.,]\d", text) or (self.shown and decimal not in text)
+        grouped = bool(plainly or self.options.decimal)
         return NumberParser(name, decimal, grouped, self._truths, percent, ledger)
 
     def _decimal(self) -> str:

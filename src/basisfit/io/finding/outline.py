@@ -61,8 +61,9 @@ class Shape:
         return len(row.cells) > max(self.filled, default=0)
 
     def is_clean(self, row: Row) -> bool:
-        whole = self.spans(row) and not (row.comment or any(row.cells[self.width :]) or _is_units(row))
-        return whole and bool(kinds := self.kinds(row)) and all(found == due for found, due in kinds)
+        if not self.valued or row.comment or not self.spans(row) or any(row.cells[self.width :]):
+            return False
+        return bool(kinds := self.kinds(row)) and all(a == b for a, b in kinds) and not _is_units(row)
 
     def may_be_data(self, row: Row) -> bool:
         """A row with a bad cell does, so that the cell is reported."""
@@ -136,6 +137,7 @@ def _name(cell: str) -> str:
 
 def _shape_below(header: Row | None, rows: Sequence[Row], even: bool) -> Shape:
     plain = [row for row in rows if not row.comment and (not header or row.line > header.line)]
+    plain = plain[: 2 * BODY_ROWS] if header else plain[-5 * BODY_ROWS :]
     valued = [row for row in plain if _FIGURES.fullmatch(row[0])]
     if 2 * len(valued) > len(plain) or (header and valued[:1] == plain[:1]):
         plain = valued  # Details may follow the data.
@@ -144,15 +146,17 @@ def _shape_below(header: Row | None, rows: Sequence[Row], even: bool) -> Shape:
 
 def _naming(rows: Sequence[Row], expected: Set[str], even: bool) -> Row | None:
     """The row that holds most of the names. Of several, the last before the first data that they head."""
-    counts = [
-        (len(expected & {folded(_name(cell)) for cell in row.cells}), row)
-        for row in rows
-        if any(map(folded(" ".join(row.cells)).__contains__, expected))
-    ]
+    counts = []
+    for row in rows if expected else ():
+        is_likely = any(map(folded(" ".join(row.cells)).__contains__, expected))
+        if count := is_likely and len(expected & {folded(_name(cell)) for cell in row.cells}):
+            counts.append((count, row))
+        elif counts and counts[-1][0] == len(expected) and row.line > counts[-1][1].line + BODY_ROWS:
+            break
     ranked = {}
     for count, row in sorted(counts, key=lambda pair: -pair[0])[:10]:
         shape = _shape_below(row, rows, even)
-        if count and shape.may_be_header(row) and (count == len(expected) > 1 or not shape.is_clean(row)):
+        if shape.may_be_header(row) and (count == len(expected) > 1 or not shape.is_clean(row)):
             data = next((each.line for each in rows if each.line > row.line and shape.is_clean(each)), 1e99)
             ranked[count, not row.comment, -data, row.line if data < 1e99 else -row.line] = row
     return ranked[max(ranked)] if ranked else None
@@ -162,8 +166,8 @@ def _guessed(rows: Sequence[Row], shape: Shape) -> Row | None:
     """The last row of words that has the shape of the data below it, or the one whose units that gives."""
     first = next((i for i, row in enumerate(rows) if shape.is_clean(row)), None)
     if first is None:  # A table of labels, or a header alone.
-        fitting = [row for row in rows if shape.may_be_header(row)]
-        return next((row for row in fitting if not row.comment), fitting[-1] if fitting else None)
+        plain_first = [row for row in rows if not row.comment] + [row for row in rows[::-1] if row.comment]
+        return next(filter(shape.may_be_header, plain_first), None)
 
     def is_words(row: Row) -> bool:
         return shape.may_be_header(row) and not shape.may_be_data(row)

@@ -77,13 +77,16 @@ def find_table(lines: list[str], expected: Set[str], options: ReadOptions) -> tu
     candidates = [separator for separator in (TAB, SEMICOLON, COMMA, BAR) if separator.character in text]
     candidates += [TABS] * ("\t" in text) + [NONE] + [SPACES] * (" " in text)
     candidates += [STAMPED] * (" " in text and ":" in text) + [ALIGNED] * ("  " in text)
-    found = []
+    found: dict[tuple, tuple[Separator, Outline, bool]] = {}
     for separator in candidates:
         if any(map(Row.filled, rows := _rows(lines, separator, comment if comments else None))):
-            found.append((separator, Outline(rows, expected, options, even=bool(separator.cell))))
+            outline = Outline(rows, expected, options, even=bool(separator.cell))
+            found.setdefault(merit := _merit(separator, outline), (separator, outline, comments))
+            if all(merit) and separator is not TAB and outline.header and not outline.header.comment:
+                break  # No other can do better. Tabs may only align, and a comment fits any separator.
     if not found:
         raise BasisfitError("it is empty.")
-    return *max(found, key=lambda pair: _merit(*pair)), comments
+    return found[max(found)]
 
 
 def _rows(lines: Sequence[str], separator: Separator, comment: re.Pattern[str] | None) -> list[Row]:

@@ -12,6 +12,8 @@ _SUMS = "total|totale|totals|sum|summe|gesamt|合计|总计|合計|小计|ито
 _TOTAL = re.compile(rf"(?:.*\W|sub|zwischen)?(?:{_SUMS})\b.*", re.I)
 _SUBTOTAL = re.compile(r"(?:.*\W)?(?:sub[- ]?totals?|grand total|zwischensumme|小计)\b.*", re.I)
 _SUMMARY = re.compile(rf"(?:{_SUMS}|mean|average|mittelwert):?", re.I)
+#: Part of each of those words. Polars finds a few plain strings far faster than words in any case.
+_CLUES = "otal|OTAL|[sS]um|SUM|[mM]ean|MEAN|erage|ERAGE|esamt|ESAMT|elwert|计|計|того|ТОГО"
 #: These could name a row of data, so they count only below one of the above.
 _STATISTIC = re.compile(
     r"(?:s\.?d|sem?|cv|rsd|st(?:d|andard)?\.? ?(?:dev(?:iation)?|err(?:or)?)?|var(?:iance)?|median|min(?:imum)?"
@@ -31,7 +33,7 @@ class Strays:
         self.openings = tuple({re.split(r"(?<=.{3})[\d:=]", line)[0][:40] for line in self.above})
         escaped = (re.sub(r"[][\\.+*?()|{}^$]", r"\\\g<0>", opening) for opening in self.openings)
         #: Only a line that matches this in Polars can be stray, and only if it holds one of the `letters`.
-        self.pattern = "|".join([f"(?i:{_SUMS}|mean|average|mittelwert)", *escaped])
+        self.pattern = "|".join([_CLUES, *escaped])
         self.letters = {*b"mMlLgG\xd0\xe5\xe6", *(max(o.encode().replace(b"e", b"E")) for o in self.openings)}
         labels = [column for column in outline.positions if column not in self.shape.valued]
         cells = [row[column] for row in outline.data for column in labels[:20]]

@@ -47,8 +47,8 @@ class MemoryTable(Table):
             yield partial(read_chunk, readers, span)
 
 
-def read_chunk(readers: Sequence[Reader], span: slice) -> Chunk:
-    return Chunk([read(span) for read in readers], span.start, span.stop - span.start)
+def read_chunk(readers: Sequence[Reader], span: slice, start: int = 0) -> Chunk:
+    return Chunk([read(span) for read in readers], start + span.start, span.stop - span.start)
 
 
 def from_columns(columns: Mapping[Any, Any], beside: Table | None = None) -> MemoryTable:

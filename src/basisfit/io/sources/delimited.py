@@ -6,6 +6,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,11 @@ from basisfit.io.sources.textfile import COMMENT_LINE, HEAD_BYTES, HEAD_LINES, T
 
 #: The share of a file that one task on a cluster reads.
 PART_BYTES = 64 << 20
+
+_RAGGED: Any = {"missing_columns": "insert", "extra_columns": "ignore", "truncate_ragged_lines": True}
+_read: Any = partial(pl.read_csv, has_header=False, **_RAGGED)
+#: The rows of a block that hold something, the line of each, and the number of lines in the block.
+_Rows = tuple[pl.DataFrame, np.ndarray, int]
 
 
 class Delimited(Source):
@@ -51,10 +57,10 @@ class Delimited(Source):
         self.spare = outline.positions[-1] + 1
         #: So may an empty one, if the last column can hold words or nothing, and rows end with it.
         ends = [row.cells[-1] for row in outline.data if len(row.cells) == self.spare and not self.is_sheet]
-        self.ends_loosely = bool(ends) and ("" in ends or self.spare - 1 not in outline.shape.valued)
+        self.ends_loosely = "" in ends or (ends and self.spare - 1 not in outline.shape.valued)
         above = [line for line in lines[: outline.start - 1] if not (self.comments and line.startswith("#"))]
         self.strays = Strays(outline, above)
-        strays = self._without_strays("\n".join(lines).encode())[1]
+        strays = self._without_strays("\n".join(lines[outline.start - 1 :]).encode(), outline.start)[1]
         strays += self.strays.footer(reversed(outline.data)) if is_short else []
         dropped = {row.line for row in strays}
         outline.data = [row for row in outline.data if row.line not in dropped]
@@ -123,35 +129,31 @@ class Delimited(Source):
                 f"lines and {HEAD_BYTES >> 10} kB for a preamble. Give --header {late} (header= in bf.read)."
             )
 
-    def _row(self, line: bytes, number: int) -> Row:
-        return self.splitter.split([line.decode().rstrip("\r")], number)[0]
+    def _row(self, line: str, number: int) -> Row:
+        return self.splitter.split([line.rstrip("\r")], number)[0]
 
     def _without_footer(self, data: bytes) -> tuple[bytes, list[Row]]:
         data = data.rstrip(b"\r\n") + b"\n"
         tail = data[-(1 << 16) :].split(b"\n")[len(data) > 1 << 16 :]
-        if not (footer := self.strays.footer(map(self._row, reversed(tail), range(0, -len(tail), -1)))):
+        rows = (self._row(line.decode(), -back) for back, line in enumerate(reversed(tail)))
+        if not (footer := self.strays.footer(rows)):
             return data, []
         last, cut = data.count(b"\n") + 1, len(data) - len(b"\n".join(tail[footer[0].line - 1 :]))
         return data[:cut], [replace(row, line=last + row.line) for row in footer]
 
-    def _without_strays(self, data: bytes) -> tuple[bytes, list[Row]]:
+    def _without_strays(self, data: bytes, first: int = 1) -> tuple[bytes, list[Row]]:
         """Their lines are left empty. Few blocks have any, so the cheaper tests come first."""
-        pattern = self.strays.pattern
-        if not any(letter in data for letter in self.strays.letters):
+        pattern, may_hold = self.strays.pattern, any(letter in data for letter in self.strays.letters)
+        if not may_hold or not pl.select((text := _whole(data)).str.contains(pattern)).item():
             return data, []
-        if not (text := pl.Series([data]).cast(pl.String)).str.contains(pattern).item():
-            return data, []
-        lines, rows = text.str.split("\n").explode(empty_as_null=False), []
+        lines, rows = pl.select(text.str.split("\n").explode()).to_series(), []
         suspects = lines.str.contains(pattern) & (lines.str.count_matches('"', literal=True) % 2 == 0)
         for index, line in zip(suspects.arg_true(), lines.filter(suspects), strict=True):
-            if self.strays.includes(row := self._row(line.encode(), index + 1), line.strip()):
+            if self.strays.includes(row := self._row(line, index + first), line.strip()):
                 rows.append(row)
-        return lines.scatter([row.line - 1 for row in rows], "").str.join("\n").item().encode(), rows
+        return lines.scatter([row.line - first for row in rows], "").str.join("\n").item().encode(), rows
 
-    def _rows(
-        self, data: bytes, above: int, wanted: list[int], floats: set[int]
-    ) -> tuple[pl.DataFrame, np.ndarray, int]:
-        """The rows that hold something, the line of each, and the number of lines in the block."""
+    def _rows(self, data: bytes, above: int, wanted: list[int], floats: set[int]) -> _Rows:
         has_quotes = not self.splitter.cell and b'"' in data
         if has_quotes:
             data, has_quotes = self._tidy_quotes(data)
@@ -181,7 +183,7 @@ class Delimited(Source):
             fault = f"has fewer cells than the {len(self.names)} columns. Write NA for a missing value"
         if slipped.any():
             raise self._refusal(data, above, int(lines[slipped.arg_true()[0]]) - above - 1, fault)
-        if self.ends_loosely and (index := self._overrun(data)) is not None:
+        if self.ends_loosely and self.spare < 500 and (index := self._overrun(data)) is not None:
             raise self._refusal(data, above, index, fault)
         if kept is not None:
             frame, lines = frame.filter(kept), lines[kept.to_numpy()]
@@ -189,12 +191,13 @@ class Delimited(Source):
 
     def _overrun(self, data: bytes) -> int | None:
         """The first line like 2,1,800, under x,y,note: digits have pushed its empty last cell out."""
-        mark = f"[{self.splitter.character or NONE.character}]"
-        if not (text := pl.Series([data]).cast(pl.String)).str.contains(rf"\d{mark}\r?\n").item():
+        mark = self.splitter.character or NONE.character
+        ending = ord(mark) + 256 * ord("\r" if b"\r" in data[:9999] else "\n")
+        if not any(ending in np.frombuffer(data, "<u2", (len(data) - i) // 2, i) for i in (0, 1)):
             return None
-        cell = f'(?:"[^"\n]*"|[^"\n{mark[1:]}*){mark}'
-        start = text.str.find(rf"(?m)^(?:{cell}){{{min(self.spare - 1, 500)}}}\d+(?:\.\d+)?{mark}\r?$").item()
-        return None if start is None or self.spare > 500 else data.count(b"\n", 0, start)
+        line = rf'(?m)^(?:(?:"[^"\n]*"|[^"\n{mark}]*)[{mark}]){{{self.spare - 1}}}[0-9.]+[{mark}]\r?$'
+        start = pl.select(_whole(data).str.find(line)).item()
+        return start and data.count(b"\n", 0, start)
 
     def _tidy_quotes(self, data: bytes) -> tuple[bytes, bool]:
         """The block without padding outside quotes, and whether they enclose cells or only mean inches."""
@@ -210,14 +213,15 @@ class Delimited(Source):
         columns = [*columns, self.spare]
         if self.splitter.cell:
             line, cells = pl.col("0").str.strip_chars_end("\r"), pl.col("0").list
-            lines = _read(data, NONE.character, 1, [0], set(), False)
+            lines = _read(data, separator=NONE.character, quote_char=None, schema={"0": pl.String})
             picked = {str(c): cells.get(c, null_on_oob=True).str.strip_chars('" ') for c in columns}
             short = cells.len().is_between(1, self.spare - 1).fill_null(False)
             return lines.select(line.str.extract_all(self.splitter.cell)).select(**picked, short=short)
-        read = partial(_read, data, self.splitter.character, self.spare + 1, columns, has_quotes=has_quotes)
+        texts = {str(c): pl.String for c in range(self.spare + 1)}
+        read = partial(_read, data, separator=self.splitter.character, quote_char='"' if has_quotes else None)
         with suppress(pl.exceptions.ComputeError):  # A cell that is no plain number must be read as text.
-            return read(floats)
-        return read(set())
+            return read(columns=columns, schema=texts | {str(c): pl.Float64 for c in floats})
+        return read(columns=columns, schema=texts)
 
     def _refusal(self, data: bytes, above: int, index: int, fault: str) -> BasisfitError:
         text = data.split(b"\n", index + 1)[index].decode().strip()
@@ -225,20 +229,8 @@ class Delimited(Source):
         return BasisfitError(f"{self.unit} {line} of {self.file.label}, {quoted(text)}, {fault}.")
 
 
-def _read(
-    data: bytes, separator: str, width: int, columns: list[int], floats: set[int], has_quotes: bool
-) -> pl.DataFrame:
-    return pl.read_csv(
-        data,
-        has_header=False,
-        separator=separator,
-        quote_char='"' if has_quotes else None,
-        schema={str(c): pl.Float64 if c in floats else pl.String for c in range(width)},
-        columns=columns,
-        missing_columns="insert",
-        extra_columns="ignore",
-        truncate_ragged_lines=True,
-    )
+def _whole(data: bytes) -> pl.Expr:
+    return pl.lit(pl.Series([data]).cast(pl.String))
 
 
 def _is_empty(frame: pl.DataFrame) -> pl.Series:

@@ -75,11 +75,8 @@ class Parquet(LazySource):
 
     def split(self) -> Sequence[Source]:
         files = (next(self._runs([path])) for path in self.files)
-        return [
-            LazySource(file.frame[span], file.label, span.stop - span.start)
-            for file in files
-            for span in spans(file.rows or 0, PART_ROWS)
-        ]
+        parts = ((file, span) for file in files for span in spans(file.rows or 0, PART_ROWS))
+        return [LazySource(file.frame[span], file.label, span.stop - span.start) for file, span in parts]
 
     def _scan(self, paths: list[str]) -> pl.LazyFrame:
         return pl.scan_parquet(

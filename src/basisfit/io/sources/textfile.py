@@ -99,8 +99,14 @@ class TextFile:
     def _block(self, file: IO[Any], size: int) -> bytes:
         if self.stop is not None and (left := self.stop - file.tell()) <= size:
             return file.read(max(left, 0))
-        parts = [_encoded(file.read(size)), self._line(file)]
-        quotes = _quotes(parts[0] + parts[1]) if any(b'"' in part for part in parts) else 0
+        if isinstance(file, io.BufferedReader):  # Finding the last line's end first saves a copy.
+            start = file.seek(size, io.SEEK_CUR) - size
+            size += len(self._line(file))
+            file.seek(start)
+            parts = [file.read(size)]
+        else:
+            parts = [_encoded(file.read(size)) + self._line(file)]
+        quotes = _quotes(parts[0]) if b'"' in parts[0] else 0
         while quotes % 2 and len(parts) < _QUOTED_LINES and (self.stop is None or file.tell() < self.stop):
             parts.append(self._line(file))
             quotes += _quotes(parts[-1])
@@ -122,10 +128,8 @@ class TextFile:
             raise self._not_text(f"is not UTF-8 text (see line {line})") from None
 
     def _not_text(self, fault: str) -> BasisfitError:
-        return BasisfitError(
-            f"{self.label} {fault}. Name its encoding with --encoding (encoding= in bf.read), "
-            "such as cp1252, latin-1 or utf-16."
-        )
+        way = "Name its encoding with --encoding (encoding= in bf.read), such as cp1252, latin-1 or utf-16."
+        return BasisfitError(f"{self.label} {fault}. {way}")
 
 
 def _without_debris(data: bytes) -> bytes:
