@@ -26,7 +26,7 @@ MOST_SPREAD = 520
 
 
 @dataclass(frozen=True, eq=False)
-class _Block:
+class _Tensor:
     """Every product of these spaces' functions. It spans the pieces whose margins are among them."""
 
     margins: tuple[int, ...]
@@ -39,7 +39,7 @@ def local_engine(design: Design) -> "Local | None":
         i for i, space in enumerate(design.spaces) if isinstance(space.structure(), Piecewise | Indicators)
     }
     margins = [margin_of(space) for space in design.spaces]
-    blocks: list[_Block] = []
+    blocks: list[_Tensor] = []
     rest = []
     for index in sorted(range(len(design.pieces)), key=lambda i: -len(design.pieces[i].margins)):
         own = set(design.pieces[index].margins)
@@ -48,7 +48,7 @@ def local_engine(design: Design) -> "Local | None":
             home.pieces.append(index)
         elif own & local:
             order = tuple(sorted(own, key=lambda m: (margins[m].width, m)))  # Runs lie along the widest.
-            blocks.append(_Block(order, tuple(design.spaces[m].size for m in order), [index]))
+            blocks.append(_Tensor(order, tuple(design.spaces[m].size for m in order), [index]))
         else:
             rest.append(index)
     engine = Local(design, margins, blocks, sorted(rest))
@@ -62,7 +62,7 @@ class Local(Engine):
 
     design: Design
     margins: list[Margin]
-    blocks: list[_Block]
+    blocks: list[_Tensor]
     dense: list[int]
 
     method = "compiled sparse sums"

@@ -11,7 +11,7 @@ from basisfit.core.cached import cached_property
 from basisfit.core.forks import require_polars
 from basisfit.data.columns import Column, Kind, wrong_kind
 from basisfit.data.dates import is_clock
-from basisfit.data.table import ReadOptions
+from basisfit.data.table import ReadOptions, folded
 from basisfit.errors import BasisfitError
 from basisfit.io.cells import numbers
 from basisfit.io.cells.numbers import LabelParser, NumberParser, bare, decimal_shown
@@ -74,7 +74,7 @@ class Spelling:
             return LabelParser(True, values, self._sole_spellings(values))
         first: dict[str, str] = {}
         for cell in dict.fromkeys(self.sample):
-            if (twin := first.setdefault(cell.casefold().rstrip("."), cell)) != cell:
+            if (twin := first.setdefault(folded(cell).rstrip("."), cell)) != cell:
                 self.notes.append(f"{quoted(twin)} and {quoted(cell)} are different levels of {self.name!r}")
                 break
         return LabelParser(from_file=True)

@@ -193,7 +193,7 @@ class Delimited(Source):
         """The first line like 2,1,800, under x,y,note: digits have pushed its empty last cell out."""
         mark = self.splitter.character or NONE.character
         ending = ord(mark) + 256 * ord("\r" if b"\r" in data[:9999] else "\n")
-        if not any(ending in np.frombuffer(data, "<u2", (len(data) - i) // 2, i) for i in (0, 1)):
+        if not any(ending in np.frombuffer(data, "<u2", (len(data) - i) // 2, i) for i in (0, 1) if data):
             return None
         line = rf'(?m)^(?:(?:"[^"\n]*"|[^"\n{mark}]*)[{mark}]){{{self.spare - 1}}}[0-9.]+[{mark}]\r?$'
         start = pl.select(_whole(data).str.find(line)).item()
