@@ -1,7 +1,7 @@
 """Rows that are ready to fit: complete, finite, and with computed columns worked out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ def joined(parts: Sequence[Any]) -> Any:
     """A new column of any kind, from its parts. Parts that are None give None."""
     first = parts[0]
     if isinstance(first, Times):
-        return Times(np.concatenate([part.instants for part in parts]), first.zone)
+        return replace(first, instants=np.concatenate([part.instants for part in parts]))
     if not isinstance(first, Labels):
         return None if first is None else np.concatenate(parts)
     index: dict[str, tuple[int, Level]] = {}
