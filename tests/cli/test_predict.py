@@ -61,7 +61,9 @@ def test_kept_columns_of_any_type(run):
 
 def test_a_short_file_needs_no_compiled_loops(run, tmp_path):
     (tmp_path / "new.csv").write_text("x\n1\n2\n")
-    code = "import sys, basisfit; basisfit.load('line.fit').predict('new.csv'); print('llvmlite' in sys.modules)"
+    code = (
+        "import sys, basisfit; basisfit.load('line.fit').predict('new.csv'); print('llvmlite' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

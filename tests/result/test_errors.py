@@ -112,6 +112,32 @@ def test_a_searched_period_counts_in_every_error():
         np.testing.assert_allclose(stderr, spread(jacobian(answer), cov), rtol=1e-5)
 
 
+def test_the_parameters_of_a_peak_count_in_every_error():
+    rng, x = np.random.default_rng(2), np.linspace(0, 10, 200)
+
+    def peak(p, x):
+        return p[0] * np.exp(-4 * math.log(2) * ((x - p[1]) / p[2]) ** 2)
+
+    fit = bf.fit("peaks(x, 1)", x, 1 + peak([3, 4, 2], x) + rng.normal(0, 0.2, 200))
+    found = np.array([*(fit.params[name][0] for name in ("height1", "center1", "fwhm1")), fit.coef[0]])
+
+    def jacobian(answer):
+        return np.array([answer(found + 1e-20j * step).imag / 1e-20 for step in np.eye(4)]).T.reshape(-1, 4)
+
+    rows, at, (nodes, weights) = jacobian(lambda p: peak(p, x) + p[3]), np.array([3.0, 9.0]), simpson(1, 5)
+    cov = fit.residual_sd**2 * np.linalg.inv(rows.T @ rows)
+    for stderr, answer in [
+        (fit.effect(0, at, stderr=True)[1], lambda p: peak(p, at) - peak(p, x).mean()),
+        (
+            fit.derivative(at, stderr=True)[1],
+            lambda p: peak(p, at) * 8 * math.log(2) * (p[1] - at) / p[2] ** 2,
+        ),
+        (fit.integral(1, 5, stderr=True)[1], lambda p: weights @ peak(p, nodes) + 4 * p[3]),
+        (fit.maximum().at_stderr["x"], lambda p: p[1]),
+    ]:
+        np.testing.assert_allclose(stderr, spread(jacobian(answer), cov), rtol=1e-5)
+
+
 def test_rows_that_are_missing_or_undetermined():
     fit = bf.fit("x", [0, 1, 2, 3], [1, 3, 4, 8])
     value, stderr = fit.difference([1, math.nan, 3], [0])

@@ -15,7 +15,8 @@ from runners import in_c, in_python
 X = np.linspace(1, 2, 30)
 Y = 0.2 + 0.3 * X + np.random.default_rng(0).normal(0, 0.01, 30)
 LEFT_SIDES = """log(y); log10(2 * y + 1); sqrt(y); exp(-y); 1 / y; 1 / (y + 273.15); -y; 3 - y / 2; y^2; y^3; y^-0.5
-    (y - 0.6)^3; (y - 1)^2; 2^y; log(y / (1 - y)); log(-log(y)); (y^0.3 - 1) / 0.3; (1 + y) / (2 - y)"""
+    (y - 0.6)^3; (y - 1)^2; 2^y; log(y / (1 - y)); log(-log(y)); (y^0.3 - 1) / 0.3; (1 + y) / (2 - y)
+    tanh(y); atan(3 * y); log1p(y); log2(y)"""
 
 
 @pytest.mark.parametrize("left", LEFT_SIDES.replace("\n", ";").split(";"))
@@ -43,8 +44,8 @@ def test_against_a_root_finder(left):
     ("left", "reason"),
     [
         ("log(y / x)", "several columns"),
-        ("abs(y)", "different values the same result"),
-        ("sin(y)", "different values the same result"),
+        ("abs(y)", "no simple inverse"),
+        ("sin(y)", "no simple inverse"),
         ("(y - 0.6)^2", "loses the sign"),
         ("y + log(y)", "no simple inverse"),
         ("y * y + y", "no simple inverse"),

@@ -62,6 +62,7 @@ class Linearised:
     slack: Matrix
     #: About the noise variance of a row of weight 1.
     variance: float
+    sample: Batch
 
     @property
     def distance(self) -> float:
@@ -85,7 +86,8 @@ class Linearised:
 
     def drifts(self) -> tuple[Drift, ...]:
         rows = np.pad(self.root, ((0, 0), (self.inverse.root.shape[1], 0)))
-        return tuple([replace(motion, root=row) for motion, row in zip(self.motions, rows, strict=True)])
+        centred = [motion.centred_on(self.solved.learned.design, self.sample) for motion in self.motions]
+        return tuple([replace(motion, root=row) for motion, row in zip(centred, rows, strict=True)])
 
 
 def linearise(job: Job, solved: Solved, parameters: Sequence[Parameter]) -> Linearised:
@@ -140,6 +142,7 @@ def linearise(job: Job, solved: Solved, parameters: Sequence[Parameter]) -> Line
         determined,
         slack,
         variance,
+        job.survey.sample,
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from basisfit.accumulate.dense import Dense
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.model.design import INTERCEPT, Design, Piece
@@ -25,6 +26,8 @@ class Drift:
     root: Vector
     #: The fit's design, with the parameter's space replaced by its tangent.
     design: Design | None = None
+    #: The mean of each column of Ψ over the fitted rows, which centres an effect. Format 1 lacks it.
+    means: Vector | None = None
 
     def lever(self, batch: Batch) -> Vector:
         assert self.key is not None
@@ -47,6 +50,13 @@ class Drift:
             return Design((), (Piece(INTERCEPT, (), ()),)), np.zeros(1)
         design = self.design.restricted([piece for piece, _ in moving])
         return design, np.concatenate([slopes[span] for _, span in moving])
+
+    def centred_on(self, design: Design, rows: Batch) -> "Drift":
+        """With its `means`, given the fit's design."""
+        shares = rows.full_weights / rows.full_weights.sum()
+        if self.design is None:
+            shares *= self.lever(rows)
+        return replace(self, means=Dense(self.design or design).project(rows, shares))
 
     def scaled(self, factor: float) -> "Drift":
         return replace(self, root=self.root * factor)
@@ -84,7 +94,10 @@ class Posterior:
         found = self.root[columns].T @ (values if means is None else values - means[:, None])
         for drift in self.drifts:
             if drift.slopes[columns].any():
-                found += np.outer(drift.root, drift.moves(values, batch, columns))
+                moves = drift.moves(values, batch, columns)
+                if means is not None and drift.means is not None:
+                    moves -= drift.slopes[columns] @ drift.means[columns]
+                found += np.outer(drift.root, moves)
         return found
 
     def variances(self, coordinates: Matrix) -> Vector:

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from basisfit.core.arrays import Vector
+from basisfit.data.algebra import call, slope
 from basisfit.data.expression import Expression, quoted
-from basisfit.data.jets import Jets
 from basisfit.errors import BasisfitError
 from basisfit.result.estimate import Estimate
 
@@ -57,9 +57,8 @@ class Scale:
         """How fast the left side changes with the quantity, where the left side has these values."""
         if not self.steps:
             return 1.0
-        with np.errstate(all="ignore"):
-            name = self.quantity.name
-            return np.abs(Jets((name,), (1,)).of(self.left, {name: self.undone(values)})[(1,)])
+        name = self.quantity.name
+        return np.abs(slope(self.left, name).evaluate({name: self.undone(values)}))
 
 
 def scale_of(estimate: Estimate, name: str | None) -> Scale:
@@ -111,21 +110,21 @@ def _peeled(node: Expression, reached: Vector, column: dict[str, Vector]) -> tup
     if node.operation in _ARITHMETIC:
         return _fraction(node, reached)
     if node.operation != "^":
-        raise _Irreversible(f"{node.operation} gives different values the same result")
+        raise _Irreversible(f"{node.arithmetic()} has no simple inverse")
     base, exponent = node.operands
     if not base.columns and 0 < (number := base.evaluate({})) != 1:
-        return Step(_apply("/", _apply("log", VALUE), math.log(number)), 0), exponent
+        return Step(call("log", VALUE) / math.log(number), 0), exponent
     if exponent.columns or not (power := float(exponent.evaluate({}))):
         raise _Irreversible(f"{node.arithmetic()} has no simple inverse")
     if power < 0:
-        return _fraction(_apply("/", 1, _apply("^", base, -power)), reached)
-    above, below = (_apply("^", _positive_part(v), 1 / power) for v in (VALUE, _apply("negate", VALUE)))
+        return _fraction(1 / base**-power, reached)
+    above, below = (call("max", value, 0) ** (1 / power) for value in (VALUE, -VALUE))
     if power % 2 == 1:
-        return Step(_apply("-", above, below)), base
+        return Step(above - below), base
     if power % 2 or (base.evaluate(column) >= 0).all():
         return Step(above), base
     if (base.evaluate(column) <= 0).all():
-        return Step(_apply("negate", above)), base
+        return Step(-above), base
     raise _Irreversible(f"{node.arithmetic()} loses the sign of {base.arithmetic()}")
 
 
@@ -139,10 +138,10 @@ def _fraction(node: Expression, reached: Vector) -> tuple[Step, Expression]:
     if a * d == b * c:
         raise _Irreversible(f"{node.arithmetic()} is constant")
     if c == 0:
-        return Step(_apply("/", _line(d, -b), a)), cores.pop()
+        return Step((d * VALUE - b) / a), cores.pop()
     if (pole := a / c) >= reached.min() and pole <= reached.max():
         raise _Irreversible(f"{node.arithmetic()} has a pole among the fitted rows")
-    inverse = _apply("/", _line(d, -b), _line(-c, a)) if a else _apply("-", _apply("/", b / c, VALUE), d / c)
+    inverse = (d * VALUE - b) / (a - c * VALUE) if a else b / c / VALUE - d / c
     near = math.nextafter(pole, reached[0])
     return Step(inverse, near) if pole < reached[0] else Step(inverse, high=near), cores.pop()
 
@@ -164,31 +163,14 @@ def _as_ratio(node: Expression, cores: set[Expression]) -> tuple[Polynomial, Pol
     return (-p if node.operation == "negate" else p), q
 
 
-def _apply(operation: str, *operands: Expression | float) -> Expression:
-    """Without the steps that would do nothing."""
-    first, last = operands[0], operands[-1]
-    if isinstance(first, Expression) and (operation, last) in [("-", 0), ("*", 1), ("/", 1), ("^", 1)]:
-        return first
-    if operation == "-" and isinstance(last, float) and last < 0:
-        return _apply("+", first, -last)
-    nodes = (x if isinstance(x, Expression) else Expression("number", value=float(x)) for x in operands)
-    return Expression(operation, tuple(nodes))
-
-
-def _line(slope: float, offset: float) -> Expression:
-    return _apply("-", _apply("*", VALUE, slope), -offset)
-
-
-def _positive_part(x: Expression) -> Expression:
-    return _apply("/", _apply("+", x, _apply("abs", x)), 2)
-
-
 _ARITHMETIC = ("+", "-", "*", "/", "negate")
 _INVERSES = {
-    "log": Step(_apply("exp", VALUE)),
-    "log10": Step(_apply("^", 10, VALUE)),
-    "log2": Step(_apply("^", 2, VALUE)),
-    "log1p": Step(_apply("-", _apply("exp", VALUE), 1)),
-    "exp": Step(_apply("log", VALUE), 0),
-    "sqrt": Step(_apply("^", _positive_part(VALUE), 2)),
+    "log": Step(call("exp", VALUE)),
+    "log10": Step(call("^", 10, VALUE)),
+    "log2": Step(call("^", 2, VALUE)),
+    "log1p": Step(call("exp", VALUE) - 1),
+    "exp": Step(call("log", VALUE), 0),
+    "sqrt": Step(call("max", VALUE, 0) ** 2),
+    "atan": Step(call("tan", VALUE), -math.pi / 2, math.pi / 2),
+    "tanh": Step(call("log", (1 + VALUE) / (1 - VALUE)) / 2, -1, 1),
 }

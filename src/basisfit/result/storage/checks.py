@@ -225,6 +225,7 @@ def _fit(fit: Estimate) -> None:
         posterior.coef_root,
     ]
     rows += [posterior.null, *(drift.slopes for drift in posterior.drifts)]
+    rows += [drift.means for drift in posterior.drifts if drift.means is not None]
     require(all(len(each) == design.size for each in rows), "the coefficients do not match the design")
     require(_finite(fit.theta), "a coefficient is not finite")
     require(not (posterior.variance < 0 or fit.facts.rss < 0), "a variance is negative")

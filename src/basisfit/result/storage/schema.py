@@ -167,7 +167,13 @@ KINDS = {
     ),
     "gap": _kind(Gap, term="integer", space="kernel_centres", penalty="number"),
     "drift": _kind(
-        Drift, key="text|null", pivot="number", slopes="vector", root="vector", design="design|null"
+        Drift,
+        key="text|null",
+        pivot="number",
+        slopes="vector",
+        root="vector",
+        design="design|null",
+        means="vector|null",
     ),
     "term": _kind(
         records.TermRecord,
