@@ -66,10 +66,10 @@ JOBS = [
         name,
         f"the command, cold, on a CSV of {size} rows",
         "pandas and statsmodels",
-        3,
+        target,
         csv_file(rows),
         ours,
         peer,
     )
-    for name, size, rows in [("command", "50", 50), ("command-large", "5e6", 5e6)]
+    for name, size, rows, target in [("command", "50", 50, 3), ("command-large", "5e6", 5e6, 5)]
 ]

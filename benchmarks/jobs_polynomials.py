@@ -107,7 +107,7 @@ def product(name, degrees, size, data, target):
 
 
 JOBS = [
-    beside_pipeline("poly", 10, "1e7 rows", table(1e7), 8),
+    beside_pipeline("poly", 10, "1e7 rows", table(1e7), 16),
     beside_pipeline("poly-varied", 7, "4e6 weighted rows", table(4e6, weighted=True), 8),
     fourier("fourier", 50, "1e6 rows", table(1e6), 30),
     fourier("fourier-varied", 32, "2e6 weighted normal rows", table(2e6, draw="normal", weighted=True), 30),

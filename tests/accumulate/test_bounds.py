@@ -18,6 +18,7 @@ odd = np.array([np.nan, np.inf, -np.inf, 1e308, -1e308, 2, -1, 5e-324, 0.5])
 for model, make in [
     ("spline(x, k=40)", local_engine),
     ("spline(x, k=40, period=1)", local_engine),
+    ("poly(x, 7)", separable_engine),
     ("poly(x, 4) + fourier(x, 2, period=0.3)", separable_engine),
 ]:
     design = learned(f"y ~ {model}", {"x": x, "y": x})[1].design

@@ -13,6 +13,8 @@ SEPARABLE = [
     "a",
     "a + b + c",
     "poly(a, 3)",
+    "poly(a, 5)",
+    "poly(a, 6)",
     "poly(a, 10)",
     "poly(a, 31)",
     "poly(a, 9) - 1",

@@ -1,7 +1,6 @@
 """The passes over the rows, each by the fastest engine that the design allows."""
 
 import operator
-from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,16 +13,12 @@ from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.model.design import Design
 
-#: Below this many entries in Φ, NumPy is done before numba could be imported.
-COMPILED_ENTRIES = 1_000_000
-#: Says that the process ends after this job, so that importing numba must pay for itself at once. That takes
-#: about this many multiplications.
-ONE_SHOT, ONE_SHOT_WORK = ContextVar("one_shot", default=False), 2e9
+#: Below this many entries in Φ, NumPy is about as fast as the compiled loops, and needs no loading.
+COMPILED_ENTRIES = 500_000
 
 
 def engine_for(design: Design, rows: int) -> Engine:
-    entries = rows * design.size
-    if entries < COMPILED_ENTRIES or (ONE_SHOT.get() and entries * (design.size + 40) < ONE_SHOT_WORK):
+    if rows * design.size < COMPILED_ENTRIES:
         return Dense(design)
     from basisfit.accumulate.kernel.engines import kernel_engine
     from basisfit.accumulate.local.engine import local_engine

@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from basisfit.accumulate.passes import ONE_SHOT
 from basisfit.cli.compare import compare
 from basisfit.cli.fit import fit
 from basisfit.cli.predict import predict
@@ -65,7 +64,6 @@ def run() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # The caller closed it, as a service may.
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-    ONE_SHOT.set(True)
     # Searching freshly imported modules for garbage, during the run and at exit, takes a sixth of a small job.
     gc.set_threshold(200_000)
     try:

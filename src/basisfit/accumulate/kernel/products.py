@@ -11,8 +11,8 @@ from basisfit.accumulate.kernel.gpu.products import OnGpu
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.core.arrays import Matrix
 
-#: Below this many values of K in all, NumPy is done before numba could be imported.
-COMPILED_ENTRIES = 2_000_000
+#: Below this many values of K in all, NumPy is done before the compiled loops could be loaded.
+COMPILED_ENTRIES = 1_000_000
 
 
 def products_for(

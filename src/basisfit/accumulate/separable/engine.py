@@ -7,16 +7,16 @@ functions is a sum of two others, so ΦᵀΦ often follows from far fewer sums t
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from basisfit.accumulate.dense import Dense
 from basisfit.accumulate.engine import Engine
-from basisfit.accumulate.separable import ONE, RESPONSE, WEIGHT
+from basisfit.accumulate.separable import RESPONSE, WEIGHT
 from basisfit.accumulate.separable.program import Program
 from basisfit.basis.structure import Axis, Recurrence, Separable
-from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector, aligned, read_only
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
@@ -55,9 +55,13 @@ def separable_engine(design: Design) -> "SeparableEngine | None":
         for margin, free, choice in zip(piece.margins, piece.free, choices, strict=True):
             columns[span, starts[margin] : starts[margin + 1]] = separable[margin].indices[free][choice]
     keys = tuple(key for space in design.spaces for key in space.inputs)
-    return SeparableEngine(
-        design, keys, tuple(axis for structure in separable for axis in structure.axes), columns
-    )
+    axes = tuple(axis for structure in separable for axis in structure.axes)
+    return (SeriesEngine if _is_series(axes[0], columns) else SeparableEngine)(design, keys, axes, columns)
+
+
+def _is_series(axis: Axis, columns: Indices) -> bool:
+    whole = axis.size > 3 and columns.tolist() == [[k] for k in range(axis.size)]
+    return whole and isinstance(axis, Recurrence) and axis.doubled() is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +112,6 @@ class SeparableEngine(Engine):
     @cached_property
     def _plan(self) -> _Plan | None:
         size = self.design.size
-        if size > 3 and self._is_chebyshev_series():
-            return self._series_plan()
         doubled = self._doubled_plan() if size > 6 else None
         if doubled is not None and doubled.program.cost() < size * (size / 2 + 6):
             return doubled
@@ -123,29 +125,6 @@ class SeparableEngine(Engine):
         sources = program.pair([program.product(row, WEIGHT) for row in right], right, i, j)
         inner = sources[j < size]
         return _Plan(program, _Linear(np.arange(len(inner)), np.ones(len(inner)), inner), sources[j == size])
-
-    def _is_chebyshev_series(self) -> bool:
-        """Whether the columns are T₀, T₁, … of one input, as in the commonest model of all."""
-        axis = self.axes[0]
-        whole = self.columns.tolist() == [[k] for k in range(axis.size)]
-        return whole and isinstance(axis, Recurrence) and axis.doubled() is not None
-
-    def _series_plan(self) -> _Plan:
-        """The first and last rows of ΦᵀWΦ give the rest, since T_{d+k} = 2 T_d T_k − T_{d−k}."""
-        program, size = Program(self.axes), self.design.size
-        right = np.append(program.rows(self.columns), RESPONSE)
-        left = [program.product(row, WEIGHT) for row in (ONE, right[-2], RESPONSE)]
-        i, j = np.indices((len(left), len(right))).reshape(2, -1)
-        first, last, response = program.pair(left, right, i, j).reshape(len(left), -1)
-        places, factors, orders = self._linearised([2 * size - 1])
-        degree = size - 1
-        high = orders > degree
-        linear = _Linear(
-            np.append(places, places[high]),
-            np.append(np.where(high, -factors, factors), 2 * factors[high]),
-            np.append(first[degree - abs(orders - degree)], last[orders[high] - degree]),
-        )
-        return _Plan(program, linear, response)
 
     def _doubled_plan(self) -> _Plan | None:
         """One sum for each function of the doubled axes that some entry needs.
@@ -188,6 +167,28 @@ class SeparableEngine(Engine):
             factors = np.append(factors * a, factors[split] * b[split])
             codes = np.append(codes * size + k, codes[split] * size + other[split])
         return places, factors, codes
+
+
+class SeriesEngine(SeparableEngine):
+    """For the commonest model of all: the columns are T₀, T₁, … of one input."""
+
+    def sums(self, batch: Batch, centre: float) -> Matrix:
+        from basisfit.accumulate.separable.moments import BLOCK, moments
+
+        axis = cast(Recurrence, self.axes[0])
+        x, y = read_only(batch.values[self.keys[0]]), read_only(batch.y)
+        weights = read_only(np.empty(0) if batch.weights is None else batch.weights)
+        work = aligned(4, BLOCK + 8)  # Padded, so that its rows do not share cache sets.
+        return moments(x, axis.shift[0], axis.scale[0], y, centre, weights, axis.size - 1, work)
+
+    def gram(self, sums: Matrix) -> Matrix:
+        """2 Tᵢ Tⱼ = Tᵢ₊ⱼ + T|ᵢ₋ⱼ|."""
+        size = self.design.size
+        i, j = np.indices((size, size))
+        gram = np.empty((size + 1, size + 1))
+        gram[:size, :size] = (sums[i + j] + sums[abs(i - j)]) / 2
+        gram[size] = gram[:, size] = sums[2 * size - 1 :]
+        return gram
 
 
 def _distinct(functions: Indices, sizes: Sequence[int], flags: Vector) -> tuple[Indices, Indices]:
