@@ -136,7 +136,7 @@ def test_warnings_are_among_the_doubts_and_a_saved_fit_keeps_them_but_no_rows(tm
     with pytest.warns(bf.BasisfitWarning) as said:
         fit = bf.fit("x + x2", {"x": x, "x2": 2 * x}, y)
     warning, outlier = (each for each in fit.check() if each.name in ("Warning", "Outliers"))
-    assert not warning.ok and warning.message[1:] == str(said[0].message)[1:]
+    assert not warning.ok and warning.message == str(said[0].message)
     assert fit.check()[0] is warning and fit.summary().startswith(f"Warning: {warning.message[:40]}")
     fit.save(tmp_path / "fit")
     assert [each.message for each in bf.load(tmp_path / "fit").check()] == [

@@ -38,7 +38,7 @@ def summary(estimate: Estimate, told: Collection[str] = (), words: Wording = att
     doubts = [
         f"{WARNING if each.name == WARNING else 'Doubt'}: {words(each)}"
         for each in found.findings
-        if not each.ok and each.message not in map(sentence, told)
+        if not each.ok and each.message not in told
     ]
     sections = [_lines(doubts), _equation_lines(equation(estimate))]
     if estimate.params:

@@ -16,7 +16,6 @@ from basisfit.present.checks.serial import serial
 from basisfit.present.checks.stated import stated_noise
 from basisfit.present.checks.unusual import unusual_rows
 from basisfit.present.scene import Scene
-from basisfit.present.tables import sentence
 from basisfit.result.estimate import Estimate
 from basisfit.result.review import Finding, Review
 
@@ -38,7 +37,7 @@ def review(scene: Scene) -> Review:
 
 def _reviewed(scene: Scene) -> Review:
     estimate, sample, misfit = scene.estimate, scene.sample, None
-    findings = [Finding(WARNING, False, sentence(message)) for message in estimate.facts.warnings]
+    findings = [Finding(WARNING, False, message) for message in estimate.facts.warnings]
     largest = math.nan if sample is None else scene.reduce(lambda s: _largest(s.residuals), _larger)
     if sample is None:
         findings.append(Finding.unchecked("Residuals", "this fit was saved without checks. Give its data=."))
