@@ -34,6 +34,8 @@ def test_the_top_of_a_parabola(model):
 def test_an_edge_and_a_corner_have_no_error_of_place():
     bottom = bf.fit("y ~ poly(x, 2)", P).minimum()
     assert bottom.on_edge and bottom.at == {"x": 40} and math.isnan(bottom.at_stderr["x"])
+    x = np.linspace(0, 10, 100)
+    assert bf.fit("spline(x, shape='increasing')", x, np.sin(x / 2)).maximum().on_edge
     corner = bf.fit("spline(x, degree=1, knots=[2], penalty=0)", range(6), [0, 1, 2.1, 1, 0, -1.1]).maximum()
     assert corner.at == {"x": pytest.approx(2)} and not corner.on_edge and math.isnan(corner.at_stderr["x"])
 

@@ -112,8 +112,9 @@ def variances(*parts: Functional) -> Vector:
     posterior, (length, count) = parts[0].curve.estimate.posterior(), parts[0].weights.shape
     out = np.empty(count)
     for sums in spans(count, max(1, _block(parts[0].curve) // length)):
-        found = errors([part.part(sums=sums) for part in parts])
-        out[sums] = posterior.variances(found.coordinates) + posterior.variance * found.unspanned
+        with np.errstate(all="ignore"):  # A slope may be infinite, as that of sqrt is at 0.
+            found = errors([part.part(sums=sums) for part in parts])
+            out[sums] = posterior.variances(found.coordinates) + posterior.variance * found.unspanned
     return out
 
 

@@ -21,6 +21,8 @@ from basisfit.result.new_rows import value_text
 POINTS, STARTS, MOST_SWEEPS = 4_000, 6, 10
 #: Heights that differ by this share of the response's spread are equal.
 TIE = 1e-11
+#: A top is part of a level stretch to the edge if it is within this share, which allows for a shape's solver.
+LEVEL = 1e-8
 #: A curve that goes this many spreads beyond its rows has a pole.
 FARTHEST = 1e9
 
@@ -99,6 +101,7 @@ class _Search:
 
     def _best_along(self, point: Vector, axis: int) -> Vector:
         domain, count = self.domain, len(self.domain.columns)
+        slack: Any = self.tie
         if axis >= count:
             values = np.arange(len(list(domain.factors.values())[axis - count]), dtype=float)
         else:
@@ -108,13 +111,15 @@ class _Search:
             held = domain.rows(point[:, None]).values
             moving = {x.text for x in domain.recipe.numbers if column in x.columns}
             path = Path(self.curve, column, {key: x for key, x in held.items() if key not in moving})
-            # The ends come last: of equal heights the first wins, and a cycle's top is better seen inside.
             inner = path.turns(low, min(high, low + 1.5 * (path.period() or math.inf)))[1:-1]
-            values = np.append(inner, [low, high])
+            # Of equal heights the first wins. A cycle's top is better seen inside.
+            values = np.append(inner, [low, high]) if path.period() else np.append([low, high], inner)
+            if not path.period():
+                slack = np.append(np.full(2, LEVEL / TIE), np.ones(len(inner))) * self.tie
         points = np.repeat(point[:, None], len(values), axis=1)
         points[axis] = values
         heights = self.heights(points)
-        return points[:, np.argmax(heights >= heights.max() - self.tie)]
+        return points[:, np.argmax(heights >= heights.max() - slack)]
 
     def _ascended(self, point: Vector) -> Vector:
         from scipy.optimize import minimize
