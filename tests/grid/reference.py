@@ -247,5 +247,9 @@ class Reference:
         moved = np.linalg.norm(left[:n, kept] @ step) / np.linalg.norm(self.root_weights)
         return moved, root[: len(fit.coef)] if is_known and kept.sum() == free.shape[1] else None
 
-    def scale(self):
-        return np.median(abs(self.residuals * self.root_weights)) / norm.ppf(0.75)
+    def scale(self, free=0):
+        """With the floor for so many `free` coefficients."""
+        sizes = np.sort(abs(self.residuals * self.root_weights))
+        others = sizes[min(free, len(sizes) - 1) :]
+        floor = min(1, 2.5 * free / len(sizes)) * others[(len(others) - 1) // 2]
+        return max(np.median(sizes), floor) / norm.ppf(0.75)

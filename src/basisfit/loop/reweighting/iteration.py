@@ -13,6 +13,7 @@ from basisfit.data.rows import Rows
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.passes import Weighed, Weigher
 from basisfit.loop.reweighting.scale import Scaler
+from basisfit.loop.reweighting.ties import Ties
 from basisfit.loop.solved import Reweighted
 from basisfit.loop.systems.direct import Direct, penalties_of
 from basisfit.noise.loss import Loss
@@ -54,12 +55,21 @@ class Iteration:
         engine = engine_for(design.with_intercept(), self.base.n)
         self.weigher = Weigher(engine, design.has_intercept, self.plain.centre, self.loss)
         self.sample = self.job.survey.sample
-        self.scaler = Scaler(self.weigher, self.job.rows, self.base.n, self.sample)
+        ties = Ties(self.sample, bool(self.plain.shrink.any()))
+        free = round(float(self.plain.solution.edf[self.plain.shrink == 0].sum()))
+        self.scaler = Scaler(self.weigher, self.job.rows, self.base.n, self.sample, ties, free)
         self.by_qr = self.base.triangle is not None
         self.penalties = penalties_of(self.job, self.plain.learned, self.plain.subset)
 
     def iterate(self, theta: Vector, given: Smoothing | None = None, roughly: bool = False) -> FixedPoint:
         """To the θ that its own weights give, at the scale of its own residuals."""
+        found, scaler = self._iterated(theta, given, roughly), self.scaler
+        theta = found.solution.theta
+        if not roughly and scaler.ties.raised(scaler.sizes(theta), scaler.least(theta)):
+            return self._iterated(theta, given, roughly)
+        return found
+
+    def _iterated(self, theta: Vector, given: Smoothing | None, roughly: bool) -> FixedPoint:
         tolerance = math.inf if roughly else min(1e-10 * math.sqrt(self.base.n), 1e-7)
         anderson, units = Anderson(), np.sqrt(self.base.squares / self.base.n)
         smoothing, choosing = given or self.plain.smoothing, not given and None in self.penalties.weights

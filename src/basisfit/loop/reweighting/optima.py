@@ -23,7 +23,8 @@ def reweighted(job: Job, plain: Direct, hold: Hold | None) -> Direct:
     loop = Iteration(job, plain, job.loss.convex(), hold)
     best = _convex_optimum(loop)
     if loop.loss != job.loss:
-        loop = Iteration(job, plain, job.loss, hold)
+        ties, loop = loop.scaler.ties, Iteration(job, plain, job.loss, hold)
+        loop.scaler.ties = ties
         best = _resistant_optimum(loop, best)
     return loop.solved(best)
 

@@ -1,17 +1,19 @@
 """The robust scale, the median absolute residual over that of normal noise, at no pass of its own."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Vector
-from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.loop.reweighting.median import Window, find_median
 from basisfit.loop.reweighting.passes import Weighed, Weigher
+from basisfit.loop.reweighting.ties import Ties
 from basisfit.noise.loss import NORMAL_MEDIAN
+
+#: With this many coefficients for each row, the scale is wholly that of the rows that the curve cannot pass through.
+CROWDED = 0.4
 
 
 @dataclass(eq=False)
@@ -26,25 +28,36 @@ class Scaler:
     rows: Rows
     n: int
     sample: Batch
+    ties: Ties
+    #: The degrees of freedom that no penalty holds back.
+    free: int
     #: From the last pass: the sizes of the sample's residuals, and where the median of all lay.
     last: tuple[Vector, Window] | None = None
 
     def least(self, theta: Vector) -> float:
         """Residuals below this are rounding error, which makes no row an outlier."""
         size = 1e-13 * float(np.abs(theta).sum()) + 2 * EPSILON * abs(self.weigher.centre)
-        return size * self._typical_root_weight + 1e-140
+        return size * self.ties.root_weight + 1e-140
 
     def of_sample(self, theta: Vector, skipped: int = 0) -> float:
         """The scale of the sample's residuals, the `skipped` smallest aside."""
-        sizes = np.sort(self.weigher.residuals(theta, self.sample)[1])[min(skipped, self.sample.size - 1) :]
-        median = float(sizes[(len(sizes) - 1) // 2] + sizes[len(sizes) // 2]) / 2
-        return max(median / NORMAL_MEDIAN, self.least(theta))
+        sizes, last = self.sizes(theta), self.sample.size - 1
+        ordered, ends = np.sort(sizes), min(skipped, last) + last
+        median = float(ordered[ends // 2] + ordered[(ends + 1) // 2]) / 2
+        # A curve can pass through `free` rows whatever they are. As that nears half, only the others can tell.
+        others = min(1, self.free / self.n / CROWDED) * float(ordered[min((last + self.free) // 2, last)])
+        return max(max(median, others) / NORMAL_MEDIAN, self.ties.least_scale(sizes, self.least(theta)))
+
+    def sizes(self, theta: Vector) -> Vector:
+        """Of the sample's residuals."""
+        return self.weigher.residuals(theta, self.sample)[1]
 
     def weigh(self, theta: Vector, ratio: float, by_qr: bool, skipped: int) -> tuple[Weighed, float]:
         """The pass, and the true ratio. Among many rows, a few `skipped` would make no difference."""
         if self.n == self.sample.size:
             return self.weigher.weigh(self.rows, theta, self.of_sample(theta, skipped), by_qr, None), 1.0
-        sizes, least = self.weigher.residuals(theta, self.sample)[1], self.least(theta)
+        sizes = self.sizes(theta)
+        least = self.ties.least_scale(sizes, self.least(theta))
         # The mean of the middle fifth moves smoothly with θ, where the sample's median would jump.
         middle = np.sort(sizes)[2 * len(sizes) // 5 : 3 * len(sizes) // 5]
         predicted = max(float(middle.mean()) / NORMAL_MEDIAN, least)
@@ -60,7 +73,3 @@ class Scaler:
         )
         self.last = sizes, found
         return weighed, max(found.middle / NORMAL_MEDIAN, least) / predicted
-
-    @cached_property
-    def _typical_root_weight(self) -> float:
-        return math.sqrt(np.median(self.sample.full_weights))

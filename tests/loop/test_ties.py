@@ -1,0 +1,67 @@
+"""Ties never collapse a robust scale."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import basisfit as bf
+from basisfit.loop.reweighting.iteration import Iteration
+
+pytestmark = pytest.mark.parametrize("loss", ["huber", "tukey"])
+
+
+@pytest.mark.parametrize("n", [3000, 30_000])
+def test_rare_counts(loss, n):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, n)
+    fit = bf.fit("x", x, rng.poisson(0.04 * x), loss=loss)
+    assert fit.coef[1] == pytest.approx(0.04, rel=0.25)
+    assert fit.stderr[1] == pytest.approx(0.155 / np.sqrt(n), rel=0.3)
+
+
+@pytest.mark.parametrize("slope", [0.00004, 0.2])
+def test_rounded_readings_with_an_outlier(loss, slope):
+    """The readings tie with each other in the first case, and with a line in the second."""
+    x = np.arange(400.0)
+    y = (20 + slope * x + np.random.default_rng(0).normal(0, 0.04, 400)).round(1) + 50 * (x == 390)
+    fit = bf.fit("x", x, y, loss=loss)
+    assert 0.04 < fit.residual_sd < 0.1
+    assert fit.stderr[1] > 1e-5
+    assert abs(fit.coef[1] - slope) < 3 * fit.stderr[1]
+    assert fit.facts.options["discounted"] <= 2
+
+
+@pytest.mark.parametrize("slope", [0, 2])
+def test_most_rows_exactly_on_the_curve(loss, slope):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=300)
+    fit = bf.fit("x", x, 1 + slope * x + rng.normal(size=300) * (np.arange(300) < 120), loss=loss)
+    assert 0.6 < fit.residual_sd < 1.4
+    assert abs(fit.coef[1] - slope) < 3 * fit.stderr[1]
+
+
+def test_a_few_outliers_from_a_constant_stay_outliers(loss):
+    y = np.append(np.full(47, 3.0), [40, 55, -20])
+    fit = bf.fit("x", np.random.default_rng(0).random(50), y, loss=loss)
+    assert_allclose(fit.coef, [3, 0], atol=1e-9)
+
+
+def test_nearly_as_many_coefficients_as_rows(loss):
+    rng, scales, covered = np.random.default_rng(0), [], []
+    for _ in range(40):
+        x, z, noise = rng.normal(size=(3, 12))
+        table = {"x": x, "z": z, "y": x + noise}
+        fit = bf.fit("y ~ poly(x, 3) * z", table, loss=loss)
+        lower, upper = fit.interval(table)
+        scales.append(fit.residual_sd)
+        covered.append((lower < x) & (x < upper))
+    assert min(scales) > 0.1
+    assert 0.9 < np.mean(covered) < 0.99
+
+
+def test_a_step_without_noise_takes_few_steps(loss, monkeypatch):
+    steps, step = [], Iteration._step
+    monkeypatch.setattr(Iteration, "_step", lambda *arguments: steps.append(1) or step(*arguments))
+    x = np.linspace(0, 1, 300)
+    assert_allclose(bf.fit("spline(x)", x, 1.0 * (x > 0.5), loss=loss).predict(x), x > 0.5, atol=1e-3)
+    assert len(steps) < 1000
