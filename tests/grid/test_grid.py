@@ -84,7 +84,9 @@ def check_optimum(case, fit, reference, size, rounding):
         if is_exact:  # With no scale, the loss is not defined.
             return
         scale = fit.facts.options["scale"]
-        assert scale == pytest.approx(reference.scale(), rel=1e-3, abs=0)
+        # How many coefficients are free depends on the penalties and constraints. It matters among few rows.
+        counts = range(len(fit.coef) + 1) if fit.n < 20 else [0]
+        assert any(scale == pytest.approx(reference.scale(free), rel=1e-3, abs=0) for free in counts)
     moved, root = reference.newton(ROBUST_WEIGHTS[loss](weighted / scale))
     if not (case.shape and case.choice["form"] == "times_spline"):  # There the fit holds more than the shape.
         assert moved <= (1e-3 if case.shape else 1e-5) * size + rounding, "not the optimum"
@@ -108,7 +110,12 @@ def check_standard_errors(case, fit, reference, root):
         return
     expected, units = np.hypot.reduce(noise * root, axis=1, initial=0), abs(reference.matrix).max(axis=0)
     share = 0.05 if "kernel" in fit.formula and fit.n > 10_000 else 1e-3  # There they come from a sample.
-    assert_allclose(fit.stderr * units, expected * units, rtol=share, atol=1e-6 * (expected * units).max())
+    stderr = fit.stderr
+    if "select" in case.options:  # The doubt about the choice comes on top, in further columns.
+        posterior = fit.posterior()
+        stderr = noise * np.hypot.reduce(posterior.coef_root[:, : posterior.root.shape[1]], axis=1, initial=0)
+        assert (fit.stderr >= stderr * (1 - 1e-3)).all()
+    assert_allclose(stderr * units, expected * units, rtol=share, atol=1e-6 * (expected * units).max())
 
 
 def check_formula(case, fit, new, tolerance):

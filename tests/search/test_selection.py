@@ -36,12 +36,38 @@ def test_is_least_squares_on_the_chosen_columns():
     fit = bf.fit("poly(., 3)", x, y, select="forward", weights=w)
     plain = bf.fit(".", columns[:, coef != 0][:, 1:], y, weights=w)
     assert_allclose(fit.coef[coef != 0], plain.coef, rtol=1e-12)
-    assert_allclose(fit.stderr[coef != 0], plain.stderr, rtol=1e-10)
+    assert (fit.stderr[coef != 0] >= plain.stderr).all()
+    assert_allclose(fit.stderr[coef != 0][1:], plain.stderr[1:], rtol=0.1)  # No rival moves these far.
     assert not fit.stderr[coef == 0].any()
     assert (fit.edf, fit.terms[0].edf) == (5, 4)
     assert_allclose(fit.predict(x), columns @ fit.coef, atol=1e-12)
     assert fit.equation().count(" + ") + fit.equation().count(" - ") == 4
-    assert "p-values and standard errors ignore the selection" in fit.summary()
+    assert "allow for the selection" in fit.summary()
+
+
+@pytest.mark.parametrize("noise", [0.05, 0.2])
+def test_bands_and_p_values_allow_for_the_selection(noise):
+    rng, covered, false = np.random.default_rng(7), [], []
+    for _ in range(60):
+        x = rng.uniform(size=100)
+        truth = 1 + x - 2 * x**2
+        fit = bf.fit("poly(x, 5)", x, truth + rng.normal(0, noise, 100), select="forward")
+        lower, upper = fit.interval(x)
+        covered.append((lower < truth) & (truth < upper))
+        false.append(fit.pvalues[3:] < 0.05)
+        assert fit.terms[0].pvalue < 1e-4
+    assert 0.9 < np.mean(covered) < 0.99
+    assert np.mean(false) < 0.05
+
+
+def test_a_term_that_a_near_copy_could_replace_is_not_significant():
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=200)
+    table = {"a": a, "b": a + rng.normal(0, 0.001, 200), "y": a + rng.normal(size=200)}
+    fit = bf.fit("y ~ a + b", table, select="forward")
+    assert np.count_nonzero(fit.coef[1:]) == 1
+    assert np.nanmin([term.pvalue for term in fit.terms]) > 0.2
+    assert np.ptp(fit.interval({"a": [1], "b": [1]})) < 0.7
 
 
 def test_columns_that_only_help_together():

@@ -161,10 +161,57 @@ def test_nist_pontius_is_quadratic():
     assert degree("y ~ poly(x)", public("nist/Pontius.csv")) == 2
 
 
+def test_no_degree_swings_between_the_set_points_of_a_calibration():
+    table = np.genfromtxt(public("real/thermistor_104gt_measured.csv"), delimiter=",", names=True)
+    r, t = table["resistance_kohm"], table["temp_c"]
+    grid = np.geomspace(r.min(), r.max(), 300)
+    truth = 1 / np.polynomial.Polynomial.fit(np.log(r), 1 / (t + 273.15), 4)(np.log(grid)) - 273.15
+    assert np.abs(bf.fit("poly(log(x))", r, t).predict(grid) - truth).max() < 2
+    assert degree("poly(x)", r, t) <= 2
+
+
+@pytest.mark.parametrize("model", ["poly(x)", "poly(x) + z", "poly(x, z)"])
+@pytest.mark.parametrize("spread", ["skewed", "clustered"])
+def test_no_degree_swings_between_the_rows(model, spread):
+    for rng in map(np.random.default_rng, range(100, 106)):
+        clusters = np.repeat(np.linspace(0.02, 1, 6), 25) + rng.normal(0, 0.004, 150)
+        x = rng.lognormal(0, 1.2, 150) if spread == "skewed" else clusters
+        x, grid = x / x.max(), np.linspace(x.min() / x.max(), 1, 200)
+        table = {"x": x, "z": rng.uniform(-1, 1, 150), "y": np.sqrt(x) + rng.normal(0, 0.002, 150)}
+        curve = bf.fit(f"y ~ {model}", table).predict({"x": grid, "z": 0 * grid})
+        assert np.abs(curve - np.sqrt(grid)).max() < 0.4
+
+
+def test_no_harmonics_swing_in_a_gap():
+    rng, grid = np.random.default_rng(0), np.linspace(0.02, 0.98, 200)
+    x = np.append(rng.uniform(0, 0.3, 200), rng.uniform(0.7, 1, 200))
+    y = np.abs(np.sin(np.pi * x)) + rng.normal(0, 0.003, 400)
+    assert np.abs(bf.fit("fourier(x, period=1)", x, y).predict(grid) - np.sin(np.pi * grid)).max() < 1
+
+
+def test_a_faint_term_is_kept_where_x_has_thin_tails():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=20_000)
+    assert degree("poly(x)", x, x + 0.03 * x**3 + rng.normal(size=len(x))) == 3
+
+
+@pytest.mark.parametrize(
+    ("model", "curve"),
+    [("poly(x)", np.sqrt), ("fourier(x, period=1)", lambda x: np.exp(np.sin(2 * np.pi * x)) / 4)],
+)
+def test_bands_allow_for_the_choice_of_size(model, curve):
+    rng, covered = np.random.default_rng(11), []
+    for _ in range(60):
+        x = rng.uniform(size=200)
+        lower, upper = bf.fit(model, x, curve(x) + rng.normal(0, 0.05, 200)).interval(x)
+        covered.append((lower < curve(x)) & (curve(x) < upper))
+    assert 0.9 < np.mean(covered) < 0.99
+
+
 def test_leading_fits_match_lstsq_with_dependent_columns():
     matrix = np.random.default_rng(0).normal(size=(30, 7))
     matrix[:, 2], matrix[:, 4] = matrix[:, 0] - matrix[:, 1], 0
-    rss, independent = leading_fits(matrix, 1e-15)
+    rss, independent, _ = leading_fits(matrix, 1e-15)
     y = matrix[:, -1]
     residuals = [y - matrix[:, :k] @ np.linalg.lstsq(matrix[:, :k], y)[0] for k in range(7)]
     assert rss == pytest.approx([r @ r for r in residuals], rel=1e-3)

@@ -38,7 +38,7 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
         design=solved.learned.design,
         theta=inference.theta,
         facts=_facts(job, solved, warnings),
-        posterior=Lazy(lambda: inference.posterior),
+        posterior=Lazy(lambda: inference.reported),
         records=Lazy(lambda: inference.records),
         sample=job.survey.preview,
         params=_parameters(job, inference),
@@ -128,6 +128,6 @@ def _notes(job: Job, solved: Solved, robust: RobustScale | None, selection: Sele
     if selection is not None:
         notes.append(
             f"Forward selection kept {selection.selected:,} of {selection.candidates:,} columns, by extended BIC. "
-            "The p-values and standard errors ignore the selection, so they are too small."
+            "Standard errors, intervals and p-values allow for the selection."
         )
     return notes

@@ -1,7 +1,7 @@
 """From a solution to what is reported of it: textbook coefficients, their posterior, and a record of each term."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from basisfit.result.harmonics import polar_form
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import TermRecord
+from basisfit.solve.doubt import Doubt
 from basisfit.solve.significance import wald_statistic
 
 #: With less freedom than this left, the curve as good as interpolates, and Student's t has no usable quantiles.
@@ -119,6 +120,27 @@ class Inference:
         return coef_root
 
     @cached_property
+    def reported(self) -> Posterior:
+        """The posterior, allowing for the choice of sizes and of columns."""
+        posterior = self.posterior
+        if self._doubt is not None:
+            extra = self.solved.learned.textbook(self._doubt.root)
+            extra[self.exact] = 0.0
+            posterior = replace(posterior, coef_root=np.hstack([posterior.coef_root, extra]))
+        return replace(posterior, inflation=posterior.inflation * math.sqrt(self._choice_factor))
+
+    @cached_property
+    def _doubt(self) -> Doubt | None:
+        subset = self.solved.subset
+        return None if subset is None or subset.doubt is None else subset.doubt()
+
+    @property
+    def _choice_factor(self) -> float:
+        """By how much those choices multiply the curve's variance, on average over the rows."""
+        added = self.solved.size_doubt + (0.0 if self._doubt is None else self._doubt.edf)
+        return 1 + added / max(self.inverse.edf, 1)
+
+    @cached_property
     def errors(self) -> dict[Parameter, float]:
         """The standard error of each searched parameter, or NaN if it is not free."""
         if self.searched is None:
@@ -142,6 +164,8 @@ class Inference:
             if subset is not None and solved.smoothing is None and subset.candidates[columns].all():
                 edf = float(subset.kept[columns].sum())  # A kept power has a share in the lower ones.
             pvalue, own = self._pvalue(index), [each for each in self.errors if each.written in written]
+            if self._doubt is not None and subset is not None:
+                pvalue = subset.allowing_for_choice(pvalue, columns, self._doubt)
             for parameter in own:  # Its degree of freedom goes to the first term that has it.
                 pvalue, edf = parameter.false_alarm(pvalue), edf + (parameter not in counted)
             counted.update(own)
@@ -175,6 +199,7 @@ class Inference:
             statistic, rank = wald_statistic(theta[columns], root[columns])
             statistics = [statistic]
         with np.errstate(divide="ignore", invalid="ignore"):
+            scale *= self._choice_factor
             return float(np.mean([tail(each, rank, posterior.dof) for each in np.divide(statistics, scale)]))
 
 

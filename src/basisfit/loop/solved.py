@@ -1,6 +1,8 @@
 """What the loop gives, whichever system it used."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +17,7 @@ from basisfit.model.terms import Formula
 from basisfit.noise.outliers import RowValues
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.records import RobustScale
+from basisfit.solve.doubt import Doubt
 from basisfit.solve.problem import Optimum
 from basisfit.solve.reml import Smoothing
 
@@ -39,6 +42,21 @@ class Subset(NamedTuple):
     kept: Vector
     candidates: Vector
     basis: Matrix
+    #: Works out what the choice adds to the error.
+    doubt: Callable[[], Doubt] | None = None
+
+    def allowing_for_choice(self, pvalue: float, columns: slice, doubt: Doubt) -> float:
+        """A term's p-value, times the number of sets of as many of its columns (Bonferroni).
+
+        It is no less than the weight of the rivals that do without the term.
+        """
+        own = np.zeros(len(self.kept), bool)
+        own[columns] = True
+        if math.isnan(pvalue) or not (own := own[self.candidates]).any():
+            return pvalue
+        sets = min(math.comb(int(own.sum()), int(self.kept[self.candidates][own].sum())), 10**300)
+        without = sum(weight for chosen, weight in doubt.weights.items() if not own[list(chosen)].any())
+        return min(1.0, max(pvalue * sets, without))
 
 
 class Reweighted(NamedTuple):
@@ -70,6 +88,8 @@ class Solved(ABC):
     #: Converting θ to textbook coefficients is known to be safe in float64.
     float64_suffices: bool = False
     subset: Subset | None = None
+    #: What the choice of degrees and harmonics adds to the error, as `Doubt.edf`.
+    size_doubt: float = 0.0
     robust: Reweighted | None = None
     #: Some shape binds.
     bound: bool = False

@@ -42,7 +42,7 @@ def choose(job: Job) -> Inference:
             f"{basis} stopped growing at {found.filled(basis)}, where the fit was still improving. "
             "Give the size, or use a spline, which suits sharp features better."
         )
-    return inference
+    return replace(inference, solved=replace(inference.solved, size_doubt=found.choice.doubt))
 
 
 def _by_least_squares(job: Job) -> Found:

@@ -11,6 +11,7 @@ import numpy as np
 
 from basisfit.basis.protocol import Basis, Sizing
 from basisfit.core.arrays import EPSILON, Indices
+from basisfit.data.between import between_rows
 from basisfit.data.survey import Survey
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct, pins_of, solve_direct, summarise
@@ -32,6 +33,8 @@ class Choice(NamedTuple):
     sizes: Sizes
     #: The bases that might have gone on growing, but for the limit.
     capped: Sequence[Basis] = ()
+    #: What the choice adds to the error, as `Doubt.edf`.
+    doubt: float = 0.0
 
 
 def unsized(formula: Formula) -> dict[Basis, Sizing]:
@@ -54,14 +57,14 @@ def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
     carried = {basis: min(basis.most_size(survey), most.get(basis, survey.n)) for basis in bases}
 
     def attempt(largest: Sizes) -> _Attempt:
-        chosen = _best_within(job, formula, largest)
+        chosen, doubt = _best_within(job, formula, largest)
         # Every other power or harmonic is often absent, so stopping just short of the largest means little.
         spare = {basis: 0 if len(basis.inputs) > 1 else largest[basis] // 8 for basis in bases}
         asking = [b for b in bases if chosen[b] >= largest[b] - spare[b] and largest[b] < carried[b]]
-        return _Attempt(largest, chosen, asking)
+        return _Attempt(largest, chosen, asking, doubt)
 
     def larger(latest: _Attempt, _: _Attempt) -> _Attempt | None:
-        largest, chosen, asking = latest
+        largest, chosen, asking, _doubt = latest
         wanted = chosen | {b: min(3 * largest[b], bases[b].last, carried[b]) for b in asking}
         allowed = _affordable(formula, survey, chosen, wanted, COEFFICIENTS[1]) if asking else chosen
         if all(allowed[basis] <= largest[basis] for basis in asking):
@@ -70,8 +73,8 @@ def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
 
     wanted = {basis: min(how.first, carried[basis]) for basis, how in bases.items()}
     first = attempt(_affordable(formula, survey, dict.fromkeys(bases, 1), wanted, COEFFICIENTS[0]))
-    largest, chosen, asking = grow(first, larger)
-    return Choice(chosen, [basis for basis in asking if largest[basis] == bases[basis].last])
+    largest, chosen, asking, doubt = grow(first, larger)
+    return Choice(chosen, [basis for basis in asking if largest[basis] == bases[basis].last], doubt)
 
 
 class _Attempt(NamedTuple):
@@ -79,6 +82,7 @@ class _Attempt(NamedTuple):
     chosen: dict[Basis, int]
     #: The bases whose best size came near the largest.
     asking: list[Basis]
+    doubt: float
 
 
 def _affordable(formula: Formula, survey: Survey, least: Sizes, wanted: Sizes, most: int) -> dict[Basis, int]:
@@ -99,17 +103,21 @@ def _affordable(formula: Formula, survey: Survey, least: Sizes, wanted: Sizes, m
     return raised(top if count(top) <= added else bisect_right(range(1, top), added, key=count))
 
 
-def _best_within(job: Job, formula: Formula, largest: Sizes) -> dict[Basis, int]:
+def _best_within(job: Job, formula: Formula, largest: Sizes) -> tuple[dict[Basis, int], float]:
     solved = trial(job, sized(formula, largest))
     problem = replace(_factorised(job, solved), pins=pins_of(job, solved.learned))
+    survey = job.survey
+    between = between_rows(survey, list(dict.fromkeys(x.text for basis in largest for x in basis.inputs)))
     nest = Nest(
         problem.stacked(solved.shrink),
         levels_of(solved.learned, [basis.sized(size) for basis, size in largest.items()]),
         np.where(solved.shrink > 0, solved.solution.edf, 1.0),
         criterion_of(solved),
         max(problem.noise, EPSILON) * math.sqrt(problem.total_weight),
+        between=solved.learned.design.evaluate(between).T * math.exp(survey.total_log_weight / survey.n / 2),
     )
-    return dict(zip(largest, nest.best()[0].tolist(), strict=True))
+    best = nest.best()[0]
+    return dict(zip(largest, best.tolist(), strict=True)), replace(nest, between=None).doubt(best)
 
 
 def trial(job: Job, formula: Formula) -> Direct:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from basisfit.loop.systems.direct import (
 )
 from basisfit.model.learning import Learned, learn
 from basisfit.model.terms import Formula
+from basisfit.solve.doubt import Doubt
 from basisfit.solve.problem import IllConditioned
 from basisfit.solve.stepwise import Span, Stepwise
 
@@ -58,7 +60,25 @@ def solve_selected(job: Job, formula: Formula, start: Vector | None) -> Direct:
         solved, tried = solved_on(chosen, job.points), [*tried, chosen]
         if not learned.penalties and solved.robust is None:
             break
-    return solved
+    assert solved.subset is not None
+    return replace(solved, subset=solved.subset._replace(doubt=partial(_doubt, solved, dictionary, pins)))
+
+
+def _doubt(solved: Direct, dictionary: Matrix, pins: Matrix | None) -> Doubt:
+    """In all the columns: those that stay make up for what they can of any change in the others."""
+    assert solved.subset is not None
+    candidates, chosen = solved.subset.candidates, solved.subset.kept[solved.subset.candidates]
+    doubt = _search(solved, candidates, dictionary, pins).doubt(tuple(np.flatnonzero(chosen).tolist()))
+    columns = replace(solved.problem.factorised(), pins=pins).stacked(solved.shrink)[:, :-1]
+    root, norms = (
+        np.zeros((len(candidates), doubt.root.shape[1])),
+        np.sqrt(solved.problem.squares + solved.shrink)[~candidates],
+    )
+    root[candidates] = doubt.root
+    root[~candidates] = (
+        -np.linalg.lstsq(columns[:, ~candidates] / norms, columns @ root, 1e-11)[0] / norms[:, None]
+    )
+    return doubt._replace(root=root)
 
 
 def _summarised(job: Job, formula: Formula) -> tuple[Learned, Sums]:

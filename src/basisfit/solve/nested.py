@@ -2,15 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, upper_triangle
+from basisfit.solve.doubt import nested_doubt
 from basisfit.solve.likelihood import allowing_scatter
 
 #: What is left of a column, as a share of it, once it counts as a combination of the others.
 DEPENDENT = 1e-12
+#: A curve does not swing if it is known everywhere to within this many times the noise of one row.
+STEADY = 2.0
+#: This many sizes beyond the chosen one are its rivals.
+RIVALS = 3
 
 
 @dataclass(frozen=True)
@@ -30,16 +35,39 @@ class Criterion:
         )
 
 
-def leading_fits(matrix: Matrix, least: float) -> tuple[Vector, Vector]:
-    """Fit the last column by the first 0, 1, 2, … others: each fit's residual sum of squares, and which
-    columns are independent of those before. What is left of a column must be longer than `least` to count.
-    """
+class LeadingFits(NamedTuple):
+    """Fits of the last column of a matrix by the first 0, 1, 2, … others."""
+
+    rss: Vector
+    #: Which columns are independent of those before.
+    independent: Vector
+    triangle: Matrix
+
+    def leverages(self, points: Matrix) -> Vector:
+        """For each fit, the greatest at any of these further rows."""
+        kept = np.flatnonzero(self.independent)
+        parts = np.zeros((len(self.rss), len(points)))
+        # Solving with the transpose would pivot, and lose the small leverages to the huge ones.
+        parts[kept + 1] = (points[:, kept] @ np.linalg.inv(self.triangle[np.ix_(kept, kept)])).T ** 2
+        return np.cumsum(parts, axis=0).max(axis=1, initial=0)
+
+
+def leading_fits(matrix: Matrix, least: float) -> LeadingFits:
+    """What is left of a column must be longer than `least` to count."""
     size = matrix.shape[1] - 1
     # A trace of ridge keeps a dependent column from taking a direction at random.
     ridge = np.maximum(DEPENDENT * np.linalg.norm(matrix[:, :-1], axis=0), least)
     triangle = upper_triangle(np.vstack([matrix, np.diag(np.append(ridge, 0))]))
     rss = np.cumsum(triangle[::-1, -1] ** 2)[::-1]
-    return rss, np.abs(triangle.diagonal()[:size]) > 100 * ridge
+    return LeadingFits(rss, np.abs(triangle.diagonal()[:size]) > 100 * ridge, triangle)
+
+
+class Ladder(NamedTuple):
+    """Of rising sizes. One that swings between the rows has an infinite score."""
+
+    scores: Vector
+    rss: Vector
+    edf: Vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +84,44 @@ class Nest:
     least: float
     #: The degrees of freedom of columns that were projected out beforehand.
     taken: float = 0.0
+    #: Rows of Φ at places between the data. A size whose curve swings there is not chosen.
+    between: Matrix | None = None
 
-    def along(self, axis: int, sizes: Indices) -> Vector:
-        """The scores of sizes 0, 1, 2, … on one axis, with the others as they are."""
+    def along(self, axis: int, sizes: Indices) -> "Ladder":
+        """Sizes 1, 2, … on one axis, with the others as they are."""
         own = self.levels[axis]
         allowed = np.flatnonzero(np.delete(self.levels <= sizes[:, None], axis, 0).all(axis=0))
         order = allowed[np.argsort(own[allowed], kind="stable")]
-        rss, independent = leading_fits(self.matrix[:, np.append(order, -1)], self.least)
-        edf = np.cumsum(np.append(self.taken, self.shares[order] * independent))
-        ends = own[order].searchsorted(np.arange(own.max() + 1), "right")
-        return self.criterion(rss[ends], edf[ends])
+        fits = leading_fits(self.matrix[:, np.append(order, -1)], self.least)
+        edf = np.cumsum(np.append(self.taken, self.shares[order] * fits.independent))
+        ends = own[order].searchsorted(np.arange(1, own.max() + 1), "right")
+        rss, edf = fits.rss[ends], edf[ends]
+        scores = self.criterion(rss, edf)
+        if self.between is not None and len(ends) > 1:
+            scores[self._swinging(rss, edf, fits.leverages(self.between[:, order])[ends])] = np.inf
+        return Ladder(scores, rss, edf)
+
+    def doubt(self, sizes: Indices) -> float:
+        """What having chosen these sizes adds to the error, as `Doubt.edf`."""
+        total, criterion = 0.0, self.criterion
+        for axis, size in enumerate(sizes.tolist()):
+            _, rss, edf = self.along(axis, sizes)
+            if len(rss) > 1 and rss[size - 1] > criterion.floor:
+                variance = rss[size - 1] / max(criterion.n - edf[size - 1], 1)
+                near = slice(size + RIVALS)
+                total += nested_doubt(rss[near], edf[near], size - 1, max(variance, criterion.known_scale))
+        return total
+
+    def _swinging(self, rss: Vector, edf: Vector, leverages: Vector) -> Vector:
+        """Which of these rising sizes are unsteady between the rows, and more so than some smaller one.
+
+        Leverage magnifies the noise, and also the misfit that a larger size would remove. That does not
+        average out over the rows, so each coefficient bears its full share.
+        """
+        noise = (rss[-1] + self.criterion.floor) / max(self.criterion.n - edf[-1], 1)
+        misfit = np.maximum(rss - rss[-1] - (edf[-1] - edf) * noise, 0)
+        errors = leverages * (noise + misfit / np.maximum(edf, 1))
+        return errors > np.maximum(np.minimum.accumulate(errors) * (1 + 1e-6), STEADY**2 * noise)
 
     def best(self) -> tuple[Indices, float]:
         """The sizes of least score, and that score."""
@@ -77,7 +133,7 @@ class Nest:
     def _descend(self, sizes: Indices) -> tuple[Indices, float]:
         sizes, axis, settled, score = sizes.copy(), 0, 0, math.inf
         while settled < len(sizes):
-            scores = self.along(axis, sizes)[1:]
+            scores = self.along(axis, sizes).scores
             settled += 1
             if len(scores) and scores.min() < score - 1e-6:
                 if sizes[axis] != scores.argmin() + 1:

@@ -11,13 +11,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
+from basisfit.solve.doubt import Doubt, akaike_weights
 from basisfit.solve.likelihood import allowing_scatter
 
 #: The search goes on for this many additions that do not help, since columns may only help together.
 PATIENCE = 10
 MOST_CHOSEN = 300
+#: Rivals are found by adding or removing one of this many columns, from each of this many of the likeliest.
+CHANGES, VISITS = 5, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +87,37 @@ class Stepwise:
                 return tuple(sorted(best.chosen))
             best = found
 
+    def doubt(self, chosen: tuple[int, ...]) -> Doubt:
+        """From the sets of columns near the `chosen` one that fit about as well."""
+        own = _Submodel(self, chosen)
+        if own.rss <= self.least_residual**2:
+            return Doubt(np.zeros((len(self.dictionary), 0)), 0.0, {chosen: 1.0})
+        # A milder cost than the search's, since an effect too faint to be chosen still biases the curve.
+        cost = 2 + math.log(self.dictionary.shape[1])
+
+        def score(model: _Submodel) -> float:
+            return float(self.misfit(model.rss, len(model.chosen))) + cost * len(model.chosen)
+
+        found, waiting = {chosen: own}, [own]
+        for _ in range(VISITS):
+            if not waiting:
+                break
+            model = waiting.pop()
+            larger = model.additions()[:CHANGES] if len(model.chosen) < self.most else []
+            near = [{*model.chosen} ^ {column} for column in larger + model.removals()[:CHANGES]]
+            for columns in sorted({tuple(sorted(each)) for each in near} - found.keys()):
+                waiting.append(found.setdefault(columns, _Submodel(self, columns)))
+            waiting.sort(key=score, reverse=True)
+        weights = akaike_weights(np.array([score(model) for model in found.values()]))
+        noise = 1.0 if self.known_scale else math.sqrt(own.rss / max(self.n - len(chosen), 0.5))
+        parts = [
+            own.gap_to(model, noise) * math.sqrt(w) for model, w in zip(found.values(), weights, strict=True)
+        ]
+        root = upper_triangle(np.hstack(parts).T).T
+        return Doubt(
+            root, float(np.sum((self.design @ root) ** 2)), dict(zip(found, weights.tolist(), strict=True))
+        )
+
     def _extended(self, model: "_Submodel") -> "_Submodel":
         """Forward selection, to well past the best."""
         least, idle = model.score, 0
@@ -98,7 +132,7 @@ class Stepwise:
         """The best model on the way down."""
         best, idle = model, 0
         while model.chosen and idle < 2 * PATIENCE:
-            model = model.without(model.weakest())
+            model = model.without(model.removals()[0])
             best, idle = (model, 0) if model.score < best.score else (best, idle + 1)
         return best
 
@@ -148,6 +182,11 @@ class _Submodel:
 
     def with_best(self) -> "_Submodel | None":
         """With the column that helps most. None if every other is, on these rows, in the span already."""
+        columns = self.additions()
+        return _Submodel(self.search, (*self.chosen, columns[0])) if columns else None
+
+    def additions(self) -> list[int]:
+        """The columns that would add something, the most helpful first."""
         search = self.search
         new = self._beyond(search.columns)
         blurred = np.linalg.norm(new, axis=0) < 1e-4 * np.linalg.norm(search.columns, axis=0)
@@ -159,15 +198,15 @@ class _Submodel:
         lengths = np.linalg.norm(new, axis=0)
         usable = lengths > search.least_column
         usable[list(self.chosen)] = False
-        if not usable.any():
-            return None
         new = new[:, usable] / lengths[usable]
         left = self.residual[:, None] - new * (self.residual @ new)
         scores = search.misfit(np.einsum("ij,ij->j", left, left), len(self.chosen) + 1) + search.costs[usable]
-        return _Submodel(search, (*self.chosen, int(np.flatnonzero(usable)[scores.argmin()])))
+        return np.flatnonzero(usable)[scores.argsort(kind="stable")].tolist()
 
-    def weakest(self) -> int:
-        """The column that would be missed least."""
+    def removals(self) -> list[int]:
+        """Its columns, the one that would be missed least first."""
+        if not self.chosen:
+            return []
         root = (
             self.span.inverse
             / np.abs(self.span.inverse).max(axis=1, keepdims=True)
@@ -177,7 +216,18 @@ class _Submodel:
         scores = (
             self.search.misfit(self.rss + losses, len(self.chosen) - 1) - self.search.costs[list(self.chosen)]
         )
-        return self.chosen[scores.argmin()]
+        return [self.chosen[j] for j in scores.argsort(kind="stable")]
+
+    @cached_property
+    def root(self) -> Matrix:
+        """The functions that give `directions`."""
+        return self.span.basis @ np.linalg.inv(self.triangle)
+
+    def gap_to(self, other: "_Submodel", noise: float) -> Matrix:
+        """As functions: how far its curve is from this one in units of the noise, and its directions beyond these."""
+        y, overlap = self.search.y, self.directions.T @ other.directions
+        distance = (other.root @ (y @ other.directions) - self.root @ (y @ self.directions)) / noise
+        return np.column_stack([distance, other.root - self.root @ overlap])
 
     def without(self, column: int) -> "_Submodel":
         return _Submodel(self.search, tuple(each for each in self.chosen if each != column))

@@ -163,7 +163,7 @@ class Cycles:
         matrix = np.vstack([_without(self.fixed, self._stacked(values, self.moving)), self.y]).T
         taken = self.fixed_edf + int(np.count_nonzero(point.sizes))
         nest = Nest(matrix, self.levels, np.ones(len(values)), self.criterion, self.least, taken)
-        return int(nest.along(axis, point.sizes)[1:].argmin()) + 1
+        return int(nest.along(axis, point.sizes).scores.argmin()) + 1
 
     def series(self, point: CycleFit, axis: int) -> Series:
         """What to scan for one term, from a fit that leaves it out."""
