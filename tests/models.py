@@ -49,6 +49,7 @@ MODELS = {
     "far_spline": "y ~ spline(far, k=8, degree=2) - 1",
     "broken_line": "y ~ spline(x, degree=1, knots=[1.5, 2.25], penalty=0)",
     "periodic_spline": "y ~ spline(far, k=7, period=418.9)",
+    "stiffened_spline": "y ~ spline(x, knots=[1.5, 1.6, 2.4], stiffness=[30, 1, 2, 50, 900])",
     "additive": "y ~ spline(x, k=20) + spline(z, k=20) + g",
     "spline_by": "y ~ g + spline(x, k=6, by=g)",
     "tensor_spline": "y ~ spline(x, k=5, degree=1) * spline(z, k=4, degree=2)",

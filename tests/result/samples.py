@@ -18,7 +18,7 @@ from models import MODELS, table
 
 FOLDER = Path(__file__).parent / "saved"
 SAMPLED = """cubic no_intercept powers bare_monomials dates periodic_spline spline_by tensor_spline factors computed
-    matern52 product_kernel kernel_modes searched_period equation rational"""
+    matern52 product_kernel kernel_modes searched_period equation rational stiffened_spline"""
 
 
 def answers(fit, new):

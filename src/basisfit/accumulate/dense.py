@@ -1,7 +1,7 @@
 """The method for any design: evaluate a cache-sized block of Φ, and hand it to BLAS."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,10 +49,17 @@ class Dense(Engine):
             yield block
 
     def curve(self, theta: Vector) -> Callable[[Batch], Vector]:
+        # Combining a space's functions costs far less in θ than on every row.
+        pieces, parts = list(self.design.pieces), [theta[span] for span in self.design.spans]
+        for index, piece in enumerate(pieces):
+            if len(piece.free) == 1 and not isinstance(free := piece.free[0], slice):
+                pieces[index], parts[index] = replace(piece, free=(slice(0, len(free)),)), free @ parts[index]
+        design, coefficients = Design(self.design.spaces, tuple(pieces)), np.concatenate(parts)
+
         def values(batch: Batch) -> Vector:
             out = np.empty(batch.size)
-            for rows, part in blocks(batch, self.design.size):
-                out[rows] = theta @ self.design.evaluate(part)
+            for rows, part in blocks(batch, design.size):
+                out[rows] = coefficients @ design.evaluate(part)
             return out
 
         return values

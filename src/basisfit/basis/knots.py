@@ -1,9 +1,11 @@
 """Where a spline's knots go, and the B-splines that they give."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from basisfit.basis.structure import Piecewise
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Matrix, Vector
 
 
 def place_edges(distinct: Vector, cells: int, degree: int, periodic: bool) -> Vector:
@@ -40,11 +42,7 @@ def bsplines(edges: Vector, degree: int, period: float | None) -> Piecewise:
     continue the first.
     """
     cells, widths = len(edges) - 1, np.diff(edges)
-    index = np.arange(-degree, cells + degree + 1)
-    offsets = edges - edges[0]
-    knots = (
-        offsets[index.clip(0, cells)] if period is None else offsets[index % cells] + index // cells * period
-    )
+    knots = _extended(edges - edges[0], degree, period)
     cell = np.arange(cells) + degree
     polynomials = np.zeros((cells, degree + 1, degree + 1))
     polynomials[:, 0, 0] = 1.0
@@ -65,4 +63,38 @@ def bsplines(edges: Vector, degree: int, period: float | None) -> Piecewise:
     origins = np.concatenate([edges[:1], edges])
     return Piecewise(
         edges, origins, 1 / widths[inner], inner, np.concatenate([below, polynomials, above]), period
+    )
+
+
+class Bends(NamedTuple):
+    """The changes of slope of a spline's control polygon. Σ bend² / length is close to ∫f″²."""
+
+    #: (bends × B-splines), with x mapped to [0, 1].
+    matrix: Matrix
+    lengths: Vector
+    #: Where each lies, in the units of x.
+    places: Vector
+
+
+def bends(edges: Vector, degree: int, periodic: bool) -> Bends:
+    """One at the Greville point of each B-spline, but for those at the two ends."""
+    span = edges[-1] - edges[0]
+    knots = _extended((edges - edges[0]) / span, degree, 1.0 if periodic else None)
+    points = np.convolve(knots[1:-1], np.ones(degree) / degree, "valid")
+    vertices = np.eye(len(points))
+    if periodic:
+        cells = len(edges) - 1
+        index = np.arange(cells + 2)
+        points, vertices = points[index % cells] + index // cells, np.eye(cells)[index % cells]
+    gaps = np.diff(points)
+    matrix = np.diff(np.diff(vertices, axis=0) / gaps[:, None], axis=0)
+    return Bends(matrix, (gaps[1:] + gaps[:-1]) / 2, edges[0] + span * points[1:-1])
+
+
+def _extended(offsets: Vector, degree: int, period: float | None) -> Vector:
+    """With `degree` more knots at each end: repeated ones, or those of the next cycle."""
+    cells = len(offsets) - 1
+    index = np.arange(-degree, cells + degree + 1)
+    return (
+        offsets[index.clip(0, cells)] if period is None else offsets[index % cells] + index // cells * period
     )

@@ -228,6 +228,10 @@ class Basis(ABC):
         """This basis with that size."""
         raise NotImplementedError
 
+    def knotted(self, knots: tuple[float, ...], stiffness: tuple[float, ...] | None = None) -> "Basis":
+        """A basis that grows, with these knots and this stiffness in place of a size."""
+        raise NotImplementedError
+
     def parameters(self) -> tuple[str, ...]:
         """The options to search for, on which its functions depend."""
         return ()

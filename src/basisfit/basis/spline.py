@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from basisfit.basis.knots import bsplines, place_edges
+from basisfit.basis.knots import bends, bsplines, place_edges
 from basisfit.basis.options import call_text, period_length
 from basisfit.basis.protocol import Basis, Coding, Setting, Sizing, Space, Weight
 from basisfit.basis.structure import Piecewise
@@ -16,8 +17,13 @@ from basisfit.data.dates import parse_duration
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
-MOST_FUNCTIONS = 2_000
+MOST_FUNCTIONS, MOST_STIFFNESS = 2_000, 1e60
 FIRST_SIZE, LAST_SIZE = 20, 640
+
+
+@cache
+def _gauss_points(count: int) -> tuple[Vector, Vector]:
+    return np.polynomial.legendre.leggauss(count)
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Spline(Basis):
     by: Basis | None = None
     penalty: Weight = None
     shape: tuple[str, ...] = ()
+    stiffness: tuple[float, ...] | None = None
 
     absorbs = True
     smooth = True
@@ -42,6 +49,7 @@ class Spline(Basis):
             k=self.k,
             degree=None if self.degree == 3 else self.degree,
             knots=self.knots,
+            stiffness=self.stiffness,
             period=self.period,
             by=self.by,
             penalty=self.penalty,
@@ -58,6 +66,9 @@ class Spline(Basis):
 
     def sized(self, size: int) -> "Spline":
         return replace(self, k=size)
+
+    def knotted(self, knots: tuple[float, ...], stiffness: tuple[float, ...] | None = None) -> "Spline":
+        return replace(self, k=None, knots=knots, stiffness=stiffness)
 
     def shapes(self) -> tuple[str, ...]:
         return self.shape
@@ -83,7 +94,12 @@ class Spline(Basis):
             edges = self._given_edges(*survey.ranges[x.text], period)
         if not (np.diff(edges) > 0).all():
             raise BasisfitError(f"the values of {x} are too close together for {self}. Use a smaller k.")
-        return BSplines((x.text,), edges, self.degree, period)
+        space = BSplines((x.text,), edges, self.degree, period, self.stiffness or ())
+        if self.stiffness is not None and len(self.stiffness) != (needed := space.bend_count):
+            raise BasisfitError(
+                f"stiffness= of spline({x}) lists {len(self.stiffness)} numbers, but these knots need {needed}."
+            )
+        return space
 
     def _values(self, survey: Survey) -> Vector:
         """The distinct values from one end of the domain to the other."""
@@ -136,10 +152,16 @@ class BSplines(Space):
     edges: Vector
     degree: int
     period: float | None
+    #: None at all is the same stiffness everywhere.
+    stiffness: tuple[float, ...] = ()
 
     @property
     def size(self) -> int:
         return len(self.edges) - 1 + self.degree
+
+    @property
+    def bend_count(self) -> int:
+        return self.size - (2 if self.period is None else self.degree)
 
     @cached_property
     def _piecewise(self) -> Piecewise:
@@ -213,6 +235,9 @@ class BSplines(Space):
 
     def _roughness(self) -> Matrix:
         """D, such that ‖Dᵀc‖² is ∫f″², or at degree 1 the squared jumps in slope, with x mapped to [0, 1]."""
+        if self.stiffness:
+            matrix, lengths, _ = bends(self.edges, self.degree, self.period is not None)
+            return matrix.T * np.sqrt(self.stiffness / lengths)
         widths, length = np.diff(self.edges), self.edges[-1] - self.edges[0]
         if self.degree > 1:
             return self._at_gauss_points(self.degree - 1, 2, widths / length) * length**2
@@ -221,7 +246,7 @@ class BSplines(Space):
 
     def _at_gauss_points(self, count: int, order: int, cell_weights: Vector) -> Matrix:
         """Derivatives at `count` Gauss points in each cell, times the root of each point's weight."""
-        points, weights = np.polynomial.legendre.leggauss(count)
+        points, weights = _gauss_points(count)
         cells = np.repeat(np.arange(1, len(self.edges)), count)
         values = self._piecewise.evaluate_in(cells, np.tile((points + 1) / 2, len(cell_weights)), order)
         return self._folded(values) * np.sqrt(np.outer(cell_weights, weights / 2).ravel())

@@ -23,7 +23,7 @@ from basisfit.basis.parametric.rational import MOST_RATIONAL_DEGREE, Rational
 from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
 from basisfit.basis.powers import Powers
 from basisfit.basis.protocol import Basis, Weight
-from basisfit.basis.spline import MOST_FUNCTIONS, Spline
+from basisfit.basis.spline import MOST_FUNCTIONS, MOST_STIFFNESS, Spline
 from basisfit.core.keywords import refusing_unknown
 from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError
@@ -89,12 +89,14 @@ def spline(
     by: str | Model | None = None,
     penalty: float | Sequence[float] | None = None,
     shape: str | Sequence[str] = (),
+    stiffness: Sequence[float] | None = None,
 ) -> Model:
     """A B-spline curve whose size and smoothness are chosen from the data, as in spline("x").
 
     `k` is the number of functions, the constant included, and `knots` are the interior knots. `by` gives
     a curve for each level of a factor, or multiplies the curve by a number column. `penalty` is the weight
     of ∫f″² with x mapped to [0, 1]: 0 for plain least squares, or a list with one for each level of `by`.
+    `stiffness` multiplies that weight at each of the `knots` and at the two ends.
     """
     columns, size = _columns_and_size("spline", inputs, None)
     if size is not None:
@@ -110,6 +112,13 @@ def spline(
         knots = tuple(sorted(options.numbers(knots, "knots=")))
         if k is not None or len(set(knots)) < len(knots) or len(knots) > MOST_FUNCTIONS:
             raise BasisfitError(f"knots= takes up to {MOST_FUNCTIONS:,} distinct knots, and no k=.")
+    if stiffness is not None:
+        stiffness = options.numbers(stiffness, "stiffness=")
+        if knots is None or not all(1 / MOST_STIFFNESS <= each <= MOST_STIFFNESS for each in stiffness):
+            raise BasisfitError(
+                f"stiffness= needs knots=, and takes numbers from {1 / MOST_STIFFNESS:g} to {MOST_STIFFNESS:g}."
+            )
+        basis = replace(basis, stiffness=stiffness)
     if k is not None:
         k = options.whole_number(
             k, f"k= of a spline of degree {basis.degree}", basis.least_size, MOST_FUNCTIONS

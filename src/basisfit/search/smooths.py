@@ -5,12 +5,13 @@ from dataclasses import replace
 from basisfit.basis.kernel import kernels_among
 from basisfit.core.arrays import Vector
 from basisfit.data.sample import SAMPLE_ROWS
-from basisfit.errors import BasisfitError, held_warnings
+from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.loop.job import Job
 from basisfit.loop.settle import first_round, solve_directly
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct, solve_direct
 from basisfit.model.terms import Formula
+from basisfit.search.features.find import resolve_features
 from basisfit.search.splines import grow_splines, growing, improves
 
 
@@ -51,6 +52,15 @@ def _solve(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
 
 
 def _grown(job: Job, formula: Formula) -> Direct:
+    with held_warnings() as messages:
+        even = _evenly_grown(job, formula)
+    solved = resolve_features(job, formula, even, _solve)
+    for message in messages if solved is even else ():  # The pattern that they speak of was the feature.
+        warn(message)
+    return solved
+
+
+def _evenly_grown(job: Job, formula: Formula) -> Direct:
     """Among few rows, a peak too narrow for the basis looks like outliers. Least squares still grows for it."""
     solved = grow_splines(job, formula, _solve)
     if not job.loss.robust or job.survey.n > SAMPLE_ROWS or job.options.select or solved.smoothing is None:

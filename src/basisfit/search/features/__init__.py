@@ -1,0 +1,1 @@
+"""Peaks, steps and kinks: knots and a stiffness that follow a spline's sharp features."""

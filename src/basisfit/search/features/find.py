@@ -1,0 +1,133 @@
+"""Whether one smoothness fails a spline, and if so the knots and stiffness that suit it."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from basisfit.basis.knots import bends
+from basisfit.basis.parametric import parametric_among
+from basisfit.basis.protocol import Basis
+from basisfit.basis.spline import BSplines
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.threads import blas_for
+from basisfit.loop.job import Job
+from basisfit.loop.systems.direct import Direct
+from basisfit.model.terms import Formula
+from basisfit.search.features.knots import MOST_CELLS, Sharpened, sharpen
+from basisfit.search.features.strands import Strand, strands_of
+from basisfit.search.splines import FormulaSolver, growing
+
+#: The search is made if a stretch with under the second share of the curve's freedom is rougher than the rest
+#: by the first amount of twice the log likelihood.
+UNEVEN, NARROW = 14.0, 0.15
+#: It is also made if residuals stand out by this many standard errors more than the best of pure noise.
+MARGIN = 0.4
+
+
+def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaSolver) -> Direct:
+    """`solved` is the formula as `written`, grown. It is returned as it is unless a spline has sharp features."""
+    # A robust fit that is exact but for some rows may have taken a feature for outliers.
+    if solved.smoothing is None or replace(solved, robust=None).is_exact:
+        return solved
+    learned, start, sharper = solved.learned, solved.smoothing.weights.copy(), {}
+    users = [learned.formula.terms[each.term][each.position].bare() for each in learned.penalties]
+    # Beside a term such as peaks(x), the features along x are that term's to fit.
+    claimed = {x for each in parametric_among(job.formula.bases()) for x in each.inputs}
+    for basis in (each for each in growing(written) if each.inputs[0] not in claimed):
+        if (spline := _Spline.of(written, basis, solved)) and (found := spline.sharpened(job)):
+            sharper[spline.basis], weight = spline.merged(found)
+            start[np.flatnonzero([user == spline.basis for user in users])] = weight
+    if not sharper:
+        return solved
+    formula = learned.formula.mapped(
+        lambda each: sharper[each.bare()].accompanied(each.companion()) if each.bare() in sharper else each
+    )
+    return solve(job, formula, start)
+
+
+@dataclass(frozen=True, eq=False)
+class _Spline:
+    solved: Direct
+    #: Bare, and with the size that it grew to.
+    basis: Basis
+    margin: int
+    space: BSplines
+
+    @staticmethod
+    def of(written: Formula, basis: Basis, solved: Direct) -> "_Spline | None":
+        """None if its penalty is given, or if it is multiplied by anything but factors."""
+        learned = solved.learned
+        terms = zip(written.terms, learned.formula.terms, strict=True)
+        uses = [(a, b) for pair in terms for a, b in zip(*pair, strict=True) if a.bare() == basis]
+        margin, bases = learned.margin(uses[0][1]), learned.textbook.layout.bases
+        partners = {m for piece in learned.design.pieces if margin in piece.margins for m in piece.margins}
+        if any(a.weight() is not None for a, _ in uses) or any(
+            bases[m].reads != "label" for m in partners - {margin}
+        ):
+            return None
+        space = learned.design.spaces[margin]
+        assert isinstance(space, BSplines)
+        return _Spline(solved, bases[margin], margin, space)
+
+    def sharpened(self, job: Job) -> list[Sharpened]:
+        """For each of its curves that does decisively better so. The first look at them costs no pass."""
+        strands = strands_of(job, self.solved, self.margin)
+        if strands and self._unevenness() <= UNEVEN:
+            strands = [strand for strand in strands if strand.sampled.stretches(MARGIN)]
+        return [found for strand in strands if (found := self._sharpened(strand))]
+
+    def _sharpened(self, strand: Strand) -> Sharpened | None:
+        left, curve = strand.of_all_rows()
+        with blas_for(self.space.size):
+            return sharpen(self.space, left, curve, strand.edf)
+
+    def merged(self, found: list[Sharpened]) -> tuple[Basis, float]:
+        """With the knots of all its curves and at each place the least of their stiffnesses, and its penalty."""
+        space = self.space
+        edges = reduce(np.union1d, [each.edges for each in found])
+        if len(edges) > MOST_CELLS:
+            edges = max((each.edges for each in found), key=len)
+        places = bends(edges, space.degree, space.period is not None).places
+        logs = np.min(
+            [np.interp(places, each.places, each.logs, period=space.period) for each in found], axis=0
+        )
+        stiffness = tuple(float(f"{each:.2g}") for each in np.exp(logs - logs.min()))
+        return self.basis.knotted(_rounded(edges), stiffness), math.exp(logs.min())
+
+    def _unevenness(self) -> float:
+        """Bartlett's statistic for the variance of the bends, between the roughest narrow stretch and the rest."""
+        solved, space = self.solved, self.space
+        piece, span = next(each for each in solved.learned.design.placed() if self.margin in each[0].margins)
+        axis = piece.margins.index(self.margin)
+
+        def by_level(values: Vector) -> Matrix:
+            return values[span].reshape(piece.shape).swapaxes(axis, -1).reshape(-1, piece.shape[axis])
+
+        theta, shrink, edf = map(by_level, (solved.solution.theta, solved.shrink, solved.solution.edf))
+        if (freedom := float(edf[shrink > 0].sum())) < UNEVEN / 5:
+            return 0.0
+        matrix, lengths, _ = bends(space.edges, space.degree, space.period is not None)
+        rows = matrix / np.sqrt(lengths)[:, None] @ np.asarray(piece.free[axis])[: matrix.shape[1]]
+        variances = np.divide(edf.clip(0), shrink, out=np.zeros_like(shrink), where=shrink > 0)
+        share, due = _shares(np.sum((theta @ rows.T) ** 2, axis=0)), _shares(rows**2 @ variances.sum(axis=0))
+        rough = (due < NARROW) & (share > due)
+        share, due = share[rough].clip(max=1 - 1e-12), due[rough].clip(1e-12)
+        return freedom * float(
+            np.max(due * np.log(due / share) + (1 - due) * np.log((1 - due) / (1 - share)), initial=0)
+        )
+
+
+def _shares(values: Vector) -> Matrix:
+    """Of their total, between any two of up to 64 places."""
+    running = np.append(0, np.cumsum(values))
+    running = np.append(running[: -1 : len(values) // 64 + 1], running[-1]) / (running[-1] or 1)
+    return np.abs(running[:, None] - running)
+
+
+def _rounded(edges: Vector) -> tuple[float, ...]:
+    """The interior knots, each to about a hundredth of the cells beside it."""
+    widths = np.minimum(np.diff(edges)[1:], np.diff(edges)[:-1])
+    digits = [2 - math.floor(math.log10(2 * width)) for width in widths]
+    return tuple(map(round, edges[1:-1].tolist(), digits))

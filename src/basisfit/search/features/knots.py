@@ -1,0 +1,113 @@
+"""One spline fitted to binned rows, with knots added wherever its stiffness has dropped or residuals stand out."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.knots import Bends, bends
+from basisfit.basis.spline import BSplines
+from basisfit.core.arrays import Vector, upper_triangle
+from basisfit.search.features.residuals import Residuals, Stretch
+from basisfit.search.growth import grow
+from basisfit.solve.stiffness import Bending, Bent
+
+MOST_ROUNDS, MOST_CELLS = 12, 640
+FIRST_CELLS = 20
+#: A varying stiffness must raise twice the log likelihood by this much, beyond what its changes cost.
+DECISIVE = 15.0
+#: It must also lower AIC by this much.
+LEAST_GAIN = 6.0
+#: A cell is halved if the bends there take more than this share of a degree of freedom each.
+CROWDED = 0.5
+#: How many of the stretches that stand out get knots in one round.
+MOST_STRETCHES = 30
+
+
+class Sharpened(NamedTuple):
+    edges: Vector
+    #: The log stiffness at these places, for the rows' own weights.
+    places: Vector
+    logs: Vector
+
+
+def sharpen(space: BSplines, left: Residuals, curve: Vector, edf: float) -> Sharpened | None:
+    """None unless it does decisively better than the `curve` of that `edf`, which has `left` these residuals."""
+    cells = len(space.edges) - 1
+    edges = space.edges[np.linspace(0, cells, min(cells, FIRST_CELLS) + 1).round().astype(int)]
+    found = _followed(replace(space, edges=edges), curve + left.means, left)
+    bent, precisions = found.bent, found.left.precisions
+    # A smooth curve's bends vary too, and following them is likelier yet no closer. So AIC must fall as well.
+    before = precisions @ left.means**2 + 2 * edf
+    after = precisions @ found.left.means**2 + 2 * (bent.edf.sum() + 1) + bent.stiffness_edf
+    if after > before - LEAST_GAIN or bent.score > bent.bending.uniform().score - DECISIVE:
+        return None
+    # The fit itself does not know where the noise is louder, so it must be stiffer there.
+    places = found.bends.places
+    loudness = np.interp(places, left.x, np.log(left.weights / precisions), period=space.period)
+    return Sharpened(found.space.edges, places, bent.parameters + loudness)
+
+
+@dataclass(frozen=True, eq=False)
+class _Round:
+    space: BSplines
+    bends: Bends
+    bent: Bent
+    #: What it leaves of the binned rows.
+    left: Residuals
+    count: int
+
+    def along(self, values: Vector, x: Vector) -> Vector:
+        """Values at the bends, interpolated to x."""
+        return np.interp(x, self.bends.places, values, period=self.space.period)
+
+
+def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round:
+    """For the binned responses y, of which an earlier curve has `left` these residuals."""
+
+    def fitted(space: BSplines, earlier: _Round | None, soft: list[Stretch]) -> _Round:
+        noise = left if earlier is None else earlier.left
+        own = bends(space.edges, space.degree, space.period is not None)
+        values = space.textbook([left.x], whole=True)
+        triangle = upper_triangle((np.vstack([values, y]) * np.sqrt(noise.precisions)).T)
+        bending = Bending(triangle, own.matrix, own.lengths, space.period is not None)
+        start = (
+            bending.uniform().parameters
+            if earlier is None
+            else earlier.along(earlier.bent.parameters, own.places)
+        )
+        for _, low, high in soft:  # From a stiff start the likelihood is too flat to show the way.
+            inside = np.abs(own.places - (low + high) / 2) <= high - low
+            start = np.where(inside, np.minimum(start, bending.balanced), start)
+        bent = bending.varying(start)
+        count = 0 if earlier is None else earlier.count + 1
+        return _Round(space, own, bent, replace(left, means=y - bent.theta @ values), count)
+
+    def larger(latest: _Round, _: _Round) -> _Round | None:
+        stretches = latest.left.stretches(0.0)[:MOST_STRETCHES]
+        edges = _refined(latest, stretches)
+        if latest.count == MOST_ROUNDS or not len(latest.space.edges) < len(edges) <= MOST_CELLS:
+            return None
+        return fitted(replace(first, edges=edges), latest, stretches)
+
+    return grow(fitted(first, None, []), larger)
+
+
+def _refined(trial: _Round, stretches: list[Stretch]) -> Vector:
+    edges, x = trial.space.edges, trial.left.x
+    edges = _halved(edges, trial.along(trial.bent.edf, (edges[1:] + edges[:-1]) / 2) > CROWDED, x)
+    for _, low, high in stretches:
+        while True:  # Cells shrink towards the stretch, until it has two.
+            distances = np.maximum(np.maximum(low - edges[1:], edges[:-1] - high), 0)
+            finer = _halved(edges, np.diff(edges) > 0.6 * (high - low) + distances, x)
+            if len(finer) == len(edges):
+                break
+            edges = finer
+    return edges
+
+
+def _halved(edges: Vector, asking: Vector, x: Vector) -> Vector:
+    """With a knot in the middle of each cell that asks, unless it is narrower than the gaps between the rows."""
+    wide = np.diff(np.interp(edges, x, np.arange(len(x)))) > 1
+    wide &= np.diff(edges) > 1e-9 * np.abs(edges).max()
+    return np.union1d(edges, ((edges[1:] + edges[:-1]) / 2)[asking & wide])

@@ -1,0 +1,127 @@
+"""A spline's curves, one for each level of a factor that multiplies it, with the rest of the fit held as it is."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from basisfit.accumulate.dense import Dense
+from basisfit.basis.protocol import Space
+from basisfit.basis.structure import Indicators, Piecewise
+from basisfit.core.arrays import Indices, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.rows import Rows
+from basisfit.loop.job import Job
+from basisfit.loop.systems.direct import Direct
+from basisfit.model.design import Design
+from basisfit.noise.outliers import RowValues
+from basisfit.search.features.residuals import Residuals
+
+#: With fewer distinct values than this, a feature cannot be told from noise.
+FEWEST_VALUES = 40
+#: Only this many of a factor's levels are examined, the commonest first.
+MOST_LEVELS = 12
+#: A robust fit measures each row from the median of this many, and takes it for an outlier at this many scales.
+MEDIAN_OF, REACH = 9, 2.5
+#: Noise under this share of the spread of y counts as none.
+NOISELESS = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Strand:
+    """One curve's rows. The functions of a batch go to wherever the rows are, so they hold none."""
+
+    sampled: Residuals
+    sample: Batch
+    #: All its rows, unless the sample has them.
+    rows: Rows | None
+    key: str
+    x_of: RowValues
+    residuals_of: RowValues
+    #: The pieces that have the spline, with their coefficients, and its share of their degrees of freedom.
+    design: Design
+    theta: Vector
+    edf: float
+
+    def of_all_rows(self) -> tuple[Residuals, Vector]:
+        """The binned residuals, and the curve at each bin. Beyond the sample, that takes a pass."""
+        left = (
+            self.sampled
+            if self.rows is None
+            else self.sampled.of_all(self.rows, self.x_of, self.residuals_of)
+        )
+        places = self.sample[np.zeros(len(left.x), np.intp)]
+        places.values = {**places.values, self.key: left.x}
+        return left, Dense(self.design).curve(self.theta)(places)
+
+
+def strands_of(job: Job, solved: Direct, margin: int) -> list[Strand]:
+    """Of the spline at this position among the design's spaces. Those with too few rows are left out."""
+    design, survey, robust = solved.learned.design, job.survey, solved.robust
+    (key,), piecewise = design.spaces[margin].inputs, design.spaces[margin].structure()
+    assert isinstance(piecewise, Piecewise)
+    pieces, spans = zip(*[each for each in design.placed() if margin in each[0].margins], strict=True)
+    theta = np.concatenate([solved.solution.theta[span] for span in spans])
+    edf = float(sum(solved.solution.edf[span].sum() for span in spans))
+    factors = [
+        design.spaces[m] for m in dict.fromkeys(m for piece in pieces for m in piece.margins if m != margin)
+    ]
+    curve, own, strands = solved.curve(survey.n), design.restricted(pieces), []
+
+    def x_of(batch: Batch) -> Vector:
+        return piecewise.wrapped(batch.values[key])
+
+    def residuals_of(batch: Batch) -> Vector:
+        return batch.y - curve(batch)
+
+    for keep in _levels(factors, survey.sample):
+        sample = keep(survey.sample)
+        if sample.size < FEWEST_VALUES:
+            break
+        held = (
+            residuals_of
+            if robust is None
+            else _without_outliers(sample, x_of, residuals_of, robust.found.scale)
+        )
+        least = (NOISELESS * np.abs(theta).max()) ** 2 * solved.problem.total_weight / survey.n + 1e-290
+        sampled = Residuals.of(x_of(sample), held(sample), sample.full_weights, least)
+        if len(sampled.x) >= FEWEST_VALUES:
+            rows = None if survey.sample.size == survey.n else job.rows.transformed(keep)
+            share = edf / math.prod(factor.size for factor in factors)
+            strands.append(Strand(sampled, sample, rows, key, x_of, held, own, theta, share))
+    return strands
+
+
+def _levels(factors: list[Space], sample: Batch) -> list[Callable[[Batch], Batch]]:
+    """For each of the commonest combinations of levels, a function that keeps its rows."""
+    if not factors:
+        return [lambda batch: batch]
+
+    def cells(batch: Batch) -> Indices:
+        found = np.zeros(batch.size, np.intp)
+        for factor in factors:
+            levels = factor.structure()
+            assert isinstance(levels, Indicators)
+            found = found * factor.size + levels.codes(*batch.take(factor.inputs))
+        return found
+
+    def keeping(cell: int) -> Callable[[Batch], Batch]:
+        return lambda batch: batch[np.flatnonzero(cells(batch) == cell)]
+
+    seen, counts = np.unique(cells(sample), return_counts=True)
+    return [keeping(cell) for cell in seen[np.argsort(-counts, kind="stable")[:MOST_LEVELS]]]
+
+
+def _without_outliers(sample: Batch, x_of: RowValues, residuals_of: RowValues, scale: float) -> RowValues:
+    """Residuals with each wild one replaced by the sample's running median, which follows a feature but no outlier."""
+    order = np.argsort(x := x_of(sample), kind="stable")
+    padded = np.pad(residuals_of(sample)[order], MEDIAN_OF // 2, "reflect")
+    medians = np.median(np.lib.stride_tricks.sliding_window_view(padded, MEDIAN_OF), axis=1)
+    x = x[order]
+
+    def held(batch: Batch) -> Vector:
+        middle, residuals = np.interp(x_of(batch), x, medians), residuals_of(batch)
+        return np.where(np.abs(residuals - middle) * batch.root_weights > REACH * scale, middle, residuals)
+
+    return held

@@ -1,0 +1,117 @@
+"""A penalty that varies along a curve: one weight for each bend, by penalised REML.
+
+The logarithms of neighbouring stiffnesses are tied by a heavy-tailed prior, so they stay alike except where the
+likelihood pays for a change. The noise level is 1.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector, upper_triangle
+from basisfit.core.cached import cached_property
+from basisfit.solve.newton import Newton
+
+#: A change c in log stiffness from one bend to the next costs TIE · (√(GRADUAL² + c²) − GRADUAL).
+TIE, GRADUAL = 2.0, 2.0
+#: A bend's penalty stays between these multiples of the weight of all the rows.
+SOFTEST, STIFFEST = 1e-14, 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Bending:
+    """Least squares in θ, with the penalty Σ stiffnessⱼ (bends @ θ)ⱼ² / lengthsⱼ."""
+
+    #: R of √W [Φ y].
+    triangle: Matrix
+    bends: Matrix
+    lengths: Vector
+    #: The last bend neighbours the first, and they all add up to 0.
+    cyclic: bool
+
+    @cached_property
+    def balanced(self) -> Vector:
+        """The log stiffness at which a bend's penalty is as heavy as the rows around it."""
+        squares = np.sum(self.triangle[:, :-1] ** 2, axis=0)
+        around = np.abs(self.bends) @ (squares + 1e-9 * squares.max()) / np.abs(self.bends).sum(axis=1)
+        return np.log(around * self.lengths / np.sum(self.bends**2, axis=1))
+
+    def uniform(self) -> "Bent":
+        """The best of a coarse range of stiffnesses that are the same everywhere, and then of a finer one."""
+        best = self.at(np.full(len(self.lengths), np.median(self.balanced)))
+        for step in 4.0, 4 / 3, 4 / 9:
+            for move in step, -step:
+                while (trial := self.at(best.parameters + move)).score < best.score - 0.1:
+                    best = trial
+        return best
+
+    def varying(self, start: Vector) -> "Bent":
+        """The best log stiffnesses downhill of these."""
+        whole = np.sum(self.triangle[:, :-1] ** 2) * self.lengths / np.sum(self.bends**2, axis=1)
+        low, high = np.log(SOFTEST * whole), np.log(STIFFEST * whole)
+        newton = Newton(
+            self.at, low, high, 4.0, lambda *found: found[2] < 0.1, least_gain=0.02, most_steps=30
+        )
+        return newton.minimised(self.at(start.clip(low, high)))[0]
+
+    def at(self, log_stiffness: Vector) -> "Bent":
+        weights = np.exp(log_stiffness) / self.lengths
+        rows = np.sqrt(weights)[:, None] * self.bends
+        upper = upper_triangle(np.vstack([np.pad(rows, ((0, 0), (0, 1))), self.triangle]))
+        prior = np.log(weights).sum() + (np.log(np.sum(1 / weights)) if self.cyclic else 0)
+        score = upper[-1, -1] ** 2 + 2 * np.log(np.abs(upper.diagonal()[:-1])).sum() - prior
+        score += TIE * np.sum(np.hypot(GRADUAL, self.changes @ log_stiffness) - GRADUAL)
+        return Bent(self, log_stiffness, float(score), rows, upper)
+
+    @cached_property
+    def changes(self) -> Matrix:
+        """Takes differences between neighbouring bends."""
+        each = np.eye(len(self.lengths))
+        return (each - np.roll(each, 1, axis=0))[0 if self.cyclic else 1 :]
+
+
+@dataclass(frozen=True, eq=False)
+class Bent:
+    bending: Bending
+    #: Log stiffnesses, and −2 log of their restricted likelihood times their prior.
+    parameters: Vector
+    score: float
+    #: The root of the penalty, and R of that stacked on the problem.
+    rows: Matrix
+    upper: Matrix
+
+    @cached_property
+    def _root(self) -> Matrix:
+        from scipy.linalg import lapack
+
+        return lapack.dtrtri(self.upper[:-1, :-1])[0]
+
+    @cached_property
+    def theta(self) -> Vector:
+        return self._root @ self.upper[:-1, -1]
+
+    @cached_property
+    def _learned(self) -> Matrix:
+        """The prior covariance of the standardised bends, less their posterior one."""
+        spread, prior = self.rows @ self._root, np.eye(len(self.rows))
+        if self.bending.cyclic:
+            deviations = np.sqrt(self.bending.lengths / np.exp(self.parameters))
+            prior -= np.outer(deviations, deviations) / (deviations @ deviations)
+        return prior - spread @ spread.T
+
+    @property
+    def edf(self) -> Vector:
+        """Each bend's share of the effective degrees of freedom."""
+        return self._learned.diagonal()
+
+    @property
+    def stiffness_edf(self) -> float:
+        """The degrees of freedom that choosing the stiffnesses has taken."""
+        return float(np.trace(np.linalg.lstsq(self.derivatives()[1], self._learned**2)[0]))
+
+    def derivatives(self) -> tuple[Vector, Matrix]:
+        """The gradient, and the expected Hessian."""
+        changes = self.bending.changes
+        steps = changes @ self.parameters
+        ties = changes.T * (TIE / np.hypot(GRADUAL, steps))
+        return (self.rows @ self.theta) ** 2 - self.edf + ties @ steps, self._learned**2 + ties @ changes
