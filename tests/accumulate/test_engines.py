@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from basisfit.accumulate import passes
 from basisfit.accumulate.dense import Dense
-from basisfit.accumulate.local.engine import Local
+from basisfit.accumulate.local.engine import LocalEngine
 from support import learned
 
 SEPARABLE = [
@@ -60,7 +60,7 @@ def test_compiled_engines_match_dense_products(table, model, weights):
     job, found = learned(f"y ~ {model}", table, weights=weights)
     design, batch = found.design, job.rows.collect()
     engine = passes.engine_for(design, rows=10**9)
-    assert isinstance(engine, Local) == (model in LOCAL)
+    assert isinstance(engine, LocalEngine) == (model in LOCAL)
     assert not isinstance(engine, Dense)
 
     columns = design.evaluate(batch)

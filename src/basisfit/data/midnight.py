@@ -117,7 +117,7 @@ def _keys(column: Column) -> Vector:
 class _Unwrapped(Overlay):
     def __init__(self, table: Table, name: str, log: _Log) -> None:
         super().__init__(table)
-        self.name, self.log = name, log
+        self.name, self.log, self.remote = name, log, table.remote
 
     def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
         shift = _shifter(wanted, self.name, self.log)

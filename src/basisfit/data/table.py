@@ -159,7 +159,7 @@ class Overlay(Table):
 
     def __init__(self, table: Table, added: Iterable[str] = ()) -> None:
         self.table, self.rows, self.named = table, table.rows, table.named
-        self.notes, self.options = table.notes, table.options
+        self.notes, self.options, self.filename = table.notes, table.options, table.filename
         added = tuple(added)
         self.names = (*(name for name in table.names if name not in added), *added)
 

@@ -34,7 +34,7 @@ class _Tensor:
     pieces: list[int]
 
 
-def local_engine(design: Design) -> "Local | None":
+def local_engine(design: Design) -> "LocalEngine | None":
     local = {
         i for i, space in enumerate(design.spaces) if isinstance(space.structure(), Piecewise | Indicators)
     }
@@ -51,13 +51,13 @@ def local_engine(design: Design) -> "Local | None":
             blocks.append(_Tensor(order, tuple(design.spaces[m].size for m in order), [index]))
         else:
             rest.append(index)
-    engine = Local(design, margins, blocks, sorted(rest))
+    engine = LocalEngine(design, margins, blocks, sorted(rest))
     # In processor cycles for each row: a scattered 4 × 4 update, against a dense row's share of BLAS.
     return engine if blocks and 3 * engine.run_count**2 < design.size * (design.size / 10 + 10) else None
 
 
 @dataclass(frozen=True, eq=False)
-class Local(Engine):
+class LocalEngine(Engine):
     """The raw functions are those of the blocks, then the `dense` pieces' columns as they are."""
 
     design: Design

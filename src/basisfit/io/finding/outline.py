@@ -84,7 +84,7 @@ class Shape:
         )
 
 
-class Outline:
+class TableOutline:
     """Where the table lies among a file's first rows, not all empty."""
 
     def __init__(self, rows: Sequence[Row], expected: Set[str], options: ReadOptions, even: bool) -> None:

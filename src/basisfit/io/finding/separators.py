@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from basisfit.data.table import ReadOptions
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.shapes import SPREADSHEET_ERROR, is_value
-from basisfit.io.finding.outline import BODY_ROWS, MAX_COLUMNS, Outline, Row, check_width
+from basisfit.io.finding.outline import BODY_ROWS, MAX_COLUMNS, Row, TableOutline, check_width
 
 #: A comment line, but not a spreadsheet's error such as #N/A or #DIV/0!.
 COMMENT = rf"[ \t]*(?!(?:{SPREADSHEET_ERROR})(?!\w))#"
@@ -60,10 +60,11 @@ STAMPED = Separator(cell=rf"{_QUOTED}|[0-9]+[-/.][0-9]+[-/.][0-9]+ [0-9]+:[^ \t]
 _WITH_UNITS = Separator(cell=rf"{_QUOTED}|[^ \t]+(?: [\[(][^\])]*[\])])?")
 #: A single column. The unit separator is a character that text does not use.
 NONE = Separator("\x1f")
+#: The separator, the outline, and whether # starts a comment.
+Reading = tuple[Separator, TableOutline, bool]
 
 
-def find_table(lines: list[str], expected: Set[str], options: ReadOptions) -> tuple[Separator, Outline, bool]:
-    """The separator, the outline, and whether # starts a comment."""
+def find_table(lines: list[str], expected: Set[str], options: ReadOptions) -> Reading:
     comment = re.compile(COMMENT)
     written = [line for line in lines if line.strip()]
     lower = written[len(written) // 2 :]
@@ -77,10 +78,10 @@ def find_table(lines: list[str], expected: Set[str], options: ReadOptions) -> tu
     candidates = [separator for separator in (TAB, SEMICOLON, COMMA, BAR) if separator.character in text]
     candidates += [TABS] * ("\t" in text) + [NONE] + [SPACES] * (" " in text)
     candidates += [STAMPED] * (" " in text and ":" in text) + [ALIGNED] * ("  " in text)
-    found: dict[tuple, tuple[Separator, Outline, bool]] = {}
+    found: dict[tuple, Reading] = {}
     for separator in candidates:
         if any(map(Row.filled, rows := _rows(lines, separator, comment if comments else None))):
-            outline = Outline(rows, expected, options, even=bool(separator.cell))
+            outline = TableOutline(rows, expected, options, even=bool(separator.cell))
             found.setdefault(merit := _merit(separator, outline), (separator, outline, comments))
             if all(merit) and separator is not TAB and outline.header and not outline.header.comment:
                 break  # No other can do better. Tabs may only align, and a comment fits any separator.
@@ -123,7 +124,7 @@ def _heading(text: str, separator: Separator, width: int) -> Sequence[str]:
     return own
 
 
-def _merit(separator: Separator, outline: Outline) -> tuple[bool, float, bool]:
+def _merit(separator: Separator, outline: TableOutline) -> tuple[bool, float, bool]:
     """Whether it gives the model's names; then how much of the text becomes values under a header."""
     rows = outline.data[-BODY_ROWS:]
     extent = outline.positions[-1] + 1

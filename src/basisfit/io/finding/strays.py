@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from basisfit.io.cells.shapes import cell_kind, is_missing
-from basisfit.io.finding.outline import Outline, Row
+from basisfit.io.finding.outline import Row, TableOutline
 
 _SUMS = "total|totale|totals|sum|summe|gesamt|合计|总计|合計|小计|итого"
 _TOTAL = re.compile(rf"(?:.*\W|sub|zwischen)?(?:{_SUMS})\b.*", re.I)
@@ -25,7 +25,7 @@ _STATISTIC = re.compile(
 class Strays:
     """`above` is the text of the lines above the data."""
 
-    def __init__(self, outline: Outline, above: Sequence[str]) -> None:
+    def __init__(self, outline: TableOutline, above: Sequence[str]) -> None:
         self.shape, self.width = outline.shape, len(outline.positions)
         self.header = outline.header.cells if outline.header else ()
         self.above = {line.strip() for line in above[-200:] if re.search(r"[^\W\d_eE]|(?<![\d.])[eE]", line)}

@@ -15,7 +15,7 @@ from basisfit.data.table import ReadOptions, distinct_names, listed
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.numbers import decimal_shown
 from basisfit.io.cells.shapes import quoted
-from basisfit.io.finding.outline import BODY_ROWS, Outline, Row, skipped_note
+from basisfit.io.finding.outline import BODY_ROWS, Row, TableOutline, skipped_note
 from basisfit.io.finding.separators import NONE, TAB, find_table
 from basisfit.io.finding.strays import Strays
 from basisfit.io.sources.source import Block, Source
@@ -42,7 +42,7 @@ class Delimited(Source):
             raise BasisfitError(f"{file.label} ends before {self.unit} {options.header}. Correct --header.")
         try:
             if self.is_sheet:
-                found = TAB, Outline(TAB.split(lines), expected, options, even=False), False
+                found = TAB, TableOutline(TAB.split(lines), expected, options, even=False), False
             else:
                 found = find_table(lines, expected, options)
         except BasisfitError as error:
