@@ -44,7 +44,7 @@ def test_leave_one_out_error_of_a_kernel(frame, monkeypatch):
     model = "y ~ kernel(x, width=1, penalty=0.05)"
     errors = [bf.fit(model, frame.drop(i)).residuals(frame.loc[[i]])[0] for i in frame.index]
     assert bf.compare([model], frame)["loo"] == pytest.approx([np.mean(np.square(errors)) ** 0.5])
-    monkeypatch.setattr("basisfit.fitting.compare.MOST_KERNEL_ROWS", 0)
+    monkeypatch.setattr("basisfit.fitting.validation.MOST_KERNEL_ROWS", 0)
     assert bf.compare([model], frame)["loo"] == pytest.approx([np.mean(np.square(errors)) ** 0.5], rel=0.3)
 
 
@@ -61,7 +61,7 @@ def test_ranking(frame):
 def test_leverage_from_a_sample_is_close(monkeypatch):
     x, noise = np.random.default_rng(0).normal(size=(2, 30_000))
     (exact,) = bf.compare(["poly(x, 2)"], x, noise)["loo"]
-    monkeypatch.setattr("basisfit.fitting.compare.MOST_WORK", 0)
+    monkeypatch.setattr("basisfit.fitting.validation.MOST_WORK", 0)
     assert bf.compare(["poly(x, 2)"], x, noise)["loo"] == pytest.approx([exact], rel=1e-4)
 
 
@@ -100,6 +100,9 @@ def test_a_failure_is_reported_and_costs_the_others_no_rows(frame):
         ([], {}, "at least one"),
         (["y ~ q"], {}, "none of the models"),
         (["y ~ x"], {"weight": "w"}, "no option weight="),
+        (["y ~ x"], {"cv": 1}, 'cv, unless it is "forward"'),
+        (["y ~ x"], {"cv": "back"}, 'cv, unless it is "forward"'),
+        (["y ~ x"], {"cv": 41}, "more folds than the 40 rows"),
     ],
 )
 def test_refusals(frame, models, options, message):

@@ -28,6 +28,12 @@ def compare(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Models with the same left side.")],
     weights: options.Weights = None,
     sigma: options.Sigma = None,
+    cv: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FOLDS", help="A number of folds, or forward to predict later rows from earlier ones."
+        ),
+    ] = None,
     as_json: options.Json = False,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
@@ -37,9 +43,10 @@ def compare(
     header: options.Header = None,
     century: options.Century = None,
 ) -> None:
-    """Fit several models to the same rows, and rank them by leave-one-out error."""
+    """Fit several models to the same rows, and rank them by their error on held-out rows."""
+    folds = int(cv) if cv and cv.isdecimal() else cv
     with options.opened(file, context.params, mentioned(models, weights, sigma)) as table:
-        ranking = Comparison(ranked(models, table, weights=weights, sigma=sigma))
+        ranking = Comparison(ranked(models, table, cv=folds, weights=weights, sigma=sigma))
     if as_json:
         formulas = {name: fit.formula for name, fit in ranking.fits.items()}
         options.print_json({"models": [row | {"formula": formulas.get(row["model"])} for row in ranking]})
@@ -63,7 +70,7 @@ def best_fit(table: Table, **fit_options: Any) -> Fit:
     to_beat = FAR_BETTER * min((entry.loo for entry in plausible if not entry.warnings), default=math.inf)
     sound = [entry for entry in plausible if not entry.warnings or entry.loo < to_beat]
     shown = sound or [entry for entry in entries if entry.fit is not None]
-    heading = f"Models tried for {printable(response)}, by leave-one-out error:"
+    heading = f"Models tried for {printable(response)}, by held-out error:"
     ranking = Comparison([replace(entry, warnings=[]) for entry in shown])
     print(f"{heading}\n\n{ranking.text()}\n", file=sys.stderr)
     if ranking.best.facts.incomplete:  # It may be able to use rows that the others could not.

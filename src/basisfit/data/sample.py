@@ -17,9 +17,14 @@ def sample_positions(total: int, size: int) -> Indices:
         return np.arange(total)
     edges = (np.arange(size + 1) * (total / size)).astype(np.int64)
     edges[-1] = total
-    mixed = np.arange(1, size + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return edges[:-1] + (scrambled(np.arange(1, size + 1)) * 2.0**-53 * np.diff(edges)).astype(np.int64)
+
+
+def scrambled(numbers: Indices) -> Indices:
+    """For each, a number below 2⁵³ that looks random."""
+    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    return edges[:-1] + ((mixed >> np.uint64(11)) * 2.0**-53 * np.diff(edges)).astype(np.int64)
+    return (mixed >> np.uint64(11)).astype(np.int64)
 
 
 def sampled(batch: Batch, offset: int, total: int, size: int) -> Batch:

@@ -1,7 +1,6 @@
 """Ranking models by how well each predicts a row that it was not given."""
 
 import math
-import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,26 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.basis.options import whole_number
 from basisfit.core.progress import ProgressOption
-from basisfit.data.batch import Batch
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit_job
-from basisfit.fitting.narrowing import narrowed
+from basisfit.fitting.folds import USUAL_FOLDS, Folds, forward, scattered
+from basisfit.fitting.narrowing import also_reading, narrowed
 from basisfit.fitting.request import Request, request, split_options
+from basisfit.fitting.validation import Validation
 from basisfit.io import open_table
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned
 from basisfit.model.equations import Hints
 from basisfit.model.terms import Model
 from basisfit.present.result_table import ResultTable
-from basisfit.result.bands import leverages
 
-#: Past this many multiplications, leverages are taken from the survey's sample.
-MOST_WORK = 3e10
-#: Past this, a kernel fit knows only its mean leverage, which gives generalised cross-validation.
-MOST_KERNEL_ROWS = 3_000
+#: Errors that differ by less than this share of one row's are a tie.
+TIE = 1e-3
+MOST_FOLDS = 10_000
 
 
 @dataclass(eq=False)
@@ -42,6 +40,8 @@ class Entry:
     shared: Job | None = None
     fit: Fit | None = None
     loo: float = math.nan
+    #: How the rows were held out for that, unless one at a time.
+    method: str | None = None
     error: str | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -55,7 +55,7 @@ class Entry:
 
 
 class Comparison(ResultTable):
-    """The models, best first. `loo` is the root mean square of the leave-one-out errors."""
+    """The models, best first. `loo` is the root mean square of the errors on rows that were held out."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         #: By each model as it was given, best first.
@@ -73,7 +73,7 @@ class Comparison(ResultTable):
             " ".join(entry.warnings) if entry.error is None else f"not fitted: {entry.error}"
             for entry in entries
         ]
-        notes = []
+        notes = [f"loo is the error of predicting {entries[0].method}."] if entries[0].method else []
         if incomplete := self.best.facts.incomplete:
             notes.append(
                 f"Rows left out of every model, for lack of a value that one of them uses: {incomplete:,}."
@@ -86,21 +86,29 @@ class Comparison(ResultTable):
 
 
 def compare(
-    models: Iterable[str | Model] | Mapping[str, str | Model], data: Any, y: Any = None, **options: Any
+    models: Iterable[str | Model] | Mapping[str, str | Model],
+    data: Any,
+    y: Any = None,
+    *,
+    cv: int | str | None = None,
+    **options: Any,
 ) -> Comparison:
-    """Fit models with the same left side to the same rows, and rank them by leave-one-out error.
+    """Fit models with the same left side to the same rows, and rank them by their error on held-out rows.
 
     A row that lacks a value for one model is left out of all. A model that cannot be fitted comes last, with
-    the reason. `models` may map names to models, and `options` are those of `fit`.
+    the reason. `models` may map names to models, and `options` are those of `fit`. `cv` is a number of folds or
+    "forward"; by default it is what is valid for these models and their noise.
     """
-    entries = ranked(models, data, y, **options)
+    entries = ranked(models, data, y, cv, **options)
     for entry in entries:
         for message in entry.warnings if entry.error is None else [f"not fitted: {entry.error}"]:
             warn(f"{entry.name}: {message}")
     return Comparison(entries)
 
 
-def ranked(models: Any, data: Any, y: Any = None, **options: Any) -> list[Entry]:
+def ranked(models: Any, data: Any, y: Any = None, cv: Any = None, **options: Any) -> list[Entry]:
+    if cv is not None and not (isinstance(cv, str) and cv == "forward"):
+        cv = whole_number(cv, 'cv, unless it is "forward",', 2, MOST_FOLDS)
     if isinstance(models, str | Model) or not isinstance(models, Iterable):
         raise BasisfitError(
             'compare takes a list of models first, as in compare(["y ~ x", "y ~ spline(x)"], data).'
@@ -130,7 +138,8 @@ def ranked(models: Any, data: Any, y: Any = None, **options: Any) -> list[Entry]
     fitted = [entry for entry in entries if entry.fit is not None]
     if not fitted:
         raise BasisfitError(f"none of the models could be fitted. {entries[0].name}: {entries[0].error}")
-    return sorted(fitted, key=_rank) + [entry for entry in entries if entry.fit is None]
+    _validate(fitted, cv)
+    return _in_order(fitted) + [entry for entry in entries if entry.fit is None]
 
 
 def _fit_on_shared_rows(entries: Sequence[Entry], options: Options, progress: ProgressOption) -> None:
@@ -147,46 +156,48 @@ def _fit_on_shared_rows(entries: Sequence[Entry], options: Options, progress: Pr
                 with entry.attempt():
                     job = narrowed(entry.request, also).surveyed(options, progress) if also else entry.job
                     entry.fit, entry.shared = fit_job(job), job
+
+
+def _validate(entries: Sequence[Entry], cv: int | str | None) -> None:
+    """Give each its error, by one method."""
     fitted = [(entry, entry.shared, entry.fit) for entry in entries if entry.shared and entry.fit]
+    jobs, rows = [job for _, job, _ in fitted], fitted[0][2].n
     # A robust loss judges every model at one scale, or a poor one would be excused by its own.
     scale = min((fit.facts.robust.scale for _, _, fit in fitted if fit.facts.robust), default=1.0)
-    for entry, job, fit in fitted:
-        entry.loo = leave_one_out(job, fit, scale)
-
-
-def _rank(entry: Entry) -> tuple[float, float]:
-    """Errors that differ only by rounding tie, and then the smaller model comes first."""
-    fit = entry.fit
-    assert fit is not None
-    rounding = 1e-12 * max(map(abs, fit.facts.ranges[str(fit.recipe.response)]))
-    return float(f"{max(entry.loo, rounding):.9g}"), fit.edf
-
-
-def leave_one_out(job: Job, fit: Fit, scale: float) -> float:
-    """The root mean loss of r / (1 − h), with h each row's leverage: its residual had it been left out.
-
-    That is exact for least squares at the chosen sizes and penalties. It is infinite if a row alone decides
-    a coefficient.
-    """
-    total_weight, loss, robust = job.survey.total_weight, job.loss, fit.facts.robust
-    if robust is None and fit.posterior().gaps and fit.n > MOST_KERNEL_ROWS:
-        return (
-            math.sqrt(fit.facts.rss / total_weight) * fit.n / (fit.n - fit.edf)
-            if fit.edf < fit.n
-            else math.inf
+    folds = None
+    if cv == "forward":
+        jobs, folds = _forward(jobs)
+    elif isinstance(cv, int) and cv > rows:
+        raise BasisfitError(
+            f"cv={cv} asks for more folds than the {rows:,} rows. Give fewer, or leave it out."
         )
+    elif cv or jobs[0].options.select:  # A formula does not hold the columns that were selected.
+        folds = scattered(int(cv or min(USUAL_FOLDS, rows)))
+    for (entry, _, fit), job in zip(fitted, jobs, strict=True):
+        validation, entry.method = Validation(job, fit, scale), folds.text if folds else None
+        try:
+            entry.loo = validation.leave_one_out() if folds is None else validation.in_folds(folds)
+        except BasisfitError as error:
+            entry.loo = math.inf
+            entry.warnings.append(f"it cannot be fitted without some of the rows: {error}")
 
-    def summarise(batch: Batch) -> Vector:
-        curve, leverage = leverages(fit, batch)
-        sizes = np.abs(batch.y - curve) * batch.root_weights
-        remaining = 1 - (leverage if robust is None else leverage * loss.weights(sizes / robust.scale))
-        left_out = loss.value(sizes / remaining / scale).sum() if (remaining > 1e-12).all() else math.inf
-        return np.array([left_out * scale**2, sizes @ sizes])
 
-    if fit.n * fit.design.size**2 <= MOST_WORK:
-        total = job.rows.reduce(summarise, operator.add, "Cross-validating")[0]
-    else:
-        sample = job.survey.sample
-        left_out, plain = summarise(sample)
-        total = left_out * (fit.facts.rss / plain if plain and robust is None else fit.n / sample.size)
-    return math.sqrt(total / total_weight)
+def _forward(jobs: list[Job]) -> tuple[list[Job], Folds]:
+    """Along the first date that a model uses, which every job is then made to read, or else in the rows' order."""
+    for dated in jobs:
+        for time in filter(dated.survey.is_date, dated.rows.recipe.numbers):
+            return [also_reading(job, time, dated) for job in jobs], forward(dated.survey, time.text)
+    return jobs, forward(jobs[0].survey, None)
+
+
+def _in_order(entries: list[Entry]) -> list[Entry]:
+    """Errors that differ only by rounding tie, and then the smaller model comes first."""
+    ranks, least = {}, -math.inf
+    for entry in sorted(entries, key=lambda entry: entry.loo):
+        fit = entry.fit
+        assert fit is not None
+        rounding = 1e-12 * max(map(abs, fit.facts.ranges[str(fit.recipe.response)]))
+        if entry.loo > max(least * (1 + TIE / fit.n), rounding):
+            least = entry.loo
+        ranks[entry] = least, fit.edf
+    return sorted(entries, key=ranks.__getitem__)

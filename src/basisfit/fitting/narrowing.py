@@ -9,9 +9,11 @@ from basisfit.core.arrays import Indices
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Range
 from basisfit.data.columns import Kind, Labels, level_text
-from basisfit.data.rows import Recipe
+from basisfit.data.expression import Expression
+from basisfit.data.rows import Recipe, Rows
 from basisfit.data.table import Chunk, RowError, Wanted
-from basisfit.fitting.request import Request
+from basisfit.fitting.request import Request, job_for
+from basisfit.loop.job import Job
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,3 +60,13 @@ class Narrowed(Recipe):
 def narrowed(request: Request, also: Wanted = (), within: Mapping[str, str] | None = None) -> Request:
     given = {each.name: getattr(request.recipe, each.name) for each in fields(Recipe)}
     return replace(request, recipe=Narrowed(**given, also=also, within=within or {}))
+
+
+def also_reading(job: Job, column: Expression, source: Job) -> Job:
+    """The job with a further input in its batches, read as `source` reads it."""
+    recipe = job.rows.recipe
+    if column in recipe.numbers:
+        return job
+    origins = {name: origin for name, origin in source.rows.recipe.origins.items() if name in column.columns}
+    recipe = replace(recipe, numbers=(*recipe.numbers, column), origins={**recipe.origins, **origins})
+    return job_for(job.formula, Rows(source.rows.table, recipe, job.rows.progress), job.options, job.columns)

@@ -99,9 +99,8 @@ class Inference:
             root, coef_root, inflation = root * own, coef_root * robust.inflation, robust.inflation / own
             drifts = tuple(drift.scaled(own) for drift in drifts)
         null = self.solved.solution.null
-        return Posterior(
-            root, coef_root, null, min(edf, self.n), variance, dof, drifts, inverse.gaps, inflation
-        )
+        gaps = sum((each.gaps() for each in self.solved.allowances.values()), inverse.gaps)
+        return Posterior(root, coef_root, null, min(edf, self.n), variance, dof, drifts, gaps, inflation)
 
     def _coef_root(self) -> Matrix:
         inverse, searched, textbook = self.inverse, self.searched, self.solved.learned.textbook
@@ -169,6 +168,8 @@ class Inference:
             for parameter in own:  # Its degree of freedom goes to the first term that has it.
                 pvalue, edf = parameter.false_alarm(pvalue), edf + (parameter not in counted)
             counted.update(own)
+            if index in solved.allowances:
+                pvalue = solved.allowances[index].false_alarm(pvalue)
             details = _details(written, term, {each: self.errors[each] for each in own})
             if len(term) == 1 and "harmonics" in details:
                 details |= polar_form(

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +71,22 @@ class Reweighted(NamedTuple):
     kept_slope: float | None = None
 
 
+class Allowance(NamedTuple):
+    """What the p-value and the bands of a kernel's term must allow for, as it was tuned on the same rows."""
+
+    #: Of the tuned kernel against none, on the rows that tuned it.
+    pvalue: float
+    #: If those were a sample, twice the log likelihood that it gained on them, and otherwise infinite.
+    gain: float
+    #: Gives the variance that the curve has on top of that at a known kernel.
+    gaps: Callable[[], tuple[Gap, ...]] = tuple
+
+    def false_alarm(self, fixed: float) -> float:
+        """The p-value, given the one that takes the kernel as known. Rows beyond the sample may lower it."""
+        beyond = math.exp(min(0.0, math.log(fixed) + self.gain / 2)) if fixed > 0 else float(self.gain > 1400)
+        return max(fixed, min(self.pvalue, beyond))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Solved(ABC):
     """A solution for y − centre."""
@@ -95,6 +111,8 @@ class Solved(ABC):
     bound: bool = False
     #: What the searches have to say of it in the summary.
     notes: tuple[str, ...] = ()
+    #: By the position of each term with a tuned kernel.
+    allowances: Mapping[int, Allowance] = field(default_factory=dict)
 
     @property
     def formula(self) -> Formula:

@@ -1,21 +1,22 @@
-"""The uncertainty that a kernel's centres cannot express.
+"""The uncertainty that a kernel's coefficients cannot express.
 
 Far from every centre all the columns are 0, and so is the variance that the coefficients give. The
 Gaussian process that the kernel stands for has more there: what the centres do not span of K(x, x).
+The error that tuning adds is taken for such a process too, with no centres at all.
 """
 
-from dataclasses import dataclass
-from typing import cast
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from basisfit.accumulate.kernel.products import products_for
-from basisfit.basis.kernel import KernelColumns, kernels_among
+from basisfit.basis.kernel import KernelColumns, columns
+from basisfit.basis.kernel.function import KernelFunction
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
-from basisfit.model.design import Design
-from basisfit.model.terms import Formula
+from basisfit.model.design import Design, Piece
 
 #: K's diagonal is raised by this share, so that centres which all but coincide have a Cholesky factor.
 NUDGE = 1e-13
@@ -25,47 +26,83 @@ def centre_factor(space: KernelColumns) -> Matrix:
     """The lower Cholesky factor L of K among the centres. L⁻¹K(centres, x) has the identity for its penalty."""
     from basisfit.solve.triangles import nudged_cholesky
 
+    if not space.centres.size:
+        return np.empty((0, 0))
     products = products_for(space.function, space.points, len(space.points))
     return nudged_cholesky(lambda: products.matrix(space.points).T, NUDGE)
 
 
 @dataclass(frozen=True, eq=False)
 class Gap:
+    """Of one kernel, or of a product that holds some."""
+
     term: int
     space: KernelColumns
-    penalty: float
+    #: With functions `beside` it, one for each of them.
+    penalty: float | Vector
+    #: The product's further kernels on centres, and its other functions.
+    others: tuple[KernelColumns, ...] = ()
+    beside: Design | None = None
 
     @cached_property
-    def lower(self) -> Matrix:
-        return centre_factor(self.space)
+    def lowers(self) -> list[Matrix]:
+        return [centre_factor(space) for space in (self.space, *self.others)]
 
     def variance(self, batch: Batch) -> Vector:
         """At each row, with a noise level of 1."""
-        points, spanned = self._spanned(batch)
-        whole = (1 - 10 * NUDGE) * self.space.function.diagonal(points)
-        return np.maximum(whole - np.einsum("ij,ij->j", spanned, spanned), 0) / self.penalty
+        whole, spanned = np.ones((2, batch.size))
+        for function, points, whitened in self._kernels(batch):
+            whole *= (1 - 10 * NUDGE) * function.diagonal(points)
+            spanned *= np.einsum("ij,ij->j", whitened, whitened)
+        return np.maximum(whole - spanned, 0) * np.sum(self._beside(batch) ** 2, axis=0)
 
     def covariance(self, batch: Batch) -> Matrix:
         """Between each two rows, likewise. Rounding may leave it slightly indefinite."""
-        points, spanned = self._spanned(batch)
-        whole = (1 - 10 * NUDGE) * self.space.function.matrix(points, points)
-        return (whole - spanned.T @ spanned) / self.penalty
+        (whole, spanned), beside = np.ones((2, batch.size, batch.size)), self._beside(batch)
+        for function, points, whitened in self._kernels(batch):
+            whole *= (1 - 10 * NUDGE) * function.matrix(points, points)
+            spanned *= whitened.T @ whitened
+        return (whole - spanned) * (beside.T @ beside)
 
-    def _spanned(self, batch: Batch) -> tuple[Matrix, Matrix]:
+    def _kernels(self, batch: Batch) -> Iterator[tuple[KernelFunction, Matrix, Matrix]]:
+        """Each with the rows as its points, and L⁻¹K(centres, rows)."""
         from basisfit.solve.triangles import divided
 
-        function = self.space.function
-        points = function.points(batch.take(self.space.inputs))
-        return points, divided(self.lower, function.matrix(points, self.space.points).T, overwrite=True)
+        for space, lower in zip((self.space, *self.others), self.lowers, strict=True):
+            points = space.function.points(batch.take(space.inputs))
+            values = space.function.matrix(points, space.points).T
+            yield space.function, points, divided(lower, values, overwrite=True) if values.size else values
+
+    def _beside(self, batch: Batch) -> Matrix:
+        """(functions × rows): what multiplies the kernels, each over the root of its penalty."""
+        values = np.ones((1, batch.size)) if self.beside is None else self.beside.evaluate(batch)
+        return (values.T / np.sqrt(self.penalty)).T
 
 
-def gaps_of(formula: Formula, design: Design) -> tuple[Gap, ...]:
-    """One for each penalised kernel on centres that is a term of its own."""
+def gaps_of(design: Design, penalties: Vector, pins: Batch | None = None) -> tuple[Gap, ...]:
+    """One for each piece with a penalised kernel on centres, given the diagonal of all the penalties.
+
+    The curve is known at the `pins`, so they count as centres.
+    """
     gaps = []
-    for piece in design.pieces[design.has_intercept :]:
-        kernels = kernels_among(formula.terms[piece.term])
-        if len(piece.margins) == 1 and kernels and kernels[0].penalty and not kernels[0].modes:
-            gaps.append(
-                Gap(piece.term, cast(KernelColumns, design.spaces[piece.margins[0]]), kernels[0].penalty)
+    for piece, span in zip(design.pieces, design.spans, strict=True):
+        spaces = [design.spaces[margin] for margin in piece.margins]
+        kernels = {axis: space for axis, space in enumerate(spaces) if isinstance(space, KernelColumns)}
+        if not kernels or not piece.size or not penalties[span].all():
+            continue
+        if pins is not None:
+            for axis, space in kernels.items():
+                kernels[axis] = replace(
+                    space, centres=np.vstack([space.centres, columns(pins, space.inputs)])
+                )
+        # All of a kernel's functions have the same penalty, so the first speaks for those that are missing.
+        first = tuple(0 if axis in kernels else slice(None) for axis in range(len(spaces)))
+        own, (space, *others) = penalties[span].reshape(piece.shape)[first].ravel(), kernels.values()
+        if rest := [axis for axis in range(len(spaces)) if axis not in kernels]:
+            beside = Piece(
+                piece.term, tuple(piece.margins[a] for a in rest), tuple(piece.free[a] for a in rest)
             )
+            gaps.append(Gap(piece.term, space, own, tuple(others), design.restricted([beside])))
+        else:
+            gaps.append(Gap(piece.term, space, float(own[0]), tuple(others)))
     return tuple(gaps)

@@ -78,7 +78,7 @@ class Posterior:
     dof: float
     #: One for each parameter that was searched for.
     drifts: tuple[Drift, ...] = ()
-    #: One for each kernel on centres that is a term of its own.
+    #: What kernels add to the variance of the curve, beyond that of their coefficients.
     gaps: tuple[Gap, ...] = ()
     #: How much less sure the fit is than least squares on independent noise would be.
     inflation: float = 1.0

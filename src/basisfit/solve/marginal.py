@@ -6,13 +6,13 @@ beyond the gradient it costs only products with vectors, and it needs few steps.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import lapack
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.solve.likelihood import misfit
 from basisfit.solve.newton import Newton
 from basisfit.solve.problem import IllConditioned
@@ -22,6 +22,8 @@ MOST_STEPS = 40
 LONGEST_STEP = 2.0
 #: A step that lowers −2 log likelihood by less than this is the last.
 LEAST_GAIN = 0.05
+#: The likelihood stays level as the noise falls to 0, so a prior keeps this many degrees of freedom for it.
+SPARED = 2.0
 
 #: From a symmetric P and a vector α: tr(P ∂C) for each parameter, and each ∂C α as a column.
 Slopes = Callable[[Matrix, Vector], tuple[Vector, Matrix]]
@@ -35,14 +37,37 @@ class Covariance(Protocol):
 
     def at(self, parameters: Vector) -> tuple[Matrix, Slopes]: ...
 
+    def on(self, rows: Indices) -> Self: ...
+
+
+Part = TypeVar("Part", bound=Covariance)
+
 
 class Prior(NamedTuple):
-    """Bounds for each parameter, and a weak pull of precision · (parameter − mean)² on the score."""
+    """Bounds for each parameter p, which adds precision · p² + sparsity · log(1 + exp(−2p)) to the score."""
 
     low: Vector
     high: Vector
-    mean: Vector
     precision: Vector
+    sparsity: Vector
+
+    @property
+    def free(self) -> Vector:
+        return self.low < self.high
+
+    @property
+    def scales(self) -> Vector:
+        """Which are free and have no prior of their own: those that set the size of a Cₜ against the noise."""
+        return self.free & (self.precision == 0)
+
+    def cost(self, parameters: Vector) -> float:
+        return float(self.precision @ parameters**2 + self.sparsity @ np.logaddexp(0, -2 * parameters))
+
+    def derivatives(self, parameters: Vector) -> tuple[Vector, Vector]:
+        """The first and second of the cost."""
+        share = (1 - np.tanh(parameters)) / 2
+        first = self.precision * parameters - self.sparsity * share
+        return 2 * first, 2 * self.precision + 4 * self.sparsity * share * (1 - share)
 
 
 @dataclass(eq=False)
@@ -50,8 +75,13 @@ class Evidence:
     """The likelihood at some parameters."""
 
     parameters: Vector
-    #: −2 log likelihood and the prior's pull, up to a constant. It is infinite where C is unusable.
-    score: float
+    #: −2 log posterior and −2 log likelihood, up to a constant. They are infinite where C is unusable.
+    score: float = math.inf
+    likelihood: float = math.inf
+    #: yᵀPy, and the share of it that is the squares of the residuals. That is about 1 − edf / rows.
+    deviance: float = math.inf
+    residual_share: float = 1.0
+    scale_estimated: bool = True
     #: Py: what the fit leaves of y.
     residuals: Vector | None = None
     #: Gives P, which is the inverse covariance less what X explains, and from it the derivatives.
@@ -67,44 +97,63 @@ class Evidence:
             self.projection = self.differentiate = None
         return self._derivatives
 
+    def precisions(self) -> Vector:
+        """Of each row given the others, if σ is 1. That is 1 less its leverage."""
+        assert self.projection is not None
+        return self.projection().diagonal().clip(1e-14)
+
 
 @dataclass(frozen=True, eq=False)
-class Marginal:
-    covariances: Sequence[Covariance]
+class Marginal(Generic[Part]):
+    covariances: Sequence[Part]
     y: Vector
     #: X, with orthonormal columns.
     fixed: Matrix
-    #: σ is 1, and is not estimated.
+    #: σ is 1, unless the rows scatter decisively more.
     known_scale: bool
+    #: Told of each step of a search.
+    advance: Callable[[int], None] | None = None
 
     @property
     def prior(self) -> Prior:
         return Prior(*map(np.concatenate, zip(*[each.prior for each in self.covariances], strict=True)))
 
+    @property
+    def dof(self) -> int:
+        return len(self.y) - self.fixed.shape[1]
+
+    def split(self, parameters: Vector) -> list[Vector]:
+        """Those of each covariance."""
+        return np.split(parameters, np.cumsum([len(each.prior.low) for each in self.covariances])[:-1])
+
+    def on(self, rows: Indices) -> "Marginal[Part]":
+        """Of only these rows."""
+        covariances = [each.on(rows) for each in self.covariances]
+        return Marginal(covariances, self.y[rows], orthonormal(self.fixed[rows]), self.known_scale)
+
     def surprises(self, parameters: Vector) -> Vector:
         """How far each row lies from what the others predict, in standard errors if σ is 1."""
         trial = self.at(parameters)
-        if trial.projection is None:
-            return np.zeros(len(self.y))
-        return trial.residuals / np.sqrt(trial.projection().diagonal().clip(1e-300))
+        return (
+            np.zeros(len(self.y)) if trial.residuals is None else trial.residuals / trial.precisions() ** 0.5
+        )
 
     def at(self, parameters: Vector) -> Evidence:
         prior = self.prior
         parameters = parameters.clip(prior.low, prior.high)
-        ends = np.cumsum([len(each.prior.low) for each in self.covariances])
         try:
-            parts = [c.at(own) for c, own in zip(self.covariances, np.split(parameters, ends), strict=False)]
+            parts = [c.at(own) for c, own in zip(self.covariances, self.split(parameters), strict=True)]
             lower = cholesky(sum((matrix for matrix, _ in parts[1:]), parts[0][0].copy()).T, 1.0)
         except IllConditioned:
-            return Evidence(parameters, math.inf)
+            return Evidence(parameters)
         basis, triangle = np.linalg.qr(divided(lower, self.fixed) if self.fixed.size else self.fixed)
         whitened = divided(lower, self.y)
         whitened -= basis @ (whitened @ basis)
-        deviance, dof = float(whitened @ whitened), len(self.y) - self.fixed.shape[1]
-        pull = prior.precision * (parameters - prior.mean)
-        determinants = 2 * np.log(np.abs(np.append(lower.diagonal(), triangle.diagonal()))).sum()
-        fit_score, precision, inverse_dof = misfit(deviance + 1e-300, dof, self.known_scale)
         alpha = divided(lower, whitened, transposed=True)
+        deviance, rss = float(whitened @ whitened) + 1e-300, float(alpha @ alpha) + 1e-300
+        determinants = 2 * np.log(np.abs(np.append(lower.diagonal(), triangle.diagonal()))).sum()
+        fit_score, precision, inverse_dof = misfit(deviance, self.dof, self.known_scale)
+        spared = min(SPARED, self.dof / 3) if inverse_dof and prior.scales.any() else 0.0
 
         def projection() -> Matrix:
             projector = _inverse(lower)
@@ -117,34 +166,48 @@ class Marginal:
             traces, moves = (
                 np.hstack(each) for each in zip(*[s(projector, alpha) for _, s in parts], strict=True)
             )
-            along = alpha @ moves
-            information = moves.T @ projector @ moves - np.outer(along, along * (precision * inverse_dof))
-            gradient = traces - precision * along + 2 * pull
-            return gradient, precision * information + np.diag(2 * prior.precision)
+            along, projected, (pull, curvature) = (
+                alpha @ moves,
+                projector @ moves,
+                prior.derivatives(parameters),
+            )
+            information = moves.T @ projected - np.outer(along, along * (precision * inverse_dof))
+            pull += spared * (2 * (alpha @ projected) / rss - along / deviance)
+            return traces - precision * along + pull, precision * information + np.diag(curvature)
 
-        score = float(fit_score + determinants + pull @ (parameters - prior.mean))
-        return Evidence(parameters, score, alpha, projection, differentiate)
+        likelihood, share = float(fit_score + determinants), rss / deviance
+        score = likelihood + prior.cost(parameters) - spared * math.log(share)
+        return Evidence(
+            parameters, score, likelihood, deviance, share, inverse_dof > 0, alpha, projection, differentiate
+        )
 
-    def minimised(self, start: Evidence, advance: Callable[[int], None], rival: float = math.inf) -> Evidence:
+    def minimised(self, start: Evidence, rival: float = math.inf) -> Evidence:
         """Downhill from this start. It gives up once it has no prospect of scoring below the `rival`."""
 
         def enough(point: Evidence, _: Vector, promised: float) -> bool:
-            advance(1)
+            if self.advance is not None:
+                self.advance(1)
             return promised < LEAST_GAIN or point.score - 5 * promised - 5 > rival
 
-        low, high = self.prior[:2]
+        prior = self.prior
         newton = Newton(
             self.at,
-            low,
-            high,
+            prior.low,
+            prior.high,
             LONGEST_STEP,
             enough,
             secant=True,
             least_gain=LEAST_GAIN,
             most_steps=MOST_STEPS,
         )
-        best = newton.minimised(start)[0]
-        return Evidence(best.parameters, best.score, best.residuals)
+        best = newton.minimised(start)[0] if prior.free.any() else start
+        return replace(best, projection=None, differentiate=None)
+
+
+def orthonormal(columns: Matrix) -> Matrix:
+    """A basis for what they span."""
+    left, sizes, _ = np.linalg.svd(columns, full_matrices=False)
+    return left[:, sizes > 1e-9 * sizes.max(initial=0)]
 
 
 def _inverse(lower: Matrix) -> Matrix:

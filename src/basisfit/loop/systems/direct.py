@@ -10,6 +10,7 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
 from basisfit.core.threads import blas_for
+from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Inverse, Solved, Subset
 from basisfit.model.learning import Learned, learn
@@ -34,6 +35,8 @@ class Direct(Solved):
     sums: Sums
     problem: Problem
     precise_root: Double | None = None
+    #: The points that the curve passes through.
+    pinned_rows: Batch | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -51,7 +54,7 @@ class Direct(Solved):
     def inverse(self) -> Inverse:
         root, shares = self.solution.root, self.solution.edf
         edf = root.shape[1] if self.smoothing is None and not self.bound else shares.sum()
-        gaps = gaps_of(self.formula, self.learned.design) if self.problem.pins is None else ()
+        gaps = gaps_of(self.learned.design, self.shrink, self.pinned_rows)
         return Inverse(root, float(edf), shares, self.precise_root, gaps=gaps)
 
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
@@ -149,6 +152,7 @@ def solve_sums(
         subset=subset,
         sums=sums,
         problem=problem,
+        pinned_rows=None if job.points is None else job.points.batch,
     )
 
 

@@ -22,6 +22,7 @@ from basisfit.data.rows import Recipe
 from basisfit.model.design import INTERCEPT, Design
 from basisfit.noise.loss import LOSSES
 from basisfit.result.estimate import Estimate
+from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
 from basisfit.result.records import Facts
 
@@ -126,9 +127,9 @@ def _kernel(function: KernelFunction) -> None:
 
 @check.register
 def _centres(space: KernelColumns) -> None:
-    count, inputs = space.centres.shape
+    inputs = space.centres.shape[1]
     require(
-        count and inputs == len(space.inputs) == len(space.function.width),
+        inputs == len(space.inputs) == len(space.function.width),
         "a kernel's centres do not match",
     )
     require(_finite(space.centres), "a kernel's centres are not finite")
@@ -188,6 +189,14 @@ def _design(design: Design) -> None:
                 )
     used = {margin for piece in design.pieces for margin in piece.margins}
     require(len(used) == len(design.spaces), "a space is not used")
+    kernels = [space for space in design.spaces if isinstance(space, KernelColumns)]
+    require(all(space.centres.size for space in kernels), "a kernel has no centres")
+
+
+@check.register
+def _gap(gap: Gap) -> None:
+    shape = (gap.beside.size,) if gap.beside else ()
+    require(np.shape(gap.penalty) == shape and _positive(gap.penalty), "a gap has a wrong penalty")
 
 
 @check.register
@@ -237,8 +246,10 @@ def _fit(fit: Estimate) -> None:
         sound = drift.key in numbers if drift.design is None else _outline(drift.design) == _outline(design)
         require(sound and len(drift.root) == posterior.root.shape[1], "a drift does not match")
     for gap in posterior.gaps:
-        sound = numbers.issuperset(gap.space.inputs) and len(gap.space.centres) <= design.size
-        require(sound and gap.penalty > 0, "a gap does not match")
+        kernels, beside = [gap.space, *gap.others], gap.beside.spaces if gap.beside else ()
+        sound = all(len(each.centres) <= design.size + len(fit.facts.through) for each in kernels)
+        sound &= all(numbers.issuperset(each.inputs) for each in kernels)
+        require(sound and all(read.issuperset(each.inputs) for each in beside), "a gap does not match")
     terms = [piece.term for piece in design.pieces[design.has_intercept :]]
     sound = terms == sorted(terms) and set(terms) == set(range(len(fit.terms)))
     require(sound and len(fit.terms) == len(fit.term_names), "the terms do not match the design")

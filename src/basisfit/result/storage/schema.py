@@ -172,7 +172,14 @@ KINDS = {
     "lack_of_fit": _kind(
         review.LackOfFit, ratio="number", dof="number", replicate_dof="number", pvalue="number"
     ),
-    "gap": _kind(Gap, term="integer", space="kernel_centres", penalty="number"),
+    "gap": _kind(
+        Gap,
+        term="integer",
+        space="kernel_centres",
+        penalty="number|vector",
+        others="[kernel_centres]",
+        beside="design|null",
+    ),
     "drift": _kind(
         Drift,
         key="text|null",

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import pdist, squareform
 
 from basisfit.basis.kernel.function import BLOCK_ENTRIES, KernelFunction, horner, radial
-from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.cached import cached_property
 from basisfit.core.lazy import Lazy
 from basisfit.errors import BasisfitError
@@ -19,6 +19,9 @@ from basisfit.solve.problem import IllConditioned
 LEAST_PENALTY, MOST_PENALTY = 1e-10, 1e7
 #: Widths stay within this factor of where they start, and a weak prior has this spread in their logarithm.
 WIDTH_RANGE, WIDTH_SPREAD = 1e4, 3.0
+#: The weight of a prior that is level for wide widths, and falls as a power for narrow ones, which would let a
+#: stationary kernel pass for noise. Singling out one input of d costs about 2 log d.
+SPARSITY = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +57,16 @@ class KernelCovariance:
             high *= 1e30
         reach = math.log(WIDTH_RANGE) * self.free
         precision = np.append(0, np.full(len(reach), WIDTH_SPREAD**-2))
-        return Prior(
-            np.append(math.log(low), -reach), np.append(math.log(high), reach), 0 * precision, precision
-        )
+        sparsity = np.append(0, SPARSITY * (self.free & self.function.stationary))
+        return Prior(np.append(math.log(low), -reach), np.append(math.log(high), reach), precision, sparsity)
+
+    def silenced(self) -> "KernelCovariance":
+        """With the penalty of a flat fit, and nothing to tune."""
+        return replace(self, penalty=MOST_PENALTY * self.size, free=np.zeros_like(self.free), least=0.0)
+
+    def on(self, rows: Indices) -> "KernelCovariance":
+        multiplier = None if self.multiplier is None else self.multiplier[np.ix_(rows, rows)]
+        return replace(self, points=self.points[rows], multiplier=multiplier)
 
     def of_kind(self, kind: str) -> "KernelCovariance":
         return replace(self, function=replace(self.function, kind=kind))

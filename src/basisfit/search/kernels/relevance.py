@@ -1,5 +1,7 @@
 """Which of a kernel's inputs count, for the summary."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from basisfit.accumulate.passes import engine_for
@@ -14,12 +16,14 @@ ROWS, MOST_LISTED = 200, 12
 IDLE = 0.002
 
 
-def relevance_notes(solved: Solved, sample: Batch) -> list[str]:
+def relevance_notes(solved: Solved, sample: Batch, silent: Collection[tuple[str, ...]]) -> list[str]:
     """Each input's share of how much the curve moves when that input alone is shuffled among the rows."""
     few, design, notes = thinned(sample, ROWS), solved.learned.design, []
     order = np.random.default_rng(0).permutation(few.size)
     for margin in sorted(set(map(solved.learned.margin, kernels_among(solved.learned.formula.bases())))):
-        if len((space := design.spaces[margin]).inputs) < 2:
+        if (space := design.spaces[margin]).inputs in silent:
+            notes.append(f"Tuning found no more in {kernel_label(space.inputs)} than it would in noise.")
+        if len(space.inputs) < 2 or space.inputs in silent:
             continue
         used = [i for i, piece in enumerate(design.pieces) if margin in piece.margins]
         own = design.restricted([design.pieces[i] for i in used])

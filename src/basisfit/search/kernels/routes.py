@@ -7,25 +7,27 @@ Any other model is a design like the rest, on a bounded number of centres.
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from basisfit.accumulate.kernel.engines import MOST_BESIDE_WAVES
 from basisfit.accumulate.kernel.gpu import why_no_gpu
-from basisfit.basis.kernel import MOST_WHITENED, USUAL_CENTRES, Kernel, extents, kernels_among
+from basisfit.basis.kernel import MOST_WHITENED, USUAL_CENTRES, Kernel, KernelColumns, extents, kernels_among
 from basisfit.basis.kernel.waves import REACH, column_count, kernel_label, modes_for
 from basisfit.data.sample import thinned
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
+from basisfit.loop.inference import infer
 from basisfit.loop.job import Job
 from basisfit.loop.settle import lone_kernel, solve
-from basisfit.loop.solved import Solved
+from basisfit.loop.solved import Allowance, Solved
 from basisfit.loop.systems.kernel.exact import check_exact
 from basisfit.loop.systems.kernel.solved import OnKernel
 from basisfit.loop.systems.kernel.systems import solve_kernel
 from basisfit.model.learning import count_coefficients
 from basisfit.model.terms import Formula
-from basisfit.result.kernel_gaps import gaps_of
+from basisfit.result.kernel_gaps import Gap
 from basisfit.search.growth import grow
 from basisfit.search.kernels.relevance import relevance_notes
 from basisfit.search.kernels.tuning import tuned
@@ -51,19 +53,37 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
         _check_gpu(job.options.device, term)
     if any(kernel.centers == "all" for kernel in written):
         check_exact(job.survey.n)
-    formula = tuned(job, formula)
+    formula, allowances, silent = tuned(job, formula)
     if term is None:
         solved = solve_design(job, _bounded(job, formula))
     else:
         if any(b.smooth and (b.sizing() or b.weight() is None) for b in formula.bases()):
-            # The other smooths are chosen beside the kernel on a bounded number of centres.
-            fewer = _bounded(job, _changed(formula, lambda kernel: replace(kernel, centers=None, modes=None)))
-            terms = solve_design(job, fewer).formula.terms
-            formula = replace(formula, terms=(*terms[:term], formula.terms[term], *terms[term + 1 :]))
+            formula, allowances = _smoothed(job, formula, allowances, term, solve_design)
         solved = _solve_lone(job, formula, term)
+    solved = replace(solved, allowances=allowances)
     if any(kernel.width is None and not kernel.raw for kernel in written):
-        return solved.noting(relevance_notes(solved, job.survey.sample))
+        return solved.noting(relevance_notes(solved, job.survey.sample, silent))
     return solved
+
+
+def _smoothed(
+    job: Job,
+    formula: Formula,
+    allowances: dict[int, Allowance],
+    term: int,
+    solve_design: Callable[[Job, Formula], Solved],
+) -> tuple[Formula, dict[int, Allowance]]:
+    """What the smooths still leave open is chosen on all the rows, with a bounded number of centres."""
+    (kernel,) = kernels_among(formula.terms[term])
+    count = LEAST_CENTRES if kernel.penalty is None else None
+    solved = solve_design(
+        job, _bounded(job, _changed(formula, lambda k: replace(k, centers=count, modes=None)))
+    )
+    terms = solved.formula.terms
+    if kernel.penalty is None:
+        kernel = kernel.weighted(terms[term][0].weight())
+        allowances = {term: Allowance(infer(job, solved).records[term].pvalue, math.inf)}
+    return replace(formula, terms=(*terms[:term], (kernel,), *terms[term + 1 :])), allowances
 
 
 def _changed(formula: Formula, change: Callable[[Kernel], Kernel]) -> Formula:
@@ -92,7 +112,7 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
         count = solved.span.stop - solved.span.start
         earlier = solved.others.rss if earlier is None else earlier
         gaining = 1e-12 * solved.tss < solved.objective < (1 - LEAST_GAIN) * earlier
-        asking = gaining and count == COUNTS[step] and (count > COUNTS[1] or _falls_short(job, solved))
+        asking = gaining and count == COUNTS[step] and (count > COUNTS[1] or _falls_short(job, solved, term))
         return step, solved, asking
 
     def larger(latest: tuple[int, OnKernel, bool], _: object) -> tuple[int, OnKernel, bool] | None:
@@ -105,10 +125,16 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
     )
 
 
-def _falls_short(job: Job, solved: Solved) -> bool:
+def _falls_short(job: Job, solved: OnKernel, term: int) -> bool:
     """Whether what the centres miss of the kernel is enough, beside the noise, for more to help."""
-    few, gaps = thinned(job.survey.sample, 1_000), gaps_of(solved.formula, solved.learned.design)
-    return not gaps or bool(np.mean(gaps[0].variance(few) * few.root_weights**2) >= LEAST_GAIN / 10)
+    (kernel,), (space,) = (
+        kernels_among(solved.formula.terms[term]),
+        solved.learned.design.of_term(term).spaces,
+    )
+    if not kernel.penalty:
+        return True
+    few, gap = thinned(job.survey.sample, 1_000), Gap(term, cast(KernelColumns, space), kernel.penalty)
+    return bool(np.mean(gap.variance(few) * few.root_weights**2) >= LEAST_GAIN / 10)
 
 
 def with_modes(kernel: Kernel, survey: Survey) -> Kernel | None:

@@ -128,12 +128,14 @@ def sampled_inverse(
     diagonal = space.function.diagonal(space.function.points(sample.take(space.inputs)))
     # This much keeps a direction that is only rounding from counting as a degree of freedom.
     least = (1e-14 if penalty else 1e-11) * sample.size * float(np.median(sample.weights * diagonal))
-    gap = Gap(others.term, replace(space, centres=space.centres[chosen]), max(penalty, least))
+    raised = max(penalty, least)
+    gap = Gap(others.term, replace(space, centres=space.centres[chosen]), raised)
+    (lower,) = gap.lowers
     signs = np.random.default_rng(0).choice([-1.0, 1.0], sample.size)
     probe = replace(sample, y=signs / np.sqrt(sample.weights))
-    factor, right = sampled_factor(gap.space, gap.lower, gap.penalty, others, probe, np.float64)
+    factor, right = sampled_factor(gap.space, lower, raised, others, probe, np.float64)
     root = inverse_transpose(factor)
-    edf, test_dof = freedom(np.sqrt(gap.penalty) * root[count:])
+    edf, test_dof = freedom(np.sqrt(raised) * root[count:])
 
     few = thinned(sample, BLOCK_ROWS)
     if (
@@ -142,12 +144,12 @@ def sampled_inverse(
     ):
         # The other centres add the trace of a difference of hat matrices, which random signs estimate (Hutchinson).
         if explained is None:
-            whole = sampled_factor(space, centre_factor(space), gap.penalty, others, probe, np.float64)
+            whole = sampled_factor(space, centre_factor(space), raised, others, probe, np.float64)
         in_full = explained(probe.y) if explained else float(np.sum(divided(*whole) ** 2))
         extra = max(0.0, in_full - float(np.sum((right @ root) ** 2)))
         edf, test_dof = edf + extra, test_dof + extra
     theta_root, covered = np.zeros((len(space.centres), len(root))), np.zeros(len(space.centres), bool)
-    theta_root[chosen], covered[chosen] = divided(gap.lower, root[count:], transposed=True), True
+    theta_root[chosen], covered[chosen] = divided(lower, root[count:], transposed=True), True
     return KernelInverse(root[:count].copy(), theta_root, edf, test_dof, covered, (gap,) if penalty else ())
 
 

@@ -1,0 +1,150 @@
+"""A model's error on rows that neither its coefficients nor its choices have seen."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from basisfit.basis.kernel import kernels_among
+from basisfit.basis.protocol import Basis
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch
+from basisfit.data.columns import Labels, level_text
+from basisfit.data.rows import Rows
+from basisfit.data.survey import Survey
+from basisfit.errors import held_warnings
+from basisfit.fitted import Fit
+from basisfit.fitting.finish import finish
+from basisfit.fitting.fit import fit_job
+from basisfit.fitting.folds import USUAL_FOLDS, Folds, scattered
+from basisfit.fitting.request import job_for
+from basisfit.loop.job import Job
+from basisfit.result.bands import leverages
+from basisfit.result.curve import Curve
+from basisfit.search.choose import choose
+
+#: Past this many multiplications, leverages are taken from the survey's sample.
+MOST_WORK = 3e10
+#: Past this, a kernel fit knows only its mean leverage, which gives generalised cross-validation.
+MOST_KERNEL_ROWS = 3_000
+#: A choice flatters the error by about one part in the rows, which is let pass with this many for each.
+ROWS_PER_CHOICE = 100
+#: A search finds something in any noise. With a p-value above this, that may be all that it found.
+CERTAIN = 1e-6
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The root mean loss of a fit's errors, at this `scale` if the loss is robust."""
+
+    job: Job
+    fit: Fit
+    scale: float
+
+    @property
+    def flattered(self) -> bool:
+        """Whether leverages alone would make too little of the error, as the same rows made the choices."""
+        formula, ridge = self.job.formula, self.job.options.ridge is None
+        if self.fit.n < ROWS_PER_CHOICE * (ridge + sum(map(_choices, set(formula.bases())))):
+            return True
+        searched = [i for i, term in enumerate(formula.terms) if any(map(_searched, term))]
+        return any(not self.fit.terms[i].pvalue < CERTAIN for i in searched)
+
+    def leave_one_out(self) -> float:
+        """Each row is predicted from all the others, with any choices that matter made without its fold."""
+        job, fit = self.job, self.fit
+        if self.flattered and fit.n > USUAL_FOLDS:
+            return self._over(scattered(USUAL_FOLDS), self._with_choices_of)
+        sums = self._left_out(fit)
+        if fit.n * fit.design.size**2 <= MOST_WORK or _mean_leverage_only(fit):
+            return _root_mean(job.rows.reduce(sums, operator.add, "Cross-validating"))
+        loss, weight, plain = sums(job.survey.sample)
+        if plain and fit.facts.robust is None:  # The sample need only say how much leaving out adds.
+            return math.sqrt(loss / plain * fit.facts.rss / job.survey.total_weight)
+        return math.sqrt(loss / weight)
+
+    def in_folds(self, folds: Folds) -> float:
+        """Each fold is predicted by a fit that has not seen it."""
+        return self._over(folds, self._fitted_to)
+
+    def _over(self, folds: Folds, summariser: Callable[[Job], Callable[[Batch], Vector]]) -> float:
+        total = np.zeros(3)
+        with held_warnings():
+            for fold in range(folds.count):
+                sums = summariser(self._job_on(folds.fitted(self.job.rows, fold)))
+                total += folds.held(self.job.rows, fold).reduce(sums, operator.add, "Cross-validating")
+        return _root_mean(total)
+
+    def _job_on(self, rows: Rows) -> Job:
+        return job_for(self.job.formula, rows, self.job.options, self.job.columns)
+
+    def _fitted_to(self, some: Job) -> Callable[[Batch], Vector]:
+        curve, known = Curve(fit_job(some)).for_rows(self.fit.n - some.survey.n), _known_levels(some.survey)
+        return lambda batch: self._sums(batch, batch.y - curve(known(batch)) if batch.size else batch.y, 1.0)
+
+    def _with_choices_of(self, some: Job) -> Callable[[Batch], Vector]:
+        if some.survey.levels != self.job.survey.levels:  # Its choices may be by level, and some are missing.
+            return self._left_out(self.fit)
+        chosen = choose(some)
+        ridge = finish(some, chosen).facts.ridge or 0.0
+        return self._left_out(
+            fit_job(replace(self.job.with_options(ridge=ridge), formula=chosen.solved.formula))
+        )
+
+    def _left_out(self, fit: Fit) -> Callable[[Batch], Vector]:
+        """A row's residual over 1 less its leverage is what it would be had the row been left out."""
+        robust, loss = fit.facts.robust, self.job.loss
+        if _mean_leverage_only(fit):
+            plain, left = Curve(fit).for_rows(fit.n), 1 - fit.edf / fit.n
+            return lambda batch: self._sums(batch, batch.y - plain(batch), left)
+
+        def summarise(batch: Batch) -> Vector:
+            curve, leverage = leverages(fit, batch)
+            if robust is not None:
+                leverage *= loss.weights(np.abs(batch.y - curve) * batch.root_weights / robust.scale)
+            return self._sums(batch, batch.y - curve, 1 - leverage)
+
+        return summarise
+
+    def _sums(self, batch: Batch, residuals: Vector, remaining: Vector | float) -> Vector:
+        """The loss of residuals / remaining, the weight, and the sum of squares of the residuals."""
+        roots = batch.root_weights
+        sizes, loss = np.abs(residuals) * roots, math.inf
+        if np.all(remaining > 1e-12):  # Otherwise a row alone decides a coefficient.
+            loss = self.job.loss.value(sizes / remaining / self.scale).sum() * self.scale**2
+        return np.array([loss, roots @ roots, sizes @ sizes])
+
+
+def _root_mean(sums: Vector) -> float:
+    return math.sqrt(sums[0] / sums[1]) if sums[1] and not math.isnan(sums[0]) else math.inf
+
+
+def _mean_leverage_only(fit: Fit) -> bool:
+    return fit.n > MOST_KERNEL_ROWS and fit.facts.robust is None and bool(fit.posterior().gaps)
+
+
+def _searched(basis: Basis) -> int:
+    """How many values are searched for that the curve is not linear in."""
+    widths = [len(k.inputs) for k in kernels_among([basis]) if k.width is None and not k.raw]
+    return len(basis.parameters()) + sum(widths)
+
+
+def _choices(basis: Basis) -> int:
+    return _searched(basis) + bool(basis.sizing()) + (basis.smooth and basis.weight() is None)
+
+
+def _known_levels(survey: Survey) -> Callable[[Batch], Batch]:
+    """Takes any level that these rows lack for their commonest."""
+    known = {key: set(levels) for key, levels in survey.levels.items()}
+    columns: dict[str, Labels] = {key: survey.preview.values[key] for key in known}
+    commonest = {key: each.levels[np.bincount(each.codes).argmax()] for key, each in columns.items()}
+
+    def relabelled(key: str, labels: Labels) -> Labels:
+        levels = [level if level_text(level) in known[key] else commonest[key] for level in labels.levels]
+        return Labels(labels.codes, tuple(levels))
+
+    return lambda batch: replace(
+        batch, values={**batch.values, **{key: relabelled(key, batch.values[key]) for key in known}}
+    )

@@ -1,0 +1,117 @@
+"""What keeps tuning from taking noise for signal, and what the rows say of how far it did.
+
+The likelihood is at its highest on the rows that it was maximised on. So a kernel must beat its absence by more than
+chance would, and its bands are checked against rows that tuning did not see.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.core.threads import serial_blas
+from basisfit.search.kernels.covariances import KernelCovariance
+from basisfit.solve.marginal import Evidence, Marginal
+
+Tuning = Marginal[KernelCovariance]
+
+#: A kernel must raise twice the log posterior by the first, and by the second for each degree of freedom it takes.
+#: Few rows cannot give much evidence, so the first is no more than log(rows) − 2.
+LEAST_EVIDENCE, EVIDENCE_PER_EDF = 3.0, 1 / 3
+#: One row that is this many standard deviations off is no evidence: a kernel can put a bump on any lone row.
+WILD = 4.0
+#: A fit that leaves less than the first share of the rows' freedom is smoothed, up to the second.
+INTERPOLATING, SMOOTH_ENOUGH = 0.2, 0.75
+#: Smoothing may raise the leave-one-out mean square by this share, and by this many of its standard errors.
+MOST_RISE, MOST_ERRORS = 0.1, 2.0
+FOLDS = 5
+#: With this many rows for each tuned value, tuning adds too little error to be worth measuring.
+AMPLE_ROWS = 60
+
+
+class Test(NamedTuple):
+    """One kernel against its absence, with the other kernels tuned again."""
+
+    without: Tuning
+    optimum: Evidence
+    #: The rise in twice the log likelihood, and in twice the log posterior.
+    gain: float
+    evidence: float
+    #: The variance that it explains, in units of the noise's, and about how many degrees of freedom it takes.
+    explained: float
+    edf: float
+
+    @property
+    def passed(self) -> bool:
+        least = np.clip(math.log(self.without.dof) - 2, 0, LEAST_EVIDENCE)
+        return self.evidence > least + EVIDENCE_PER_EDF * self.edf
+
+    @property
+    def pvalue(self) -> float:
+        """A Bayes factor exceeds 1 / p in at most a share p of noise. Half of noise gives a variance of 0."""
+        return math.exp(-self.evidence / 2) / 2 if self.evidence > 0 else 1.0
+
+
+def tested(marginal: Tuning, optimum: Evidence, index: int) -> Test:
+    covariances, parts = list(marginal.covariances), marginal.split(optimum.parameters.copy())
+    covariances[index], parts[index][:] = covariances[index].silenced(), 0
+    without = replace(marginal, covariances=covariances)
+    other = without.minimised(without.at(np.concatenate(parts)))
+    gain = other.likelihood - optimum.likelihood
+    assert other.residuals is not None
+    if (squares := other.residuals**2).max() > WILD**2 * squares.mean():
+        rest = np.delete(np.arange(len(squares)), squares.argmax())
+        gain = min(
+            gain,
+            without.on(rest).at(other.parameters).likelihood
+            - marginal.on(rest).at(optimum.parameters).likelihood,
+        )
+    evidence = gain + without.prior.cost(other.parameters) - marginal.prior.cost(optimum.parameters)
+    edf = max(0.0, marginal.dof * (other.residual_share - optimum.residual_share))
+    return Test(without, other, gain, evidence, max(0.0, other.deviance / optimum.deviance - 1), edf)
+
+
+def smoothing(marginal: Tuning, optimum: Evidence) -> Vector:
+    """What to add to the parameters of a fit that all but interpolates, so that it does not without need.
+
+    Where the noise has heavy tails or many levels, the likelihood takes it for a rough signal. The rows are then
+    predicted as well with far higher penalties, and new rows better.
+    """
+    step, shift = math.log(3) * marginal.prior.scales, np.zeros(len(optimum.parameters))
+    if optimum.residual_share > INTERPOLATING or not step.any() or not optimum.scale_estimated:
+        return shift
+    least = _left_out(marginal.at(optimum.parameters)) ** 2
+    while (optimum.parameters + shift + step <= marginal.prior.high).all():
+        trial = marginal.at(optimum.parameters + shift + step)
+        rise = _left_out(trial) ** 2 - least
+        allowed = min(MOST_RISE * least.mean(), MOST_ERRORS * rise.std() / math.sqrt(len(rise)))
+        if trial.residual_share > SMOOTH_ENOUGH or not rise.mean() < allowed:
+            break
+        shift += step
+    return shift
+
+
+def _left_out(trial: Evidence) -> Vector:
+    """Each row's error when the others predict it."""
+    assert trial.residuals is not None
+    return trial.residuals / trial.precisions()
+
+
+@serial_blas()
+def excess_error(marginal: Tuning, optimum: Vector, shift: Vector | float) -> float:
+    """The variance, in units of the noise's, that the curve has beyond its bands at rows that tuning has not seen."""
+    n, whole = len(marginal.y), marginal.at(optimum + shift)
+    if n >= AMPLE_ROWS * marginal.prior.free.sum() or marginal.dof < FOLDS or whole.residuals is None:
+        return 0.0
+    precisions, squares = whole.precisions(), np.empty(n)
+    for fold in range(FOLDS):
+        held = np.arange(n) % FOLDS == fold
+        others = marginal.on(np.flatnonzero(~held))
+        found = others.minimised(others.at(optimum)).parameters + shift
+        squares[held] = marginal.surprises(found)[held] ** 2
+    noise = whole.residuals @ whole.residuals / precisions.sum()
+    excess = max(0.0, squares.sum() / marginal.dof / noise - 1)
+    # A row's whole variance is 1 / precision. In a stiff fit, half of the excess is the noise's and not the curve's.
+    return excess * (marginal.dof / precisions.sum() - 0.5)

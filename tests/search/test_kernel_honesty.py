@@ -1,0 +1,118 @@
+"""Tuning does not take noise for signal, and what is said of a tuned kernel allows for the tuning."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import basisfit as bf
+from basisfit.search.kernels import tuning
+from dense_kernels import gaussian, rms, surface, truth
+
+pytestmark = pytest.mark.filterwarnings("ignore:predicting beyond")
+
+
+def covered(fit, new, values, kind="mean"):
+    lower, upper = fit.interval(new, kind)
+    return np.mean((lower <= values) & (values <= upper))
+
+
+@pytest.mark.parametrize(("rows", "inputs", "runs"), [(100, 5, 25), (100, 20, 25), (300, 10, 4)])
+def test_noise_gets_a_flat_fit(rows, inputs, runs):
+    rng = np.random.default_rng(inputs)
+    tables = [(rng.normal(size=(rows, inputs)), rng.normal(size=rows)) for _ in range(runs)]
+    fits = [bf.fit("kernel(.)", x, y) for x, y in tables]
+    flat = [fit.r2 < 1e-4 for fit in fits]
+    assert np.mean(flat) >= 0.88
+    assert np.mean([fit.terms[0].pvalue < 0.05 for fit in fits]) <= 0.08
+    assert_allclose([fit.residual_sd for fit in fits], [y.std(ddof=1) for _, y in tables], rtol=0.15)
+    assert "Tuning found no more in kernel(x1, …" in str(fits[flat.index(True)])
+
+
+def test_an_idle_kernel_is_flat_beside_one_that_is_not():
+    x, y = surface(120, 6)
+    fit = bf.fit("kernel(x1, x2) + kernel(x3, x4, x5, x6)", x, y)
+    assert fit.terms[0].pvalue < 1e-10
+    assert fit.terms[1].pvalue > 0.05
+    assert fit.terms[1].edf < 0.01
+
+
+def test_a_wild_row_is_no_evidence():
+    x = np.append(np.linspace(0, 1, 80), 3)
+    y = np.append(np.random.default_rng(0).normal(size=80), 12)
+    assert bf.fit("kernel(x)", x, y).terms[0].pvalue > 0.05
+
+
+def test_all_the_rows_show_what_the_tuning_rows_cannot(monkeypatch):
+    monkeypatch.setattr(tuning, "TUNING_ROWS", 60)
+    x, noise = np.random.default_rng(0).uniform(-2, 2, 12_000), np.random.default_rng(1).normal(size=12_000)
+    fit = bf.fit("kernel(x, centers=50)", x, 0.1 * np.sin(2 * x) + noise)
+    assert "Tuning found no more" in str(fit)
+    assert fit.terms[0].pvalue < 1e-6
+    assert rms(fit.predict(x) - 0.1 * np.sin(2 * x)) < 0.035
+    assert bf.fit("kernel(x, centers=50)", x, noise).terms[0].pvalue > 0.05
+
+
+@pytest.mark.parametrize("rows", [8, 14, 30])
+def test_few_rows_keep_a_curve_and_some_noise(rows):
+    rng, x, new = np.random.default_rng(rows), np.linspace(0, 1, rows), np.linspace(0, 1, 50)
+    fits = [bf.fit("kernel(x)", x, np.sin(6 * x) + rng.normal(0, 0.1, rows)) for _ in range(15)]
+    assert max(rms(fit.predict(new) - np.sin(6 * new)) for fit in fits) < 0.2
+    assert max(fit.edf for fit in fits) < rows - 1.5
+    assert np.mean([covered(fit, new, np.sin(6 * new)) for fit in fits]) > 0.9
+
+
+def test_bands_allow_for_many_widths(tmp_path):
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(8):
+        x, new = np.split(rng.uniform(size=(280, 20)), [80])
+        fit = bf.fit("kernel(.)", x, x.sum(axis=1) + rng.normal(size=80))
+        shares.append(covered(fit, new, new.sum(axis=1)))
+    assert 0.9 < np.mean(shares) < 0.99
+    fit.save(tmp_path / "fit")
+    assert_allclose(bf.load(tmp_path / "fit").interval(new), fit.interval(new))
+
+
+def test_noise_of_many_levels_is_not_interpolated():
+    rng = np.random.default_rng(3)
+    x = rng.lognormal(0, 0.8, (500, 1)) * rng.lognormal(0, 0.3, (500, 8))
+    y = x[:, 0] * rng.lognormal(0, 0.4, 500)
+    fit = bf.fit("kernel(.)", x[:200], y[:200])
+    assert fit.edf < 130
+    assert covered(fit, x[200:], y[200:], "observation") > 0.88
+
+
+@pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
+@pytest.mark.parametrize("sigma", [1e-2, 1e-6])
+def test_a_sigma_far_too_small_gives_the_curve_of_the_right_one(sigma):
+    x, y = surface(150, 1)
+    fit, right = (bf.fit("kernel(x)", x, y, sigma=np.full(150, each)) for each in (sigma, 0.1))
+    assert rms(fit.predict(x) - right.predict(x)) < 0.005
+    assert rms(fit.predict(x) - truth(x)) < 0.04
+
+
+@pytest.mark.parametrize("side", ["z", "g", "kernel"])
+def test_the_band_of_a_product_is_that_of_its_gaussian_process(side, tmp_path):
+    rng, far = np.random.default_rng(0), np.array([0.5, 3, 9])
+    x, z = np.append(rng.uniform(0, 1, 12), far), np.append(np.linspace(0, 1, 12), far[::-1] + far)
+    g = np.array(["p", "q", "r"] * 5)
+    other, likeness, penalty = {
+        "z": ("z", np.outer(z, z), 0.3),
+        "g": ("g", g[:, None] == g, 0.3),
+        "kernel": ("kernel(z, width=0.2, penalty=0.2)", gaussian(z[:, None], z[:, None], 0.2), 0.5),
+    }[side]
+    table = {"x": x[:12], "z": z[:12], "g": g[:12], "y": rng.normal(size=12)}
+    fit = bf.fit(f"y ~ {other}:kernel(x, width=0.2, penalty=0.3) - 1", table, sigma=np.ones(12))
+    prior = gaussian(x[:, None], x[:, None], 0.2) * likeness / penalty
+    after = prior[12:, 12:] - prior[12:, :12] @ np.linalg.solve(prior[:12, :12] + np.eye(12), prior[:12, 12:])
+    fit.save(tmp_path / "fit")
+    found = bf.load(tmp_path / "fit").predict({"x": far, "z": z[12:], "g": g[12:]}, stderr=True)[1]
+    assert_allclose(found**2, after.diagonal(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("model", ["kernel(x, width=0.5, penalty=0.01)", "kernel(x)"])
+def test_a_point_to_pass_through_narrows_the_band_only_near_it(model):
+    x, y = surface(60, 1)
+    free, pinned = bf.fit(model, x, y), bf.fit(model, x, y, through=[(0.0, 3.0)])
+    errors = pinned.predict([0.0, 30.0], stderr=True)[1]
+    assert errors[0] < 1e-5
+    assert errors[1] == pytest.approx(free.predict([30.0], stderr=True)[1][0], rel=0.1)
