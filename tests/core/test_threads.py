@@ -1,13 +1,18 @@
 """The ordered map behaves as `map` does, whichever thread takes an item."""
 
+import importlib
 import threading
 import time
 import weakref
 from contextvars import ContextVar
 
+import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
+import basisfit as bf
 from basisfit.core.threads import ordered_map
+from basisfit.fitting import fit as fitting
 
 
 @pytest.fixture(autouse=True, params=[1, 2, 5])
@@ -65,3 +70,27 @@ def test_results_are_not_kept_once_handed_over(threads):
         return made
 
     assert max(len(alive) for _ in ordered_map(make, range(2000))) <= 2 * threads + 2
+
+
+def blas_threads():
+    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize(
+    ("model", "rows", "options", "threads"),
+    [
+        ("spline(x1) + spline(x2)", 200, {"loss": "huber"}, 1),
+        ("poly(x1, 3)", 20_000, {"loss": "tukey"}, 1),
+        ("kernel(x1, width=0.2, penalty=0.01)", 800, {}, 1),
+        ("kernel(x1, x2, width=0.2, penalty=0.01)", 1_100, {}, 2),
+        ("poly(x1, 3)", 100, {}, 2),
+    ],
+)
+def test_only_tiny_and_wide_fits_leave_blas_its_threads(model, rows, options, threads, monkeypatch):
+    rng, seen, finish = np.random.default_rng(0), [], fitting.finish
+    x = rng.uniform(size=(rows, 2))
+    monkeypatch.setattr(fitting, "finish", lambda *given: seen.append(blas_threads()) or finish(*given))
+    importlib.import_module("scipy.linalg")
+    with threadpool_limits(2):
+        bf.fit(model, x, np.sin(5 * x[:, 0]) + rng.normal(0, 0.1, rows), **options)
+        assert (seen, blas_threads()) == ([{threads}], {2})

@@ -20,6 +20,9 @@ from basisfit.errors import BasisfitError
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
+#: BLAS starts no threads for a matrix that is within both of these, and gains from them at the third.
+TINY_ROWS, TINY_COLUMNS, WIDE_COLUMNS = 300, 30, 1_000
+
 _inside = ContextVar("inside_a_map", default=False)
 
 
@@ -154,9 +157,54 @@ def serial_blas() -> Iterator[None]:
         _limit.release()
 
 
+class _FitLimit:
+    """The limit of one fit, from its first sizeable array until its end or its first wide matrix."""
+
+    def __init__(self) -> None:
+        self.held = self.ended = False
+
+    def hold(self) -> None:
+        if not self.ended:
+            _limit.acquire()  # Even if it is held, since SciPy may have brought its own BLAS since.
+            if self.held:
+                _limit.release()
+            self.held = True
+
+    def end(self) -> None:
+        if self.held:
+            _limit.release()
+        self.held, self.ended = False, True
+
+
+_fit_limit: ContextVar[_FitLimit | None] = ContextVar("fit_limit", default=None)
+
+
+@contextmanager
+def blas_for_fit(rows: int) -> Iterator[None]:
+    """One BLAS thread for a whole fit, unless `blas_for` meets a wide matrix.
+
+    A threaded call waits for all its threads. Where other processes are busy each waits its turn for a core,
+    which takes a hundred times as long as a small product, and an iteration makes thousands of those.
+    """
+    limit = _FitLimit()
+    token = _fit_limit.set(limit)
+    try:
+        if rows > TINY_ROWS:
+            limit.hold()
+        yield
+    finally:
+        limit.end()
+        _fit_limit.reset(token)
+
+
 def blas_for(size: int) -> AbstractContextManager[None]:
-    """One BLAS thread for matrices of middling size. Tiny ones never start the others, and large ones gain.
+    """One BLAS thread for matrices of middling size. Tiny ones never start the others, and wide ones gain.
 
     Once woken, those threads spin for a while, and take a core from the next pass.
     """
-    return serial_blas() if 30 < size < 700 else nullcontext()
+    if limit := _fit_limit.get():
+        if size >= WIDE_COLUMNS:
+            limit.end()
+        elif size > TINY_COLUMNS or limit.held:
+            limit.hold()
+    return serial_blas() if TINY_COLUMNS < size < WIDE_COLUMNS else nullcontext()

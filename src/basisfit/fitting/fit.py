@@ -9,6 +9,7 @@ from basisfit.basis.kernel import kernels_among
 from basisfit.core.arrays import Matrix
 from basisfit.core.keywords import refusing_unknown
 from basisfit.core.progress import ProgressOption
+from basisfit.core.threads import blas_for_fit
 from basisfit.data.batch import Batch
 from basisfit.data.columns import level_text
 from basisfit.errors import BasisfitError, held_warnings
@@ -69,9 +70,10 @@ def fit(
 
 
 def fit_job(job: Job) -> Fit:
-    with held_warnings() as said:
-        inference = choose(job)
-    return finish(job, inference, said)
+    with blas_for_fit(job.survey.n):
+        with held_warnings() as said:
+            inference = choose(job)
+        return finish(job, inference, said)
 
 
 class DesignMatrix(NamedTuple):
