@@ -1,7 +1,7 @@
 """The one place that makes a Fit, and gives the warnings that are due."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 
 from basisfit.basis.parametric import parametric_among
-from basisfit.core.lazy import Lazy
+from basisfit.core.lazy import Lazy, Value
+from basisfit.core.threads import blas_for
 from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.errors import Doubt, held_warnings, warn
 from basisfit.fitted import Fit
@@ -38,11 +39,21 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
         design=solved.learned.design,
         theta=inference.theta,
         facts=_facts(job, solved, warnings),
-        posterior=Lazy(lambda: inference.reported),
-        records=Lazy(lambda: inference.records),
+        posterior=_later(inference, lambda: inference.reported),
+        records=_later(inference, lambda: inference.records),
         sample=job.survey.preview,
         params=_parameters(job, inference),
     )
+
+
+def _later(inference: Inference, compute: Callable[[], Value]) -> Lazy[Value]:
+    """It is worked out after the fit has given BLAS its threads back."""
+
+    def value() -> Value:
+        with blas_for(len(inference.theta)):
+            return compute()
+
+    return Lazy(value)
 
 
 def _parameters(job: Job, inference: Inference) -> Parameters:
