@@ -16,6 +16,10 @@ class BasisfitError(ValueError):
     """A refusal. The message names the column, row or term, and the way out."""
 
 
+class Trend(BasisfitError):
+    """A search for a period found only a trend."""
+
+
 class BasisfitWarning(UserWarning):
     """The result stands, but the user should know something about it."""
 

@@ -88,6 +88,7 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         self,
         model: str | Model = DEFAULT_MODEL,
         *,
+        noise: str = "auto",
         ridge: float | str = 0,
         loss: str = "squared",
         through: Any = None,
@@ -96,6 +97,7 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         device: str = "cpu",
     ) -> None:
         self.model = model
+        self.noise = noise
         self.ridge = ridge
         self.loss = loss
         self.through = through

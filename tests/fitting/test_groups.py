@@ -53,7 +53,7 @@ def assert_agrees(groups, model, frame, blank=(), **options):
 @pytest.mark.parametrize("equal", [False, True])
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_cubics_are_fitted_together(options, equal, shuffled):
-    frame = sensors(equal=equal, shuffled=shuffled)
+    frame, options = sensors(equal=equal, shuffled=shuffled), options | {"noise": "independent"}
     groups = bf.fit_groups("y ~ poly(x, 3)", frame, by="g", **options)
     assert list(groups) == list(range(12))
     assert not groups._fits

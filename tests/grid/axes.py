@@ -50,6 +50,13 @@ FORMS = {
 #: These three give keyword options. `Case` moves a shape into the model, and fills in a fixed point.
 WEIGHTS = {"unweighted": {}, "weights": {"weights": "w"}, "sigma": {"sigma": "s"}}
 LOSSES = {"squared": {}, "huber": {"loss": "huber"}, "tukey": {"loss": "tukey"}}
+NOISES = {
+    "auto": {},
+    "independent": {"noise": "independent"},
+    "serial": {"noise": "serial(t)"},
+    "serial_varying": {"noise": "serial(t, by=g) + varying(z)"},
+    "cluster": {"noise": "cluster(id)"},
+}
 CONSTRAINTS = {
     "free": {},
     "through": {"through": True},
@@ -69,7 +76,7 @@ def written(write, path):
 
 SOURCES = {
     "dict": lambda table, folder: table,
-    "arrays": lambda table, folder: {name: table[name] for name in "xzgh"},
+    "arrays": lambda table, folder: {name: table[name] for name in [*"xzght", "id"]},
     "pandas": lambda table, folder: pd.DataFrame(table),
     "polars": lambda table, folder: pl.DataFrame(table),
     "csv": lambda table, folder: written(pl.DataFrame(table).write_csv, folder / "rows.csv"),
@@ -96,12 +103,13 @@ AXES = {
     "form": FORMS,
     "weights": WEIGHTS,
     "loss": LOSSES,
+    "noise": NOISES,
     "constraint": CONSTRAINTS,
     "source": SOURCES,
     "size": SIZES,
     "data": DATA,
 }
-OPTION_AXES = "weights", "loss", "constraint"
+OPTION_AXES = "weights", "loss", "noise", "constraint"
 
 #: Pairs of values that the model language cannot write.
 SPLINES = {name for name in BASES if name.startswith("spline")}
@@ -113,7 +121,7 @@ UNWRITABLE = {
 SLOW = {*product(["kernel", "kernel_tuned"], ["thousands", "times_spline"])}
 
 #: Where no new pair is at stake, the slice takes these: they are quick, and cannot hide behind a refusal.
-PREFERRED = {"squared", "dict", "hundreds", "ordinary"}
+PREFERRED = {"auto", "squared", "dict", "hundreds", "ordinary"}
 
 
 @dataclass
@@ -150,6 +158,7 @@ class Case:
         y = np.sin(np.pi * x / 2) + 0.4 * x + z * (1 + 0.1 * x) + (g == "b") - (h == "r") + rng.normal(0, sd)
         y[5::25] += 6 * ("loss" in self.options)
         table = {"x": x, "z": z, "g": g, "h": h, "y": y, "w": (np.arange(n) % 7 != 4) * 0.04 / sd**2}
+        table |= {"t": np.arange(float(n)), "id": np.arange(n) // 2 % 25}
         table |= self.change(table)
         return table | {"x": table["x"] * self.x_unit, "y": table["y"] * self.y_unit, "s": sd * self.y_unit}
 

@@ -90,7 +90,13 @@ def check_optimum(case, fit, reference, size, rounding):
     moved, root = reference.newton(ROBUST_WEIGHTS[loss](weighted / scale))
     if not (case.shape and case.choice["form"] == "times_spline"):  # There the fit holds more than the shape.
         assert moved <= (1e-3 if case.shape else 1e-5) * size + rounding, "not the optimum"
-    if loss == "squared" and root is not None and not case.shape and not is_exact:
+    if (
+        loss == "squared"
+        and fit.noise == "independent"
+        and root is not None
+        and not case.shape
+        and not is_exact
+    ):
         check_standard_errors(case, fit, reference, root)
 
 

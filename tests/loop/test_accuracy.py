@@ -48,7 +48,9 @@ def test_ill_conditioned_polynomials_keep_13_digits(seed, degree, offset, draw, 
     t = getattr(rng, draw)(size=40)
     x, y = offset + t, np.cos(t) + noise * rng.normal(size=40)
     weights = rng.lognormal(size=40) if weighted else None
-    fit = bf.fit(f"poly(x, {degree})" + ("" if intercept else " - 1"), x, y, weights=weights)
+    fit = bf.fit(
+        f"poly(x, {degree})" + ("" if intercept else " - 1"), x, y, weights=weights, noise="independent"
+    )
     coef, stderr, _ = exact_fit(exact_powers(x, range(not intercept, degree + 1), 250), y, weights, 250)
     assert_allclose(fit.coef, coef, rtol=1e-13)
     assert_allclose(fit.stderr, stderr, rtol=1e-13)

@@ -45,6 +45,7 @@ if __name__ == "__main__":
     fits["selected"] = bf.fit(MODELS["cubic"], table(), select="forward", ridge=0.1)
     fits["replicates"] = bf.fit("log(y + 5) ~ n", table())
     fits["tuned_kernel"] = bf.fit("y ~ g * kernel(x, centers=5)", table())
+    fits["noisy"] = bf.fit(MODELS["cubic"], table(), noise="serial(t) + varying(x)")
     for name, fit in fits.items():
         if not (folder / f"{name}.fit").exists():
             fit.save(folder / f"{name}.fit")

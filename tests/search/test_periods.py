@@ -47,7 +47,9 @@ def test_a_trend_has_no_period(harmonics):
 def test_nist_enso():
     certified = json.loads(public("nist/certified.json").read_text())["ENSO"]
     coef, stderr = (np.array(certified[key], float) for key in ("coef", "se"))
-    fit = bf.fit(f"y ~ fourier(x, 1, period=12) + {AUTO} + {AUTO}", public("nist/ENSO.csv"))
+    fit = bf.fit(
+        f"y ~ fourier(x, 1, period=12) + {AUTO} + {AUTO}", public("nist/ENSO.csv"), noise="independent"
+    )
     linear = [0, 2, 1, 5, 4, 8, 7]
     assert periods(fit) == pytest.approx(coef[[3, 6]], rel=1e-8)
     assert [term.period_stderr for term in fit.terms[1:]] == pytest.approx(stderr[[3, 6]], rel=1e-7)
@@ -72,9 +74,16 @@ def test_rr_lyrae(star, term):
 
 def test_a_close_alias_is_named(star):
     """With these weights the daily alias of the star's period is the least-squares optimum."""
-    fit = bf.fit("mag ~ fourier(mjd, 4, period=(0.2, 1.2))", star, sigma="mag_err")
-    assert fit.loss < bf.fit("mag ~ fourier(mjd, 4, period=0.6143217)", star, sigma="mag_err").loss
+    weights = star.mag_err**-2
+    fit = bf.fit("mag ~ fourier(mjd, 4, period=(0.2, 1.2))", star, weights=weights)
+    assert fit.loss < bf.fit("mag ~ fourier(mjd, 4, period=0.6143217)", star, weights=weights).loss
     assert "nearly as well with a period of 0.61432" in str(fit)
+
+
+@pytest.mark.parametrize("harmonics", ["", "2, ", "4, "])
+def test_scatter_beyond_sigma_does_not_choose_the_alias(star, harmonics):
+    fit = bf.fit(f"mag ~ fourier(mjd, {harmonics}period=(0.2, 1.2))", star, sigma="mag_err")
+    assert fit.terms[0].period == pytest.approx(0.614318, abs=1e-5)
 
 
 @pytest.mark.parametrize("known", [False, True])

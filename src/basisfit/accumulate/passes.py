@@ -40,6 +40,8 @@ class Sums:
     total_weight: float
     means: Vector
     method: str
+    #: The covariance of ΦᵀWy, where a noise model has worked it out.
+    meat: Matrix | None = None
 
 
 def accumulate(design: Design, rows: Rows, n: int, centre: float, by_qr: bool = False) -> Sums:

@@ -34,6 +34,7 @@ def compare(
             metavar="FOLDS", help="A number of folds, or forward to predict later rows from earlier ones."
         ),
     ] = None,
+    noise: options.Noise = "auto",
     as_json: options.Json = False,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
@@ -46,7 +47,7 @@ def compare(
     """Fit several models to the same rows, and rank them by their error on held-out rows."""
     folds = int(cv) if cv and cv.isdecimal() else cv
     with options.opened(file, context.params, mentioned(models, weights, sigma)) as table:
-        ranking = Comparison(ranked(models, table, cv=folds, weights=weights, sigma=sigma))
+        ranking = Comparison(ranked(models, table, cv=folds, weights=weights, sigma=sigma, noise=noise))
     if as_json:
         formulas = {name: fit.formula for name, fit in ranking.fits.items()}
         options.print_json({"models": [row | {"formula": formulas.get(row["model"])} for row in ranking]})

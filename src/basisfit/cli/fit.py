@@ -31,6 +31,7 @@ def fit(
     ] = None,
     weights: options.Weights = None,
     sigma: options.Sigma = None,
+    noise: options.Noise = "auto",
     by: Annotated[Text, fitting_option("--by", "COL", "Fit each group apart.")] = None,
     ridge: Annotated[str, fitting_option("--ridge", "R", "A ridge penalty, or auto.")] = "0",
     loss: Annotated[str, fitting_option("--loss", "L", "huber or tukey, to discount outliers.")] = "squared",
@@ -73,6 +74,7 @@ def fit(
         "ridge": _value(ridge),
         "loss": loss,
         "through": [_point(point, date_format) for point in through] if through else None,
+        "noise": noise,
         "select": select,
         "missing": missing,
         "device": device,
@@ -180,6 +182,7 @@ def record(result: Fit) -> dict[str, Any]:
         ],
         "rows_left_out": result.facts.incomplete,
         "origins": {name: str(origin) for name, origin in result.recipe.origins.items()},
+        "noise": result.noise,
         "method": result.facts.method,
         "options": dict(result.facts.options),
     }

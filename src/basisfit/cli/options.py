@@ -43,6 +43,7 @@ File = Annotated[
 Weights = Annotated[
     str | None, fitting_option("--weights", "COL", "Relative weights, proportional to 1/variance.")
 ]
+Noise = Annotated[str, fitting_option("--noise", "N", "independent, serial(t), varying(x) or cluster(id).")]
 Sigma = Annotated[str | None, fitting_option("--sigma", "COL", "Each row's known standard deviation.")]
 Sheet = Annotated[str | None, reading_option("--sheet", "S", "The sheet of a workbook.")]
 Encoding = Annotated[str | None, reading_option("--encoding", "E", "The encoding of text that is not UTF-8.")]

@@ -1,6 +1,6 @@
 """Rows that are ready to fit: complete, finite, and with computed columns worked out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -73,6 +73,9 @@ class Batch:
         values = {key: joined([batch.values[key] for batch in batches]) for key in batches[0].values}
         y, weights = joined([batch.y for batch in batches]), joined([batch.weights for batch in batches])
         return Batch(values, sum(batch.size for batch in batches), y, weights)
+
+
+RowValues = Callable[[Batch], Vector]
 
 
 def joined(parts: Sequence[Any]) -> Any:

@@ -39,6 +39,9 @@ class Recipe:
     #: The date columns, and the origin that each counts days from.
     origins: Mapping[str, Origin] = field(default_factory=dict)
     refuse_missing: bool = False
+    #: The keys of the inputs that only the noise model reads, and of its ids, whose levels are not counted.
+    for_noise: frozenset[str] = frozenset()
+    identifiers: frozenset[str] = frozenset()
 
     @cached_property
     def inputs(self) -> dict[str, Expression]:
@@ -64,8 +67,15 @@ class Recipe:
         return {quoted(name): name for x in self.numbers for name in x.columns if name not in plain}
 
     def for_new_rows(self) -> "Recipe":
-        """Without whatever only picked out the rows to fit."""
-        return self
+        """Without whatever only picked out the rows to fit, or described their noise."""
+        if not self.for_noise:
+            return self
+        numbers = tuple(x for x in self.numbers if x.text not in self.for_noise)
+        labels = tuple(x for x in self.labels if label_key(x) not in self.for_noise)
+        origins = {
+            name: each for name, each in self.origins.items() if any(name in x.columns for x in numbers)
+        }
+        return Recipe(numbers, labels, self.response, self.weights, self.sigma, origins, self.refuse_missing)
 
     @cached_property
     def numeric(self) -> dict[str, str]:
@@ -235,3 +245,19 @@ class Rows:
         """With those of these columns that are one log's times of day carried on past midnight."""
         factors = [*by, *(name for name, kind in self.recipe.wanted if kind == "label")]
         return replace(self, table=unwrapped(self.table, clocks, factors))
+
+
+@dataclass(frozen=True, eq=False)
+class OneBatch:
+    """Rows that can be gone over as `Rows` are, but hold on to no table."""
+
+    batch: Batch
+
+    def reduce(self, summarise: Callable[[Batch], Part], merge: Any, stage: str = "") -> Part:
+        return summarise(self.batch)
+
+    def collect(self) -> Batch:
+        return self.batch
+
+
+AnyRows = Rows | OneBatch

@@ -23,6 +23,7 @@ MOST_LEVELS = 5_000
 LARGEST = 1e100
 #: A sample with fewer distinct values than this may be too poor to place knots by.
 FEW_VALUES = 50
+HEAD_ROWS = 2_000
 
 
 @dataclass(eq=False)
@@ -43,6 +44,7 @@ class _Tally:
     only: Batch | None
     #: Of the columns that are read as numbers, by name.
     extremes: dict[str, Range]
+    head: Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,8 @@ class Survey:
     total_log_weight: float
     #: A bounded sample that cost no pass of its own.
     preview: Batch
+    #: The first rows, which show how neighbours are related.
+    head: Batch
     _counts: Mapping[int, int]
     _preview_is_exact: bool
     _distinct: dict[str, Vector] = field(default_factory=dict)
@@ -80,10 +84,10 @@ class Survey:
 
     def with_response(self, response: Callable[[Batch], Vector]) -> "Survey":
         """The same rows with another y, of about the same range."""
+        return self.transformed(lambda batch: replace(batch, y=response(batch)))
 
-        def changed(batch: Batch) -> Batch:
-            return replace(batch, y=response(batch))
-
+    def transformed(self, changed: Callable[[Batch], Batch]) -> "Survey":
+        """For a search: the same rows with another y or other weights, of about the same size."""
         preview = changed(self.preview)
         mean = float(np.average(preview.y, weights=preview.weights))
         return replace(self, rows=self.rows.transformed(changed), preview=preview, mean=mean)
@@ -121,6 +125,8 @@ def survey(rows: Rows) -> Survey:
     def tally(batch: Batch) -> _Tally:
         ranges, levels = {}, {}
         for key, column in batch.values.items():
+            if key in recipe.identifiers:
+                continue
             if isinstance(column, Labels):
                 used = np.bincount(column.codes, minlength=len(column.levels)) > 0
                 levels[key] = dict(zip(column.levels, used.tolist(), strict=True)), column.declared
@@ -132,11 +138,24 @@ def survey(rows: Rows) -> Survey:
             ranges[WEIGHTS_KEY] = batch.ranges.get(weights_column) or bounds(batch.weights)
         sample = sampled(batch, batch.start, total, SAMPLE_ROWS) if total else thinned(batch, SAMPLE_ROWS)
         skipped, counts = batch.kept is not None, {batch.start: batch.size}
-        only = batch if batch.start == 0 else None
+        only, head = (
+            batch if batch.start == 0 else None,
+            batch if batch.size <= HEAD_ROWS else batch[:HEAD_ROWS],
+        )
         sums = _sums(batch, ranges)
         extremes = {name: batch.ranges[key] for key, name in recipe.numeric.items() if key in batch.ranges}
         return _Tally(
-            counts, batch.size, batch.incomplete, skipped, ranges, levels, sums, [sample], only, extremes
+            counts,
+            batch.size,
+            batch.incomplete,
+            skipped,
+            ranges,
+            levels,
+            sums,
+            [sample],
+            only,
+            extremes,
+            head,
         )
 
     found = rows.reduce(tally, lambda a, b: _merged(a, b, thin=not total), "Surveying")
@@ -161,6 +180,7 @@ def survey(rows: Rows) -> Survey:
         weighted_y / weight,
         log_weight,
         Batch.join(found.samples),
+        found.head,
         found.counts,
         exact,
     )
@@ -204,8 +224,19 @@ def _merged(a: _Tally, b: _Tally, thin: bool) -> _Tally:
     if thin and n > SAMPLE_ROWS:  # The total was unknown, so each side gives way in proportion.
         samples = [thinned(Batch.join(part.samples), max(1, SAMPLE_ROWS * part.n // n)) for part in (a, b)]
     incomplete, skipped = a.incomplete + b.incomplete, a.skipped or b.skipped
+    head = a.head if a.head.size == HEAD_ROWS else Batch.join([a.head, b.head])[:HEAD_ROWS]
     return _Tally(
-        a.counts | b.counts, n, incomplete, skipped, ranges, levels, a.sums + b.sums, samples, None, extremes
+        a.counts | b.counts,
+        n,
+        incomplete,
+        skipped,
+        ranges,
+        levels,
+        a.sums + b.sums,
+        samples,
+        None,
+        extremes,
+        head,
     )
 
 

@@ -18,8 +18,9 @@ from basisfit.loop import deficiency
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
+from basisfit.noise.model import Noise
 from basisfit.result.parameters import NO_PARAMETERS, Parameters
-from basisfit.result.records import Facts, RobustScale, Selection
+from basisfit.result.records import Facts, NoiseRecord, RobustScale, Selection
 
 
 def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
@@ -38,7 +39,7 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
         columns=job.columns,
         design=solved.learned.design,
         theta=inference.theta,
-        facts=_facts(job, solved, warnings),
+        facts=_facts(job, solved, inference.noise, warnings),
         posterior=_later(inference, lambda: inference.reported),
         records=_later(inference, lambda: inference.records),
         sample=job.survey.preview,
@@ -81,7 +82,7 @@ def _warn(job: Job, inference: Inference) -> None:
         )
 
 
-def _facts(job: Job, solved: Solved, warnings: list[str]) -> Facts:
+def _facts(job: Job, solved: Solved, noise: Noise | None, warnings: list[str]) -> Facts:
     survey, recipe, smoothing, subset = job.survey, job.rows.recipe, solved.smoothing, solved.subset
     ranges = dict(survey.ranges)
     lightest, heaviest = ranges.pop(WEIGHTS_KEY, (1.0, 1.0))
@@ -113,6 +114,7 @@ def _facts(job: Job, solved: Solved, warnings: list[str]) -> Facts:
         ridge=ridges[0] if ridges else None,
         robust=robust,
         selection=selection,
+        noise=None if noise is None else NoiseRecord(noise.text, noise.words),
         through=() if job.points is None else tuple(job.points.given),
     )
 

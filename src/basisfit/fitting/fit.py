@@ -36,6 +36,7 @@ def fit(
     *,
     weights: Any = None,
     sigma: Any = None,
+    noise: str = "auto",
     ridge: float | str = 0,
     loss: str = "squared",
     through: Sequence[Any] | None = None,
@@ -54,6 +55,8 @@ def fit(
         y: The response, as an array or a column's name, if the model has no left side.
         weights: Relative weights, proportional to 1 / variance. The noise level is estimated.
         sigma: Each row's known standard deviation. The noise level is not rescaled.
+        noise: "auto" looks for correlation and a varying level, and "independent" is the textbook. Or say which:
+            "serial(t)", "serial(t, by=id)", "varying(x)", "cluster(id)", "serial(t) + varying(x)".
         ridge: Adds ridge · ‖coef‖² over the unpenalised terms. "auto" chooses it.
         loss: "squared", or "huber" or "tukey" to discount outliers.
         through: Points (x, y) that the curve must pass through.
@@ -65,7 +68,7 @@ def fit(
         progress: True, False, or a function of (stage, done, total). By default long fits show a bar.
     """
     options = checked_options(ridge, loss, through, select, device)
-    asked = request(model, data, y, weights, sigma, missing, start=start, bounds=bounds)
+    asked = request(model, data, y, weights, sigma, missing, noise, start=start, bounds=bounds)
     return fit_job(asked.surveyed(options, progress))
 
 

@@ -30,7 +30,7 @@ class Narrowed(Recipe):
         return replace(recipe, origins={name: origin for name, origin in self.origins.items() if name in own})
 
     def for_new_rows(self) -> Recipe:
-        return self.plain
+        return self.plain.for_new_rows()
 
     @cached_property
     def wanted(self) -> list[tuple[str, Kind]]:

@@ -26,7 +26,7 @@ def read_points(job: Job) -> Points:
     if len(response.columns) > 1 or response.columns[0] in job.formula.columns:
         response = Expression.column(response.text)  # No one column stands for the left side.
     given = [_named(job, point, response.columns[0]) for point in _each_point(through)]
-    recipe = replace(inputs_only(job.rows.recipe), response=response, refuse_missing=True)
+    recipe = replace(inputs_only(job.rows.recipe.for_new_rows()), response=response, refuse_missing=True)
     try:
         table = open_table({name: [point[name] for point in given] for name in given[0]})
         return Points(Rows(table, recipe).collect(), given)

@@ -13,6 +13,7 @@ from basisfit.data.rows import Recipe, Rows
 from basisfit.data.survey import survey
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
+from basisfit.fitting.noise_option import read_noise
 from basisfit.fitting.points import read_points
 from basisfit.io import open_table, with_columns
 from basisfit.loop.job import Job, Options
@@ -20,6 +21,7 @@ from basisfit.model.binding import bind, bind_column, mentioned, read_model, rec
 from basisfit.model.equations import Hints
 from basisfit.model.terms import Formula, Model
 from basisfit.noise.loss import LOSSES
+from basisfit.noise.model import NoiseRequest
 
 
 def one_of(value: Any, name: str, *choices: Any) -> Any:
@@ -45,7 +47,7 @@ def checked_options(
 def split_options(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Options, ProgressOption]:
     """The keyword options of `fit`, as (those for `request`, how to fit, progress)."""
     reading, fitting = (
-        ("weights", "sigma", "missing", "start", "bounds"),
+        ("weights", "sigma", "missing", "noise", "start", "bounds"),
         [each.name for each in fields(Options)],
     )
     known = [*reading, *fitting, "progress"]
@@ -56,10 +58,15 @@ def split_options(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Options,
 
 
 def job_for(
-    formula: Formula, rows: Rows, options: Options, columns: tuple[str, ...], source: str | None = None
+    formula: Formula,
+    rows: Rows,
+    options: Options,
+    columns: tuple[str, ...],
+    noise: NoiseRequest,
+    source: str | None = None,
 ) -> Job:
     """Survey the rows, and read the points of `through` as they were read."""
-    job = Job(formula, survey(rows), options, columns, source=source)
+    job = Job(formula, survey(rows), options, columns, noise, source=source)
     return job if options.through is None else replace(job, points=read_points(job))
 
 
@@ -71,6 +78,7 @@ class Request:
     table: Table
     recipe: Recipe
     columns: tuple[str, ...]
+    noise: NoiseRequest
     source: str | None = None
 
     def surveyed(self, options: Options, progress: ProgressOption = None) -> Job:
@@ -83,7 +91,9 @@ class Request:
                 raise BasisfitError(
                     f"{name} holds dates, which can be inputs but not the response or the weights."
                 )
-        return job_for(self.formula, rows.dated(dates) if dates else rows, options, self.columns, self.source)
+        return job_for(
+            self.formula, rows.dated(dates) if dates else rows, options, self.columns, self.noise, self.source
+        )
 
 
 def request(
@@ -93,6 +103,7 @@ def request(
     weights: Any = None,
     sigma: Any = None,
     missing: str = "drop",
+    noise: Any = "auto",
     reserved: Collection[str] = (),
     needs_response: bool = True,
     start: Any = None,
@@ -137,6 +148,8 @@ def request(
     table = with_columns(table, arrays)
     given = None if given is None else table.find(given)
     response = None if response is None else bind_column(response, table)
+    noise = read_noise(noise, table, response)
+    taken += [x.name for x in noise.identifiers]
     hints = Hints.of(start, bounds)
     formula = bind(written, response, table, [*taken, given] if given else taken, hints)
     if alone:
@@ -149,9 +162,8 @@ def request(
         formula, given, sigma is not None, one_of(missing, "missing", "drop", "error") == "error"
     )
     whole_array = not original.named and len(original.names) > 1
-    return Request(
-        formula, table, recipe, original.names if whole_array else formula.columns, original.filename
-    )
+    columns = original.names if whole_array else formula.columns
+    return Request(formula, table, noise.added_to(recipe), columns, noise.asked, original.filename)
 
 
 def _unused(names: list[Any], table: Table, others: Collection[str] = ()) -> str:

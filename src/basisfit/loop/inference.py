@@ -1,7 +1,9 @@
 """From a solution to what is reported of it: textbook coefficients, their posterior, and a record of each term."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,15 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
 from basisfit.core.tails import tail
+from basisfit.data.rows import OneBatch
 from basisfit.loop import deficiency
 from basisfit.loop.job import Job
 from basisfit.loop.linearised import Linearised, Parameter
 from basisfit.loop.reported import reported
+from basisfit.loop.sandwich import Sandwich, Witness, sandwich
 from basisfit.loop.solved import Inverse, Solved
 from basisfit.model.terms import Formula, Term, term_text
+from basisfit.noise.model import Noise
 from basisfit.result.estimate import residual_variance
 from basisfit.result.harmonics import polar_form
 from basisfit.result.parameters import Parameters
@@ -36,6 +41,18 @@ def infer(job: Job, solved: Solved, searched: Linearised | None = None) -> "Infe
     return Inference(
         job.formula, solved, searched, job.survey.n, job.known_scale, theta, coef, determined, list(exact)
     )
+
+
+def under_noise(job: Job, inference: "Inference", noise: Noise) -> "Inference":
+    """The covariance waits for its first use, unless it needs more rows than the sample."""
+    survey, solved = job.survey, inference.solved
+    later = survey.sample.size == survey.n or not solved.is_direct
+    rows = OneBatch(survey.sample) if later else survey.rows
+    work = partial(
+        sandwich, noise, solved, Witness(rows, survey.sample, survey.n / survey.sample.size if later else 1)
+    )
+    done = None if later else work(inference.textbook)
+    return replace(inference, noise=noise, sandwich=work if later else lambda _: done)
 
 
 def _coefficients(solved: Solved) -> tuple[Vector, Vector, Vector | None]:
@@ -79,6 +96,9 @@ class Inference:
     determined: Vector | None
     #: The coefficients that have no error.
     exact: list[int]
+    #: A noise model, and what works out the covariance under it from the `textbook` one.
+    noise: Noise | None = None
+    sandwich: Callable[[Posterior], Sandwich | None] | None = None
 
     @cached_property
     def inverse(self) -> Inverse:
@@ -86,6 +106,15 @@ class Inference:
 
     @cached_property
     def posterior(self) -> Posterior:
+        return self.textbook if self._sandwich is None else self._sandwich.applied(self.textbook)
+
+    @cached_property
+    def _sandwich(self) -> Sandwich | None:
+        return None if self.sandwich is None else self.sandwich(self.textbook)
+
+    @cached_property
+    def textbook(self) -> Posterior:
+        """For independent noise of one level."""
         inverse, searched, robust = self.inverse, self.searched, self.solved.robust
         root, coef_root, edf = inverse.root, self._coef_root(), inverse.edf
         if searched is not None:
@@ -185,19 +214,23 @@ class Inference:
         undetermined = np.abs(posterior.null[columns]).max(initial=0) > 1e-6
         if not len(columns) or not count or math.isnan(posterior.variance) or undetermined:
             return math.nan
-        theta, root = self.theta, posterior.root[:, :count]
-        scale = posterior.variance * posterior.inflation**2
+        theta, root, textbook = self.theta, posterior.root[:, :count], self.textbook
+        scale, mixing = textbook.variance * float(textbook.inflation) ** 2, None
+        if (found := self._sandwich) is not None:
+            scale, mixing = found.smoothed, found.root[:count] / math.sqrt(found.smoothed)
         rank: float
         if self.solved.is_smooth(term):
-            statistics, rank = self.solved.smooth_test(term, theta, root)
+            statistics, rank = self.solved.smooth_test(term, theta, root if mixing is None else root @ mixing)
         else:
             pieces = [index for index, piece in enumerate(learned.design.pieces) if piece.term == term]
             # The inner basis is the better conditioned, and tests the same unless others spill into the term.
             if self.solved.subset is not None or any(map(learned.textbook.receives_spill, pieces)):
-                theta, root, scale = self.coef, posterior.coef_root[:, :count], posterior.variance
+                theta, root = self.coef, textbook.coef_root[:, :count] / (textbook.inflation or 1)
             if not np.isfinite(root[columns]).all():
                 return math.nan
-            statistic, rank = wald_statistic(theta[columns], root[columns])
+            statistic, rank = wald_statistic(
+                theta[columns], root[columns] if mixing is None else root[columns] @ mixing
+            )
             statistics = [statistic]
         with np.errstate(divide="ignore", invalid="ignore"):
             scale *= self._choice_factor

@@ -9,6 +9,7 @@ from basisfit.data.survey import Survey
 from basisfit.loop.constraints.through import Points
 from basisfit.model.terms import Formula
 from basisfit.noise.loss import LOSSES, Loss
+from basisfit.noise.model import INDEPENDENT, Noise, NoiseRequest
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Job:
     options: Options
     #: The names of the columns of an array of new rows.
     columns: tuple[str, ...]
+    #: The noise model that was asked for, and the one that choices are made under once it is found.
+    asked: NoiseRequest = INDEPENDENT
+    noise: Noise | None = None
     points: Points | None = None
     #: The formula's shapes are imposed. They are not while sizes are chosen, as no size fits what they forbid.
     shaped: bool = True

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from basisfit.basis.kernel import kernels_among
 from basisfit.core.arrays import Vector
+from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import QUICK_QR, Direct, solve_direct, solve_sums, sum_of_squares, summarise
@@ -27,7 +28,9 @@ def lone_kernel(job: Job, formula: Formula) -> int | None:
     if len(found) != 1 or len(formula.terms[found[0]]) != 1:
         return None
     constrained = job.points or job.options.select or formula.has_shapes()
-    return None if constrained or job.loss.robust or job.options.ridge != 0 else found[0]
+    # Their inverse comes from a sample, which cannot show how neighbouring rows are correlated.
+    correlated = job.noise is not None and job.noise.correlation is not None and job.survey.n > SAMPLE_ROWS
+    return None if constrained or correlated or job.loss.robust or job.options.ridge != 0 else found[0]
 
 
 def solve_directly(job: Job, formula: Formula, start: Vector | None = None) -> Direct:

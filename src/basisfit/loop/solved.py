@@ -4,17 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.double import Double
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.model.learning import Learned
 from basisfit.model.terms import Formula
-from basisfit.noise.outliers import RowValues
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.records import RobustScale
 from basisfit.solve.doubt import Doubt
@@ -114,6 +113,9 @@ class Solved(ABC):
     #: By the position of each term with a tuned kernel.
     allowances: Mapping[int, Allowance] = field(default_factory=dict)
 
+    #: Its columns are few enough to be evaluated and factorised.
+    is_direct: ClassVar[bool] = False
+
     @property
     def formula(self) -> Formula:
         """With every chosen value filled in."""
@@ -131,6 +133,14 @@ class Solved(ABC):
 
     def noting(self, notes: list[str]) -> "Solved":
         return replace(self, notes=(*self.notes, *notes))
+
+    def noise_sums(self) -> tuple[Matrix, Matrix] | None:
+        """ΦᵀWΦ and the covariance of ΦᵀWy, if it has them to full accuracy."""
+        return None
+
+    def smooth_edf(self) -> float:
+        """Roughly, and only if that costs nothing."""
+        return 0.0
 
     def is_smooth(self, term: int) -> bool:
         return self.learned.is_penalised(term)

@@ -1,12 +1,11 @@
 """Keeping outliers from what is judged by least squares: the start of a robust fit, and every search."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.data.survey import Survey
 from basisfit.noise.loss import NORMAL_MEDIAN, Huber, Tukey
 
@@ -18,8 +17,6 @@ FAR = 3.0
 NEIGHBOURS = 21
 #: A row is a spike if it stands out from this many around it.
 SPIKE_WINDOW = 5
-
-RowValues = Callable[[Batch], Vector]
 
 
 def within_range(survey: Survey, response: str) -> Survey:

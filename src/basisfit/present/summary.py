@@ -193,6 +193,8 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
         f"{name} counts in days from {'midnight' if origin.clock else origin}."
         for name, origin in estimate.recipe.origins.items()
     ]
+    if facts.noise is not None:
+        lines.append(_noise(facts.noise.words, estimate.posterior().widening))
     if facts.incomplete:
         lines.append(incomplete_note(facts.incomplete))
     if math.isnan(estimate.posterior().variance):
@@ -200,6 +202,12 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
             "The curve can pass through every row, so the noise and the standard errors are undefined."
         )
     return lines + [sentence(note) for note in facts.notes if note not in told]
+
+
+def _noise(words: str, widening: tuple[float, ...]) -> str:
+    factors = " to ".join(dict.fromkeys(f"{float(f'{factor:.2g}'):g}" for factor in widening))
+    effect = f" That makes the standard errors {factors} times the textbook ones." if factors else ""
+    return f'The noise is {words}.{effect} noise="independent" gives the textbook.'
 
 
 def incomplete_note(count: int) -> str:

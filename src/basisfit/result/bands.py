@@ -19,9 +19,15 @@ def standard_errors(curve: Curve, batch: Batch) -> Vector:
 
 
 def noise_variances(estimate: Estimate, batch: Batch) -> Vector:
-    """Of a new observation at each row. Rows without weights have the one that the fitted rows shared."""
+    """Of a new observation at each row. Rows without weights have the one that the fitted rows shared.
+
+    Rows that lack a column on which the level depends, as in a plot, have the mean level.
+    """
     weights = (estimate.facts.common_weight or 1.0) if batch.weights is None else batch.weights
-    return np.broadcast_to(estimate.posterior().variance / weights, batch.size)
+    variance, level = estimate.posterior().variance, estimate.posterior().level
+    if level is not None and level.reads(batch):
+        return variance * level.variances(batch, Curve(estimate)(batch)) / weights
+    return np.broadcast_to(variance / weights, batch.size)
 
 
 def leverages(estimate: Estimate, batch: Batch) -> Matrix:

@@ -65,6 +65,11 @@ class Estimate:
         return self.records()
 
     @property
+    def noise(self) -> str:
+        """The noise model that was used, as `noise=` takes it."""
+        return "independent" if self.facts.noise is None else self.facts.noise.text
+
+    @property
     def n(self) -> int:
         """The number of rows fitted."""
         return self.facts.n

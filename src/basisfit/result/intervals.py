@@ -62,7 +62,9 @@ def interval_source(
         given, is_sigma = fitted.weights, fitted.sigma
     if given is not None and not isinstance(given, str):
         table, given = with_columns(table, {"new weights": given}), "new weights"
-    return table, inputs_only(fitted, weights=given and table.find(given), sigma=is_sigma)
+    recipe = inputs_only(fitted, weights=given and table.find(given), sigma=is_sigma)
+    level = None if kind == "mean" or is_sigma else estimate.posterior().level
+    return table, recipe if level is None else level.added_to(recipe)
 
 
 def unknown_noise(estimate: Estimate, subject: str) -> BasisfitError:

@@ -8,6 +8,7 @@ from basisfit.accumulate.dense import Dense
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.model.design import INTERCEPT, Design, Piece
+from basisfit.noise.varying import Level
 from basisfit.result.kernel_gaps import Gap
 
 
@@ -64,7 +65,7 @@ class Drift:
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """θ has the covariance variance · inflation² · root rootᵀ, and `coef` has variance · coef_root coef_rootᵀ."""
+    """In units of `variance`, θ has the covariance AAᵀ with A = root · inflation, and `coef` has coef_root for A."""
 
     #: Of the inverse of ΦᵀWΦ + S, for the rows' own weights.
     root: Matrix
@@ -80,8 +81,12 @@ class Posterior:
     drifts: tuple[Drift, ...] = ()
     #: What kernels add to the variance of the curve, beyond that of their coefficients.
     gaps: tuple[Gap, ...] = ()
-    #: How much less sure the fit is than least squares on independent noise would be.
-    inflation: float = 1.0
+    #: How much less sure the fit is than least squares on independent noise would be, in all or by direction.
+    inflation: float | Matrix = 1.0
+    #: How the variance of a row varies, if it does.
+    level: Level | None = None
+    #: The least and the most by which a noise model multiplied a coefficient's standard error.
+    widening: tuple[float, ...] = ()
 
     def coordinates(
         self,
@@ -90,7 +95,7 @@ class Posterior:
         columns: Indices | slice = slice(None),
         means: Vector | None = None,
     ) -> Matrix:
-        """The curve at each row in terms of independent errors, given these `columns` of Φᵀ less any `means`."""
+        """The curve at each row in terms of the root's columns, given these `columns` of Φᵀ less any `means`."""
         found = self.root[columns].T @ (values if means is None else values - means[:, None])
         for drift in self.drifts:
             if drift.slopes[columns].any():
@@ -102,4 +107,13 @@ class Posterior:
 
     def variances(self, coordinates: Matrix) -> Vector:
         """Of the quantities that have these coordinates."""
-        return self.variance * self.inflation**2 * np.einsum("ij,ij->j", coordinates, coordinates)
+        errors = self.inflated(coordinates)
+        return self.variance * np.einsum("ij,ij->j", errors, errors)
+
+    def inflated(self, coordinates: Matrix) -> Matrix:
+        """The same quantities in terms of independent errors, each of the noise's `variance`."""
+        return (
+            self.inflation.T @ coordinates
+            if isinstance(self.inflation, np.ndarray)
+            else self.inflation * coordinates
+        )

@@ -73,6 +73,15 @@ class Selection:
     candidates: int
 
 
+@dataclass(frozen=True)
+class NoiseRecord:
+    """A noise model that was used."""
+
+    #: As `noise=` takes it, and what follows "the noise is" in the summary.
+    text: str
+    words: str
+
+
 @dataclass(frozen=True, eq=False)
 class Facts:
     """What the fit knows of its rows and how it was made."""
@@ -104,6 +113,7 @@ class Facts:
     ridge: float | None = None
     robust: RobustScale | None = None
     selection: Selection | None = None
+    noise: NoiseRecord | None = None
     #: The points that the curve passes through, as they were given.
     through: tuple[Mapping[str, Any], ...] = ()
 

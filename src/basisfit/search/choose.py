@@ -16,6 +16,7 @@ from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula
 from basisfit.noise.outliers import despiked, winsorised
 from basisfit.search.found import Found, stiffest
+from basisfit.search.noise.choose import choose_under_noise
 from basisfit.search.sizes import choose_sizes, unsized
 from basisfit.search.smooths import solve_smooths
 
@@ -25,7 +26,11 @@ ROBUST_ROUNDS = 5
 
 
 def choose(job: Job) -> Inference:
-    """Choose whatever the formula leaves open, and fit it."""
+    """Choose the noise model and whatever the formula leaves open, and fit it."""
+    return choose_under_noise(job, _search)
+
+
+def _search(job: Job) -> Inference:
     bases = list(job.formula.bases())
     if not unsized(job.formula) and not unknown_cycles(bases) and not parametric_among(bases):
         return infer(job, solve_smooths(job, job.formula))
@@ -61,9 +66,10 @@ def _by_least_squares(job: Job) -> Found:
 def _sizes_and_periods(job: Job, formula: Formula) -> Found:
     if not unknown_cycles(formula.bases()):
         return Found(choose_sizes(job, formula, {}), {})
+    from basisfit.search.noise.prewhiten import as_if_independent
     from basisfit.search.periods.find import find_periods
 
-    return find_periods(job, formula)
+    return as_if_independent(job, formula, find_periods)
 
 
 def _resistantly(job: Job) -> Found:

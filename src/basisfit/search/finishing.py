@@ -15,7 +15,10 @@ from basisfit.search.polish import polish
 
 
 def finished(job: Job, found: Found, solve: Callable[[Job, Formula], Solved]) -> Inference:
-    unknowns = [*(unknown_period(found, reach) for reach in found.reaches), *unknown_parameters(job, found)]
+    unknowns = [
+        *(unknown_period(job, found, reach) for reach in found.reaches),
+        *unknown_parameters(job, found),
+    ]
     if unknowns:
         state, messages = polish(job, found.filled, unknowns, solve)
         inference = infer(job, state.solved, state)

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from basisfit.basis.protocol import Basis
+from basisfit.model.terms import Formula
+
 Candidate = TypeVar("Candidate")
 
 
@@ -17,3 +20,8 @@ def grow(
         latest = trial
         best = latest if improves(latest, best) else best
     return best
+
+
+def growing(formula: Formula) -> list[Basis]:
+    """The distinct bare bases whose size is to grow."""
+    return list(dict.fromkeys(b.bare() for b in formula.bases() if (how := b.sizing()) and not how.nested))

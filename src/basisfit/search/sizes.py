@@ -122,7 +122,7 @@ def _best_within(job: Job, formula: Formula, largest: Sizes) -> tuple[dict[Basis
 
 def trial(job: Job, formula: Formula) -> Direct:
     """Plain least squares, with the smoothness of any penalised terms chosen."""
-    return solve_direct(job.plain(), formula)
+    return solve_direct(job.plain(), formula).as_evidence()
 
 
 def criterion_of(solved: Direct) -> Criterion:

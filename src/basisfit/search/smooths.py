@@ -12,7 +12,8 @@ from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct, solve_direct
 from basisfit.model.terms import Formula
 from basisfit.search.features.find import resolve_features
-from basisfit.search.splines import grow_splines, growing, improves
+from basisfit.search.growth import growing
+from basisfit.search.splines import grow_splines, improves
 
 
 def solve_smooths(job: Job, formula: Formula) -> Solved:

@@ -13,7 +13,9 @@ from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.learning import count_coefficients
 from basisfit.model.terms import Formula
-from basisfit.search.growth import grow
+from basisfit.search.growth import grow, growing
+from basisfit.search.noise.screen import likeness
+from basisfit.search.noise.suspects import is_noise_along
 
 #: Growth stops at this many coefficients, where choosing the smoothness takes some seconds.
 MOST_COEFFICIENTS = 1_700
@@ -41,11 +43,6 @@ class _Room(NamedTuple):
     partners: int
 
 
-def growing(formula: Formula) -> list[Basis]:
-    """The distinct bare bases whose size is to grow."""
-    return list(dict.fromkeys(b.bare() for b in formula.bases() if (how := b.sizing()) and not how.nested))
-
-
 def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
     rooms = {basis: _room(job, formula, basis) for basis in growing(formula)}
     if not rooms:
@@ -56,15 +53,17 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
         if solved.smoothing is None or solved.is_exact:
             return None
         # A basis far too small cannot tell the signal from noise, so the residuals get a say as well.
-        likeness = _likeness_along(job, solved, sizes)
-        patterned = {basis for basis, errors in likeness.items() if errors > PATTERNED}
-        asking = patterned | (_crowded(solved, sizes) if latest is best else set())
+        alike = _likeness_along(job, solved, sizes)
+        patterned = {basis for basis, errors in alike.items() if errors > PATTERNED}
+        noisy = {basis for basis in patterned if is_noise_along(job, solved, basis.inputs[0])}
+        asking = (patterned - noisy) | (_crowded(solved, sizes) if latest is best else set())
+        asking -= noisy if job.noise is None else set()
         grown = _grown(job, formula, sizes, {basis: rooms[basis] for basis in rooms if basis in asking})
         if grown != sizes:
             return grown, solve(job, _sized(formula, grown), solved.smoothing.weights)
         for basis, room in rooms.items():
-            strong = likeness[basis] > STRONG_CORRELATION * math.sqrt(job.survey.sample.size)
-            if strong and room.limited and sizes[basis] == room.most:
+            strong = alike[basis] > STRONG_CORRELATION * math.sqrt(job.survey.sample.size)
+            if strong and basis not in noisy and room.limited and sizes[basis] == room.most:
                 _warn_unresolved(basis, room.most)
         return None
 
@@ -74,7 +73,9 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
 
 
 def improves(solved: Direct, rival: Direct, margin: float = 0.0) -> bool:
-    """Whether it has the higher restricted likelihood."""
+    """Whether it has the higher restricted likelihood, or under a noise model, makes use of its extra functions."""
+    if solved.problem.meat is not None:  # Each size then has the likelihood of sums of its own.
+        return solved.smooth_edf() > 1.05 * rival.smooth_edf() + margin / 2
     return bool(
         solved.smoothing and rival.smoothing and solved.smoothing.score < rival.smoothing.score - margin
     )
@@ -119,20 +120,13 @@ def _likeness_along(job: Job, solved: Direct, sizes: Sizes) -> dict[Basis, float
     residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
     # Tied x must not keep the order of the file.
     shuffled = np.random.default_rng(0).permutation(sample.size)
-    likeness = {}
+    found = {}
     for basis in sizes:
         x = sample.values[basis.inputs[0].text][shuffled]
         if period := basis.details()["period"]:
             x = np.mod(x, period)
-        likeness[basis] = _likeness(residuals[shuffled[np.argsort(x, kind="stable")]])
-    return likeness
-
-
-def _likeness(ordered: Vector) -> float:
-    """The lag-one autocorrelation, in standard errors."""
-    centred = ordered - ordered.mean()
-    products = centred[1:] * centred[:-1]
-    return float(products.sum() / (math.sqrt(products @ products) or 1))
+        found[basis] = likeness(residuals[shuffled[np.argsort(x, kind="stable")]] - residuals.mean())
+    return found
 
 
 def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Basis, _Room]) -> Sizes:
@@ -150,6 +144,6 @@ def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Basis, _Room])
 
 def _warn_unresolved(spline: Basis, size: int) -> None:
     warn(
-        f"{spline} tried up to k={size}, and the residuals still show a pattern along {spline.inputs[0]}. If that "
-        "is signal, give a larger k or add a Fourier term; if it is correlated noise, give a small k."
+        f"{spline} tried up to k={size}, and the residuals still show a pattern along {spline.inputs[0]}. Give a "
+        f'larger k or add a Fourier term; or if that is correlated noise, give noise="serial({spline.inputs[0]})".'
     )

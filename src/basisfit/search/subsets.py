@@ -54,7 +54,7 @@ def solve_selected(job: Job, formula: Formula, start: Vector | None) -> Direct:
     solved = solved_on((), None)  # The columns that stay may be too few to pass through the points.
     tried: list[tuple[int, ...]] = [()] if pins is None else []
     for _ in range(MOST_ROUNDS):
-        chosen = _search(solved, candidates, dictionary, pins).best(tried[-1] if tried else ())
+        chosen = _search(solved.as_evidence(), candidates, dictionary, pins).best(tried[-1] if tried else ())
         if chosen in tried:
             break
         solved, tried = solved_on(chosen, job.points), [*tried, chosen]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.solve.efficiency import choose_plain_weights
 from basisfit.solve.pins import conditioned, observed
 from basisfit.solve.problem import Problem, Solution
 from basisfit.solve.reml import Smoothing, choose_weights
@@ -35,7 +36,9 @@ class Penalties:
         size = self.diagonals.shape[1]
         rotation, diagonal = np.eye(size), np.zeros(size)
         rotation[np.ix_(touched, touched)] = right.T
-        diagonal[touched[: len(values)]] = values**2
+        diagonal[touched[: len(values)]] = (
+            np.minimum(values, 1e140) ** 2
+        )  # Any more holds it at 0 just the same.
         if self.rotation is not None:
             rotation = self.rotation @ rotation
         return Penalties(
@@ -51,14 +54,19 @@ def solve_penalised(
     unpenalised = all(weight == 0 for weight in penalties.weights)
     if unpenalised and rotation is None and problem.pins is None:
         return solver(problem, None), None
-    inner = problem if rotation is None else problem.transformed(rotation)
-    if inner.pins is not None:
-        inner = observed(inner)
+    rotated = problem if rotation is None else problem.transformed(rotation)
+    inner = rotated if rotated.pins is None else observed(rotated)
+
+    def chosen(given: Sequence[float | None], start: Vector | None) -> Smoothing:
+        if rotated.meat is not None and None in given:
+            return choose_plain_weights(rotated, penalties.diagonals, given)
+        return choose_weights(inner, penalties.diagonals, given, start)
+
     if not unpenalised:
-        smoothing = choose_weights(inner, penalties.diagonals, penalties.weights, start)
+        smoothing = chosen(penalties.weights, start)
         if penalties.ridged and penalties.weights[-1] is None and None in penalties.weights[:-1]:
             # The formula records the other weights, so end with the search that fitting it again would make.
-            again = choose_weights(inner, penalties.diagonals, [*smoothing.weights[:-1], None])
+            again = chosen([*smoothing.weights[:-1], None], None)
             smoothing = again._replace(converged=smoothing.converged and again.converged)
         shrink = smoothing.weights @ penalties.diagonals
     solution = solver(inner, shrink)

@@ -28,6 +28,8 @@ class Problem:
     known_scale: bool = False
     #: Rows [c d], for each of which c·θ = d must hold exactly.
     pins: Matrix | None = None
+    #: The covariance of ΦᵀWy, where the noise is not independent and of one level.
+    meat: Matrix | None = None
 
     @property
     def size(self) -> int:
@@ -51,7 +53,8 @@ class Problem:
         whole[:-1, :-1], whole[-1, -1] = basis, 1.0
         triangle = None if self.triangle is None else self.triangle @ whole
         pins = None if self.pins is None else self.pins @ whole
-        return replace(self, gram=whole.T @ self.gram @ whole, triangle=triangle, pins=pins)
+        meat = None if self.meat is None else basis.T @ self.meat @ basis
+        return replace(self, gram=whole.T @ self.gram @ whole, triangle=triangle, pins=pins, meat=meat)
 
     def factorised(self) -> "Problem":
         """With a triangle. One made from `gram` is no more accurate than that, which `noise` then says."""

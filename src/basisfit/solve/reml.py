@@ -4,7 +4,7 @@ Every penalty is diagonal, so its determinant and all the traces are sums over c
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,16 +35,26 @@ def choose_weights(
     problem: Problem, diagonals: Matrix, given: Sequence[float | None], start: Vector | None = None
 ) -> Smoothing:
     """The weight of each row of `diagonals` that is not `given`. The search begins at `start` if there is one."""
-    free = np.array([weight is None for weight in given]) & diagonals.any(axis=1)
+    free = np.array([weight is None for weight in given], bool) & diagonals.any(axis=1)
     weights = np.array([weight or 0.0 for weight in given])
-    likelihood = _Likelihood(problem, diagonals[free], weights @ diagonals)
-    if not free.any():
-        return Smoothing(weights, likelihood.at(np.zeros(0)).score, True)
+    start = None if start is None or len(start) != len(free) else start[free]
+    point = restricted_fit(problem, diagonals[free], weights @ diagonals, start)
+    weights[free] = np.exp(point.parameters)
+    return Smoothing(weights, point.score, point.converged)
+
+
+def restricted_fit(
+    problem: Problem, diagonals: Matrix, fixed: Vector | None = None, start: Vector | None = None
+) -> "RestrictedFit":
+    """At the best weight for each of the `diagonals`, beside a `fixed` penalty."""
+    likelihood = _Likelihood(problem, diagonals, np.zeros(problem.size) if fixed is None else fixed)
+    if not len(diagonals):
+        return likelihood.at(np.zeros(0))
     low, middle, high = likelihood.range()
     # The likelihood can have several modes, so Newton's method starts from the best of a few guesses.
-    if start is not None and len(start) == len(free) and start[free].all():
+    if start is not None and start.all():
         # A larger basis may resolve what the smaller one smoothed away as noise.
-        earlier = np.log(start[free])
+        earlier = np.log(start)
         guesses = [earlier] + [np.minimum(earlier, middle - 2)] * bool((earlier > middle + 2).any())
     elif problem.size <= SMALL or problem.triangle is not None:
         guesses = [
@@ -54,16 +64,15 @@ def choose_weights(
         guesses = [middle + step for step in (-3, 1, 5)]
     point = min((likelihood.at(np.clip(guess, low, high)) for guess in guesses), key=lambda each: each.score)
 
-    def enough(_: "_Restricted", gradient: Vector, promised: float) -> bool:
+    def enough(_: "RestrictedFit", gradient: Vector, promised: float) -> bool:
         return not np.any(np.abs(gradient) > TOLERANCE)
 
     newton = Newton(
         likelihood.at, low, high, LONGEST_STEP, enough, flat=TOLERANCE / 4, most_steps=MOST_STEPS, most_cuts=7
     )
     point, promised = newton.minimised(point)
-    weights[free] = np.exp(point.parameters)
     # It has converged too if what was left to gain is lost in rounding.
-    return Smoothing(weights, point.score, promised <= max(1e-3, point.score_error))
+    return point if promised <= max(1e-3, point.score_error) else replace(point, converged=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +96,7 @@ class _Likelihood:
             marks.append((ratios.min() - slack, np.median(ratios), ratios.max() + 16))
         return tuple(np.array(marks).T.clip(-LARGEST_LOG, LARGEST_LOG))
 
-    def at(self, log_weights: Vector) -> "_Restricted":
+    def at(self, log_weights: Vector) -> "RestrictedFit":
         problem, size = self.problem, self.problem.size
         parts = np.exp(log_weights)[:, None] * self.diagonals
         shrink = self.fixed + parts.sum(axis=0)
@@ -115,11 +124,11 @@ class _Likelihood:
         dof = max(problem.n - int(np.count_nonzero(~self.penalised)), 1)
         found = misfit(float(deviance), dof, problem.known_scale)
         score, score_error = float(found.score + determinants), 100 * found.precision * error
-        return _Restricted(log_weights, score, score_error, parts, shrink, root, theta, found)
+        return RestrictedFit(log_weights, score, score_error, parts, shrink, root, theta, found)
 
 
 @dataclass(frozen=True, eq=False)
-class _Restricted:
+class RestrictedFit:
     #: log λ.
     parameters: Vector
     score: float
@@ -130,6 +139,11 @@ class _Restricted:
     root: Matrix
     theta: Vector
     misfit: Misfit
+    converged: bool = True
+
+    @property
+    def edf(self) -> float:
+        return float(self.root.shape[1] - self.shrink @ np.vecdot(self.root, self.root))
 
     def derivatives(self) -> tuple[Vector, Matrix]:
         """Of misfit + log|ΦᵀWΦ + S| − log|S|₊ in log λ."""

@@ -21,6 +21,7 @@ from basisfit.data.rows import Recipe
 from basisfit.data.survey import LARGEST, Survey
 from basisfit.errors import BasisfitError
 from basisfit.fitting.groups.held import Held
+from basisfit.fitting.groups.suspects import surprises, suspected
 from basisfit.loop.job import Options
 from basisfit.model.design import Design
 from basisfit.model.learning import learn
@@ -43,6 +44,8 @@ class Estimates(NamedTuple):
     stderr: Matrix
     r2: Vector
     residual_sd: Vector
+    #: How far its residuals are from independent noise of one level.
+    surprise: Vector
 
 
 class _Axis(NamedTuple):
@@ -69,25 +72,28 @@ class Batched:
     #: From θ to the textbook coefficients of the mapped inputs.
     textbook: Matrix
     axes: Sequence[_Axis]
+    #: Groups are screened for other noise.
+    screens: bool
 
     @staticmethod
-    def like(formula: Formula, typical: Survey) -> "Batched | None":
+    def like(formula: Formula, typical: Survey, screens: bool) -> "Batched | None":
         """From the survey of one group, which gives the levels of any factors."""
         learned = learn(formula, replace(typical, ranges=dict.fromkeys(typical.ranges, (-1.0, 1.0))))
         design, textbook = learned.design, learned.textbook
         if design.size > MOST_COLUMNS:
             return None
-        return Batched(typical.rows.recipe, design, textbook(np.eye(design.size)), _axes(design))
+        return Batched(typical.rows.recipe, design, textbook(np.eye(design.size)), _axes(design), screens)
 
     def fit(self, held: Held) -> Estimates | None:
         """The groups that could be fitted safely, if any."""
         held = held if self.recipe.refuse_missing else self._complete(held)
         blocks = self._blocks(np.diff(held.starts))
         parts = [part for part in ordered_map(lambda groups: self._block(held, groups), blocks) if part]
+        if not parts:
+            return None
+        found = Estimates(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
         return (
-            Estimates(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
-            if parts
-            else None
+            Estimates(*(each[..., ~suspected(found.surprise)] for each in found)) if self.screens else found
         )
 
     def _complete(self, held: Held) -> Held:
@@ -177,6 +183,7 @@ class Batched:
             theta += np.einsum("ijm,jm->im", root, pull)
             rss = np.maximum(np.vecdot(residuals, residuals) - np.sum(pull**2, axis=0), 0)
 
+        surprise = self._surprises(batch, columns, theta, root, n) if self.screens else np.zeros(len(n))
         theta[0] += centre
         converted = np.tensordot(self.textbook, np.concatenate([theta[:, None], root], axis=1), 1)
         for axis, domain in zip(self.axes, domains, strict=True):
@@ -187,7 +194,20 @@ class Batched:
         safe &= np.isfinite(stderr + converted[:, 0]).all(axis=0) & (
             (stderr > 1e-150).all(axis=0) | (noise == 0)
         )
-        return safe, Estimates(groups, n, converted[:, 0], stderr, 1 - rss / tss, noise)
+        return safe, Estimates(groups, n, converted[:, 0], stderr, 1 - rss / tss, noise, surprise)
+
+    def _surprises(self, batch: Batch, columns: Matrix, theta: Matrix, root: Matrix, n: Indices) -> Vector:
+        residuals = np.einsum("igr,ig->gr", columns, np.vstack([-theta, np.ones(len(n))]))
+        times = [x.reshape(residuals.shape) for x in batch.values.values() if isinstance(x, np.ndarray)]
+        probes = None
+        if self.recipe.weights is None:
+            probes = np.einsum("ijm,im->jm", root, np.vecdot(columns[:-1], sizes := np.abs(residuals)))[1:]
+            if len(probes) == 1:  # A line's own columns would miss a level that is least in the middle.
+                bend = np.square(columns[1])
+                total, squares = bend.sum(axis=1), np.vecdot(bend, bend)
+                along = np.vecdot(bend, sizes) - total * sizes.sum(axis=1) / n
+                probes = np.vstack([probes, along / np.sqrt(squares - total**2 / n + 1e-9 * squares)])
+        return surprises(residuals, n, times, probes)
 
     def _evaluate(self, batch: Batch, domains: list[tuple[Vector, Vector]], out: Matrix) -> None:
         def values_of(space: Space) -> Matrix:

@@ -25,6 +25,7 @@ from basisfit.io import open_table, with_columns
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned
 from basisfit.model.terms import Formula, Model
+from basisfit.noise.model import AUTO, INDEPENDENT, NoiseRequest
 
 #: Fewer groups than this gain nothing from being fitted together.
 LEAST_TOGETHER = 8
@@ -38,11 +39,12 @@ class _Builder:
     recipe: Recipe
     options: Options
     columns: tuple[str, ...]
+    noise: NoiseRequest
     held: Held
 
     def job(self, group: int, source: Table | None = None) -> Job:
         rows = Rows(GroupTable(self.held, group, source), self.recipe)
-        return job_for(self.formula, rows, self.options, self.columns)
+        return job_for(self.formula, rows, self.options, self.columns, self.noise)
 
     def __call__(self, group: int, source: Table | None = None) -> Fit:
         return fit_job(self.job(group, source))
@@ -69,7 +71,7 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
             within = dict(zip(names, spelling(keys[group]), strict=True))
             return fit_job(narrowed(asked, within=within).surveyed(options, False))
     else:
-        build = builder = _Builder(asked.formula, asked.recipe, options, asked.columns, held)
+        build = builder = _Builder(asked.formula, asked.recipe, options, asked.columns, asked.noise, held)
         batched = _batched(builder)
         together = None if batched is None else batched.fit(held)
 
@@ -92,7 +94,8 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
     ]
     if held and held.unlabelled:
         notes.append(f"Rows left out for lack of a group: {held.unlabelled:,}.")
-    later = build if together else fits.__getitem__  # With nothing left to build, the rows are let go.
+    # Those fitted together have independent noise. With nothing left to build, the rows are let go.
+    later = replace(builder, noise=INDEPENDENT) if together else fits.__getitem__
     return Groups(str(asked.formula), names, keys, fits, errors, warnings, together, later, notes)
 
 
@@ -140,11 +143,12 @@ def _refuse_unlabelled(table: Table, names: Sequence[str]) -> None:
 
 def _batched(builder: _Builder) -> Batched | None:
     sizes = np.diff(builder.held.starts)
-    if len(sizes) < LEAST_TOGETHER or not can_batch(builder.formula, builder.options):
+    plain = builder.noise in (AUTO, INDEPENDENT) and can_batch(builder.formula, builder.options)
+    if len(sizes) < LEAST_TOGETHER or not plain:
         return None
     for group in np.argsort(-sizes, kind="stable")[:LEAST_TOGETHER].tolist():
         with suppress(BasisfitError):
-            return Batched.like(builder.formula, builder.job(group).survey)
+            return Batched.like(builder.formula, builder.job(group).survey, builder.noise.auto)
     return None
 
 

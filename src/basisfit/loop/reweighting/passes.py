@@ -70,7 +70,8 @@ class Weighed:
             explained = np.linalg.lstsq((root / norms).T, gradient / norms, rcond=1e-13)[0]
             triangle = np.pad(np.column_stack([root, explained]), ((0, 1), (0, 0)))
             triangle[-1, -1] = np.sqrt(max(squares / m - explained @ explained, 0))
-        return self._in_response(replace(base, total_weight=base.total_weight * m), gram, triangle)
+        meat = None if base.meat is None else base.meat * m**2
+        return self._in_response(replace(base, total_weight=base.total_weight * m, meat=meat), gram, triangle)
 
     def _in_response(self, base: Problem, gram: Matrix, triangle: Matrix | None) -> Problem:
         """The problem in [Φ  Φθ + r], from the sums of [Φ r]. Both are changed in place."""

@@ -17,6 +17,7 @@ from basisfit.model.learning import Learned, learn
 from basisfit.model.terms import Formula
 from basisfit.result.kernel_gaps import gaps_of
 from basisfit.solve import direct
+from basisfit.solve.efficiency import effective, smoothed_variances
 from basisfit.solve.penalised import Penalties, Solver, solve_penalised
 from basisfit.solve.problem import Contradiction, IllConditioned, Problem, Solution
 from basisfit.solve.significance import smooth_statistics
@@ -38,6 +39,8 @@ class Direct(Solved):
     #: The points that the curve passes through.
     pinned_rows: Batch | None = None
 
+    is_direct = True
+
     @property
     def is_exact(self) -> bool:
         """Whether the residuals, outliers aside, are too small for the sums to show a better fit."""
@@ -50,6 +53,27 @@ class Direct(Solved):
         if self.smoothing is None:
             return np.zeros(self.problem.size)
         return self.smoothing.weights[: len(self.learned.penalties)] @ self.learned.diagonals()
+
+    def smooth_edf(self) -> float:
+        return float(self.solution.edf.sum())
+
+    def noise_sums(self) -> tuple[Matrix, Matrix] | None:
+        problem = self.problem
+        if problem.meat is None or problem.triangle is not None or self.robust is not None:
+            return None
+        return problem.gram[:-1, :-1], problem.meat
+
+    def as_evidence(self) -> "Direct":
+        """For a search that scores least squares: with a problem whose noise is independent and of one level."""
+        if self.problem.meat is None:
+            return self
+        smoothing, count = self.smoothing, len(self.learned.penalties)
+        if smoothing is not None and count:
+            weights = smoothing.weights[:count]
+            smoothing = smoothing._replace(
+                weights=weights / smoothed_variances(self.problem, self.learned.diagonals(), weights)
+            )
+        return replace(self, problem=effective(self.problem, factorised=True), smoothing=smoothing)
 
     def inverse(self) -> Inverse:
         root, shares = self.solution.root, self.solution.edf
@@ -105,7 +129,12 @@ def centre_of(job: Job, learned: Learned) -> float:
 
 def summarise(job: Job, learned: Learned, by_qr: bool = False) -> Sums:
     by_qr = by_qr or job.survey.lopsided
-    return accumulate(learned.design, job.rows, job.survey.n, centre_of(job, learned), by_qr)
+    sums = accumulate(learned.design, job.rows, job.survey.n, centre_of(job, learned), by_qr)
+    return (
+        sums
+        if job.noise is None
+        else replace(sums, meat=job.noise.meat(learned.design, job.rows, job.survey.n))
+    )
 
 
 def sum_of_squares(learned: Learned, sums: Sums) -> float:
@@ -133,7 +162,7 @@ def solve_sums(
 ) -> Direct:
     rounding, pins = min(learned.design.noise(), MOST_NOISE), pins_of(job, learned)
     problem = Problem(
-        sums.gram, sums.triangle, job.survey.n, sums.total_weight, rounding, job.known_scale, pins
+        sums.gram, sums.triangle, job.survey.n, sums.total_weight, rounding, job.known_scale, pins, sums.meat
     )
     try:
         with blas_for(problem.size):

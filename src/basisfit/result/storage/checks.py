@@ -15,15 +15,17 @@ from basisfit.basis.parametric.space import Parametrised
 from basisfit.basis.parametric.template import input_name
 from basisfit.basis.polynomial import Polynomials
 from basisfit.basis.spline import BSplines
-from basisfit.basis.structure import Recurrence
+from basisfit.basis.structure import Indicators, Recurrence
 from basisfit.data.dates import Origin
 from basisfit.data.expression import EXTREMES, FUNCTIONS, OPERATIONS, Expression
-from basisfit.data.rows import Recipe
+from basisfit.data.rows import Recipe, label_key
 from basisfit.model.design import INTERCEPT, Design
 from basisfit.noise.loss import LOSSES
+from basisfit.noise.varying import CURVE_KEY, Level
 from basisfit.result.estimate import Estimate
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
+from basisfit.result.posterior import Posterior
 from basisfit.result.records import Facts
 
 # These are well above what a fit can have. They keep a few bytes from asking for much memory or time.
@@ -197,6 +199,22 @@ def _design(design: Design) -> None:
 def _gap(gap: Gap) -> None:
     shape = (gap.beside.size,) if gap.beside else ()
     require(np.shape(gap.penalty) == shape and _positive(gap.penalty), "a gap has a wrong penalty")
+
+
+@check.register
+def _level(level: Level) -> None:
+    require(len(level.theta) == level.design.size and _finite(level.theta), "a noise level does not match")
+    numbers, labels = {CURVE_KEY, *(x.text for x in level.numbers)}, set(map(label_key, level.labels))
+    for space in level.design.spaces:
+        known = labels if isinstance(space.structure(), Indicators) else numbers
+        require(known.issuperset(space.inputs), "a noise level reads an unknown input")
+
+
+@check.register
+def _posterior(posterior: Posterior) -> None:
+    shape = np.shape(posterior.inflation)
+    require(not shape or shape[0] == posterior.root.shape[1], "the inflation does not match")
+    require(len(posterior.widening) in (0, 2), "the widening is not a range")
 
 
 @check.register

@@ -17,6 +17,7 @@ from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe
 from basisfit.model.design import Design, Piece
+from basisfit.noise.varying import Level
 from basisfit.result import records, review
 from basisfit.result.estimate import Estimate
 from basisfit.result.kernel_gaps import Gap
@@ -143,8 +144,10 @@ KINDS = {
         ridge="number|null",
         robust="robust|null",
         selection="selection|null",
+        noise="noise|null",
         through="[{value}]",
     ),
+    "noise": _kind(records.NoiseRecord, text="text", words="text"),
     "robust": _kind(
         records.RobustScale, loss="text", scale="number", discounted="integer", ignored="integer"
     ),
@@ -159,7 +162,17 @@ KINDS = {
         dof="number",
         drifts="[drift]",
         gaps="[gap]",
-        inflation="number",
+        inflation="number|matrix",
+        level="level|null",
+        widening="[number]",
+    ),
+    "level": _kind(
+        Level,
+        design="design",
+        theta="vector",
+        numbers="[expression]",
+        labels="[expression]",
+        origins="{origin}",
     ),
     "review": _kind(
         review.Review,
@@ -209,6 +222,12 @@ KINDS = {
 }
 
 #: Fields that are left out on purpose: rows of the data, and the machine that did the work.
-NOT_STORED = {("fit", "sample"), ("finding", "rows"), ("kernel_centres", "device")}
+NOT_STORED = {
+    ("recipe", "for_noise"),
+    ("recipe", "identifiers"),
+    ("fit", "sample"),
+    ("finding", "rows"),
+    ("kernel_centres", "device"),
+}
 #: Fields that are worked out on first use. Saving works them out.
 LAZY = {("fit", "posterior"), ("fit", "records"), ("parameters", "profiles")}

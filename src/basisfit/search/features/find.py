@@ -17,7 +17,8 @@ from basisfit.loop.systems.direct import Direct
 from basisfit.model.terms import Formula
 from basisfit.search.features.knots import MOST_CELLS, Sharpened, sharpen
 from basisfit.search.features.strands import Strand, strands_of
-from basisfit.search.splines import FormulaSolver, growing
+from basisfit.search.growth import growing
+from basisfit.search.splines import FormulaSolver
 
 #: The search is made if a stretch with under the second share of the curve's freedom is rougher than the rest
 #: by the first amount of twice the log likelihood.

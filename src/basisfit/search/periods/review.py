@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from basisfit.errors import BasisfitError
+from basisfit.errors import Trend
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.search.found import Found
@@ -16,14 +16,16 @@ from basisfit.search.polish import Unknown
 MOST_FALSE_ALARM = 0.01
 
 
-def unknown_period(found: Found, reach: Reach) -> Unknown:
+def unknown_period(job: Job, found: Found, reach: Reach) -> Unknown:
     def is_free(period: float) -> bool:
         pinned = reach.is_pinned(period) and found.choice.sizes.get(reach.basis) == reach.most_harmonics(
             period
         )
         return not (pinned or reach.at_limit(period))
 
-    _check_bounded(reach, period := found.periods[reach.basis])
+    period = found.periods[reach.basis]
+    if job.noise is None:  # A drift is no trend.
+        _check_bounded(reach, period)
     false_alarm = partial(reach.false_alarm, found.filled(reach.basis).details()["harmonics"])
     longest = period / (4 * max(reach.span / period, 1))  # A longer step could leave the peak.
     return Unknown(
@@ -48,7 +50,7 @@ def rival_notes(found: Found) -> list[str]:
 
 def _check_bounded(reach: Reach, period: float) -> None:
     if reach.basis.period == "auto" and period > reach.span and reach.at_limit(period):
-        raise BasisfitError(
+        raise Trend(
             f"the data identify no period for {reach.basis}: the fit goes on improving as the period grows past "
             f"{LONGEST} times the span of {reach.key}. That is a trend. Add poly({reach.key}) or "
             f"spline({reach.key}) for it, or give the period."

@@ -1,0 +1,172 @@
+"""The covariance of a fit that minimises its plain loss, where the noise is correlated or of varying level.
+
+All is in the coordinates of the inverse's root, in which ΦᵀWΦ and the penalty add up to the identity.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.rows import AnyRows
+from basisfit.loop.solved import Solved
+from basisfit.noise.cluster import Cluster
+from basisfit.noise.correlation import Columns
+from basisfit.noise.loss import LOSSES
+from basisfit.noise.model import Noise, gram
+from basisfit.noise.varying import Level
+from basisfit.result.posterior import Posterior
+
+
+class Sandwich(NamedTuple):
+    #: The covariance is this times its transpose.
+    root: Matrix
+    dof: float
+    #: The variance of the noise along the functions that the penalty partly holds back.
+    smoothed: float
+    #: Of a usual row of weight 1, and how it varies.
+    variance: float
+    level: Level | None
+
+    def applied(self, textbook: Posterior) -> Posterior:
+        inflation = self.root / math.sqrt(self.variance)
+        coef_root = textbook.coef_root[:, : len(inflation)] @ (inflation / textbook.inflation)
+        coef_root = np.hstack([coef_root, textbook.coef_root[:, len(inflation) :]])
+        with np.errstate(all="ignore"):
+            ratios = np.hypot.reduce(coef_root, axis=1, initial=0) / np.hypot.reduce(
+                textbook.coef_root, axis=1, initial=0
+            )
+            ratios = ratios[np.isfinite(ratios)] * math.sqrt(self.variance / (textbook.variance or math.nan))
+        return replace(
+            textbook,
+            coef_root=coef_root,
+            variance=self.variance,
+            dof=min(self.dof, textbook.dof),
+            gaps=tuple(
+                replace(gap, penalty=gap.penalty * self.variance / self.smoothed) for gap in textbook.gaps
+            ),
+            inflation=inflation,
+            level=self.level,
+            widening=(float(ratios.min()), float(ratios.max()))
+            if len(ratios) and np.isfinite(ratios[0])
+            else (),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    """The rows that a sandwich is worked out on: all of them, or a sample that stands for them."""
+
+    rows: AnyRows
+    sample: Batch
+    #: How many rows each stands for.
+    multiple: float = 1.0
+
+
+def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior) -> Sandwich | None:
+    """None where the fit leaves nothing to be unsure of, or nothing by which to tell the noise."""
+    root, design, rows, dof = textbook.root, solved.learned.design, witness.rows, noise.dof
+    if not root.size or not (textbook.variance * textbook.inflation > 0 and noise.variance > 0):
+        return None
+    known, found = None if textbook.drifts else solved.noise_sums(), noise.variance
+    if solved.robust is None:  # The noise model saw a sample, and the residuals of every row know more.
+        noise = replace(
+            noise, variance=textbook.variance if noise.correlation is None else max(found, textbook.variance)
+        )
+
+    def coordinates(batch: Batch) -> Matrix:
+        return textbook.coordinates(design.evaluate(batch), batch)
+
+    sd, slope = _through_loss(noise, solved, witness.sample)
+
+    def weighted(factor: Callable[[Batch], Vector | float]) -> Columns:
+        return lambda batch: coordinates(batch) * (batch.root_weights * factor(batch) * witness.multiple**0.5)
+
+    if known is not None and not isinstance(noise.correlation, Cluster):
+        seen, meat = root.T @ known[0] @ root, root.T @ known[1] @ root * (noise.variance / found)
+    else:
+        seen = gram(rows, weighted(lambda batch: 1.0))
+        if isinstance(noise.correlation, Cluster):
+            meat, dof = _by_clusters(noise.correlation, solved, rows, weighted(lambda batch: 1.0), sd)
+        else:
+            meat = noise.covariance(rows, weighted(sd))
+    # Smoothing adds a bias, which the Bayesian covariance counts as it counts the noise (Nychka 1988).
+    shares, directions = np.linalg.eigh(seen)
+    shares, meat = shares.clip(1e-9, 1), directions.T @ meat @ directions
+    partly = shares * (1 - shares) + 1e-9
+    smoothed = float((partly / shares) @ meat.diagonal() / partly.sum())
+    if not smoothed > 0:
+        return None
+    odds = np.where(shares > 1e-6, np.sqrt((1 - shares) / shares), 0)
+    meat *= 1 + np.outer(odds, odds)
+    meat[np.diag_indices(len(meat))] += np.where(shares > 1e-6, 0, smoothed) + 1e-10 * meat.diagonal().max(
+        initial=0
+    )
+    try:
+        half = directions @ np.linalg.cholesky(meat)
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(meat)
+        half = directions @ (vectors * np.sqrt(values.clip(0)))
+    if slope is not None:
+        half = np.linalg.solve(gram(rows, weighted(slope)) + np.eye(len(seen)) - seen, half)
+    return Sandwich(half, dof, smoothed, noise.variance, noise.level)
+
+
+def _through_loss(
+    noise: Noise, solved: Solved, sample: Batch
+) -> tuple[Callable[[Batch], Vector], Callable[[Batch], Vector] | None]:
+    """The sd of each row's pull on the fit; and the root of how stiffly it holds the fit, where rows differ in that.
+
+    Under a robust loss these are from the moments of ψ and ψ′ for normal noise of the row's own level.
+    """
+    if (robust := solved.robust) is None:
+        return noise.sd, None
+    loss, scale = LOSSES[robust.found.loss], robust.found.scale
+    z, ratios = np.linspace(0.005, 6, 600), np.geomspace(1e-3, 1e3, 120)
+    density = np.exp(-z * z / 2) / np.exp(-z * z / 2).sum()
+    sizes = np.outer(ratios, z)
+    pulls = sizes * loss.weights(sizes)
+    squares, slopes = pulls**2 @ density, pulls * z @ density / ratios  # E ψ′ = E zψ / σ, by parts.
+
+    def tabled(table: Vector, batch: Batch) -> Vector:
+        return np.exp(np.interp(np.log(noise.sd(batch) / scale), np.log(ratios), np.log(table + 1e-30)))
+
+    mean_slope = float(tabled(slopes, sample).mean())
+    return (
+        lambda batch: scale * np.sqrt(tabled(squares, batch)) / mean_slope,
+        None if noise.level is None else lambda batch: np.sqrt(tabled(slopes, batch) / mean_slope),
+    )
+
+
+def _by_clusters(
+    cluster: Cluster, solved: Solved, rows: AnyRows, columns: Columns, sd: Callable[[Batch], Vector]
+) -> tuple[Matrix, float]:
+    """Rows may share slopes and curves as well as a level, so each cluster's own residuals speak for it.
+
+    The model fills in the share that the fit has taken from those, which is all where a cluster decides a
+    coefficient alone.
+    """
+    curve, robust = solved.curve(0), solved.robust
+
+    def stacked(batch: Batch) -> Matrix:
+        values, residuals = columns(batch), (batch.y - curve(batch)) * batch.root_weights
+        if robust is not None:
+            residuals *= (
+                LOSSES[robust.found.loss].weights(np.abs(residuals) / robust.found.scale) / robust.mean_slope
+            )
+        return np.vstack([values * sd(batch), values * residuals, values, np.ones(batch.size)])
+
+    found = cluster.sums(rows, stacked)
+    (shared, scores, totals), counts = np.hsplit(found.sums[:, :-1], 3), found.sums[:, -1]
+    taken, size = (np.vecdot(totals, totals) / counts).clip(0, 1), shared.shape[1]
+    white = found.gram[:size, :size] * taken.mean()
+    meat = scores.T @ scores + (1 - cluster.white) * (shared.T * taken) @ shared + cluster.white * white
+    # Satterthwaite's degrees of freedom, for the coefficients that compare clusters.
+    parts = totals**2 * (1 - taken)[:, None]
+    shares = parts.sum(axis=0)
+    dof = shares @ (shares**2 / (np.sum(parts**2, axis=0) + 1e-300)) / (shares.sum() + 1e-300)
+    return meat, max(min(float(dof), len(counts) - float(taken.sum())), 3.0)

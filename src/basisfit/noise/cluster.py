@@ -1,0 +1,105 @@
+"""cluster(id): rows that share an id, or a set point of an input, share some of their noise."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from basisfit.accumulate.dense import blocks
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
+from basisfit.data.rows import AnyRows, label_key
+from basisfit.noise.correlation import Columns, Correlation, Places, Range, series_numbers
+
+#: A gap parts two set points if it is this much wider than the rows on both sides of it spread.
+NEIGHBOURS, WIDER = 4, 1.5
+#: Set points hold this many rows each, there are this many of them, and they hold this share of the rows.
+LEAST_ROWS, LEAST_POINTS, LEAST_SHARE = 3, 4, 0.8
+
+
+class ClusterSums(NamedTuple):
+    gram: Matrix
+    clusters: Indices
+    #: (clusters × columns).
+    sums: Matrix
+
+    def __add__(self, other: "ClusterSums") -> "ClusterSums":  # type: ignore[override]
+        clusters = np.append(self.clusters, other.clusters)
+        return ClusterSums(self.gram + other.gram, *_totals(clusters, np.vstack([self.sums, other.sums])))
+
+
+def _totals(clusters: Indices, rows: Matrix) -> tuple[Indices, Matrix]:
+    order = np.argsort(clusters, kind="stable")
+    distinct, starts = np.unique(clusters[order], return_index=True)
+    return distinct, np.add.reduceat(rows[order], starts) if len(starts) else rows
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster(Correlation):
+    column: Expression
+    #: Where the column is an input, the values that part its set points, and the middle of each.
+    edges: Vector | None = None
+    middles: Vector | None = None
+
+    def __str__(self) -> str:
+        return f"cluster({self.column})"
+
+    def words(self) -> str:
+        where = (
+            f"with the same {self.column}" if self.edges is None else f"at each set point of {self.column}"
+        )
+        return f"{1 - self.white:.0%} shared by the rows {where}"
+
+    @property
+    def along(self) -> Expression:
+        return self.column
+
+    def places(self, batch: Batch) -> Places:
+        if self.edges is None:
+            return Places(series_numbers(batch.values[label_key(self.column)]), np.zeros(batch.size))
+        points = self.edges.searchsorted(batch.values[self.column.text]).astype(np.uint64)
+        return Places(points * np.uint64(0x9E3779B97F4A7C15), np.zeros(batch.size))  # Spread as hashes are.
+
+    def range(self, gaps: Vector) -> Range:
+        """The parameter is the logarithm of the odds of the shared part."""
+        return Range(np.array([-9.0]), np.array([12.0]), [np.array([odds]) for odds in (-3.0, 0.0, 3.0)])
+
+    def at(self, parameters: Vector) -> Self:
+        return replace(self, white=1 / (1 + math.exp(parameters[0])))
+
+    def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
+        gram, _, sums = self.sums(rows, columns)
+        return (1 - self.white) * sums.T @ sums + self.white * gram
+
+    def sums(self, rows: AnyRows, columns: Columns) -> ClusterSums:
+        def of_block(batch: Batch) -> ClusterSums:
+            values = columns(batch)
+            return ClusterSums(values @ values.T, *_totals(self.places(batch).series, values.T))
+
+        def summarise(batch: Batch) -> ClusterSums:
+            width = len(columns(batch[:1]))
+            return reduce(ClusterSums.__add__, (of_block(part) for _, part in blocks(batch, width // 16 + 1)))
+
+        return rows.reduce(summarise, ClusterSums.__add__, "Correlating")
+
+
+def set_points(x: Vector) -> tuple[Vector, Vector] | None:
+    """If these sorted values gather at a few places: the values that part those, and the middle of each."""
+    padded, reach = np.pad(x, NEIGHBOURS, "edge"), 2 * NEIGHBOURS + 1
+    gaps = np.diff(x)
+    spreads = padded[reach:] - padded[:-reach] - gaps
+    tied = np.append(False, gaps[:-1] == 0) & np.append(gaps[1:] == 0, False)
+    breaks = np.flatnonzero((gaps > WIDER * spreads) | (tied & (gaps > 0)))
+    bounds = np.concatenate([[0], breaks + 1, [len(x)]])
+    counts = np.diff(bounds)
+    full = counts >= LEAST_ROWS
+    if (
+        full.sum() < LEAST_POINTS
+        or counts[full].sum() < LEAST_SHARE * len(x)
+        or gaps[breaks].sum() < gaps.sum() / 2
+    ):
+        return None
+    return x[breaks] + gaps[breaks] / 2, (np.add.reduceat(x, bounds[:-1]) / counts)[full]

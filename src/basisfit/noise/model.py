@@ -1,0 +1,90 @@
+"""A noise model: as the user asks for it, and once its parameters are found."""
+
+import operator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from basisfit.accumulate.dense import blocks
+from basisfit.accumulate.passes import accumulate
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import Batch, RowValues
+from basisfit.data.expression import Expression
+from basisfit.data.rows import AnyRows, Rows
+from basisfit.model.design import Design
+from basisfit.noise.correlation import Columns, Correlation
+from basisfit.noise.varying import Level
+
+
+@dataclass(frozen=True)
+class NoiseRequest:
+    """What `noise=` says. With nothing set, the noise is independent and of one level."""
+
+    #: The rows are to be examined for any of the kinds.
+    auto: bool = False
+    #: The kinds that are correlated may be among those.
+    correlated: bool = True
+    correlation: Correlation | None = None
+    #: What the level varies with. None stands for the curve.
+    varying: tuple[Expression | None, ...] = ()
+
+
+AUTO, INDEPENDENT = NoiseRequest(auto=True), NoiseRequest()
+UNCORRELATED = NoiseRequest(auto=True, correlated=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Rows have the covariance D R D, where R is the correlation and D² is variance · level / weight."""
+
+    #: As `noise=` takes it, and what follows "the noise is" in the summary.
+    text: str
+    words: str
+    variance: float
+    #: How well it is known: the degrees of freedom of a variance estimate that is as good.
+    dof: float
+    correlation: Correlation | None
+    level: Level | None
+    #: The curve that the level was found about.
+    curve: RowValues
+
+    def sd(self, batch: Batch) -> Vector:
+        """Of each row, had it a weight of 1."""
+        relative = (
+            np.ones(batch.size) if self.level is None else self.level.variances(batch, self.curve(batch))
+        )
+        return np.sqrt(self.variance * relative)
+
+    def meat(self, design: Design, rows: Rows, n: int) -> Matrix:
+        """The covariance of ΦᵀWy, from one pass."""
+        if self.correlation is not None:
+            return self.covariance(
+                rows, lambda batch: design.evaluate(batch) * (batch.root_weights * self.sd(batch))
+            )
+        scaled = rows.transformed(
+            lambda batch: replace(batch, weights=(batch.root_weights * self.sd(batch)) ** 2)
+        )
+        return accumulate(design, scaled, n, 0.0).gram[:-1, :-1]
+
+    def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
+        """CRCᵀ."""
+        return gram(rows, columns) if self.correlation is None else self.correlation.covariance(rows, columns)
+
+    def whitened(self, batch: Batch, values: Matrix) -> Matrix:
+        """These (columns × rows), which are times √w already, as if the noise were independent and of variance 1."""
+        values = values / self.sd(batch)
+        if self.correlation is not None and batch.size > 1:
+            order = self.correlation.places(batch).order()
+            gaps = self.correlation.places(batch[order]).gaps()
+            values[:, order] = self.correlation.whitened(values[:, order], gaps)[0]
+        return values
+
+
+def gram(rows: AnyRows, columns: Columns) -> Matrix:
+    """CCᵀ over all the rows."""
+
+    def summarise(batch: Batch) -> Matrix:
+        parts = (columns(part) for _, part in blocks(batch, len(columns(batch[:1]))))
+        return np.asarray(sum(values @ values.T for values in parts))
+
+    return rows.reduce(summarise, operator.add, "Correlating")

@@ -1,0 +1,142 @@
+"""varying(x): a noise level whose logarithm is a smooth function of some columns, or of the curve."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from basisfit.basis.factor import Levels
+from basisfit.basis.knots import place_edges
+from basisfit.basis.protocol import Space
+from basisfit.basis.spline import BSplines
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.dates import Origin
+from basisfit.data.expression import Expression
+from basisfit.data.rows import Recipe, label_key
+from basisfit.data.survey import Survey
+from basisfit.model.design import INTERCEPT, Design, Piece
+from basisfit.noise.loss import NORMAL_MEDIAN
+from basisfit.solve.problem import Problem
+from basisfit.solve.reml import restricted_fit
+
+#: The key in a batch under which the curve's own value is an input. No expression is spelled like it.
+CURVE_KEY = "the curve"
+MOST_CELLS, ROWS_PER_CELL, MOST_STEPS = 12, 12, 25
+#: No variance counts as less than this share of the mean.
+FLOOR = 1e-5
+#: log χ² on one degree of freedom has this median and this mean.
+LOG_MEDIAN, LOG_MEAN = -0.7876, -1.2704
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """The logarithm of a row's variance, relative to the mean, is `design` times `theta`."""
+
+    design: Design
+    theta: Vector
+    #: The columns that it reads as numbers and as labels.
+    numbers: tuple[Expression, ...]
+    labels: tuple[Expression, ...]
+    origins: Mapping[str, Origin]
+
+    def added_to(self, recipe: Recipe) -> Recipe:
+        """The recipe that reads its columns too."""
+        numbers, labels = (*recipe.numbers, *self.numbers), (*recipe.labels, *self.labels)
+        origins = {**recipe.origins, **self.origins}
+        return replace(
+            recipe,
+            numbers=tuple(dict.fromkeys(numbers)),
+            labels=tuple(dict.fromkeys(labels)),
+            origins=origins,
+        )
+
+    def reads(self, batch: Batch) -> bool:
+        """Whether the batch has its columns."""
+        return all(
+            key in batch.values or key == CURVE_KEY for space in self.design.spaces for key in space.inputs
+        )
+
+    def variances(self, batch: Batch, curve: Vector) -> Vector:
+        """Beyond the fitted rows it stays as it is at their edge."""
+        values = {**batch.values, CURVE_KEY: curve}
+        for space in self.design.spaces:
+            if (edges := getattr(space.structure(), "edges", None)) is not None:
+                values[space.inputs[0]] = values[space.inputs[0]].clip(edges[0], edges[-1])
+        return np.exp(self.theta @ self.design.evaluate(replace(batch, values=values)))
+
+
+def fit_level(
+    batch: Batch,
+    curve: Vector,
+    squares: Vector,
+    inputs: Sequence[Expression | None],
+    survey: Survey,
+    robust: bool,
+) -> tuple[Level, float]:
+    """From the rows' squared residuals, with its effective degrees of freedom. An input of None is the curve.
+
+    It is a gamma regression with a logarithmic link, whose smoothness REML chooses on the working response.
+    A robust one bounds each row's influence, so that it follows the median square.
+    """
+    batch = replace(batch, values={**batch.values, CURVE_KEY: curve})
+    levels, origins = survey.levels, survey.rows.recipe.origins
+    design, diagonals = _design(batch, inputs, levels)
+    columns = np.vstack([design.evaluate(batch), np.zeros(batch.size)])
+    squares = np.maximum(squares / (squares.mean() or 1), 1e-12)
+    logs = np.log(np.maximum(squares, FLOOR * np.median(squares)))
+    working, fitted, start = logs - LOG_MEAN, np.zeros(batch.size), None
+    for _ in range(MOST_STEPS):
+        columns[-1] = working
+        point = restricted_fit(
+            Problem(columns @ columns.T, None, batch.size, batch.size), diagonals, start=start
+        )
+        before, fitted, start = fitted, point.theta @ columns[:-1], np.exp(point.parameters)
+        if np.abs(fitted - before).max() < 0.02:
+            break
+        if robust:
+            working = fitted + 2.2 * (logs - fitted - LOG_MEDIAN).clip(-1.2, 1.2)
+        else:
+            working = fitted + np.minimum((squares + FLOOR) * np.exp(-fitted) - 1, 30)
+    theta = point.theta - np.eye(1, design.size)[0] * math.log(np.exp(fitted).mean())
+    columns_read = [x for x in inputs if x is not None]
+    numbers = tuple(x for x in columns_read if label_key(x) not in levels)
+    origins = {name: origins[name] for x in numbers for name in x.columns if name in origins}
+    return Level(
+        design, theta, numbers, tuple(x for x in columns_read if x not in numbers), origins
+    ), point.edf
+
+
+def robust_variance(squares: Vector) -> float:
+    return float(np.median(squares)) / NORMAL_MEDIAN**2
+
+
+def _design(
+    batch: Batch, inputs: Sequence[Expression | None], levels: Mapping[str, tuple[str, ...]]
+) -> tuple[Design, Matrix]:
+    """With the diagonal of each input's penalty. The levels of a factor are shrunk towards one another."""
+    spaces: list[Space] = []
+    pieces, penalties = [Piece(INTERCEPT, (), ())], []
+    for x in inputs:
+        if x is not None and (key := label_key(x)) in levels:
+            space: Space = Levels((key,), x.text, levels[key])
+            free, penalty = slice(0, space.size), np.ones(space.size)
+            pieces.append(Piece(len(spaces), (len(spaces),), (free,)))
+        else:
+            key = CURVE_KEY if x is None else x.text
+            if len(distinct := np.unique(batch.values[key])) < 2:
+                continue
+            cells = max(1, min(MOST_CELLS, batch.size // ROWS_PER_CELL, len(distinct) - 3))
+            space = BSplines((key,), place_edges(distinct, cells, 3, False), 3, None)
+            coding = space.coding()
+            assert coding.penalty is not None
+            penalty = coding.penalty
+            pieces.append(Piece(len(spaces), (len(spaces),), (coding.free,)))
+        spaces.append(space)
+        penalties.append(penalty)
+    design = Design(tuple(spaces), tuple(pieces))
+    diagonals = np.zeros((len(spaces), design.size))
+    for row, span, penalty in zip(diagonals, design.spans[1:], penalties, strict=True):
+        row[span] = penalty
+    return design, diagonals

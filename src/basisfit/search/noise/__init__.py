@@ -1,0 +1,1 @@
+"""Finding the noise model. `find.py` is the place to start."""

@@ -1,0 +1,168 @@
+"""Every choice under the right noise: fit as the textbook would, find the noise, and choose again."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from basisfit.basis.kernel import kernels_among
+from basisfit.basis.protocol import Basis
+from basisfit.basis.spline import Spline
+from basisfit.data.batch import Batch
+from basisfit.errors import Trend, held_warnings, warn
+from basisfit.loop.inference import Inference, under_noise
+from basisfit.loop.job import Job
+from basisfit.loop.solved import Solved
+from basisfit.model.terms import Formula
+from basisfit.noise.cluster import Cluster
+from basisfit.noise.model import INDEPENDENT, UNCORRELATED, Noise
+from basisfit.search.growth import growing
+from basisfit.search.noise.screen import time_lines
+from basisfit.search.noise.suspects import Seen, Suspects, suspects
+
+#: A spline swings between set points if one with a knot at each differs from it there by this many of its
+#: residual sd, and yet leaves no more than this many times its sum of squares.
+SWING, AS_CLOSE = 10.0, 4.0
+
+Search = Callable[[Job], Inference]
+
+
+def choose_under_noise(job: Job, search: Search) -> Inference:
+    """`search` chooses what the formula leaves open, under `job.noise`."""
+    if job.asked is INDEPENDENT:
+        return search(job)
+    again: Callable[[], Inference] | None
+    with held_warnings() as warnings:
+        try:
+            inference = search(job)
+        except Trend:
+            if (noise := _noise_without_cycles(job, search)) is None:
+                raise
+            again = partial(_searched_under, job, job.formula, noise, search)
+        else:
+            again = _reconsidered(job, inference, search)
+    if again is not None:
+        return again()
+    for message in warnings:
+        warn(message)
+    return inference
+
+
+def _reconsidered(job: Job, first: Inference, search: Search) -> Callable[[], Inference] | None:
+    """What gives the final fit, unless that is the first."""
+    pilot_job, pilot = _pilot(job, first.solved, search)
+    asked, suspected = job.asked, suspects(job, pilot)
+    if not any(suspected):
+        return None
+    from basisfit.search.noise.find import find_noise
+
+    for cluster in suspected.correlations:
+        if asked.auto and isinstance(cluster, Cluster) and _swings(job, pilot, cluster, search):
+            pilot_job = replace(job, formula=_knotted(job.formula, cluster), asked=INDEPENDENT)
+            pilot, suspected = search(pilot_job).solved, Suspects([cluster], [])
+    noise, missed = find_noise(pilot_job, pilot, suspected)
+    if noise is not None and noise.correlation is not None:
+        return partial(_searched_under, job, first.solved.formula, noise, search)
+    flexible = any(basis.sizing() or (basis.joint and basis.smooth) for basis in job.formula.bases())
+    if missed is not None and not flexible:
+        note = (
+            f"The model misses a smooth pattern along {missed}, which the standard errors take for noise. "
+            f"Add terms in {missed}, such as spline({missed})."
+        )
+        return lambda: _noting(search(job), note)
+    if asked.auto and suspected.correlations and ((flexible and missed is not None) or growing(job.formula)):
+        # Splines were held back for a serial model that did not come, and a level is judged beside the whole curve.
+        return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
+    return None if noise is None else partial(_searched_under, job, first.solved.formula, noise, search)
+
+
+def _noting(inference: Inference, note: str) -> Inference:
+    return replace(inference, solved=inference.solved.noting([note]))
+
+
+def _noise_without_cycles(job: Job, search: Search) -> Noise | None:
+    """A slow drift can make a search for a period run off to ever longer ones."""
+    from basisfit.search.noise.find import find_noise
+
+    terms = tuple(term for term in job.formula.terms if not any(basis.parameters() for basis in term))
+    rest = replace(job, formula=replace(job.formula, terms=terms, intercept=True))
+    solved = search(rest).solved
+    noise = find_noise(rest, solved, suspects(rest, solved)).noise
+    return noise if noise is not None and noise.correlation is not None else None
+
+
+def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
+    """The fit whose residuals are examined. A kernel in time follows serial noise, so a spline stands in for it."""
+    kernels = [
+        k for k in kernels_among(job.formula.bases()) if len(k.inputs) == 1 and None in (k.width, k.penalty)
+    ]
+    if (
+        not kernels
+        or not job.asked.correlated
+        or not (
+            job.asked.correlation or any(time_lines(job.rows.recipe, job.survey.preview, job.survey.head))
+        )
+    ):
+        return job, solved
+    formula = job.formula.mapped(lambda basis: Spline(basis.inputs) if basis in kernels else basis)
+    pilot = replace(job.with_options(device="cpu"), formula=formula)
+    return pilot, search(pilot).solved
+
+
+def _searched_under(job: Job, first: Formula, noise: Noise, search: Search) -> Inference:
+    formula, options = job.formula, job.options
+    if noise.correlation is None:  # The level has little say in how many functions a smooth term needs.
+        formula = _with_smooths_of(formula, first)
+    elif isinstance(noise.correlation, Cluster):
+        formula = _knotted(formula, noise.correlation)
+    is_open = any(b.sizing() or b.parameters() or (b.smooth and b.weight() is None) for b in formula.bases())
+    found = search(
+        replace(
+            job,
+            formula=formula,
+            noise=noise if is_open or options.select or options.ridge is None else None,
+            asked=INDEPENDENT,
+        )
+    )
+    return under_noise(job, replace(found, written=job.formula), noise)
+
+
+def _with_smooths_of(written: Formula, fitted: Formula) -> Formula:
+    def settled(basis: Basis, found: Basis) -> Basis:
+        return basis if not basis.smooth else found if basis.joint else found.weighted(basis.weight())
+
+    pairs = zip(written.terms, fitted.terms, strict=True)
+    return replace(written, terms=tuple(tuple(map(settled, *terms)) for terms in pairs))
+
+
+def _knotted(formula: Formula, cluster: Cluster) -> Formula:
+    """With one knot at each set point, for each spline of their input whose size is open."""
+    if cluster.middles is None:
+        return formula
+    knots, open_sizes = tuple(float(f"{x:.12g}") for x in cluster.middles[1:-1]), growing(formula)
+    return formula.mapped(
+        lambda b: (
+            b.knotted(knots)
+            if b.bare() in open_sizes
+            and b.inputs == (cluster.column,)
+            and not b.details()["period"]
+            and len(knots) <= 200
+            else b
+        )
+    )
+
+
+def _swings(job: Job, solved: Solved, cluster: Cluster, search: Search) -> bool:
+    """Whether a spline follows detail within set points, and so swings between them."""
+    if (knotted := _knotted(job.formula, cluster)) == job.formula or cluster.middles is None:
+        return False
+    plain = search(replace(job, formula=knotted, asked=INDEPENDENT)).solved
+    sample, x = job.survey.sample, np.linspace(cluster.middles[:-1], cluster.middles[1:], 20).ravel()
+    between = Batch({cluster.column.text: x}, len(x))
+    swing = np.abs(solved.curve(0)(between) - plain.curve(0)(between)).max()
+    own, other = (
+        np.mean(Seen.of(each, sample).bounded(each) ** 2) / np.mean(sample.root_weights**2)
+        for each in (solved, plain)
+    )
+    return bool(other < AS_CLOSE * own and swing > SWING * np.sqrt(other))

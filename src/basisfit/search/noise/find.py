@@ -1,0 +1,196 @@
+"""Estimating the noise model that was asked for, or adopting one on decisive evidence."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.data.expression import Expression
+from basisfit.errors import BasisfitError
+from basisfit.loop.job import Job
+from basisfit.loop.solved import Solved
+from basisfit.noise.cluster import Cluster, set_points
+from basisfit.noise.correlation import Correlation
+from basisfit.noise.model import Noise
+from basisfit.noise.serial import Serial
+from basisfit.noise.varying import Level, fit_level, robust_variance
+from basisfit.search.noise.likelihood import Evidence, Likelihood, correlated_sample
+from basisfit.search.noise.screen import likeness, varying_inputs
+from basisfit.search.noise.signal import is_signal
+from basisfit.search.noise.suspects import Seen, Suspects, has_noise
+
+#: A correlation must raise twice the log likelihood by this much, and multiply some variance by this much.
+DECISIVE, MATERIAL = 7.0, 1.25
+#: A few smooth terms must beat it by this much for the pattern to be a lack of fit.
+MISFIT = 2.0
+#: A level is adopted if it differs by this factor between the quiet and the noisy rows.
+MATERIAL_LEVEL = 1.3
+#: Under a robust loss, rows beyond this many of their own scales have no say in the correlation.
+OUTLYING = 3.5
+
+
+class Finding(NamedTuple):
+    noise: Noise | None = None
+    #: An input along which the residuals show a pattern that is no noise.
+    missed: Expression | None = None
+
+
+class _Correlated(NamedTuple):
+    seen: Seen
+    likelihood: Likelihood
+    found: Evidence
+    dof: float
+
+    def innovations(self) -> Vector:
+        assert self.found.correlation is not None
+        return self.found.correlation.whitened(
+            self.likelihood.residuals(self.found)[None], self.likelihood.gaps
+        )[0][0]
+
+
+def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
+    auto, inputs, best = job.asked.auto, suspects.varying, None
+    if not auto and not _can_tell(job, solved):
+        return Finding()
+    for suspect in suspects.correlations:
+        trial = _correlated(job, solved, _with_set_points(job, suspect), None)
+        if not auto or (_is_decisive(trial) and (best is None or _gain(trial) > _gain(best))):
+            best = trial
+    if (
+        auto and best is not None and job.rows.recipe.weights is None
+    ):  # Correlated residuals have correlated sizes.
+        inputs = varying_inputs(job.rows.recipe, best.seen.batch, best.seen.curve, best.innovations())
+    level, level_dof, variance = _level(job, solved, best, inputs) if inputs else (None, math.inf, math.nan)
+    if best is not None and level is not None:
+        assert best.found.correlation is not None
+        best = _correlated(job, solved, best.found.correlation, level)
+    if auto and best is not None:
+        missed = _missed(job, best) if _is_decisive(best) else None
+        if missed is not None or not _is_decisive(best):
+            return Finding(
+                find_noise(job, solved, suspects._replace(correlations=[])).noise if missed is None else None,
+                missed,
+            )
+    if best is None and level is None:
+        return Finding()
+
+    correlation, dof = None if best is None else best.found.correlation, level_dof
+    if best is not None:
+        variance, dof = 1 / best.found.fit.misfit.precision, 1 / (1 / best.dof + 1 / level_dof)
+    texts, words = ([], []) if correlation is None else ([str(correlation)], [correlation.words()])
+    if level is not None:
+        texts.append(f"varying({', '.join(str(x or job.formula.response) for x in inputs)})")
+        words.append(f"of a level that varies with {' and '.join(str(x or 'the curve') for x in inputs)}")
+    curve = solved.curve(job.survey.n) if None in inputs else _no_curve
+    return Finding(Noise(" + ".join(texts), ", and ".join(words), variance, dof, correlation, level, curve))
+
+
+def _no_curve(batch: object) -> Vector:
+    return np.empty(0)
+
+
+def _can_tell(job: Job, solved: Solved) -> bool:
+    """False for exact data, which have no noise to model."""
+    if job.survey.n < 8 or (
+        solved.is_direct and job.survey.n - solved.smooth_edf() < 3 and solved.smoothing is None
+    ):
+        raise BasisfitError(
+            f'{job.survey.n} rows are too few to estimate a noise model beside this curve. Use noise="independent", '
+            "or a smaller model."
+        )
+    return has_noise(job, solved) or (job.survey.n < 20 and solved.solution.rss > 1e-20 * solved.tss)
+
+
+def _with_set_points(job: Job, correlation: Correlation) -> Correlation:
+    """Asked for clusters of an input, rows near one value of it count as sharing that."""
+    if (
+        isinstance(correlation, Cluster)
+        and correlation.edges is None
+        and correlation.column in job.rows.recipe.numbers
+    ):
+        points = set_points(np.sort(job.survey.sample.values[correlation.column.text]))
+        return correlation if points is None else Cluster(correlation.column, *points)
+    return correlation
+
+
+def _correlated(job: Job, solved: Solved, correlation: Correlation, level: Level | None) -> _Correlated:
+    seen = Seen.of(solved, correlated_sample(job.survey, correlation))
+    sd = np.ones(seen.batch.size) if level is None else np.sqrt(level.variances(seen.batch, seen.curve))
+    if solved.robust is not None:
+        squares = (seen.residuals / sd) ** 2
+        usual = np.flatnonzero(squares <= OUTLYING**2 * robust_variance(squares))
+        seen, sd = seen.at(usual), sd[usual]
+    gaps = correlation.places(seen.batch).gaps()
+    if not job.asked.auto and np.isinf(gaps).all() and seen.batch.size == job.survey.n:
+        raise BasisfitError(
+            f'in noise="{correlation}", no two rows share a series or cluster. Check the column.'
+        )
+    likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
+    return _Correlated(seen, likelihood, *likelihood.best(correlation))
+
+
+def _gain(trial: _Correlated) -> float:
+    return trial.likelihood.independent.score - trial.found.score
+
+
+def _is_decisive(trial: _Correlated) -> bool:
+    return _gain(trial) > DECISIVE and trial.likelihood.inflation(trial.found) > MATERIAL
+
+
+def _missed(job: Job, trial: _Correlated) -> Expression | None:
+    """The input along which the pattern is a lack of fit, if it is."""
+    correlation, likelihood = trial.found.correlation, trial.likelihood
+    assert correlation is not None
+    x = correlation.along
+    if likelihood.smooth_gain(trial.found, trial.seen.batch.values[x.text]) > MISFIT:
+        return x
+    flexible = any(
+        b.sizing() and any(x.name in each.columns for each in b.inputs) for b in job.formula.bases()
+    )
+    whole = trial.seen.batch.size > 0.9 * job.survey.n
+    return (
+        x
+        if flexible
+        and whole
+        and isinstance(correlation, Serial)
+        and is_signal(likelihood.residuals(trial.found))
+        else None
+    )
+
+
+def _level(
+    job: Job, solved: Solved, correlated: _Correlated | None, inputs: list[Expression | None]
+) -> tuple[Level | None, float, float]:
+    """With its degrees of freedom, and the variance of a usual row."""
+    if correlated is not None:
+        seen, squares = correlated.seen, correlated.innovations() ** 2
+    else:
+        seen = Seen.of(solved, job.survey.sample)
+        squares = seen.residuals**2
+        if job.asked.auto and _is_misfit(seen, solved):
+            return None, math.inf, math.nan
+        if solved.is_direct and seen.batch.size == job.survey.n and solved.learned.design.size <= 400:
+            squares /= np.maximum(1 - solved.leverage(seen.batch), 0.05)
+    level, edf = fit_level(seen.batch, seen.curve, squares, inputs, job.survey, solved.robust is not None)
+    variances = level.variances(seen.batch, seen.curve)
+    quiet, noisy = np.quantile(variances, [0.05, 0.95])
+    if job.asked.auto and noisy < MATERIAL_LEVEL**2 * quiet:
+        return None, math.inf, math.nan
+    squares /= variances
+    return (
+        level,
+        2 * len(squares) / edf,
+        float(squares.mean()) if solved.robust is None else robust_variance(squares),
+    )
+
+
+def _is_misfit(seen: Seen, solved: Solved) -> bool:
+    """Whether residuals are large in places because the curve misses the rows there, and all to one side."""
+    residuals, shuffled = seen.bounded(solved), np.random.default_rng(0).permutation(seen.batch.size)
+    for x in seen.batch.values.values():
+        if isinstance(x, np.ndarray):
+            ordered = residuals[shuffled[np.argsort(x[shuffled], kind="stable")]]
+            if any(likeness(r) > 3 and r[1:] @ r[:-1] > 0.25 * r @ r for r in (ordered, np.sign(ordered))):
+                return True
+    return False

@@ -1,0 +1,241 @@
+"""The restricted likelihood of a correlation, on a bounded sample of rows.
+
+A flexible curve can take up correlated noise, and such noise can stand in for a curve. So the smoothness is chosen
+anew for each correlation, and a chosen degree or number of harmonics counts as a smoothness too.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.cached import cached_property
+from basisfit.data.batch import Batch
+from basisfit.data.sample import sample_positions
+from basisfit.data.survey import Survey
+from basisfit.loop.solved import Solved
+from basisfit.model.terms import Formula
+from basisfit.noise.correlation import Correlation, running
+from basisfit.search.sizes import levels_of, unsized
+from basisfit.solve.nested import leading_fits
+from basisfit.solve.newton import Newton
+from basisfit.solve.problem import Problem
+from basisfit.solve.reml import RestrictedFit, restricted_fit
+
+#: Of more rows than a survey's sample, about this many are taken in stretches, and as many spread over the rest.
+STRETCH_ROWS, STRETCHES, LEAST_SERIES = 4_000, 8, 40
+#: With more columns than this, only those that change slowly along the series are fitted again.
+MOST_COLUMNS = 400
+#: In doubt a pattern is noise: each degree of freedom that a curve takes from it must gain this much more.
+FLEXIBILITY_COST = 1.0
+#: The step of the differences, and the spread of a weak prior, in the parameters.
+STEP, PRIOR_SPREAD = 0.15, 4.0
+#: A variance that is hardly known is still bounded by the rows' own spread, which Student's t would forget.
+LEAST_DOF = 2.5
+#: How many more smooth terms are "a few".
+FEW_TERMS = 16
+
+
+def correlated_sample(survey: Survey, correlation: Correlation) -> Batch:
+    """In order. It holds neighbours, which show a short memory, and rows far apart, which show a long one."""
+    sample = survey.sample
+    if sample.size < survey.n:
+        places, share = correlation.places(sample), STRETCH_ROWS / survey.n
+        timed, count = np.ptp(places.times) > 0, len(np.unique(places.series))
+        of_series = min(1.0, max(2 * share, LEAST_SERIES / count))
+        starts = np.quantile(places.times, (np.arange(STRETCHES) + 0.3) / STRETCHES)
+        length = np.ptp(places.times) * share / of_series / STRETCHES
+
+        def chosen(batch: Batch) -> list[Batch]:
+            series, times = correlation.places(batch)
+            # Multiples of the golden ratio are spread evenly, and do not depend on the chunks.
+            taken = batch.positions() * 0.6180339887498949 % 1 < (1 if timed else 2) * share / of_series
+            if timed:
+                taken |= (times - starts[starts.searchsorted(times, "right") - 1] < length) & (
+                    times >= starts[0]
+                )
+            return [batch[np.flatnonzero(taken & (series / 2.0**64 <= of_series))]]
+
+        def merge(a: list[Batch], b: list[Batch]) -> list[Batch]:
+            return a + b if sum(part.size for part in a) < 10 * STRETCH_ROWS else a  # Times may be bunched.
+
+        drawn = Batch.join(survey.rows.reduce(chosen, merge, "Sampling"))[: 10 * STRETCH_ROWS]
+        sample = drawn if drawn.size > STRETCH_ROWS / 4 else sample
+    return sample[correlation.places(sample).order()]
+
+
+class Evidence(NamedTuple):
+    """The fit of the sample under one correlation, or under none."""
+
+    correlation: Correlation | None
+    fit: RestrictedFit
+    #: log|R|.
+    determinant: float
+    #: −2 log likelihood, with the cost of flexibility.
+    score: float
+
+
+@dataclass(eq=False)
+class Likelihood:
+    """`values` are the columns and then y, along rows in order, each divided by its row's relative noise level."""
+
+    values: Matrix
+    diagonals: Matrix
+    gaps: Vector
+    _start: Vector | None = field(default=None, init=False)
+
+    @staticmethod
+    def of(
+        solved: Solved, written: Formula, batch: Batch, gaps: Vector, residuals: Vector, sd: Vector
+    ) -> "Likelihood":
+        """`residuals` are those of `solved`, times √w."""
+        learned, theta = solved.learned, solved.solution.theta
+        diagonals = [each.diagonal for each in learned.penalties if each.weight != 0]
+        pairs = (
+            pair
+            for terms in zip(written.terms, learned.formula.terms, strict=True)
+            for pair in zip(*terms, strict=True)
+        )
+        for levels in levels_of(
+            learned, list({fitted for basis, fitted in pairs if basis in unsized(written)})
+        ):
+            diagonals += [np.where(levels > 1, levels**4.0, 0)] * bool(levels.max() > 1)
+        penalties = np.reshape(diagonals, (-1, learned.design.size))
+        kept = _refitted(solved, batch, gaps, penalties.sum(axis=0) > 0)
+        design = learned.design
+        if not kept[design.has_intercept :].any():
+            columns, penalties = np.ones((1, batch.size)), np.empty((0, 1))
+        else:
+            columns, penalties, theta = design.evaluate(batch)[kept], penalties[:, kept], theta[kept]
+            penalties = penalties[penalties.any(axis=1)]
+            residuals = residuals + (theta * penalties.any(axis=0)) @ columns * batch.root_weights
+        values = np.vstack([columns * batch.root_weights, residuals]) / sd
+        return Likelihood(values, penalties, gaps)
+
+    def at(self, correlation: Correlation | None, afresh: bool = False) -> Evidence:
+        values, determinant = (
+            (self.values, 0.0) if correlation is None else correlation.whitened(self.values, self.gaps)
+        )
+        gram = values @ values.T
+        problem = Problem(gram, None, values.shape[1], float(np.median(gram.diagonal()[:-1])))
+        fit = restricted_fit(problem, self.diagonals, start=None if afresh else self._start)
+        self._start = np.exp(fit.parameters)
+        return Evidence(correlation, fit, determinant, fit.score + determinant + FLEXIBILITY_COST * fit.edf)
+
+    @cached_property
+    def independent(self) -> Evidence:
+        return self.at(None, afresh=True)
+
+    def best(self, correlation: Correlation) -> tuple[Evidence, float]:
+        """With the degrees of freedom to which it gives the variance of a mean over many rows."""
+        low, high, starts = correlation.range(self.gaps)
+        middle = np.mean(starts, axis=0)
+
+        def at(parameters: Vector, afresh: bool = False) -> _Trial:
+            found = self.at(correlation.at(parameters), afresh)
+            return _Trial(
+                parameters,
+                found.score + np.sum((parameters - middle) ** 2) / PRIOR_SPREAD**2,
+                found,
+                at,
+                self.gaps,
+            )
+
+        first = min((at(start, afresh=True) for start in starts), key=lambda trial: trial.score)
+        self._start = np.exp(first.found.fit.parameters)
+        newton = Newton(at, low, high, 1.5, lambda _, gradient, promised: promised < 0.02, most_steps=12)
+        best = newton.minimised(first)[0]
+        _, hessian, slopes = best.differences
+        values, vectors = np.linalg.eigh(hessian / 2)
+        variance = np.sum((slopes @ vectors) ** 2 / np.maximum(values, PRIOR_SPREAD**-2))
+        return best.found, LEAST_DOF + 1 / (variance / 2 + best.found.fit.misfit.inverse_dof)
+
+    def residuals(self, found: Evidence) -> Vector:
+        return self.values[-1] - found.fit.theta @ self.values[:-1]
+
+    def inflation(self, found: Evidence) -> float:
+        """The most by which the correlation multiplies the variance of a column's coefficient, fitted alone."""
+        assert found.correlation is not None
+        return float(
+            np.max(
+                _inflations(
+                    found.correlation, np.vstack([self.values[:-1], np.ones(len(self.gaps))]), self.gaps
+                )
+            )
+        )
+
+    def smooth_gain(self, found: Evidence, x: Vector) -> float:
+        """By how much a polynomial in x with independent noise beats the correlation, in BIC."""
+        n, residuals = len(x), self.residuals(found)
+        plain = self.values[:-1][~self.diagonals.any(axis=0)]
+        scaled = 2 * (x - x.min()) / (np.ptp(x) or 1) - 1
+        extra = np.polynomial.legendre.legvander(scaled, min(len(plain) + FEW_TERMS, n // 4, 40)).T
+        rss, independent = leading_fits(np.vstack([plain, extra, residuals]).T, 1e-9)
+        counts = np.cumsum(np.append(0, independent[len(plain) :]))
+        rival = n * np.log(rss[len(plain) :] / n + 1e-300) + counts * math.log(n)
+        assert found.correlation is not None
+        innovations = found.correlation.whitened(residuals[None], self.gaps)[0][0]
+        own = n * math.log(innovations @ innovations / n + 1e-300) + found.determinant
+        return own - float(rival[(counts > 0) & (counts <= FEW_TERMS)].min(initial=math.inf))
+
+
+def _inflations(correlation: Correlation, columns: Matrix, gaps: Vector) -> Vector:
+    squares = np.vecdot(columns, columns) + 1e-300
+    lagged = np.vecdot(running(columns, correlation.links(gaps[1:])), columns)
+    return correlation.white + (1 - correlation.white) * (2 * lagged / squares - 1)
+
+
+@dataclass(eq=False)
+class _Trial:
+    parameters: Vector
+    score: float
+    found: Evidence
+    at: "Callable[[Vector], _Trial]"
+    gaps: Vector
+
+    def derivatives(self) -> tuple[Vector, Matrix]:
+        return self.differences[:2]
+
+    @cached_property
+    def differences(self) -> tuple[Vector, Matrix, Vector]:
+        """The score's gradient and Hessian, and the gradient of the logarithm of the variance of a mean."""
+        steps = STEP * np.eye(len(self.parameters))
+        above, below = ([self.at(self.parameters + sign * step) for step in steps] for sign in (1, -1))
+        ups, downs = (np.array([trial.score for trial in trials]) for trials in (above, below))
+        hessian = np.diag(ups + downs - 2 * self.score)
+        for i, j in combinations(range(len(steps)), 2):
+            hessian[i, j] = hessian[j, i] = (
+                self.at(self.parameters + steps[i] + steps[j]).score - ups[i] - ups[j] + self.score
+            )
+        slopes = np.array([a.log_variance() - b.log_variance() for a, b in zip(above, below, strict=True)])
+        return (ups - downs) / (2 * STEP), hessian / STEP**2, slopes / (2 * STEP)
+
+    def log_variance(self) -> float:
+        """Of what a slope is found from: the first cosine along the rows."""
+        assert self.found.correlation is not None
+        wave = np.cos(np.linspace(0, math.pi, len(self.gaps)))[None]
+        return math.log(
+            _inflations(self.found.correlation, wave, self.gaps)[0] / self.found.fit.misfit.precision
+        )
+
+
+def _refitted(solved: Solved, batch: Batch, gaps: Vector, penalised: Vector) -> Vector:
+    """Which columns are fitted again. The others stay as they are, since they take up little correlated noise."""
+    design = solved.learned.design
+    kept = np.ones(design.size, bool)
+    if not solved.is_direct:
+        return ~kept
+    if design.size > MOST_COLUMNS:
+        pairs = sample_positions(batch.size - 1, 500)
+        pairs = pairs[np.isfinite(gaps[pairs + 1])]
+        before, after = design.evaluate(batch[pairs]), design.evaluate(batch[pairs + 1])
+        kept &= np.sum((after - before) ** 2, axis=1) <= np.sum(after**2 + before**2, axis=1) / 2
+    return (
+        kept
+        if np.count_nonzero(kept & ~penalised) <= batch.size / 2 and kept.sum() <= 2 * MOST_COLUMNS
+        else ~np.ones_like(kept)
+    )

@@ -1,0 +1,98 @@
+"""A first look at the residuals, quick enough for every fit. It lets through whatever deserves a likelihood."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.columns import Labels
+from basisfit.data.expression import Expression
+from basisfit.data.rows import Recipe, label_key
+from basisfit.noise.serial import Serial
+
+#: Neighbours are suspected of being alike at this many standard errors.
+ALIKE = 2.2
+#: The level is held to vary where its χ² exceeds this, and this much more for each further degree of freedom.
+VARIES, EACH_WAVE, WAVES = 10.0, 3.5, 4
+MOST_GROUPINGS, MOST_INPUTS = 3, 3
+
+
+def time_lines(recipe: Recipe, *batches: Batch) -> Iterator[Serial]:
+    """Along each date, and each number in whose order the rows arrive, either as a whole or within a factor."""
+    groupings = [None, *recipe.labels[:MOST_GROUPINGS]]
+    for name in dict.fromkeys(name for x in recipe.numbers for name in x.columns):
+        time = Expression.column(name)
+        for by in groupings:
+            if name in recipe.origins or all(_in_order(batch, time.text, by) for batch in batches):
+                yield Serial(time, by)
+
+
+def _in_order(batch: Batch, key: str, by: Expression | None) -> bool:
+    x = batch.values[key]
+    if by is None:
+        steps = x[1:] - x[:-1]
+    else:
+        codes = batch.values[label_key(by)].codes
+        order = np.argsort(codes, kind="stable")
+        steps = np.diff(x[order])[np.diff(codes[order]) == 0]
+    rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    return bool(not (rising and falling) and rising + falling > len(steps) / 4)
+
+
+def likeness(ordered: Vector, taken: float = 0.0) -> float:
+    """The lag-one autocorrelation in standard errors, allowing for the degrees of freedom that a curve has `taken`."""
+    products = ordered[1:] * ordered[:-1]
+    return float(products.sum() / (math.sqrt(products @ products) or 1) + taken / math.sqrt(len(ordered)))
+
+
+def is_alike(ordered: Vector, taken: float) -> bool:
+    """A faint, slow drift shows only in the means of runs of rows."""
+    while len(ordered) >= 20:
+        if likeness(ordered, min(taken, len(ordered) / 4)) > ALIKE:
+            return True
+        ordered = ordered[: len(ordered) // 8 * 8].reshape(-1, 8).sum(axis=1)
+    return False
+
+
+def varying_inputs(recipe: Recipe, batch: Batch, curve: Vector, residuals: Vector) -> list[Expression | None]:
+    """What the residuals' size decisively varies with, the strongest first. None is the curve."""
+    sizes = np.abs(residuals)
+    np.minimum(sizes, 3 * sizes.sum() / batch.size, out=sizes)  # A few outliers are no change of level.
+    sizes -= sizes.sum() / batch.size
+    if not (spread := math.sqrt(sizes @ sizes / batch.size)):
+        return []
+    excesses: dict[Expression | None, float] = {
+        x: _along(batch.values[x.text], sizes, spread) for x in recipe.numbers
+    }
+    excesses |= {x: _among(batch.values[label_key(x)], sizes, spread) for x in recipe.labels}
+    if len(excesses) > 1:
+        excesses[None] = _along(curve, sizes, spread)
+    bar = VARIES + 2 * math.log(len(excesses) or 1)
+    return sorted([x for x in excesses if excesses[x] > bar], key=lambda x: -excesses[x])[:MOST_INPUTS]
+
+
+def _along(x: Vector, sizes: Vector, spread: float) -> float:
+    """Neyman's smooth test on the ranks of x, with as many waves as pay for themselves (Ledwina 1994)."""
+    best = total = 0.0
+    for count, share in enumerate((_waves(len(x)) @ sizes[x.argsort()]).tolist()):
+        total += (share / spread) ** 2
+        best = max(best, total - EACH_WAVE * count)
+    return best
+
+
+@lru_cache(maxsize=16)
+def _waves(n: int) -> Matrix:
+    return np.cos(np.outer(np.arange(1, WAVES + 1), np.arange(0.5, n)) * (math.pi / n)) * math.sqrt(2 / n)
+
+
+def _among(labels: Labels, sizes: Vector, spread: float) -> float:
+    """The analysis of variance, as the χ² on one degree of freedom that is as surprising (Wilson and Hilferty)."""
+    counts = np.bincount(labels.codes)
+    if (dof := np.count_nonzero(counts) - 1) < 1:
+        return 0.0
+    statistic = np.sum(np.bincount(labels.codes, sizes) ** 2 / np.maximum(counts, 1)) / spread**2
+    z = ((statistic / dof) ** (1 / 3) - 1 + 2 / (9 * dof)) / math.sqrt(2 / (9 * dof))
+    return float(max(z, 0) ** 2 + 1.5)

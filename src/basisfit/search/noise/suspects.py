@@ -1,0 +1,137 @@
+"""Which noise models the residuals of a fit give cause to try."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
+from basisfit.data.sample import thinned
+from basisfit.data.survey import HEAD_ROWS
+from basisfit.loop.job import Job
+from basisfit.loop.solved import Solved
+from basisfit.noise.cluster import Cluster, set_points
+from basisfit.noise.correlation import Correlation
+from basisfit.noise.serial import Serial
+from basisfit.search.noise.screen import is_alike, likeness, time_lines, varying_inputs
+from basisfit.search.noise.signal import is_signal
+
+#: With fewer rows than this, or fewer beyond the coefficients, nothing can be decisive.
+LEAST_ROWS, LEAST_SPARE = 20, 10
+#: A curve with this many degrees of freedom for each row may have taken up all of a correlation.
+ABSORBING = 0.1
+#: A robust fit's residuals count as no larger than this many scales.
+CLIPPED = 3.0
+
+
+class Seen(NamedTuple):
+    """Some rows, with the fit's curve there and its residuals times √w."""
+
+    batch: Batch
+    curve: Vector
+    residuals: Vector
+
+    @staticmethod
+    def of(solved: Solved, batch: Batch) -> "Seen":
+        curve = solved.curve(batch.size)(batch)
+        residuals = batch.y - curve
+        return Seen(batch, curve, residuals if batch.weights is None else residuals * batch.root_weights)
+
+    def bounded(self, solved: Solved) -> Vector:
+        if solved.robust is None:
+            return self.residuals
+        return self.residuals.clip(-CLIPPED * solved.robust.found.scale, CLIPPED * solved.robust.found.scale)
+
+    def at(self, rows: Vector) -> "Seen":
+        return Seen(self.batch[rows], self.curve[rows], self.residuals[rows])
+
+
+class Suspects(NamedTuple):
+    correlations: list[Correlation]
+    varying: list[Expression | None]
+
+
+def suspects(job: Job, solved: Solved) -> Suspects:
+    survey, recipe, asked = job.survey, job.rows.recipe, job.asked
+    if not asked.auto:
+        return Suspects([asked.correlation] if asked.correlation else [], list(asked.varying))
+    if survey.n < LEAST_ROWS or not has_noise(job, solved):
+        return Suspects([], [])
+    whole = survey.n <= HEAD_ROWS
+    spread = Seen.of(solved, survey.preview if whole else thinned(survey.preview, HEAD_ROWS))
+    correlations: list[Correlation] = []
+    if asked.correlated and (
+        lines := list(time_lines(recipe, *([spread.batch] if whole else [spread.batch, survey.head])))
+    ):
+        views = [spread] if whole else [spread, Seen.of(solved, survey.head)]
+        taken = solved.smooth_edf() / survey.n * any(b.sizing() or b.smooth for b in job.formula.bases())
+        correlations += _most_alike(lines, views, solved, taken)
+    if asked.correlated and len(recipe.numbers) == 1 and not recipe.labels:
+        correlations += _at_set_points(job, solved, spread)
+    return Suspects(
+        correlations,
+        varying_inputs(recipe, spread.batch, spread.curve, spread.residuals)
+        if recipe.weights is None
+        else [],
+    )
+
+
+def has_noise(job: Job, solved: Solved) -> bool:
+    """Whether the residuals are more than rounding, and there are enough of them."""
+    n, rss = job.survey.n, solved.solution.rss
+    if solved.robust is not None:
+        rss = n * solved.robust.found.scale**2
+    floor = 1e-24 * job.survey.total_weight * solved.centre**2
+    plain = (
+        solved.learned.design.size
+        if solved.is_direct and solved.smoothing is None and not solved.subset
+        else 1
+    )
+    return (
+        n - plain >= min(LEAST_SPARE, n / 2)
+        and rss > 1e-20 * solved.tss * (solved.robust is None) + floor + 1e-250
+    )
+
+
+def _most_alike(lines: list[Serial], views: list[Seen], solved: Solved, taken: float) -> list[Serial]:
+    """Of the time lines along which neighbours are alike, the two along which they are most so."""
+    found: dict[Serial, float] = {}
+    for line in lines:
+        for view in views:
+            ordered = view.bounded(solved)[line.places(view.batch).order()]
+            if taken > ABSORBING or is_alike(ordered, taken * len(ordered)):
+                found[line] = max(found.get(line, 0.0), likeness(ordered))
+    return sorted(found, key=found.__getitem__, reverse=True)[:2]
+
+
+def _at_set_points(job: Job, solved: Solved, seen: Seen) -> Iterator[Cluster]:
+    (x,) = job.rows.recipe.numbers
+    values = np.sort(seen.batch.values[x.text])
+    # A first look: most of the span lies in a few gaps.
+    gaps = values[1:] - values[:-1]
+    if gaps @ gaps * len(gaps) <= 3 * (values[-1] - values[0]) ** 2 or set_points(values) is None:
+        return
+    if (points := set_points(np.sort(job.survey.sample.values[x.text]))) is not None:
+        yield Cluster(x, *points)
+
+
+def is_noise_along(job: Job, solved: Solved, x: Expression) -> bool:
+    """Whether a pattern in the residuals along x is to be left for a serial model, and not followed."""
+    asked, survey = job.asked, job.survey
+    if job.noise is not None:  # It is, unless they are larger than that model's noise.
+        excess = solved.solution.rss / survey.n if solved.robust is None else solved.robust.found.scale**2
+        return job.noise.correlation is not None and excess < 1.2 * job.noise.variance
+    if asked.auto and asked.correlated and survey.n >= LEAST_ROWS:
+        lines = [
+            line
+            for line in time_lines(job.rows.recipe, survey.preview, survey.head)
+            if line.time.name in x.columns
+        ]
+    else:
+        lines = [asked.correlation] if isinstance(asked.correlation, Serial) else []
+    if not lines:
+        return False
+    seen = Seen.of(solved, survey.sample)
+    return not is_signal(seen.bounded(solved)[lines[0].places(seen.batch).order()])
