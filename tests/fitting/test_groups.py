@@ -79,9 +79,9 @@ def test_cubics_are_fitted_together(options, equal, shuffled):
 )
 def test_other_models_are_fitted_together(right):
     frame = sensors()
-    groups = bf.fit_groups(f"y ~ {right}", frame, by="g", weights="w")
+    groups = bf.fit_groups(f"y ~ {right}", frame, by="g", weights="w", noise="independent")
     assert len(groups._fits) < 6
-    assert_agrees(groups, f"y ~ {right}", frame, weights="w")
+    assert_agrees(groups, f"y ~ {right}", frame, weights="w", noise="independent")
 
 
 def test_custom_functions_and_options():

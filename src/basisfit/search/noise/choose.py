@@ -25,6 +25,9 @@ from basisfit.search.noise.suspects import Seen, Suspects, suspects
 #: residual sd, and yet leaves no more than this many times its sum of squares.
 SWING, AS_CLOSE = 10.0, 4.0
 
+#: Beyond this many, they lie close enough for a spline to need no knots of theirs.
+MOST_SET_POINTS = 40
+
 Search = Callable[[Job], Inference]
 
 
@@ -138,19 +141,11 @@ def _with_smooths_of(written: Formula, fitted: Formula) -> Formula:
 
 def _knotted(formula: Formula, cluster: Cluster) -> Formula:
     """With one knot at each set point, for each spline of their input whose size is open."""
-    if cluster.middles is None:
+    if cluster.middles is None or len(cluster.middles) > MOST_SET_POINTS:
         return formula
-    knots, open_sizes = tuple(float(f"{x:.12g}") for x in cluster.middles[1:-1]), growing(formula)
-    return formula.mapped(
-        lambda b: (
-            b.knotted(knots)
-            if b.bare() in open_sizes
-            and b.inputs == (cluster.column,)
-            and not b.details()["period"]
-            and len(knots) <= 200
-            else b
-        )
-    )
+    knots = tuple(float(f"{x:.12g}") for x in cluster.middles[1:-1])
+    along = [b for b in growing(formula) if b.inputs == (cluster.column,) and not b.details()["period"]]
+    return formula.mapped(lambda basis: basis.knotted(knots) if basis.bare() in along else basis)
 
 
 def _swings(job: Job, solved: Solved, cluster: Cluster, search: Search) -> bool:
