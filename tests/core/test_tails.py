@@ -1,9 +1,12 @@
 """Tail probabilities against SciPy."""
 
+import itertools
+
+import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import fdtrc, stdtrit
+from scipy.special import chdtrc, fdtrc, stdtrit
 
 from basisfit.core.tails import student_quantile, tail
 
@@ -15,6 +18,23 @@ def test_the_f_tail_matches_scipy():
     ratio = rng.lognormal(0, rng.choice([0.2, 1, 5], 3000))
     found = [tail(*map(float, each)) for each in zip(ratio * rank, rank, dof, strict=True)]
     assert_allclose(found, fdtrc(rank, dof, ratio), rtol=1e-9, atol=1e-200)
+
+
+@pytest.mark.parametrize("dof", [10_001, 5e6, 1e10])
+def test_the_tail_keeps_its_digits_for_many_rows(dof):
+    for rank, ratio in itertools.product([1, 2, 3.7, 40], [1e-6, 0.5, 1, 1.3, 3, 20]):
+        with mpmath.workdps(400):
+            rest = mpmath.mpf(ratio * rank) / (mpmath.mpf(dof) + ratio * rank)
+            expected = float(1 - mpmath.betainc(rank / 2, dof / 2, 0, rest, regularized=True))
+        assert tail(ratio * rank, rank, dof) == pytest.approx(expected, rel=1e-11, abs=0)
+
+
+def test_a_known_scale_gives_the_tail_of_chi_squared():
+    rng = np.random.default_rng(0)
+    rank = 10 ** rng.uniform(0, 5, 1000)
+    statistic = rank * rng.lognormal(0, 3 / np.sqrt(rank))
+    found = [tail(*map(float, each), np.inf) for each in zip(statistic, rank, strict=True)]
+    assert_allclose(found, chdtrc(rank, statistic), rtol=1e-8, atol=1e-200)
 
 
 def test_the_ends_and_what_is_undefined():

@@ -5,7 +5,7 @@ from numbers import Real
 
 from basisfit.errors import BasisfitError
 
-#: Beyond this the logarithms of Γ cancel too much, and the job is no longer small.
+#: Beyond this the logarithms of Γ cancel too much, and expansions take their place.
 MOST_DOF = 10_000
 
 
@@ -20,16 +20,12 @@ def tail(statistic: float, rank: float, residual_dof: float) -> float:
     """P(χ² on `rank` degrees of freedom exceeds this), with the scale estimated on `residual_dof`."""
     if not (statistic >= 0 and rank > 0 and residual_dof > 0):
         return math.nan
-    if residual_dof > MOST_DOF:
-        from scipy.special import chdtrc, fdtrc
-
-        known_scale = math.isinf(residual_dof)
-        return float(chdtrc(rank, statistic) if known_scale else fdtrc(rank, residual_dof, statistic / rank))
     if not 0 < statistic < math.inf:
         return float(statistic == 0)
+    residual_dof = min(residual_dof, 1e25)  # A known scale is the limit.
     a, b, total = residual_dof / 2, rank / 2, residual_dof + statistic
     x, rest = residual_dof / total, statistic / total
-    return _beta(a, b, x, rest) if x < (a + 1) / (a + b + 2) else 1 - _beta(b, a, rest, x)
+    return _beta(a, b, x, rest) if rest > (b + 1) / (a + b + 2) else 1 - _beta(b, a, rest, x)
 
 
 def student_quantile(outside: float, dof: float) -> float:
@@ -57,16 +53,31 @@ def student_quantile(outside: float, dof: float) -> float:
 
 
 def _beta(a: float, b: float, x: float, rest: float) -> float:
-    """The regularised incomplete beta function at x = 1 − rest: its continued fraction, by Lentz's method."""
+    """The regularised incomplete beta function at x = 1 − rest, by Lentz's method.
+
+    This is the even part of the usual continued fraction, in which a large a causes no cancellation.
+    """
     if x == 0:
         return 0.0
-    fraction, above, below = 1.0, 1.0, 0.0
-    for step in range(1, 2_000):
-        m = step // 2
-        term = x * (-(a + m) * (a + b + m) if step % 2 else m * (b - m)) / ((a + step - 1) * (a + step))
-        above, below = 1 + term / above or 1e-300, 1 / (1 + term * below or 1e-300)
+    gap = a * rest - b * x + 1
+    fraction = above = a * gap / (a + 1)
+    below = 0.0
+    for m in range(1, 2_000):
+        share = m * (b - m) * x / (a + 2 * m - 1)
+        numerator = share * x * (a + m - 1) * (a + b + m - 1) / (a + 2 * m - 1)
+        denominator = m + share + (a + m) * (gap + m * (1 + rest)) / (a + 2 * m + 1)
+        above = denominator + numerator / above or 1e-300
+        below = 1 / (denominator + numerator * below or 1e-300)
         fraction *= above * below
-        if step % 2 and abs(above * below - 1) < 1e-15:
+        if abs(above * below - 1) < 1e-15:
             break
-    log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
-    return math.exp(a * math.log(x) + b * math.log(rest) - log_beta) / (a * fraction)
+    logs = (math.log(x), math.log1p(-x)) if x < 0.5 else (math.log1p(-rest), math.log(rest))
+    return math.exp(a * logs[0] + b * logs[1] - _log_beta(min(a, b), max(a, b))) / fraction
+
+
+def _log_beta(small: float, large: float) -> float:
+    total = small + large
+    if 2 * large <= MOST_DOF:
+        return math.lgamma(small) + math.lgamma(large) - math.lgamma(total)
+    ratio = (large - 0.5) * math.log1p(small / large) + small * (math.log(total) - 1)  # By Stirling's series.
+    return math.lgamma(small) - ratio + small / (12 * large * total)
