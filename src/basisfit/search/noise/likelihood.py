@@ -174,7 +174,7 @@ class Likelihood:
         plain = self.values[:-1][~self.diagonals.any(axis=0)]
         scaled = 2 * (x - x.min()) / (np.ptp(x) or 1) - 1
         extra = np.polynomial.legendre.legvander(scaled, min(len(plain) + FEW_TERMS, n // 4, 40)).T
-        rss, independent = leading_fits(np.vstack([plain, extra, residuals]).T, 1e-9)
+        rss, independent, _ = leading_fits(np.vstack([plain, extra, residuals]).T, 1e-9)
         counts = np.cumsum(np.append(0, independent[len(plain) :]))
         rival = n * np.log(rss[len(plain) :] / n + 1e-300) + counts * math.log(n)
         assert found.correlation is not None
