@@ -5,6 +5,7 @@
 'y = 1 + x^2'
 """
 
+from basisfit.dictionary import learn_basis
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.fitted import Fit, load
 from basisfit.fitting.compare import compare
@@ -38,6 +39,7 @@ __all__ = [
     "fit_groups",
     "fourier",
     "kernel",
+    "learn_basis",
     "load",
     "peaks",
     "poly",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.files import FilePath
+from basisfit.dictionary import Dictionary
 from basisfit.result import intervals, prediction
 from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate
@@ -177,8 +178,8 @@ class Fit(Estimate):
         return f"<Fit {self.formula[:200]}: {self.n:,} rows, R² {self.r2:.6g}>"
 
 
-def load(path: FilePath) -> Fit:
-    """Open a fit that `Fit.save` wrote."""
+def load(path: FilePath) -> Fit | Any:
+    """Open the fit, or the dictionary from `learn_basis`, that `save` wrote."""
     from basisfit.result.storage import load
 
-    return load(path, Fit)
+    return load(path, {"fit": Fit, "dictionary": Dictionary})

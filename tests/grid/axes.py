@@ -14,6 +14,10 @@ import basisfit as bf
 
 CUSTOM = {"hump": lambda u: 1 / (1 + u**2), "step": np.tanh}
 
+#: Curves at points that cover every x, in its units. They are cubics, so their atoms are too.
+POINTS = np.linspace(-1, 5, 13)
+LEARNED = bf.learn_basis(POINTS, np.column_stack([POINTS**2, POINTS**3 - 9 * POINTS]), 2)
+
 #: In units of x.
 SEARCHED_RANGE = 2, 7
 
@@ -33,9 +37,10 @@ BASES = {
     "kernel_tuned": "kernel(x)",
     "factor": "factor(h)",
     "custom": None,
+    "atoms": None,
 }
 
-#: What the basis is combined with: as text, and as objects for the custom basis, which has no text.
+#: What the basis is combined with: as text, and as objects for the bases that have no text.
 FORMS = {
     "alone": ("{}", lambda basis: basis),
     "no_intercept": ("{} - 1", lambda basis: basis - 1),
@@ -164,6 +169,10 @@ class Case:
 
     def model(self):
         form, combined = FORMS[self.choice["form"]]
+        if self.choice["basis"] == "atoms":
+            return combined(
+                bf.learn_basis(POINTS * self.x_unit, LEARNED.atoms * [2, 1], 2).term("x", penalty=0)
+            )
         if self.is_custom:
             basis = bf.custom("x", {name: lambda x, f=f: f(x / self.x_unit) for name, f in CUSTOM.items()})
             return combined(basis)

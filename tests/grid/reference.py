@@ -14,7 +14,7 @@ from scipy.optimize import nnls
 from scipy.stats import norm
 
 import basisfit as bf
-from grid.axes import CUSTOM, SEARCHED_RANGE
+from grid.axes import CUSTOM, LEARNED, POINTS, SEARCHED_RANGE
 
 KERNELS = {
     "gaussian": lambda r: np.exp(-(r**2) / 2),
@@ -71,6 +71,9 @@ class Reference:
     def column(self, name, new, stretch):
         if name == "Intercept":
             return np.ones(len(new["x"]))
+        if found := re.fullmatch(r"atom\(x\)\[(\d)\]", name):
+            cubic = np.polyfit(POINTS, LEARNED.atoms[:, int(found[1]) - 1], 3)
+            return np.polyval(cubic, new["x"] / self.case.x_unit)
         if name in CUSTOM:
             return CUSTOM[name](new["x"] / self.case.x_unit)
         if found := re.fullmatch(r"([gh])\[(\w)\]", name):

@@ -52,7 +52,8 @@ def test_case(case, tmp_path):
     new = {name: values[:40] for name, values in reference.rows.items()}
     assert fit.summary()
     if not case.is_custom:  # It has no text, so it cannot be refitted, saved or exported.
-        check_formula(case, fit, new, 1e-5 * size + rounding)
+        if case.choice["basis"] != "atoms":  # Its text does not hold the atoms.
+            check_formula(case, fit, new, 1e-5 * size + rounding)
         check_saved(fit, new, tmp_path)
         check_exports(case, fit, new, 1e-9 * size + rounding, tmp_path)
 

@@ -111,7 +111,7 @@ def test_samples_of_every_version_open(path):
 
 
 def test_there_is_a_sample_of_every_kind():
-    current = [path for path in SAMPLES if path.parent.name == f"version-{schema.VERSION}"]
+    current = [path for path in (FOLDER / f"version-{schema.VERSION}").iterdir() if path.suffix != ".json"]
     found = {
         kind for path in current for kind in re.findall(r'"is": "(\w+)"', members(path)["fit.json"].decode())
     }

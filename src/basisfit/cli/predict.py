@@ -76,6 +76,10 @@ def predict(
         if output is not None and _real(output) == _real(path):
             raise BasisfitError(f"-o {output} would overwrite {what}. Choose another name.")
     fit, asked = load(saved), _Asked(interval, level, simultaneous, weights, sigma)
+    if not isinstance(fit, Fit):
+        raise BasisfitError(
+            f"{saved} holds a learned basis, not a fit. Fit its term in Python, and save that."
+        )
     with options.opened(file, context.params, fit.columns) as table:
         blocks = _blocks(fit, table, keep or [], asked, scale_of(fit, scale))
         destination = nullcontext(sys.stdout.buffer) if output is None else replacing(output)

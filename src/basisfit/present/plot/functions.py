@@ -189,7 +189,8 @@ def _legend_above(ax: Axes, entries: list[tuple[Any, str]]) -> None:
 
 
 def _is_spline(space: Space) -> bool:
-    return isinstance(space.structure(), Piecewise)
+    """Whether its functions are pieces that add up to 1."""
+    return isinstance(space.structure(), Piecewise) and bool(space.constant().all())
 
 
 def _varies(space: Space, batch: Batch) -> bool:

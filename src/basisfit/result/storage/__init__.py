@@ -1,4 +1,4 @@
-"""A fit in one file: a zip archive of JSON and .npy arrays. Nothing in it is ever run."""
+"""A fit or a dictionary in one file: a zip archive of JSON and .npy arrays. Nothing in it is ever run."""
 
 import functools
 import json
@@ -6,7 +6,8 @@ import math
 import os
 import zipfile
 import zlib
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -14,13 +15,12 @@ from numpy.lib import format as npy
 from basisfit.core.arrays import Matrix
 from basisfit.core.files import FilePath, replacing
 from basisfit.errors import BasisfitError
+from basisfit.result.atom_set import AtomSet
 from basisfit.result.estimate import Estimate
 from basisfit.result.storage.checks import Damaged, require
 from basisfit.result.storage.coding import Decoder, Encoder
 from basisfit.result.storage.migration import migrated
 from basisfit.result.storage.schema import FORMAT, KINDS, VERSION
-
-Holder = TypeVar("Holder", bound=Estimate)
 
 MANIFEST = "fit.json"
 MOST_MANIFEST_BYTES = 1 << 28
@@ -29,14 +29,15 @@ MOST_BYTES = 1 << 35
 SMALL_BYTES = 1 << 26
 
 
-def save(estimate: Estimate, path: FilePath) -> None:
-    if not {type(space) for space in estimate.design.spaces} <= {kind.holder for kind in KINDS.values()}:
+def save(saved: Estimate | AtomSet, path: FilePath) -> None:
+    top, spaces = ("fit", saved.design.spaces) if isinstance(saved, Estimate) else ("dictionary", ())
+    if not set(map(type, spaces)) <= {kind.holder for kind in KINDS.values()}:
         raise BasisfitError(
             "a custom basis is Python code of your own, and a saved fit holds no code. Write its functions as "
             "computed columns, such as exp(-x) or I(1 / x), and fit again."
         )
     encoder = Encoder()
-    document = {"format": FORMAT, "version": VERSION, "fit": encoder.encode(estimate, "fit")}
+    document = {"format": FORMAT, "version": VERSION, top: encoder.encode(saved, top)}
     manifest = json.dumps(document, allow_nan=False, indent=1)
     if len(manifest) > MOST_MANIFEST_BYTES or sum(a.nbytes for _, a in encoder.arrays.values()) > MOST_BYTES:
         raise BasisfitError(
@@ -55,14 +56,17 @@ def _packed(array: Matrix) -> Matrix:
     return array.astype(array.dtype.newbyteorder("<") if array.dtype.kind == "i" else "<f8", order="K")
 
 
-def load(path: FilePath, holder: type[Holder]) -> Holder:
+def load(path: FilePath, holders: Mapping[str, type]) -> Any:
+    """`holders` has the class to build for a fit, and for a dictionary."""
     name = _checked(path)
     try:
         with zipfile.ZipFile(name) as archive:
             document = _manifest(archive, name)
-            fit = migrated(document["fit"], document["version"])
             read_array = functools.cache(functools.partial(_array, archive))
-            return Decoder(read_array, {"fit": holder}).decode(fit, "fit")
+            decoder = Decoder(read_array, holders)
+            if "dictionary" in document:
+                return decoder.decode(document["dictionary"], "dictionary")
+            return decoder.decode(migrated(document["fit"], document["version"]), "fit")
     except BasisfitError:
         raise
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:

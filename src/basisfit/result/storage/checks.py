@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.basis import fourier
+from basisfit.basis.atoms import Tabulated
 from basisfit.basis.factor import Levels
 from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.function import KINDS, KernelFunction
@@ -21,7 +22,11 @@ from basisfit.data.expression import EXTREMES, FUNCTIONS, OPERATIONS, Expression
 from basisfit.data.rows import Recipe, label_key
 from basisfit.model.design import INTERCEPT, Design
 from basisfit.noise.loss import LOSSES
+<<<<<<< HEAD
 from basisfit.noise.varying import CURVE_KEY, Level
+=======
+from basisfit.result.atom_set import MOST_ATOMS, AtomSet
+>>>>>>> d93c7c7 (Learn a basis from many curves)
 from basisfit.result.estimate import Estimate
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
@@ -110,6 +115,22 @@ def _spline(space: BSplines) -> None:
         len(space.stiffness) in (0, space.bend_count) and min(space.stiffness, default=1) > 0,
         "a spline has a wrong stiffness",
     )
+
+
+@check.register
+def _tabulated(space: Tabulated) -> None:
+    sound = space.values.shape == space.slopes.shape == (len(space.points), len(space.spreads))
+    require(sound and len(space.inputs) == 1, "a table of functions is uneven")
+    require(len(space.points) > 1 and _positive(np.diff(space.points)), "a table's points do not rise")
+    require(_finite(space.values, space.slopes) and _positive(space.spreads), "a table is not finite")
+
+
+@check.register
+def _dictionary(found: AtomSet) -> None:
+    sound = found.atoms.shape == (len(found.x), len(found.spreads)) and 0 < found.size <= MOST_ATOMS
+    require(sound and (found.sparsity is None or found.sparsity > 0), "a dictionary has a wrong size")
+    require(len(found.x) > 1 and _positive(np.diff(np.sort(found.x))), "a dictionary's points repeat")
+    require(_finite(found.atoms, found.residual_sd) and _positive(found.spreads), "an atom is not finite")
 
 
 @check.register

@@ -7,7 +7,7 @@ in migration.py.
 
 from typing import NamedTuple
 
-from basisfit.basis import factor, fourier, kernel, polynomial, spline, structure
+from basisfit.basis import atoms, factor, fourier, kernel, polynomial, spline, structure
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.basis.kernel.waves import Modes
 from basisfit.basis.parametric.rational import RationalFunctions
@@ -19,6 +19,7 @@ from basisfit.data.rows import Recipe
 from basisfit.model.design import Design, Piece
 from basisfit.noise.varying import Level
 from basisfit.result import records, review
+from basisfit.result.atom_set import AtomSet
 from basisfit.result.estimate import Estimate
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
@@ -43,7 +44,7 @@ def _kind(holder: type, **fields: str) -> Kind:
     return Kind(holder, fields)
 
 
-_SPACE = "polynomials|fourier|spline|factor|kernel_centres|kernel_waves|rational|parametrised"
+_SPACE = "polynomials|fourier|spline|factor|tabulated|kernel_centres|kernel_waves|rational|parametrised"
 _PARAMETRISED = {
     "inputs": "[text]",
     "template": "template",
@@ -82,6 +83,16 @@ KINDS = {
         covered="[integer]",
         profiles="{matrix}",
     ),
+    "dictionary": _kind(
+        AtomSet,
+        x="vector",
+        atoms="matrix",
+        spreads="vector",
+        residual_sd="number",
+        n="integer",
+        sparsity="integer|null",
+        positive="flag",
+    ),
     "recipe": _kind(
         Recipe,
         numbers="[expression]",
@@ -111,6 +122,9 @@ KINDS = {
         stiffness="[number]",
     ),
     "factor": _kind(factor.Levels, inputs="[text]", column="text", levels="[text]"),
+    "tabulated": _kind(
+        atoms.Tabulated, inputs="[text]", points="vector", values="matrix", slopes="matrix", spreads="vector"
+    ),
     "kernel_centres": _kind(kernel.KernelColumns, inputs="[text]", function="kernel", centres="matrix"),
     "kernel_waves": _kind(Modes, inputs="[text]", function="kernel", lengths="vector", modes="[integer]"),
     "parametrised": _kind(Parametrised, **_PARAMETRISED),
