@@ -22,11 +22,8 @@ from basisfit.data.expression import EXTREMES, FUNCTIONS, OPERATIONS, Expression
 from basisfit.data.rows import Recipe, label_key
 from basisfit.model.design import INTERCEPT, Design
 from basisfit.noise.loss import LOSSES
-<<<<<<< HEAD
 from basisfit.noise.varying import CURVE_KEY, Level
-=======
 from basisfit.result.atom_set import MOST_ATOMS, AtomSet
->>>>>>> d93c7c7 (Learn a basis from many curves)
 from basisfit.result.estimate import Estimate
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
