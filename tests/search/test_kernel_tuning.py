@@ -14,13 +14,14 @@ from dense_kernels import as_table, rms, surface, truth
 from support import public
 
 
-@pytest.mark.parametrize("known_scale", [False, True])
+@pytest.mark.parametrize(("known_scale", "correlation"), [(False, 0), (True, 0), (False, 0.7)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_gradient_matches_differences(kind, known_scale):
+def test_the_gradient_matches_differences(kind, known_scale, correlation):
     (x, y), roots = surface(40, 3), np.linspace(0.5, 2, 40)
     function = KernelFunction(kind, np.zeros(3), np.ones(3), 3)
     covariance = KernelCovariance(function, x / 2, np.outer(roots, roots), None, np.ones(3, bool))
-    marginal = Marginal([covariance] * 2, y, np.linalg.qr(x[:, :2])[0], known_scale)
+    noise = correlation ** np.abs(np.subtract.outer(*[np.arange(40)] * 2)) if correlation else None
+    marginal = Marginal([covariance] * 2, y, np.linalg.qr(x[:, :2])[0], known_scale, noise)
     point = np.linspace(-1, 1, 8)
     differences = [
         (marginal.at(point + h).score - marginal.at(point - h).score) / 2e-5 for h in 1e-5 * np.eye(8)

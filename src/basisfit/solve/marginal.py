@@ -1,4 +1,4 @@
-"""The restricted marginal likelihood of y ~ N(Xβ, σ² (I + Σ Cₜ)), and its maximum.
+"""The restricted marginal likelihood of y ~ N(Xβ, σ² (N + Σ Cₜ)), and its maximum under a prior.
 
 Newton's method with the average information in place of the Hessian (Gilmour, Thompson and Cullis 1995):
 beyond the gradient it costs only products with vectors, and it needs few steps.
@@ -82,7 +82,7 @@ class Evidence:
     deviance: float = math.inf
     residual_share: float = 1.0
     scale_estimated: bool = True
-    #: Py: what the fit leaves of y.
+    #: Py. For independent noise, that is what the fit leaves of y.
     residuals: Vector | None = None
     #: Gives P, which is the inverse covariance less what X explains, and from it the derivatives.
     projection: Callable[[], Matrix] | None = None
@@ -111,6 +111,8 @@ class Marginal(Generic[Part]):
     fixed: Matrix
     #: σ is 1, unless the rows scatter decisively more.
     known_scale: bool
+    #: N, the covariance of the noise. None is the identity.
+    noise: Matrix | None = None
     #: Told of each step of a search.
     advance: Callable[[int], None] | None = None
 
@@ -129,7 +131,8 @@ class Marginal(Generic[Part]):
     def on(self, rows: Indices) -> "Marginal[Part]":
         """Of only these rows."""
         covariances = [each.on(rows) for each in self.covariances]
-        return Marginal(covariances, self.y[rows], orthonormal(self.fixed[rows]), self.known_scale)
+        noise = None if self.noise is None else self.noise[np.ix_(rows, rows)]
+        return Marginal(covariances, self.y[rows], orthonormal(self.fixed[rows]), self.known_scale, noise)
 
     def surprises(self, parameters: Vector) -> Vector:
         """How far each row lies from what the others predict, in standard errors if σ is 1."""
@@ -143,14 +146,16 @@ class Marginal(Generic[Part]):
         parameters = parameters.clip(prior.low, prior.high)
         try:
             parts = [c.at(own) for c, own in zip(self.covariances, self.split(parameters), strict=True)]
-            lower = cholesky(sum((matrix for matrix, _ in parts[1:]), parts[0][0].copy()).T, 1.0)
+            total = sum((matrix for matrix, _ in parts[1:]), parts[0][0].copy())
+            lower = cholesky(total.T, 1.0) if self.noise is None else cholesky((total + self.noise).T)
         except IllConditioned:
             return Evidence(parameters)
         basis, triangle = np.linalg.qr(divided(lower, self.fixed) if self.fixed.size else self.fixed)
         whitened = divided(lower, self.y)
         whitened -= basis @ (whitened @ basis)
         alpha = divided(lower, whitened, transposed=True)
-        deviance, rss = float(whitened @ whitened) + 1e-300, float(alpha @ alpha) + 1e-300
+        left = alpha if self.noise is None else self.noise @ alpha
+        deviance, rss = float(whitened @ whitened) + 1e-300, float(alpha @ left) + 1e-300
         determinants = 2 * np.log(np.abs(np.append(lower.diagonal(), triangle.diagonal()))).sum()
         fit_score, precision, inverse_dof = misfit(deviance, self.dof, self.known_scale)
         spared = min(SPARED, self.dof / 3) if inverse_dof and prior.scales.any() else 0.0
@@ -172,7 +177,7 @@ class Marginal(Generic[Part]):
                 prior.derivatives(parameters),
             )
             information = moves.T @ projected - np.outer(along, along * (precision * inverse_dof))
-            pull += spared * (2 * (alpha @ projected) / rss - along / deviance)
+            pull += spared * (2 * (left @ projected) / rss - along / deviance)
             return traces - precision * along + pull, precision * information + np.diag(curvature)
 
         likelihood, share = float(fit_score + determinants), rss / deviance

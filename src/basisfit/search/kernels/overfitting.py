@@ -102,8 +102,11 @@ def _left_out(trial: Evidence) -> Vector:
 @serial_blas()
 def excess_error(marginal: Tuning, optimum: Vector, shift: Vector | float) -> float:
     """The variance, in units of the noise's, that the curve has beyond its bands at rows that tuning has not seen."""
-    n, whole = len(marginal.y), marginal.at(optimum + shift)
-    if n >= AMPLE_ROWS * marginal.prior.free.sum() or marginal.dof < FOLDS or whole.residuals is None:
+    n = len(marginal.y)
+    # Under correlated noise a row's neighbours predict it, which says little of the curve.
+    if n >= AMPLE_ROWS * marginal.prior.free.sum() or marginal.dof < FOLDS or marginal.noise is not None:
+        return 0.0
+    if (whole := marginal.at(optimum + shift)).residuals is None:
         return 0.0
     precisions, squares = whole.precisions(), np.empty(n)
     for fold in range(FOLDS):

@@ -82,7 +82,7 @@ def _smoothed(
     terms = solved.formula.terms
     if kernel.penalty is None:
         kernel = kernel.weighted(terms[term][0].weight())
-        allowances = {term: Allowance(infer(job, solved).records[term].pvalue, math.inf)}
+        allowances = allowances or {term: Allowance(infer(job, solved).records[term].pvalue, math.inf)}
     return replace(formula, terms=(*terms[:term], (kernel,), *terms[term + 1 :])), allowances
 
 

@@ -21,6 +21,7 @@ from basisfit.loop.job import Job
 from basisfit.loop.solved import Allowance
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula, Term
+from basisfit.noise.model import Noise
 from basisfit.noise.outliers import inliers
 from basisfit.result.kernel_gaps import Gap
 from basisfit.search.kernels.covariances import KernelCovariance
@@ -110,6 +111,9 @@ def _filled(kernel: Kernel, best: _Optimum, index: int, is_sample: bool) -> Kern
     if is_sample and index in best.silent:
         # All the rows may show what these do not. A rough kind lets the penalty alone set how much detail.
         return replace(kernel, kind=kernel.kind or "matern32")
+    if best.marginal.noise is not None and index not in best.silent:
+        # The fit minimises the plain loss, for which the same smoothing takes another penalty.
+        return replace(kernel, kind=function.kind)
     penalty = float(f"{math.exp(own[0]):.10g}") if kernel.penalty is None else kernel.penalty
     return replace(kernel, kind=function.kind, penalty=penalty)
 
@@ -151,7 +155,8 @@ def _best(job: Job, formula: Formula, kernels: list[Kernel], batch: Batch) -> _O
     y = roots * (batch.y - (job.survey.mean if formula.intercept else 0))
     y -= fixed @ (y @ fixed)
     covariances = [_covariance(job, formula, kernel, batch, roots) for kernel in kernels]
-    marginal = Marginal(covariances, y, fixed, job.known_scale)
+    noise = None if job.noise is None else _noise_covariance(job.noise, batch)
+    marginal = Marginal(covariances, y, fixed, job.known_scale and noise is None, noise)
     if marginal.dof <= 1 or np.linalg.norm(y) <= 1e-14 * np.linalg.norm(roots * batch.y):
         return _Optimum(marginal, _start(marginal, FIRST_RATIO), {}, [], informed=False)
 
@@ -170,7 +175,8 @@ def _best(job: Job, formula: Formula, kernels: list[Kernel], batch: Batch) -> _O
                 test = tests[index] = tested(marginal, trial, index)
                 if not test.passed and covariance.penalty is None:
                     marginal, trial, silent = test.without, test.optimum, [*silent, index]
-        shift = smoothing(marginal, trial) if batch.size >= TELLING_SHARE * job.survey.n else 0.0
+        telling = noise is None and batch.size >= TELLING_SHARE * job.survey.n
+        shift = smoothing(marginal, trial) if telling else 0.0
     return _Optimum(replace(marginal, advance=None), trial.parameters, tests, silent, shift)
 
 
@@ -241,6 +247,12 @@ def _covariance(job: Job, formula: Formula, kernel: Kernel, batch: Batch, roots:
         multiplier = np.outer(roots, roots) * sum(_other_side(job, formula, term, batch) for term in terms)
     points = function.points(batch.take(kernel.keys))
     return KernelCovariance(function, points, multiplier, kernel.penalty, free)
+
+
+def _noise_covariance(noise: Noise, batch: Batch) -> Matrix:
+    """Among these rows, times √w, in units of a usual row's variance."""
+    whitening = noise.whitened(batch, np.eye(batch.size)) * math.sqrt(noise.variance)
+    return np.linalg.inv(whitening @ whitening.T)
 
 
 def _other_side(job: Job, formula: Formula, term: Term, batch: Batch) -> Matrix | float:
