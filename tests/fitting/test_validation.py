@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import basisfit as bf
 from basisfit.cli import main
@@ -90,3 +91,32 @@ def test_the_command_takes_folds(frame, tmp_path, capsys):
             main(["compare", str(tmp_path / "a.csv"), "y ~ x", "--cv", str(cv), "--json"])
         (row,) = json.loads(capsys.readouterr().out)["models"]
         assert row["loo"] == pytest.approx(bf.compare(["y ~ x"], frame, cv=cv)["loo"][0])
+
+
+def test_whole_clusters_are_left_out():
+    rng = np.random.default_rng(0)
+    subject = np.arange(8).repeat(10)
+    x = rng.uniform(size=8)[subject] + rng.normal(0, 0.003, 80)
+    table = pd.DataFrame(
+        {"id": subject, "x": x, "y": x + rng.normal(size=8)[subject] + rng.normal(0, 0.1, 80)}
+    )
+    models = ["y ~ x", "y ~ poly(x, 6)"]
+    assert bf.compare(models, table, noise="independent")["model"] == models[::-1]
+    ranking = bf.compare(models, table, noise="cluster(id)")
+    apart = [(table[subject != each], table[subject == each]) for each in range(8)]
+    errors = [bf.fit("y ~ x", rest, noise="independent").residuals(own) for rest, own in apart]
+    assert ranking["model"] == models
+    assert ranking["loo"][0] == pytest.approx(np.mean(np.square(errors)) ** 0.5)
+    assert "4 folds of whole clusters of id" in str(bf.compare(models, table, noise="cluster(id)", cv=4))
+
+
+def test_the_future_is_left_out_of_a_drifting_series_and_only_of_that():
+    rng, t = np.random.default_rng(0), np.arange(400.0)
+    models = ["y ~ t", "y ~ poly(t, 15)", "y ~ 1"]
+    drifting = {"t": t, "y": 0.05 * t + lfilter([1], [1, -0.9], rng.normal(size=400))}
+    ranking = bf.compare(models, drifting)
+    assert ranking["model"][0] == "y ~ t"
+    assert "tenths along t" in str(ranking)
+    ranking = bf.compare(models, {"t": t, "y": np.sin(t / 30) + rng.normal(0, 0.2, 400)})
+    assert ranking["model"][0] == "y ~ poly(t, 15)"
+    assert "tenths" not in str(ranking)

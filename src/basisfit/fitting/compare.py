@@ -13,8 +13,8 @@ from basisfit.core.progress import ProgressOption
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit_job
-from basisfit.fitting.folds import USUAL_FOLDS, Folds, forward, scattered
-from basisfit.fitting.narrowing import also_reading, narrowed
+from basisfit.fitting.folds import folds_for
+from basisfit.fitting.narrowing import narrowed
 from basisfit.fitting.request import Request, request, split_options
 from basisfit.fitting.validation import Validation
 from basisfit.io import open_table
@@ -161,18 +161,9 @@ def _fit_on_shared_rows(entries: Sequence[Entry], options: Options, progress: Pr
 def _validate(entries: Sequence[Entry], cv: int | str | None) -> None:
     """Give each its error, by one method."""
     fitted = [(entry, entry.shared, entry.fit) for entry in entries if entry.shared and entry.fit]
-    jobs, rows = [job for _, job, _ in fitted], fitted[0][2].n
     # A robust loss judges every model at one scale, or a poor one would be excused by its own.
     scale = min((fit.facts.robust.scale for _, _, fit in fitted if fit.facts.robust), default=1.0)
-    folds = None
-    if cv == "forward":
-        jobs, folds = _forward(jobs)
-    elif isinstance(cv, int) and cv > rows:
-        raise BasisfitError(
-            f"cv={cv} asks for more folds than the {rows:,} rows. Give fewer, or leave it out."
-        )
-    elif cv or jobs[0].options.select:  # A formula does not hold the columns that were selected.
-        folds = scattered(int(cv or min(USUAL_FOLDS, rows)))
+    jobs, folds = folds_for([(job, fit) for _, job, fit in fitted], cv)
     for (entry, _, fit), job in zip(fitted, jobs, strict=True):
         validation, entry.method = Validation(job, fit, scale), folds.text if folds else None
         try:
@@ -180,14 +171,6 @@ def _validate(entries: Sequence[Entry], cv: int | str | None) -> None:
         except BasisfitError as error:
             entry.loo = math.inf
             entry.warnings.append(f"it cannot be fitted without some of the rows: {error}")
-
-
-def _forward(jobs: list[Job]) -> tuple[list[Job], Folds]:
-    """Along the first date that a model uses, which every job is then made to read, or else in the rows' order."""
-    for dated in jobs:
-        for time in filter(dated.survey.is_date, dated.rows.recipe.numbers):
-            return [also_reading(job, time, dated) for job in jobs], forward(dated.survey, time.text)
-    return jobs, forward(jobs[0].survey, None)
 
 
 def _in_order(entries: list[Entry]) -> list[Entry]:

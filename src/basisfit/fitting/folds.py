@@ -1,17 +1,28 @@
 """Ways to hold rows out of a fit. A row's fold follows from the row alone, so they work on streams."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector
 from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
 from basisfit.data.rows import Rows
 from basisfit.data.sample import SAMPLE_ROWS, scrambled
 from basisfit.data.survey import Survey
+from basisfit.errors import BasisfitError
+from basisfit.fitted import Fit
+from basisfit.fitting.narrowing import also_reading
+from basisfit.fitting.noise_option import read_noise
+from basisfit.loop.job import Job
+from basisfit.noise.cluster import Cluster
+from basisfit.noise.correlation import Correlation
+from basisfit.noise.serial import Serial
+from basisfit.search.noise.find import with_set_points
 
-USUAL_FOLDS = 5
+#: Clusters are often few, and each that is left out is missed, so they get more folds.
+USUAL_FOLDS, CLUSTER_FOLDS = 5, 10
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,40 @@ def _only(rows: Rows, wanted: Callable[[Batch], Vector]) -> Rows:
     return rows.transformed(some)
 
 
+def folds_for(fitted: Sequence[tuple[Job, Fit]], cv: int | str | None) -> tuple[list[Job], Folds | None]:
+    """The jobs, made to read what the folds follow, and the folds. None is to leave out single rows."""
+    # What a poor model misses can look like correlated noise, so the most plausible speaks for all.
+    jobs, (source, fit) = [job for job, _ in fitted], min(fitted, key=lambda pair: pair[1].bic)
+    if isinstance(cv, int) and cv > fit.n:
+        raise BasisfitError(
+            f"cv={cv} asks for more folds than the {fit.n:,} rows. Give fewer, or leave it out."
+        )
+    count, correlation = cv if isinstance(cv, int) else min(USUAL_FOLDS, fit.n), _correlation(source, fit)
+    if isinstance(correlation, Serial) and not isinstance(cv, int):
+        return _reading(jobs, correlation.time, source), forward(source.survey, correlation.time.text)
+    if cv == "forward":
+        for job in jobs:
+            for date in filter(job.survey.is_date, job.rows.recipe.numbers):
+                return _reading(jobs, date, job), forward(job.survey, date.text)
+        return jobs, forward(source.survey, None)
+    if isinstance(correlation, Cluster):
+        jobs = jobs if correlation.edges is None else _reading(jobs, correlation.column, source)
+        return jobs, by_clusters(count if cv else CLUSTER_FOLDS, correlation, source.survey)
+    # A formula does not hold the columns that were selected, so leverages cannot repeat that choice.
+    return jobs, scattered(count) if cv or source.options.select else None
+
+
+def _correlation(job: Job, fit: Fit) -> Correlation | None:
+    found = (
+        job.asked.correlation or read_noise(fit.noise, job.rows.table, job.formula.response).asked.correlation
+    )
+    return None if found is None else with_set_points(job, found)
+
+
+def _reading(jobs: list[Job], column: Expression, source: Job) -> list[Job]:
+    return [also_reading(job, column, source) for job in jobs]
+
+
 def scattered(count: int) -> Folds:
     """Each run of `count` rows gives one to each fold. The runs start at random, so as not to lock on to a cycle."""
 
@@ -49,6 +94,14 @@ def scattered(count: int) -> Folds:
         return (place + scrambled(run)) % count
 
     return Folds(count, fold_of, f"each of {count} folds of the rows from the others")
+
+
+def by_clusters(count: int, cluster: Correlation, survey: Survey) -> Folds:
+    """Whole clusters, dealt out in turn. With fewer clusters than folds, each is a fold."""
+    known = np.unique(cluster.places(survey.sample).series)
+    count = min(count, len(known))
+    text = f"each of {count} folds of whole clusters of {cluster.along} from the others"
+    return Folds(count, lambda batch: known.searchsorted(cluster.places(batch).series) % count, text)
 
 
 def forward(survey: Survey, key: str | None) -> Folds:

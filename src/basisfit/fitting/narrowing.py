@@ -69,4 +69,5 @@ def also_reading(job: Job, column: Expression, source: Job) -> Job:
         return job
     origins = {name: origin for name, origin in source.rows.recipe.origins.items() if name in column.columns}
     recipe = replace(recipe, numbers=(*recipe.numbers, column), origins={**recipe.origins, **origins})
-    return job_for(job.formula, Rows(source.rows.table, recipe, job.rows.progress), job.options, job.columns)
+    rows = Rows(source.rows.table, recipe, job.rows.progress)
+    return job_for(job.formula, rows, job.options, job.columns, job.asked)

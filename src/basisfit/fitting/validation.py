@@ -16,11 +16,11 @@ from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey
 from basisfit.errors import held_warnings
 from basisfit.fitted import Fit
-from basisfit.fitting.finish import finish
 from basisfit.fitting.fit import fit_job
 from basisfit.fitting.folds import USUAL_FOLDS, Folds, scattered
 from basisfit.fitting.request import job_for
 from basisfit.loop.job import Job
+from basisfit.noise.model import INDEPENDENT
 from basisfit.result.bands import leverages
 from basisfit.result.curve import Curve
 from basisfit.search.choose import choose
@@ -44,12 +44,15 @@ class Validation:
     scale: float
 
     @property
+    def _choices(self) -> int:
+        return (self.job.options.ridge is None) + sum(map(_left_open, set(self.job.formula.bases())))
+
+    @property
     def flattered(self) -> bool:
         """Whether leverages alone would make too little of the error, as the same rows made the choices."""
-        formula, ridge = self.job.formula, self.job.options.ridge is None
-        if self.fit.n < ROWS_PER_CHOICE * (ridge + sum(map(_choices, set(formula.bases())))):
+        if self.fit.n < ROWS_PER_CHOICE * self._choices:
             return True
-        searched = [i for i, term in enumerate(formula.terms) if any(map(_searched, term))]
+        searched = [i for i, term in enumerate(self.job.formula.terms) if any(map(_searched, term))]
         return any(not self.fit.terms[i].pvalue < CERTAIN for i in searched)
 
     def leave_one_out(self) -> float:
@@ -78,7 +81,10 @@ class Validation:
         return _root_mean(total)
 
     def _job_on(self, rows: Rows) -> Job:
-        return job_for(self.job.formula, rows, self.job.options, self.job.columns)
+        """A noise model bears on the curve only through the choices."""
+        job = self.job
+        noise = job.asked if self._choices or job.options.select else INDEPENDENT
+        return job_for(job.formula, rows, job.options, job.columns, noise)
 
     def _fitted_to(self, some: Job) -> Callable[[Batch], Vector]:
         curve, known = Curve(fit_job(some)).for_rows(self.fit.n - some.survey.n), _known_levels(some.survey)
@@ -87,11 +93,10 @@ class Validation:
     def _with_choices_of(self, some: Job) -> Callable[[Batch], Vector]:
         if some.survey.levels != self.job.survey.levels:  # Its choices may be by level, and some are missing.
             return self._left_out(self.fit)
-        chosen = choose(some)
-        ridge = finish(some, chosen).facts.ridge or 0.0
-        return self._left_out(
-            fit_job(replace(self.job.with_options(ridge=ridge), formula=chosen.solved.formula))
-        )
+        chosen = choose(some).solved
+        weights = np.empty(0) if chosen.smoothing is None else chosen.smoothing.weights
+        job = self.job.with_options(ridge=float(weights[len(chosen.learned.penalties) :].sum()))
+        return self._left_out(fit_job(replace(job, formula=chosen.formula, asked=INDEPENDENT)))
 
     def _left_out(self, fit: Fit) -> Callable[[Batch], Vector]:
         """A row's residual over 1 less its leverage is what it would be had the row been left out."""
@@ -131,7 +136,7 @@ def _searched(basis: Basis) -> int:
     return len(basis.parameters()) + sum(widths)
 
 
-def _choices(basis: Basis) -> int:
+def _left_open(basis: Basis) -> int:
     return _searched(basis) + bool(basis.sizing()) + (basis.smooth and basis.weight() is None)
 
 

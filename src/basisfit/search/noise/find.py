@@ -54,7 +54,7 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
     if not auto and not _can_tell(job, solved):
         return Finding()
     for suspect in suspects.correlations:
-        trial = _correlated(job, solved, _with_set_points(job, suspect), None)
+        trial = _correlated(job, solved, with_set_points(job, suspect), None)
         if not auto or (_is_decisive(trial) and (best is None or _gain(trial) > _gain(best))):
             best = trial
     if (
@@ -102,7 +102,7 @@ def _can_tell(job: Job, solved: Solved) -> bool:
     return has_noise(job, solved) or (job.survey.n < 20 and solved.solution.rss > 1e-20 * solved.tss)
 
 
-def _with_set_points(job: Job, correlation: Correlation) -> Correlation:
+def with_set_points(job: Job, correlation: Correlation) -> Correlation:
     """Asked for clusters of an input, rows near one value of it count as sharing that."""
     if (
         isinstance(correlation, Cluster)
