@@ -24,6 +24,8 @@ from basisfit.search.noise.suspects import Seen, Suspects, has_noise
 DECISIVE, MATERIAL = 7.0, 1.25
 #: A few smooth terms must beat it by this much for the pattern to be a lack of fit.
 MISFIT = 2.0
+#: Each term of a curve that was chosen from the same rows must gain log n, and no less than this.
+LEAST_TERM_COST = 5.0
 #: A level is adopted if it differs by this factor between the quiet and the noisy rows.
 MATERIAL_LEVEL = 1.3
 #: Under a robust loss, rows beyond this many of their own scales have no say in the correlation.
@@ -38,6 +40,8 @@ class Finding(NamedTuple):
 
 class _Correlated(NamedTuple):
     seen: Seen
+    #: Each row's relative noise level.
+    sd: Vector
     likelihood: Likelihood
     found: Evidence
     dof: float
@@ -66,7 +70,7 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
         assert best.found.correlation is not None
         best = _correlated(job, solved, best.found.correlation, level)
     if auto and best is not None:
-        missed = _missed(job, best) if _is_decisive(best) else None
+        missed = _missed(job, solved, best) if _is_decisive(best) else None
         if missed is not None or not _is_decisive(best):
             return Finding(
                 find_noise(job, solved, suspects._replace(correlations=[])).noise if missed is None else None,
@@ -127,18 +131,18 @@ def _correlated(job: Job, solved: Solved, correlation: Correlation, level: Level
             f'in noise="{correlation}", no two rows share a series or cluster. Check the column.'
         )
     likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
-    return _Correlated(seen, likelihood, *likelihood.best(correlation))
+    return _Correlated(seen, sd, likelihood, *likelihood.best(correlation))
 
 
 def _gain(trial: _Correlated) -> float:
-    return trial.likelihood.independent.score - trial.found.score
+    return trial.likelihood.independent.fit.score - trial.found.fit.score - trial.found.determinant
 
 
 def _is_decisive(trial: _Correlated) -> bool:
     return _gain(trial) > DECISIVE and trial.likelihood.inflation(trial.found) > MATERIAL
 
 
-def _missed(job: Job, trial: _Correlated) -> Expression | None:
+def _missed(job: Job, solved: Solved, trial: _Correlated) -> Expression | None:
     """The input along which the pattern is a lack of fit, if it is."""
     correlation, likelihood = trial.found.correlation, trial.likelihood
     assert correlation is not None
@@ -149,14 +153,16 @@ def _missed(job: Job, trial: _Correlated) -> Expression | None:
         b.sizing() and any(x.name in each.columns for each in b.inputs) for b in job.formula.bases()
     )
     whole = trial.seen.batch.size > 0.9 * job.survey.n
-    return (
-        x
-        if flexible
-        and whole
-        and isinstance(correlation, Serial)
-        and is_signal(likelihood.residuals(trial.found))
-        else None
+    if not (flexible and whole and isinstance(correlation, Serial)):
+        return None
+    # The curve that took the pattern for signal is a rival too, with each of its degrees of freedom a term.
+    n, residuals, innovations = trial.seen.batch.size, trial.seen.residuals / trial.sd, trial.innovations()
+    gain = (
+        n * math.log(innovations @ innovations / (residuals @ residuals + 1e-300) + 1e-300)
+        + trial.found.determinant
     )
+    cost = max(math.log(n), LEAST_TERM_COST) * (solved.smooth_edf() - trial.found.fit.edf - 1)
+    return x if gain > max(cost, 0) or is_signal(likelihood.residuals(trial.found)) else None
 
 
 def _level(
@@ -168,7 +174,7 @@ def _level(
     else:
         seen = Seen.of(solved, job.survey.sample)
         squares = seen.residuals**2
-        if job.asked.auto and _is_misfit(seen, solved):
+        if job.asked.auto and (solved.smooth_edf() > job.survey.n / 4 or _is_misfit(seen, solved)):
             return None, math.inf, math.nan
         if solved.is_direct and seen.batch.size == job.survey.n and solved.learned.design.size <= 400:
             squares /= np.maximum(1 - solved.leverage(seen.batch), 0.05)

@@ -4,14 +4,16 @@ The likelihood of a smooth term cannot do it alone: its prior suits neither a na
 noise that is strong enough can explain either more cheaply.
 """
 
+from basisfit.noise.loss import NORMAL_MEDIAN
 import math
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
 
-#: Noise is spread over the rows. A pattern of this kurtosis is confined to a few.
-CONFINED = 8.0
+#: A pattern is confined to a few places if the mean square of its bends exceeds their median square by this many
+#: standard errors more, and this logarithm more, at some scale than at the finest; or this many times at any scale.
+CONFINED_ERRORS, CONFINED_MARGIN, CONFINED_RATIO = 3.0, 0.3, 40.0
 #: A spectral line stands this many times log n above the spectrum of the noise, and holds this share of the pattern.
 LINE, LINE_SHARE = 4.0, 0.25
 #: A spectrum that ends at some frequency must raise twice the log likelihood by this much.
@@ -23,6 +25,9 @@ def is_signal(ordered: Vector) -> bool:
     """Whether these residuals, in order of time, hold a cycle, a local feature, or a curve too smooth for noise."""
     n = len(ordered)
     ordered = ordered - ordered.mean()
+    ordered /= np.abs(ordered).max() or 1
+    if _is_confined(ordered):
+        return True
     power = np.abs(np.fft.rfft(np.append(ordered, ordered[::-1])))[1:n] ** 2 / (
         4 * n
     )  # The cosine transform.
@@ -53,10 +58,19 @@ def is_signal(ordered: Vector) -> bool:
     shared = height * lorentzian(angles)[corner] ** order
     pairs = np.convolve(power, [1, 1, 1], "same")  # A wave falls in neighbouring cosines, whatever its phase.
     lines = pairs > 3 * LINE / 2 * math.log(n) * white * (1 + shared)
-    if pairs[lines].sum() / 3 > LINE_SHARE * (power.sum() - white * n) > 0:
-        return True
-    # Wiener's filter leaves the pattern without the white part.
-    spectrum = np.fft.rfft(np.append(ordered, ordered[::-1]))
-    spectrum[1:n] *= shared / (1 + shared)
-    squares = np.fft.irfft(spectrum)[:n] ** 2
-    return bool(np.mean(squares**2) > CONFINED * np.mean(squares) ** 2)
+    return bool(pairs[lines].sum() / 3 > LINE_SHARE * (power.sum() - white * n) > 0)
+
+
+def _is_confined(ordered: Vector) -> bool:
+    """Noise bends about as much everywhere. Heavy tails or a varying level show most at the finest scale."""
+    sums, finest, width = np.append(0, np.cumsum(ordered)), math.inf, 1
+    while len(ordered) >= 8 * width:
+        means = sums[width:] - sums[:-width]
+        squares = (means[2 * width :] - 2 * means[width:-width] + means[: -2 * width]) ** 2
+        excess = math.log(squares.mean() * NORMAL_MEDIAN**2 / (np.median(squares) + 1e-300) + 1e-300)
+        finest = excess if width == 1 else finest
+        error = 1.3 * math.sqrt(width / len(squares))
+        if excess > min(max(finest, 0) + CONFINED_MARGIN + CONFINED_ERRORS * error, math.log(CONFINED_RATIO)):
+            return True
+        width *= 2
+    return False
