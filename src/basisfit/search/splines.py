@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.basis.protocol import Basis
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Indices, Vector
+from basisfit.data.batch import Batch
 from basisfit.errors import warn
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
@@ -60,7 +61,7 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
         asking -= noisy if job.noise is None else set()
         grown = _grown(job, formula, sizes, {basis: rooms[basis] for basis in rooms if basis in asking})
         if grown != sizes:
-            return grown, solve(job, _sized(formula, grown), solved.smoothing.weights)
+            return grown, solve(job, with_sizes(formula, grown), solved.smoothing.weights)
         for basis, room in rooms.items():
             strong = alike[basis] > STRONG_CORRELATION * math.sqrt(job.survey.sample.size)
             if strong and basis not in noisy and room.limited and sizes[basis] == room.most:
@@ -68,7 +69,7 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
         return None
 
     sizes = {basis: room.first for basis, room in rooms.items()}
-    first = sizes, solve(job, _sized(formula, sizes), None)
+    first = sizes, solve(job, with_sizes(formula, sizes), None)
     return grow(first, larger, lambda latest, best: improves(latest[1], best[1], LEAST_GAIN))[1]
 
 
@@ -93,7 +94,7 @@ def _room(job: Job, formula: Formula, basis: Basis) -> _Room:
     return _Room(max(how.least, min(first, most)), most, most == how.last, partners)
 
 
-def _sized(formula: Formula, sizes: Sizes) -> Formula:
+def with_sizes(formula: Formula, sizes: Sizes) -> Formula:
     return formula.mapped(lambda basis: basis.sized(sizes[basis.bare()]) if basis.bare() in sizes else basis)
 
 
@@ -118,15 +119,23 @@ def _likeness_along(job: Job, solved: Direct, sizes: Sizes) -> dict[Basis, float
     if solved.robust is not None:  # Outliers may be many, and would drown the pattern.
         residuals = residuals.clip(-2 * solved.robust.found.scale, 2 * solved.robust.found.scale)
     residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
-    # Tied x must not keep the order of the file.
-    shuffled = np.random.default_rng(0).permutation(sample.size)
-    found = {}
-    for basis in sizes:
-        x = sample.values[basis.inputs[0].text][shuffled]
-        if period := basis.details()["period"]:
-            x = np.mod(x, period)
-        found[basis] = likeness(residuals[shuffled[np.argsort(x, kind="stable")]] - residuals.mean())
-    return found
+    return {basis: likeness(residuals[order_along(sample, basis)] - residuals.mean()) for basis in sizes}
+
+
+def order_along(batch: Batch, spline: Basis) -> Indices:
+    """The rows by the spline's input, or its place in the cycle. Tied x must not keep the order of the file."""
+    shuffled = np.random.default_rng(0).permutation(batch.size)
+    x, period = batch.values[spline.inputs[0].text][shuffled], spline.details()["period"]
+    return shuffled[np.argsort(np.mod(x, period) if period else x, kind="stable")]
+
+
+def sizes_in_turn(job: Job, spline: Basis) -> list[int]:
+    """Those that the formula's only growing spline would try, if it never stopped asking."""
+    room = _room(job, job.formula, spline)
+    sizes = [room.first]
+    while (larger := _grown(job, job.formula, {spline: sizes[-1]}, {spline: room})[spline]) > sizes[-1]:
+        sizes.append(larger)
+    return sizes
 
 
 def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Basis, _Room]) -> Sizes:
@@ -137,7 +146,7 @@ def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Basis, _Room])
             for basis, room in asking.items()
             if sizes[basis] < room.most
         }
-        if count_coefficients(_sized(formula, larger), job.survey) <= MOST_COEFFICIENTS:
+        if count_coefficients(with_sizes(formula, larger), job.survey) <= MOST_COEFFICIENTS:
             return larger
     return sizes
 

@@ -17,7 +17,7 @@ from basisfit.solve.newton import Newton
 from basisfit.solve.pins import conditioned
 from basisfit.solve.problem import IllConditioned, Problem
 
-MOST_STEPS, LONGEST_STEP = 100, 5.0
+MOST_STEPS, LONGEST_STEP, MOST_CUTS = 100, 5.0, 7
 #: On the gradient of −2 log likelihood, which is in degrees of freedom.
 TOLERANCE = 5e-3
 #: Keeps λ within the range of a float.
@@ -56,23 +56,40 @@ def restricted_fit(
         # A larger basis may resolve what the smaller one smoothed away as noise.
         earlier = np.log(start)
         guesses = [earlier] + [np.minimum(earlier, middle - 2)] * bool((earlier > middle + 2).any())
-    elif problem.size <= SMALL or problem.triangle is not None:
-        guesses = [
-            middle + step for step in np.arange((low - middle).max() + 12, (high - middle).min() - 10, 3)
-        ]
     else:
-        guesses = [middle + step for step in (-3, 1, 5)]
+        thorough = problem.size <= SMALL or problem.triangle is not None
+        guesses = [middle + step for step in first_steps(low - middle, high - middle, thorough)]
     point = min((likelihood.at(np.clip(guess, low, high)) for guess in guesses), key=lambda each: each.score)
 
     def enough(_: "RestrictedFit", gradient: Vector, promised: float) -> bool:
         return not np.any(np.abs(gradient) > TOLERANCE)
 
     newton = Newton(
-        likelihood.at, low, high, LONGEST_STEP, enough, flat=TOLERANCE / 4, most_steps=MOST_STEPS, most_cuts=7
+        likelihood.at,
+        low,
+        high,
+        LONGEST_STEP,
+        enough,
+        flat=TOLERANCE / 4,
+        most_steps=MOST_STEPS,
+        most_cuts=MOST_CUTS,
     )
     point, promised = newton.minimised(point)
     # It has converged too if what was left to gain is lost in rounding.
     return point if promised <= max(1e-3, point.score_error) else replace(point, converged=False)
+
+
+def weight_range(squares: Vector, diagonal: Vector, factorised: bool) -> Vector:
+    """For log λ: where the penalty is negligible, where it damps half the functions, and all."""
+    ratios = np.log(squares[diagonal > 0]) - np.log(diagonal[diagonal > 0])
+    # A few huge weights dominate the sums of squares, yet the light rows still matter.
+    slack = 45 if factorised else 18
+    return np.clip([ratios.min() - slack, np.median(ratios), ratios.max() + 16], -LARGEST_LOG, LARGEST_LOG)
+
+
+def first_steps(below: Vector, above: Vector, thorough: bool) -> Vector:
+    """Guesses at log λ, measured like the ends of its range from the middle."""
+    return np.arange(below.max() + 12, above.min() - 10, 3) if thorough else np.array([-3, 1, 5])
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,14 +104,8 @@ class _Likelihood:
         return self.diagonals.any(axis=0) | (self.fixed > 0)
 
     def range(self) -> tuple[Vector, Vector, Vector]:
-        """For each log λ: where the penalty is negligible, where it damps half the functions, and all."""
-        marks = []
-        for diagonal in self.diagonals:
-            ratios = np.log(self.problem.squares[diagonal > 0]) - np.log(diagonal[diagonal > 0])
-            # A few huge weights dominate the sums of squares, yet the light rows still matter.
-            slack = 18 if self.problem.triangle is None else 45
-            marks.append((ratios.min() - slack, np.median(ratios), ratios.max() + 16))
-        return tuple(np.array(marks).T.clip(-LARGEST_LOG, LARGEST_LOG))
+        squares, factorised = self.problem.squares, self.problem.triangle is not None
+        return tuple(np.array([weight_range(squares, each, factorised) for each in self.diagonals]).T)
 
     def at(self, log_weights: Vector) -> "RestrictedFit":
         problem, size = self.problem, self.problem.size

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -98,7 +99,6 @@ class _Spline:
         return self.basis.knotted(_rounded(edges), stiffness), math.exp(logs.min())
 
     def _unevenness(self) -> float:
-        """Bartlett's statistic for the variance of the bends, between the roughest narrow stretch and the rest."""
         solved, space = self.solved, self.space
         piece, span = next(each for each in solved.learned.design.placed() if self.margin in each[0].margins)
         axis = piece.margins.index(self.margin)
@@ -107,24 +107,34 @@ class _Spline:
             return values[span].reshape(piece.shape).swapaxes(axis, -1).reshape(-1, piece.shape[axis])
 
         theta, shrink, edf = map(by_level, (solved.solution.theta, solved.shrink, solved.solution.edf))
-        if (freedom := float(edf[shrink > 0].sum())) < UNEVEN / 5:
-            return 0.0
-        matrix, lengths, _ = bends(space.edges, space.degree, space.period is not None)
-        rows = matrix / np.sqrt(lengths)[:, None] @ np.asarray(piece.free[axis])[: matrix.shape[1]]
-        variances = np.divide(edf.clip(0), shrink, out=np.zeros_like(shrink), where=shrink > 0)
-        share, due = _shares(np.sum((theta @ rows.T) ** 2, axis=0)), _shares(rows**2 @ variances.sum(axis=0))
-        rough = (due < NARROW) & (share > due)
-        share, due = share[rough].clip(max=1 - 1e-12), due[rough].clip(1e-12)
-        return freedom * float(
-            np.max(due * np.log(due / share) + (1 - due) * np.log((1 - due) / (1 - share)), initial=0)
-        )
+        return float(unevenness(space, piece.free[axis], theta[None], shrink[None], edf[None])[0])
 
 
-def _shares(values: Vector) -> Matrix:
-    """Of their total, between any two of up to 64 places."""
-    running = np.append(0, np.cumsum(values))
-    running = np.append(running[: -1 : len(values) // 64 + 1], running[-1]) / (running[-1] or 1)
-    return np.abs(running[:, None] - running)
+def unevenness(space: Any, free: Any, theta: Matrix, shrink: Matrix, edf: Matrix) -> Vector:
+    """Bartlett's statistic for the variance of a spline's bends, between the roughest narrow stretch and the rest.
+
+    The arrays are (fits × levels × `free` functions).
+    """
+    freedom = np.sum(edf * (shrink > 0), axis=(1, 2))
+    if freedom.max() < UNEVEN / 5:
+        return np.zeros(len(theta))
+    matrix, lengths, _ = bends(space.edges, space.degree, space.period is not None)
+    rows = matrix / np.sqrt(lengths)[:, None] @ np.asarray(free)[: matrix.shape[1]]
+    variances = np.divide(edf.clip(0), shrink, out=np.zeros_like(shrink), where=shrink > 0)
+    share, due = _shares(np.sum((theta @ rows.T) ** 2, axis=1)), _shares(variances.sum(axis=1) @ rows.T**2)
+    rough = (due < NARROW) & (share > due)
+    share, due, found = share[rough].clip(max=1 - 1e-12), due[rough].clip(1e-12), np.zeros(rough.shape)
+    found[rough] = due * np.log(due / share) + (1 - due) * np.log((1 - due) / (1 - share))
+    return np.where(freedom < UNEVEN / 5, 0, freedom * found.max(axis=1))
+
+
+def _shares(values: Matrix) -> Matrix:
+    """Of each row's total, between any two of up to 64 places."""
+    count = values.shape[1]
+    running = np.cumsum(np.column_stack([np.zeros(len(values)), values]), axis=1)
+    running = running[:, [*range(0, count, count // 64 + 1), count]] / np.maximum(running[:, -1:], 1e-300)
+    first, last = np.triu_indices(running.shape[1], 1)
+    return running[:, last] - running[:, first]
 
 
 def _rounded(edges: Vector) -> tuple[float, ...]:

@@ -77,14 +77,14 @@ def varying_inputs(recipe: Recipe, batch: Batch, curve: Vector, residuals: Vecto
 def _along(x: Vector, sizes: Vector, spread: float) -> float:
     """Neyman's smooth test on the ranks of x, with as many waves as pay for themselves (Ledwina 1994)."""
     best = total = 0.0
-    for count, share in enumerate((_waves(len(x)) @ sizes[x.argsort()]).tolist()):
+    for count, share in enumerate((waves(len(x)) @ sizes[x.argsort()]).tolist()):
         total += (share / spread) ** 2
         best = max(best, total - EACH_WAVE * count)
     return best
 
 
 @lru_cache(maxsize=16)
-def _waves(n: int) -> Matrix:
+def waves(n: int) -> Matrix:
     return np.cos(np.outer(np.arange(1, WAVES + 1), np.arange(0.5, n)) * (math.pi / n)) * math.sqrt(2 / n)
 
 
