@@ -56,7 +56,12 @@ def stretched(r, span, size):
 
 
 def fano(r, span, size):
-    true = {"a": size / 5, "q": 2 * r.normal(), "m": span * r.uniform(0.2, 0.8), "g": span * spread(r, 0.01, 0.1)}
+    true = {
+        "a": size / 5,
+        "q": 2 * r.normal(),
+        "m": span * r.uniform(0.2, 0.8),
+        "g": span * spread(r, 0.01, 0.1),
+    }
     return "a*(q + (x - m)/g)^2/(1 + ((x - m)/g)^2) + c*x", true | {"c": size * r.normal() / span}
 
 
@@ -75,7 +80,18 @@ def absorption(r, span, size):
     return "D*ka/(ka - ke)*(exp(-ke*x) - exp(-ka*x))", true
 
 
-FAMILIES = damped_wave, hill, gompertz, resonance, overlapping_peaks, stretched, fano, beats, plateau, absorption
+FAMILIES = (
+    damped_wave,
+    hill,
+    gompertz,
+    resonance,
+    overlapping_peaks,
+    stretched,
+    fano,
+    beats,
+    plateau,
+    absorption,
+)
 
 
 def problem(family, random):
@@ -100,7 +116,9 @@ def peer_loss(curve, x, y, start):
 
 
 def search(count, seed):
-    print(f"{'family':18} {'problems':>8} {'basisfit':>9} {'curve_fit':>10} {'within 30%':>11} {'slowest':>8}")
+    print(
+        f"{'family':18} {'problems':>8} {'basisfit':>9} {'curve_fit':>10} {'within 30%':>11} {'slowest':>8}"
+    )
     for number, family in enumerate(FAMILIES):
         wins, slowest = np.zeros(3, int), 0.0
         for i in range(count):
@@ -112,7 +130,10 @@ def search(count, seed):
             starts = np.ones(len(true)), true * random.uniform(0.7, 1.3, len(true))
             losses = np.array([ours, *(peer_loss(curve, x, y, start) for start in starts)])
             wins += losses <= np.sum((y - curve(x, *true)) ** 2) * (1 + 1e-9)
-        print(f"{family.__name__:18} {count:8} {wins[0]:9} {wins[1]:10} {wins[2]:11} {slowest:7.2f}s", flush=True)
+        print(
+            f"{family.__name__:18} {count:8} {wins[0]:9} {wins[1]:10} {wins[2]:11} {slowest:7.2f}s",
+            flush=True,
+        )
 
 
 def gaussian(x, centre, fwhm):
@@ -139,9 +160,18 @@ NAMED = {
     'peaks(x, 1, kind="voigt")': (
         lambda x: 3 * special.voigt_profile(x - 5, 0.4, 0.3),
         0.03,
-        {"center1": 5, "area1": 3, "lorentzian_fwhm1": 0.6, "height1": 3 * special.voigt_profile(0, 0.4, 0.3)},
+        {
+            "center1": 5,
+            "area1": 3,
+            "lorentzian_fwhm1": 0.6,
+            "height1": 3 * special.voigt_profile(0, 0.4, 0.3),
+        },
     ),
-    "sigmoid(x)": (lambda x: 1 - 2 * special.expit(1.5 * (x - 4)), 0.15, {"rise1": -2, "rate1": 1.5, "midpoint1": 4}),
+    "sigmoid(x)": (
+        lambda x: 1 - 2 * special.expit(1.5 * (x - 4)),
+        0.15,
+        {"rise1": -2, "rate1": 1.5, "midpoint1": 4},
+    ),
     "segments(x, breaks=2)": (
         lambda x: x - 2 * np.maximum(x - 3, 0) + 1.5 * np.maximum(x - 7, 0),
         0.2,
@@ -165,7 +195,11 @@ def coverage(count, seed):
             reach = stats.t.ppf(0.975, fit.params.dof)
             for name, value in true.items():
                 covered[name] += abs(fit.params[name].value - value) <= reach * fit.params[name].stderr
-        print(f"{model:32}", ", ".join(f"{name} {hits / count:.1%}" for name, hits in covered.items()), flush=True)
+        print(
+            f"{model:32}",
+            ", ".join(f"{name} {hits / count:.1%}" for name, hits in covered.items()),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -84,9 +84,9 @@ def polish(
     def enough(trial: _Refit, gradient: Vector, promised: float) -> bool:
         state = trial.state
         step = state.root @ (state.gradient @ state.root) * state.units
-        return trial.score <= 1e-8 * state.variance or bool(
-            (np.abs(step) < 4 * EPSILON * np.abs(trial.parameters)).all()
-        )
+        # That is 1e-4 standard errors. Among very many rows, a pass is not worth so few of their digits.
+        near = state.variance * max(1e-8, 2e-11 * min(job.survey.n, 5e6))
+        return trial.score <= near or bool((np.abs(step) < 4 * EPSILON * np.abs(trial.parameters)).all())
 
     values, low, high = np.array([(each.value, each.low, each.high) for each in unknowns]).T
     first = at(values)

@@ -167,7 +167,7 @@ class Rational(Parametric):
         angles = np.linspace(0, math.pi, count + 1)
         degrees = np.arange(1, values.shape[1] + 1)
         heights = 1 + values @ np.cos(np.outer(degrees, angles))
-        admitted = heights.min(axis=1) > 0
+        admitted = (heights.min(axis=1) > 0) & np.isfinite(values).all(axis=1)
         dips = np.abs(values) @ degrees**2 * (math.pi / count) ** 2 / 8
         for i in np.flatnonzero(admitted & (heights.min(axis=1) <= dips)):
             series = np.append(1.0, values[i])

@@ -4,24 +4,19 @@ The groups share one design, whose polynomials are on [−1, 1], and each maps i
 anything unusual about it is left for an ordinary fit, which says what is wrong or takes more care.
 """
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Indices, Matrix, Vector
-from basisfit.core.threads import ordered_map
 from basisfit.data.batch import Batch
-from basisfit.data.columns import Labels, Times
-from basisfit.data.rows import Recipe
-from basisfit.data.survey import LARGEST, Survey
-from basisfit.errors import BasisfitError
-from basisfit.fitting.groups.held import Held
-from basisfit.fitting.groups.suspects import surprises, suspected
+from basisfit.data.survey import Survey
+from basisfit.fitting.groups.suspects import surprises
+from basisfit.fitting.groups.together import Estimates, Together, in_range
 from basisfit.loop.job import Options
 from basisfit.model.design import Design
 from basisfit.model.learning import learn
@@ -29,23 +24,8 @@ from basisfit.model.terms import Formula
 from basisfit.solve.stacked import inverse_lower, stacked_cholesky
 
 MOST_COLUMNS = 60
-#: A block has about this many entries of Φ, so that it stays in cache. A longer group is fitted alone.
-BLOCK_ENTRIES = 200_000
 #: Standard errors lose this factor of accuracy, and beyond a smaller one θ is refined.
 MOST_CONDITION, REFINED_CONDITION = 1e6, 1e3
-
-
-class Estimates(NamedTuple):
-    """The last axis runs over the groups."""
-
-    groups: Indices
-    n: Indices
-    coef: Matrix
-    stderr: Matrix
-    r2: Vector
-    residual_sd: Vector
-    #: How far its residuals are from independent noise of one level.
-    surprise: Vector
 
 
 class _Axis(NamedTuple):
@@ -66,14 +46,11 @@ def can_batch(formula: Formula, options: Options) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Batched:
-    recipe: Recipe
+class Batched(Together):
     design: Design
     #: From θ to the textbook coefficients of the mapped inputs.
     textbook: Matrix
     axes: Sequence[_Axis]
-    #: Groups are screened for other noise.
-    screens: bool
 
     @staticmethod
     def like(formula: Formula, typical: Survey, screens: bool) -> "Batched | None":
@@ -82,75 +59,11 @@ class Batched:
         design, textbook = learned.design, learned.textbook
         if design.size > MOST_COLUMNS:
             return None
-        return Batched(typical.rows.recipe, design, textbook(np.eye(design.size)), _axes(design), screens)
-
-    def fit(self, held: Held) -> Estimates | None:
-        """The groups that could be fitted safely, if any."""
-        held = held if self.recipe.refuse_missing else self._complete(held)
-        blocks = self._blocks(np.diff(held.starts))
-        parts = [part for part in ordered_map(lambda groups: self._block(held, groups), blocks) if part]
-        if not parts:
-            return None
-        found = Estimates(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
-        return (
-            Estimates(*(each[..., ~suspected(found.surprise)] for each in found)) if self.screens else found
+        return Batched(
+            typical.rows.recipe, design.size, screens, design, textbook(np.eye(design.size)), _axes(design)
         )
 
-    def _complete(self, held: Held) -> Held:
-        """Without the rows that a fit leaves out. Those that it refuses stay, and make their group's sums NaN."""
-        gaps: Any = False
-        infinite: Any = False
-        deleted: Any = False
-        for (name, _), column in zip(held.wanted, held.columns, strict=True):
-            if isinstance(column, Labels | Times):
-                gaps = gaps | column.missing()
-                continue
-            if not np.isfinite(column).all():
-                gaps, infinite = gaps | np.isnan(column), infinite | np.isinf(column)
-            if name == self.recipe.weights:
-                infinite = infinite | (column <= 0 if self.recipe.sigma else column < 0)
-                deleted = not self.recipe.sigma and column == 0
-        dropped = gaps & np.logical_not(infinite) | deleted
-        return held.without(dropped) if np.any(dropped) else held
-
-    def _blocks(self, sizes: Indices) -> Iterator[Indices]:
-        """Groups of like size go together, so that little padding is needed."""
-        most = BLOCK_ENTRIES // (self.design.size + 1)
-        groups = np.flatnonzero((sizes > self.design.size) & (sizes <= most))
-        groups = groups[np.argsort(sizes[groups], kind="stable")]
-        ordered, start = sizes[groups], 0
-        while start < len(groups):
-            alike = int(ordered.searchsorted(1.5 * ordered[start], "right"))
-            stop = min(alike, start + most // int(ordered[alike - 1]))
-            yield groups[start:stop]
-            start = stop
-
-    def _block(self, held: Held, groups: Indices) -> Estimates | None:
-        starts = held.starts[groups]
-        sizes = held.starts[groups + 1] - starts
-        shape = len(groups), int(sizes[-1])
-        places: slice | Indices = slice(starts[0], starts[0] + math.prod(shape))
-        if sizes[0] < shape[1] or starts[-1] + shape[1] != starts[0] + math.prod(shape):
-            # A short group repeats its last row, with no weight.
-            places = (starts[:, None] + np.minimum(np.arange(shape[1]), sizes[:, None] - 1)).ravel()
-        chunk = held.chunk(places)
-        with np.errstate(all="ignore"):  # What overflows or is undefined fails the checks.
-            batch = self.recipe.batch(chunk, checked=True)
-            weights = None if batch.weights is None else batch.weights.reshape(shape)
-            if sizes[0] < shape[1]:
-                weights = (np.arange(shape[1]) < sizes[:, None]) * (1.0 if weights is None else weights)
-            try:
-                safe, estimates = self._solve(batch, weights, groups, sizes)
-            except BasisfitError:  # A level that the typical group lacks, or a custom function that fails.
-                return None
-        for (name, _), column in zip(held.wanted, chunk.columns, strict=True):
-            if isinstance(column, Labels):
-                safe &= column.codes.reshape(shape).min(axis=1) >= 0
-            elif name == self.recipe.weights and isinstance(column, np.ndarray):
-                safe &= column.reshape(shape).min(axis=1) > 0
-        return Estimates(*(each[..., safe] for each in estimates))
-
-    def _solve(
+    def solve(
         self, batch: Batch, weights: Matrix | None, groups: Indices, n: Indices
     ) -> tuple[Vector, Estimates]:
         size, y = self.design.size, batch.y.reshape(len(groups), -1)
@@ -174,7 +87,7 @@ class Batched:
         theta, rss = np.einsum("ijm,jm->im", root, lower[-1, :-1]), tss - np.sum(lower[-1, :-1] ** 2, axis=0)
         condition = np.einsum("ijm,ijm,im->m", root, root, squares)
         safe = (
-            (condition <= MOST_CONDITION) & (tss > 1e-20 * total * centre**2) & _in_range(total, tss, centre)
+            (condition <= MOST_CONDITION) & (tss > 1e-20 * total * centre**2) & in_range(total, tss, centre)
         )
         lost = np.maximum(tss, np.sum(theta**2 * squares, axis=0))
         if np.any(safe & ((condition > REFINED_CONDITION) | (rss < 1e-5 * lost))):
@@ -188,13 +101,15 @@ class Batched:
         converted = np.tensordot(self.textbook, np.concatenate([theta[:, None], root], axis=1), 1)
         for axis, domain in zip(self.axes, domains, strict=True):
             _unmap(converted, axis, *domain)
-            safe &= _in_range(*domain)
+            safe &= in_range(*domain)
         noise = np.sqrt(rss / (n - size))
         stderr = np.linalg.norm(converted[:, 1:], axis=1) * (1.0 if self.recipe.sigma else noise)
         safe &= np.isfinite(stderr + converted[:, 0]).all(axis=0) & (
             (stderr > 1e-150).all(axis=0) | (noise == 0)
         )
-        return safe, Estimates(groups, n, converted[:, 0], stderr, 1 - rss / tss, noise, surprise)
+        return safe, Estimates(
+            groups, n, converted[:, 0], stderr, 1 - rss / tss, noise, surprise, stderr[:0], stderr[:0]
+        )
 
     def _surprises(self, batch: Batch, columns: Matrix, theta: Matrix, root: Matrix, n: Indices) -> Vector:
         residuals = np.einsum("igr,ig->gr", columns, np.vstack([-theta, np.ones(len(n))]))
@@ -219,12 +134,6 @@ class Batched:
             return space.evaluate(mapped or batch.take(space.inputs))
 
         self.design.assemble(values_of, out, 1.0)
-
-
-def _in_range(*values: Vector) -> Vector:
-    """Well within the magnitudes that a fit accepts, and not NaN."""
-    sizes = np.abs(values)
-    return ((sizes == 0) | ((sizes < LARGEST**0.5) & (sizes > LARGEST**-0.5))).all(axis=0)
 
 
 def _domain(x: Matrix, axis: _Axis) -> tuple[Vector, Vector]:

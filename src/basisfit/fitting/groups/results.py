@@ -13,8 +13,8 @@ from basisfit.data.columns import level_text
 from basisfit.data.table import distinct_names
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
-from basisfit.fitting.groups.batched import Estimates
 from basisfit.fitting.groups.held import Key
+from basisfit.fitting.groups.together import Estimates
 from basisfit.present.result_table import ResultTable
 
 
@@ -81,7 +81,7 @@ class Groups(Mapping[Key, Fit]):
         return {spelling(key): i for i, key in enumerate(self._keys)}
 
     def table(self) -> ResultTable:
-        """One row for each group: its coefficients, their standard errors, whatever was chosen, and any note."""
+        """One row for each group: its parameters and coefficients, their standard errors, whatever was chosen, and any note."""
         count, together = len(self._keys), self._together
         n, alone = np.zeros(count, int), np.ones(count, bool)
         # Keyed by part and name, since a coefficient may have any name. The parts keep the columns in order.
@@ -94,7 +94,12 @@ class Groups(Mapping[Key, Fit]):
 
         def enter(groups: Any, fit: Fit | Estimates, names: Sequence[str | None]) -> None:
             n[groups] = fit.n
-            for name, coef, stderr in zip(names, fit.coef, fit.stderr, strict=True):
+            own = (
+                (fit.param_values, fit.param_stderr)
+                if isinstance(fit, Estimates)
+                else (fit.params.estimates, fit.params.stderr)
+            )
+            for name, coef, stderr in zip(names, [*own[0], *fit.coef], [*own[1], *fit.stderr], strict=True):
                 if name is not None:
                     put(0, name, groups, coef)
                     put(1, f"se({name})", groups, stderr)
@@ -111,7 +116,7 @@ class Groups(Mapping[Key, Fit]):
         for groups, fit, estimates in entries:
             rebased = [f for f in fit.design.factors().values() if f.levels[0] != baselines[f.column]]
             shifted = _resting_on(fit, rebased)
-            enter(groups, estimates, _comparable(fit, shifted))
+            enter(groups, estimates, [*fit.params, *_comparable(fit, shifted)])
             for name, value in _chosen(fit):
                 put(2, name, groups, value)
             if shifted:
@@ -165,7 +170,7 @@ def _resting_on(fit: Fit, factors: list[Indicators]) -> set[int]:
 
 def _comparable(fit: Fit, shifted: set[int]) -> list[str | None]:
     """The coefficients' names, but None for those that rest on the group's own knots, centres, period or baseline."""
-    names = [None if j in shifted else name for j, name in enumerate(fit.names)]
+    names = [None if j in shifted or j in fit.params.covered else name for j, name in enumerate(fit.names)]
     for index, record in enumerate(fit.terms):
         if record.penalty is not None or record.period_stderr is not None:
             for j in fit.design.columns_of(index):

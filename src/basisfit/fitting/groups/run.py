@@ -19,6 +19,8 @@ from basisfit.fitting.fit import fit_job
 from basisfit.fitting.groups.batched import Batched, can_batch
 from basisfit.fitting.groups.held import GroupTable, Held, Key, hold, keys_in
 from basisfit.fitting.groups.results import Groups, spelling
+from basisfit.fitting.groups.searched import Searched, can_search_together
+from basisfit.fitting.groups.together import Together
 from basisfit.fitting.narrowing import narrowed
 from basisfit.fitting.request import Request, job_for, request, split_options
 from basisfit.io import open_table, with_columns
@@ -141,14 +143,16 @@ def _refuse_unlabelled(table: Table, names: Sequence[str]) -> None:
     Rows(table, recipe).reduce(lambda batch: None, lambda a, b: None)
 
 
-def _batched(builder: _Builder) -> Batched | None:
+def _batched(builder: _Builder) -> Together | None:
     sizes = np.diff(builder.held.starts)
-    plain = builder.noise in (AUTO, INDEPENDENT) and can_batch(builder.formula, builder.options)
+    searched = can_search_together(builder.formula, builder.options)
+    plain = builder.noise in (AUTO, INDEPENDENT) and (searched or can_batch(builder.formula, builder.options))
     if len(sizes) < LEAST_TOGETHER or not plain:
         return None
     for group in np.argsort(-sizes, kind="stable")[:LEAST_TOGETHER].tolist():
         with suppress(BasisfitError):
-            return Batched.like(builder.formula, builder.job(group).survey, builder.noise.auto)
+            job, screens = builder.job(group), builder.noise.auto
+            return Searched.like(job, screens) if searched else Batched.like(job.formula, job.survey, screens)
     return None
 
 

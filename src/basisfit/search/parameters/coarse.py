@@ -1,15 +1,42 @@
-"""A few hundred rows that stand in for many while the search is wide."""
+"""Fewer rows that stand in for many: thousands for a whole search, and hundreds while it is wide."""
+
+import operator
 
 import numpy as np
 
-from basisfit.core.arrays import Indices, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
+from basisfit.data.survey import Survey
 from basisfit.search.parameters.draws import has_waves
 from basisfit.search.parameters.projection import Projection
 
 #: Bins start out equal. In each round, the worst are halved.
 FIRST_BINS, ROUNDS, HALVED = 96, 6, 24
 LEAST_ROWS = 400
+#: Narrow bins are even, and are used unless one of them holds over this share of the weight.
+NARROW_BINS, MOST_IN_A_BIN = 2**14, 0.005
+
+
+def binned(survey: Survey) -> Batch | None:
+    """The means of all the rows over narrow bins of their one input, if those resolve it. It costs a pass.
+
+    Unlike a sample they keep whatever is faint or narrow, and they give all but the same optimum as the rows.
+    """
+    if survey.n <= 2 * NARROW_BINS or len(keys := list(survey.rows.recipe.inputs)) > 1:
+        return None
+    key, (low, high) = keys[0], survey.ranges[keys[0]]
+
+    def sums(batch: Batch) -> Matrix:
+        offsets = batch.values[key] - low
+        bins = (offsets * ((NARROW_BINS - 1) / (high - low or 1))).astype(np.intp)
+        parts = batch.weights, batch.weighted(offsets), batch.weighted(batch.y)
+        return np.array([np.bincount(bins, part, NARROW_BINS) for part in parts])
+
+    if (seen := sums(survey.preview)[0]).max() > MOST_IN_A_BIN * seen.sum():
+        return None
+    weights, x, y = (total := survey.rows.reduce(sums, operator.add, "Binning"))[:, total[0] > 0]
+    return Batch({key: low + x / weights}, len(weights), y / weights, weights)
 
 
 def coarsened(fine: Projection) -> Projection:

@@ -21,7 +21,9 @@ from basisfit.model.learning import Learned
 from basisfit.model.terms import Formula
 from basisfit.search.found import Found, stiffest
 from basisfit.search.growth import grow
+from basisfit.search.parameters.coarse import binned
 from basisfit.search.parameters.conventions import conventional
+from basisfit.search.parameters.draws import has_waves
 from basisfit.search.parameters.explore import Explorer, by_levels
 from basisfit.search.parameters.projection import Projection
 from basisfit.search.parameters.setup import in_order, learned_blank, projection_of
@@ -55,8 +57,11 @@ class _Trial(NamedTuple):
 
 def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formula], Found]) -> Found:
     written = parametric_among(formula.bases())
-    counting = any(basis.sizing() for basis in written) and job.survey.n > SAMPLE_ROWS
-    batch = job.survey.draw(COUNTING_ROWS) if counting else job.survey.sample
+    survey = job.survey
+    functions = [f for basis in written for f in basis.least().outline(survey, True).template.functions]
+    if has_waves(functions) or (batch := binned(survey)) is None:
+        counting = any(basis.sizing() for basis in written) and survey.n > SAMPLE_ROWS
+        batch = survey.draw(COUNTING_ROWS) if counting else survey.sample
     with np.errstate(all="ignore"), serial_blas():
         best = _Search(job, formula, in_order(batch, written[0]), find_rest).best(written)
     return best.rest._replace(fitted=best.bases)
@@ -113,6 +118,11 @@ class _Search:
 
         return grow(grow(first, larger, improves), smaller, improves)
 
+    @cached_property
+    def _share(self) -> float:
+        """Of the weight of all the rows."""
+        return float(np.sum(self.batch.root_weights**2)) / self.job.survey.total_weight
+
     def _unknowns(self, bases: Bases) -> int:
         templates = [basis.outline(self.job.survey, True).template for basis in bases.values()]
         return (
@@ -138,7 +148,7 @@ class _Search:
         self, bases: Bases, rest: Found, weights: Vector | None
     ) -> tuple[Projection, Learned, list[Parametric]]:
         learned, blank = learned_blank(self.formula.mapped(rest.filled), self.job.survey, bases)
-        problem = projection_of(learned, blank, self._rows, weights, self.batch.size / self.job.survey.n)
+        problem = projection_of(learned, blank, self._rows, weights, self._share)
         if (count := problem.limits.shape[1]) > MOST_SEARCHED:
             raise BasisfitError(
                 f"the model searches for {count:,} parameters, and the limit is {MOST_SEARCHED}. Share more of "

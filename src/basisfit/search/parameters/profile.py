@@ -10,15 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.basis.parametric import INTERCEPT_VARIABLE, Parametric
-from basisfit.basis.parametric.template import Template
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.tails import two_sided
 from basisfit.core.threads import serial_blas
-from basisfit.data.algebra import ONE
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
 from basisfit.loop.inference import Inference
-from basisfit.search.parameters.projection import Part, Projection
+from basisfit.search.parameters.projection import Projection, with_constant
 from basisfit.search.parameters.review import fitted_bases
 from basisfit.search.parameters.setup import outline_in, projection_of
 from basisfit.solve.marquardt import Local, descend, unit_inverse
@@ -84,16 +82,6 @@ def _problem(inference: Inference, bases: list[Parametric], batch: Batch) -> tup
     if INTERCEPT_VARIABLE in plain[0] and len(problem.others) == 1:
         problem, linear = with_constant(problem), [*linear, plain[0][INTERCEPT_VARIABLE]]
     return problem, searched + linear
-
-
-_CONSTANT = Part(Template((ONE,), (INTERCEPT_VARIABLE,), ()), [])
-
-
-def with_constant(problem: Projection) -> Projection:
-    """Where the other terms are just the intercept: with that as the last of the coefficients instead."""
-    limits = np.column_stack([problem.linear_limits, (-np.inf, np.inf)])
-    parts, others, shrink = [*problem.parts, _CONSTANT], problem.others[:0], problem.shrink[:0]
-    return replace(problem, parts=parts, others=others, shrink=shrink, linear_limits=limits)
 
 
 def _traced(problem: Projection, best: Local, held: Indices, errors: Vector, dof: float) -> list[Matrix]:

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from basisfit.basis.parametric import INTERCEPT_VARIABLE
 from basisfit.basis.parametric.template import Template
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, products, spans
 from basisfit.core.cached import cached_property
+from basisfit.data.algebra import ONE
 from basisfit.solve.marquardt import Local, descend, times, unit_inverse
 
 #: Trials are taken so many at a time that their columns stay in cache.
@@ -81,7 +83,9 @@ class Projection:
     @cached_property
     def target(self) -> Vector:
         """What the other terms leave of the weighted y."""
-        return self._less_others(self.y * (1.0 if self.root_weights is None else self.root_weights))
+        if self.root_weights is None:
+            return self._less_others(self.y.copy()) if len(self.others) else self.y
+        return self._less_others(self.y * self.root_weights)
 
     @cached_property
     def floor(self) -> float:
@@ -132,26 +136,32 @@ class Projection:
             columns[extreme], units[extreme] = wild / sizes, np.minimum(sizes[:, 0], 1e308)
             squares = np.vecdot(columns, columns)
         valid = np.isfinite(squares).all(axis=1)
-        columns[~valid] = 0
+        if not valid.all():
+            columns[~valid] = 0
         for part, place in zip(self.parts, self.places, strict=True):
-            if (admitted := part.admits(np.nan_to_num(values[:, place]))) is not None:
+            if (admitted := part.admits(values[:, place])) is not None:
                 valid &= admitted
         gram, target = products(self._less_others(columns), columns), self.target[..., None, :]
         # What the other terms all but explain is rounding, and must not be fitted.
         live = gram.diagonal(axis1=1, axis2=2) > 1e-22 * squares
-        low, high = (
-            self.linear_limits * units
-            if self.linear_limits.ndim == 3
-            else self.linear_limits[:, None] * units
-        )
-        theta, inverse = _within(gram, np.vecdot(columns, target), live, low, high)
+        if np.isfinite(limits := self.linear_limits).any():
+            low, high = (limits if limits.ndim == 3 else limits[:, None]) * units
+            theta, inverse = _within(gram, np.vecdot(columns, target), live, low, high)
+        else:
+            theta = times(inverse := unit_inverse(gram, live), np.vecdot(columns, target))
         residuals = self.target - _combined(theta, columns)
         if refined:
             theta += (change := times(inverse, np.vecdot(columns, residuals[:, None])))
             residuals -= _combined(change, columns)
         rss = np.vecdot(residuals, residuals)
         return _Solved(
-            np.where(valid & (rss >= 0), rss, np.inf), theta / units, residuals, columns, inverse, tangents
+            np.where(valid & (rss >= 0), rss, np.inf),
+            theta / units,
+            residuals,
+            columns,
+            inverse,
+            units,
+            tangents,
         )
 
     def _blocks(self, count: int) -> list[slice]:
@@ -178,6 +188,10 @@ class Projection:
             return Local(
                 *map(np.concatenate, zip(*(self.local(values[b], refined) for b in blocks), strict=True))
             )
+        return self.linearised(values, refined)[0]
+
+    def linearised(self, values: Matrix, refined: bool) -> tuple[Local, Matrix, Matrix, Matrix]:
+        """With the residuals, the inverse for the coefficients, and how fast those fall as each parameter grows."""
         solved = self._solved(values, refined)
         tangents = self._less_others(solved.tangents(solved.theta))
         crossed = products(tangents, solved.columns)
@@ -191,7 +205,8 @@ class Projection:
         pull = np.vecdot(tangents, solved.residuals[:, None])
         if not (sound := np.isfinite(information).all(axis=(1, 2)) & np.isfinite(pull).all(axis=1)).all():
             information[~sound], pull[~sound] = 0, 0
-        return Local(values, solved.rss, pull, information, solved.theta)
+        local, units = Local(values, solved.rss, pull, information, solved.theta), solved.units[:, None]
+        return local, solved.residuals, solved.inverse / units / units.mT, following / units
 
     def descended(self, starts: Matrix, tolerance: float, most_steps: int = 60) -> Local:
         """From each start, of which only the best are taken all the way."""
@@ -207,6 +222,11 @@ class Projection:
         fewer = self.mapped(lambda values: values[..., rows], weights)
         return replace(fewer, shrink=self.shrink * len(rows) / len(self.y))
 
+    def groups(self, which: Indices) -> "Projection":
+        """Some of the groups' problems."""
+        weights = None if self.weights is None else self.weights[which]
+        return self.mapped(lambda values: values[which] if len(values) else values, weights)
+
     def mapped(self, change: Callable[[Matrix], Matrix], weights: Vector | None) -> "Projection":
         """With every array along the rows changed."""
         parts = [
@@ -218,13 +238,24 @@ class Projection:
         return replace(self, parts=parts, y=change(self.y), weights=weights, others=change(self.others))
 
 
+_CONSTANT = Part(Template((ONE,), (INTERCEPT_VARIABLE,), ()), [])
+
+
+def with_constant(problem: Projection) -> Projection:
+    """Where the other terms are just the intercept: with that as the last of the coefficients instead."""
+    limits = np.column_stack([problem.linear_limits, (-np.inf, np.inf)])
+    parts, others, shrink = [*problem.parts, _CONSTANT], problem.others[:0], problem.shrink[:0]
+    return replace(problem, parts=parts, others=others, shrink=shrink, linear_limits=limits)
+
+
 class _Solved(NamedTuple):
     rss: Vector
     theta: Matrix
     residuals: Matrix
-    #: These and the inverse of their Gram matrix are in units of their own.
+    #: These and the inverse of their Gram matrix are in `units` of their own.
     columns: Matrix
     inverse: Matrix
+    units: Matrix
     tangents: Callable[[Matrix], Matrix]
 
 
@@ -234,9 +265,6 @@ def _combined(theta: Matrix, columns: Matrix) -> Matrix:
 
 def _within(gram: Matrix, pull: Matrix, live: Matrix, low: Matrix, high: Matrix) -> tuple[Matrix, Matrix]:
     """Least squares within bounds, by the primal-dual active set, and the inverse on what is left free."""
-    if not (np.isfinite(low) | np.isfinite(high)).any():
-        inverse = unit_inverse(gram, live)
-        return times(inverse, pull), inverse
     held, theta = (low == high) | ~live, np.zeros(pull.shape).clip(low, high)
     for _ in range(8):
         inverse, theta = unit_inverse(gram, ~held), np.where(held, theta, 0.0)

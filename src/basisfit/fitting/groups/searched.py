@@ -1,0 +1,200 @@
+"""An equation or a named term on many small groups at once.
+
+One group is searched in full. Every group then descends from the best of that answer and a few random draws.
+Those whose result is in any doubt try again with many more draws, and in the end are left for an ordinary fit.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.parametric import INTERCEPT_VARIABLE, Outline, Parametric, parametric_among
+from basisfit.core.arrays import Indices, Matrix, Vector, spans
+from basisfit.core.cached import cached_property
+from basisfit.data.algebra import Tape, slope
+from basisfit.data.batch import Batch
+from basisfit.fitting.groups.together import BLOCK_ENTRIES, Estimates, Together, in_range
+from basisfit.loop.job import Job, Options
+from basisfit.model.terms import Formula
+from basisfit.search.parameters.conventions import conventional
+from basisfit.search.parameters.draws import has_waves
+from basisfit.search.parameters.explore import Explorer, components
+from basisfit.search.parameters.projection import Projection, with_constant
+from basisfit.search.parameters.setup import in_order, learned_blank, outline_in, projection_of
+from basisfit.solve.marquardt import Local, descend, step_from, times, unit_inverse
+
+#: By the number of searched parameters, the draws that each group tries at first. A retry has this many times more.
+DRAWS, MORE_DRAWS = {1: 4, 2: 24, 3: 64, 4: 96}, 8
+#: Draws are compared on about this many of a group's rows for each parameter.
+SCANNED_ROWS = 16
+#: Neighbouring residuals that are alike by this many standard errors call for a retry, or for an ordinary fit.
+PATTERNED, DECISIVE = 2.5, 4.0
+#: A curve that explains less than this many noise variances may be one of several that fit as well.
+LEAST_SIGNAL = 100.0
+MOST_CONDITION = 1e8
+
+
+def can_search_together(formula: Formula, options: Options) -> bool:
+    bases = parametric_among(formula.bases())
+    if options.through is not None or options != Options() or formula.terms != (tuple(bases[:1]),):
+        return False
+    (basis,) = bases
+    return not (basis.sizing() or basis.labels() or basis.kinked) and len(basis.parameters()) in DRAWS
+
+
+class _Answers(NamedTuple):
+    """The first axis runs over the groups."""
+
+    #: The searched parameters and then the coefficients, and their covariance for a noise variance of 1.
+    values: Matrix
+    inverse: Matrix
+    rss: Vector
+    #: How alike neighbouring residuals are. It is infinite if the minimum is not a clear one.
+    pattern: Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Searched(Together):
+    basis: Parametric
+    outline: Outline
+    #: Of the group that was searched in full, and its answer followed by random draws.
+    problem: Projection
+    candidates: Matrix
+    intercept: bool
+
+    @staticmethod
+    def like(job: Job) -> "Searched | None":
+        """None where groups have too little in common: waves have too many optima, and poles depend on the range."""
+        (basis,) = parametric_among(job.formula.bases())
+        learned, blank = learned_blank(job.formula, job.survey, {basis: basis})
+        outline, count = outline_in(learned, blank[0]), len(basis.parameters())
+        exchangeable = basis.arbitrary and len(components(outline.template)) > 1
+        if (
+            has_waves(outline.template.functions)
+            or exchangeable
+            or basis.admits(np.zeros((1, count))) is not None
+        ):
+            return None
+        problem, given = (
+            projection_of(learned, blank, in_order(job.survey.sample, basis), None),
+            basis.given(outline.template),
+        )
+        with np.errstate(all="ignore"):
+            explorer = Explorer(problem)
+            best = conventional(problem, explorer.best(given[None], sweeps=count > 2), given)
+            draws = explorer.drawn(np.full(count, math.nan), 2 * MORE_DRAWS * DRAWS[count])
+        intercept = learned.design.has_intercept
+        problem = with_constant(problem) if intercept else problem
+        size = count + problem.linear_limits.shape[1]
+        return Searched(
+            job.rows.recipe, size, basis, outline, problem, np.vstack([best.values, draws]), intercept
+        )
+
+    def solve(
+        self, batch: Batch, weights: Matrix | None, groups: Indices, n: Indices
+    ) -> tuple[Vector, Estimates]:
+        shape = len(groups), -1
+        x, y = [batch.values[each.text].reshape(shape) for each in self.basis.inputs], batch.y.reshape(shape)
+        if (x[0][:, 1:] < x[0][:, :-1]).any():
+            order = (x[0].argsort(axis=1) + y.shape[1] * np.arange(len(y))[:, None]).ravel()
+            x, y = [each.take(order).reshape(shape) for each in x], y.take(order).reshape(shape)
+            weights = None if weights is None else weights.take(order).reshape(shape)
+        total = n if weights is None else weights.sum(axis=1)
+        centre = (y.sum(axis=1) if weights is None else np.vecdot(weights, y)) / total * self.intercept
+        parts = [self.problem.parts[0]._replace(x=x), *self.problem.parts[1:]]
+        problem = replace(self.problem, parts=parts, y=y - centre[:, None], weights=weights, others=y[:0])
+
+        count = DRAWS[problem.limits.shape[1]]
+        found = self._answers(
+            problem, n, self.candidates[: 1 + count], SCANNED_ROWS * problem.limits.shape[1]
+        )
+        if len(again := np.flatnonzero(~(found.pattern < PATTERNED))):
+            retried = self._answers(problem.groups(again), n[again], self.candidates, y.shape[1])
+            better = ~(retried.rss > found.rss[again])
+            for whole, part in zip(found, retried, strict=True):
+                whole[again[better]] = part[better]
+
+        found.values[:, -1] += centre
+        tss, noise = np.vecdot(problem.target, problem.target), np.sqrt(found.rss / (n - self.size))
+        values, errors = self._reported(found)
+        errors *= 1.0 if self.recipe.sigma else noise
+        safe = (found.pattern < DECISIVE) & in_range(total, tss, *values, *errors) & (found.rss > 1e-16 * tss)
+        coef = np.zeros(
+            (self.size - problem.limits.shape[1], len(groups))
+        )  # The parameters stand for all but one.
+        stderr = coef.copy()
+        coef[0], stderr[0] = (
+            found.values[:, -1],
+            np.sqrt(found.inverse[:, -1, -1]) * (1.0 if self.recipe.sigma else noise),
+        )
+        return safe, Estimates(groups, n, coef, stderr, 1 - found.rss / tss, noise, values, errors)
+
+    def _answers(self, problem: Projection, n: Indices, candidates: Matrix, rows: int) -> _Answers:
+        (low, high), count = problem.limits, len(n)
+        step = max(1, problem.y.shape[1] // rows)
+        weights = None if problem.weights is None else problem.weights[:, ::step].copy()
+        few = problem.mapped(lambda values: np.ascontiguousarray(values[..., ::step]), weights)
+        scans = []
+        for some in spans(len(candidates), max(1, BLOCK_ENTRIES // 8 // few.y.size)):
+            trials = candidates[some].repeat(count, axis=0)
+            scans.append(
+                (few if len(trials) == count else few.groups(np.arange(len(trials)) % count)).rss(trials)
+            )
+        starts = candidates[np.concatenate(scans).reshape(-1, count).argmin(axis=0)]
+
+        def at(values: Matrix, which: Indices) -> Local:
+            return (problem if len(which) == count else problem.groups(which)).local(values, refined=False)
+
+        near = descend(at, problem.local(starts, refined=False), low, high, 1e-4, most_steps=30)[0]
+        values = self.basis.ordered(near.values + step_from(near, low, high)).clip(low, high)
+        if self.basis.arbitrary and ((signed := np.copysign(values, candidates[0])) != values).any():
+            same = problem.rss(signed) <= problem.rss(values) * (1 + 1e-9)
+            values[same] = signed[same]
+
+        here, residuals, inverse, following = problem.linearised(values, refined=False)
+        free = np.ones(values.shape, bool)
+        own = unit_inverse(here.information, free)
+        move = times(own, here.pull)  # This last step is so short that it needs no check.
+        crossed = -own @ following
+        inverse = np.block([[own, crossed], [crossed.mT, inverse - following.mT @ crossed]])
+        found = np.hstack([values + move, here.theta - times(following.mT, move)])
+        promised, (least, most) = (
+            np.vecdot(here.pull, move),
+            np.hstack([problem.limits, problem.linear_limits]),
+        )
+        squares = np.vecdot(problem.target, problem.target)
+        # Each variance against what it would be if all the other numbers were known.
+        condition = inverse.diagonal(axis1=1, axis2=2) * unit_inverse(
+            inverse, np.ones(found.shape, bool)
+        ).diagonal(axis1=1, axis2=2)
+        clear = (
+            (promised <= 1e-6 * here.rss)
+            & (((found > least) & (found < most)) | (least == most)).all(axis=1)
+            & ((condition < MOST_CONDITION) & (condition > 0.5) | (least == most)).all(axis=1)
+            & (squares - here.rss > LEAST_SIGNAL * here.rss / n)
+        )
+        alike = np.vecdot(residuals[:, 1:], residuals[:, :-1]) / here.rss * np.sqrt(n) + self.size / np.sqrt(
+            n
+        )
+        return _Answers(found, inverse, here.rss - promised, np.where(clear, alike, np.inf))
+
+    @cached_property
+    def _names(self) -> list[str]:
+        template = self.outline.template
+        return [*template.searched, *template.linear, *[INTERCEPT_VARIABLE] * self.intercept]
+
+    @cached_property
+    def _tape(self) -> Tape:
+        reported = self.outline.reported.values()
+        return Tape([each for x in reported for each in (x, *(slope(x, name) for name in self._names))])
+
+    def _reported(self, found: _Answers) -> tuple[Matrix, Matrix]:
+        """(parameters × groups): the values of `fit.params`, and their errors for a noise variance of 1."""
+        results = self._tape.run(0, self._tape.blank(), dict(zip(self._names, found.values.T, strict=True)))
+        table = np.array(np.broadcast_arrays(*results)).reshape(
+            len(self.outline.reported), -1, len(found.rss)
+        )
+        slopes = table[:, 1:].transpose(2, 0, 1)
+        return table[:, 0], np.sqrt(np.vecdot(slopes @ found.inverse, slopes)).T
