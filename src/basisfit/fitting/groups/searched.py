@@ -15,7 +15,7 @@ from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.cached import cached_property
 from basisfit.data.algebra import Tape, slope
 from basisfit.data.batch import Batch
-from basisfit.fitting.groups.together import BLOCK_ENTRIES, Estimates, Together, in_range
+from basisfit.fitting.groups.together import Estimates, Together, in_range
 from basisfit.loop.job import Job, Options
 from basisfit.model.terms import Formula
 from basisfit.search.parameters.conventions import conventional
@@ -31,7 +31,7 @@ DRAWS, MORE_DRAWS = {1: 4, 2: 24, 3: 64, 4: 96}, 8
 SCANNED_ROWS = 16
 #: Neighbouring residuals that are alike by this many standard errors call for a retry, or for an ordinary fit.
 PATTERNED, DECISIVE = 2.5, 4.0
-#: A curve that explains less than this many noise variances may be one of several that fit as well.
+#: A curve that explains less than this many noise variances may be one of several, and gets a retry.
 LEAST_SIGNAL = 100.0
 MOST_CONDITION = 1e8
 
@@ -64,6 +64,9 @@ class Searched(Together):
     candidates: Matrix
     intercept: bool
 
+    #: The last few groups of a block take as many calls as all of them, so blocks are large.
+    block_entries = 1_000_000
+
     @staticmethod
     def like(job: Job) -> "Searched | None":
         """None where groups have too little in common: waves have too many optima, and poles depend on the range."""
@@ -85,6 +88,10 @@ class Searched(Together):
             explorer = Explorer(problem)
             best = conventional(problem, explorer.best(given[None], sweeps=count > 2), given)
             draws = explorer.drawn(np.full(count, math.nan), 2 * MORE_DRAWS * DRAWS[count])
+            # The first few are spread over the better half. The others include the most unlike this group.
+            draws = draws[np.argsort(problem.rss(draws), kind="stable")]
+            first = np.arange(1, DRAWS[count] + 1) * len(draws) // (2 * DRAWS[count] + 1)
+            draws = np.vstack([draws[first], np.delete(draws, first, axis=0)])
         intercept = learned.design.has_intercept
         problem = with_constant(problem) if intercept else problem
         size = count + problem.linear_limits.shape[1]
@@ -111,8 +118,8 @@ class Searched(Together):
             problem, n, self.candidates[: 1 + count], SCANNED_ROWS * problem.limits.shape[1]
         )
         if len(again := np.flatnonzero(~(found.pattern < PATTERNED))):
-            retried = self._answers(problem.groups(again), n[again], self.candidates, y.shape[1])
-            better = ~(retried.rss > found.rss[again])
+            retried = self._answers(problem.trials(again), n[again], self.candidates, y.shape[1], 1e-8)
+            better = ~(retried.rss > found.rss[again] * (1 + 1e-6))
             for whole, part in zip(found, retried, strict=True):
                 whole[again[better]] = part[better]
 
@@ -131,29 +138,31 @@ class Searched(Together):
         )
         return safe, Estimates(groups, n, coef, stderr, 1 - found.rss / tss, noise, values, errors)
 
-    def _answers(self, problem: Projection, n: Indices, candidates: Matrix, rows: int) -> _Answers:
+    def _answers(
+        self, problem: Projection, n: Indices, candidates: Matrix, rows: int, tolerance: float
+    ) -> _Answers:
         (low, high), count = problem.limits, len(n)
         step = max(1, problem.y.shape[1] // rows)
         weights = None if problem.weights is None else problem.weights[:, ::step].copy()
         few = problem.mapped(lambda values: np.ascontiguousarray(values[..., ::step]), weights)
         scans = []
-        for some in spans(len(candidates), max(1, BLOCK_ENTRIES // 8 // few.y.size)):
+        for some in spans(len(candidates), max(1, self.block_entries // 4 // few.y.size)):
             trials = candidates[some].repeat(count, axis=0)
             scans.append(
-                (few if len(trials) == count else few.groups(np.arange(len(trials)) % count)).rss(trials)
+                (few if len(trials) == count else few.trials(np.arange(len(trials)) % count)).rss(trials)
             )
         starts = candidates[np.concatenate(scans).reshape(-1, count).argmin(axis=0)]
 
         def at(values: Matrix, which: Indices) -> Local:
-            return (problem if len(which) == count else problem.groups(which)).local(values, refined=False)
+            return (problem if len(which) == count else problem.trials(which)).local(values, refined=False)
 
-        near = descend(at, problem.local(starts, refined=False), low, high, 1e-4, most_steps=30)[0]
+        near = descend(at, problem.local(starts, refined=False), low, high, tolerance, most_steps=30)[0]
         values = self.basis.ordered(near.values + step_from(near, low, high)).clip(low, high)
         if self.basis.arbitrary and ((signed := np.copysign(values, candidates[0])) != values).any():
             same = problem.rss(signed) <= problem.rss(values) * (1 + 1e-9)
             values[same] = signed[same]
 
-        here, residuals, inverse, following = problem.linearised(values, refined=False)
+        here, residuals, inverse, following = problem.linearised(values)
         free = np.ones(values.shape, bool)
         own = unit_inverse(here.information, free)
         move = times(own, here.pull)  # This last step is so short that it needs no check.
@@ -173,10 +182,12 @@ class Searched(Together):
             (promised <= 1e-6 * here.rss)
             & (((found > least) & (found < most)) | (least == most)).all(axis=1)
             & ((condition < MOST_CONDITION) & (condition > 0.5) | (least == most)).all(axis=1)
-            & (squares - here.rss > LEAST_SIGNAL * here.rss / n)
         )
         alike = np.vecdot(residuals[:, 1:], residuals[:, :-1]) / here.rss * np.sqrt(n) + self.size / np.sqrt(
             n
+        )
+        alike = np.where(
+            squares - here.rss > LEAST_SIGNAL * here.rss / n, alike, np.maximum(alike, PATTERNED)
         )
         return _Answers(found, inverse, here.rss - promised, np.where(clear, alike, np.inf))
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from basisfit.data.rows import Recipe
 from basisfit.data.survey import LARGEST
 from basisfit.errors import BasisfitError
 from basisfit.fitting.groups.held import Held
-
-#: A block has about this many entries of Φ, so that it stays in cache. A longer group is fitted alone.
-BLOCK_ENTRIES = 200_000
 
 
 class Estimates(NamedTuple):
@@ -40,6 +37,9 @@ class Together(ABC):
     recipe: Recipe
     #: How many numbers each group's fit finds.
     size: int
+
+    #: A block has about this many entries of Φ, so that it stays in cache. A longer group is fitted alone.
+    block_entries: ClassVar[int] = 200_000
 
     @abstractmethod
     def solve(
@@ -77,7 +77,7 @@ class Together(ABC):
 
     def _blocks(self, sizes: Indices) -> Iterator[Indices]:
         """Groups of like size go together, so that little padding is needed."""
-        most = BLOCK_ENTRIES // (self.size + 1)
+        most = self.block_entries // (self.size + 1)
         groups = np.flatnonzero((sizes > self.size) & (sizes <= most))
         groups = groups[np.argsort(sizes[groups], kind="stable")]
         ordered, start = sizes[groups], 0

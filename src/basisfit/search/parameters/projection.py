@@ -4,7 +4,7 @@ The linear coefficients are solved for at each trial (Golub and Pereyra 1973), a
 The model's other terms do not move, so they are projected out of everything beforehand.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from basisfit.data.algebra import ONE
 from basisfit.solve.marquardt import Local, descend, times, unit_inverse
 
 #: Trials are taken so many at a time that their columns stay in cache.
-BLOCK_ENTRIES = 100_000
+BLOCK_ENTRIES = 150_000
 
 
 class Part(NamedTuple):
@@ -164,14 +164,15 @@ class Projection:
             tangents,
         )
 
-    def _blocks(self, count: int) -> list[slice]:
+    def _blocks(self, values: Matrix) -> Iterator[tuple["Projection", Matrix]]:
         entries = self.y.shape[-1] * (self.linear_limits.shape[-1] + 1)
-        whole = self.y.ndim > 1 or self.linear_limits.ndim > 2
-        return spans(count, count if whole else max(1, BLOCK_ENTRIES // entries))
+        blocks = spans(len(values), max(1, BLOCK_ENTRIES // entries))
+        for block in blocks:
+            yield self if len(blocks) == 1 else self.trials(block), values[block]
 
     def rss(self, values: Matrix) -> Vector:
         """Infinite where the values are not allowed, or leave the curve undefined."""
-        return np.concatenate([self._solved(values[block], False).rss for block in self._blocks(len(values))])
+        return np.concatenate([problem._solved(some, False).rss for problem, some in self._blocks(values)])
 
     def fewest_rows(self, values: Matrix) -> float:
         """About how many rows lie under the narrowest function."""
@@ -184,14 +185,15 @@ class Projection:
 
     def local(self, values: Matrix, refined: bool = True) -> Local:
         """Unless it is `refined`, this loses digits where the columns or tangents are nearly dependent."""
-        if len(blocks := self._blocks(len(values))) > 1:
-            return Local(
-                *map(np.concatenate, zip(*(self.local(values[b], refined) for b in blocks), strict=True))
-            )
-        return self.linearised(values, refined)[0]
+        return _joined([problem._linearised(some, refined).local for problem, some in self._blocks(values)])
 
-    def linearised(self, values: Matrix, refined: bool) -> tuple[Local, Matrix, Matrix, Matrix]:
-        """With the residuals, the inverse for the coefficients, and how fast those fall as each parameter grows."""
+    def linearised(self, values: Matrix) -> "Linearisation":
+        found = [problem._linearised(some, False) for problem, some in self._blocks(values)]
+        return Linearisation(
+            _joined([each.local for each in found]), *map(np.concatenate, list(zip(*found, strict=True))[1:])
+        )
+
+    def _linearised(self, values: Matrix, refined: bool) -> "Linearisation":
         solved = self._solved(values, refined)
         tangents = self._less_others(solved.tangents(solved.theta))
         crossed = products(tangents, solved.columns)
@@ -206,7 +208,7 @@ class Projection:
         if not (sound := np.isfinite(information).all(axis=(1, 2)) & np.isfinite(pull).all(axis=1)).all():
             information[~sound], pull[~sound] = 0, 0
         local, units = Local(values, solved.rss, pull, information, solved.theta), solved.units[:, None]
-        return local, solved.residuals, solved.inverse / units / units.mT, following / units
+        return Linearisation(local, solved.residuals, solved.inverse / units / units.mT, following / units)
 
     def descended(self, starts: Matrix, tolerance: float, most_steps: int = 60) -> Local:
         """From each start, of which only the best are taken all the way."""
@@ -222,8 +224,12 @@ class Projection:
         fewer = self.mapped(lambda values: values[..., rows], weights)
         return replace(fewer, shrink=self.shrink * len(rows) / len(self.y))
 
-    def groups(self, which: Indices) -> "Projection":
-        """Some of the groups' problems."""
+    def trials(self, which: Indices | slice) -> "Projection":
+        """The problem of some of the trials, where each has rows or bounds of its own."""
+        if self.linear_limits.ndim > 2:
+            return replace(self, linear_limits=self.linear_limits[:, which])
+        if self.y.ndim == 1:
+            return self
         weights = None if self.weights is None else self.weights[which]
         return self.mapped(lambda values: values[which] if len(values) else values, weights)
 
@@ -246,6 +252,18 @@ def with_constant(problem: Projection) -> Projection:
     limits = np.column_stack([problem.linear_limits, (-np.inf, np.inf)])
     parts, others, shrink = [*problem.parts, _CONSTANT], problem.others[:0], problem.shrink[:0]
     return replace(problem, parts=parts, others=others, shrink=shrink, linear_limits=limits)
+
+
+class Linearisation(NamedTuple):
+    local: Local
+    residuals: Matrix
+    #: For the coefficients: the inverse of their Gram matrix, and how fast they fall as each parameter grows.
+    inverse: Matrix
+    following: Matrix
+
+
+def _joined(parts: list[Local]) -> Local:
+    return parts[0] if len(parts) == 1 else Local(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class _Solved(NamedTuple):
