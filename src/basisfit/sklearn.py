@@ -1,6 +1,8 @@
 """Models as scikit-learn estimators. This needs the extra: pip install 'basisfit[sklearn]'."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +28,7 @@ from basisfit.model.learning import learn
 from basisfit.model.terms import Model
 from basisfit.result.new_rows import each_row, inputs_only
 from basisfit.result.prediction import checked_curve
+from basisfit.search.choose import choose
 
 DEFAULT_MODEL = "poly(., 2)"
 
@@ -93,6 +96,8 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         loss: str = "squared",
         through: Any = None,
         select: str | None = None,
+        start: Mapping[str, float] | None = None,
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
         missing: str = "error",
         device: str = "cpu",
     ) -> None:
@@ -102,6 +107,8 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         self.loss = loss
         self.through = through
         self.select = select
+        self.start = start
+        self.bounds = bounds
         self.missing = missing
         self.device = device
 
@@ -151,24 +158,20 @@ class BasisTransformer(TransformerMixin, _BasisEstimator):
         table, weights = self._table(X, reset=True), self._weights(sample_weight)
         terms = read_model(self.model)[1]
         try:
-            self._learn(terms, table, weights)
+            asked = request(terms, table, weights=weights, missing=self.missing, needs_response=False)
+            job = asked.surveyed(Options(), False)
+            learned = learn(job.formula, job.survey)
         except BasisfitError:
             if y is None:
                 raise
-            chosen = fit(
-                terms, table, self._numbers(y, "y"), weights=weights, missing=self.missing, progress=False
-            )
-            self._learn(read_model(chosen.formula)[1], table, weights)
-        return self
-
-    def _learn(self, terms: Model, table: Table, weights: Any) -> None:
-        asked = request(terms, table, weights=weights, missing=self.missing, needs_response=False)
-        job = asked.surveyed(Options(), False)
-        learned = learn(job.formula, job.survey)
+            asked = request(terms, table, self._numbers(y, "y"), weights, missing=self.missing)
+            job = asked.surveyed(Options(), False)
+            learned = learn(replace(choose(job).solved.formula, response=None), job.survey)
         self._textbook = learned.textbook
         self._recipe = inputs_only(job.rows.recipe, refuse_missing=self.missing != "drop")
         self._kept = slice(int(learned.design.has_intercept and not self.include_bias), None)
         self.formula_ = str(learned.formula)
+        return self
 
     def transform(self, X: Any) -> Matrix:
         table = self._table(X)

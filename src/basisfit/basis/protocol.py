@@ -123,7 +123,11 @@ class Space(ABC):
     def written(
         self, x: Sequence[Expression], coefficients: Vector, rounded: Callable[[float], float]
     ) -> list[Expression]:
-        """This combination of its functions after the constant as summands in x, if a person would write it so."""
+        """This combination of its functions as summands in x, if a person would write it so."""
+        return []
+
+    def components(self) -> list[Indices]:
+        """Sets of its functions after the constant that each mean something alone, and are worth drawing."""
         return []
 
     def factors(self) -> Mapping[str, Indicators]:

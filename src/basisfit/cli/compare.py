@@ -35,6 +35,8 @@ def compare(
         ),
     ] = None,
     noise: options.Noise = "auto",
+    start: options.Start = None,
+    bounds: options.Bounds = None,
     as_json: options.Json = False,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
@@ -47,7 +49,8 @@ def compare(
     """Fit several models to the same rows, and rank them by their error on held-out rows."""
     folds = int(cv) if cv and cv.isdecimal() else cv
     with options.opened(file, context.params, mentioned(models, weights, sigma)) as table:
-        ranking = Comparison(ranked(models, table, cv=folds, weights=weights, sigma=sigma, noise=noise))
+        settings = {"weights": weights, "sigma": sigma, "noise": noise, **options.hints(start, bounds)}
+        ranking = Comparison(ranked(models, table, cv=folds, **settings))
     if as_json:
         formulas = {name: fit.formula for name, fit in ranking.fits.items()}
         options.print_json({"models": [row | {"formula": formulas.get(row["model"])} for row in ranking]})

@@ -39,6 +39,8 @@ def fit(
         list[str] | None, fitting_option("--through", "X,Y", "Pin the curve. Repeatable.")
     ] = None,
     select: Annotated[Text, fitting_option("--select", "S", "forward, to keep few columns.")] = None,
+    start: options.Start = None,
+    bounds: options.Bounds = None,
     missing: Annotated[str, fitting_option("--missing", "M", "error, to refuse incomplete rows.")] = "drop",
     device: Annotated[str, fitting_option("--device", "D", "cuda, for kernel fits on a GPU.")] = "cpu",
     scheduler: Annotated[Text, fitting_option("--scheduler", "ADDRESS", "Fit on this Dask cluster.")] = None,
@@ -78,6 +80,7 @@ def fit(
         "select": select,
         "missing": missing,
         "device": device,
+        **options.hints(start, bounds),
     }
     with options.opened(file, context.params, mentioned([model], weights, sigma, by), scheduler) as table:
         if not has_response:
@@ -176,6 +179,7 @@ def record(result: Fit) -> dict[str, Any]:
     )
     return {name: getattr(result, name) for name in (*members, "edf", "rank")} | {
         "equation": result.equation(),
+        "params": {name: each._asdict() for name, each in result.params.items()},
         "terms": [{k: v for k, v in asdict(term).items() if v is not None} for term in result.terms],
         "checks": [
             {"name": each.name, "ok": each.ok, "message": for_command(each)} for each in result.check()

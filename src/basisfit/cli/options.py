@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -14,6 +15,7 @@ import typer
 
 from basisfit.core.interrupts import listen
 from basisfit.data.table import ReadOptions, Table
+from basisfit.errors import BasisfitError
 from basisfit.io import on_cluster, open_table, read
 from basisfit.present.tables import printable
 
@@ -45,6 +47,13 @@ Weights = Annotated[
 ]
 Noise = Annotated[str, fitting_option("--noise", "N", "independent, serial(t), varying(x) or cluster(id).")]
 Sigma = Annotated[str | None, fitting_option("--sigma", "COL", "Each row's known standard deviation.")]
+Start = Annotated[
+    list[str] | None, fitting_option("--start", "NAME=VALUE", "A parameter's value to try first. Repeatable.")
+]
+Bounds = Annotated[
+    list[str] | None,
+    fitting_option("--bounds", "NAME=LOW,HIGH", "Its limits; either may be empty. Repeatable."),
+]
 Sheet = Annotated[str | None, reading_option("--sheet", "S", "The sheet of a workbook.")]
 Encoding = Annotated[str | None, reading_option("--encoding", "E", "The encoding of text that is not UTF-8.")]
 DateFormat = Annotated[
@@ -91,6 +100,29 @@ def _marks(given: list[str] | None) -> dict[str | None, list[str]] | None:
         column, _, mark = text.rpartition("=")
         marks.setdefault(column or None, []).append(mark)
     return marks or None
+
+
+def hints(start: list[str] | None, bounds: list[str] | None) -> dict[str, Any]:
+    """The keywords of --start and --bounds. Each may list several parameters, as in a=1,b=2."""
+
+    def named(texts: list[str] | None, flag: str, example: str) -> dict[str, list[float | None]]:
+        found = {}
+        for text in re.split(r"[, ]+(?=[^,= ]+=)", " ".join(texts).strip()) if texts else ():
+            name, _, values = text.rpartition("=")
+            try:
+                numbers = [
+                    None if v.strip() in ("", "None") else float(v)
+                    for v in re.split("[,:]", values.strip("() "))
+                ]
+            except ValueError:
+                numbers = []
+            if not name or len(numbers) != 1 + example.count(","):
+                raise BasisfitError(f"cannot read {flag} {text}. Write it as {flag} {example}.")
+            found[name.strip()] = numbers
+        return found
+
+    starts = {name: value for name, (value,) in named(start, "--start", "tau=2").items()}
+    return {"start": starts or None, "bounds": named(bounds, "--bounds", "tau=0,10") or None}
 
 
 def tell(note: str) -> None:

@@ -4,6 +4,7 @@ import re
 import shlex
 
 _OPTIONS = "weights sigma sigma_x noise ridge loss through select missing device scale family link quantile"
+_OPTIONS += " start bounds"
 _KEYWORD = re.compile(rf'(?<![\w(])({_OPTIONS.replace(" ", "|")})=(?:"([^"]*)"|(\d(?:\.?\d)*))?')
 #: The command has no use for these sentences.
 _PYTHON_ONLY = re.compile(r" Give (its )?data=[^.]*\.")

@@ -62,7 +62,9 @@ def reported(learned: Learned, coef: Vector, searched: Linearised | None, poster
         coordinates = np.array([each.coordinates for each in found.values()]).reshape(
             len(found), roots.shape[1]
         )
-        undetermined = np.isnan(coordinates).any(axis=1)
+        undetermined = np.isnan(coordinates).any(axis=1) & np.isfinite(
+            [each.value for each in found.values()]
+        )
         coordinates[~coordinates.any(axis=1)] = math.nan
         # In units of its own, so that the square of a huge or tiny parameter stays in range.
         sizes = np.abs(coordinates).max(axis=1, initial=1e-300)

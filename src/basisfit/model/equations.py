@@ -11,7 +11,7 @@ from basisfit.basis.parametric.components import Components
 from basisfit.basis.parametric.equation import MOST_PARAMETERS, Equation
 from basisfit.basis.protocol import Basis
 from basisfit.data.batch import Range
-from basisfit.data.expression import Expression
+from basisfit.data.expression import Expression, quoted
 from basisfit.data.table import Table, listed
 from basisfit.errors import BasisfitError
 from basisfit.model.terms import Formula
@@ -102,8 +102,10 @@ def matched(
                 f"{name!r} is no column, so it would be a parameter. Did you mean {near[0]!r}? If it is a "
                 "parameter, give it another name, or list it in start= or bounds=."
             )
-        if name not in declared and (name.startswith(("#", "*")) or "[" in name or not name):
-            raise BasisfitError(f"no column {name!r}. The columns are: {listed(table.names)}.")
+        if quoted(name) != name:
+            raise BasisfitError(
+                f"no column {name!r}, and a parameter has a plain name. The columns are: {listed(table.names)}."
+            )
     if not bound.inputs:
         raise BasisfitError(
             f"the equation has no input: none of {listed(names) or 'its names'} is a column. A column's name must be "

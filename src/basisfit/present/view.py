@@ -88,5 +88,8 @@ class View(Curve):
                 # Knots crowd where the data do, and a spline of degree 1 has its corners there.
                 if isinstance(pieces := space.structure(), Piecewise):
                     extra.append(np.linspace(pieces.edges[:-1], pieces.edges[1:], 4, endpoint=False).ravel())
+                elif space.components():  # A peak may be far narrower than the range.
+                    marks = space.landmarks(0)
+                    extra.append(np.linspace(marks[:-1], marks[1:], 6, endpoint=False).ravel())
         points = np.concatenate([variable.spaced(span, min(max(count, LEAST_POINTS), MOST_POINTS)), *extra])
         return np.unique(points.clip(*span))

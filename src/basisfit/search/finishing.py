@@ -28,7 +28,7 @@ def finished(job: Job, found: Found, solve: Callable[[Job, Formula], Solved]) ->
     if (held := within_bounds(inference, found)) is not None:
         return finished(job, held, solve)
     doubts = period_doubts(job, inference, found)
-    for message in doubts + (parameter_doubts(inference) if found.fitted else []) + messages:
+    for message in doubts + (parameter_doubts(job, inference) if found.fitted else []) + messages:
         warn(message)
     notes = [] if doubts else rival_notes(found)
     return replace(inference, solved=inference.solved.noting(notes)) if notes else inference

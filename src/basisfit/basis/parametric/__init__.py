@@ -23,6 +23,7 @@ from basisfit.data.batch import Range
 from basisfit.data.expression import Expression
 from basisfit.data.rows import label_key
 from basisfit.data.survey import Survey
+from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 
 #: In what a basis reports, this name stands for the model's intercept.
@@ -131,7 +132,15 @@ class Parametric(Basis):
 
     def given(self, template: Template) -> Vector:
         """The user's start for each parameter, or NaN."""
-        start = dict(self.start)
+        start, names = (
+            dict(self.start),
+            {slot.name for slot in (*template.parameters, *template.coefficients)},
+        )
+        for name, _ in (*self.start, *self.bounds):
+            if "[" in name and name not in names:
+                raise BasisfitError(
+                    f"start= or bounds= names {name!r}, but {self} has no such level. Use one of: {listed(sorted(names))}."
+                )
         found = [
             start.get(s.name, start.get(template.searched[s.position], math.nan)) for s in template.parameters
         ]

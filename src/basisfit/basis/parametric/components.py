@@ -82,6 +82,9 @@ class Components(Parametric):
         tied = self.start or self.bounds or self.by is not None
         return [self] if tied or self.size is None else list(map(self.sized, range(1, self.size + 1)))
 
+    def another(self) -> Self:
+        return replace(self, first=self.first + 1)
+
     def lessened(self) -> list[list[float]]:
         values = np.reshape(self.values or (), (self.size or 1, -1))
         return [np.delete(values, i, axis=0).ravel().tolist() for i in range(len(values))]
@@ -107,7 +110,11 @@ class Components(Parametric):
             reported |= {
                 f"{stem}{number}": substituted(value, names) for stem, value in part.reported.items()
             }
-        return Outline(Template(tuple(functions), tuple(linear), tuple(limits)), reported, limits)
+        return Outline(
+            Template(tuple(functions), tuple(linear), tuple(limits), separate=not self.kinked),
+            reported,
+            limits,
+        )
 
     def ordered(self, values: Matrix) -> Matrix:
         shaped = values.reshape(len(values), self.size or 1, len(self.component(0.0, 1.0).limits), -1)
@@ -159,7 +166,7 @@ class Peaks(Components):
     def beside(self, bases: Iterable[Basis]) -> Self:
         """Beside a smooth background, a very broad peak would be a part of that."""
         smooth = any(basis.smooth and basis.inputs == self.inputs for basis in bases)
-        return replace(self, widest=0.3 if self.size is None else 0.5) if smooth else self
+        return replace(self, widest=1 / 3) if smooth else self
 
     def component(self, low: float, high: float) -> Component:
         span, offset, height = high - low, _X - _variable("center"), _variable("height")

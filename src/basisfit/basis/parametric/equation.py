@@ -79,7 +79,7 @@ class Equation(Parametric):
         parts = {name: part for name, part in self._parts.items() if name != self.constant}
         searched = tuple([name for name in self.names if name not in self._parts])
         reported = {n: Expression.column(INTERCEPT_VARIABLE if n == self.constant else n) for n in self.names}
-        return Outline(Template(tuple(parts.values()), tuple(parts), searched), reported)
+        return Outline(Template(tuple(parts.values()), tuple(parts), searched, separate=True), reported)
 
     def reading(self, columns: Sequence[str]) -> "Equation":
         """With these of its names as its inputs."""

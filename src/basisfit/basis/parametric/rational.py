@@ -67,12 +67,11 @@ class RationalFunctions(Parametrised):
     def written(
         self, x: Sequence[Expression], coefficients: Vector, rounded: Callable[[float], float]
     ) -> list[Expression]:
-        low, high = self.ranges[0].tolist()
-        origin = rounded(low) if abs(low) > high - low else 0.0
-        above, below = (
-            _to_powers(len(series), (low - origin, high - origin)) @ series
-            for series in (self.numerator(coefficients), self.denominator)
-        )
+        centre, half = _mapping(*self.ranges[0].tolist())
+        origin = rounded(centre) if abs(centre) > 3 * half else 0.0
+        whole = chebyshev.chebadd(self.numerator(coefficients[1:]), coefficients[0] * self.denominator)
+        domain = centre - half - origin, centre + half - origin
+        above, below = (_to_powers(len(series), domain) @ series for series in (whole, self.denominator))
 
         def polynomial(powers: Vector) -> Expression:
             total = ZERO

@@ -11,7 +11,7 @@ import numpy as np
 from basisfit.basis.parametric.template import Template, input_name
 from basisfit.basis.protocol import Coding, Space, Tangent
 from basisfit.basis.structure import Indicators
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.algebra import REST, substituted
 from basisfit.data.expression import Expression
 
@@ -73,6 +73,12 @@ class Parametrised(Space):
     def factors(self) -> Mapping[str, Indicators]:
         return {} if self.template.by is None else {self.inputs[-1]: self.template.by}
 
+    def components(self) -> list[Indices]:
+        template = self.template
+        used = [set(template.functions[slot.position].columns) for slot in template.coefficients]
+        sets = template.components if template.separate else []
+        return [np.flatnonzero([not names.isdisjoint(own) for names in used]) for own in sets]
+
     def landmarks(self, position: int) -> Vector:
         """A narrow peak or a kink lies at the value of some parameter, and a quick decay at an end."""
         low, high = self.ranges[position]
@@ -92,9 +98,9 @@ class Parametrised(Space):
             return []
         given = dict(zip(self.template.searched, map(Expression.of, self.values.tolist()), strict=True))
         given |= {input_name(position): column for position, column in enumerate(x)}
-        summands = []
+        summands = [Expression.of(rounded(coefficients[0]))] * bool(coefficients[0])
         for function, value in zip(
-            self.template.functions, (coefficients * self.scales).tolist(), strict=True
+            self.template.functions, (coefficients[1:] * self.scales).tolist(), strict=True
         ):
             part = _scaled(_tidied(substituted(function, given), rounded), abs(rounded(value)))
             summands.append(-part if value < 0 else part)

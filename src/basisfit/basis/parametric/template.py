@@ -43,6 +43,8 @@ class Template:
     #: These names have a value for each level of `by`.
     varying: tuple[str, ...] = ()
     by: Indicators | None = None
+    #: Each function with parameters of its own is a component that means something alone, as a peak is.
+    separate: bool = False
 
     @cached_property
     def parameters(self) -> list[Slot]:
@@ -51,6 +53,16 @@ class Template:
     @cached_property
     def coefficients(self) -> list[Slot]:
         return self._slots(self.linear)
+
+    @cached_property
+    def components(self) -> list[list[str]]:
+        """The searched names, in sets that share no function."""
+        found: list[set[str]] = []
+        for function in self.functions:
+            own = set(function.columns).intersection(self.searched)
+            joined = own.union(*(each for each in found if each & own))
+            found = [each for each in found if not each & own] + [joined] * bool(own)
+        return [[name for name in self.searched if name in each] for each in found]
 
     def _slots(self, names: Sequence[str]) -> list[Slot]:
         slots = []

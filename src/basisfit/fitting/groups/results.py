@@ -81,7 +81,7 @@ class Groups(Mapping[Key, Fit]):
         return {spelling(key): i for i, key in enumerate(self._keys)}
 
     def table(self) -> ResultTable:
-        """One row for each group: its parameters and coefficients, their standard errors, whatever was chosen, and any note."""
+        """One row for each group: its parameters and coefficients, their errors, whatever was chosen, and any note."""
         count, together = len(self._keys), self._together
         n, alone = np.zeros(count, int), np.ones(count, bool)
         # Keyed by part and name, since a coefficient may have any name. The parts keep the columns in order.

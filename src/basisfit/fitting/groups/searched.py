@@ -20,7 +20,7 @@ from basisfit.loop.job import Job, Options
 from basisfit.model.terms import Formula
 from basisfit.search.parameters.conventions import conventional
 from basisfit.search.parameters.draws import has_waves
-from basisfit.search.parameters.explore import Explorer, components
+from basisfit.search.parameters.explore import Explorer
 from basisfit.search.parameters.projection import Projection, with_constant
 from basisfit.search.parameters.setup import in_order, learned_blank, outline_in, projection_of
 from basisfit.solve.marquardt import Local, descend, step_from, times, unit_inverse
@@ -73,7 +73,7 @@ class Searched(Together):
         (basis,) = parametric_among(job.formula.bases())
         learned, blank = learned_blank(job.formula, job.survey, {basis: basis})
         outline, count = outline_in(learned, blank[0]), len(basis.parameters())
-        exchangeable = basis.arbitrary and len(components(outline.template)) > 1
+        exchangeable = basis.arbitrary and len(outline.template.components) > 1
         if (
             has_waves(outline.template.functions)
             or exchangeable
@@ -115,7 +115,7 @@ class Searched(Together):
 
         count = DRAWS[problem.limits.shape[1]]
         found = self._answers(
-            problem, n, self.candidates[: 1 + count], SCANNED_ROWS * problem.limits.shape[1]
+            problem, n, self.candidates[: 1 + count], SCANNED_ROWS * problem.limits.shape[1], 1e-4
         )
         if len(again := np.flatnonzero(~(found.pattern < PATTERNED))):
             retried = self._answers(problem.trials(again), n[again], self.candidates, y.shape[1], 1e-8)

@@ -51,9 +51,12 @@ class ShortSum:
         #: The function, harmonic, key and period of each sine and cosine.
         self._waves: dict[Node, tuple[str, int, str, float]] = {}
         shown = self._shortest_pieces(most)
-        whole = {
-            i: x for i in range(len(design.pieces)) if (x := written(estimate, i, 10 * TOLERANCE * spread))
-        }
+        # Where a term is the whole model it takes in the constant, which makes a ratio of polynomials one fraction.
+        constant = float(estimate.theta[0]) if design.has_intercept and len(design.pieces) == 2 else 0.0
+        pieces = range(len(design.pieces))
+        whole = {i: x for i in pieces if (x := written(estimate, i, constant, 10 * TOLERANCE * spread))}
+        if whole and constant:
+            shown, whole[0] = [], []
         with np.errstate(all="ignore"):
             found = self._best_sum(shown, spread)
             if not _swing(found) * EPSILON <= TOLERANCE * spread:  # No float could carry the digits.

@@ -14,12 +14,13 @@ from basisfit.result.estimate import Estimate
 MOST_CHARACTERS = 600
 
 
-def written(estimate: Estimate, index: int, tolerance: float) -> list[Node]:
-    """A piece's summands, if its space can write them, with the fewest digits from 6 that keep the tolerance."""
+def written(estimate: Estimate, index: int, constant: float, tolerance: float) -> list[Node]:
+    """A piece plus a constant, if its space can write them, with the fewest digits from 6 that are near enough."""
     design, inputs = estimate.design, estimate.recipe.inputs
     if len(margins := design.pieces[index].margins) != 1:
         return []
-    space, coefficients = design.spaces[margins[0]], space_coefficients(design, index, estimate.theta)[1:]
+    space, coefficients = design.spaces[margins[0]], space_coefficients(design, index, estimate.theta)
+    coefficients[:1] += constant
     names = [Expression.column(key) for key in space.inputs]
     with np.errstate(all="ignore"):
         if not space.written(names, coefficients, float):
@@ -28,7 +29,7 @@ def written(estimate: Estimate, index: int, tolerance: float) -> list[Node]:
             key: _places(space.landmarks(i), *estimate.facts.ranges[key])
             for i, key in enumerate(space.inputs)
         }
-        curve = coefficients @ space.evaluate(list(x.values()))[1:]
+        curve = coefficients @ space.evaluate(list(x.values()))
         for rounded in (partial(_rounded, digits) for digits in range(6, 18)):
             errors = sum(each.evaluate(x) for each in space.written(names, coefficients, rounded)) - curve
             if (np.abs(errors) <= tolerance)[np.isfinite(curve)].all():

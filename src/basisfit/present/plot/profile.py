@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.patches import Polygon
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import INK, Cloud, Projection
+from basisfit.present.plot.components import component_curves
 from basisfit.present.plot.lettering import footnote, heading, legend
 from basisfit.present.plot.panel import CURVE, PALETTE, Panel
 from basisfit.present.scene import Scene, Seen
@@ -98,6 +101,8 @@ class Profile:
             ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
         draw = self._draw_levels if self.along.levels else self._draw_curve
         drawn = [draw(ax, group, band, colours[group]) for group, band in enumerate(bands)]
+        if self.view.term is None and not self.by and not self.along.levels:
+            marks = [*self._draw_components(ax), *marks]
         if self.scene.observed and self.view.term is None:
             marks = [self._draw_observed(ax, colours), *marks]
         self.ruler.mark(ax, aside=HELD if self.held else "")
@@ -115,6 +120,24 @@ class Profile:
             legend(ax, [(drawn[0], f"{name} with {LEVEL:.0%} interval" if banded else name), *marks])
         elif marks:
             legend(ax, marks)
+
+    def _draw_components(self, ax: Axes) -> list[tuple[Any, str]]:
+        """Returns entries for the legend. Components that cancel may be huge, so they do not set the scale."""
+        if not len(curves := component_curves(self.view, self._point(self._grids[0], 0))):
+            return []
+        x = self.ruler.drawn(self._grids[0])
+        style: dict[str, Any] = {"linewidth": 1, "zorder": 2.6, "scaley": False}
+        for curve, colour in zip(curves[1:], cycle(PALETTE[1:]), strict=False):
+            ax.plot(x, curve, color=colour, **style)
+            shade = Polygon(
+                np.column_stack([[*x, *x[::-1]], [*curve, *curves[0][::-1]]]),
+                color=colour,
+                alpha=0.15,
+                linewidth=0,
+            )
+            ax.add_artist(shade)
+        (rest,) = ax.plot(x, curves[0], color="0.45", linestyle="--", **style)
+        return [(Line2D([], [], color=PALETTE[1], linewidth=1), "each component"), (rest, "background")]
 
     def _draw_strip(self, ax: Axes, cloud: Cloud | None) -> None:
         assert cloud is not None

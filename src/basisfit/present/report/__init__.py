@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from basisfit.core.files import FilePath, replacing
 from basisfit.present.checks import Wording, review
 from basisfit.present.equation import equation
+from basisfit.present.parameters import parameter_table
 from basisfit.present.scene import Scene
 from basisfit.present.summary import coefficient_table, quality, remarks, term_table
 from basisfit.result.estimate import Estimate
@@ -56,6 +57,7 @@ def _render(template: str, scene: Scene, most_rows: int, words: Wording, **value
     """With the words and tables that the page and the notebook view share."""
     estimate, found = scene.estimate, review(scene)
     tables = {
+        "Parameters": parameter_table(estimate.params, most_rows),
         "Coefficients": coefficient_table(estimate, most_rows),
         "Terms": term_table(estimate, most_rows),
     }

@@ -136,6 +136,7 @@ KINDS = {
         searched="[text]",
         varying="[text]",
         by="levels|null",
+        separate="flag",
     ),
     "levels": _kind(structure.Indicators, column="text", levels="[text]"),
     "kernel": _kind(KernelFunction, kind="text", origin="vector", width="vector", degree="integer|null"),

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from basisfit.basis.parametric.template import Template, input_name
+from basisfit.basis.parametric.template import input_name
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.algebra import REST
@@ -22,16 +22,6 @@ MOST_MOVES = 12
 FINALISTS = 4
 #: Sums of squares that differ by less than this share are a tie, and the earlier trial stays.
 TIE = 1e-6
-
-
-def components(template: Template) -> list[list[str]]:
-    """The searched names, in sets that share no function."""
-    found: list[set[str]] = []
-    for function in template.functions:
-        own = set(function.columns).intersection(template.searched)
-        joined = own.union(*(each for each in found if each & own))
-        found = [each for each in found if not each & own] + [joined] * bool(own)
-    return [[name for name in template.searched if name in each] for each in found]
 
 
 @dataclass(eq=False)
@@ -82,23 +72,14 @@ class Explorer:
                 break
         return np.vstack([each.values for each in chosen])
 
-    @cached_property
-    def _components(self) -> list[Indices]:
-        return [
-            place.start
-            + np.flatnonzero([part.template.searched[s.position] in names for s in part.template.parameters])
-            for part, place in zip(self.fine.parts, self.fine.places, strict=True)
-            for names in components(part.template)
-        ]
-
     def _moves(self, values: Vector) -> list[Vector]:
         """Each component to be drawn afresh. With more effort, pairs of them too, and parameters alone."""
-        moves = list(self._components)
+        moves = list(self.fine.components)
         more = (
             [np.append(*pair) for pair in combinations(moves, 2)] if self.effort > 1 or len(moves) < 4 else []
         )
         if self.effort > 1:
-            more += [np.array([i]) for own in self._components if len(own) > 1 for i in own]
+            more += [np.array([i]) for own in self.fine.components if len(own) > 1 for i in own]
         moves += [more[i] for i in self.random.permutation(len(more))[: max(MOST_MOVES - len(moves), 2)]]
         return [np.where(np.isin(np.arange(len(values)), move), np.nan, values) for move in moves]
 
@@ -109,7 +90,7 @@ class Explorer:
         count, kept = EFFORT[min(lacking, max(EFFORT))]
         if current is None:
             count, kept = count * self.effort, kept * min(self.effort, 2)
-        elif len(self._components) > 1 or lacking < len(guess):
+        elif len(self.fine.components) > 1 or lacking < len(guess):
             count, kept = count // 2, max(2, kept // 3)
         values = self.drawn(guess, count, current)
         return values[np.argsort(self.coarse.rss(values), kind="stable")[:kept]]
@@ -123,7 +104,7 @@ class Explorer:
             limits = dict(zip(names.tolist(), coarse.limits.T[place], strict=True))
             unknown = set(names[np.isnan(guess[place])].tolist())
             known = {n: v for n, v in zip(names.tolist(), guess[place], strict=True) if n not in unknown}
-            for own in components(template):
+            for own in template.components:
                 if unknown.isdisjoint(own):
                     continue
                 rows = self._probes(coarse, count, current)

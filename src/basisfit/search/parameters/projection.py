@@ -57,6 +57,16 @@ class Projection:
         return list(map(slice, ends, ends[1:]))
 
     @cached_property
+    def components(self) -> list[Indices]:
+        """The positions of the parameters of each."""
+        return [
+            place.start
+            + np.flatnonzero([part.template.searched[s.position] in names for s in part.template.parameters])
+            for part, place in zip(self.parts, self.places, strict=True)
+            for names in part.template.components
+        ]
+
+    @cached_property
     def root_weights(self) -> Vector | None:
         return None if self.weights is None else np.sqrt(self.weights)
 

@@ -1,6 +1,7 @@
 """What the polish needs to know of the parameters, and what the user needs to know afterwards."""
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from basisfit.basis.parametric import Parametric
 from basisfit.basis.protocol import Basis
+from basisfit.core.arrays import EPSILON
+from basisfit.core.tails import tail
 from basisfit.data.algebra import REST
 from basisfit.data.table import listed
 from basisfit.loop.inference import Inference
@@ -19,6 +22,8 @@ from basisfit.search.polish import Unknown
 
 #: A search has failed if the optimum still lies this many standard errors away.
 FAR = 0.1
+#: A lone component is in doubt if noise would give one as strong more often than this.
+MOST_FALSE_ALARM = 0.05
 
 
 def unknown_parameters(job: Job, found: Found) -> list[Unknown]:
@@ -66,46 +71,81 @@ def within_bounds(inference: Inference, found: Found) -> Found | None:
     return found._replace(fitted=fitted) if moved else None
 
 
-def parameter_doubts(inference: Inference) -> list[str]:
-    searched, doubts = inference.searched, []
+def parameter_doubts(job: Job, inference: Inference) -> list[str]:
     bases = fitted_bases(inference)
-    if unknown := inference.parameters.undetermined:
-        reason = (
-            "cannot tell {} apart, so their standard errors are"
-            if len(unknown) > 1
-            else "do not determine {}, so its standard error is"
-        )
-        doubts.append(
-            f"the data {reason.format(listed(unknown))} NaN: other values fit as well. Put a number in place of one, "
-            "or use a smaller model."
-        )
-    own = [] if searched is None else [each for each in searched.parameters if each.written in bases]
-    on_bounds = [(bases[each.written], each.name, each.value) for each in own if not each.free]
-    on_bounds += [
-        (basis, name, value) for basis in bases.values() for name, value in basis.held if name != REST
+    failures = [*_undetermined(inference), *_unconverged(inference, bases)]
+    spans = {
+        x: job.survey.ranges[x.text] for basis in bases.values() if basis.arbitrary for x in basis.inputs
+    }
+    for x, (low, high) in spans.items():
+        if failures and min(abs(low), abs(high)) > 100 * (high - low) > 0:
+            failures[0] += (
+                f" If the curve is one of the distance from the first row, write ({x} - {low:.15g}) for {x}."
+            )
+    huge = [name for name, (value, _) in inference.parameters.items() if not math.isfinite(value)]
+    overflows = [
+        f"{listed(huge)} is too large for a float, since it holds at an input of 0, far from the data. The curve and "
+        "the other parameters are not affected. For a usable value, count the input from its first row."
+    ] * bool(huge)
+    return [
+        *failures,
+        *_on_bounds(inference, bases),
+        *overflows,
+        *([] if failures else _unneeded(inference, bases)),
     ]
-    for basis, name, value in on_bounds:
+
+
+def _undetermined(inference: Inference) -> Iterator[str]:
+    if names := inference.parameters.undetermined:
+        fault = f"do not determine {names[0]}, so its standard error is"
+        if len(names) > 1:
+            fault = f"cannot tell {listed(names)} apart, so their standard errors are"
+        yield f"the data {fault} NaN: other values fit as well. Put a number in place of one, or use a smaller model."
+
+
+def _unconverged(inference: Inference, bases: Mapping[Basis, Parametric]) -> Iterator[str]:
+    searched = inference.searched
+    if searched is None or any(basis.kinked for basis in bases.values()):
+        return
+    rounding = (30 * EPSILON) ** 2 * (searched.solved.tss + inference.n * searched.solved.centre**2)
+    if searched.distance > FAR**2 * searched.variance + rounding:
+        steps = np.abs(searched.root @ (searched.gradient @ searched.root))
+        name = searched.parameters[
+            int(np.argmax(steps / (np.hypot.reduce(searched.root, axis=1) + 1e-300)))
+        ].name
+        yield (
+            f"the search did not converge: the fit goes on improving as {name} moves, perhaps without end. The "
+            "values and their errors are not to be trusted. Use a simpler model, or give bounds= or start=."
+        )
+
+
+def _on_bounds(inference: Inference, bases: Mapping[Basis, Parametric]) -> Iterator[str]:
+    searched = () if inference.searched is None else inference.searched.parameters
+    found = [(bases[p.written], p.name, p.value) for p in searched if p.written in bases and not p.free]
+    found += [(basis, name, value) for basis in bases.values() for name, value in basis.held if name != REST]
+    for basis, name, value in found:
         given = dict(basis.bounds)
-        ends = given.get(name) or given.get(name.partition("[")[0]) or ()
+        ends = set(given.get(name) or given.get(name.partition("[")[0]) or ())
         if value not in ends:
-            doubts.append(
+            yield (
                 f"the search ended on a bound: {name} = {value:.6g} is as far as {basis} can go on these data, so "
                 "it has no standard error. The model may not suit them, or may have too many components."
             )
-        elif len(set(ends)) > 1:
-            doubts.append(
+        elif len(ends) > 1:
+            yield (
                 f"the search ended on a bound: {name} = {value:.6g}, and the fit would be better beyond it. It has "
                 "no standard error, and the others take it as known."
             )
-    if searched is not None and own and not any(basis.kinked for basis in bases.values()):
-        rounding = 1e-24 * searched.solved.tss
-        if searched.distance > FAR**2 * searched.variance + rounding:
-            steps = np.abs(searched.root @ (searched.gradient @ searched.root))
-            name = searched.parameters[
-                int(np.argmax(steps / (np.hypot.reduce(searched.root, axis=1) + 1e-300)))
-            ].name
-            doubts.append(
-                f"the search did not converge: the fit goes on improving as {name} moves, perhaps without end. The "
-                "values and their errors are not to be trusted. Use a simpler model, or give bounds= or start=."
-            )
-    return doubts
+
+
+def _unneeded(inference: Inference, bases: Mapping[Basis, Parametric]) -> Iterator[str]:
+    """A chosen count is at least 1, even where the data ask for none."""
+    for written, basis in bases.items():
+        columns = own_columns(inference.solved.learned, basis)
+        if not written.sizing() or columns is None or basis.by or len(basis.lessened()) != 1:
+            continue
+        posterior, last = inference.posterior, columns[-1]
+        variance = posterior.variance * np.sum(inference.inverse.root[last] ** 2)
+        pvalue = tail(inference.theta[last] ** 2 / variance, 1, posterior.dof) if variance > 0 else 0.0
+        if (pvalue := _false_alarm(basis.looks(inference.n), pvalue)) > MOST_FALSE_ALARM:
+            yield f"the data do not call for {written}: what it found could be noise (p = {pvalue:.2g}). Leave it out."
