@@ -181,7 +181,7 @@ class Inference:
 
     @cached_property
     def parameters(self) -> Parameters:
-        return reported(self.solved.learned, self.coef, self.searched, self.posterior)
+        return reported(self.solved.learned, self.coef, self.searched, self.reported)
 
     @cached_property
     def records(self) -> tuple[TermRecord, ...]:

@@ -15,6 +15,7 @@ from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.cached import cached_property
 from basisfit.data.algebra import Tape, slope
 from basisfit.data.batch import Batch
+from basisfit.fitting.groups.suspects import surprises
 from basisfit.fitting.groups.together import Estimates, Together, in_range
 from basisfit.loop.job import Job, Options
 from basisfit.model.terms import Formula
@@ -53,6 +54,7 @@ class _Answers(NamedTuple):
     rss: Vector
     #: How alike neighbouring residuals are. It is infinite if the minimum is not a clear one.
     pattern: Vector
+    residuals: Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,7 @@ class Searched(Together):
     block_entries = 1_000_000
 
     @staticmethod
-    def like(job: Job) -> "Searched | None":
+    def like(job: Job, screens: bool) -> "Searched | None":
         """None where groups have too little in common: waves have too many optima, and poles depend on the range."""
         (basis,) = parametric_among(job.formula.bases())
         learned, blank = learned_blank(job.formula, job.survey, {basis: basis})
@@ -96,7 +98,14 @@ class Searched(Together):
         problem = with_constant(problem) if intercept else problem
         size = count + problem.linear_limits.shape[1]
         return Searched(
-            job.rows.recipe, size, basis, outline, problem, np.vstack([best.values, draws]), intercept
+            job.rows.recipe,
+            size,
+            screens,
+            basis,
+            outline,
+            problem,
+            np.vstack([best.values, draws]),
+            intercept,
         )
 
     def solve(
@@ -105,7 +114,8 @@ class Searched(Together):
         shape = len(groups), -1
         x, y = [batch.values[each.text].reshape(shape) for each in self.basis.inputs], batch.y.reshape(shape)
         if (x[0][:, 1:] < x[0][:, :-1]).any():
-            order = (x[0].argsort(axis=1) + y.shape[1] * np.arange(len(y))[:, None]).ravel()
+            padded = x[0] if n[0] == n[-1] else np.where(np.arange(y.shape[1]) < n[:, None], x[0], np.inf)
+            order = (padded.argsort(axis=1) + y.shape[1] * np.arange(len(y))[:, None]).ravel()
             x, y = [each.take(order).reshape(shape) for each in x], y.take(order).reshape(shape)
             weights = None if weights is None else weights.take(order).reshape(shape)
         total = n if weights is None else weights.sum(axis=1)
@@ -136,7 +146,18 @@ class Searched(Together):
             found.values[:, -1],
             np.sqrt(found.inverse[:, -1, -1]) * (1.0 if self.recipe.sigma else noise),
         )
-        return safe, Estimates(groups, n, coef, stderr, 1 - found.rss / tss, noise, values, errors)
+        surprise = self._surprises(found.residuals, n, batch) if self.screens else np.zeros(len(n))
+        return safe, Estimates(groups, n, coef, stderr, 1 - found.rss / tss, noise, surprise, values, errors)
+
+    def _surprises(self, residuals: Matrix, n: Indices, batch: Batch) -> Vector:
+        """The residuals are in the order of x, so slow waves along them probe for a level that varies."""
+        times, probes = [batch.values[x.text].reshape(residuals.shape) for x in self.basis.inputs], None
+        if self.recipe.weights is None:
+            lengths = n[:1] if n[0] == n[-1] else n
+            angles = np.arange(0.5, residuals.shape[1]) * math.pi / lengths[:, None]
+            sizes = np.abs(residuals)
+            probes = np.array([np.vecdot(sizes, np.cos(k * angles)) for k in (1, 2)]) * np.sqrt(2 / n)
+        return surprises(residuals, n, times, probes)
 
     def _answers(
         self, problem: Projection, n: Indices, candidates: Matrix, rows: int, tolerance: float
@@ -189,7 +210,7 @@ class Searched(Together):
         alike = np.where(
             squares - here.rss > LEAST_SIGNAL * here.rss / n, alike, np.maximum(alike, PATTERNED)
         )
-        return _Answers(found, inverse, here.rss - promised, np.where(clear, alike, np.inf))
+        return _Answers(found, inverse, here.rss - promised, np.where(clear, alike, np.inf), residuals)
 
     @cached_property
     def _names(self) -> list[str]:

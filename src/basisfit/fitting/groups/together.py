@@ -16,6 +16,7 @@ from basisfit.data.rows import Recipe
 from basisfit.data.survey import LARGEST
 from basisfit.errors import BasisfitError
 from basisfit.fitting.groups.held import Held
+from basisfit.fitting.groups.suspects import suspected
 
 
 class Estimates(NamedTuple):
@@ -27,6 +28,8 @@ class Estimates(NamedTuple):
     stderr: Matrix
     r2: Vector
     residual_sd: Vector
+    #: How far its residuals are from independent noise of one level.
+    surprise: Vector
     #: Of `fit.params`.
     param_values: Matrix
     param_stderr: Matrix
@@ -37,6 +40,8 @@ class Together(ABC):
     recipe: Recipe
     #: How many numbers each group's fit finds.
     size: int
+    #: Groups are screened for other noise.
+    screens: bool
 
     #: A block has about this many entries of Φ, so that it stays in cache. A longer group is fitted alone.
     block_entries: ClassVar[int] = 200_000
@@ -52,10 +57,11 @@ class Together(ABC):
         held = held if self.recipe.refuse_missing else self._complete(held)
         blocks = self._blocks(np.diff(held.starts))
         parts = [part for part in ordered_map(lambda groups: self._block(held, groups), blocks) if part]
+        if not parts:
+            return None
+        found = Estimates(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
         return (
-            Estimates(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
-            if parts
-            else None
+            Estimates(*(each[..., ~suspected(found.surprise)] for each in found)) if self.screens else found
         )
 
     def _complete(self, held: Held) -> Held:

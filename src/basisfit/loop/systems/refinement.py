@@ -62,6 +62,6 @@ def _float64_suffices(job: Job, solved: Direct) -> bool:
     parts[0, 0] += solved.centre
     terms, root = parts[:, : len(theta)], parts[:, len(theta) :]
     # The conversion adds up these terms, and rounds each.
-    errors = noise * np.sqrt(np.vecdot(root, root)) + EPSILON * (np.abs(terms).sum(axis=1))
+    errors = noise * np.hypot.reduce(root, axis=1, initial=0) + EPSILON * (np.abs(terms).sum(axis=1))
     errors[0] += EPSILON * abs(solved.centre)
     return bool((errors <= 5 * FLOAT_ERROR * np.abs(terms.sum(axis=1))).all())
