@@ -44,3 +44,4 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("basisfit.io.sources.lazy.PART_ROWS", 1500)
     monkeypatch.setattr("basisfit.io.sources.source.Source.worth_keeping", 1000)
     monkeypatch.setattr("basisfit.io.sources.lazy.LazySource.worth_keeping", 1000)
+    monkeypatch.setattr("basisfit.io.sources.lazy.Parquet.worth_keeping", 25_000)

@@ -182,3 +182,24 @@ def test_a_forked_worker_fits_or_is_told_to_spawn(saved):
     command = [sys.executable, "-c", code, saved("x,y\n0,1\n1,3\n")]
     fresh, used = subprocess.check_output(command, text=True).splitlines()
     assert fresh == "2" and (used == "2" or "spawn" in used)
+
+
+@pytest.mark.parametrize("rows", [1401, 5000])
+def test_later_passes_unpack_only_the_parquet_that_was_not_kept(tmp_path, small_blocks, rows, monkeypatch):
+    frame = pl.DataFrame({"x": np.arange(rows) * 1.0, "y": np.arange(rows) * -2.0})
+    frame[:900].write_parquet(tmp_path / "1.parquet", row_group_size=333)
+    frame[900:].write_parquet(tmp_path / "2.parquet", row_group_size=333)
+    table, unpacked = open_table(tmp_path), []
+    convert = table._converted
+    monkeypatch.setattr(table, "_converted", lambda *given: unpacked.append(given[1].size) or convert(*given))
+
+    def read(*names):
+        unpacked.clear()
+        chunks = table.chunks([(name, "number") for name in names])
+        return [(chunk.start, *(column.tolist() for column in chunk.columns)) for chunk in chunks]
+
+    first = read("x", "y")
+    assert [value for _, _, y in first for value in y] == frame["y"].to_list()
+    assert read("x", "y") == first
+    assert sum(unpacked) == (rows - 1400 if rows == 5000 else 0)  # 25,000 bytes hold 1,562 rows.
+    assert read("y") == [(start, y) for start, _, y in first]

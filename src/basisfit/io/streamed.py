@@ -35,7 +35,7 @@ class StreamedTable(Table):
         self._parsers = parsers or {}
         self._budget = source.worth_keeping if parsers is None else -1
         self._spellings: dict[str, Spelling] = {}
-        #: Each block's size and, for some columns, each block's values, once a pass has finished.
+        #: Each block's size and, for some columns, the values of all or the first blocks, once a pass has finished.
         self._sizes: list[int] | None = None
         self._kept: dict[Key, list[Column]] = {}
         #: The last block that was searched for a row's place, after its first row.
@@ -113,10 +113,11 @@ class StreamedTable(Table):
             if stamp(path) != then:
                 raise BasisfitError(f"{path} changed between passes over its rows. Fit a copy.")
 
-    def _blocks(self, names: Sequence[str], numbers: Sequence[str]) -> Iterator[tuple[int, Block]]:
+    def _blocks(
+        self, names: Sequence[str], numbers: Sequence[str], start: int = 0
+    ) -> Iterator[tuple[int, Block]]:
         require_polars()
-        start = 0
-        for block in self.source.blocks(names, numbers):
+        for block in (self.source.after(start) if start else self.source).blocks(names, numbers):
             self.note(*block.notes)
             yield start, replace(block, columns=list(map(self._unmarked, names, block.columns)))
             start += block.size
@@ -126,25 +127,37 @@ class StreamedTable(Table):
         self.rows = start
 
     def _columns(self, wanted: Wanted) -> Iterator[tuple[int, list[Column]]]:
-        if self._sizes is not None and all(key in self._kept for key in wanted):
-            yield from ((size, [self._kept[key][i] for key in wanted]) for i, size in enumerate(self._sizes))
+        if self._sizes is None or not all(key in self._kept for key in wanted):
+            yield from self._read_and_kept(wanted)
             return
+        sizes = self._sizes[: len(self._kept[wanted[0]])] if wanted else self._sizes
+        yield from ((size, [self._kept[key][i] for key in wanted]) for i, size in enumerate(sizes))
+        if len(sizes) < len(self._sizes):
+            yield from self._read(wanted, sum(sizes))
+
+    def _read_and_kept(self, wanted: Wanted) -> Iterator[tuple[int, list[Column]]]:
+        """Past the budget, the first blocks are still worth keeping if the source can skip them."""
+        self._kept, skips = {}, self.source.can_skip
+        hopeless = not skips and 8 * len(wanted) * (self.rows or 0) > self._budget
+        sizes, kept, spent = [], [], np.inf if hopeless else 0
+        for size, columns in self._read(wanted):
+            sizes.append(size)
+            spent += sum(map(_weight, columns))
+            if spent <= self._budget:
+                kept.append(columns)
+            elif not skips:
+                kept.clear()
+            yield size, columns
+        self._sizes = sizes
+        if kept or spent <= self._budget:
+            self._kept = {key: [columns[i] for columns in kept] for i, key in enumerate(wanted)}
+
+    def _read(self, wanted: Wanted, first: int = 0) -> Iterator[tuple[int, list[Column]]]:
         parsers = self.parsers(wanted)
         as_text = {key[0] for key in wanted if not getattr(parsers.get(key), "is_plain", False)}
         names = [name for name, _ in wanted]
-        self._kept = {}
-        sizes, kept, spent = [], [], 0 if 8 * len(wanted) * (self.rows or 0) <= self._budget else np.inf
-        for start, block in self._blocks(names, [name for name in names if name not in as_text]):
-            columns = self._converted(wanted, block, start)
-            sizes.append(block.size)
-            kept.append(columns)
-            spent += sum(map(_weight, columns))
-            if spent > self._budget:
-                kept.clear()
-            yield block.size, columns
-        self._sizes = sizes
-        if spent <= self._budget:
-            self._kept = {key: [columns[i] for columns in kept] for i, key in enumerate(wanted)}
+        for start, block in self._blocks(names, [name for name in names if name not in as_text], first):
+            yield block.size, self._converted(wanted, block, start)
 
     def _converted(self, wanted: Wanted, block: Block, start: int) -> list[Column]:
         columns = []

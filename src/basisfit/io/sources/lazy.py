@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 
 import polars as pl
 
@@ -18,7 +19,7 @@ PART_ROWS = 1 << 22
 
 
 class LazySource(Source):
-    # Reading again is cheap, and keeping more would make memory depend on the length of the file.
+    # Its length is unknown, so a long one would fill any larger budget in vain.
     worth_keeping = 32 << 20
 
     def __init__(self, frame: pl.LazyFrame, label: str = "the lazy frame", rows: int | None = None) -> None:
@@ -49,6 +50,9 @@ class LazySource(Source):
 class Parquet(LazySource):
     """`files` maps each path to the user's name for it. Within a `folder`, year=2024/ gives a column."""
 
+    # Unpacking takes several times as long as a pass, so each block that is kept saves time.
+    worth_keeping, can_skip = 128 << 20, True
+
     def __init__(self, files: dict[str, str], label: str, folder: bool) -> None:
         self.files, self.folder = files, folder
         self.keys: dict[str, pl.DataType] | None = None
@@ -72,6 +76,15 @@ class Parquet(LazySource):
                 return f"row {row} (counting from 0) of {label}"
             row -= length
         return self.label
+
+    def after(self, rows: int) -> Source:
+        rest = copy(self)
+        rest.runs = []
+        for run in self.runs:
+            if rows < (length := run.rows or 0):
+                rest.runs.append(LazySource(run.frame[rows:], run.label, length - rows))
+            rows = max(0, rows - length)
+        return rest
 
     def split(self) -> Sequence[Source]:
         files = (next(self._runs([path])) for path in self.files)

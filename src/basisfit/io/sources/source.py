@@ -28,6 +28,8 @@ class Source(ABC):
     stamps: Mapping[str, object] = {}
     #: Converted columns are kept for later passes while they take no more bytes than this.
     worth_keeping = 256 << 20
+    #: Whether it has `after`.
+    can_skip = False
 
     @abstractmethod
     def blocks(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[Block]:
@@ -43,6 +45,10 @@ class Source(ABC):
     def locate(self, row: int) -> str | None:
         """The row's place, where that needs no reading."""
         return None
+
+    def after(self, rows: int) -> "Source":
+        """The blocks that follow these rows, which end a block, at no cost for those before."""
+        raise NotImplementedError
 
     def split(self) -> "Sequence[Source]":
         """Consecutive parts that separate workers can read."""
