@@ -28,8 +28,11 @@ def _toolchain() -> tuple[Any, ...]:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot tell on every system, and numba then goes by the name alone.
         features = ""
-    files = [numba_folder() / "_version.py", *sorted(Path(__file__).parent.glob("*.py"))]
-    sources = hashlib.sha256(b"".join(path.read_bytes() for path in files if path.is_file()))
+    files = [numba_folder() / "_version.py", Path(__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    # A frozen program has no such files. An upgrade would then go unseen, so nothing may match.
+    sources = hashlib.sha256(
+        b"".join(path.read_bytes() if path.is_file() else os.urandom(16) for path in files)
+    )
     settings = sorted(
         item for item in os.environ.items() if item[0].startswith("NUMBA_") and item[0] != "NUMBA_CACHE_DIR"
     )
