@@ -8,15 +8,18 @@
 from basisfit.dictionary import learn_basis
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.fitted import Fit, load
+from basisfit.fitting.approximation import approximate
 from basisfit.fitting.compare import compare
 from basisfit.fitting.fit import design_matrix, fit
 from basisfit.fitting.groups import fit_groups
+from basisfit.fitting.interpolate import interpolate
 from basisfit.io import read
 from basisfit.model.vocabulary import (
     custom,
     decay,
     factor,
     fourier,
+    interpolant,
     kernel,
     peaks,
     poly,
@@ -30,6 +33,7 @@ __all__ = [
     "BasisfitError",
     "BasisfitWarning",
     "Fit",
+    "approximate",
     "compare",
     "custom",
     "decay",
@@ -38,6 +42,8 @@ __all__ = [
     "fit",
     "fit_groups",
     "fourier",
+    "interpolant",
+    "interpolate",
     "kernel",
     "learn_basis",
     "load",

@@ -118,11 +118,16 @@ class Fit(Estimate):
 
         return review(Scene.of(self, data))
 
-    def export(self, language: str, *, scale: str | None = None) -> str:
-        """The curve as "python" or "c" source, an "excel" formula, or "latex"."""
+    def export(
+        self, language: str, *, name: str | None = None, dtype: Any = "float64", scale: str | None = None
+    ) -> str:
+        """The curve as "python" or "c" source, an "excel" formula, or "latex".
+
+        `name` is the function's, in place of predict. With dtype="float32", C needs no double arithmetic.
+        """
         from basisfit.present.export import export
 
-        return export(self, language, scale)
+        return export(self, language, scale, name, dtype)
 
     def plot(
         self,

@@ -96,6 +96,7 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         loss: str = "squared",
         through: Any = None,
         select: str | None = None,
+        tol: float | None = None,
         start: Mapping[str, float] | None = None,
         bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
         missing: str = "error",
@@ -107,6 +108,7 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         self.loss = loss
         self.through = through
         self.select = select
+        self.tol = tol
         self.start = start
         self.bounds = bounds
         self.missing = missing

@@ -51,6 +51,9 @@ if __name__ == "__main__":
     fits["atoms"] = bf.fit(basis.term("x") + "z", table(), "y")
     if not (folder / "waves.basis").exists():
         basis.save(folder / "waves.basis")
+    fits["minimax"] = bf.fit(MODELS["cubic"], table(), loss="max", tol=100)
+    fits["interpolant"] = bf.fit("y ~ interpolant(x)", table())
+    fits["scattered"] = bf.fit("y ~ interpolant(x, z)", table())
     for name, fit in fits.items():
         if not (folder / f"{name}.fit").exists():
             fit.save(folder / f"{name}.fit")

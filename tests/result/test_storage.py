@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import inspect
 import io
 import json
 import pkgutil
@@ -16,6 +17,7 @@ import pytest
 
 import basisfit as bf
 from basisfit.basis.custom import Functions
+from basisfit.basis.interpolant.sparse import Summed
 from basisfit.basis.protocol import Space
 from basisfit.result.storage import coding, schema
 from models import MODELS, fitted, quietly, table
@@ -124,7 +126,8 @@ def test_every_space_and_field_is_stored():
     spaces, holders = Space.__subclasses__(), {kind.holder for kind in schema.KINDS.values()}
     for space in spaces:
         spaces += space.__subclasses__()
-        assert space in {*holders, Functions} or not space.__module__.startswith("basisfit.basis")
+        unfitted = inspect.isabstract(space) or space is Summed
+        assert unfitted or space in {*holders, Functions} or not space.__module__.startswith("basisfit.basis")
     for name, (holder, fields) in schema.KINDS.items():
         if holder is not slice:
             left_out = {field for kind, field in schema.NOT_STORED if kind == name}

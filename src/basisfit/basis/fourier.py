@@ -55,7 +55,9 @@ class Fourier(Basis):
         return Waves((x.text,), period, self.harmonics, max(map(abs, survey.ranges[x.text])))
 
     def sizing(self) -> Sizing | None:
-        return Sizing(nested=True, least=1, first=48, last=400) if self.harmonics is None else None
+        return (
+            Sizing(nested=True, least=1, first=48, last=400, limit=1_000) if self.harmonics is None else None
+        )
 
     def most_size(self, survey: Survey) -> int:
         assert not isinstance(self.period, tuple)

@@ -19,7 +19,7 @@ from basisfit.core.double import Double
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
-MOST_DEGREE = 200
+MOST_DEGREE = 500
 
 _quiet_product = np.errstate(all="ignore")(Double.__mul__)
 
@@ -58,7 +58,11 @@ class Poly(Basis):
         return Polynomials(keys, axes, exponents, setting.shiftable)
 
     def sizing(self) -> Sizing | None:
-        return Sizing(nested=True, least=1, first=20, last=40) if self.degree is None else None
+        return (
+            Sizing(nested=True, least=1, first=20, last=40, limit=MOST_DEGREE)
+            if self.degree is None
+            else None
+        )
 
     def most_size(self, survey: Survey) -> int:
         return max(1, min(len(survey.distinct(x.text)) for x in self.inputs) - 1)

@@ -143,6 +143,14 @@ class Space(ABC):
         """Values of one input, within one cycle if it has that, between which there is no kink or narrow feature."""
         return np.empty(0)
 
+    def is_cubic_between_landmarks(self) -> bool:
+        """Along each input. Calculus can then follow very many pieces."""
+        return False
+
+    def summed(self, coefficients: Vector) -> "Space | None":
+        """The one function that has these coefficients, if the space has too many to evaluate each."""
+        return None
+
     def noise(self) -> float:
         """How far the rounding of the inputs can move a function of size 1. It bounds what rank can mean."""
         return 0.0
@@ -171,6 +179,8 @@ class Sizing(NamedTuple):
     #: The largest size that is tried at first, and the largest of all.
     first: int
     last: int
+    #: The largest that tol= may try, if it may choose this size.
+    limit: int = 0
 
 
 @dataclass(frozen=True)
@@ -189,6 +199,8 @@ class Basis(ABC):
     smooth: ClassVar[bool] = False
     #: It is the right side of an equation, so the model is written with = in place of ~.
     equates: ClassVar[bool] = False
+    #: Passes through every row, and so is the whole model.
+    interpolates: ClassVar[bool] = False
     #: Reads its inputs as this kind. Dates count as numbers of days.
     reads: ClassVar[Kind] = "number"
 

@@ -62,7 +62,7 @@ class Spline(Basis):
 
     def sizing(self) -> Sizing | None:
         given = self.k is not None or self.knots is not None
-        return None if given else Sizing(False, self.least_size, FIRST_SIZE, LAST_SIZE)
+        return None if given else Sizing(False, self.least_size, FIRST_SIZE, LAST_SIZE, MOST_FUNCTIONS)
 
     def sized(self, size: int) -> "Spline":
         return replace(self, k=size)

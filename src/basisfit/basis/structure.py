@@ -1,6 +1,7 @@
 """The few shapes of function that compiled loops know. A space may describe itself as one of them."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -220,4 +221,11 @@ def _without_leading_zeros(level: str) -> str:
     return (level.lstrip("0") or "0") if level.isdecimal() else level
 
 
-Structure = Separable | Piecewise | Indicators
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """Every product of one piecewise function of each input. They may be very many, so each is built on demand."""
+
+    margins: tuple[Callable[[], Piecewise], ...]
+
+
+Structure = Separable | Piecewise | Indicators | Tensor

@@ -34,7 +34,8 @@ def fit(
     noise: options.Noise = "auto",
     by: Annotated[Text, fitting_option("--by", "COL", "Fit each group apart.")] = None,
     ridge: Annotated[str, fitting_option("--ridge", "R", "A ridge penalty, or auto.")] = "0",
-    loss: Annotated[str, fitting_option("--loss", "L", "huber or tukey, to discount outliers.")] = "squared",
+    loss: Annotated[str, fitting_option("--loss", "L", "huber, tukey (robust) or max.")] = "squared",
+    tol: Annotated[float | None, fitting_option("--tol", "E", "The largest residual allowed.")] = None,
     through: Annotated[
         list[str] | None, fitting_option("--through", "X,Y", "Pin the curve. Repeatable.")
     ] = None,
@@ -49,6 +50,8 @@ def fit(
     save: Annotated[Text, output_option("--save", "F", "Save the fit, for basisfit predict.")] = None,
     export: Annotated[Text, output_option("--export", "LANGUAGE", "Print python, c, excel or latex.")] = None,
     scale: options.Scale = None,
+    name: Annotated[Text, output_option("--name", "NAME", "The exported function's name.")] = None,
+    dtype: Annotated[str, output_option("--dtype", "TYPE", "float32, for C without doubles.")] = "float64",
     as_json: options.Json = False,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
@@ -60,6 +63,8 @@ def fit(
 ) -> None:
     """Fit a model to a table, and print the equation, the coefficients and how well it fits."""
     _check_outputs(file, {"--plot": plot, "--report": report, "--save": save})
+    if export is None and (name is not None or dtype != "float64"):
+        raise BasisfitError("--name and --dtype describe exported code. Add --export c.")
     if by is not None and (plot or report or save or export):
         raise BasisfitError(
             "--by makes many fits, but --plot, --report, --save and --export take one. For one fit with a curve "
@@ -75,6 +80,7 @@ def fit(
         "sigma": sigma,
         "ridge": _value(ridge),
         "loss": loss,
+        "tol": tol,
         "through": [_point(point, date_format) for point in through] if through else None,
         "noise": noise,
         "select": select,
@@ -101,7 +107,7 @@ def fit(
         else:
             result = fit_model(model, table, **settings)
 
-    code = None if export is None else result.export(export, scale=scale)
+    code = None if export is None else result.export(export, name=name, dtype=dtype, scale=scale)
     if save is not None:
         result.save(save)
     if plot is not None:
@@ -184,6 +190,7 @@ def record(result: Fit) -> dict[str, Any]:
         "checks": [
             {"name": each.name, "ok": each.ok, "message": for_command(each)} for each in result.check()
         ],
+        "max_error": result.largest(),
         "rows_left_out": result.facts.incomplete,
         "origins": {name: str(origin) for name, origin in result.recipe.origins.items()},
         "noise": result.noise,

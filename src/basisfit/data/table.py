@@ -65,6 +65,8 @@ class Table(ABC):
     rows: int | None
     #: Whether the columns had names of their own, unlike an array's.
     named: bool = True
+    #: The shape of the meshgrid whose points are the rows.
+    mesh: tuple[int, ...] | None = None
     #: Whether `reduce` hands the chunks to the workers of a cluster.
     remote: bool = False
     #: What reading skipped or assumed, for the user. It grows as columns are first read.

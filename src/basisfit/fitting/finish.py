@@ -17,10 +17,11 @@ from basisfit.fitted import Fit
 from basisfit.loop import deficiency
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
+from basisfit.loop.largest import max_error_of, warn_if_not_interpolating
 from basisfit.loop.solved import Solved
 from basisfit.noise.model import Noise
 from basisfit.result.parameters import NO_PARAMETERS, Parameters
-from basisfit.result.records import Facts, NoiseRecord, RobustScale, Selection
+from basisfit.result.records import Approximation, Facts, NoiseRecord, RobustScale, Selection
 
 
 def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
@@ -44,6 +45,7 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
         records=_later(inference, lambda: inference.records),
         sample=job.survey.preview,
         params=_parameters(job, inference),
+        largest=max_error_of(job, solved),
     )
 
 
@@ -74,6 +76,7 @@ def _warn(job: Job, inference: Inference) -> None:
             f"the coefficient of {solved.learned.textbook.names[np.isfinite(coef).argmin()]} is too large for a "
             "float. Predictions and exports are not affected. For usable coefficients, change the input's units."
         )
+    warn_if_not_interpolating(job, solved)
     if solved.smoothing is not None and not solved.smoothing.converged:
         warn("REML did not converge, so the smoothness may not be the best. Give penalty= or a smaller k.")
     if solved.robust is not None and not solved.robust.converged:
@@ -115,8 +118,16 @@ def _facts(job: Job, solved: Solved, noise: Noise | None, warnings: list[str]) -
         robust=robust,
         selection=selection,
         noise=None if noise is None else NoiseRecord(noise.text, noise.words),
+        approximation=_approximation(job),
         through=() if job.points is None else tuple(job.points.given),
     )
+
+
+def _approximation(job: Job) -> Approximation | None:
+    if not job.noiseless and job.options.tol is None:
+        return None
+    kind = "interpolant" if job.interpolates else "function" if job.of_function else "table"
+    return Approximation(kind, job.loss.minimax, job.options.tol)
 
 
 def _notes(job: Job, solved: Solved, robust: RobustScale | None, selection: Selection | None) -> list[str]:

@@ -41,6 +41,7 @@ def fit(
     loss: str = "squared",
     through: Sequence[Any] | None = None,
     select: str | None = None,
+    tol: float | None = None,
     start: Mapping[str, float] | None = None,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     missing: str = "drop",
@@ -58,16 +59,17 @@ def fit(
         noise: "auto" looks for correlation and a varying level, and "independent" is the textbook. Or say which:
             "serial(t)", "serial(t, by=id)", "varying(x)", "cluster(id)", "serial(t) + varying(x)".
         ridge: Adds ridge · ‖coef‖² over the unpenalised terms. "auto" chooses it.
-        loss: "squared", or "huber" or "tukey" to discount outliers.
+        loss: "squared", or "huber" or "tukey" to discount outliers, or "max" for the least largest residual.
         through: Points (x, y) that the curve must pass through.
         select: "forward" keeps only the columns that matter.
+        tol: Sizes that are left open are the smallest whose largest residual is within this.
         start: Values of parameters that the search is to try first, as in {"tau": 2}. None are needed.
         bounds: The least and greatest value of parameters, as in {"tau": (0, None)}.
         missing: "drop" leaves out rows that lack a used value; "error" refuses them.
         device: "cpu", or "cuda" for kernel fits.
         progress: True, False, or a function of (stage, done, total). By default long fits show a bar.
     """
-    options = checked_options(ridge, loss, through, select, device)
+    options = checked_options(ridge, loss, through, select, device, tol=tol)
     asked = request(model, data, y, weights, sigma, missing, noise, start=start, bounds=bounds)
     return fit_job(asked.surveyed(options, progress))
 
@@ -110,7 +112,7 @@ def design_matrix(model: str | Model, data: Any, *, weights: Any = None) -> Desi
         return values
 
     matrix = each_row(table, inputs_only(job.rows.recipe), columns, (len(textbook.names),))
-    return DesignMatrix(matrix.T, textbook.names)
+    return DesignMatrix(matrix.reshape(len(matrix), -1).T, textbook.names)
 
 
 def _most_columns(job: Job) -> int:

@@ -32,7 +32,12 @@ def one_of(value: Any, name: str, *choices: Any) -> Any:
 
 
 def checked_options(
-    ridge: Any = 0, loss: Any = "squared", through: Any = None, select: Any = None, device: Any = "cpu"
+    ridge: Any = 0,
+    loss: Any = "squared",
+    through: Any = None,
+    select: Any = None,
+    device: Any = "cpu",
+    tol: Any = None,
 ) -> Options:
     auto = isinstance(ridge, str) and ridge == "auto"
     return Options(
@@ -41,6 +46,7 @@ def checked_options(
         None if isinstance(through, list | tuple) and not through else through,
         one_of(select, "select", None, "forward"),
         pinned(one_of(device, "device", "cpu", "cuda")),
+        tol=None if tol is None else positive(tol, "tol"),
     )
 
 

@@ -13,6 +13,7 @@ from basisfit.errors import BasisfitError
 from basisfit.io.cells.shapes import is_value
 from basisfit.io.files import File, read
 from basisfit.io.joined import JoinedTable
+from basisfit.io.memory.meshgrid import flattened, from_meshgrid
 from basisfit.io.memory.table import MemoryTable, extended, from_array, from_columns, from_frame
 from basisfit.io.memory.values import library
 
@@ -26,6 +27,9 @@ def open_table(data: Any, *, names: Sequence[str] | None = None, expected: Itera
 
     In a file, the line that holds the `expected` names, or else those `names`, is the header.
     """
+    may_be_mesh = isinstance(data, Mapping | list | tuple) or (type(data) is np.ndarray and data.ndim > 2)
+    if may_be_mesh and (mesh := from_meshgrid(data, names)):
+        return mesh
     if type(data) is np.ndarray:
         return from_array(data, names)
     if isinstance(data, Mapping):
@@ -55,6 +59,7 @@ def with_columns(table: Table, columns: Mapping[str, Any]) -> Table:
 
         return JoinedOnCluster(table, columns)  # type: ignore[arg-type]
     columns = {name: v.compute() if hasattr(v, "__dask_graph__") else v for name, v in columns.items()}
+    columns = columns if table.mesh is None else flattened(columns, table.mesh)
     return extended(table, columns) if isinstance(table, MemoryTable) else JoinedTable(table, columns)
 
 

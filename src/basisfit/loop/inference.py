@@ -39,7 +39,16 @@ def infer(job: Job, solved: Solved, searched: Linearised | None = None) -> "Infe
     for j, value in exact.items():
         coef[j] = value
     return Inference(
-        job.formula, solved, searched, job.survey.n, job.known_scale, theta, coef, determined, list(exact)
+        job.formula,
+        solved,
+        searched,
+        job.survey.n,
+        job.known_scale,
+        job.noiseless,
+        theta,
+        coef,
+        determined,
+        list(exact),
     )
 
 
@@ -91,6 +100,7 @@ class Inference:
     searched: Linearised | None
     n: int
     known_scale: bool
+    noiseless: bool
     theta: Vector
     coef: Vector
     determined: Vector | None
@@ -122,6 +132,7 @@ class Inference:
         dof = self.n - edf if self.n - edf >= LEAST_DOF else 0.0
         rss = self.solved.solution.rss if robust is None else robust.found.scale**2 * dof
         variance, dof = (1.0, math.inf) if self.known_scale else (residual_variance(rss, dof), dof)
+        variance, dof = (math.nan, 0.0) if self.noiseless else (variance, dof)
         drifts, inflation = () if searched is None else searched.drifts(), 1.0
         if robust is not None:
             own = math.sqrt(robust.mean_slope)

@@ -22,6 +22,7 @@ class Options:
     select: str | None = None
     #: Or "cuda:N" for the GPU that was current when the fit began.
     device: str = "cpu"
+    tol: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,8 @@ class Job:
     shaped: bool = True
     #: The name of the file that the rows are from.
     source: str | None = None
+    #: The rows are samples of a function.
+    of_function: bool = False
 
     @property
     def rows(self) -> Rows:
@@ -58,6 +61,15 @@ class Job:
     @property
     def response_range(self) -> Range:
         return self.survey.ranges[str(self.formula.response)]
+
+    @property
+    def interpolates(self) -> bool:
+        return any(basis.interpolates for basis in self.formula.bases())
+
+    @property
+    def noiseless(self) -> bool:
+        """The residuals are errors of approximation, which say nothing of any uncertainty."""
+        return self.of_function or self.loss.minimax or self.interpolates
 
     def with_options(self, **changes: Any) -> "Job":
         return replace(self, options=replace(self.options, **changes))

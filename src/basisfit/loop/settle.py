@@ -6,6 +6,7 @@ from basisfit.basis.kernel import kernels_among
 from basisfit.core.arrays import Vector
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.loop.job import Job
+from basisfit.loop.largest import least_largest
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import QUICK_QR, Direct, solve_direct, solve_sums, sum_of_squares, summarise
 from basisfit.loop.systems.refinement import refined
@@ -60,6 +61,8 @@ def settled(job: Job, first: Job, solved: Direct) -> Direct:
         from basisfit.loop.constraints.shapes import Shapes
 
         shapes = Shapes(job, solved)
+    if job.loss.minimax:
+        return least_largest(job, refined(job, solved))
     if not job.loss.robust:
         return refined(job, solved) if shapes is None else shapes.imposed(refined(job, solved))
 

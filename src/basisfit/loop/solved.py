@@ -108,6 +108,8 @@ class Solved(ABC):
     robust: Reweighted | None = None
     #: Some shape binds.
     bound: bool = False
+    #: The largest residual, or error over a function's domain, where it has been found.
+    largest: float | None = None
     #: What the searches have to say of it in the summary.
     notes: tuple[str, ...] = ()
     #: By the position of each term with a tuned kernel.

@@ -9,6 +9,7 @@ from basisfit.basis import options
 from basisfit.basis.custom import Custom
 from basisfit.basis.factor import Factor
 from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
+from basisfit.basis.interpolant import INTERPOLANT_SHAPES, Interpolant
 from basisfit.basis.kernel.options import checked_kernel
 from basisfit.basis.parametric.components import (
     MOST_COMPONENTS,
@@ -153,6 +154,20 @@ def kernel(
 
 
 @refusing_unknown
+def interpolant(*inputs: str, shape: str | None = None) -> Model:
+    """The curve or surface through every row, as in interpolant("x"). It must be the whole model.
+
+    In one input, `shape` may be "increasing", "decreasing", "positive", or "monotone", which turns only at rows.
+    """
+    if not (shape is None or (isinstance(shape, str) and shape in INTERPOLANT_SHAPES)):
+        raise BasisfitError(
+            f"the shape= of an interpolant is one of {options.spelled(INTERPOLANT_SHAPES)}, not "
+            f"{options.spelled(shape)}. For others, fit a spline."
+        )
+    return Model.of(Interpolant(columns_of("interpolant", inputs), shape))
+
+
+@refusing_unknown
 def factor(*inputs: str) -> Model:
     """One column for each level but the first, in sorted or declared order, as in factor("g")."""
     return Model.of(Factor(_single("factor", columns_of("factor", inputs))))
@@ -243,6 +258,7 @@ VOCABULARY: dict[str, Callable[..., Model]] = {
     "fourier": fourier,
     "spline": spline,
     "kernel": kernel,
+    "interpolant": interpolant,
     "factor": factor,
     "decay": decay,
     "peaks": peaks,

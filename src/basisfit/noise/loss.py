@@ -20,6 +20,8 @@ class Loss:
     name: ClassVar[str] = "squared"
     #: Its weights depend on the residuals, so the loop must go round until they settle.
     robust: ClassVar[bool] = False
+    #: Only the largest residual counts. Choices are scored as for least squares.
+    minimax: ClassVar[bool] = False
 
     def value(self, z: Vector) -> Vector:
         """2ρ(z), which is z² near 0."""
@@ -72,4 +74,8 @@ class Tukey(Loss):
         return Huber()
 
 
-LOSSES = {loss.name: loss for loss in (Loss(), Huber(), Tukey())}
+class Largest(Loss):
+    name, minimax = "max", True
+
+
+LOSSES = {loss.name: loss for loss in (Loss(), Huber(), Tukey(), Largest())}

@@ -25,6 +25,8 @@ from basisfit.result.review import Review
 from basisfit.result.scale import can_undo
 
 MOST_ROWS, WIDTH = 60, 100
+#: An approximation with more coefficients than this is there to be exported, not read.
+MOST_APPROXIMATING = 20
 _LONG_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d{7,}(?:e[+-]?\d+)?")
 
 
@@ -73,7 +75,9 @@ def _equation_lines(text: str) -> str:
 
 def _shown_coefficients(estimate: Estimate) -> list[int]:
     """Those that mean something alone: not a penalised term's, nor those that selection left out."""
-    design = estimate.design
+    design, approximation = estimate.design, estimate.facts.approximation
+    if approximation and (approximation.kind == "interpolant" or len(estimate.coef) > MOST_APPROXIMATING):
+        return []
     return [
         j
         for piece, span in design.placed()
@@ -90,6 +94,9 @@ def _is_penalised(term: TermRecord) -> bool:
 
 def coefficient_table(estimate: Estimate, most: int) -> Listing:
     shown, width = _shown_coefficients(estimate), quantile(estimate, LEVEL)
+    if estimate.facts.noiseless:
+        values = [(estimate.names[j], number(estimate.coef[j], 16)) for j in shown]
+        return Listing(("column", "coefficient"), values)
 
     def row(j: int) -> tuple[str, ...]:
         value, error = float(estimate.coef[j]), float(estimate.stderr[j])
@@ -144,9 +151,18 @@ def quality(estimate: Estimate, found: Review) -> list[str]:
     """How well it fits, in a few lines."""
     facts, dof = estimate.facts, estimate.n - estimate.edf
     parts = [f"{estimate.n:,} rows"]
+    if (approximation := facts.approximation) is not None:
+        what = "error over the domain" if approximation.kind == "function" else "residual"
+        tol = f" (tol {approximation.tol:g})" if approximation.tol else ""
+        parts += [
+            f"{len(estimate.coef):,} coefficients",
+            f"largest {what} {number(estimate.max_error, 4)}{tol}",
+        ]
+    if facts.noiseless:
+        return [", ".join(parts)]
     if facts.weighting != "sigma":
         parts.append(f"residual sd {number(estimate.residual_sd, 5)} on {_count(dof)} degrees of freedom")
-    if found.rows:
+    if found.rows and approximation is None:
         among = "" if found.rows == estimate.n else f" of {found.rows:,} looked at"
         parts.append(f"largest residual {number(found.largest_residual, 3)}{among}")
     lines = [", ".join(parts)]
@@ -197,7 +213,9 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
         lines.append(_noise(facts.noise.words, estimate.posterior().widening))
     if facts.incomplete:
         lines.append(incomplete_note(facts.incomplete))
-    if math.isnan(estimate.posterior().variance):
+    if facts.noiseless:
+        lines.append("The residuals are not taken for noise, so there are no standard errors or intervals.")
+    elif math.isnan(estimate.posterior().variance):
         lines.append(
             "The curve can pass through every row, so the noise and the standard errors are undefined."
         )

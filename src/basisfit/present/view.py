@@ -91,5 +91,8 @@ class View(Curve):
                 elif space.components():  # A peak may be far narrower than the range.
                     marks = space.landmarks(0)
                     extra.append(np.linspace(marks[:-1], marks[1:], 6, endpoint=False).ravel())
+                elif space.is_cubic_between_landmarks():
+                    edges = (edges := space.landmarks(0))[:: 1 + 4 * len(edges) // MOST_POINTS]
+                    extra.append(np.linspace(edges[:-1], edges[1:], 4, endpoint=False).ravel())
         points = np.concatenate([variable.spaced(span, min(max(count, LEAST_POINTS), MOST_POINTS)), *extra])
         return np.unique(points.clip(*span))

@@ -9,6 +9,7 @@ from basisfit.core.tails import two_sided
 from basisfit.data.batch import Batch
 from basisfit.noise.loss import LOSSES
 from basisfit.result.curve import Curve
+from basisfit.result.curve.condensed import condensed
 from basisfit.result.estimate import Estimate
 from basisfit.result.functionals import Functional, variances
 
@@ -32,6 +33,8 @@ def noise_variances(estimate: Estimate, batch: Batch) -> Vector:
 
 def leverages(estimate: Estimate, batch: Batch) -> Matrix:
     """(2 × rows): the curve, and how far it follows each row's y where the row has its full weight."""
+    if condensed(estimate) is not estimate:  # An interpolant follows every row.
+        return np.array([Curve(estimate)(batch), np.ones(batch.size)])
     posterior, out = estimate.posterior(), np.empty((2, batch.size))
     for rows, part in blocks(batch, estimate.design.size):
         values = estimate.design.evaluate(part)

@@ -11,6 +11,7 @@ from basisfit.core.lazy import Lazy
 from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
+from basisfit.errors import warn
 from basisfit.model.design import Design
 from basisfit.result.parameters import NO_PARAMETERS, Parameters
 from basisfit.result.posterior import Posterior
@@ -55,6 +56,8 @@ class Estimate:
     saved_review: Review | None = None
     #: (value, stderr) by name, for an equation and for terms such as decay.
     params: Parameters = field(default_factory=lambda: NO_PARAMETERS)
+    #: NaN if it is not known.
+    largest: Lazy[float] = field(default_factory=lambda: Lazy.of(math.nan))
 
     def __post_init__(self) -> None:
         _frozen(self.coef), _frozen(self.theta)
@@ -107,6 +110,13 @@ class Estimate:
             return math.nan
         # A robust fit's scale, from its median residual, is not inflated by the outliers.
         return math.sqrt(variance) if self.facts.robust is None else self.facts.robust.scale
+
+    @property
+    def max_error(self) -> float:
+        """The largest residual. For `approximate` it is the largest error over the whole domain."""
+        if math.isnan(self.largest()):
+            warn("this fit did not keep its largest residual. It is abs(fit.residuals(data)).max().")
+        return self.largest()
 
     @property
     def aic(self) -> float:

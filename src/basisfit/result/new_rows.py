@@ -59,7 +59,7 @@ def each_row(
     """
     out = None if table.rows is None else np.empty((*shape, table.rows))
     parts = [part for _, part in row_chunks(table, recipe, function, shape, fitted, out)]
-    return np.concatenate(parts, axis=-1) if out is None else out
+    return np.concatenate(parts, axis=-1) if out is None else out.reshape(*shape, *table.mesh or [table.rows])
 
 
 def all_rows(

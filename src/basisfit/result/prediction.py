@@ -71,7 +71,8 @@ def difference(estimate: Estimate, a: Any, b: Any) -> tuple[Vector, Vector]:
 
 def matrix(estimate: Estimate, new: Any) -> Matrix:
     design, table, recipe = estimate.design, open_new(estimate, new), inputs_only(estimate.recipe)
-    return each_row(table, recipe, lambda batch: textbook_columns(design, batch), (design.size,), estimate).T
+    columns = each_row(table, recipe, lambda batch: textbook_columns(design, batch), (design.size,), estimate)
+    return columns.reshape(design.size, -1).T
 
 
 def residuals(estimate: Estimate, data: Any, y: Any = None) -> Vector:

@@ -82,6 +82,25 @@ class NoiseRecord:
     words: str
 
 
+@dataclass(frozen=True)
+class Approximation:
+    """A fit that is judged by its largest error."""
+
+    #: An "interpolant", or a curve near a "table" or a "function".
+    kind: str
+    minimax: bool
+    tol: float | None
+
+    @property
+    def noiseless(self) -> bool:
+        """Least squares on a table takes its residuals for noise, whatever sized it."""
+        return self.minimax or self.kind != "table"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return ({"loss": "max"} if self.minimax else {}) | ({"tol": self.tol} if self.tol else {})
+
+
 @dataclass(frozen=True, eq=False)
 class Facts:
     """What the fit knows of its rows and how it was made."""
@@ -116,11 +135,17 @@ class Facts:
     noise: NoiseRecord | None = None
     #: The points that the curve passes through, as they were given.
     through: tuple[Mapping[str, Any], ...] = ()
+    approximation: Approximation | None = None
+
+    @property
+    def noiseless(self) -> bool:
+        return self.approximation is not None and self.approximation.noiseless
 
     @property
     def options(self) -> dict[str, Any]:
         """For users: the keyword options that shaped the fit, with chosen values filled in."""
         options: dict[str, Any] = {} if self.ridge is None else {"ridge": self.ridge}
+        options |= self.approximation.options if self.approximation else {}
         options |= asdict(self.robust) if self.robust else {}
         options |= {"through": list(self.through)} if self.through else {}
         return options | (asdict(self.selection) if self.selection else {})

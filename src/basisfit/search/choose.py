@@ -27,6 +27,10 @@ ROBUST_ROUNDS = 5
 
 def choose(job: Job) -> Inference:
     """Choose the noise model and whatever the formula leaves open, and fit it."""
+    if job.options.tol is not None or job.noiseless:
+        from basisfit.search.tolerance import approximated
+
+        return approximated(job, _search)
     return choose_under_noise(job, _search)
 
 

@@ -126,5 +126,5 @@ def extended(table: MemoryTable, columns: Mapping[str, Any]) -> MemoryTable:
     names = (*(name for name in table.names if name not in columns), *columns)
     owners = [extra if name in columns else table for name in names]
     whole = MemoryTable(names, table.rows, lambda i: owners[i].stored(names[i]), extra.index)
-    whole.named, whole.notes = table.named, table.notes
+    whole.named, whole.notes, whole.mesh = table.named, table.notes, table.mesh
     return whole

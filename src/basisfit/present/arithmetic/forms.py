@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from basisfit.basis.protocol import Space
-from basisfit.basis.structure import Indicators, Piecewise, Recurrence, Rotation, Separable
+from basisfit.basis.structure import Indicators, Piecewise, Recurrence, Rotation, Separable, Tensor
 from basisfit.core import tree
 from basisfit.core.arrays import Matrix
 from basisfit.core.tree import Array, Cell, Coefficient, Form, Index, Named, Namer, Node, Position
@@ -28,6 +29,9 @@ def form_of(space: Space, x: Sequence[Node], name: Namer, ranges: Mapping[str, R
             return _levels(levels, x[0], names[0])
         case Piecewise() as pieces:
             return _spline(pieces, x[0], names[0])
+        case Tensor(margins):
+            pieces_of = [margin() for margin in margins]
+            return _product(list(map(_spline, pieces_of, x, names)), [each.size for each in pieces_of])
         case Separable((Rotation() as rotation,), _):
             return _waves(rotation, x[0], names[0], ranges[space.inputs[0]])
         case Separable(axes, exponents):
@@ -84,6 +88,26 @@ def _spline(pieces: Piecewise, given: Node, name: Namer) -> Form:
         return tree.horner([coefficient(cell, power) for power in range(order)], offset)
 
     return Form((len(starts), order), convert, combination)
+
+
+def _product(forms: list[Form], sizes: list[int]) -> Form:
+    """Every product of one function of each form, which have these numbers of them."""
+
+    def convert(values: Matrix) -> Matrix:
+        columns = values.shape[1]
+        for form, size in zip(forms, sizes, strict=True):
+            own = values.reshape(size, -1)
+            values = form.convert(own).reshape(-1, own.shape[1]).T
+        return values.reshape(columns, -1).T
+
+    return Form(tuple(n for form in forms for n in form.shape), convert, partial(contracted, forms))
+
+
+def contracted(forms: Sequence[Form], coefficient: Coefficient) -> Node:
+    """The sum of the coefficients, each times one function of each form."""
+    if not forms:
+        return coefficient()
+    return forms[0].combination(lambda *index: contracted(forms[1:], partial(coefficient, *index)))
 
 
 def _waves(rotation: Rotation, x: Node, name: Namer, span: Range) -> Form:

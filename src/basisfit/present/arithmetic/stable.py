@@ -10,13 +10,13 @@ import numpy as np
 
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix
-from basisfit.core.tree import Array, Form, Index, Named, Node, add, element, summands
+from basisfit.core.tree import Array, Form, Named, Node, add, element, summands
 from basisfit.data.expression import FUNCTIONS
 from basisfit.data.nodes import tree_of
 from basisfit.errors import BasisfitError
 from basisfit.model.design import INTERCEPT, space_coefficients
 from basisfit.present.arithmetic.arguments import arguments
-from basisfit.present.arithmetic.forms import form_of
+from basisfit.present.arithmetic.forms import contracted, form_of
 from basisfit.result.estimate import Estimate
 
 #: Horner's rule is used unless its terms are this many times larger than the polynomial.
@@ -26,7 +26,15 @@ MOST_CANCELLATION = 1e4
 class StableSum:
     """The curve is `constant` plus the `parts`. With over `most` coefficients it is refused as `too_long`."""
 
-    def __init__(self, estimate: Estimate, reserved: Iterable[str], most: int, too_long: str) -> None:
+    def __init__(
+        self,
+        estimate: Estimate,
+        reserved: Iterable[str],
+        most: int,
+        too_long: str,
+        most_cancellation: float = MOST_CANCELLATION,
+    ) -> None:
+        self._most_cancellation = most_cancellation
         self._estimate, self._taken, self._room, self._too_long = estimate, set(reserved), most, too_long
         self.inputs = tuple(
             replace(argument, variable=self._new_name(argument.name, f"x{position}"))
@@ -52,7 +60,7 @@ class StableSum:
 
     def _piece(self, spaces: Sequence[Space], values: Matrix) -> Node:
         """Each space in turn has its coefficients converted, along the first axis, which then goes last."""
-        forms, allowed = [], MOST_CANCELLATION
+        forms, allowed = [], self._most_cancellation
         for space in spaces:
             own, form = values.reshape(space.size, -1), self._form(space, plain=True)
             if math.prod(form.shape) * own.shape[1] > self._room:
@@ -70,7 +78,8 @@ class StableSum:
         if not np.isfinite(values).all():
             raise BasisfitError("a coefficient is too large for a float. Change the units, and fit again.")
         name = self._name("coef", *(key for space in spaces for key in space.inputs))
-        return _contracted(forms, Array(name, values.reshape([n for form in forms for n in form.shape])), ())
+        array = Array(name, values.reshape([n for form in forms for n in form.shape]))
+        return contracted(forms, lambda *place: element(array, place))
 
     def _form(self, space: Space, plain: bool) -> Form:
         if (space, plain) not in self._forms:
@@ -111,10 +120,3 @@ class StableSum:
             name = f"{stem}_{(number := number + 1)}"
         self._taken.add(name)
         return name
-
-
-def _contracted(forms: list[Form], array: Array, place: tuple[int | Index, ...]) -> Node:
-    """The sum of the array's elements, each times one function of each form."""
-    if not forms:
-        return element(array, place)
-    return forms[0].combination(lambda *index: _contracted(forms[1:], array, place + index))

@@ -43,6 +43,8 @@ def _reviewed(scene: Scene) -> Review:
         findings.append(Finding.unchecked("Residuals", "this fit was saved without checks. Give its data=."))
     elif abs(largest) <= 1000 * EPSILON * np.abs(sample.batch.y).max():
         findings.append(Finding.unchecked("Residuals", "the curve passes through every row."))
+    elif estimate.facts.approximation is not None:
+        findings.append(Finding.unchecked("Residuals", "only the largest counts in an approximation."))
     else:
         leftovers = Leftovers.of(scene)
         misfit, replicates = lack_of_fit(leftovers)
@@ -53,7 +55,7 @@ def _reviewed(scene: Scene) -> Review:
             serial(leftovers),
             *unusual_rows(scene),
         ]
-    findings += stated_noise(estimate)
+    findings += [] if estimate.facts.noiseless else stated_noise(estimate)
     return Review(tuple(sorted(findings, key=lambda each: each.ok)), largest, scene.reached, misfit)
 
 

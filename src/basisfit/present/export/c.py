@@ -1,10 +1,17 @@
 """C99, with nothing but the standard headers."""
 
+import math
 import re
+from typing import ClassVar
 
-from basisfit.core.tree import Array, Cell, Level
+import numpy as np
+
+from basisfit.core.tree import Array, Cell, Level, Node
 from basisfit.data.expression import COMPARISONS
-from basisfit.present.export.procedure import Procedure, indented, literal, wrapped
+from basisfit.errors import BasisfitError, warn
+from basisfit.present.arithmetic.infix import ATOM, Printed
+from basisfit.present.arithmetic.rounding import error_bounds
+from basisfit.present.export.procedure import Procedure, indented, literal, rounded_up, wrapped
 
 _KEYWORDS = """
     alignas alignof and asm auto bool break case catch char class const constexpr continue default delete do
@@ -15,8 +22,15 @@ _KEYWORDS = """
 """
 _LIBRARY = """
     predict copysign cos exp fabs fmod log log10 pow sin sqrt strcmp errno linux unix i386 math_errhandling
-    atan erf fmax fmin log1p log2 tan tanh INFINITY NAN NULL MAXFLOAT HUGE
+    atan erf fmax fmin log1p log2 tan tanh INFINITY NAN NULL MAXFLOAT HUGE stride
 """
+_MATHEMATICS = """
+    acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs fdim floor fma
+    fmax fmin fmod frexp hypot ilogb ldexp lgamma log log10 log1p log2 logb lrint lround modf nan nearbyint
+    nextafter pow remainder remquo rint round scalbn sin sinh sqrt tan tanh tgamma trunc
+"""
+#: With more cells than this, x is found among them by halving.
+MOST_SCANNED = 16
 _FUNCTIONS = {
     "abs": "fabs({})",
     "^": "pow({}, {})",
@@ -31,6 +45,10 @@ _FUNCTIONS = {
 class C(Procedure):
     language = "C"
     reserved = frozenset((_KEYWORDS + _LIBRARY).split())
+    defined_elsewhere = frozenset(
+        ["main", "abs", *(f + end for f in _MATHEMATICS.split() for end in ("", "f", "l"))]
+    )
+    real: ClassVar[str] = "double"
     library, functions = "", _FUNCTIONS
     constant = "const double {name} = {value};"
     variable = "double {name} = {value};"
@@ -41,11 +59,13 @@ class C(Procedure):
     def source(self) -> str:
         body, inputs = self.body(), self.curve.inputs
         idle = [f"(void){x.variable};" for x in inputs if x not in self.defined]
-        tables = [_declaration(table) for table in self.tables]
-        parameters = [f"const char *{x.variable}" if x.is_text else f"double {x.variable}" for x in inputs]
-        separator = ", " if sum(map(len, parameters)) < 70 else ",\n" + " " * len("double predict(")
+        tables = [self._declaration(table) for table in self.tables]
+        parameters = [
+            f"const char *{x.variable}" if x.is_text else f"{self.real} {x.variable}" for x in inputs
+        ]
+        separator = ", " if sum(map(len, parameters)) < 70 else ",\n" + " " * len(f"{self.real} {self.name}(")
         headers = ["#include <math.h>"] + ["#include <string.h>"] * any(x.is_text for x in inputs)
-        signature = f"double predict({separator.join(parameters) or 'void'})"
+        signature = f"{self.real} {self.name}({separator.join(parameters) or 'void'})"
         inside = indented([*tables, *[""] * bool(tables), *idle, *body])
         return "\n".join([*headers, "", *self.notes(), signature, "{", *inside, "}", ""])
 
@@ -54,10 +74,14 @@ class C(Procedure):
         return [f"/* {line} */" for line in wrapped(re.sub(r"(/(?=\*)|\*(?=/)|\?(?=\?))", r"\1 ", text))]
 
     def search(self, cell: Cell, x: str) -> list[str]:
-        i = cell.name
+        i, edges = cell.name, self.table(cell.edges)
+        if cell.count <= MOST_SCANNED:
+            return [f"int {i} = 0;", f"while ({i} < {cell.count - 1} && {x} >= {edges}[{i}]) {i}++;"]
         return [
             f"int {i} = 0;",
-            f"while ({i} < {cell.count - 1} && {x} >= {self.table(cell.edges)}[{i}]) {i}++;",
+            f"for (int stride = {1 << (cell.count - 1).bit_length() - 1}; stride > 0; stride /= 2) {{",
+            f"    if ({i} + stride < {cell.count} && {x} >= {edges}[{i} + stride - 1]) {i} += stride;",
+            "}",
         ]
 
     def match(self, choice: Level, x: str) -> list[str]:
@@ -69,12 +93,49 @@ class C(Procedure):
             f"if ({i} == {choice.count}) return NAN;",
         ]
 
+    def _declaration(self, table: Array) -> str:
+        shape = "".join(f"[{length}]" for length in table.values.shape)
+        if table.values.dtype == object:
+            return f"static const char *const {table.name}{shape} = {literal(table.values, '{}', _string)};"
+        values = literal(table.values, "{}", lambda value: self.number(value)[0])
+        return f"static const {self.real} {table.name}{shape} = {values};"
 
-def _declaration(table: Array) -> str:
-    shape = "".join(f"[{length}]" for length in table.values.shape)
-    if table.values.dtype == object:
-        return f"static const char *const {table.name}{shape} = {literal(table.values, '{}', _string)};"
-    return f"static const double {table.name}{shape} = {literal(table.values, '{}', repr)};"
+
+class SingleC(C):
+    """In float alone, for processors on which double arithmetic is slow or absent."""
+
+    reserved = C.reserved | {name + "f" for name in _MATHEMATICS.split()}
+    real, most_cancellation = "float", 4.0
+    constant = "const float {name} = {value};"
+    variable = "float {name} = {value};"
+
+    def number(self, value: float) -> Printed:
+        with np.errstate(over="ignore"):
+            return f"{np.float32(value + 0.0)!s}f", ATOM
+
+    def function(self, name: str, operands: tuple[Node, ...]) -> Printed:
+        template = re.sub(r"(\w)\(", r"\1f(", self.functions.get(name, name + "({})")).replace(
+            "double", "float"
+        )
+        return template.format(*map(self.text, operands)), ATOM
+
+    def accuracy(self) -> list[str]:
+        largest, approximation = self.estimate.largest(), self.estimate.facts.approximation
+        rounding, total = error_bounds(self.estimate, self.curve, self.scale, np.nan_to_num(largest))
+        if not math.isfinite(rounding):
+            raise BasisfitError(
+                "this fit has numbers beyond what float32 can hold or tell apart. Change the units or the origin of "
+                "its columns and fit again, or leave out dtype=."
+            )
+        if math.isnan(largest):
+            return [f"Rounding to float moves the curve by {rounded_up(rounding)} at most."]
+        if approximation and approximation.tol and total > approximation.tol and not self.scale.steps:
+            way_out = "Fit with a smaller tol" if rounding < approximation.tol else "Leave out dtype="
+            warn(
+                f"in float32 the error may reach {rounded_up(total)}, which is above tol={approximation.tol:g}, since "
+                f"rounding adds up to {rounded_up(rounding)}. {way_out}."
+            )
+        return [f"Largest error {self.checked_where()}, rounding included: {rounded_up(total)}"]
 
 
 def _string(text: str) -> str:

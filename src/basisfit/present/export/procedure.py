@@ -1,16 +1,20 @@
 """What the programming languages share: variables, loops and tables, in the order that they are needed."""
 
+import re
 import textwrap
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from decimal import ROUND_UP, Context
 from typing import Any, ClassVar
 
 from basisfit.core import tree
 from basisfit.core.arrays import Matrix
 from basisfit.core.tree import Array, Branch, Cell, Element, Index, Level, Named, Node, Total
+from basisfit.data.expression import quoted
+from basisfit.errors import BasisfitError
 from basisfit.present.arithmetic.arguments import Argument, undone
 from basisfit.present.arithmetic.infix import ATOM, Infix, Printed
-from basisfit.present.arithmetic.stable import StableSum
+from basisfit.present.arithmetic.stable import MOST_CANCELLATION, StableSum
 from basisfit.present.tables import one_line
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
@@ -39,14 +43,25 @@ class Procedure(Infix):
     #: Of {name} and {count}, and what closes it.
     loop: ClassVar[tuple[str, ...]]
     date_meaning: ClassVar[str] = "days since {origin}"
+    #: Names that an argument may have, but not the function.
+    defined_elsewhere: ClassVar[frozenset[str]] = frozenset()
+    most_cancellation: ClassVar[float] = MOST_CANCELLATION
 
-    def __init__(self, estimate: Estimate, scale: Scale) -> None:
-        self.estimate, self.scale = estimate, scale
+    def __init__(self, estimate: Estimate, scale: Scale, name: str = "predict") -> None:
+        if not (isinstance(name, str) and re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,62}", name)):
+            raise BasisfitError(
+                f"name must be letters, digits and _, starting with a letter, not {name!r:.80}."
+            )
+        if name != "predict" and name in self.reserved | self.defined_elsewhere:
+            raise BasisfitError(f"{name} has a meaning in {self.language} already. Choose another name.")
+        self.estimate, self.scale, self.name = estimate, scale, name
         too_long = (
             f"this fit needs more than {MOST_NUMBERS:,} numbers as {self.language} source. Use fewer functions "
             "or centres, or save() the fit."
         )
-        self.curve = StableSum(estimate, self.reserved, MOST_NUMBERS, too_long)
+        self.curve = StableSum(
+            estimate, {*self.reserved, name}, MOST_NUMBERS, too_long, self.most_cancellation
+        )
         self.tables: dict[Array, None] = {}
         self.defined: set[Branch] = set()
         #: The statements of the function and of each loop that is open, with its counter.
@@ -107,18 +122,29 @@ class Procedure(Infix):
             lines.append(f"The result is the median of {self.scale.quantity.name}.")
         elif self.scale.left.operation != "column":
             lines.append(f"The result is {self.scale.left.arithmetic()}.")
+        lines += self.accuracy()
         for x in self.curve.inputs:
             column = "" if x.variable == x.name else f"{x.name}; "
             lines.append(f"{x.variable}: {column}{self._meaning(x)}")
         return [line for text in lines for line in self.comment(text)]
 
+    def accuracy(self) -> list[str]:
+        """Of a fit that is judged by its largest error."""
+        if self.estimate.facts.approximation is None:
+            return []
+        of = f" of {self.scale.left.arithmetic()}" if self.scale.steps else ""
+        return [f"Largest error{of} {self.checked_where()}: {rounded_up(self.estimate.max_error)}"]
+
+    def checked_where(self) -> str:
+        approximation = self.estimate.facts.approximation
+        return "over the range" if approximation and approximation.kind == "function" else "at those rows"
+
     def _meaning(self, argument: Argument) -> str:
-        recipe = self.estimate.recipe
         if argument.kind == "label":
             return "one of " + ", ".join(argument.levels[:12]) + (", …" if len(argument.levels) > 12 else "")
         text = "a number" if argument.origin is None else self.date_meaning.format(origin=argument.origin)
-        for key in (each.text for each in recipe.numbers if each.name == argument.name):
-            low, high = (value_text(end, argument.origin) for end in self.estimate.facts.ranges[key])
+        if (ends := self.estimate.facts.ranges.get(quoted(argument.name))) is not None:
+            low, high = (value_text(end, argument.origin) for end in ends)
             text += f", fitted from {low} to {high}"
         return text
 
@@ -176,6 +202,10 @@ class Procedure(Infix):
                 self.defined = {each for each in self.defined if counter not in each.indices}
                 return [self.statement(self.variable, name, 0.0), loop[0], *inside, *loop[1:]]
         return []
+
+
+def rounded_up(error: float) -> str:
+    return f"{float(Context(3, ROUND_UP).create_decimal(error)):.3g}"
 
 
 def indented(lines: list[str]) -> list[str]:

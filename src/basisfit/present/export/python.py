@@ -41,7 +41,7 @@ class Python(Procedure):
         start = [line for x in inputs for line in _conversion(x)]
         inside = indented([*self.notes(), *tables, *start, *body])
         return "\n".join(
-            [*imports, "", "", f"def predict({', '.join(x.variable for x in inputs)}):", *inside, ""]
+            [*imports, "", "", f"def {self.name}({', '.join(x.variable for x in inputs)}):", *inside, ""]
         )
 
     def statement(self, template: str, name: str, node: Node) -> str:

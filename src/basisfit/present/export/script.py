@@ -60,7 +60,9 @@ class JavaScript(Procedure):
         tables = [f"const {table.name} = {literal(table.values, '[]', _item)};" for table in self.tables]
         helpers = [_DAYS] * any(x.origin is not None for x in inputs)
         inside = indented([*helpers, *tables, *map(_conversion, inputs), *body])
-        return "\n".join([f"function predict({', '.join(x.variable for x in inputs)}) {{", *inside, "}", ""])
+        return "\n".join(
+            [f"function {self.name}({', '.join(x.variable for x in inputs)}) {{", *inside, "}", ""]
+        )
 
     def comment(self, text: str) -> list[str]:
         return []

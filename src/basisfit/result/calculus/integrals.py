@@ -11,7 +11,7 @@ from basisfit.data.columns import level_text
 from basisfit.data.expression import quoted
 from basisfit.errors import BasisfitError
 from basisfit.result.calculus.path import Path
-from basisfit.result.calculus.segments import Segments, nodes
+from basisfit.result.calculus.segments import Segments
 from basisfit.result.curve import Curve
 from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
@@ -35,7 +35,7 @@ class Stretch(NamedTuple):
     def functional(self) -> Functional:
         """The area as a sum over rows in rising order. They are in their true place, as an error in a period needs."""
         order = np.argsort(self.segments.lows)
-        rows = self.path.batch(nodes(self.segments.lows, self.segments.highs)[order] + self.shift)
+        rows = self.path.batch(self.segments.nodes()[order] + self.shift)
         return Functional(self.path.curve, rows, self.times * self.segments.weights()[order].reshape(-1, 1))
 
 

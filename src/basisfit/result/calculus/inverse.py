@@ -41,7 +41,8 @@ def inverse(
     points = path.turns(low, high)
     roots = _roots(path, points, readings)
     band = _Band(path, quantile(estimate, level), *(each[roots.readings] for each in (readings, *noise)))
-    found = band.intervals(roots, _extended(np.union1d(points, nodes(points[:-1], points[1:]))))
+    grid = points if estimate.facts.noiseless else np.union1d(points, nodes(points[:-1], points[1:]))
+    found = band.intervals(roots, _extended(grid))
 
     origin = estimate.recipe.origins.get(path.column)
     missing = np.flatnonzero(np.isnan(readings))

@@ -11,7 +11,7 @@ from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression, quoted
-from basisfit.result.calculus.segments import Segments, check_count, resolved
+from basisfit.result.calculus.segments import Segments, check_count, cubics, resolved
 from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
 from basisfit.result.estimate import response_spread
 from basisfit.result.new_rows import warn_beyond
@@ -73,6 +73,11 @@ class Path:
             else:
                 found.append(self._through(x, space, position, low, high))
         edges = np.unique(np.concatenate(found).clip(low, high))
+        cubic = [
+            space.is_cubic_between_landmarks() and x.operation == "column" for space, _, x in self.moving()
+        ]
+        if cubic == [True]:
+            return cubics(self.values, edges)
         return resolved(self.values, edges, response_spread(self.curve.estimate))
 
     def _through(self, x: Expression, space: Space, position: int, low: float, high: float) -> Vector:

@@ -14,8 +14,6 @@ from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.errors import BasisfitError
 
 POINTS = 32
-#: They leave out the ends, where a function such as log may be undefined.
-NODES = chebyshev.chebpts1(POINTS)
 #: The mean of each Chebyshev polynomial on [−1, 1].
 MEANS = np.array([0.0 if k % 2 else 1 / (1 - k**2) for k in range(POINTS)])
 #: A series has converged when its last terms are this share of the function's size.
@@ -40,11 +38,14 @@ class Segments:
     converged: Vector
 
     def areas(self) -> Vector:
-        return self.series @ MEANS * (self.highs - self.lows)
+        return self.series @ MEANS[: self.series.shape[1]] * (self.highs - self.lows)
+
+    def nodes(self) -> Matrix:
+        return nodes(self.lows, self.highs, self.series.shape[1])
 
     def weights(self) -> Matrix:
         """The areas of any function that these segments resolve are its values at the nodes times these."""
-        means = np.broadcast_to(MEANS, self.series.shape)
+        means = np.broadcast_to(MEANS[: self.series.shape[1]], self.series.shape)
         return (
             _interpolated(self.lows, self.highs, means, transposed=True) * (self.highs - self.lows)[:, None]
         )
@@ -55,11 +56,22 @@ class Segments:
         clean = np.where(np.abs(self.series) > 2 * self.errors[:, None], self.series, 0)
         slopes = chebyshev.chebder(clean, axis=1)
         may_turn = np.abs(slopes[:, 0]) < np.abs(slopes[:, 1:]).sum(axis=1)
+        if slopes.shape[1] == 3:  # Parabolas, which may be too many to take one at a time.
+            roots, lows, highs = _parabola_roots(slopes[may_turn]), self.lows[may_turn], self.highs[may_turn]
+            return (lows + (highs - lows) * (roots + 1) / 2)[np.abs(roots) < 1]
         for low, high, slope in zip(self.lows[may_turn], self.highs[may_turn], slopes[may_turn], strict=True):
             roots = chebyshev.chebroots(chebyshev.chebtrim(slope, 1e-14 * np.abs(slope).max()))
             real = roots.real[(np.abs(roots.imag) < 1e-3) & (np.abs(roots.real) < 1)]
             found.append(low + (high - low) * (real + 1) / 2)
         return np.concatenate(found)
+
+
+def _parabola_roots(series: Matrix) -> Matrix:
+    """(2 × series), NaN where there are none, by the formula in which nothing cancels."""
+    a, b, c = 2 * series[:, 2], series[:, 1], series[:, 0] - series[:, 2]
+    with np.errstate(all="ignore"):
+        q = -(b + np.copysign(np.sqrt(b * b - 4 * a * c), b)) / 2
+        return np.array([q / a, c / q])
 
 
 def check_count(segments: float) -> None:
@@ -70,8 +82,17 @@ def check_count(segments: float) -> None:
         )
 
 
-def nodes(lows: Vector, highs: Vector) -> Matrix:
-    return lows[:, None] + (highs - lows)[:, None] * ((NODES + 1) / 2)
+def nodes(lows: Vector, highs: Vector, count: int = POINTS) -> Matrix:
+    """Chebyshev's points. They leave out the ends, where a function such as log may be undefined."""
+    return lows[:, None] + (highs - lows)[:, None] * ((chebyshev.chebpts1(count) + 1) / 2)
+
+
+def cubics(function: Callable[[Matrix], Matrix], edges: Vector) -> Segments:
+    """For a function that is known to be a cubic between these edges."""
+    lows, highs = edges[:-1], edges[1:]
+    values = function(nodes(lows, highs, 4))
+    errors = TOLERANCE / 4 * np.abs(values).max(axis=1)
+    return Segments(lows, highs, _interpolated(lows, highs, values), errors, np.isfinite(errors))
 
 
 def resolved(function: Callable[[Matrix], Matrix], edges: Vector, scale: float) -> Segments:
@@ -106,9 +127,13 @@ def _narrow(lows: Vector, highs: Vector) -> Vector:
 
 def _interpolated(lows: Vector, highs: Vector, values: Matrix, transposed: bool = False) -> Matrix:
     """The series through these values at the nodes. Those were rounded, which matters far from 0."""
-    fallen = 2 * (nodes(lows, highs) - lows[:, None]) / (highs - lows)[:, None] - 1
-    places, series = np.where(_narrow(lows, highs)[:, None], NODES, fallen), np.empty(values.shape)
+    count = values.shape[1]
+    fallen = 2 * (nodes(lows, highs, count) - lows[:, None]) / (highs - lows)[:, None] - 1
+    places, series = (
+        np.where(_narrow(lows, highs)[:, None], chebyshev.chebpts1(count), fallen),
+        np.empty(values.shape),
+    )
     for rows in spans(len(lows), 2048):
-        matrices = chebyshev.chebvander(places[rows], POINTS - 1)
+        matrices = chebyshev.chebvander(places[rows], count - 1)
         series[rows] = np.linalg.solve(matrices.mT if transposed else matrices, values[rows, :, None])[..., 0]
     return series

@@ -16,6 +16,7 @@ from basisfit.data.jets import NO_JETS, Jets
 from basisfit.data.rows import Recipe
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.model.design import Design, row_products, space_coefficients
+from basisfit.result.curve.condensed import condensed
 from basisfit.result.curve.derived import derived
 from basisfit.result.estimate import Estimate
 
@@ -40,6 +41,9 @@ class Curve:
     jets: Jets = NO_JETS
     #: The positions of some of the fit's pieces, for their share as it is.
     pieces: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "estimate", condensed(self.estimate))
 
     @cached_property
     def _owned(self) -> tuple[int, ...]:

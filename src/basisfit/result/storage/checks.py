@@ -9,6 +9,8 @@ import numpy as np
 from basisfit.basis import fourier
 from basisfit.basis.atoms import Tabulated
 from basisfit.basis.factor import Levels
+from basisfit.basis.interpolant.grid import GridSplines, Knots
+from basisfit.basis.interpolant.patches import Patches
 from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.function import KINDS, KernelFunction
 from basisfit.basis.kernel.waves import REACH, Modes
@@ -186,6 +188,51 @@ def _parameters(params: Parameters) -> None:
     )
     require(
         sound and all(len(each) == 2 for each in params.profiles().values()), "the parameters do not match"
+    )
+
+
+@check.register
+def _knots(axis: Knots) -> None:
+    knots, degree = axis.knots, axis.degree
+    require(0 < degree < axis.size and degree <= MOST_SPLINE_DEGREE, "an interpolant has a wrong size")
+    rising = (
+        _finite(knots) and (np.diff(knots) >= 0).all() and _positive(knots[degree + 1 :] - knots[: axis.size])
+    )
+    require(
+        rising and knots[0] == knots[degree] and knots[axis.size] == knots[-1],
+        "an interpolant's knots are wrong",
+    )
+
+
+@check.register
+def _grid(space: GridSplines) -> None:
+    require(0 < len(space.inputs) == len(space.axes), "an interpolant's inputs do not match")
+
+
+@check.register
+def _patches(space: Patches) -> None:
+    widths = {
+        len(space.inputs),
+        len(space.origin),
+        len(space.unit),
+        space.middles.shape[1],
+        space.points.shape[1],
+    }
+    sound = (
+        len(widths) == 1
+        and space.halves.shape == space.middles.shape
+        and 0 < space.power <= MOST_SPLINE_DEGREE
+    )
+    require(
+        sound and _finite(space.origin, space.middles, space.points), "an interpolant's inputs do not match"
+    )
+    require(_positive(space.unit, space.halves), "a patch has no width")
+    # Each cell but the first is a part of just one other, so going down from the first must end.
+    cut = space.parts[space.parts[:, 0] != 0].ravel().tolist()
+    sound = space.parts.shape == (len(space.middles), 2) and cut == list(range(1, len(space.middles)))
+    require(sound and len(space.cells) == len(space.members) > 0, "an interpolant's cells do not match")
+    require(
+        ((space.members >= 0) & (space.members < len(space.points))).all(), "a patch has an unknown centre"
     )
 
 

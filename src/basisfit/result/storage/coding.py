@@ -94,7 +94,7 @@ class Decoder:
         holder, fields = KINDS[name]
         require(data.keys() <= {"is", *fields}, f"a {name} has unknown fields")
         values = {field: self.decode(data[field], types) for field, types in fields.items() if field in data}
-        values |= {field: Lazy.of(values[field]) for kind, field in LAZY if kind == name}
+        values |= {field: Lazy.of(values[field]) for kind, field in LAZY if kind == name and field in values}
         built = (
             slice(values["start"], values["stop"])
             if holder is slice

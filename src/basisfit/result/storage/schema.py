@@ -8,6 +8,8 @@ in migration.py.
 from typing import NamedTuple
 
 from basisfit.basis import atoms, factor, fourier, kernel, polynomial, spline, structure
+from basisfit.basis.interpolant.grid import GridSplines, Knots
+from basisfit.basis.interpolant.patches import Patches
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.basis.kernel.waves import Modes
 from basisfit.basis.parametric.rational import RationalFunctions
@@ -44,7 +46,10 @@ def _kind(holder: type, **fields: str) -> Kind:
     return Kind(holder, fields)
 
 
-_SPACE = "polynomials|fourier|spline|factor|tabulated|kernel_centres|kernel_waves|rational|parametrised"
+_SPACE = (
+    "polynomials|fourier|spline|factor|tabulated|kernel_centres|kernel_waves|rational|parametrised"
+    "|grid_splines|patches"
+)
 _PARAMETRISED = {
     "inputs": "[text]",
     "template": "template",
@@ -69,6 +74,7 @@ KINDS = {
         facts="facts",
         posterior="posterior",
         records="[term]",
+        largest="number",
         saved_review="review|null",
         params="parameters",
     ),
@@ -140,6 +146,21 @@ KINDS = {
     ),
     "levels": _kind(structure.Indicators, column="text", levels="[text]"),
     "kernel": _kind(KernelFunction, kind="text", origin="vector", width="vector", degree="integer|null"),
+    "grid_splines": _kind(GridSplines, inputs="[text]", axes="[knots]"),
+    "knots": _kind(Knots, knots="vector", degree="integer"),
+    "patches": _kind(
+        Patches,
+        inputs="[text]",
+        origin="vector",
+        unit="vector",
+        power="integer",
+        middles="matrix",
+        halves="matrix",
+        parts="indices",
+        points="matrix",
+        members="indices",
+    ),
+    "approximation": _kind(records.Approximation, kind="text", minimax="flag", tol="number|null"),
     "facts": _kind(
         records.Facts,
         n="integer",
@@ -161,6 +182,7 @@ KINDS = {
         selection="selection|null",
         noise="noise|null",
         through="[{value}]",
+        approximation="approximation|null",
     ),
     "noise": _kind(records.NoiseRecord, text="text", words="text"),
     "robust": _kind(
@@ -245,4 +267,4 @@ NOT_STORED = {
     ("kernel_centres", "device"),
 }
 #: Fields that are worked out on first use. Saving works them out.
-LAZY = {("fit", "posterior"), ("fit", "records"), ("parameters", "profiles")}
+LAZY = {("fit", "posterior"), ("fit", "records"), ("fit", "largest"), ("parameters", "profiles")}

@@ -1,0 +1,1 @@
+"""The systems that pass a curve through every row."""
