@@ -9,6 +9,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+from scipy.signal import lfilter
 
 import basisfit as bf
 
@@ -88,6 +89,14 @@ def far_from_centres(model, rng, **options):
     return judged(fit, new, curve(new), 0.1)
 
 
+def drifting(model, slope, rng):
+    """A line in t, a wave in x if the model has it, and noise with a correlation of 0.9 between neighbours."""
+    table = {"t": np.arange(400.0), "x": rng.normal(size=400)}
+    truth = slope * table["t"] + np.sin(2 * table["x"]) * ("x" in model)
+    noise = lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], rng.normal(size=600))[200:]
+    return judged(bf.fit(model, table | {"y": truth + noise}), table, truth, 1, None if slope else 0)
+
+
 def wins_on_noise(models, rows, inputs, rng):
     """An alarm is a run in which the first model comes out best."""
     ranking = bf.compare(models, rng.uniform(0, 100, (rows, inputs)), rng.normal(size=rows))
@@ -134,6 +143,9 @@ SCENARIOS = {
     "Noise, `sigma` 30 times too small": (20, partial(surface, nothing, 200, 5, 0.3, sigma=0.01)),
     "A gap, `g * kernel(x)`": (40, partial(far_from_centres, "y ~ g * kernel(x)")),
     "A gap, `through=`": (40, partial(far_from_centres, "y ~ kernel(x)", through=True)),
+    "Serial noise alone, `kernel(t)`": (20, partial(drifting, "y ~ kernel(t)", 0)),
+    "Serial noise on a line, `kernel(t)`": (20, partial(drifting, "y ~ kernel(t)", 0.01)),
+    "Serial noise on a line and a wave, `kernel(t, x)`": (20, partial(drifting, "y ~ kernel(t, x)", 0.01)),
     "`compare` on noise: a kernel": (30, partial(wins_on_noise, ["kernel(.)", "1", "."], 120, 10)),
     "`compare` on noise: a period": (
         30,

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 import basisfit as bf
 from basisfit.search.kernels import tuning
@@ -116,3 +117,29 @@ def test_a_point_to_pass_through_narrows_the_band_only_near_it(model):
     errors = pinned.predict([0.0, 30.0], stderr=True)[1]
     assert errors[0] < 1e-5
     assert errors[1] == pytest.approx(free.predict([30.0], stderr=True)[1][0], rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("model", "most_edf", "right"), [("kernel(t)", 5, "t"), ("kernel(t, x)", 20, "t + sin(2 * x)")]
+)
+def test_a_kernel_does_not_follow_serial_noise(model, most_edf, right):
+    """Its bands cover about as often as those of the right model do on the same rows."""
+    rng, shares = np.random.default_rng(1), []
+    for _ in range(4):
+        table = {"t": np.arange(250.0), "x": rng.normal(size=250)}
+        curve = 0.02 * table["t"] + np.sin(2 * table["x"]) * ("x" in model)
+        y = curve + lfilter([0.6], [1, -0.8], rng.normal(size=250))
+        fit = bf.fit(model, table, y)
+        assert fit.noise == "serial(t)"
+        assert fit.edf < most_edf
+        shares.append([covered(each, table, curve) for each in (fit, bf.fit(right, table, y))])
+    ours, its = np.mean(shares, axis=0)
+    assert ours > its - 0.1
+
+
+def test_a_varying_level_keeps_what_tuning_found():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(200, 4))
+    fit = bf.fit("kernel(.)", x, np.sin(5 * x[:, 0]) + (0.02 + 0.5 * x[:, 1] ** 2) * rng.normal(size=200))
+    assert fit.noise.startswith("varying")
+    assert "Inputs that count" in str(fit)

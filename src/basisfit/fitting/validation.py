@@ -20,9 +20,11 @@ from basisfit.fitting.fit import fit_job
 from basisfit.fitting.folds import USUAL_FOLDS, Folds, scattered
 from basisfit.fitting.request import job_for
 from basisfit.loop.job import Job
+from basisfit.model.terms import Term
 from basisfit.noise.model import INDEPENDENT
 from basisfit.result.bands import leverages
 from basisfit.result.curve import Curve
+from basisfit.result.records import TermRecord
 from basisfit.search.choose import choose
 
 #: Past this many multiplications, leverages are taken from the survey's sample.
@@ -33,6 +35,8 @@ MOST_KERNEL_ROWS = 3_000
 ROWS_PER_CHOICE = 100
 #: A search finds something in any noise. With a p-value above this, that may be all that it found.
 CERTAIN = 1e-6
+#: With more rows, each fold would take long to find a period that is certain, and find the same.
+MOST_SEARCHED_ROWS = 5_000
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,13 @@ class Validation:
         """A noise model bears on the curve only through the choices."""
         job = self.job
         noise = job.asked if self._choices or job.options.select else INDEPENDENT
-        return job_for(job.formula, rows, job.options, job.columns, noise)
+        terms = tuple(map(self._with_certain_period, job.formula.terms, self.fit.terms))
+        return job_for(replace(job.formula, terms=terms), rows, job.options, job.columns, noise)
+
+    def _with_certain_period(self, term: Term, record: TermRecord) -> Term:
+        cycle = len(term) == 1 and term[0].parameters() == ("period",) and record.period is not None
+        certain = cycle and self.fit.n > MOST_SEARCHED_ROWS and record.pvalue < CERTAIN
+        return (term[0].at({"period": record.period}),) if certain else term
 
     def _fitted_to(self, some: Job) -> Callable[[Batch], Vector]:
         curve, known = Curve(fit_job(some)).for_rows(self.fit.n - some.survey.n), _known_levels(some.survey)

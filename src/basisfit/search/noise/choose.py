@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
-from basisfit.basis.kernel import kernels_among
+from basisfit.basis.kernel import extents, kernels_among
 from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import Spline
+from basisfit.core.lazy import Lazy
 from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
 from basisfit.errors import Trend, held_warnings, warn
 from basisfit.loop.inference import Inference, under_noise
 from basisfit.loop.job import Job
@@ -28,6 +31,9 @@ SWING, AS_CLOSE = 10.0, 4.0
 #: Beyond this many, they lie close enough for a spline to need no knots of theirs.
 MOST_SET_POINTS = 40
 
+#: A kernel whose width in time is below this share of the span can follow serial noise.
+NARROW = 0.25
+
 Search = Callable[[Job], Inference]
 
 
@@ -35,7 +41,8 @@ def choose_under_noise(job: Job, search: Search) -> Inference:
     """`search` chooses what the formula leaves open, under `job.noise`."""
     if job.asked is INDEPENDENT:
         return search(job)
-    again: Callable[[], Inference] | None
+    again: Callable[[], Inference]
+    inference = None
     with held_warnings() as warnings:
         try:
             inference = search(job)
@@ -44,18 +51,23 @@ def choose_under_noise(job: Job, search: Search) -> Inference:
                 raise
             again = partial(_searched_under, job, job.formula, noise, search)
         else:
-            again = _reconsidered(job, inference, search)
-    if again is not None:
-        return again()
-    for message in warnings:
-        warn(message)
-    return inference
+            again = _reconsidered(job, inference, search) or Lazy.of(inference)
+    final = again()
+    if inference is not None and final.solved is inference.solved:
+        for message in warnings:
+            warn(message)
+    return final
 
 
 def _reconsidered(job: Job, first: Inference, search: Search) -> Callable[[], Inference] | None:
     """What gives the final fit, unless that is the first."""
     pilot_job, pilot = _pilot(job, first.solved, search)
     asked, suspected = job.asked, suspects(job, pilot)
+    # What stood in for a kernel may miss some of its curve, so it has no say in the level alone.
+    stood_in = asked.auto and pilot is not first.solved and not growing(job.formula)
+    uncorrelated = partial(_reconsidered, replace(job, asked=UNCORRELATED), first, search)
+    if stood_in and not suspected.correlations:
+        return uncorrelated()
     if not any(suspected):
         return None
     from basisfit.search.noise.find import find_noise
@@ -67,6 +79,8 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Callable[[], In
     noise, missed = find_noise(pilot_job, pilot, suspected)
     if noise is not None and noise.correlation is not None:
         return partial(_searched_under, job, first.solved.formula, noise, search)
+    if stood_in:
+        return uncorrelated()
     flexible = any(basis.sizing() or (basis.joint and basis.smooth) for basis in job.formula.bases())
     if missed is not None and not flexible:
         note = (
@@ -77,7 +91,7 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Callable[[], In
     if asked.auto and suspected.correlations and ((flexible and missed is not None) or growing(job.formula)):
         # Splines were held back for a serial model that did not come, and a level is judged beside the whole curve.
         return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
-    return None if noise is None else partial(_searched_under, job, first.solved.formula, noise, search)
+    return None if noise is None else partial(_under_level, job, first, noise, search)
 
 
 def _noting(inference: Inference, note: str) -> Inference:
@@ -97,36 +111,63 @@ def _noise_without_cycles(job: Job, search: Search) -> Noise | None:
 
 def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
     """The fit whose residuals are examined. A kernel in time follows serial noise, so a spline stands in for it."""
-    kernels = [
-        k for k in kernels_among(job.formula.bases()) if len(k.inputs) == 1 and None in (k.width, k.penalty)
-    ]
-    if (
-        not kernels
-        or not job.asked.correlated
-        or not (
-            job.asked.correlation or any(time_lines(job.rows.recipe, job.survey.preview, job.survey.head))
-        )
-    ):
+    asked, survey = job.asked, job.survey
+    if not asked.correlated or not kernels_among(job.formula.bases()):
         return job, solved
-    formula = job.formula.mapped(lambda basis: Spline(basis.inputs) if basis in kernels else basis)
-    pilot = replace(job.with_options(device="cpu"), formula=formula)
+    lines = (
+        [asked.correlation] if asked.correlation else time_lines(job.rows.recipe, survey.preview, survey.head)
+    )
+    if not (times := {line.along for line in lines}):
+        return job, solved
+    terms = [
+        each
+        for written, found in zip(job.formula.terms, solved.formula.terms, strict=True)
+        for each in product(*(_stand_ins(job, *pair, times) for pair in zip(written, found, strict=True)))
+    ]
+    if tuple(terms) == job.formula.terms:
+        return job, solved
+    pilot = replace(
+        job.with_options(device="cpu"), formula=replace(job.formula, terms=tuple(dict.fromkeys(terms)))
+    )
     return pilot, search(pilot).solved
 
 
+def _stand_ins(job: Job, written: Basis, found: Basis, times: set[Expression]) -> list[Basis]:
+    """A spline of each input, for a tuned kernel that has only one or that is narrow in time."""
+    if not any(None in (kernel.width, kernel.penalty) for kernel in kernels_among([written])):
+        return [written]
+    (kernel,) = kernels_among([found])
+    narrow = kernel.function(job.survey).width < NARROW * extents(job.survey, kernel.keys)
+    follows = len(kernel.inputs) == 1 or any(narrow[[x in times for x in kernel.inputs]])
+    return [Spline((x,)) for x in kernel.inputs] if follows else [written]
+
+
+def _under_level(job: Job, first: Inference, noise: Noise, search: Search) -> Inference:
+    """A kernel stays as it was tuned, and so does what must be allowed for that."""
+    solved = first.solved
+    if solved.allowances and not _is_open(job, _with_smooths_of(job.formula, solved.formula)):
+        return under_noise(job, first, noise)
+    found = _searched_under(job, solved.formula, noise, search)
+    return (
+        replace(found, solved=replace(found.solved, allowances=solved.allowances))
+        if solved.allowances
+        else found
+    )
+
+
+def _is_open(job: Job, formula: Formula) -> bool:
+    bases = any(b.sizing() or b.parameters() or (b.smooth and b.weight() is None) for b in formula.bases())
+    return bases or bool(job.options.select) or job.options.ridge is None
+
+
 def _searched_under(job: Job, first: Formula, noise: Noise, search: Search) -> Inference:
-    formula, options = job.formula, job.options
+    formula = job.formula
     if noise.correlation is None:  # The level has little say in how many functions a smooth term needs.
         formula = _with_smooths_of(formula, first)
     elif isinstance(noise.correlation, Cluster):
         formula = _knotted(formula, noise.correlation)
-    is_open = any(b.sizing() or b.parameters() or (b.smooth and b.weight() is None) for b in formula.bases())
     found = search(
-        replace(
-            job,
-            formula=formula,
-            noise=noise if is_open or options.select or options.ridge is None else None,
-            asked=INDEPENDENT,
-        )
+        replace(job, formula=formula, noise=noise if _is_open(job, formula) else None, asked=INDEPENDENT)
     )
     return under_noise(job, replace(found, written=job.formula), noise)
 
