@@ -85,13 +85,32 @@ def test_features_with_other_terms_and_options(rows, model, curve, options, tmp_
         lambda rng, x: rng.standard_t(2, len(x)),
         lambda rng, x: rng.normal(size=len(x)) * (1 + 15 * peak(x, 0.6, 0.05)),
         lambda rng, x: lfilter([1], [1, -0.8], rng.normal(size=len(x))),
+        lambda rng, x: lfilter([1], [1, -0.8], rng.normal(size=len(x))) * (0.3 + 3 * x**2),
     ],
-    ids=["white", "heavy tails", "varying", "serial"],
+    ids=["white", "heavy tails", "varying", "serial", "both"],
 )
 def test_noise_is_not_taken_for_features(noise):
     x = np.linspace(0, 1, 300)
     for rng in map(np.random.default_rng, range(30, 35)):
         assert "stiffness" not in bf.fit("spline(x)", x, np.sin(6 * x) + 0.2 * noise(rng, x)).formula
+
+
+def test_a_peak_in_serial_noise_and_one_on_a_fast_wave():
+    x, white = np.linspace(0, 1, 500), np.random.default_rng(40).normal(size=500)
+    fit = bf.fit("spline(x)", x, 20 * peak(x) + lfilter([0.6], [1, -0.8], white))
+    assert (fit.noise, fit.edf < 25) == ("serial(x)", True)
+    assert fit.predict(0.5) == pytest.approx(20, abs=2.5)
+    truth = 20 * peak(x) + 2 * np.sin(150 * x)
+    assert np.std(bf.fit("spline(x)", x, truth + white / 2).predict(x) - truth) < 0.35
+
+
+def test_a_chirp_is_not_taken_for_serial_noise():
+    x = np.linspace(0, 1, 1000)
+    truth = 20 * np.sqrt(x * (1 - x)) * np.sin(2.1 * np.pi / (x + 0.05))
+    assert (
+        np.std(bf.fit("spline(x)", x, truth + np.random.default_rng(41).normal(size=1000)).predict(x) - truth)
+        < 0.5
+    )
 
 
 @pytest.mark.parametrize("given", ["k=30", "penalty=1e-6"])

@@ -61,11 +61,16 @@ def solve_selected(job: Job, formula: Formula, start: Vector | None) -> Direct:
         if not learned.penalties and solved.robust is None:
             break
     assert solved.subset is not None
-    return replace(solved, subset=solved.subset._replace(doubt=partial(_doubt, solved, dictionary, pins)))
+    # As evidence the noise has a variance of 1, but a root is in units of the noise.
+    unit = 1.0 if job.noise is None or solved.problem.meat is None else math.sqrt(job.noise.variance)
+    return replace(
+        solved, subset=solved.subset._replace(doubt=partial(_doubt, solved, dictionary, pins, unit))
+    )
 
 
-def _doubt(solved: Direct, dictionary: Matrix, pins: Matrix | None) -> Doubt:
+def _doubt(solved: Direct, dictionary: Matrix, pins: Matrix | None, unit: float) -> Doubt:
     """In all the columns: those that stay make up for what they can of any change in the others."""
+    solved = solved.as_evidence()
     assert solved.subset is not None
     candidates, chosen = solved.subset.candidates, solved.subset.kept[solved.subset.candidates]
     doubt = _search(solved, candidates, dictionary, pins).doubt(tuple(np.flatnonzero(chosen).tolist()))
@@ -78,7 +83,7 @@ def _doubt(solved: Direct, dictionary: Matrix, pins: Matrix | None) -> Doubt:
     root[~candidates] = (
         -np.linalg.lstsq(columns[:, ~candidates] / norms, columns @ root, 1e-11)[0] / norms[:, None]
     )
-    return doubt._replace(root=root)
+    return doubt._replace(root=root / unit)
 
 
 def _summarised(job: Job, formula: Formula) -> tuple[Learned, Sums]:

@@ -26,6 +26,8 @@ from basisfit.search.splines import FormulaSolver
 UNEVEN, NARROW = 14.0, 0.15
 #: It is also made if residuals stand out by this many standard errors more than the best of pure noise.
 MARGIN = 0.4
+#: And if the curve has this many degrees of freedom, as a feature may have led it to follow correlated noise.
+WIGGLY = 100
 
 
 def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaSolver) -> Direct:
@@ -77,7 +79,7 @@ class _Spline:
         """For each of its curves that does decisively better so. The first look at them costs no pass."""
         strands = strands_of(job, self.solved, self.margin)
         if strands and self._unevenness() <= UNEVEN:
-            strands = [strand for strand in strands if strand.sampled.stretches(MARGIN)]
+            strands = [each for each in strands if each.edf > WIGGLY or each.sampled.stretches(MARGIN)]
         return [found for strand in strands if (found := self._sharpened(strand))]
 
     def _sharpened(self, strand: Strand) -> Sharpened | None:

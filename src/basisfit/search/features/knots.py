@@ -10,6 +10,7 @@ from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Vector, upper_triangle
 from basisfit.search.features.residuals import Residuals, Stretch
 from basisfit.search.growth import grow
+from basisfit.search.noise.signal import is_signal
 from basisfit.solve.stiffness import Bending, Bent
 
 MOST_ROUNDS, MOST_CELLS = 12, 640
@@ -36,11 +37,17 @@ def sharpen(space: BSplines, left: Residuals, curve: Vector, edf: float) -> Shar
     cells = len(space.edges) - 1
     edges = space.edges[np.linspace(0, cells, min(cells, FIRST_CELLS) + 1).round().astype(int)]
     found = _followed(replace(space, edges=edges), curve + left.means, left)
+    if found is None:
+        return None
     bent, precisions = found.bent, found.left.precisions
     # A smooth curve's bends vary too, and following them is likelier yet no closer. So AIC must fall as well.
     before = precisions @ left.means**2 + 2 * edf
     after = precisions @ found.left.means**2 + 2 * (bent.edf.sum() + 1) + bent.stiffness_edf
     if after > before - LEAST_GAIN or bent.score > bent.bending.uniform().score - DECISIVE:
+        return None
+    # What it leaves counted as noise if it was correlated, so it must hold no wave that the curve had followed.
+    standardised = found.left.means * np.sqrt(precisions)
+    if standardised @ standardised > 1.2 * precisions @ left.means**2 and is_signal(standardised):
         return None
     # The fit itself does not know where the noise is louder, so it must be stiffer there.
     places = found.bends.places
@@ -62,8 +69,8 @@ class _Round:
         return np.interp(x, self.bends.places, values, period=self.space.period)
 
 
-def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round:
-    """For the binned responses y, of which an earlier curve has `left` these residuals."""
+def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round | None:
+    """For the binned responses y, of which an earlier curve has `left` these residuals. None if there is only noise."""
 
     def fitted(space: BSplines, earlier: _Round | None, soft: list[Stretch]) -> _Round:
         noise = left if earlier is None else earlier.left
@@ -90,7 +97,9 @@ def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round:
             return None
         return fitted(replace(first, edges=edges), latest, stretches)
 
-    return grow(fitted(first, None, []), larger)
+    # Knots that began to follow correlated noise would hide the correlation, and go on.
+    coarse = fitted(first, None, [])
+    return None if coarse.left.is_correlated_noise() else grow(coarse, larger)
 
 
 def _refined(trial: _Round, stretches: list[Stretch]) -> Vector:

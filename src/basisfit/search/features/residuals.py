@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,12 +12,18 @@ from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
+from basisfit.noise.loss import NORMAL_MEDIAN
 from basisfit.noise.outliers import RowValues
+from basisfit.search.noise.signal import is_signal
 
 #: Fewer neighbours than this that stand out together may be outliers.
 NARROWEST = 4
 #: The noise at a place is judged from this many neighbours, and from four times as many.
 NEIGHBOURS = 16
+#: Correlation is judged from windows so narrow that this many fit side by side.
+FEWEST_WINDOWS = 10
+#: Neighbours are alike at this correlation.
+ALIKE = 0.2
 
 
 class Stretch(NamedTuple):
@@ -65,34 +72,79 @@ class Residuals:
     def precisions(self) -> Vector:
         """1 / the variance of each mean, from differences between neighbours, which a feature hardly affects.
 
-        So where the noise is louder, or a lone row is wild, more is needed to stand out.
+        So where the noise is louder, or correlated, or a lone row is wild, more is needed to stand out.
         """
-        squares = np.diff(self.means) ** 2 / (1 / self.weights[1:] + 1 / self.weights[:-1])
-        near, wide = (_running_mean(squares, count) for count in (NEIGHBOURS, 4 * NEIGHBOURS))
-        usual = max(1.06 * float(np.median(near[:: NEIGHBOURS // 2])), self.least)
-        return self.weights / np.maximum(np.maximum(near / 1.6, wide / 1.25), usual)
+        local, factor = self._local, self._long_run
+        # Correlation multiplies the level of the noise, and not what a feature adds to the differences.
+        return self.weights / (local if factor == 1 else np.maximum(local, factor * self._level))
+
+    def is_correlated_noise(self) -> bool:
+        """Whether they are correlated in every quarter, yet hold no feature or wave once their level is allowed for."""
+        scaled = self.means * np.sqrt(self.weights / self._level)
+        alike = all(part[1:] @ part[:-1] > ALIKE * (part @ part) for part in np.array_split(scaled, 4))
+        return alike and self._long_run > 1 and not is_signal(scaled)
+
+    @cached_property
+    def _squares(self) -> Vector:
+        return np.diff(self.means) ** 2 / (1 / self.weights[1:] + 1 / self.weights[:-1])
+
+    @cached_property
+    def _near(self) -> Vector:
+        return _running_mean(self._squares, NEIGHBOURS)
+
+    @cached_property
+    def _local(self) -> Vector:
+        """The variance at weight 1: the usual one, or that of the neighbours where they are clearly noisier."""
+        usual = max(1.06 * float(np.median(self._near[:: NEIGHBOURS // 2])), self.least)
+        wide = _running_mean(self._squares, 4 * NEIGHBOURS)
+        return np.maximum(np.maximum(self._near / 1.6, wide / 1.25), usual)
+
+    @cached_property
+    def _level(self) -> Vector:
+        """A running median of it, which no narrow feature moves."""
+        step = NEIGHBOURS // 2
+        padded = np.pad(np.maximum(self._near[::step], self._local.min()), step, "reflect")
+        medians = np.median(np.lib.stride_tricks.sliding_window_view(padded, 2 * step + 1), axis=1)
+        return medians.repeat(step)[: len(self.x)]
+
+    @cached_property
+    def _long_run(self) -> float:
+        return _long_run_factor(self.means, self.weights / self._local)
 
     def stretches(self, margin: float) -> list[Stretch]:
         """Those that stand out by `margin` more than pure noise would: the strongest first, and none overlapping."""
-        size = len(self.x)
-        sums, totals = (
-            np.append(0, np.cumsum(each)) for each in (self.precisions * self.means, self.precisions)
-        )
-        bar, found = math.sqrt(2 * math.log(size)) + margin, []
-        width = NARROWEST
-        while width <= size // 4:
-            stride = width // NARROWEST
-            ends, weights = sums[::stride], totals[::stride]
-            z = np.abs(ends[NARROWEST:] - ends[:-NARROWEST])
-            z /= np.sqrt(np.maximum(weights[NARROWEST:] - weights[:-NARROWEST], 1e-12 * totals[-1]))
-            found += [(z[i], i * stride, i * stride + width) for i in np.flatnonzero(z > bar)]
-            width *= 2
-        taken, apart = np.zeros(size, bool), []
-        for strength, start, stop in sorted(found, reverse=True):
-            if not taken[start:stop].any():
-                taken[start:stop] = True
-                apart.append(Stretch(strength, self.x[start], self.x[stop - 1]))
+        bar, found = math.sqrt(2 * math.log(len(self.x))) + margin, []
+        for width, z in _windows(self.means, self.precisions):
+            found += [(z[i], i * width // NARROWEST, width) for i in np.flatnonzero(z > bar)]
+        taken, apart = np.zeros(len(self.x), bool), []
+        for strength, start, width in sorted(found, reverse=True):
+            if not taken[start : start + width].any():
+                taken[start : start + width] = True
+                apart.append(Stretch(strength, self.x[start], self.x[start + width - 1]))
         return apart
+
+
+def _windows(means: Vector, precisions: Vector) -> Iterator[tuple[int, Vector]]:
+    """For each width, the size in standard errors of the mean over windows that start a quarter of it apart."""
+    sums, totals = (np.append(0, np.cumsum(each)) for each in (precisions * means, precisions))
+    width, least = NARROWEST, 1e-12 * totals[-1]
+    while width <= len(means) // 4:
+        weights = np.maximum(totals[NARROWEST:] - totals[:-NARROWEST], least)
+        yield width, np.abs(sums[NARROWEST:] - sums[:-NARROWEST]) / np.sqrt(weights)
+        sums, totals, width = sums[::2], totals[::2], 2 * width
+
+
+def _long_run_factor(means: Vector, precisions: Vector) -> float:
+    """The most by which correlation multiplies the variance of a window's mean, or 1 if it shows none.
+
+    Correlated noise moves most windows and a feature only a few, so the median tells them apart.
+    """
+    factor, correlated = 1.0, False
+    for width, z in _windows(means, precisions):
+        if (count := len(means) // width) >= FEWEST_WINDOWS:
+            ratio = float(np.partition(z, len(z) // 2)[len(z) // 2] / NORMAL_MEDIAN) ** 2
+            factor, correlated = max(factor, ratio), correlated or ratio > 1.2 + 8 / math.sqrt(count)
+    return factor if correlated else 1.0
 
 
 def _running_mean(gaps: Vector, count: int) -> Vector:
