@@ -1,0 +1,221 @@
+"""What noise="auto" adopts, and whether intervals then cover. benchmarks/calibration.py has the longer runs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
+from scipy.stats import t as student
+
+import basisfit as bf
+from support import public
+
+pytestmark = pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
+
+
+def generators(count):
+    return (np.random.default_rng([77, seed]) for seed in range(count))
+
+
+def autoregressive(rng, n, rho):
+    return lfilter([np.sqrt(1 - rho**2)], [1, -rho], rng.normal(size=n + 300))[300:]
+
+
+def logged(rng, n=600, rho=0.9, white=0.0):
+    t = np.arange(float(n))
+    return {"t": t, "y": 2 * t / n + autoregressive(rng, n, rho) + rng.normal(0, white, n)}
+
+
+def covers(fit, name, value):
+    j = fit.names.index(name)
+    return abs(fit.coef[j] - value) < student.ppf(0.975, fit.posterior().dof) * fit.stderr[j]
+
+
+@pytest.mark.parametrize(("n", "rho", "white", "least"), [(1000, 0.9, 0, 35), (500, 0.98, 1, 32)])
+def test_a_slope_on_serial_noise_is_covered(n, rho, white, least):
+    tables = [logged(rng, n, rho, white) for rng in generators(40)]
+    fits = [bf.fit("y ~ t", table) for table in tables]
+    assert sum(covers(fit, "t", 2 / n) for fit in fits) >= least
+    plain = bf.fit("y ~ t", tables[0], noise="independent")
+    assert_array_equal(fits[0].coef, plain.coef)
+    assert (fits[0].noise, plain.noise) == ("serial(t)", "independent")
+    assert "times the textbook" in " ".join(fits[0].summary().split())
+
+
+@pytest.mark.parametrize("model", ["poly(t)", "spline(t)", "kernel(t)"])
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_a_line_on_serial_noise_stays_a_line(model, loss):
+    tables = [logged(rng, 400, 0.85) for rng in generators(3)]
+    fits = [bf.fit(f"y ~ {model}", table, loss=loss) for table in tables]
+    assert np.median([fit.edf for fit in fits]) < 5
+    again = bf.fit(fits[0].formula, tables[0], loss=loss)
+    assert_allclose(again.predict(tables[0]), fits[0].predict(tables[0]), atol=1e-6)
+
+
+def test_serial_noise_is_no_cycle_and_hides_no_faint_one():
+    t, pvalues = np.arange(300.0), []
+    for rng in generators(6):
+        noise = autoregressive(rng, 300, 0.85)
+        pvalues.append(bf.fit('fourier(x, 1, period="auto")', t, noise).terms[0].pvalue)
+        fit = bf.fit('fourier(x, 1, period="auto")', t, noise + 0.3 * np.sin(2 * np.pi * t / 3.7))
+        assert fit.terms[0].period == pytest.approx(3.7, abs=0.02)
+    assert sorted(pvalues)[1] > 0.05
+
+
+def test_a_season_on_serial_noise_has_no_trend():
+    t, model = np.arange(240.0), "spline(x) + fourier(x, 1, period=12)"
+    fits = [bf.fit(model, t, np.sin(t * np.pi / 6) + autoregressive(rng, 240, 0.6)) for rng in generators(15)]
+    assert sum(fit.terms[0].pvalue < 0.05 for fit in fits) <= 2
+
+
+def test_dates_in_any_order_and_a_series_for_each_group():
+    rng = np.random.default_rng(0)
+    days = np.datetime64("2020-01-01") + np.tile(np.arange(200), 4)
+    frame = pd.DataFrame({"day": days, "site": np.repeat(list("abcd"), 200)})
+    frame["y"] = np.concatenate([autoregressive(rng, 200, 0.8) for _ in range(4)])
+    assert bf.fit("y ~ day + site", frame.sample(frac=1, random_state=0)).noise == "serial(day, by=site)"
+
+
+def test_a_missed_bend_is_no_noise():
+    x = np.linspace(0, 1, 200)
+    for rng in generators(5):
+        y = 3 * x**2 + rng.normal(0, 0.1, 200)
+        fit = bf.fit("x", x, y)
+        assert fit.noise == "independent"
+        assert_array_equal(fit.stderr, bf.fit("x", x, y, noise="independent").stderr)
+        assert "misses a smooth pattern along x" in " ".join(fit.summary().split())
+
+
+SIGNALS = {
+    "waves": lambda u: np.sin(150 * u),
+    "chirp": lambda u: np.sin(60 * u * u),
+    "step": lambda u: 1.0 * (u > 0.55),
+    "peaks": lambda u: sum(np.exp(-(((u - at) / 0.01) ** 2)) for at in (0.2, 0.3, 0.7)),
+}
+
+
+@pytest.mark.parametrize("name", SIGNALS)
+def test_a_rough_signal_is_no_noise(name):
+    x = np.linspace(0, 1, 600)
+    fit = bf.fit("spline(x)", x, SIGNALS[name](x) + np.random.default_rng(1).normal(0, 0.1, 600))
+    assert np.sqrt(np.mean((fit.predict(x) - SIGNALS[name](x)) ** 2)) < 0.06
+
+
+def test_independent_noise_keeps_the_textbook():
+    kept = []
+    for rng in generators(150):
+        n = rng.integers(10, 300)
+        x, z = np.sort(rng.uniform(size=n)), rng.normal(size=n)
+        table = {"x": x, "z": z, "y": x + z + (rng.normal(size=n) if n % 3 else rng.standard_t(4, n))}
+        kept.append(bf.fit("y ~ x + z", table).noise == "independent")
+    assert np.mean(kept) >= 0.98
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_groups_of_unequal_noise(loss):
+    g, covered = np.repeat(["a", "b"], [150, 50]), 0
+    for rng in generators(40):
+        x = rng.uniform(size=200)
+        table = {"x": x, "g": g, "y": x + rng.normal(0, np.where(g == "a", 0.05, 0.5))}
+        covered += covers(fit := bf.fit("y ~ g * x", table, loss=loss), "g[b]:x", 0)
+    assert covered >= 35
+    lower, upper = fit.interval({"x": [0.5, 0.5], "g": ["a", "b"]}, "observation")
+    assert_allclose((upper - lower) / 4, [0.05, 0.5], rtol=0.35)
+
+
+def test_a_level_that_follows_the_curve_or_another_column(tmp_path):
+    rng = np.random.default_rng(0)
+    a, b = rng.uniform(1, 3, (2, 1500))
+    table = {"a": a, "b": b, "y": (a + b) ** 2 * rng.normal(1, 0.02, 1500)}
+    fit = bf.fit("y ~ poly(a, b, 2)", table, noise="varying(y)")
+    lower, upper = fit.interval({"a": [1.2, 2.8], "b": [1.2, 2.8]}, "observation")
+    assert_allclose((upper - lower) / 3.92, [0.02 * 2.4**2, 0.02 * 5.6**2], rtol=0.25)
+
+    bf.fit("y ~ a", table | {"y": a + rng.normal(0, b)}, noise="varying(b)").save(tmp_path / "a.fit")
+    fit = bf.load(tmp_path / "a.fit")
+    lower, upper = fit.interval({"a": [2, 2], "b": [1.2, 2.8]}, "observation")
+    assert_allclose((upper - lower) / 3.92, [1.2, 2.8], rtol=0.15)
+    assert fit.predict({"a": [2]}) == pytest.approx(2, abs=0.2)
+    with pytest.raises(bf.BasisfitError, match="no column 'b'"):
+        fit.interval({"a": [2]}, "observation")
+
+
+def test_weights_say_the_level():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=300)
+    assert bf.fit("x", x, rng.normal(0, x)).noise == "varying(x)"
+    assert bf.fit("x", x, rng.normal(0, x), weights=np.ones(300)).noise == "independent"
+
+
+def test_clusters_with_slopes_of_their_own():
+    t, ids, found = np.tile(np.arange(10.0), 40), np.repeat(np.arange(40), 10), []
+    for rng in generators(25):
+        y = np.sqrt(t) + rng.normal(size=40)[ids] * t / 3 + rng.normal(0, 0.5, 400)
+        table = {"t": t, "id": ids, "g": np.where(ids % 2, "p", "q"), "y": y}
+        found.append([term.pvalue for term in bf.fit("y ~ g * spline(t)", table, noise="cluster(id)").terms])
+    assert (np.array(found)[:, [0, 2]] < 0.05).mean() <= 0.1
+    assert bf.fit("y ~ .", table, noise="cluster(id)").formula == "y ~ t + g"
+
+
+def test_many_groups_are_screened():
+    rng, t = np.random.default_rng(0), np.tile(np.arange(100.0), 300)
+    y = rng.normal(size=30_000)
+    y[700:800], y[900:1000] = autoregressive(rng, 100, 0.9), y[900:1000] * np.geomspace(0.1, 10, 100)
+    frame = pd.DataFrame({"t": t, "y": y, "g": np.repeat(np.arange(300), 100)})
+    groups = bf.fit_groups("y ~ t", frame, by="g")
+    assert (groups[7].noise, groups[9].noise, groups[8].noise) == ("serial(t)", "varying(t)", "independent")
+    assert groups.table()["se(t)"][7] == pytest.approx(bf.fit("y ~ t", frame[frame.g == 7]).stderr[1])
+
+
+@pytest.mark.parametrize("year", [1990, 1995, 1998])
+def test_co2_is_forecast(year):
+    rows = pd.read_csv(public("real/co2_weekly.csv"), parse_dates=["date"]).dropna()
+    later = rows[rows.date.between(f"{year}", f"{year + 3}")]
+    fit = bf.fit('co2 ~ spline(date) + fourier(date, 3, period="1y")', rows[rows.date < f"{year}"])
+    assert np.sqrt(np.mean(fit.residuals(later) ** 2)) <= 2.5
+    assert later.co2.between(*fit.interval(later, "observation")).mean() >= 0.8
+
+
+def test_mcycle_is_covered_in_each_quarter():
+    rows = pd.read_csv(public("real/mcycle.csv"))
+    lower, upper = bf.fit("accel ~ spline(times)", rows).interval(rows, "observation")
+    assert all(part.mean() >= 0.84 for part in np.array_split(rows.accel.between(lower, upper).values, 4))
+    assert (upper - lower)[:10].mean() < 0.3 * (upper - lower).max()
+
+
+@pytest.mark.parametrize(
+    ("term", "most"), [("spline(resistance_kohm)", 5), ("poly(log(resistance_kohm))", 2)]
+)
+def test_a_thermistor_between_its_set_points(term, most):
+    rows = pd.read_csv(public("real/thermistor_104gt_measured.csv"))
+    quartic = np.polyfit(np.log(rows.resistance_kohm), 1 / (rows.temp_c + 273.15), 4)
+    grid = np.geomspace(rows.resistance_kohm.min(), rows.resistance_kohm.max(), 500)
+    expected = 1 / np.polyval(quartic, np.log(grid)) - 273.15
+    assert_allclose(bf.fit(f"temp_c ~ {term}", rows).predict(grid), expected, atol=most)
+
+
+def test_awkward_tables_give_a_fit():
+    table = logged(np.random.default_rng(0), 200)
+    assert bf.fit("y ~ t", {"t": [1, 2, 3, 4, 5], "y": [1, 2, 4, 5, 5]}).noise == "independent"
+    assert bf.fit("y ~ t", table | {"t": table["t"] // 2}).noise == "serial(t)"
+    constant = bf.fit("y ~ t", table | {"y": np.full(200, 3.0)}, noise="serial(t) + varying(t)")
+    assert_allclose([constant.coef, constant.stderr], [[3, 0], [0, 0]], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("noise", "rows", "message"),
+    [
+        ("serial(time)", 50, "in noise=, no column 'time'"),
+        ("serial(t)", 5, "too few"),
+        ("ar1", 50, 'noise must be "auto"'),
+        (1, 50, "noise must be text"),
+        ("serial(t) + cluster(g)", 50, "two kinds of correlation"),
+        ("serial(g)", 50, "holds labels"),
+        ("serial(t, g)", 50, "too many columns"),
+        ("cluster(t)", 50, "no two rows share"),
+    ],
+)
+def test_refusals(noise, rows, message):
+    table = logged(np.random.default_rng(0), rows) | {"g": np.resize(["a", "b"], rows)}
+    with pytest.raises(bf.BasisfitError, match=message):
+        bf.fit("y ~ t", table, noise=noise)
