@@ -219,3 +219,18 @@ def test_refusals(noise, rows, message):
     table = logged(np.random.default_rng(0), rows) | {"g": np.resize(["a", "b"], rows)}
     with pytest.raises(bf.BasisfitError, match=message):
         bf.fit("y ~ t", table, noise=noise)
+
+
+@pytest.mark.filterwarnings("ignore:predicting beyond")
+def test_a_wandering_trend_is_covered_beyond_the_data(tmp_path):
+    covered = []
+    for seed in range(60):
+        rng, t = np.random.default_rng(seed), np.arange(600.0)
+        trend = 0.002 * rng.normal(size=600).cumsum().cumsum()
+        y = trend + lfilter([0.3], [1, -0.6], rng.normal(size=600))
+        fit = bf.fit("y ~ spline(t)", {"t": t[:500], "y": y[:500]})
+        lower, upper = fit.interval({"t": t[500:]})
+        covered.append(np.mean((lower <= trend[500:]) & (trend[500:] <= upper)))
+    assert 0.9 <= np.mean(covered) < 0.995
+    fit.save(tmp_path / "fit.json")
+    assert_allclose(bf.load(tmp_path / "fit.json").interval({"t": t[500:]}), (lower, upper))

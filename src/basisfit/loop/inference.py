@@ -19,9 +19,12 @@ from basisfit.loop.linearised import Linearised, Parameter
 from basisfit.loop.reported import reported
 from basisfit.loop.sandwich import Sandwich, Witness, sandwich
 from basisfit.loop.solved import Inverse, Solved
+from basisfit.loop.systems.direct import Direct
 from basisfit.model.terms import Formula, Term, term_text
 from basisfit.noise.model import Noise
+from basisfit.noise.serial import Serial
 from basisfit.result.estimate import residual_variance
+from basisfit.result.forecast import wanders_of
 from basisfit.result.harmonics import polar_form
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
@@ -116,7 +119,17 @@ class Inference:
 
     @cached_property
     def posterior(self) -> Posterior:
-        return self.textbook if self._sandwich is None else self._sandwich.applied(self.textbook)
+        if self._sandwich is None:
+            return self.textbook
+        textbook, solved = self.textbook, self.solved
+        if (
+            self.noise is not None
+            and isinstance(line := self.noise.correlation, Serial)
+            and isinstance(solved, Direct)
+        ):
+            ahead = wanders_of(solved.learned.design, solved.shrink, solved.solution.edf, line.time.text)
+            textbook = replace(textbook, gaps=textbook.gaps + ahead)
+        return self._sandwich.applied(textbook)
 
     @cached_property
     def _sandwich(self) -> Sandwich | None:

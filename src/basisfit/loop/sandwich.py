@@ -46,9 +46,7 @@ class Sandwich(NamedTuple):
             coef_root=coef_root,
             variance=self.variance,
             dof=min(self.dof, textbook.dof),
-            gaps=tuple(
-                replace(gap, penalty=gap.penalty * self.variance / self.smoothed) for gap in textbook.gaps
-            ),
+            gaps=tuple(gap.over(self.variance / self.smoothed) for gap in textbook.gaps),
             inflation=inflation,
             level=self.level,
             widening=(float(ratios.min()), float(ratios.max()))

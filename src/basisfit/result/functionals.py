@@ -19,6 +19,7 @@ from basisfit.data.jets import NO_JETS, Jets
 from basisfit.errors import BasisfitError
 from basisfit.model.design import Design
 from basisfit.result.curve import Curve, RowFunction, moved_rows
+from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 
 #: A gap's covariance is taken among this many rows at most for one sum, and this many for several short ones.
@@ -144,7 +145,7 @@ def _drift(curve: Curve) -> RowFunction:
     return added
 
 
-def _unspanned(parts: Sequence[Functional], gap: Gap) -> Vector | float:
+def _unspanned(parts: Sequence[Functional], gap: Gap | Wander) -> Vector | float:
     own = []
     for part in parts:
         if any(piece.term == gap.term for piece in part.curve.design.pieces):

@@ -48,6 +48,9 @@ class Gap:
     def lowers(self) -> list[Matrix]:
         return [centre_factor(space) for space in (self.space, *self.others)]
 
+    def over(self, divisor: float) -> "Gap":
+        return replace(self, penalty=self.penalty * divisor)
+
     def variance(self, batch: Batch) -> Vector:
         """At each row, with a noise level of 1."""
         whole, spanned = np.ones((2, batch.size))

@@ -9,6 +9,7 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.model.design import INTERCEPT, Design, Piece
 from basisfit.noise.varying import Level
+from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 
 
@@ -80,7 +81,7 @@ class Posterior:
     #: One for each parameter that was searched for.
     drifts: tuple[Drift, ...] = ()
     #: What kernels add to the variance of the curve, beyond that of their coefficients.
-    gaps: tuple[Gap, ...] = ()
+    gaps: tuple[Gap | Wander, ...] = ()
     #: How much less sure the fit is than least squares on independent noise would be, in all or by direction.
     inflation: float | Matrix = 1.0
     #: How the variance of a row varies, if it does.

@@ -27,6 +27,7 @@ from basisfit.noise.loss import LOSSES
 from basisfit.noise.varying import CURVE_KEY, Level
 from basisfit.result.atom_set import MOST_ATOMS, AtomSet
 from basisfit.result.estimate import Estimate
+from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
@@ -329,6 +330,12 @@ def _fit(fit: Estimate) -> None:
         sound = drift.key in numbers if drift.design is None else _outline(drift.design) == _outline(design)
         require(sound and len(drift.root) == posterior.root.shape[1], "a drift does not match")
     for gap in posterior.gaps:
+        if isinstance(gap, Wander):
+            require(
+                gap.key in numbers and gap.low < gap.high and gap.penalty > 0 <= gap.bends,
+                "a wander does not match",
+            )
+            continue
         kernels, beside = [gap.space, *gap.others], gap.beside.spaces if gap.beside else ()
         sound = all(len(each.centres) <= design.size + len(fit.facts.through) for each in kernels)
         sound &= all(numbers.issuperset(each.inputs) for each in kernels)

@@ -23,6 +23,7 @@ from basisfit.noise.varying import Level
 from basisfit.result import records, review
 from basisfit.result.atom_set import AtomSet
 from basisfit.result.estimate import Estimate
+from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Drift, Posterior
@@ -198,7 +199,7 @@ KINDS = {
         variance="number",
         dof="number",
         drifts="[drift]",
-        gaps="[gap]",
+        gaps="[gap|wander]",
         inflation="number|matrix",
         level="level|null",
         widening="[number]",
@@ -229,6 +230,9 @@ KINDS = {
         penalty="number|vector",
         others="[kernel_centres]",
         beside="design|null",
+    ),
+    "wander": _kind(
+        Wander, term="integer", key="text", low="number", high="number", penalty="number", bends="number"
     ),
     "drift": _kind(
         Drift,

@@ -4,12 +4,12 @@ The likelihood of a smooth term cannot do it alone: its prior suits neither a na
 noise that is strong enough can explain either more cheaply.
 """
 
-from basisfit.noise.loss import NORMAL_MEDIAN
 import math
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.noise.loss import NORMAL_MEDIAN
 
 #: A pattern is confined to a few places if the mean square of its bends exceeds their median square by this many
 #: standard errors more, and this logarithm more, at some scale than at the finest; or this many times at any scale.
