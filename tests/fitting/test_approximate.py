@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 
 import basisfit as bf
+from runners import in_python
 
 
 def true_error(fit, f, domain, count=20_000):
@@ -58,6 +59,42 @@ def test_the_stated_error_is_the_true_one_and_within_the_tolerance(f, domain, mo
 def test_a_given_degree_gives_the_best_polynomial():
     assert bf.approximate(lambda x: x**9, (-1, 1), "poly(x, 8)").max_error == pytest.approx(2.0**-8, rel=2e-4)
     assert bf.approximate(lambda x: x**9, (-1, 1), tol=2.0**-8 * 1.001).terms[0].degree == 7
+
+
+def test_a_rational_function_follows_a_square_root_over_eight_decades(tmp_path):
+    bf.approximate(np.sqrt, (1e-8, 1), "rational(x)", 1e-6).save(tmp_path / "saved.fit")
+    fit, x = bf.load(tmp_path / "saved.fit"), np.geomspace(1e-8, 1, 50_000)
+    assert np.abs(fit.predict(x) - np.sqrt(x)).max() <= fit.max_error * (1 + 1e-5) <= 1e-6
+    assert len(fit.params) <= 40
+    np.testing.assert_allclose(in_python(fit, {"x": x}), fit.predict(x), rtol=0, atol=1e-14)
+    np.testing.assert_allclose(fit.derivative([1e-4, 0.5]), [50, 0.5**0.5], rtol=1e-3)
+    assert fit.integral(1e-8, 1) == pytest.approx(2 / 3, abs=1e-6)
+
+
+@pytest.mark.parametrize(("above", "below"), [(2, 2), (4, 1), (1, 3), (0, 2)])
+def test_a_rational_function_equioscillates_and_has_its_textbook_parameters(above, below):
+    fit, x = bf.approximate(np.exp, (-1, 1), bf.rational("x", above, below)), np.linspace(-1, 1, 5001)
+    errors = fit.predict(x) - np.exp(x)
+    signs = np.sign(errors[np.abs(errors) > 0.999 * fit.max_error])
+    assert np.count_nonzero(np.diff(signs)) + 1 >= above + below + 2
+    p = np.polynomial.Polynomial([fit.params[f"p{k}"].value for k in range(above + 1)])
+    q = np.polynomial.Polynomial([1, *(fit.params[f"q{k + 1}"].value for k in range(below))])
+    np.testing.assert_allclose(fit.predict(x), p(x) / q(x), rtol=1e-12)
+    slope = p.deriv() * q - p * q.deriv()
+    bend = (slope.deriv() * q - 2 * slope * q.deriv())(x) / q(x) ** 3
+    np.testing.assert_allclose(fit.derivative(x, order=2), bend, atol=1e-10)
+
+
+def test_a_rational_function_finds_itself_in_a_function_and_in_a_table():
+    def runge(x):
+        return 1 / (1 + 25 * x**2)
+
+    x = np.linspace(-1, 1, 60)
+    for fit in (
+        bf.approximate(runge, (-1, 1), "rational(x)"),
+        bf.fit("rational(x)", x, runge(x), loss="max", tol=1e-9),
+    ):
+        assert fit.max_error < 1e-13 and fit.params["q2"].value == pytest.approx(25)
 
 
 def test_a_function_of_numbers_is_asked_once_at_each_point():

@@ -52,6 +52,7 @@ if __name__ == "__main__":
     if not (folder / "waves.basis").exists():
         basis.save(folder / "waves.basis")
     fits["minimax"] = bf.fit(MODELS["cubic"], table(), loss="max", tol=100)
+    fits["quotients"] = bf.fit("y ~ rational(x, 2, 2)", table(), loss="max")
     fits["interpolant"] = bf.fit("y ~ interpolant(x)", table())
     fits["scattered"] = bf.fit("y ~ interpolant(x, z)", table())
     for name, fit in fits.items():

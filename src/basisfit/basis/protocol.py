@@ -147,6 +147,10 @@ class Space(ABC):
         """Along each input. Calculus can then follow very many pieces."""
         return False
 
+    def ratio(self, coefficients: Vector) -> tuple[Vector, Vector] | None:
+        """The numerator and denominator of this combination in rising powers of x, if its poles are fixed."""
+        return None
+
     def summed(self, coefficients: Vector) -> "Space | None":
         """The one function that has these coefficients, if the space has too many to evaluate each."""
         return None

@@ -62,6 +62,8 @@ def _later(inference: Inference, compute: Callable[[], Value]) -> Lazy[Value]:
 def _parameters(job: Job, inference: Inference) -> Parameters:
     if not parametric_among(job.formula.bases()):
         return NO_PARAMETERS
+    if (ratio := inference.solved.learned.design.spaces[0].ratio(inference.theta)) is not None:
+        return Parameters.of_ratio(*ratio, len(inference.theta))
     from basisfit.search.parameters.profile import profiles
 
     return replace(inference.parameters, profiles=Lazy(partial(profiles, inference, job.survey.sample)))

@@ -17,11 +17,10 @@ from basisfit.core.lazy import Lazy
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
 from basisfit.data.sample import thinned
-from basisfit.errors import BasisfitError, warn
+from basisfit.errors import warn
 from basisfit.loop.job import Job, Options
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.sparse import Sparse, lone_spline
-from basisfit.model.terms import Formula
 from basisfit.noise.outliers import RowValues
 
 Start = TypeVar("Start", bound=Solved)
@@ -68,23 +67,6 @@ def warn_if_not_interpolating(job: Job, solved: Solved) -> None:
 
 def largest_in(batch: Batch, curve: RowValues) -> float:
     return float(np.abs(batch.y - curve(batch)).max()) if batch.size else 0.0
-
-
-def check_minimax(job: Job, formula: Formula) -> None:
-    """Refuse whatever asks for something else than the least largest residual."""
-    options, bases = job.options, list(formula.bases())
-    clashes = [
-        *["ridge="] * (options.ridge != 0),
-        *["select="] * (options.select is not None),
-        *[f"the shape of {basis}" for basis in bases if basis.shapes()],
-        *[f"the penalty of {basis}" for basis in bases if basis.weight() or (basis.smooth and basis.joint)],
-        *[f"a search for the {name} of {basis}" for basis in bases for name in basis.parameters()],
-    ]
-    if clashes:
-        raise BasisfitError(
-            f'loss="max" seeks the least largest residual alone, so it does not go with {clashes[0]}. Use '
-            "polynomials, splines or Fourier series of a given period, or another loss."
-        )
 
 
 class _Misses(NamedTuple):

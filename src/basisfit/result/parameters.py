@@ -41,6 +41,14 @@ class Parameters(Mapping[str, Measured]):
     #: By name, (2 × points): the signed root of the rise in the least loss, in standard errors, and the values there.
     profiles: Lazy[Mapping[str, Matrix]] = field(default_factory=lambda: Lazy.of({}))
 
+    @staticmethod
+    def of_ratio(above: Vector, below: Vector, coefficients: int) -> "Parameters":
+        """Those of a rational function that has no errors, and stands for so many coefficients."""
+        names = (*(f"p{k}" for k in range(len(above))), *(f"q{k}" for k in range(1, len(below))))
+        with np.errstate(all="ignore"):
+            values, unknown = np.append(above, below[1:]) / below[0], np.full((len(names),) * 2, np.nan)
+        return Parameters(names, values, unknown[0], unknown, 0.0, covered=tuple(range(coefficients)))
+
     def __len__(self) -> int:
         return len(self.names)
 

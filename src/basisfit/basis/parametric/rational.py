@@ -111,7 +111,8 @@ class Rational(Parametric):
         if self.denominator is not None:
             return None
         least, last = (2, MOST_CHOSEN) if self.numerator is None else (1, self.numerator)
-        return Sizing(nested=False, least=least, first=least, last=last)
+        limit = 2 * MOST_RATIONAL_DEGREE if self.numerator is None else last
+        return Sizing(nested=False, least=least, first=least, last=last, limit=limit)
 
     def most_size(self, survey: Survey) -> int:
         return len(survey.distinct(self.inputs[0].text)) - 1

@@ -21,7 +21,7 @@ def axis_for(formula: Formula, name: str, survey: Survey) -> Vector:
     found = [np.array([low, high])]
     for basis in dict.fromkeys(basis.bare().settled(survey) for basis in formula.bases()):
         for position, x in enumerate(basis.inputs):
-            if name not in x.columns:
+            if name not in x.columns or basis.parameters():
                 continue
             space, alone = basis.learn(survey, Setting()), x.columns == (name,)
             first, last = survey.ranges[x.text] if alone else (low, high)
@@ -30,9 +30,9 @@ def axis_for(formula: Formula, name: str, survey: Survey) -> Vector:
             count = _round_count(functions * max(1, (last - first) / (period or math.inf)), inputs)
             if period is None and len(marks) > 1 and alone:
                 each = max(
-                    math.ceil(count / len(marks)), 8 if inputs == 1 else basis.details()["degree"] or 1, 2
+                    math.ceil(count / len(marks)), 8 if inputs == 1 else basis.details().get("degree") or 1, 2
                 )
-                points = subdivided(marks, each)
+                points = subdivided(np.union1d(marks.clip(first, last), [first, last]), each)
             else:
                 shares = np.arange(count + 1) / count
                 points = first + (last - first) * (shares if period else np.sin(shares * math.pi / 2) ** 2)
@@ -52,9 +52,9 @@ def subdivided(edges: Vector, parts: int) -> Vector:
     return np.interp(np.arange((len(edges) - 1) * parts + 1) / parts, np.arange(len(edges)), edges)
 
 
-def scan(low: float, high: float, count: int) -> Vector:
+def scan(low: float, high: float, count: int, at_ends: int = 256) -> Vector:
     """Even points, and ever closer ones towards each end, where functions are most often singular."""
-    gaps = (high - low) * np.geomspace(1e-16, 0.1, count // 16)
+    gaps = (high - low) * np.geomspace(1e-16, 0.1, at_ends)
     return np.unique(np.concatenate([np.linspace(low, high, count + 1), low + gaps, high - gaps]))
 
 
@@ -62,7 +62,7 @@ def _inverted(x: Expression, values: Vector, low: float, high: float) -> Vector:
     """About where a computed input has these values. If it is not monotone, as many even points."""
     if x.operation == "column":
         return values
-    fine = scan(low, high, 16_384)
+    fine = scan(low, high, 16_384, 1024)
     computed = x.evaluate({x.columns[0]: fine})
     sign = np.sign(computed[-1] - computed[0])
     if sign and (sign * np.diff(computed) >= 0).all():

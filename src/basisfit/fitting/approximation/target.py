@@ -20,6 +20,7 @@ from basisfit.loop.solved import Solved
 from basisfit.model.learning import count_coefficients
 from basisfit.model.terms import Formula
 from basisfit.result.curve import rows_at
+from basisfit.search.tolerance.poles import is_rational
 from basisfit.search.tolerance.subject import Subject, Trial
 
 #: Whatever the model, a function of one input is checked on this many even points, to find narrow features.
@@ -28,6 +29,8 @@ SCANNED = 4_096
 CLIMBS = 6
 #: In several inputs, so many of them.
 MOST_PEAKS = 100
+#: A rational function is fitted this many times, each with more points near the poles of the last.
+POLE_ROUNDS = 3
 #: Under loss="max", the peaks join the rows until they rise above them by no more than this share.
 EXCESS, MOST_EXCHANGES = 1e-4, 6
 
@@ -47,8 +50,12 @@ class Target(Subject):
 
     def rough(self, formula: Formula) -> Trial:
         axes = self._axes(formula := formula.mapped(self._knotted))
-        job = self._job(self._rows(formula, axes)).with_options(loss=Options().loss)
-        solved, points = self.solve(job, formula), grid(self._between(axes))
+        for _ in range(POLE_ROUNDS if is_rational(formula) else 1):
+            job = self._job(self._rows(formula, axes)).with_options(loss=Options().loss)
+            solved = self.solve(job, formula)
+            if is_rational(formula):
+                axes = list(map(np.union1d, axes, self._axes(solved.formula)))
+        points = grid(self._between(axes))
         errors = self._gaps(solved, points)
         error = float(np.abs(errors).max())
         return Trial(job, replace(solved, largest=error), error, self._batch(points), errors)
@@ -58,7 +65,7 @@ class Target(Subject):
         job, solved, formula = rough.job, rough.solved, rough.solved.formula
         axes = self._axes(formula)
         points, between = self._rows(formula, axes), self._between(axes)
-        rounding, found = 4 * EPSILON * max(map(abs, job.response_range)), []
+        rounding, found = self._rounding, []
         minimax = self.job.loss.minimax and rough.error > 100 * rounding
         for count in range(MOST_EXCHANGES):
             if exchanged := minimax and (count or rough.error > (goal or 0)):
@@ -85,6 +92,10 @@ class Target(Subject):
         points = np.array(best.places.take(list(map(quoted, self.function.names))))
         self.refuse_pole(partial(self._gaps, best.solved), points, best.errors)
 
+    @property
+    def _rounding(self) -> float:
+        return 4 * EPSILON * max(map(abs, self.job.response_range))
+
     def _knotted(self, basis: Basis) -> Basis:
         """A spline's knots must not follow the points that are chosen to suit them."""
         if not (basis.smooth and not basis.joint) or basis.details()["period"]:
@@ -93,7 +104,9 @@ class Target(Subject):
         return basis.knotted(tuple(edges[1:-1].tolist()))
 
     def _axes(self, formula: Formula) -> list[Vector]:
-        return [axis_for(formula, name, self.job.survey) for name in self.function.names]
+        axes = [axis_for(formula, name, self.job.survey) for name in self.function.names]
+        # Poles crowd towards a singularity, which is most often at an end.
+        return [np.union1d(x, scan(x[0], x[-1], 256, 96)) for x in axes] if is_rational(formula) else axes
 
     def _rows(self, formula: Formula, axes: Sequence[Vector]) -> Matrix:
         """The grid, or an even share of it where many polynomials in three inputs would make that slow."""
@@ -122,11 +135,14 @@ class Target(Subject):
 
     def _peaks(self, solved: Solved, axes: list[Vector]) -> tuple[Matrix, Vector]:
         """The highest local maxima of the error, each followed off the grid."""
-        from scipy.ndimage import maximum_filter
+        from scipy.ndimage import maximum_filter, minimum_filter
 
         points = grid(axes)
         errors = self._errors(solved, points).reshape(list(map(len, axes)))
-        tops = np.flatnonzero((errors == maximum_filter(errors, 3)) & (errors >= errors.max() / 2))
+        # Where points crowd together, rounding alone makes many maxima.
+        rises = errors - minimum_filter(errors, 3, mode="constant") > min(self._rounding, errors.max() / 8)
+        tops = (errors == maximum_filter(errors, 3)) & (errors >= errors.max() / 2) & rises
+        tops = np.union1d(np.flatnonzero(tops), errors.argmax())
         most = 2 * solved.learned.design.size + 10 if len(axes) == 1 else MOST_PEAKS
         tops = tops[np.argsort(-errors.flat[tops])[:most]]
         starts = points[:, tops]

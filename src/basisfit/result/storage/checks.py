@@ -14,6 +14,7 @@ from basisfit.basis.interpolant.patches import Patches
 from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.function import KINDS, KernelFunction
 from basisfit.basis.kernel.waves import REACH, Modes
+from basisfit.basis.parametric.quotients import Quotients
 from basisfit.basis.parametric.space import Parametrised
 from basisfit.basis.parametric.template import input_name
 from basisfit.basis.polynomial import Polynomials
@@ -190,6 +191,13 @@ def _parameters(params: Parameters) -> None:
     require(
         sound and all(len(each) == 2 for each in params.profiles().values()), "the parameters do not match"
     )
+
+
+@check.register
+def _quotients(space: Quotients) -> None:
+    sound = len(space.inputs) == 1 and len(space.nodes) + 1 == space.size <= MOST_DEGREE
+    sound = sound and space.poles.shape[1] == 2 and len(space.poles) <= MOST_DEGREE
+    require(sound and _finite(space.nodes, space.scales, space.poles), "a rational function does not match")
 
 
 @check.register

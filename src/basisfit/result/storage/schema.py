@@ -12,6 +12,7 @@ from basisfit.basis.interpolant.grid import GridSplines, Knots
 from basisfit.basis.interpolant.patches import Patches
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.basis.kernel.waves import Modes
+from basisfit.basis.parametric.quotients import Quotients
 from basisfit.basis.parametric.rational import RationalFunctions
 from basisfit.basis.parametric.space import Parametrised
 from basisfit.basis.parametric.template import Template
@@ -49,7 +50,7 @@ def _kind(holder: type, **fields: str) -> Kind:
 
 _SPACE = (
     "polynomials|fourier|spline|factor|tabulated|kernel_centres|kernel_waves|rational|parametrised"
-    "|grid_splines|patches"
+    "|quotients|grid_splines|patches"
 )
 _PARAMETRISED = {
     "inputs": "[text]",
@@ -147,6 +148,7 @@ KINDS = {
     ),
     "levels": _kind(structure.Indicators, column="text", levels="[text]"),
     "kernel": _kind(KernelFunction, kind="text", origin="vector", width="vector", degree="integer|null"),
+    "quotients": _kind(Quotients, inputs="[text]", nodes="vector", scales="vector", poles="matrix"),
     "grid_splines": _kind(GridSplines, inputs="[text]", axes="[knots]"),
     "knots": _kind(Knots, knots="vector", degree="integer"),
     "patches": _kind(

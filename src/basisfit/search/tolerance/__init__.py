@@ -6,10 +6,11 @@ from dataclasses import replace
 from basisfit.errors import BasisfitError, held_warnings
 from basisfit.loop.inference import Inference, infer
 from basisfit.loop.job import Job, Options
-from basisfit.loop.largest import check_minimax, largest_residual
+from basisfit.loop.largest import largest_residual
 from basisfit.loop.settle import solve_directly
 from basisfit.noise.model import INDEPENDENT
-from basisfit.search.tolerance.smallest import smallest, unmet, unpenalised
+from basisfit.search.tolerance.poles import is_rational, with_poles
+from basisfit.search.tolerance.smallest import check_options, smallest, unmet, unpenalised
 from basisfit.search.tolerance.subject import Subject
 
 
@@ -30,11 +31,13 @@ def approximated(job: Job, chosen: Callable[[Job], Inference]) -> Inference:
     elif tol is not None and open_sizes:
         return infer(job, smallest(Subject(job), tol).solved)
     elif job.loss.minimax:
-        check_minimax(job, formula := job.formula)
+        check_options(job)
+        formula = job.formula
         if open_sizes:
             with held_warnings():
                 formula = chosen(job.with_options(loss=Options().loss)).solved.learned.formula
-        inference = infer(job, solve_directly(job, unpenalised(formula)))
+        formula = with_poles(job, formula) if is_rational(formula) else unpenalised(formula)
+        inference = infer(job, solve_directly(job, formula))
     else:
         inference = chosen(replace(job, formula=unpenalised(job.formula)))
     solved = inference.solved

@@ -8,12 +8,12 @@ from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import EPSILON
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
-from basisfit.loop.largest import check_minimax
 from basisfit.loop.solved import Solved
 from basisfit.model.learning import count_coefficients
 from basisfit.model.terms import Formula
 from basisfit.search.growth import grow
 from basisfit.search.tolerance.knots import Spacing
+from basisfit.search.tolerance.poles import is_rational
 from basisfit.search.tolerance.subject import Subject, Trial
 
 #: The most coefficients that are tried. A trial of that size takes some seconds.
@@ -38,17 +38,29 @@ def unpenalised(formula: Formula) -> Formula:
     return formula.mapped(lambda b: b.weighted(0.0) if b.smooth and not b.joint and b.weight() is None else b)
 
 
+def check_options(job: Job) -> None:
+    """Refuse what this search cannot choose, and whatever asks for something else than loss="max" does."""
+    options, bases = job.options, list(job.formula.bases())
+    searched = [basis for basis in bases if basis.parameters() or ((how := basis.sizing()) and not how.limit)]
+    if is_rational(job.formula) and job.noiseless:
+        searched = []
+    clashes = [
+        *["ridge="] * (options.ridge != 0),
+        *["select="] * (options.select is not None),
+        *[f"the shape of {basis}" for basis in bases if basis.shapes()],
+        *[f"the penalty of {basis}" for basis in bases if basis.weight() or (basis.smooth and basis.joint)],
+    ] * job.loss.minimax + [f"a search for the parameters of {basis}" for basis in searched]
+    if clashes:
+        raise BasisfitError(
+            f"""{'loss="max"' if job.loss.minimax else "choosing by the largest error"} does not go with """
+            f"{clashes[0]}. Use polynomials, splines or Fourier series of a given period, or with "
+            'loss="max", a rational function alone.'
+        )
+
+
 def smallest(subject: Subject, tol: float | None) -> Trial:
     """The smallest model within `tol`, or with none, the smallest whose error is only rounding."""
-    bases = list(subject.job.formula.bases())
-    if subject.job.loss.minimax:
-        check_minimax(subject.job, subject.job.formula)
-    for basis in bases:
-        if basis.parameters() or ((how := basis.sizing()) and not how.limit):
-            raise BasisfitError(
-                f"sizes cannot be chosen by the largest error while {basis} is searched for. Use polynomials, "
-                "splines or Fourier series of a given period, or a rational function alone."
-            )
+    check_options(subject.job)
     search = _Search(subject, tol)
     found = search.found() if search.most else subject.rough(search.formula)
     best = search.best if found is None else subject.final(found)
@@ -80,9 +92,7 @@ class _Search:
         self.most = {basis: min(how.limit, subject.most_size(basis)) for basis, how in open_sizes.items()}
         #: The splines whose knots may move, each with the best spacing so far.
         self.spacings: dict[Basis, Spacing | None] = {
-            basis: None
-            for basis, how in open_sizes.items()
-            if not how.nested and not basis.details()["period"]
+            basis: None for basis in open_sizes if basis.smooth and not basis.details()["period"]
         }
         self.tried: dict[tuple[int, ...], float] = {}
         self.closest: _Sized

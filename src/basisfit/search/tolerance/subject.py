@@ -16,6 +16,7 @@ from basisfit.loop.solved import Solved
 from basisfit.loop.systems.sparse import Sparse, solve_banded
 from basisfit.model.terms import Formula
 from basisfit.search.smooths import solve_smooths
+from basisfit.search.tolerance.poles import is_rational, with_poles
 
 #: The highest degree, or the most harmonics, that are tried on a table.
 MOST_NESTED = 100
@@ -40,6 +41,7 @@ class Subject:
     hasty: bool = field(default=True, kw_only=True)
 
     def solve(self, job: Job, formula: Formula) -> Solved:
+        formula = with_poles(job, formula) if is_rational(formula) else formula
         with held_warnings():
             if not self.hasty or (solved := solve_banded(job, formula)) is None:
                 return solve_smooths(job, formula)
