@@ -17,6 +17,9 @@ DATA = ROOT.parent / "shared" / "data"
 P = {"x": [40, 50, 60, 70, 80, 90], "y": [216, 399, 496, 507, 432, 271]}
 D = {"x": [0, 1, 2, 3], "y": [1, 3, 4, 8]}
 
+#: For a test whose sigma is not the size of its noise.
+any_sigma = pytest.mark.filterwarnings("ignore:.*χ² is:basisfit.BasisfitWarning")
+
 
 def public(name):
     """The path of a public data file. The test is skipped where that is absent."""

@@ -91,6 +91,7 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         self,
         model: str | Model = DEFAULT_MODEL,
         *,
+        sigma_x: Any = None,
         noise: str = "auto",
         ridge: float | str = 0,
         loss: str = "squared",
@@ -103,6 +104,7 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         device: str = "cpu",
     ) -> None:
         self.model = model
+        self.sigma_x = sigma_x
         self.noise = noise
         self.ridge = ridge
         self.loss = loss

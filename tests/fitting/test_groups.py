@@ -11,6 +11,7 @@ import pytest
 
 import basisfit as bf
 from basisfit.cli import main
+from support import any_sigma
 
 
 def sensors(groups=12, equal=False, shuffled=True, seed=0):
@@ -52,6 +53,7 @@ def assert_agrees(groups, model, frame, blank=(), **options):
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"sigma": "w"}])
 @pytest.mark.parametrize("equal", [False, True])
 @pytest.mark.parametrize("shuffled", [False, True])
+@any_sigma
 def test_cubics_are_fitted_together(options, equal, shuffled):
     frame, options = sensors(equal=equal, shuffled=shuffled), options | {"noise": "independent"}
     groups = bf.fit_groups("y ~ poly(x, 3)", frame, by="g", **options)
@@ -124,6 +126,7 @@ def test_hard_groups_fall_back():
         ("x", np.nan, {"missing": "error"}, "x has no value in row 123 "),
     ],
 )
+@any_sigma
 def test_a_failure_does_not_stop_the_rest(column, value, options, message):
     frame, model = sensors(), "y ~ x + log(z + 2)"
     frame.loc[123, column], bad = value, frame.g[123]

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import basisfit as bf
 from basisfit.loop.reweighting import median
 from basisfit.result.bands import row_weights
+from support import any_sigma
 
 LOSSES = ["huber", "tukey"]
 
@@ -83,6 +84,7 @@ def test_exact_data(loss, shift):
     assert_allclose(bf.fit("x", x, 0 * x + 3, loss=loss).coef, [3, 0], atol=1e-13)
 
 
+@any_sigma
 def test_with_sigma_the_noise_is_not_rescaled():
     x, y, _ = spoilt(200, curve=np.square)
     narrow, wide = (bf.fit("poly(x, 2)", x, y, loss="tukey", sigma=np.full(200, s)) for s in (0.1, 1))

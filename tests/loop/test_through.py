@@ -9,7 +9,7 @@ from scipy.linalg import null_space
 from scipy.optimize import minimize_scalar
 
 import basisfit as bf
-from support import D, learned
+from support import D, any_sigma, learned
 
 
 def noisy(n=60, seed=0):
@@ -35,6 +35,7 @@ def test_through_the_origin_is_no_intercept():
 
 @pytest.mark.parametrize("ridge", [0, 0.3])
 @pytest.mark.parametrize("option", ["weights", "sigma"])
+@any_sigma
 def test_against_elimination(ridge, option):
     data, points = noisy(), np.array([(0.2, 1.0), (1.5, -2.0)])
     fit = bf.fit("y ~ poly(x, 4)", data, through=points, ridge=ridge, **{option: "w"})

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from scipy.signal import lfilter
 
 import basisfit as bf
 from support import P
@@ -55,9 +56,9 @@ def test_the_share_of_a_pattern_is_what_a_larger_fit_would_gain():
 def test_unequal_variance_is_found_until_weights_allow_for_it():
     x, _, noise = draws()
     y = x + noise * (0.2 + 3 * x)
-    assert "where x is near 0.9" in flagged(bf.fit("x", x, y))["Unequal variance"]
+    assert "where x is near 0.9" in flagged(bf.fit("x", x, y, noise="independent"))["Unequal variance"]
     assert not flagged(bf.fit("x", x, y, sigma=0.1 * (0.2 + 3 * x)))
-    assert "sigma is too small" in flagged(bf.fit("x", x, y, sigma=0.05 * (0.2 + 3 * x)))["Size of sigma"]
+    assert "sigma is too small" in flagged(bf.fit("x", x, y, sigma=0.07 * (0.2 + 3 * x)))["Size of sigma"]
 
 
 @pytest.mark.parametrize("n", [300, 300_000])
@@ -74,7 +75,10 @@ def test_serial_correlation_follows_the_dates_and_not_the_rows():
     x, _, noise = draws()
     order = np.argsort(x)
     data = {"day": np.datetime64("2020-01-01") + order, "y": (noise + np.roll(noise, 1))[order]}
-    assert "from one day to the next" in flagged(bf.fit("y ~ day", data))["Serial correlation"]
+    assert (
+        "from one day to the next"
+        in flagged(bf.fit("y ~ day", data, noise="independent"))["Serial correlation"]
+    )
 
 
 def test_cooks_distance_is_that_of_statsmodels():
@@ -94,6 +98,17 @@ def test_an_outlier_is_found_among_many_rows_and_a_robust_fit_owns_up_to_it():
     assert "y = 9)" in flagged(bf.fit("x", x, y), (x, y))["Outliers"]
     few = slice(150_000, 150_100)
     assert "y = 9)" in flagged(bf.fit("x", x[few], y[few], loss="huber"))["Influential rows"]
+
+
+def test_what_the_noise_model_allows_for_is_no_doubt():
+    x, _, noise = draws(600)
+    x.sort()
+    varying, serial = x + noise * (0.2 + 3 * x), x + lfilter([1], [1, -0.9], noise)
+    for y, kind, name in [(varying, "varying", "Unequal variance"), (serial, "serial", "Serial correlation")]:
+        assert name in flagged(bf.fit("x", x, y, noise="independent"))
+        assert (fit := bf.fit("x", x, y)).noise.startswith(kind) and not flagged(fit)
+    bent = bf.fit("x", x, varying + 0.3 * np.sin(6 * x), noise="varying(x)")
+    assert "Pattern left in the residuals" in flagged(bent)
 
 
 def test_what_cannot_be_checked_is_not_called_fine():

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import basisfit as bf
-from support import P, public
+from support import P, any_sigma, public
 
 KINDS = ("fit", "effects", "residuals", "basis")
 AWKWARD = "<b>a</b> $x_$"
@@ -130,6 +130,7 @@ def test_effects_show_partial_residuals(table):
     np.testing.assert_allclose(y, fit.effect(0, {"x": x}), atol=1e-12)
 
 
+@any_sigma
 def test_residuals_are_scaled_by_sigma_and_rows_get_error_bars(table):
     fit = bf.fit("y ~ poly(x, 5)", table, sigma="s")
     axes = fit.plot(kind="residuals").axes
@@ -140,6 +141,7 @@ def test_residuals_are_scaled_by_sigma_and_rows_get_error_bars(table):
     np.testing.assert_allclose(bars[:, 1, 1] - bars[:, 0, 1], 2 * table["s"])
 
 
+@any_sigma
 def test_one_sigma_for_all_rows_carries_over_to_given_data():
     fit = bf.fit("y ~ x", P, sigma=4)
     np.testing.assert_allclose(dots(fit.plot(kind="residuals", data=P).axes[0])[1], fit.residuals(P) / 4)

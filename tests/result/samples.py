@@ -55,6 +55,7 @@ if __name__ == "__main__":
     fits["quotients"] = bf.fit("y ~ rational(x, 2, 2)", table(), loss="max")
     fits["interpolant"] = bf.fit("y ~ interpolant(x)", table())
     fits["scattered"] = bf.fit("y ~ interpolant(x, z)", table())
+    fits["errors_in_x"] = bf.fit("log(y + 5) ~ x", table(), sigma="(y + 5) / 4", sigma_x=0.05)
     for name, fit in fits.items():
         if not (folder / f"{name}.fit").exists():
             fit.save(folder / f"{name}.fit")

@@ -8,6 +8,7 @@ from scipy import stats
 
 import basisfit as bf
 from models import MODELS, fitted, quietly, table
+from support import any_sigma
 
 #: Their textbook coefficients cancel too much for a dense product with `cov` to mean anything.
 ILL_SCALED = {"far_line", "far_cubic", "high_degree", "monomials", "tensor", "products", "gaussian"}
@@ -55,6 +56,7 @@ def test_an_effect_is_centred_in_its_error_too():
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "matern52"])
+@any_sigma
 def test_a_kernel_has_the_errors_of_its_gaussian_process(kind):
     rng = np.random.default_rng(0)
     x = np.append(rng.uniform(0, 2, 20), rng.uniform(5, 6, 20))  # The centres span little of the middle.

@@ -11,7 +11,7 @@ from scipy.stats import t as student
 
 import basisfit as bf
 from basisfit.solve.periodogram import Series, gains
-from support import public
+from support import any_sigma, public
 
 AUTO = 'fourier(x, 1, period="auto")'
 
@@ -81,6 +81,7 @@ def test_a_close_alias_is_named(star):
 
 
 @pytest.mark.parametrize("harmonics", ["", "2, ", "4, "])
+@any_sigma
 def test_scatter_beyond_sigma_does_not_choose_the_alias(star, harmonics):
     fit = bf.fit(f"mag ~ fourier(mjd, {harmonics}period=(0.2, 1.2))", star, sigma="mag_err")
     assert fit.terms[0].period == pytest.approx(0.614318, abs=1e-5)

@@ -58,6 +58,11 @@ def accumulate(design: Design, rows: Rows, n: int, centre: float, by_qr: bool = 
                 lambda batch: engine.sums(batch, centre), operator.add, rows=engine.chunk_rows()
             )
             gram, method = engine.gram(sums), f"normal equations from {engine.method}"
+    return sums_of(design, gram, triangle, method)
+
+
+def sums_of(design: Design, gram: Matrix, triangle: Matrix | None, method: str) -> Sums:
+    """From those of the design with an intercept."""
     total_weight, means = float(gram[0, 0]), gram[0] / gram[0, 0]
     if not design.has_intercept:
         gram, means = gram[1:, 1:], means[1:]

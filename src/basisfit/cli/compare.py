@@ -28,6 +28,7 @@ def compare(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Models with the same left side.")],
     weights: options.Weights = None,
     sigma: options.Sigma = None,
+    sigma_x: options.SigmaX = None,
     cv: Annotated[
         str | None,
         typer.Option(
@@ -50,7 +51,7 @@ def compare(
     folds = int(cv) if cv and cv.isdecimal() else cv
     with options.opened(file, context.params, mentioned(models, weights, sigma)) as table:
         settings = {"weights": weights, "sigma": sigma, "noise": noise, **options.hints(start, bounds)}
-        ranking = Comparison(ranked(models, table, cv=folds, **settings))
+        ranking = Comparison(ranked(models, table, cv=folds, sigma_x=options.by_input(sigma_x), **settings))
     if as_json:
         formulas = {name: fit.formula for name, fit in ranking.fits.items()}
         options.print_json({"models": [row | {"formula": formulas.get(row["model"])} for row in ranking]})

@@ -31,6 +31,7 @@ def fit(
     ] = None,
     weights: options.Weights = None,
     sigma: options.Sigma = None,
+    sigma_x: options.SigmaX = None,
     noise: options.Noise = "auto",
     by: Annotated[Text, fitting_option("--by", "COL", "Fit each group apart.")] = None,
     ridge: Annotated[str, fitting_option("--ridge", "R", "A ridge penalty, or auto.")] = "0",
@@ -78,6 +79,7 @@ def fit(
     settings: dict[str, Any] = {
         "weights": weights,
         "sigma": sigma,
+        "sigma_x": options.by_input(sigma_x),
         "ridge": _value(ridge),
         "loss": loss,
         "tol": tol,

@@ -46,7 +46,13 @@ Weights = Annotated[
     str | None, fitting_option("--weights", "COL", "Relative weights, proportional to 1/variance.")
 ]
 Noise = Annotated[str, fitting_option("--noise", "N", "independent, serial(t), varying(x) or cluster(id).")]
-Sigma = Annotated[str | None, fitting_option("--sigma", "COL", "Each row's known standard deviation.")]
+Sigma = Annotated[
+    str | None,
+    fitting_option("--sigma", "COL", "Each row's known standard deviation. Or a number, or sqrt(N)."),
+]
+SigmaX = Annotated[
+    list[str] | None, fitting_option("--sigma-x", "COL", "That of an input, or INPUT=COL. Repeatable.")
+]
 Start = Annotated[
     list[str] | None, fitting_option("--start", "NAME=VALUE", "A parameter's value to try first. Repeatable.")
 ]
@@ -92,6 +98,12 @@ def opened(
         finally:
             for note in table.notes:
                 tell(note)
+
+
+def by_input(given: list[str] | None) -> dict[str | None, str] | None:
+    """--sigma-x as `sigma_x` takes it."""
+    pairs = (text.rpartition("=") for text in given or ())
+    return {name.strip() or None: value.strip() for name, _, value in pairs} or None
 
 
 def _marks(given: list[str] | None) -> dict[str | None, list[str]] | None:

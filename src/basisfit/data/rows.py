@@ -11,8 +11,10 @@ import numpy as np
 from basisfit.core.arrays import Indices, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.progress import SILENT, Progress
+from basisfit.data.algebra import call, slope
 from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.columns import Kind, Labels, Times, number_labels
+from basisfit.data.covariance import POSITION_KEY, Covariance
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.midnight import unwrapped
@@ -26,6 +28,11 @@ def label_key(expression: Expression) -> str:
     return f"factor({expression})"
 
 
+def sigma_key(column: str) -> str:
+    """The key in a batch of an input's standard deviation."""
+    return f"the sigma of {column}"
+
+
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """Which columns make a batch, and how."""
@@ -33,6 +40,7 @@ class Recipe:
     numbers: tuple[Expression, ...]
     labels: tuple[Expression, ...] = ()
     response: Expression | None = None
+    #: A column's name, or the text of `computed_weights`.
     weights: str | None = None
     #: The `weights` column holds standard deviations.
     sigma: bool = False
@@ -42,6 +50,29 @@ class Recipe:
     #: The keys of the inputs that only the noise model reads, and of its ids, whose levels are not counted.
     for_noise: frozenset[str] = frozenset()
     identifiers: frozenset[str] = frozenset()
+    computed_weights: Expression | None = None
+    #: Sigma is in the units of the response's one column, and is carried to the left side to first order.
+    propagated: bool = False
+    #: The standard deviation of each of these columns.
+    sigma_x: Mapping[str, Expression] = field(default_factory=dict)
+    covariance: Covariance | None = None
+
+    def weighted_by(self, weights: Expression, sigma: bool) -> "Recipe":
+        computed = None if weights.operation == "column" else weights
+        return replace(
+            self, weights=weights.name or weights.arithmetic(), computed_weights=computed, sigma=sigma
+        )
+
+    @cached_property
+    def weight_columns(self) -> tuple[str, ...]:
+        if self.computed_weights is not None:
+            return self.computed_weights.columns
+        return () if self.weights is None else (self.weights,)
+
+    @property
+    def level_is_stated(self) -> bool:
+        """The user has said how the noise differs from row to row."""
+        return self.weights is not None or bool(self.sigma_x)
 
     @cached_property
     def inputs(self) -> dict[str, Expression]:
@@ -52,11 +83,16 @@ class Recipe:
     def wanted(self) -> list[tuple[str, Kind]]:
         """The columns to read, and the kind of each."""
         computed = [label for label in self.labels if label.operation != "column"]
-        numeric = [*self.numbers, *computed, *([self.response] if self.response else [])]
+        numeric = [
+            *self.numbers,
+            *computed,
+            *([self.response] if self.response else []),
+            *self.sigma_x.values(),
+        ]
         names = [name for expression in numeric for name in expression.columns]
+        names += [*self.weight_columns, *([self.covariance.column] if self.covariance else [])]
         wanted: list[tuple[str, Kind]] = [
-            (name, "time" if name in self.origins else "number")
-            for name in dict.fromkeys(names if self.weights is None else [*names, self.weights])
+            (name, "time" if name in self.origins else "number") for name in dict.fromkeys(names)
         ]
         return wanted + [(label.name, "label") for label in self.labels if label.operation == "column"]
 
@@ -68,14 +104,33 @@ class Recipe:
 
     def for_new_rows(self) -> "Recipe":
         """Without whatever only picked out the rows to fit, or described their noise."""
-        if not self.for_noise:
+        if not self.for_noise and self.covariance is None:
             return self
         numbers = tuple(x for x in self.numbers if x.text not in self.for_noise)
         labels = tuple(x for x in self.labels if label_key(x) not in self.for_noise)
         origins = {
             name: each for name, each in self.origins.items() if any(name in x.columns for x in numbers)
         }
-        return Recipe(numbers, labels, self.response, self.weights, self.sigma, origins, self.refuse_missing)
+        none: frozenset[str] = frozenset()
+        return replace(
+            self,
+            numbers=numbers,
+            labels=labels,
+            origins=origins,
+            for_noise=none,
+            identifiers=none,
+            covariance=None,
+        )
+
+    def moved(self, batch: Batch, moves: Mapping[str, Any]) -> Batch:
+        """The rows with these columns, by name, moved so far, and the inputs that read them computed again."""
+        values = {**batch.values} | {
+            quoted(name): batch.values[quoted(name)] + by for name, by in moves.items()
+        }
+        for x in self.numbers:
+            if x.operands and x.text in values and not moves.keys().isdisjoint(x.columns):
+                values[x.text] = x.evaluate({name: values[quoted(name)] for name in x.columns})
+        return Batch(values, batch.size, batch.y, batch.weights)
 
     @cached_property
     def numeric(self) -> dict[str, str]:
@@ -115,10 +170,28 @@ class Recipe:
         batch.values = values
         if self.response is not None:
             batch.y = compute(self.response)
+        for name, sigma in self.sigma_x.items():
+            values[sigma_key(name)] = _sizes(
+                sigma, f"The sigma of {name}", numbers, batch, checked, or_zero=True
+            )
+        if self.covariance is not None:
+            values[POSITION_KEY] = numbers[self.covariance.column]
         if self.weights is not None:
-            given = numbers[self.weights]
-            batch.weights = 1 / (given * given) if self.sigma else given
+            batch.weights = self._weights(self.weights, numbers, batch, checked)
         return batch
+
+    def _weights(self, name: str, numbers: dict[str, Vector], batch: Batch, checked: bool) -> Vector:
+        if self.computed_weights is None:
+            given = numbers[name]
+        else:
+            given = _sizes(
+                self.computed_weights, "Sigma" if self.sigma else "A weight", numbers, batch, checked
+            )
+        if self.propagated and (left := self.response):
+            rate = call("abs", slope(left, left.columns[0]))
+            what = f"To carry sigma to {left.arithmetic()}, its slope"
+            given = given * _sizes(rate, what, numbers, batch, checked)
+        return 1 / (given * given) if self.sigma else given
 
     def screen(self, chunk: Chunk) -> tuple[Indices | None, int, dict[str, Range]]:
         """The rows to keep (None for all), how many were incomplete, and the ranges if all are kept."""
@@ -162,6 +235,23 @@ class Recipe:
 
 def _first(mask: Vector) -> int | None:
     return int(mask.argmax()) if mask.any() else None
+
+
+def _sizes(
+    x: Expression, what: str, numbers: dict[str, Vector], batch: Batch, checked: bool, or_zero: bool = False
+) -> Vector:
+    """Values that must be above 0. In rows that are taken as `checked`, any other is NaN."""
+    values = x.evaluate(numbers)
+    values = values if x.columns else np.full(batch.size, values)
+    low, high = bounds(values)
+    if (low >= 0 if or_zero else low > 0) and high < math.inf:
+        return values
+    sound = (values >= 0 if or_zero else values > 0) & (values < math.inf)
+    if checked:
+        return np.where(sound, values, np.nan)
+    row, rule = int(sound.argmin()), "0 or more" if or_zero else "above 0"
+    message = f"{x.arithmetic()} is {values[row]:g} in {{row}}. {what} must be {rule}, and finite."
+    raise RowError(int(batch.positions()[row]), message)
 
 
 def _check_defined(expression: Expression, values: Vector, numbers: dict[str, Vector], batch: Batch) -> Range:

@@ -10,6 +10,7 @@ import numpy as np
 
 from basisfit.basis.parametric import parametric_among
 from basisfit.core.lazy import Lazy, Value
+from basisfit.core.tails import tail
 from basisfit.core.threads import blas_for
 from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.errors import Doubt, held_warnings, warn
@@ -19,9 +20,13 @@ from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.loop.largest import max_error_of, warn_if_not_interpolating
 from basisfit.loop.solved import Solved
-from basisfit.noise.model import Noise
 from basisfit.result.parameters import NO_PARAMETERS, Parameters
 from basisfit.result.records import Approximation, Facts, NoiseRecord, RobustScale, Selection
+from basisfit.result.review import CHI_SQUARE_WARNING
+from basisfit.result.scale import sigma_units
+
+#: χ² per degree of freedom gives a warning if it is this many times above or below 1, and this improbable.
+FAR_CHI_SQUARE, RARE_CHI_SQUARE = 3.0, 1e-6
 
 
 def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
@@ -40,7 +45,7 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
         columns=job.columns,
         design=solved.learned.design,
         theta=inference.theta,
-        facts=_facts(job, solved, inference.noise, warnings),
+        facts=_facts(job, inference, warnings),
         posterior=_later(inference, lambda: inference.reported),
         records=_later(inference, lambda: inference.records),
         sample=job.survey.preview,
@@ -85,9 +90,42 @@ def _warn(job: Job, inference: Inference) -> None:
         warn(
             f'the fit with loss="{job.loss.name}" did not settle, so it is only near the best. Use a smaller model.'
         )
+    if job.known_scale and not job.noiseless and job.options.tol is None:
+        _warn_of_sigma(job, inference)
 
 
-def _facts(job: Job, solved: Solved, noise: Noise | None, warnings: list[str]) -> Facts:
+def _warn_of_sigma(job: Job, inference: Inference) -> None:
+    solved = inference.solved
+
+    def mismatch(edf: float) -> float | None:
+        """χ² per degree of freedom, if that is far from 1."""
+        if (dof := inference.n - edf) < 0.5:
+            return None
+        ratio = solved.solution.rss / dof if solved.robust is None else solved.robust.found.scale**2
+        if 1 / FAR_CHI_SQUARE < ratio < FAR_CHI_SQUARE:
+            return None
+        above = tail(ratio * dof, dof, math.inf)
+        return ratio if min(above, 1 - above) < RARE_CHI_SQUARE else None
+
+    # The exact edf may cost as much as the fit did, so a rough one comes first.
+    if mismatch(solved.smooth_edf()) is None or (ratio := mismatch(inference.posterior.edf)) is None:
+        return
+    cause = "the model misses something or sigma is too small" if ratio > 1 else "sigma is too large"
+    units = sigma_units(job.rows.recipe)
+    advice = (
+        f"Sigma is taken {units}: check that" if units else "If it is only relative, give weights= instead"
+    )
+    warn(f"{CHI_SQUARE_WARNING} {ratio:.3g} per degree of freedom, so {cause}. {advice}.")
+
+
+def _total_log_weight(job: Job, inference: Inference) -> float:
+    """−log |covariance of y|, in units of the noise variance."""
+    total = job.survey.total_log_weight if inference.total_log_weight is None else inference.total_log_weight
+    return total if job.covariance is None else total - job.covariance.log_determinant(job.rows.collect())
+
+
+def _facts(job: Job, inference: Inference, warnings: list[str]) -> Facts:
+    solved, noise = inference.solved, inference.noise
     survey, recipe, smoothing, subset = job.survey, job.rows.recipe, solved.smoothing, solved.subset
     ranges = dict(survey.ranges)
     lightest, heaviest = ranges.pop(WEIGHTS_KEY, (1.0, 1.0))
@@ -99,21 +137,21 @@ def _facts(job: Job, solved: Solved, noise: Noise | None, warnings: list[str]) -
     if subset is not None and job.options.select:
         counts = int((subset.kept & subset.candidates).sum()), int(subset.candidates.sum())
         selection = Selection(job.options.select, *counts)
-    doubts = [note for note in job.rows.table.notes if isinstance(note, Doubt)]
-    read = [note for note in job.rows.table.notes if note not in doubts]
+    notes = [*job.rows.table.notes, *_notes(job, solved, robust, selection), *solved.notes]
+    doubts = [note for note in notes if isinstance(note, Doubt)]
     return Facts(
         survey.n,
         survey.incomplete,
         solved.solution.rss,
         solved.tss,
-        survey.total_log_weight,
+        _total_log_weight(job, inference),
         weighting,
         heaviest if lightest == heaviest else None,
         ranges,
         solved.means,
         solved.method,
         deficient=bool(solved.solution.null.size),
-        notes=(*read, *_notes(job, solved, robust, selection), *solved.notes),
+        notes=tuple([note for note in notes if note not in doubts]),
         warnings=(*map(str, doubts), *warnings),
         source=job.source,
         ridge=ridges[0] if ridges else None,
@@ -121,6 +159,7 @@ def _facts(job: Job, solved: Solved, noise: Noise | None, warnings: list[str]) -
         selection=selection,
         noise=None if noise is None else NoiseRecord(noise.text, noise.words),
         approximation=_approximation(job),
+        covariance=job.covariance is not None,
         through=() if job.points is None else tuple(job.points.given),
     )
 

@@ -36,6 +36,7 @@ def fit(
     *,
     weights: Any = None,
     sigma: Any = None,
+    sigma_x: Any = None,
     noise: str = "auto",
     ridge: float | str = 0,
     loss: str = "squared",
@@ -55,7 +56,9 @@ def fit(
         data: A path, a DataFrame, a dict of columns, or an array whose columns are x, or x1, x2, ….
         y: The response, as an array or a column's name, if the model has no left side.
         weights: Relative weights, proportional to 1 / variance. The noise level is estimated.
-        sigma: Each row's known standard deviation. The noise level is not rescaled.
+        sigma: Each row's known standard deviation: a number, array, column or expression such as "sqrt(N)";
+            or a covariance matrix. Under log(y) it is in the units of y. The noise level is not rescaled.
+        sigma_x: The known standard deviation of an input, likewise, or a dict of them by input.
         noise: "auto" looks for correlation and a varying level, and "independent" is the textbook. Or say which:
             "serial(t)", "serial(t, by=id)", "varying(x)", "cluster(id)", "serial(t) + varying(x)".
         ridge: Adds ridge · ‖coef‖² over the unpenalised terms. "auto" chooses it.
@@ -70,7 +73,9 @@ def fit(
         progress: True, False, or a function of (stage, done, total). By default long fits show a bar.
     """
     options = checked_options(ridge, loss, through, select, device, tol=tol)
-    asked = request(model, data, y, weights, sigma, missing, noise, start=start, bounds=bounds)
+    asked = request(
+        model, data, y, weights, sigma, missing, noise, start=start, bounds=bounds, sigma_x=sigma_x
+    )
     return fit_job(asked.surveyed(options, progress))
 
 

@@ -71,8 +71,10 @@ def folds_for(fitted: Sequence[tuple[Job, Fit]], cv: int | str | None) -> tuple[
     if isinstance(correlation, Cluster):
         jobs = jobs if correlation.edges is None else _reading(jobs, correlation.column, source)
         return jobs, by_clusters(count if cv else CLUSTER_FOLDS, correlation, source.survey)
-    # A formula does not hold the columns that were selected, so leverages cannot repeat that choice.
-    return jobs, scattered(count) if cv or source.options.select else None
+    # A formula does not hold the columns that were selected, so leverages cannot repeat that choice. Nor are they
+    # those of rows that are moved or whitened.
+    refitted = source.options.select or any(job.covariance or job.rows.recipe.sigma_x for job in jobs)
+    return jobs, scattered(count) if cv or refitted else None
 
 
 def _correlation(job: Job, fit: Fit) -> Correlation | None:

@@ -15,6 +15,7 @@ from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.fitting.noise_option import read_noise
 from basisfit.fitting.points import read_points
+from basisfit.fitting.stated_noise import Stated, unused
 from basisfit.io import open_table, with_columns
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import bind, bind_column, mentioned, read_model, recipe_for
@@ -53,7 +54,7 @@ def checked_options(
 def split_options(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Options, ProgressOption]:
     """The keyword options of `fit`, as (those for `request`, how to fit, progress)."""
     reading, fitting = (
-        ("weights", "sigma", "missing", "noise", "start", "bounds"),
+        ("weights", "sigma", "sigma_x", "missing", "noise", "start", "bounds"),
         [each.name for each in fields(Options)],
     )
     known = [*reading, *fitting, "progress"]
@@ -72,6 +73,11 @@ def job_for(
     source: str | None = None,
 ) -> Job:
     """Survey the rows, and read the points of `through` as they were read."""
+    if rows.recipe.covariance is not None and options.loss.robust:
+        raise BasisfitError(
+            f'loss="{options.loss.name}" judges independent rows, so it cannot take a covariance matrix. Give sigma '
+            "as one standard deviation a row."
+        )
     job = Job(formula, survey(rows), options, columns, noise, source=source)
     return job if options.through is None else replace(job, points=read_points(job))
 
@@ -93,7 +99,9 @@ class Request:
             name for name, kind in self.recipe.wanted if kind == "number" and self.table.kind(name) == "time"
         ]
         for name in dates:
-            if name == self.recipe.weights or (self.recipe.response and name in self.recipe.response.columns):
+            if name in self.recipe.weight_columns or (
+                self.recipe.response and name in self.recipe.response.columns
+            ):
                 raise BasisfitError(
                     f"{name} holds dates, which can be inputs but not the response or the weights."
                 )
@@ -115,15 +123,14 @@ def request(
     start: Any = None,
     bounds: Any = None,
     alone: bool = True,
+    sigma_x: Any = None,
 ) -> Request:
     """Match the arguments of `fit` with each other. `.` leaves out the `reserved` columns.
 
-    Unless the model is `alone`, `start` and `bounds` may name other models' parameters too.
+    Unless the model is `alone`, `start`, `bounds` and `sigma_x` may name what only other models have.
     """
     response, written = read_model(model)
     table = original = open_table(data, expected=mentioned([model], y, weights, sigma))
-    if weights is not None and sigma is not None:
-        raise BasisfitError("give weights (relative) or sigma (known standard deviations), not both.")
     arrays, taken = {}, list(reserved)
     if isinstance(y, str):
         named = bind_column(Expression("text", name=y), table)
@@ -137,7 +144,7 @@ def request(
         if response is None:
             # In fit(".", frame, frame["y"]), the frame's own y must not become an input.
             taken.append(label if isinstance(label, str) else "")
-            response = Expression.column(_unused([label, "y", "response"], table))
+            response = Expression.column(unused([label, "y", "response"], table))
         elif len(response.columns) > 1:
             raise BasisfitError(
                 f"{response} needs several columns, so y cannot be one array. Put them in data."
@@ -146,35 +153,21 @@ def request(
     elif response is None and needs_response:
         raise BasisfitError(f'the model has no response. Write "y ~ {written}", or give y after the data.')
 
-    given, option = (weights, "weights") if sigma is None else (sigma, "sigma")
-    if given is not None and not isinstance(given, str):
-        taken.append(str(getattr(given, "name", "")))
-        name = _unused([option], table, arrays)
-        arrays[name], given = given, name
-    table = with_columns(table, arrays)
-    given = None if given is None else table.find(given)
+    stated = Stated.of(with_columns(table, arrays), weights, sigma, sigma_x)
+    table = stated.table
     response = None if response is None else bind_column(response, table)
     noise = read_noise(noise, table, response)
     taken += [x.name for x in noise.identifiers]
     hints = Hints.of(start, bounds)
-    formula = bind(written, response, table, [*taken, given] if given else taken, hints)
+    formula = bind(written, response, table, [*taken, *stated.reserved], hints)
     if alone:
         hints.check_used([formula])
     if response is not None and response.operation == "column" and response.name in formula.columns:
         raise BasisfitError(
             f"{response} is on both sides of the model, so it would explain itself. Remove one."
         )
-    recipe = recipe_for(
-        formula, given, sigma is not None, one_of(missing, "missing", "drop", "error") == "error"
-    )
+    recipe = recipe_for(formula, one_of(missing, "missing", "drop", "error") == "error")
     whole_array = not original.named and len(original.names) > 1
     columns = original.names if whole_array else formula.columns
-    return Request(formula, table, noise.added_to(recipe), columns, noise.asked, original.filename)
-
-
-def _unused(names: list[Any], table: Table, others: Collection[str] = ()) -> str:
-    """The first of these names that no column has."""
-    for name in names:
-        if isinstance(name, str) and name and name not in table.names and name not in others:
-            return name
-    return _unused([names[-1] + "_"], table, others)
+    recipe = noise.added_to(stated.added_to(recipe, alone))
+    return Request(formula, table, recipe, columns, stated.allowing(noise.asked), original.filename)

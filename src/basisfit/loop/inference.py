@@ -112,6 +112,8 @@ class Inference:
     #: A noise model, and what works out the covariance under it from the `textbook` one.
     noise: Noise | None = None
     sandwich: Callable[[Posterior], Sandwich | None] | None = None
+    #: Of the weights that were solved with, where those are not the survey's.
+    total_log_weight: float | None = None
 
     @cached_property
     def inverse(self) -> Inverse:

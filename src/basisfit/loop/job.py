@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from basisfit.data.batch import Range
+from basisfit.data.covariance import Covariance
 from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey
 from basisfit.loop.constraints.through import Points
@@ -57,6 +58,11 @@ class Job:
     def known_scale(self) -> bool:
         """The weights are true inverse variances."""
         return self.survey.rows.recipe.sigma
+
+    @property
+    def covariance(self) -> Covariance | None:
+        """Of y, if sigma was a matrix."""
+        return self.survey.rows.recipe.covariance
 
     @property
     def response_range(self) -> Range:

@@ -17,6 +17,7 @@ from basisfit.accumulate.passes import engine_for
 from basisfit.basis.protocol import Basis, Tangent
 from basisfit.core.arrays import Matrix, Vector, products
 from basisfit.data.batch import Batch
+from basisfit.data.rows import OneBatch
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Inverse, Solved
 from basisfit.model.design import Design, along
@@ -106,7 +107,8 @@ def linearise(job: Job, solved: Solved, parameters: Sequence[Parameter]) -> Line
         held, strain = solved.pin_response(-moves.T)
 
     def summed(held: Matrix) -> tuple[Vector, Matrix, Matrix, Vector]:
-        sums = job.rows.reduce(_summariser(job, solved, motions, held), operator.add, "Refining parameters")
+        rows = job.rows if job.covariance is None else OneBatch(job.rows.collect())
+        sums = rows.reduce(_summariser(job, solved, motions, held), operator.add, "Refining parameters")
         overlap, squares = (sums[:, : design.size] @ inverse.root).T, sums[:, design.size : -1]
         return (
             squares.diagonal(),
@@ -196,8 +198,13 @@ def _summariser(
         if holds:
             moves += held.T @ columns
         residuals = batch.y - solved.centre - solved.solution.theta @ columns
+        if job.covariance is not None:
+            white = job.covariance.whitened(batch, np.vstack([columns, moves, residuals]))
+            return products(white[design.size : -1], white)
         return sums(batch, moves, residuals, lambda values: products(values, columns))
 
+    if job.covariance is not None:
+        return by_block
     if any(motion.design for motion in motions):  # No compiled loop knows these functions.
         return lambda batch: sum(by_block(part) for _, part in blocks(batch, design.size))  # type: ignore[return-value]
 

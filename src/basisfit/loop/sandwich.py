@@ -31,6 +31,8 @@ class Sandwich(NamedTuple):
     #: Of a usual row of weight 1, and how it varies.
     variance: float
     level: Level | None
+    #: From errors in the inputs, as in `Posterior`.
+    bias: float = 0.0
 
     def applied(self, textbook: Posterior) -> Posterior:
         inflation = self.root / math.sqrt(self.variance)
@@ -49,6 +51,7 @@ class Sandwich(NamedTuple):
             gaps=tuple(gap.over(self.variance / self.smoothed) for gap in textbook.gaps),
             inflation=inflation,
             level=self.level,
+            bias=self.bias,
             widening=(float(ratios.min()), float(ratios.max()))
             if len(ratios) and np.isfinite(ratios[0])
             else (),

@@ -31,6 +31,7 @@ def lone_kernel(job: Job, formula: Formula) -> int | None:
     constrained = job.points or job.options.select or formula.has_shapes()
     # Their inverse comes from a sample, which cannot show how neighbouring rows are correlated.
     correlated = job.noise is not None and job.noise.correlation is not None and job.survey.n > SAMPLE_ROWS
+    correlated |= job.covariance is not None
     return None if constrained or correlated or job.loss.robust or job.options.ridge != 0 else found[0]
 
 

@@ -146,11 +146,11 @@ def _by_kind(basis: Basis, table: Table) -> Basis:
 
 
 @lru_cache(maxsize=64)
-def recipe_for(formula: Formula, weights: str | None, sigma: bool, refuse_missing: bool) -> Recipe:
+def recipe_for(formula: Formula, refuse_missing: bool) -> Recipe:
     """What must be read to fit the formula."""
     inputs: dict[str, dict[Expression, None]] = {"number": {}, "label": {}}
     for basis in formula.bases():
         inputs[basis.reads].update(dict.fromkeys(basis.inputs))
         inputs["label"].update(dict.fromkeys(basis.labels()))
     numbers, labels = map(tuple, inputs.values())
-    return Recipe(numbers, labels, formula.response, weights, sigma, refuse_missing=refuse_missing)
+    return Recipe(numbers, labels, formula.response, refuse_missing=refuse_missing)

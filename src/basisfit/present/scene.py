@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
+from basisfit.data.expression import Expression
 from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey, survey
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
+from basisfit.noise.inputs import Projection
 from basisfit.noise.loss import DISCOUNTED
 from basisfit.present.variables import Variable
 from basisfit.present.view import View
@@ -32,6 +35,8 @@ class Seen:
     batch: Batch
     curve: RowFunction
     is_sample: bool = False
+    #: With errors in x, what moves rows to the curve.
+    projection: Projection | None = None
 
     @cached_property
     def fitted(self) -> Vector:
@@ -41,10 +46,15 @@ class Seen:
     def residuals(self) -> Vector:
         return self.batch.y - self.fitted
 
+    @cached_property
+    def working(self) -> "Seen":
+        """The rows as least squares took them."""
+        return self if self.projection is None else Seen(self.projection(self.batch), self.curve)
+
     @property
     def weighted(self) -> Vector:
         """The residuals, scaled to the noise of a row of weight 1."""
-        return self.batch.whitened(self.residuals)
+        return self.working.batch.whitened(self.working.residuals)
 
     def has_own_weights(self, estimate: Estimate) -> bool:
         """Without them, rows cannot be held against the fit's noise level."""
@@ -74,14 +84,22 @@ class Scene:
     def sample(self) -> Seen | None:
         """At most SAMPLE_ROWS of the rows. A loaded fit has none."""
         batch = self.estimate.sample if self.survey is None else self.survey.preview
-        return None if batch is None else Seen(batch, self.view.function(batch.size), True)
+        return None if batch is None else self._seeing(batch.size)(batch, is_sample=True)
+
+    def _seeing(self, rows: int) -> Callable[..., Seen]:
+        """For this many rows in all. It may travel to a cluster, so it must not hold the scene."""
+        recipe = self.estimate.recipe if self.survey is None else self.survey.rows.recipe
+        curve, projection = self.view.function(rows), None
+        if recipe.sigma_x and self.estimate.posterior().variance > 0:
+            projection = Projection(recipe, curve, self.estimate.posterior().variance)
+        return partial(Seen, curve=curve, projection=projection)
 
     @cached_property
     def discounted(self) -> Vector | None:
         """Which of the sample's rows a robust loss gave less than half their weight, if any."""
         if self.sample is None or not self.sample.has_own_weights(self.estimate):
             return None
-        weights = row_weights(self.estimate, self.sample.batch)
+        weights = row_weights(self.estimate, self.sample.working.batch)
         return weights < DISCOUNTED if weights is not None and weights.min() < DISCOUNTED else None
 
     @property
@@ -107,11 +125,17 @@ class Scene:
     def is_fitted_data(self) -> bool:
         """Whether these are the rows that were fitted, as far as their count, ranges and weights tell."""
         facts, found = self.estimate.facts, self.survey
-        return found is None or (
-            found.n == facts.n
-            and all(np.allclose(found.ranges[key], ends, 1e-9, 0) for key, ends in facts.ranges.items())
-            and math.isclose(found.total_log_weight, facts.total_log_weight, abs_tol=1e-9 * facts.n)
-        )
+        if found is None:
+            return True
+        recipe, fitted = found.rows.recipe, self.estimate.recipe
+        shared = facts.ranges.keys() & found.ranges.keys()
+        if found.n != facts.n or not all(
+            np.allclose(found.ranges[key], facts.ranges[key], 1e-9, 0) for key in shared
+        ):
+            return False
+        if fitted.sigma_x or facts.covariance:  # These add to the total of the weights.
+            return recipe.sigma_x == fitted.sigma_x and bool(recipe.weights) == bool(fitted.weights)
+        return math.isclose(found.total_log_weight, facts.total_log_weight, abs_tol=1e-9 * facts.n)
 
     @property
     def response(self) -> str:
@@ -146,8 +170,8 @@ class Scene:
         if self.survey is None or not self.streams:
             assert self.sample is not None
             return summarise(self.sample)
-        curve = self.view.function(self.n)
-        return self.survey.rows.reduce(lambda batch: summarise(Seen(batch, curve)), merge, "Reading")
+        seen = self._seeing(self.n)
+        return self.survey.rows.reduce(lambda batch: summarise(seen(batch)), merge, "Reading")
 
 
 def _rows(estimate: Estimate, data: Any) -> Rows:
@@ -157,11 +181,12 @@ def _rows(estimate: Estimate, data: Any) -> Rows:
         table = with_columns(open_new(estimate, data[0]), {recipe.response.columns[0]: data[1]})
     elif not (table := open_new(estimate, data)).named:
         raise BasisfitError("an array does not hold the response. Give that too, as in data=(x, y).")
-    if (column := recipe.weights) is not None and column not in table.names:
-        if (weight := estimate.facts.common_weight) is None:
-            recipe = replace(recipe, weights=None, sigma=False)
-        else:
-            table = with_columns(table, {column: weight**-0.5 if recipe.sigma else weight})
+    if not set(recipe.weight_columns) <= set(table.names):
+        recipe = replace(recipe, weights=None, computed_weights=None, sigma=False, propagated=False)
+        if (weight := estimate.facts.common_weight) is not None:
+            recipe = recipe.weighted_by(Expression.of(weight), sigma=False)
+    given = {name: x for name, x in recipe.sigma_x.items() if set(x.columns) <= set(table.names)}
+    recipe = replace(recipe, sigma_x=given)
     for name, _ in recipe.wanted:
         table.find(name)
     return Rows(table, recipe)

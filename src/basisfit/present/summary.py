@@ -22,7 +22,7 @@ from basisfit.result.bands import quantile
 from basisfit.result.estimate import Estimate
 from basisfit.result.records import TermRecord
 from basisfit.result.review import Review
-from basisfit.result.scale import can_undo
+from basisfit.result.scale import can_undo, sigma_units
 
 MOST_ROWS, WIDTH = 60, 100
 #: An approximation with more coefficients than this is there to be exported, not read.
@@ -197,7 +197,12 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
     if facts.weighting == "weights":
         lines.append(f"Weights: {estimate.recipe.weights}, taken as relative")
     if facts.weighting == "sigma":
-        lines.append(f"Sigma: {estimate.recipe.weights}, taken as known")
+        given, units = (
+            "a covariance matrix" if facts.covariance else estimate.recipe.weights,
+            sigma_units(estimate.recipe),
+        )
+        lines.append(f"Sigma: {given}, taken as known{units and ', '}{units}")
+    lines += [f"Sigma of {name}: {x.name or x.arithmetic()}" for name, x in estimate.recipe.sigma_x.items()]
     if can_undo(estimate) and (left := estimate.recipe.response):
         lines.append(
             f"Results are of {left.arithmetic()}. Undoing that gives the median of {left.columns[0]}, not its mean."

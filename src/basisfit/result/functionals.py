@@ -18,7 +18,7 @@ from basisfit.data.expression import quoted
 from basisfit.data.jets import NO_JETS, Jets
 from basisfit.errors import BasisfitError
 from basisfit.model.design import Design
-from basisfit.result.curve import Curve, RowFunction, moved_rows
+from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 
@@ -71,7 +71,7 @@ class Functional:
         for places in itertools.product(*(range(order + 1) for order in jets.orders)):
             axes = list(zip(jets.columns, jets.orders, places, steps, strict=True))
             moves = {name: (i - order / 2) * step for name, order, i, step in axes}
-            batches.append(moved_rows(plain.estimate.recipe, self.rows, moves))
+            batches.append(plain.estimate.recipe.moved(self.rows, moves))
             factors = [(-1) ** (order - i) * math.comb(order, i) / step**order for _, order, i, step in axes]
             weights.append(self.weights * np.prod(factors, axis=0).reshape(self.weights.shape))
         return Functional(plain, Batch.join(batches), np.vstack(weights))

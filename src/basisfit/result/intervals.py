@@ -8,16 +8,18 @@ import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
+from basisfit.model.binding import bind_column
 from basisfit.result.bands import noise_variances, quantile
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new
 from basisfit.result.prediction import with_variances
-from basisfit.result.scale import Scale, scale_of
+from basisfit.result.scale import Scale, scale_of, sigma_rates
 
 #: A simultaneous band holds at this many of the rows asked for, beside the data's own domain.
 MOST_ASKED = 2_000
@@ -55,15 +57,19 @@ def interval_source(
     """The table and recipe whose batches carry the weight of each new observation, where one is needed."""
     facts, fitted = estimate.facts, estimate.recipe
     check_kind(kind, weights, sigma)
-    given, is_sigma = (weights, False) if sigma is None else (sigma, True)
-    if kind == "observation" and given is None and facts.common_weight is None:
-        if fitted.weights not in table.names:
+    recipe, (given, is_sigma) = inputs_only(fitted), (weights, False) if sigma is None else (sigma, True)
+    if isinstance(given, str):
+        recipe = recipe.weighted_by(bind_column(Expression("text", name=given), table), is_sigma)
+    elif given is not None:
+        table = with_columns(table, {"new weights": given})
+        recipe = recipe.weighted_by(Expression.column("new weights"), is_sigma)
+    elif kind == "observation" and facts.common_weight is None:
+        if not set(fitted.weight_columns) <= set(table.names):
             raise unknown_noise(estimate, "the new rows")
-        given, is_sigma = fitted.weights, fitted.sigma
-    if given is not None and not isinstance(given, str):
-        table, given = with_columns(table, {"new weights": given}), "new weights"
-    recipe = inputs_only(fitted, weights=given and table.find(given), sigma=is_sigma)
-    level = None if kind == "mean" or is_sigma else estimate.posterior().level
+        recipe = inputs_only(
+            fitted, weights=fitted.weights, computed_weights=fitted.computed_weights, sigma=fitted.sigma
+        )
+    level = None if kind == "mean" or recipe.sigma else estimate.posterior().level
     return table, recipe if level is None else level.added_to(recipe)
 
 
@@ -96,8 +102,10 @@ def bounds_function(
 
     def bounds(batch: Batch) -> Matrix:
         curve, variances = measured(batch)
-        if kind == "observation":
-            variances += 1 / batch.weights if recipe.sigma else noise_variances(estimate, batch)
+        if recipe.sigma:
+            variances += sigma_rates(estimate, curve) ** 2 / batch.weights
+        elif kind == "observation":
+            variances += noise_variances(estimate, batch)
         half = width * np.sqrt(variances)
         return np.array([scale.undone(curve), *scale.ends(curve - half, curve + half)])
 

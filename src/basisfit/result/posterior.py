@@ -88,6 +88,8 @@ class Posterior:
     level: Level | None = None
     #: The least and the most by which a noise model multiplied a coefficient's standard error.
     widening: tuple[float, ...] = ()
+    #: The most by which errors in the inputs bias any linear answer, in its standard errors.
+    bias: float = 0.0
 
     def coordinates(
         self,

@@ -133,6 +133,8 @@ class Facts:
     robust: RobustScale | None = None
     selection: Selection | None = None
     noise: NoiseRecord | None = None
+    #: Sigma was a covariance matrix.
+    covariance: bool = False
     #: The points that the curve passes through, as they were given.
     through: tuple[Mapping[str, Any], ...] = ()
     approximation: Approximation | None = None
@@ -140,6 +142,11 @@ class Facts:
     @property
     def noiseless(self) -> bool:
         return self.approximation is not None and self.approximation.noiseless
+
+    @property
+    def correlated(self) -> bool:
+        """The fit allows for noise that rows share."""
+        return self.covariance or (self.noise is not None and not self.noise.text.startswith("varying"))
 
     @property
     def options(self) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 #: A check raises a doubt on about this share of fits that have nothing wrong.
 FALSE_ALARMS = 0.01
+#: How the warning starts that stands in for the check of sigma.
+CHI_SQUARE_WARNING = "χ² is"
 
 
 @dataclass(frozen=True)

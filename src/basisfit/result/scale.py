@@ -14,6 +14,7 @@ from numpy.polynomial import Polynomial
 from basisfit.core.arrays import Vector
 from basisfit.data.algebra import call, slope
 from basisfit.data.expression import Expression, quoted
+from basisfit.data.rows import Recipe
 from basisfit.errors import BasisfitError
 from basisfit.result.estimate import Estimate
 
@@ -83,6 +84,29 @@ def can_undo(estimate: Estimate) -> bool:
         return bool(scale_of(estimate, "original").steps)
     except BasisfitError:
         return False
+
+
+def sigma_units(recipe: Recipe) -> str:
+    """Words for the units that the fit's sigma was taken in, where a computed left side leaves a doubt."""
+    if (left := recipe.response) is None or left.operation == "column":
+        return ""
+    if recipe.propagated:
+        return f"in the units of {left.columns[0]}, and carried to {left.arithmetic()} to first order"
+    return f"in the units of {left.arithmetic()}"
+
+
+def sigma_rates(estimate: Estimate, values: Vector) -> Any:
+    """What carries the sigma of a new observation to the left side, where that has these values."""
+    recipe, left = estimate.recipe, estimate.recipe.response
+    # Format 1 took sigma in the left side's own units.
+    if left is None or len(left.columns) > 1 or (recipe.sigma and not recipe.propagated):
+        return 1.0
+    try:
+        return _original(estimate, left).rates(values)
+    except _Irreversible as reason:
+        raise BasisfitError(
+            f"sigma cannot be carried to {left.arithmetic()} at new rows, since {reason}. Give weights= instead."
+        ) from None
 
 
 class _Irreversible(Exception):

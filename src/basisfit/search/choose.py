@@ -9,7 +9,7 @@ from basisfit.basis.kernel import kernels_among
 from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
 from basisfit.data.sample import SAMPLE_ROWS
-from basisfit.errors import held_warnings, warn
+from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.loop.inference import Inference, infer
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
@@ -28,9 +28,18 @@ ROBUST_ROUNDS = 5
 def choose(job: Job) -> Inference:
     """Choose the noise model and whatever the formula leaves open, and fit it."""
     if job.options.tol is not None or job.noiseless:
+        if job.rows.recipe.sigma_x or job.covariance is not None:
+            raise BasisfitError(
+                'sigma_x and a covariance matrix describe noise, but an interpolant, loss="max" and tol= go by each '
+                "row's own residual. Leave out one or the other."
+            )
         from basisfit.search.tolerance import approximated
 
         return approximated(job, _search)
+    if job.rows.recipe.sigma_x:
+        from basisfit.search.noise.inputs import with_input_errors
+
+        return with_input_errors(job, _search)
     return choose_under_noise(job, _search)
 
 

@@ -90,7 +90,7 @@ def _summarised(job: Job, formula: Formula) -> tuple[Learned, Sums]:
     """By QR where that is quick, as it tells terms from noise down to the last digits."""
     learned, n = learn(formula, job.survey, careful=True), job.survey.n
     size = learned.design.size
-    if n <= size:
+    if n <= size and job.covariance is None:
         batch = job.rows.collect()
         rows = weighted_rows(Dense(learned.design), batch, centre_of(job, learned))
         total = float(batch.full_weights.sum())

@@ -147,7 +147,7 @@ def _batched(builder: _Builder) -> Together | None:
     sizes = np.diff(builder.held.starts)
     searched = can_search_together(builder.formula, builder.options)
     plain = builder.noise in (AUTO, INDEPENDENT) and (searched or can_batch(builder.formula, builder.options))
-    if len(sizes) < LEAST_TOGETHER or not plain:
+    if len(sizes) < LEAST_TOGETHER or not plain or builder.recipe.sigma_x or builder.recipe.covariance:
         return None
     for group in np.argsort(-sizes, kind="stable")[:LEAST_TOGETHER].tolist():
         with suppress(BasisfitError):

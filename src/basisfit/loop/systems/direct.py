@@ -15,6 +15,7 @@ from basisfit.loop.job import Job
 from basisfit.loop.solved import Inverse, Solved, Subset
 from basisfit.model.learning import Learned, learn
 from basisfit.model.terms import Formula
+from basisfit.noise.covariance import whitened_sums
 from basisfit.result.kernel_gaps import gaps_of
 from basisfit.solve import direct
 from basisfit.solve.efficiency import effective, smoothed_variances
@@ -128,6 +129,8 @@ def centre_of(job: Job, learned: Learned) -> float:
 
 
 def summarise(job: Job, learned: Learned, by_qr: bool = False) -> Sums:
+    if job.covariance is not None:
+        return whitened_sums(job.covariance, learned.design, job.rows.collect(), centre_of(job, learned))
     by_qr = by_qr or job.survey.lopsided
     sums = accumulate(learned.design, job.rows, job.survey.n, centre_of(job, learned), by_qr)
     return (

@@ -22,6 +22,8 @@ FLOAT_ERROR, FEW_ROWS = 1e-14, 30
 
 def refined(job: Job, solved: Direct) -> Direct:
     """Small problems are refined to 30 digits. Others get one more pass if they may have lost some."""
+    if job.covariance is not None:  # It was solved by QR, and the rows' own weights would undo that.
+        return solved
     design, problem, solution, rows = solved.learned.design, solved.problem, solved.solution, job.rows
     method = f"{solved.method}, refined"
     small = problem.n <= PRECISE_ROWS and problem.n * problem.size <= PRECISE_ENTRIES

@@ -11,6 +11,7 @@ from basisfit.data.batch import Batch
 from basisfit.present.scene import Scene, Seen
 from basisfit.present.variables import Variable, ranks
 from basisfit.result.bands import row_weights
+from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate
 
 MOST_INPUTS, MOST_LEVELS = 20, 30
@@ -61,12 +62,18 @@ class Leftovers:
     @staticmethod
     def of(scene: Scene) -> "Leftovers":
         assert scene.sample is not None
-        batch, variables = scene.sample.batch, scene.view.variables
+        batch, variables = scene.sample.working.batch, scene.view.variables
         inputs = [Direction(v.label, v.read(batch), v) for v in variables if len(v.levels) <= MOST_LEVELS]
-        fitted = [Direction(f"the fitted {scene.response}", scene.sample.fitted)] * (len(variables) > 1)
+        fitted = [Direction(f"the fitted {scene.response}", scene.sample.working.fitted)] * (
+            len(variables) > 1
+        )
         return Leftovers(
             scene, batch, influences(scene.estimate, scene.sample), inputs[:MOST_INPUTS] + fitted
         )
+
+    @cached_property
+    def levels(self) -> Vector | None:
+        return relative_variances(self.scene.estimate, self.batch)
 
     @property
     def edf(self) -> float:
@@ -74,7 +81,15 @@ class Leftovers:
         return self.batch.size * self.scene.estimate.edf / self.scene.n * self.scene.is_fitted_data
 
 
+def relative_variances(estimate: Estimate, batch: Batch) -> Vector | None:
+    """Of the rows' noise, if the fit's noise model has a level that varies and these rows tell it."""
+    level = estimate.posterior().level
+    return (
+        level.variances(batch, Curve(estimate)(batch)) if level is not None and level.reads(batch) else None
+    )
+
+
 def influences(estimate: Estimate, seen: Seen) -> Vector:
     """The weighted residuals, drawn in as a robust loss draws them: it is these that the fit has balanced."""
-    weights = row_weights(estimate, seen.batch) if seen.has_own_weights(estimate) else None
+    weights = row_weights(estimate, seen.working.batch) if seen.has_own_weights(estimate) else None
     return seen.weighted if weights is None else seen.weighted * weights

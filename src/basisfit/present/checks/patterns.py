@@ -1,6 +1,7 @@
 """Whether the residuals' mean or size still depends on an input. The sample is ample for both."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,6 +21,10 @@ LEAST_FOR_SPREAD = 20
 
 def pattern(leftovers: Leftovers) -> Finding:
     name, dof = "Pattern left in the residuals", leftovers.batch.size - leftovers.edf
+    if leftovers.scene.estimate.facts.correlated:
+        return Finding.unchecked(
+            name, "noise that rows share leaves patterns of its own, which the fit allows for."
+        )
     if not leftovers.directions or dof < 3:
         return Finding.unchecked(name, "this needs an input, and three more rows than coefficients.")
     # A gentle bend shows best to few functions, and a wiggle only to many.
@@ -27,9 +32,13 @@ def pattern(leftovers: Leftovers) -> Finding:
     tests = [(each, degree) for each in leftovers.directions for degree in {min(3, most), most}]
     roots = leftovers.batch.root_weights[:, None]
     probes = [each.probes(degree) * roots for each, degree in tests]
+    residuals, levels = leftovers.residuals, leftovers.levels
+    total = float(residuals @ (residuals if levels is None else residuals / levels))
+    if levels is not None:  # The quiet rows then show a pattern best.
+        probes = [probe / levels[:, None] for probe in probes]
     scores = [
-        _added_variables(probe, absorbed, leftovers.residuals, dof)
-        for probe, absorbed in zip(probes, _absorbed(leftovers, probes), strict=True)
+        _added_variables(residuals @ probe, covariance, _squares(probe, levels), total, dof)
+        for probe, covariance in zip(probes, _covariances(leftovers, probes), strict=True)
     ]
     found = [
         (share, each)
@@ -48,19 +57,36 @@ def pattern(leftovers: Leftovers) -> Finding:
     return Finding(name, False, f"{text} {remedy}")
 
 
-def _absorbed(leftovers: Leftovers, probes: list[Matrix]) -> list[Matrix]:
-    """For each probe Z, the B such that BᵀB = ZᵀHZ: what the fit has already taken of it."""
-    estimate, batch = leftovers.scene.estimate, leftovers.batch
-    if not leftovers.scene.is_fitted_data:
-        return [np.zeros((0, probe.shape[1])) for probe in probes]
-    joined, sums = np.hstack(probes) * batch.root_weights[:, None], 0.0
-    for rows, part in blocks(batch, estimate.design.size):
-        sums = sums + estimate.posterior().coordinates(estimate.design.evaluate(part), part) @ joined[rows]
-    return np.hsplit(np.asarray(sums), np.cumsum([probe.shape[1] for probe in probes])[:-1])
+def _covariances(leftovers: Leftovers, probes: list[Matrix]) -> list[Matrix]:
+    """For each probe Z, that of the scores Zᵀr: Zᵀ(I − H)Z, or with D for a varying level, Zᵀ(I − H) D (I − H)Z."""
+    estimate, batch, levels = leftovers.scene.estimate, leftovers.batch, leftovers.levels
+    joined, ends = np.hstack(probes), np.cumsum([probe.shape[1] for probe in probes])[:-1]
+
+    def halves() -> Iterator[tuple[slice, Matrix]]:
+        """B, where H = BᵀB, by blocks. Other rows than the fitted ones have none."""
+        for rows, part in blocks(batch, estimate.design.size) if leftovers.scene.is_fitted_data else ():
+            yield (
+                rows,
+                estimate.posterior().coordinates(estimate.design.evaluate(part), part) * part.root_weights,
+            )
+
+    absorbed = sum((half @ joined[rows] for rows, half in halves()), np.zeros((1, joined.shape[1])))
+    if levels is None:
+        return [z.T @ z - b.T @ b for z, b in zip(probes, np.hsplit(absorbed, ends), strict=True)]
+    for rows, half in halves():
+        joined[rows] -= half.T @ absorbed
+    return [(z.T * levels) @ z for z in np.hsplit(joined, ends)]
+
+
+def _squares(probe: Matrix, levels: Vector | None = None) -> float:
+    """The largest variance that a score could have."""
+    return float((np.sum(probe**2, axis=0) if levels is None else levels @ probe**2).max())
 
 
 def lack_of_fit(leftovers: Leftovers) -> tuple[LackOfFit | None, list[Finding]]:
     """Where some rows have the same inputs, their scatter is the noise alone, whatever the model."""
+    if (facts := leftovers.scene.estimate.facts).covariance:
+        return None, []
     batch, groups = leftovers.batch, np.zeros(leftovers.batch.size, np.intp)
     for key in leftovers.scene.estimate.recipe.inputs:
         values = column.codes if isinstance(column := batch.values[key], Labels) else column
@@ -69,36 +95,47 @@ def lack_of_fit(leftovers: Leftovers) -> tuple[LackOfFit | None, list[Finding]]:
         )[1]
         if groups.max() == batch.size - 1:
             return None, []
-    roots, count = batch.root_weights, int(groups.max()) + 1
-    means = np.bincount(groups, roots * leftovers.residuals) / np.bincount(groups, roots**2)
+    sd = 1.0 if leftovers.levels is None else np.sqrt(leftovers.levels)
+    roots, residuals, count = batch.root_weights / sd, leftovers.residuals / sd, int(groups.max()) + 1
+    means = np.bincount(groups, roots * residuals) / np.bincount(groups, roots**2)
     shared = roots * means[groups]
-    misfit, pure = float(shared @ shared), float(np.sum((leftovers.residuals - shared) ** 2))
+    misfit, pure = float(shared @ shared), float(np.sum((residuals - shared) ** 2))
     dof, replicate_dof = count - leftovers.edf, batch.size - count
     if dof < 0.5 or replicate_dof < 2 or pure <= 1e-20 * misfit:  # Rows that are mere copies show no noise.
         return None, []
     ratio = misfit / dof / (pure / replicate_dof)
     test = LackOfFit(ratio, dof, replicate_dof, tail(ratio * dof, dof, replicate_dof))
-    ok = test.pvalue >= FALSE_ALARMS or misfit * (1 - 1 / ratio) < LEAST_SHARE * (misfit + pure)
-    text = (
-        "The curve misses the replicates' means by little more than their own scatter explains."
-        if ok
-        else f"The curve misses the replicates' means by {math.sqrt(ratio):.3g} times what their own scatter explains "
-        f"(p-value {probability(test.pvalue)}). Either the model lacks something, or replicates share some noise."
+    name, text = "Lack of fit", "The curve misses the replicates' means by"
+    if test.pvalue >= FALSE_ALARMS or misfit * (1 - 1 / ratio) < LEAST_SHARE * (misfit + pure):
+        return test, [Finding(name, True, f"{text} little more than their own scatter explains.")]
+    text += (
+        f" {math.sqrt(ratio):.3g} times what their own scatter explains (p-value {probability(test.pvalue)})."
     )
-    return test, [Finding("Lack of fit", ok, text)]
+    if facts.correlated:
+        return test, [Finding(name, True, f"{text} The fit allows for that, as noise that rows share.")]
+    return test, [
+        Finding(name, False, f"{text} Either the model lacks something, or replicates share some noise.")
+    ]
 
 
 def spread(leftovers: Leftovers) -> Finding:
     """Koenker's (1981) form of the Breusch–Pagan test, on the residuals' sizes, which tails sway less."""
     name, discounted = "Unequal variance", leftovers.scene.discounted
+    if leftovers.scene.estimate.posterior().level is not None:
+        return Finding(name, True, "The level of the noise varies, and the fit allows for that.")
+    if leftovers.scene.estimate.facts.correlated:
+        return Finding.unchecked(name, "noise that rows share has stretches of large residuals of its own.")
     kept = np.ones(leftovers.batch.size, bool) if discounted is None else ~discounted
     if not leftovers.directions or (count := int(kept.sum())) < LEAST_FOR_SPREAD:
         return Finding.unchecked(name, f"this needs an input, and {LEAST_FOR_SPREAD} rows.")
     sizes, found = np.abs(leftovers.residuals), []
+    centred = sizes[kept] - sizes[kept].mean()
     for each in leftovers.directions:
         probe = each.probes(SPREAD_DEGREE)[kept]
-        constant = probe.sum(axis=0, keepdims=True) / math.sqrt(count)
-        pvalue, _ = _added_variables(probe, constant, sizes[kept] - sizes[kept].mean(), count - 1)
+        covariance = probe.T @ probe - np.outer(sums := probe.sum(axis=0), sums) / count
+        pvalue, _ = _added_variables(
+            centred @ probe, covariance, _squares(probe), centred @ centred, count - 1
+        )
         if pvalue < FALSE_ALARMS / len(leftovers.directions):
             parts = [(sizes[inside & kept], place) for place, inside in each.groups()]
             levels = sorted((math.sqrt(np.mean(part**2)), place) for part, place in parts if len(part) > 2)
@@ -115,17 +152,17 @@ def spread(leftovers: Leftovers) -> Finding:
     )
 
 
-def _added_variables(probe: Matrix, absorbed: Matrix, residuals: Vector, dof: float) -> tuple[float, float]:
-    """The p-value of the F test for adding the probe's columns to the fit, and the share that they explain.
+def _added_variables(
+    scores: Vector, covariance: Matrix, largest: float, total: float, dof: float
+) -> tuple[float, float]:
+    """The p-value of the F test for adding a probe's columns to the fit, and their share of the `total` of squares.
 
-    The scores Zᵀr have the covariance σ² Zᵀ(I − H)Z, so nothing need be fitted again.
+    It is a score test, so nothing need be fitted again.
     """
-    gram = probe.T @ probe
-    values, vectors = np.linalg.eigh(gram - absorbed.T @ absorbed)
-    # H is only approximate for some fits, so a sliver is not trusted.
-    new = values > 1e-3 * gram.diagonal().max()
-    added, total = int(np.count_nonzero(new)), residuals @ residuals
+    values, vectors = np.linalg.eigh(covariance)
+    new = values > 1e-3 * largest  # H is only approximate for some fits, so a sliver is not trusted.
+    added = int(np.count_nonzero(new))
     if not 0 < added < dof - 0.5 or total == 0:
         return 1.0, 0.0
-    share = min(1.0, float(np.sum((residuals @ probe @ vectors[:, new]) ** 2 / values[new]) / total))
+    share = min(1.0, float(np.sum((scores @ vectors[:, new]) ** 2 / values[new]) / total))
     return tail(share / max(1 - share, 1e-300) * (dof - added), added, dof - added), share

@@ -18,6 +18,8 @@ Run = tuple[float, float, float, float] | None
 def serial(leftovers: Leftovers) -> Finding:
     scene, estimate = leftovers.scene, leftovers.scene.estimate
     name, count, order = "Serial correlation", len(leftovers.residuals), "row"
+    if estimate.facts.correlated:
+        return Finding(name, True, "Rows share some of their noise, and the fit allows for that.")
     if scene.streams:
         run = scene.reduce(
             lambda seen: _run(influences(estimate, seen)) if seen.batch.size else None, _joined
@@ -28,7 +30,9 @@ def serial(leftovers: Leftovers) -> Finding:
             name, "the fit's sample holds no neighbouring rows. Give data= for them all."
         )
     else:
-        residuals = leftovers.residuals
+        residuals = (
+            leftovers.residuals if leftovers.levels is None else leftovers.residuals / leftovers.levels**0.5
+        )
         dates = [each for each in leftovers.directions if each.variable and each.variable.origin]
         if len(dates) == 1 and len(np.unique(dates[0].values)) == count:
             residuals, order = residuals[np.argsort(dates[0].values)], dates[0].label

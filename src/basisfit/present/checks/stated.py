@@ -2,15 +2,36 @@
 
 from basisfit.core.tails import tail
 from basisfit.result.estimate import Estimate
-from basisfit.result.review import FALSE_ALARMS, Finding
+from basisfit.result.review import CHI_SQUARE_WARNING, FALSE_ALARMS, Finding
 
 #: The scatter may differ from sigma by this factor before that matters.
 LEAST_MISMATCH = 1.1
+#: In standard errors. With this bias a 95% interval still covers 93.7%.
+MOST_BIAS = 1 / 3
 
 
 def stated_noise(estimate: Estimate) -> list[Finding]:
+    return [*_size_of_sigma(estimate), *([_bias(estimate)] if estimate.recipe.sigma_x else [])]
+
+
+def _bias(estimate: Estimate) -> Finding:
+    name, bias = "Bias from errors in x", estimate.posterior().bias
+    if bias < MOST_BIAS:
+        return Finding(
+            name, True, "The errors in x bias no answer by as much as a third of its standard error."
+        )
+    return Finding(
+        name,
+        False,
+        f"The curve bends within the errors in x, which leaves a bias of up to {bias:.2g} standard errors. The "
+        "intervals do not allow for it, and more rows do not shrink it.",
+    )
+
+
+def _size_of_sigma(estimate: Estimate) -> list[Finding]:
     dof, name = estimate.n - estimate.edf, "Size of sigma"
-    if estimate.facts.weighting != "sigma" or dof < 0.5:
+    warned = any(message.startswith(CHI_SQUARE_WARNING) for message in estimate.facts.warnings)
+    if estimate.facts.weighting != "sigma" or dof < 0.5 or warned:
         return []
     ratio = estimate.residual_sd
     above = tail(ratio**2 * dof, dof, float("inf"))

@@ -7,6 +7,7 @@ import numpy as np
 from basisfit.core.arrays import Vector
 from basisfit.core.tails import student_quantile
 from basisfit.data.batch import Batch
+from basisfit.present.checks.leftovers import relative_variances
 from basisfit.present.scene import Scene, Seen
 from basisfit.result.bands import leverages
 from basisfit.result.records import RobustScale
@@ -42,6 +43,8 @@ def unusual_rows(scene: Scene) -> list[Finding]:
     if not scene.is_fitted_data or dof < 3:
         reason = "this needs the rows that were fitted, and three more of them than coefficients."
         return [Finding.unchecked(name, reason) for name in names]
+    if estimate.facts.covariance:
+        return [Finding.unchecked(name, "under a covariance matrix no row counts alone.") for name in names]
     far_t = student_quantile(FALSE_ALARMS / scene.n, dof - 1)
     if estimate.facts.robust is not None:
         return [_discounted(scene, names[0], estimate.facts.robust, far_t)]
@@ -56,16 +59,19 @@ def unusual_rows(scene: Scene) -> list[Finding]:
     variance = estimate.facts.rss / dof
 
     def flag(seen: Seen) -> tuple[Flagged, Flagged]:
-        batch, squares = seen.batch, seen.weighted**2 / variance
+        batch, working, squares = seen.batch, seen.working.batch, seen.weighted**2 / variance
         if share < 1:
             largest = np.argsort(-squares)[: int(share * batch.size) + 1]
-            batch, squares = batch[largest], squares[largest]
-        leverage = leverages(estimate, batch)[1]
+            batch, working, squares = batch[largest], working[largest], squares[largest]
+        leverage = leverages(estimate, working)[1]
         # A row that the curve must pass through has no residual to judge.
         squares = np.where(leverage < 1 - 1e-9, squares, 0) / np.maximum(1 - leverage, 1e-9)
         deleted = np.sqrt(squares * (dof - 1) / np.maximum(dof - squares, 1e-12))
         cook = squares * leverage / np.maximum(1 - leverage, 1e-9) / edf
         cook *= (leverage > remote) | (deleted > missing)
+        # A row sways the curve whatever its noise, but it is far out only for that noise.
+        if (levels := relative_variances(estimate, batch)) is not None:
+            deleted = np.sqrt(squares * variance / (estimate.posterior().variance * levels))
         return Flagged.among(batch, cook, far_cook), Flagged.among(batch, deleted, far_t)
 
     swaying, outlying = scene.reduce(flag, lambda a, b: (a[0] + b[0], a[1] + b[1]))

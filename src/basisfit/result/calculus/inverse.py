@@ -20,7 +20,7 @@ from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
 from basisfit.result.functionals import Functional, variances
 from basisfit.result.intervals import check_kind, unknown_noise
-from basisfit.result.scale import Scale, scale_of
+from basisfit.result.scale import Scale, scale_of, sigma_rates
 
 #: An interval that is still open this many ranges beyond the data is unbounded.
 FARTHEST = 1e6
@@ -170,6 +170,8 @@ def _noise(estimate: Estimate, readings: Vector, kind: str, weights: Any, sigma:
     out = np.zeros((2, len(readings)))
     if kind == "mean":
         return out
+    if weights is None and sigma is None and (stated := estimate.recipe.computed_weights) is not None:
+        sigma = stated.evaluate({}) if estimate.recipe.sigma and not stated.columns else None
     name, given = ("weights", weights) if sigma is None else ("sigma", sigma)
     if given is None and (given := estimate.facts.common_weight) is None:
         raise unknown_noise(estimate, "the reading")
@@ -180,7 +182,7 @@ def _noise(estimate: Estimate, readings: Vector, kind: str, weights: Any, sigma:
     if sigma is None:
         out[0] = 1 / values
     else:
-        out[1] = values**2
+        out[1] = (values * sigma_rates(estimate, readings)) ** 2
     return out
 
 

@@ -174,13 +174,6 @@ def rows_at(recipe: Recipe, given: Mapping[str, Any]) -> Batch:
     return Batch(values, size)
 
 
-def moved_rows(recipe: Recipe, batch: Batch, moves: Mapping[str, Any]) -> Batch:
-    """The rows with these columns, by name, moved so far, and the inputs that read them computed again."""
-    stale = {x.text for x in recipe.numbers if not moves.keys().isdisjoint(x.columns)}
-    moved = {quoted(name): batch.values[quoted(name)] + move for name, move in moves.items()}
-    return rows_at(recipe, {key: x for key, x in batch.values.items() if key not in stale} | moved)
-
-
 def defined_rows(batch: Batch) -> Vector:
     """Which rows have a value for every computed input."""
     defined = np.ones(batch.size, bool)

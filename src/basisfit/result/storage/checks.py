@@ -84,6 +84,9 @@ def _origin(origin: Origin) -> None:
 @check.register
 def _recipe(recipe: Recipe) -> None:
     require(all(x.columns for x in recipe.inputs.values()), "an input reads no column")
+    read = {name for x in recipe.numbers for name in x.columns}
+    require(read.issuperset(recipe.sigma_x), "sigma_x is of no input")
+    require(not recipe.propagated or (recipe.response and recipe.response.columns), "sigma has no units")
 
 
 @check.register

@@ -110,6 +110,9 @@ KINDS = {
         sigma="flag",
         origins="{origin}",
         refuse_missing="flag",
+        computed_weights="expression|null",
+        propagated="flag",
+        sigma_x="{expression}",
     ),
     "expression": _kind(Expression, operation="text", operands="[expression]", name="text", value="number"),
     "origin": _kind(Origin, day="text", zone="text|null", clock="flag", log="[number]"),
@@ -180,6 +183,7 @@ KINDS = {
         notes="[text]",
         warnings="[text]",
         source="text|null",
+        covariance="flag",
         ridge="number|null",
         robust="robust|null",
         selection="selection|null",
@@ -205,6 +209,7 @@ KINDS = {
         inflation="number|matrix",
         level="level|null",
         widening="[number]",
+        bias="number",
     ),
     "level": _kind(
         Level,
@@ -270,6 +275,7 @@ NOT_STORED = {
     ("recipe", "identifiers"),
     ("fit", "sample"),
     ("finding", "rows"),
+    ("recipe", "covariance"),
     ("kernel_centres", "device"),
 }
 #: Fields that are worked out on first use. Saving works them out.

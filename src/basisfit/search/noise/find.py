@@ -62,7 +62,7 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
         if not auto or (_is_decisive(trial) and (best is None or _gain(trial) > _gain(best))):
             best = trial
     if (
-        auto and best is not None and job.rows.recipe.weights is None
+        auto and best is not None and not job.rows.recipe.level_is_stated
     ):  # Correlated residuals have correlated sizes.
         inputs = varying_inputs(job.rows.recipe, best.seen.batch, best.seen.curve, best.innovations())
     level, level_dof, variance = _level(job, solved, best, inputs) if inputs else (None, math.inf, math.nan)

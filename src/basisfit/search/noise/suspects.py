@@ -73,7 +73,7 @@ def suspects(job: Job, solved: Solved) -> Suspects:
     return Suspects(
         correlations,
         varying_inputs(recipe, spread.batch, spread.curve, spread.residuals)
-        if recipe.weights is None
+        if not recipe.level_is_stated
         else [],
     )
 

@@ -1,0 +1,79 @@
+"""What errors in the inputs do to a fit's covariance, and the bias that they leave (Fuller 1987, section 3.2).
+
+All is in the coordinates of the inverse's root, in which ΦᵀWΦ and the penalty add up to the identity.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.accumulate.dense import blocks
+from basisfit.core.arrays import Matrix, upper_triangle
+from basisfit.data.batch import Batch
+from basisfit.data.survey import Survey
+from basisfit.loop.inference import Inference
+from basisfit.loop.sandwich import Sandwich
+from basisfit.model.design import Design
+from basisfit.noise.inputs import Projection
+from basisfit.result.posterior import Posterior
+
+#: The share of ΦᵀWΦ that the errors in x may be held to account for, in any direction.
+MOST_SPURIOUS = 0.8
+#: Bends are differences of slopes over this share of an input's standard deviation.
+BEND_STEP = 0.5
+
+
+def allowing_for(inference: Inference, projection: Projection, moved: Survey, estimated: bool) -> Inference:
+    """The inference on moved rows, with this covariance. The noise of y is `estimated` unless sigma was given."""
+    rows, design, noisy = moved.preview, inference.solved.learned.design, inference.sandwich
+    multiple = moved.n / rows.size
+
+    def sandwich(textbook: Posterior) -> Sandwich | None:
+        if not textbook.root.size or not textbook.variance > 0:
+            return None
+        spurious, bias, swing = _sums(projection, design, textbook, rows, multiple)
+        found = None if noisy is None else noisy(textbook)
+        if found is None:
+            root = math.sqrt(textbook.variance) * textbook.inflation * np.eye(len(bias))
+            found = Sandwich(
+                root, textbook.dof, textbook.variance * textbook.inflation**2, textbook.variance, None
+            )
+        root = upper_triangle(np.vstack([found.root.T, swing])).T if estimated else found.root
+        # The moved rows keep some of their error, which passes for spread in x and makes the fit look too sure.
+        shares, directions = np.linalg.eigh(spurious)
+        root = (directions / (1 - shares.clip(0, MOST_SPURIOUS))) @ (directions.T @ root)
+        return found._replace(root=root, bias=float(np.linalg.norm(bias)) / math.sqrt(found.variance))
+
+    return replace(inference, sandwich=sandwich)
+
+
+def _sums(
+    projection: Projection, design: Design, textbook: Posterior, rows: Batch, multiple: float
+) -> tuple[Matrix, Matrix, Matrix]:
+    """The spurious part of ΦᵀWΦ; the bias; and how far θ swings with one standard error of the variance of y."""
+
+    def coordinates(batch: Batch) -> Matrix:
+        return textbook.coordinates(design.evaluate(batch), batch)
+
+    def slopes_of_curve(batch: Batch) -> Matrix:
+        return projection.tangent(projection.curve, batch)[1]
+
+    size, information = textbook.root.shape[1], 0.0
+    spurious, bias, swing = np.zeros((size, size)), np.zeros(size), np.zeros(size)
+    with np.errstate(all="ignore"):
+        for _, part in blocks(rows, design.size):
+            weights, totals = part.weights * multiple, projection.variance / part.weights
+            slopes, (own_coordinates, turns) = slopes_of_curve(part), projection.tangent(coordinates, part)
+            # In units of their standard deviations, the moved inputs have errors of covariance I − ggᵀ / total.
+            along = np.einsum("kr,kjr->jr", slopes, turns)
+            spurious += (
+                sum((turn * weights) @ turn.T for turn in turns) - (along * (weights / totals)) @ along.T
+            )
+            bends = projection.tangent(slopes_of_curve, part, BEND_STEP)[1]
+            sag = np.einsum("kkr->r", bends) - np.einsum("kr,klr,lr->r", slopes, bends, slopes) / totals
+            bias += own_coordinates @ (weights * sag / 2)
+            own = (totals - np.einsum("kr,kr->r", slopes, slopes)) / totals / projection.variance
+            swing += along @ (weights * own)
+            information += multiple * float(own @ own) / 2
+    return spurious, bias, swing / math.sqrt(information or math.inf)

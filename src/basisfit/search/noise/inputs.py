@@ -1,0 +1,95 @@
+"""Fitting with errors in the inputs: the search goes round on moved rows until the curve settles."""
+
+import math
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch
+from basisfit.errors import held_warnings, warn
+from basisfit.loop.inference import Inference
+from basisfit.loop.input_errors import allowing_for
+from basisfit.loop.job import Job
+from basisfit.loop.solved import Solved
+from basisfit.model.terms import Formula
+from basisfit.noise.inputs import Projection
+from basisfit.noise.model import INDEPENDENT
+from basisfit.search.noise.choose import Search, choose_under_noise
+
+#: Sizes and penalties are chosen afresh for this many rounds, after which they could only go round in a cycle.
+CHOOSING_ROUNDS, MOST_ROUNDS = 4, 100
+#: The curve has settled when it is within this many standard errors of its limit. A few rows, whose
+#: answers people check against other programs, are held to more digits.
+SETTLED, SETTLED_FEW, FEW_ROWS = 1e-2, 1e-6, 1_000
+#: In the first round, a row is moved to within this many standard deviations of its nearest point.
+ROUGHLY = 0.1
+#: A step is taken to be at most this share of the one before.
+SLOWEST = 0.95
+
+
+def with_input_errors(job: Job, search: Search) -> Inference:
+    """The noise model is looked for once the curve has settled."""
+    survey, formula = job.survey, job.formula
+    costly = any(basis.parameters() or (basis.smooth and basis.joint) for basis in formula.bases())
+    enough = SETTLED if survey.n > FEW_ROWS or costly else SETTLED_FEW
+    with held_warnings():
+        solved = search(replace(job, asked=INDEPENDENT)).solved
+        variance, move, settled = (
+            1.0 if job.known_scale else solved.solution.rss / survey.n or 1.0,
+            0.0,
+            False,
+        )
+        for count in range(MOST_ROUNDS):
+            # Each row is evaluated many times, which pays for the compiled loops. The first curve is only a guess.
+            tolerance = enough / 10 if count else ROUGHLY
+            projection = Projection(job.rows.recipe, solved.curve(20 * survey.n), variance, tolerance)
+            if not job.known_scale:
+                dof = survey.sample.size * max(1 - solved.smooth_edf() / survey.n, 1e-3)
+                projection = replace(
+                    projection, variance=(variance := projection.variance_of_y(survey.sample, dof))
+                )
+            if count == CHOOSING_ROUNDS:
+                formula = _with_choices(job.formula, solved)
+            moved = _moved(replace(job, formula=formula), projection)
+            solved, rows = search(replace(moved, asked=INDEPENDENT)).solved, moved.survey.preview
+            change = solved.curve(20 * survey.n)(rows) - projection.curve(rows)
+            earlier, move = move, _length(change, rows, survey.n, variance)
+            rate = min(move / earlier, SLOWEST) if earlier else SLOWEST  # The steps shrink by about this.
+            # Rounding, or two equally good selections in turn, can keep the steps from shrinking any further.
+            stalled = (
+                count > 2 * CHOOSING_ROUNDS and rate == SLOWEST and (move < SETTLED or job.options.select)
+            )
+            if settled := bool(count and (move * rate / (1 - rate) <= enough or stalled)):
+                break
+    if not settled:
+        warn("the fit with sigma_x did not settle, so it is only near the best. Use a smaller model.")
+    found = choose_under_noise(moved, search)
+    found = replace(found, written=job.formula, total_log_weight=moved.survey.total_log_weight)
+    return allowing_for(found, projection, moved.survey, estimated=not job.known_scale)
+
+
+def _moved(job: Job, projection: Projection) -> Job:
+    survey = job.survey.transformed(projection)
+    if survey.sample.size == survey.n or survey.rows.held is not None:
+        total, logs = survey.rows.reduce(_weight_sums, operator.add)
+    else:  # These bear only on the AIC and on tolerances, which are not worth a pass.
+        total, logs = _weight_sums(survey.preview) * survey.n / survey.preview.size
+    return replace(job, survey=replace(survey, total_weight=float(total), total_log_weight=float(logs)))
+
+
+def _weight_sums(batch: Batch) -> Vector:
+    return np.array([batch.weights.sum(), np.log(batch.weights).sum()])
+
+
+def _length(change: Vector, rows: Batch, n: int, variance: float) -> float:
+    """Of a change in the curve, in standard errors."""
+    return math.sqrt(n / rows.size * float(change**2 @ rows.weights) / variance)
+
+
+def _with_choices(written: Formula, solved: Solved) -> Formula:
+    """With everything as it was chosen, but for parameters, which are part of the fit itself."""
+    pairs = zip(written.terms, solved.formula.terms, strict=True)
+    terms = [tuple(a if a.parameters() else b for a, b in zip(*pair, strict=True)) for pair in pairs]
+    return replace(written, terms=tuple(terms))
