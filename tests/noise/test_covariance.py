@@ -131,3 +131,15 @@ def test_set_points_are_found_on_any_scale_and_not_in_spread_values():
     x = np.sort(np.repeat([0.1, 1, 10, 100, 1000], 12) * rng.normal(1, 0.01, 60))
     assert_allclose(set_points(x)[1], [0.1, 1, 10, 100, 1000], rtol=0.02)
     assert not any(set_points(np.sort(draw(size=200))) for draw in (rng.uniform, rng.normal, rng.lognormal))
+
+
+@pytest.mark.parametrize("columns", [1, 4, 7])
+def test_the_compiled_recurrence_is_the_plain_one(columns):
+    from basisfit.noise.correlation import running
+
+    rng = np.random.default_rng(columns)
+    values, links = rng.normal(size=(columns, 50)), rng.uniform(size=49)
+    expected = values.copy()
+    for i, link in enumerate(links):
+        expected[:, i + 1] += link * expected[:, i]
+    assert_allclose(running(values, links, compiled=True), expected, rtol=1e-12)

@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.jit import loop
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels, level_text
 from basisfit.data.expression import Expression
@@ -95,7 +96,7 @@ class Correlation(ABC):
         """The correlation of each row's shared part with that of the row before."""
         return np.exp(gaps / -self.memory)
 
-    def whitened(self, values: Matrix, gaps: Vector) -> tuple[Matrix, float]:
+    def whitened(self, values: Matrix, gaps: Vector, compiled: bool = False) -> tuple[Matrix, float]:
         """Each of the `values`, along rows that are in order, with its correlation undone; and log|R|.
 
         Taking each row's link times the row before from it leaves a tridiagonal covariance (Ansley 1979).
@@ -105,15 +106,36 @@ class Correlation(ABC):
         links = self.links(gaps)
         variances = (1 - self.white) * (1 - links**2) + self.white * (1 + links**2)
         pivots, below, _ = lapack.dpttrf(variances, -self.white * links[1:])
-        differences = values.copy()
-        differences[:, 1:] -= links[1:] * values[:, :-1]
-        return running(differences, -below) / np.sqrt(pivots), float(np.log(pivots).sum())
+        differences = np.empty_like(values)
+        differences[:, 0] = 0
+        np.multiply(values[:, :-1], -links[1:], out=differences[:, 1:])
+        differences += values
+        white = running(differences, -below, compiled)
+        white *= 1 / np.sqrt(pivots)
+        return white, float(np.log(pivots).sum())
 
 
-def running(values: Matrix, links: Vector) -> Matrix:
+def running(values: Matrix, links: Vector, compiled: bool = False) -> Matrix:
     """uᵢ = valuesᵢ + linksᵢ₋₁ uᵢ₋₁ along the last axis."""
+    if compiled:
+        sums = np.array(values, order="C")
+        _run_together(sums, np.ascontiguousarray(links))
+        return sums
     from scipy.linalg import lapack
 
     bands = np.ones((2, values.shape[1]), order="F")
     bands[1, :-1] = -links
     return lapack.dtbtrs(bands, values.T, uplo="L", diag="U")[0].T
+
+
+@loop
+def _run_together(sums: Matrix, links: Vector) -> None:
+    """Each step waits for the last, so four columns go side by side. LAPACK takes one at a time."""
+    last = len(sums) - 1
+    for j in range(0, len(sums), 4):
+        a, b, c, d = sums[j], sums[min(j + 1, last)], sums[min(j + 2, last)], sums[min(j + 3, last)]
+        p, q, r, s = a[0], b[0], c[0], d[0]
+        for i in range(1, len(a)):
+            link = links[i - 1]
+            p, q, r, s = a[i] + link * p, b[i] + link * q, c[i] + link * r, d[i] + link * s
+            a[i], b[i], c[i], d[i] = p, q, r, s

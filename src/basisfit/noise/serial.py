@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from basisfit.accumulate.dense import blocks
+from basisfit.accumulate.passes import COMPILED_ENTRIES
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
@@ -61,7 +62,10 @@ class Serial(Correlation):
             order = self.places(batch).order()
             ordered = batch if (order[1:] > order[:-1]).all() else batch[order]
             width = len(columns(batch[:1]))
-            return reduce(self._joined, (self._stretch(part, columns) for _, part in blocks(ordered, width)))
+            compiled = batch.size * width >= COMPILED_ENTRIES
+            return reduce(
+                self._joined, (self._stretch(part, columns, compiled) for _, part in blocks(ordered, width))
+            )
 
         def merge(a: _Stretch | None, b: _Stretch | None) -> _Stretch | None:
             return self._joined(a, b) if a and b else a or b
@@ -73,13 +77,16 @@ class Serial(Correlation):
         assert found is not None
         return (1 - self.white) * (found.lagged + found.lagged.T - found.gram) + self.white * found.gram
 
-    def _stretch(self, batch: Batch, columns: Columns) -> "_Stretch":
+    def _stretch(self, batch: Batch, columns: Columns, compiled: bool) -> "_Stretch":
         places, values = self.places(batch), columns(batch)
         gaps = places.gaps()
         starts = np.flatnonzero(np.isinf(gaps))
-        ends, sums = np.append(starts[1:], batch.size) - 1, running(values, self.links(gaps[1:]))
+        ends, sums = np.append(starts[1:], batch.size) - 1, running(values, self.links(gaps[1:]), compiled)
         since = places.times - np.repeat(places.times[starts], ends + 1 - starts)
-        heads = np.add.reduceat(values * self.links(since), starts, axis=1)
+        fading = self.links(np.minimum(since, 100 * self.memory))  # Underflow is slow.
+        heads = (
+            values @ fading[:, None] if len(starts) == 1 else np.add.reduceat(values * fading, starts, axis=1)
+        )
         firsts, lasts = places.times[starts], places.times[ends]
         return _Stretch(
             sums @ values.T, values @ values.T, places.series[starts], firsts, lasts, heads.T, sums[:, ends].T
@@ -100,7 +107,9 @@ class Serial(Correlation):
         heads[early] += heads[late] * self.links(firsts[late] - firsts[early])[:, None]
         tails[early] = tails[late] + tails[early] * self.links(lasts[late] - lasts[early])[:, None]
         lasts[early] = lasts[late]
-        return _Stretch(lagged, a.gram + b.gram, *(np.delete(each, late, axis=0) for each in both))
+        kept = np.ones(len(firsts), bool)
+        kept[late] = False
+        return _Stretch(lagged, a.gram + b.gram, *(each[kept] for each in both))
 
 
 class _Stretch(NamedTuple):

@@ -130,7 +130,7 @@ def _correlated(job: Job, solved: Solved, correlation: Correlation, level: Level
         raise BasisfitError(
             f'in noise="{correlation}", no two rows share a series or cluster. Check the column.'
         )
-    likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
+    likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd, job.survey.n)
     return _Correlated(seen, sd, likelihood, *likelihood.best(correlation))
 
 

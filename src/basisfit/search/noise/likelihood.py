@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.accumulate.passes import COMPILED_ENTRIES
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
@@ -53,7 +54,8 @@ def correlated_sample(survey: Survey, correlation: Correlation) -> Batch:
         def chosen(batch: Batch) -> list[Batch]:
             series, times = correlation.places(batch)
             # Multiples of the golden ratio are spread evenly, and do not depend on the chunks.
-            taken = batch.positions() * 0.6180339887498949 % 1 < (1 if timed else 2) * share / of_series
+            turns = batch.positions() * 0.6180339887498949
+            taken = turns - np.floor(turns) < (1 if timed else 2) * share / of_series
             if timed:
                 taken |= (times - starts[starts.searchsorted(times, "right") - 1] < length) & (
                     times >= starts[0]
@@ -86,11 +88,13 @@ class Likelihood:
     values: Matrix
     diagonals: Matrix
     gaps: Vector
+    #: The fit is large enough to have loaded compiled loops.
+    compiled: bool = False
     _start: Vector | None = field(default=None, init=False)
 
     @staticmethod
     def of(
-        solved: Solved, written: Formula, batch: Batch, gaps: Vector, residuals: Vector, sd: Vector
+        solved: Solved, written: Formula, batch: Batch, gaps: Vector, residuals: Vector, sd: Vector, n: int
     ) -> "Likelihood":
         """`residuals` are those of `solved`, times √w."""
         learned, theta = solved.learned, solved.solution.theta
@@ -114,11 +118,13 @@ class Likelihood:
             penalties = penalties[penalties.any(axis=1)]
             residuals = residuals + (theta * penalties.any(axis=0)) @ columns * batch.root_weights
         values = np.vstack([columns * batch.root_weights, residuals]) / sd
-        return Likelihood(values, penalties, gaps)
+        return Likelihood(values, penalties, gaps, n * design.size >= COMPILED_ENTRIES)
 
     def at(self, correlation: Correlation | None, afresh: bool = False) -> Evidence:
         values, determinant = (
-            (self.values, 0.0) if correlation is None else correlation.whitened(self.values, self.gaps)
+            (self.values, 0.0)
+            if correlation is None
+            else correlation.whitened(self.values, self.gaps, self.compiled)
         )
         gram = values @ values.T
         problem = Problem(gram, None, values.shape[1], float(np.median(gram.diagonal()[:-1])))
