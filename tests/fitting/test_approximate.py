@@ -43,6 +43,7 @@ def test_with_no_tolerance_only_rounding_is_left(f, domain, model):
     [
         (np.abs, (-1, 1), "poly(x)", 0.02),
         (np.sqrt, (0, 1), "spline(x)", 1e-4),
+        (np.tanh, (0, 5), 'spline(x, shape="increasing")', 1e-3),
         (np.sin, (0, 2), "spline(x, degree=1)", 1e-3),
         (lambda x: np.exp(-(((x - 0.31) / 1e-3) ** 2)), (0, 1), "spline(x)", 1e-3),
         (lambda x: np.abs(np.sin(x)) ** 3, (0, np.pi), bf.spline("x", period=np.pi), 1e-4),

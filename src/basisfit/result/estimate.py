@@ -8,6 +8,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.lazy import Lazy
+from basisfit.core.memory import check_memory
 from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
@@ -80,6 +81,8 @@ class Estimate:
     @property
     def rank(self) -> int:
         """How many combinations of the coefficients are determined."""
+        if self.facts.approximation and self.facts.approximation.kind == "interpolant":
+            return round(self.edf)  # Its patches and its slopes follow from the rows.
         return len(self.theta) - self.posterior().null.shape[1]
 
     @property
@@ -142,6 +145,7 @@ class Estimate:
     @cached_property
     def cov(self) -> Matrix:
         """The covariance of `coef`. For penalised terms it is the Bayesian one, which allows for their bias."""
+        check_memory(len(self.coef) ** 2, f"the covariance of {len(self.coef):,} coefficients", "Use stderr.")
         posterior = self.posterior()
         with np.errstate(over="ignore", invalid="ignore"):
             return _frozen(posterior.variance * (posterior.coef_root @ posterior.coef_root.T))

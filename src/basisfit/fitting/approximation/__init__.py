@@ -43,15 +43,17 @@ def approximate(
         model: Its inputs are x, or x1, x2 and x3, or x, y and z. By default it is one polynomial in all of them.
         tol: The largest error allowed. Sizes that the model leaves open are the smallest that keep within it,
             or with no `tol`, the smallest that leave only rounding error.
-        loss: "max" or "squared". By default it is "max" in one input.
+        loss: "max" or "squared". By default it is "max" in one input, unless a spline has a shape or a penalty.
     """
     if not callable(f):
         raise BasisfitError(
             f"approximate takes a function first, not {type(f).__name__}. For a table use fit."
         )
     box = _checked_domain(domain)
-    loss = one_of(loss, "loss", None, "max", "squared") or ("max" if len(box) == 1 else "squared")
-    options, asked = checked_options(loss=loss, tol=tol), _request(model, box)
+    asked = _request(model, box)
+    held_back = any(basis.shapes() or basis.weight() for basis in asked.formula.bases())
+    usual = "max" if len(box) == 1 and not held_back else "squared"
+    options = checked_options(loss=one_of(loss, "loss", None, "max", "squared") or usual, tol=tol)
     function = Function(f, asked.columns, box)
     even = [np.linspace(a, b, SCANNED + 1 if len(box) == 1 else 25) for a, b in box.tolist()]
     target = Target(sampled(asked, function, grid(even), options), asked, function)
@@ -99,6 +101,13 @@ def _request(model: str | Model, box: Matrix) -> Request:
             f"the domain has {count} range{'s' * (count > 1)}, so the model must be of the numbers "
             f"{', '.join(names)}, as in poly({', '.join(names)}). {asked.formula} is not."
         )
+
+    for basis in asked.formula.bases():
+        if basis.interpolates or (basis.smooth and basis.joint):
+            raise BasisfitError(
+                f"approximate takes polynomials, splines, Fourier series and rational functions, not {basis}. To "
+                "use that, sample the function and fit the rows."
+            )
 
     def over_the_domain(basis: Basis) -> Basis:
         """A Fourier series with no period goes once round the domain."""
