@@ -162,7 +162,7 @@ def _missed(job: Job, solved: Solved, trial: _Correlated) -> Expression | None:
         + trial.found.determinant
     )
     cost = max(math.log(n), LEAST_TERM_COST) * (solved.smooth_edf() - trial.found.fit.edf - 1)
-    return x if gain > max(cost, 0) or is_signal(likelihood.residuals(trial.found)) else None
+    return x if gain > max(cost, 0) or is_signal(likelihood.residuals(trial.found), likelihood.gaps) else None
 
 
 def _level(

@@ -19,15 +19,26 @@ LINE, LINE_SHARE = 4.0, 0.25
 #: A spectrum that ends at some frequency must raise twice the log likelihood by this much.
 DECISIVE = 8.0
 BANDS = 60
+#: A gap counts for no more than this many usual ones.
+LONGEST_GAP = 8
 
 
-def is_signal(ordered: Vector) -> bool:
+def is_signal(ordered: Vector, gaps: Vector | None = None) -> bool:
     """Whether these residuals, in order of time, hold a cycle, a local feature, or a curve too smooth for noise."""
-    n = len(ordered)
     ordered = ordered - ordered.mean()
     ordered /= np.abs(ordered).max() or 1
-    if _is_confined(ordered):
+    if _is_confined(ordered) or _has_spectrum_of_signal(ordered, DECISIVE):
         return True
+    if gaps is None or not (usual := np.median(gaps)) < math.inf or not usual:
+        return False
+    # Uneven steps roughen a smooth curve, so it is judged at even ones too. That smooths noise, so more must show.
+    times = np.cumsum(np.minimum(gaps, LONGEST_GAP * usual))
+    even = np.interp(np.linspace(times[0], times[-1], max(len(times) * 2 // 3, 8)), times, ordered)
+    return bool(np.std(np.diff(times)) > 0.3 * usual) and _has_spectrum_of_signal(even, 2 * DECISIVE)
+
+
+def _has_spectrum_of_signal(ordered: Vector, decisive: float) -> bool:
+    n = len(ordered)
     power = np.abs(np.fft.rfft(np.append(ordered, ordered[::-1])))[1:n] ** 2 / (
         4 * n
     )  # The cosine transform.
@@ -53,7 +64,7 @@ def is_signal(ordered: Vector) -> bool:
 
     # Noise may be smoothed once or twice over, as by a sensor's lag.
     (score, corner, height, white), order = min((fitted(lorentzian(middles) ** k), k) for k in (1, 2))
-    if fitted(1 / (1 + (middles / corners) ** 12))[0] < score - DECISIVE:
+    if fitted(1 / (1 + (middles / corners) ** 12))[0] < score - decisive:
         return True
     shared = height * lorentzian(angles)[corner] ** order
     pairs = np.convolve(power, [1, 1, 1], "same")  # A wave falls in neighbouring cosines, whatever its phase.

@@ -134,4 +134,5 @@ def is_noise_along(job: Job, solved: Solved, x: Expression) -> bool:
     if not lines:
         return False
     seen = Seen.of(solved, survey.sample)
-    return not is_signal(seen.bounded(solved)[lines[0].places(seen.batch).order()])
+    seen = seen.at(lines[0].places(seen.batch).order())
+    return not is_signal(seen.bounded(solved), lines[0].places(seen.batch).gaps())
