@@ -175,6 +175,18 @@ def test_heavy_weights_pin_the_curve_without_spoiling_it(wave):
     assert np.std(fit.predict(x) - np.sin(2 * x)) < 0.15
 
 
+@pytest.mark.parametrize("more", ["", ", period=4", ", degree=1, penalty=0"])
+def test_splines_are_centred_on_the_fitted_rows(more):
+    rng = np.random.default_rng(4)
+    x, g = np.round(rng.exponential(size=600), 1), rng.choice(["a", "b"], 600)
+    table = {"x": x, "g": g, "y": np.sin(x) + (g == "b") * x + rng.normal(0, 0.1, 600)}
+    fit = bf.fit(f"y ~ spline(x{more})", table)
+    assert_allclose(fit.coef[0] + fit.effect(0, table), fit.predict(table), atol=1e-10)
+    fit = bf.fit(f"y ~ g + spline(x, by=g{more})", table)
+    gaps, _ = fit.difference({"x": x, "g": ["b"] * 600}, {"x": x, "g": ["a"] * 600})
+    assert fit.coef[1] == pytest.approx(gaps.mean(), rel=1e-9)
+
+
 def test_effects_are_centred_and_add_up():
     rng = np.random.default_rng(0)
     table = {"a": rng.uniform(size=300), "b": rng.uniform(size=300), "g": rng.choice(list("pq"), 300)}

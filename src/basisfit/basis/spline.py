@@ -99,7 +99,7 @@ class Spline(Basis):
             raise BasisfitError(
                 f"stiffness= of spline({x}) lists {len(self.stiffness)} numbers, but these knots need {needed}."
             )
-        return space
+        return space.centred_on(survey.sample.values[x.text])
 
     def _values(self, survey: Survey) -> Vector:
         """The distinct values from one end of the domain to the other."""
@@ -145,7 +145,7 @@ class Spline(Basis):
 class BSplines(Space):
     """The textbook columns are B-splines: all of them, or else all but the first, less their means.
 
-    Means and norms give each cell the same weight, so they follow the data but depend on the knots alone.
+    Norms give each cell the same weight, so they follow the data but depend on the knots alone.
     """
 
     inputs: tuple[str, ...]
@@ -154,6 +154,8 @@ class BSplines(Space):
     period: float | None
     #: None at all is the same stiffness everywhere.
     stiffness: tuple[float, ...] = ()
+    #: Of each B-spline over the fitted rows. Without them, as in format 1, each cell has the same weight.
+    means: Vector | None = None
 
     @property
     def size(self) -> int:
@@ -184,7 +186,7 @@ class BSplines(Space):
 
     def textbook(self, x: Sequence[Any], whole: bool = False) -> Matrix:
         values = self._folded(self.evaluate(x))
-        return values if whole else (values - self._mass.sum(axis=1, keepdims=True))[1:]
+        return values if whole else (values - self._centres[:, None])[1:]
 
     def coding(self, whole: bool = False) -> Coding:
         return self._coded(whole, *self._modes)
@@ -196,11 +198,19 @@ class BSplines(Space):
 
     def _coded(self, whole: bool, functions: Matrix, penalty: Vector) -> Coding:
         names = tuple(f"spline({self.inputs[0]})[{j + 1}]" for j in range(len(functions)))
+        functions = np.column_stack([functions[:, 0], functions[:, 1:] - self._centres @ functions[:, 1:]])
         free = functions[np.arange(self.size) % len(functions)]
         if whole:
             return Coding(names, free, functions, penalty=penalty, unit=np.eye(1, len(names))[0])
         free = free[:, 1:].copy()  # Packed as in a saved fit, so that products with it round alike.
         return Coding(names[1:], free, functions[1:, 1:] - functions[0, 1:], penalty=penalty[1:])
+
+    def centred_on(self, x: Vector) -> "BSplines":
+        return replace(self, means=self._folded(self._piecewise.project(x, np.full(len(x), 1 / len(x)))))
+
+    @property
+    def _centres(self) -> Vector:
+        return self._mass.sum(axis=1) if self.means is None else self.means
 
     @cached_property
     def _orthonormal(self) -> tuple[Matrix, Matrix]:

@@ -163,10 +163,23 @@ class Piecewise:
         start = self.edges[0]
         return np.minimum(start + np.mod(x - start, self.period), self.edges[-1])
 
-    def evaluate(self, x: Vector, order: int = 0) -> Matrix:
+    def located(self, x: Vector) -> tuple[Indices, Vector]:
+        """The cell of each x, and its local position u."""
         x = self.wrapped(x)
         cells = self.edges.searchsorted(x, "right") - (x == self.edges[-1])
-        return self.evaluate_in(cells, (x - self.origins[cells]) * self.scales[cells], order)
+        return cells, (x - self.origins[cells]) * self.scales[cells]
+
+    def evaluate(self, x: Vector, order: int = 0) -> Matrix:
+        return self.evaluate_in(*self.located(x), order)
+
+    def project(self, x: Vector, weights: Vector) -> Vector:
+        """evaluate(x) @ weights, from each cell's moments."""
+        (cells, u), (count, powers, width) = self.located(x), self.polynomials.shape
+        moments = np.empty((count, 1, powers))
+        for power in range(powers):
+            moments[:, 0, power], weights = np.bincount(cells, weights, count), weights * u
+        places = self.first[:, None] + np.arange(width)
+        return np.bincount(places.ravel(), (moments @ self.polynomials).ravel(), self.size)
 
     def evaluate_in(self, cells: Indices, u: Vector, order: int = 0) -> Matrix:
         """The functions at local positions u of these cells."""

@@ -115,6 +115,8 @@ def _spline(space: BSplines) -> None:
     require(len(space.inputs) == 1 and 0 < space.degree <= MOST_SPLINE_DEGREE, "a spline has a wrong size")
     require(len(space.edges) > 1 and _positive(np.diff(space.edges)), "a spline's knots do not rise")
     require(space.period is None or _positive(space.period), "a spline has a wrong period")
+    count = space.size if space.period is None else len(space.edges) - 1
+    require(space.means is None or len(space.means) == count, "a spline's means do not match")
     require(
         len(space.stiffness) in (0, space.bend_count) and min(space.stiffness, default=1) > 0,
         "a spline has a wrong stiffness",

@@ -130,6 +130,7 @@ KINDS = {
         edges="vector",
         degree="integer",
         period="number|null",
+        means="vector|null",
         stiffness="[number]",
     ),
     "factor": _kind(factor.Levels, inputs="[text]", column="text", levels="[text]"),
