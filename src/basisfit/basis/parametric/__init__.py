@@ -101,6 +101,8 @@ class Parametric(Basis):
         return self._sketch.template.searched if self.values is None else ()
 
     def at(self, values: Mapping[str, float]) -> Self:
+        if (admitted := self.admits(np.array([list(values.values())]))) is not None and not admitted[0]:
+            raise BasisfitError(f"{self} is unbounded among the data at these values.")
         return replace(self, values=tuple(values.values()))
 
     def found(self, values: Iterable[float], held: Mapping[str, float]) -> Self:

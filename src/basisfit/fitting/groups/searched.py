@@ -23,7 +23,8 @@ from basisfit.search.parameters.conventions import conventional
 from basisfit.search.parameters.draws import has_waves
 from basisfit.search.parameters.explore import Explorer
 from basisfit.search.parameters.projection import Projection, with_constant
-from basisfit.search.parameters.setup import in_order, learned_blank, outline_in, projection_of
+from basisfit.search.parameters.rows import in_order
+from basisfit.search.parameters.setup import learned_blank, outline_in, projection_of
 from basisfit.solve.marquardt import Local, descend, step_from, times, unit_inverse
 
 #: By the number of searched parameters, the draws that each group tries at first. A retry has this many times more.

@@ -1,15 +1,28 @@
 """Choosing among values that give the same curve, as a person would write them."""
 
 import math
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 
+from basisfit.basis.parametric import Parametric
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.search.parameters.projection import Projection
 from basisfit.solve.marquardt import Local
 
 MOST_PAIRED, MOST_SWAPS = 8, 45
+
+
+def ordered(problem: Projection, found: Local, bases: Sequence[Parametric]) -> Local:
+    """With the components of named terms in their order, unless a bound ties one of them to its number."""
+    values = np.hstack(
+        [basis.ordered(found.values[:, p]) for basis, p in zip(bases, problem.places, strict=True)]
+    )
+    if np.array_equal(values, found.values) or not np.array_equal(values, values.clip(*problem.limits)):
+        return found
+    other = problem.local(values)
+    return other if other.rss <= found.rss * (1 + 1e-6) + 1e4 * problem.floor else found
 
 
 def conventional(problem: Projection, found: Local, given: Vector) -> Local:

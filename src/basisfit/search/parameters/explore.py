@@ -1,6 +1,6 @@
 """The global search: draw many values, descend from the best, and then draw each component afresh in turn."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
@@ -41,7 +41,8 @@ class Explorer:
         """The least sum of squares found, as one trial. Among equals, that from the earliest guess wins."""
         starts = np.vstack([self.promising(guess, None) for guess in guesses])
         found = self.coarse.descended(starts, 1e-7)
-        idle = 0
+        # A draw gives every level the same value, which would undo what they have found.
+        idle, sweeps = 0, sweeps and not any(s.level for p in self.fine.parts for s in p.template.parameters)
         for _ in range(MOST_SWEEPS if sweeps and found.rss.min() < np.inf else 0):
             leader = self._leader(found)
             starts = np.vstack(
@@ -140,37 +141,3 @@ class Explorer:
         inputs, left = part.x[: len(part.x) - (part.template.by is not None)], self._left(self.fine, current)
         found = [cycles_in(x, left, self.random, count) for x in inputs]
         return np.array(found)[self.random.integers(len(found), size=count), np.arange(count), None]
-
-
-def by_levels(fine: Projection, guess: Vector, effort: int) -> Matrix:
-    """Guesses for the first part, whose parameters differ by level: all the rows' values, and each level's own."""
-    part, place = fine.parts[0], fine.places[0]
-    template, slots = part.template, part.template.parameters
-    assert template.by is not None
-    pooled = replace(template, varying=(), by=None)
-    firsts = [i for i, slot in enumerate(slots) if not slot.level]
-    linear = [i for i, slot in enumerate(template.coefficients) if not slot.level]
-    constant = np.ones((min(len(fine.others), 1), len(fine.y)))
-    alone = Projection(
-        [part._replace(template=pooled, x=part.x[:-1], multipliers=None)],
-        fine.y,
-        fine.weights,
-        constant,
-        np.zeros(len(constant)),
-        fine.limits[:, firsts],
-        fine.linear_limits[:, linear],
-    )
-    blank = np.full((1, len(firsts)), np.nan)
-    common = Explorer(alone, effort).best(blank, sweeps=True).values
-    own = np.vstack(
-        [
-            Explorer(alone.on(np.flatnonzero(part.x[-1] == level)))
-            .best(np.vstack([common, blank]), True)
-            .values
-            for level in range(len(template.by.levels))
-        ]
-    )
-    guesses = np.tile(guess, (2, 1))
-    guesses[0, place] = [common[0, slot.position] for slot in slots]
-    guesses[1, place] = [np.median(own[:, i]) if level is None else own[level, i] for i, level, _ in slots]
-    return guesses

@@ -20,12 +20,6 @@ from basisfit.search.parameters.projection import Part, Projection
 STIFF_EDF = 7
 
 
-def in_order(batch: Batch, basis: Parametric) -> Batch:
-    """Sorted by the first input, so that neighbours are near and the order of the table does not matter."""
-    x = batch.values[basis.inputs[0].text]
-    return batch if (x[1:] > x[:-1]).all() else batch[np.lexsort((batch.y, x))]
-
-
 def outline_in(learned: Learned, basis: Parametric) -> Outline:
     margin = learned.margin(basis)
     return basis.outline_for(learned.design.spaces[margin], learned.textbook.layout.shiftable[margin])

@@ -1,0 +1,218 @@
+"""The search at one set of counts, taking turns with the choice of the model's other terms."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.fourier import unknown_cycles
+from basisfit.basis.parametric import Parametric
+from basisfit.basis.protocol import Basis
+from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.errors import BasisfitError
+from basisfit.loop.job import Job
+from basisfit.model.terms import Formula
+from basisfit.search.found import Found, stiffest
+from basisfit.search.noise.find import DECISIVE
+from basisfit.search.parameters.conventions import conventional, ordered
+from basisfit.search.parameters.explore import Explorer
+from basisfit.search.parameters.levels import by_levels
+from basisfit.search.parameters.projection import Projection
+from basisfit.search.parameters.rows import SearchRows
+from basisfit.search.parameters.setup import learned_blank, projection_of
+from basisfit.search.sizes import Choice, criterion_for, criterion_of, trial, unsized
+from basisfit.solve.marquardt import Local, sharpened
+
+MOST_SEARCHED = 300
+#: A function that rests on fewer rows than this has fitted an outlier or two.
+LEAST_ROWS = 2.2
+
+#: By the bases as they were written.
+Bases = Mapping[Basis, Parametric]
+
+
+class Attempt(NamedTuple):
+    bases: Bases
+    #: The values of each, by name.
+    named: Mapping[Basis, Mapping[str, float]]
+    #: The rest of the model: its sizes and periods, and the weights of its penalties unless those are stiff.
+    rest: Found
+    weights: Vector | None
+    #: BIC with a charge for the search, and the same where the noise may be serial.
+    score: float
+    cautious: float = math.inf
+    #: Every function rests on enough rows.
+    resolved: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Attempts:
+    job: Job
+    formula: Formula
+    rows: SearchRows
+    find_rest: Callable[[Job, Formula], Found]
+
+    def at(self, bases: Bases, earlier: Attempt, sweeps: bool) -> Attempt:
+        """A flexible background can swallow a component, and beside a stiff one a component can pose as background."""
+        found = self.beside(
+            bases, earlier._replace(rest=stiffest(self.job, self.formula), weights=None), sweeps
+        )
+        if found.weights is None or not sweeps:
+            return found
+        rivals = [found, self.beside(bases, found, sweeps)]
+        if earlier.weights is not None:
+            rivals.append(self.beside(bases, earlier, sweeps=False))
+        return min(rivals, key=lambda each: each.score)
+
+    def beside(self, bases: Bases, earlier: Attempt, sweeps: bool) -> Attempt:
+        """The search beside an earlier attempt's other terms, which are then chosen again."""
+        rest, weights = earlier.rest, earlier.weights
+        problem = self._problem(bases, rest, weights)
+        found, count = self._explored(problem, bases, earlier, sweeps), problem.limits.shape[1]
+        if (
+            unsized(self.formula)
+            or unknown_cycles(self.formula.bases())
+            or any(b.smooth for b in self.formula.bases())
+        ):
+            for _ in range(2):
+                formula = self.formula.mapped(
+                    Found(Choice({}), {}, fitted=_fitted(bases, problem, found)).filled
+                )
+                rest = self.find_rest(self.job, formula)
+                solved = trial(self.job, formula.mapped(rest.filled))
+                weights = (
+                    np.zeros(len(solved.learned.penalties))
+                    if solved.smoothing is None
+                    else solved.smoothing.weights
+                )
+                score = float(criterion_of(solved)(solved.solution.rss, solved.solution.edf.sum() + count))
+                problem = self._problem(bases, rest, weights)
+                found = problem.descended(found.values, 1e-9) if count else found
+            gain = (
+                0.0 if self.job.noise else self._serial_gain(problem, found)
+            )  # A trial allows for a noise model.
+        else:
+            squares, size = float(problem.target @ problem.target), count + problem.linear_limits.shape[1]
+            criterion = criterion_for(
+                len(problem.y), squares, 1e3 * problem.floor / EPSILON**2, self.job.known_scale
+            )
+            score, gain = (
+                float(criterion(found.rss[0], size + len(problem.others))),
+                self._serial_gain(problem, found),
+            )
+        if sweeps and count:
+            found = self._finished(problem, list(bases.values()), found)
+        named = {
+            basis: {
+                slot.name: float(value)
+                for slot, value in zip(part.template.parameters, found.values[0, place], strict=True)
+            }
+            for basis, part, place in zip(bases, problem.parts, problem.places, strict=True)
+        }
+        score += sum(math.log(basis.looks(len(problem.y))) for basis in bases.values() if not basis.arbitrary)
+        resolved = problem.fewest_rows(found.values) >= LEAST_ROWS
+        return Attempt(_fitted(bases, problem, found), named, rest, weights, score, score - gain, resolved)
+
+    def _problem(self, bases: Bases, rest: Found, weights: Vector | None) -> Projection:
+        learned, blank = learned_blank(self.formula.mapped(rest.filled), self.job.survey, bases)
+        problem = projection_of(learned, blank, self.rows.batch, weights, self.rows.share)
+        if (count := problem.limits.shape[1]) > MOST_SEARCHED:
+            raise BasisfitError(
+                f"the model searches for {count:,} parameters, and the limit is {MOST_SEARCHED}. Share more of "
+                "them between the levels, or fit each level apart with fit_groups."
+            )
+        return problem
+
+    def _serial_gain(self, problem: Projection, found: Local) -> float:
+        """By how much correlated noise would lower the score, where it has been found or is yet to be looked for."""
+        noise, asked, batch = self.job.noise, self.job.asked, self.rows.batch
+        if (
+            not any(basis.sizing() for basis in self.formula.bases())
+            or not found.rss[0] > 1e4 * problem.floor
+        ):
+            return 0.0
+        residuals = problem.residuals(found.values)
+        if noise is not None and noise.correlation is not None and self.job.points is None:
+            white = noise.whitened(batch, residuals * noise.sd(batch))
+            return batch.size * math.log(found.rss[0] / np.vdot(white, white))
+        if noise is None and (asked.correlation or (asked.auto and asked.correlated)):
+            alike = max(float(residuals[0, 1:] @ residuals[0, :-1]) / found.rss[0], 0.0)
+            return max(-batch.size * math.log1p(-min(alike**2, 1 - EPSILON)) - DECISIVE, 0.0)
+        return 0.0
+
+    def _explored(self, problem: Projection, bases: Bases, earlier: Attempt, sweeps: bool) -> Local:
+        if not problem.limits.shape[1]:
+            _given(problem, list(bases.values()))  # It refuses a level that does not exist.
+            found = problem.local(np.empty((1, 0)))
+        else:
+            effort = 2 if any(basis.arbitrary for basis in bases.values()) else 1
+            found = Explorer(problem, effort).best(_guesses(problem, bases, earlier, effort), sweeps)
+        if not found.rss[0] < np.inf:
+            raise self._undefined(problem, list(bases.values()), found.values)
+        return found
+
+    def _finished(self, problem: Projection, bases: list[Parametric], found: Local) -> Local:
+        """In conventional form, and where the search saw the whole problem, to the last digits."""
+        found = ordered(problem, found, bases)
+        if any(basis.arbitrary for basis in bases):
+            found = conventional(problem, found, _given(problem, bases))
+        return sharpened(problem.local, found, *problem.limits) if self.rows.whole else found
+
+    def _undefined(self, problem: Projection, bases: list[Parametric], values: Matrix) -> BasisfitError:
+        batch = self.rows.batch
+        for basis, part, place in zip(bases, problem.parts, problem.places, strict=True):
+            total = np.broadcast_to(sum(part.template.at(part.x, values[0, place])[0]), batch.size)
+            if len(rows := np.flatnonzero(~np.isfinite(total))):
+                where = " and ".join(f"{x} is {batch.values[x.text][rows[0]]:g}" for x in basis.inputs)
+                return BasisfitError(
+                    f"{basis} is undefined or too large for a float where {where}, at all the values that were "
+                    "tried. Remove such rows, change the model, or give start=."
+                )
+        return BasisfitError(
+            f"the search found no values that {bases[0]} allows. Change the model, or widen bounds=."
+        )
+
+
+def _given(problem: Projection, bases: list[Parametric]) -> Vector:
+    return np.concatenate(
+        [basis.given(part.template) for basis, part in zip(bases, problem.parts, strict=True)]
+    )
+
+
+def _guesses(problem: Projection, bases: Bases, earlier: Attempt, effort: int) -> Matrix:
+    """In order of precedence: the user's, an earlier attempt's, and any that a basis can work out."""
+    given = _given(problem, list(bases.values()))
+    kept = np.array(
+        [
+            earlier.named.get(written, {}).get(slot.name, math.nan)
+            for written, part in zip(bases, problem.parts, strict=True)
+            for slot in part.template.parameters
+        ]
+    )
+    guesses = [given] * (not np.isnan(given).all()) + [kept]
+    roots = np.ones(len(problem.y)) if problem.root_weights is None else problem.root_weights
+    for index, (basis, part, place) in enumerate(
+        zip(bases.values(), problem.parts, problem.places, strict=True)
+    ):
+        by_level = (
+            any(slot.level is not None for slot in part.template.parameters) and np.isnan(kept[place]).any()
+        )
+        for start in (
+            by_levels(problem, index, effort) if by_level else basis.starts(part.x, problem.y, roots)
+        ):
+            guesses.append(np.concatenate([kept[: place.start], start, kept[place.stop :]]))
+    return np.array(guesses)
+
+
+def _fitted(bases: Bases, problem: Projection, found: Local) -> Bases:
+    """With their values, and with the coefficients that lie on a bound held there."""
+    fitted, start = {}, 0
+    for (written, basis), part, place in zip(bases.items(), problem.parts, problem.places, strict=True):
+        columns = slice(start, start := start + part.width)
+        theta, ends = found.theta[0, columns], problem.linear_limits[:, columns]
+        touching = np.argwhere(np.isclose(theta, ends, rtol=1e-12, atol=0))
+        held = {part.template.coefficients[j].name: float(ends[end, j]) for end, j in touching}
+        fitted[written] = basis.found(found.values[0, place].tolist(), held)
+    return fitted
