@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from basisfit.cli import main
-from support import ROOT
+from support import ROOT, public
 
 POINTS = str(ROOT / "examples" / "points.csv")
 
@@ -147,3 +147,26 @@ def test_control_characters_never_reach_the_terminal(run, tmp_path, capsys, odd)
         shown.append("".join(capsys.readouterr()))
     assert [text for text in shown if odd[0] in text] == []
     assert all(f"b{ascii(odd)[1:-1]}c" in text for text in (shown[0], shown[-1]))
+
+
+def test_start_and_bounds(run):
+    model = "y = a * exp(-((x - m) / s)^2)"
+    code, out, err = run(
+        POINTS, model, "--start", "m=60,s=20", "--bounds", "s=0,25", "--bounds", "a=0,", "--json"
+    )
+    assert code == 0 and "ended on a bound: s = 25" in err
+    assert json.loads(out)["params"]["s"] == {"value": 25, "stderr": None}
+    code, _, err = run(POINTS, model, "--bounds", "s=25")
+    assert code == 2 and "--bounds tau=0,10" in err
+
+
+def test_a_time_constant_and_two_peaks_from_files_as_they_were_saved(run):
+    model = "`Aktuell: Potenzial 1 (V)` ~ decay(`Aktuell: Zeit (s)`, 1)"
+    params = json.loads(run(str(public("as-saved/bom_quoted_units.csv")), model, "--json")[1])["params"]
+    assert params["tau1"]["value"] == pytest.approx(1.10, abs=0.01)
+    path, model = (
+        public("as-saved/xray_hash_comments_latin1.dat"),
+        "`N [Imp/s]` ~ peaks(`theta/°`, 2) + spline(`theta/°`)",
+    )
+    params = json.loads(run(str(path), model, "--encoding", "latin-1", "--json")[1])["params"]
+    assert [params[name]["value"] for name in ("center1", "center2")] == pytest.approx([20.3, 22.6], abs=0.05)

@@ -268,3 +268,37 @@ def test_a_group_without_the_first_level_has_no_contrasts_in_the_table(count):
     assert np.isnan([lacking["g[c]"], lacking["Intercept"]]).all() and "no g[a]" in lacking["note"]
     assert np.isnan(bf.fit_groups("y ~ x * g", frame, by="s").table()[0]["x"])
     assert bf.fit_groups("y ~ x + g - 1", frame, by="s").table()[0]["g[c]"] == pytest.approx(11)
+
+
+@pytest.mark.parametrize(
+    "model", ["y ~ decay(x, 1)", "y = a * exp(-((x - m) / s)^2)", "y = exp(-k * x) * 3 + c"]
+)
+@pytest.mark.parametrize("option", [None, "sigma"])
+def test_groups_with_parameters_agree_with_their_own_fits(model, option):
+    random = np.random.default_rng(0)
+    g = np.repeat(np.arange(60), random.integers(40, 56, 60))
+    x, s, (scale, place) = (
+        random.uniform(0, 10, len(g)),
+        random.uniform(0.04, 0.06, len(g)),
+        random.uniform(1, 8, (2, 60)),
+    )
+    curve = (
+        2 * np.exp(-(((x - place[g]) * 3 / (3 + scale[g])) ** 2))
+        if "m" in model
+        else 3 * np.exp(-2 * x / scale[g]) + place[g]
+    )
+    data, options = (
+        {"x": x, "g": g, "s_": s, "y": curve + s * random.normal(size=len(g))},
+        {option: "s_"} if option else {},
+    )
+    groups = bf.fit_groups(model, data, by="g", noise="independent", **options)
+    assert len(groups._together.groups) > 55
+    table = groups.table()
+    for group in range(0, 60, 9):
+        fit = bf.fit(
+            model, {name: column[g == group] for name, column in data.items()}, noise="independent", **options
+        )
+        for name, (value, stderr) in fit.params.items():
+            assert table[name][group] == pytest.approx(value, abs=2e-3 * stderr)
+            assert table[f"se({name})"][group] == pytest.approx(stderr, rel=2e-3)
+        assert table["r2"][group] == pytest.approx(fit.r2)

@@ -60,6 +60,19 @@ def hard_cases():
         "one_value": ("y ~ poly(x, 2)", {"x": np.full(200, 7.0), "y": noise}),
         "no_effect": ("y ~ x + g", {"x": unit, "g": np.array(["a", "b"] * 100), "y": np.zeros(200)}),
         "many_levels": ("y ~ g", {"g": np.array([f"g{i % 70}" for i in range(200)]), "y": noise}),
+        "functions": (
+            "y ~ tan(x) + atan(9 * x) + tanh(4 * x) + erf(5 * x - 2) + log1p(x) + log2(x) + I(0.2 < x <= 0.6)"
+            " + max(x, 0.3, 1 - x) + min(x^2, 0.5) + I((x >= 0.9) - (x == 2) + (x != 3))",
+            {"x": unit, "y": np.sin(5 * unit) + noise},
+        ),
+        "voigt": (
+            "y ~ peaks(x, 1, kind='voigt')",
+            {"x": unit, "y": np.exp(-9 * abs(unit - 0.4) ** 1.5) + noise / 9},
+        ),
+        "far_decay": (
+            "y ~ decay(x, 1) + segments(x, 1)",
+            {"x": 1e6 + unit, "y": np.exp(-9 * unit) + abs(unit - 0.7) + noise},
+        ),
         "odd_names": ("`y\n*/` ~ .", odd),
     } | {name: (model, table()) for name, model in shared_loops().items()}
 
@@ -204,7 +217,8 @@ def test_javascript_cannot_close_its_script_element():
 def test_latex_is_balanced_and_uses_only_known_commands(name):
     source = case(name)[0].export("latex")
     known = """begin end text left right frac sin cos exp ln log sqrt sum times cdot quad pi le bmod max min mathrm
-        ldots textbackslash textasciicircum textasciitilde textless textgreater textbar"""
+        ldots textbackslash textasciicircum textasciitilde textless textgreater textbar
+        tan tanh arctan operatorname ge ne"""
     assert set(re.findall(r"\\([A-Za-z]+)", source.replace("\\\\", ""))) <= set(known.split())
     bare = re.sub(r"\\[^A-Za-z]", "", source)
     assert bare.count("{") == bare.count("}") and not set(bare) & set("$%#")

@@ -15,8 +15,6 @@ MEAN_SLOPE = 0.8214
 FAR = 3.0
 #: This many neighbouring rows make a region.
 NEIGHBOURS = 21
-#: A row is a spike if it stands out from this many around it.
-SPIKE_WINDOW = 5
 
 
 def within_range(survey: Survey, response: str) -> Survey:
@@ -51,16 +49,16 @@ def winsorised(survey: Survey, curve: RowValues, scale: float, leverage: RowValu
     return survey.with_response(response)
 
 
-def despiked(survey: Survey, inputs: list[str], labels: list[str]) -> Survey:
+def despiked(survey: Survey, inputs: list[str], labels: list[str], window: int) -> Survey:
     """With each y held near the median of its neighbours, by level and then along the inputs (Hampel's filter)."""
 
     def response(batch: Batch) -> Vector:
-        if batch.size < SPIKE_WINDOW:
+        if batch.size < window:
             return batch.y
         order = np.lexsort([*batch.take(inputs), *(each.codes for each in batch.take(labels))])
         y, out = batch.y[order], np.empty(batch.size)
-        windows = np.lib.stride_tricks.sliding_window_view(y, SPIKE_WINDOW)
-        medians = np.pad(np.median(windows, axis=1), SPIKE_WINDOW // 2, "edge")
+        windows = np.lib.stride_tricks.sliding_window_view(y, window)
+        medians = np.pad(np.median(windows, axis=1), window // 2, "edge")
         reach = 2 * float(np.median(np.abs(np.diff(y))))
         out[order] = y.clip(medians - reach, medians + reach)
         return out

@@ -14,15 +14,18 @@ from basisfit.loop.inference import Inference, infer
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula
+from basisfit.noise.loss import NORMAL_MEDIAN, Tukey
 from basisfit.noise.outliers import despiked, winsorised
 from basisfit.search.found import Found, stiffest
 from basisfit.search.noise.choose import choose_under_noise
-from basisfit.search.sizes import choose_sizes, unsized
+from basisfit.search.sizes import choose_sizes, trial, unsized
 from basisfit.search.smooths import solve_smooths
 
 #: While other terms are chosen, a kernel has this many centres at most.
 TRIAL_CENTRES = 150
 ROBUST_ROUNDS = 5
+#: A row is taken for a spike if it stands out from this many around it.
+SPIKE_WINDOWS = 5, 15
 
 
 def choose(job: Job) -> Inference:
@@ -93,8 +96,7 @@ def _resistantly(job: Job) -> Found:
     spans = {b: np.ptp(job.survey.ranges[b.inputs[0].text]) or 1 for b in unknown_cycles(job.formula.bases())}
     found, convex = stiffest(job, job.formula), job.with_options(loss=job.loss.convex())
     if parametric := parametric_among(job.formula.bases()):
-        keys = [x.text for x in parametric[0].inputs]
-        found = _by_least_squares(replace(job, survey=despiked(job.survey, keys, list(job.survey.levels))))
+        found = _beside_spikes(job, [x.text for x in parametric[0].inputs])
     for count in range(bool(parametric), ROBUST_ROUNDS):
         solved = solve_smooths(convex, job.formula.mapped(found.filled))
         before, found = found, _by_least_squares(_drawn_in(job, solved))
@@ -103,6 +105,18 @@ def _resistantly(job: Job) -> Found:
         if count and found.choice.sizes == before.choice.sizes and not any(moved) and not any(recounted):
             break
     return found
+
+
+def _beside_spikes(job: Job, inputs: list[str]) -> Found:
+    """A short filter lets a run of outliers through, and a long one cuts off a narrow peak. Tukey's loss decides."""
+    survey, sample, trials = job.survey, job.survey.sample, []
+    for window in SPIKE_WINDOWS:
+        filtered = replace(job, survey=despiked(survey, inputs, list(survey.levels), window))
+        found = _by_least_squares(filtered)
+        curve = trial(filtered, job.formula.mapped(found.filled)).curve(sample.size)
+        trials.append((found, np.abs(sample.y - curve(sample)) * sample.root_weights))
+    scale = min(float(np.median(sizes)) for _, sizes in trials) / NORMAL_MEDIAN or 1.0
+    return min(trials, key=lambda each: Tukey().value(each[1] / scale).sum())[0]
 
 
 def _drawn_in(job: Job, solved: Solved) -> Job:

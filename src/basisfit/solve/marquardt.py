@@ -25,6 +25,8 @@ class Local(NamedTuple):
     information: Matrix
     #: The linear coefficients that go with the values.
     theta: Matrix
+    #: How many times larger the squares of the curve's parts are than its own.
+    cancellation: Vector
 
     def take(self, which: Indices | slice) -> "Local":
         return Local(*[each[which] for each in self])

@@ -124,6 +124,10 @@ class Parametric(Basis):
         """This basis in a model that has these."""
         return self
 
+    def one_signed(self, signs: Vector | None) -> Self:
+        """Held to the commoner of these signs, if its coefficients usually share one and these do not. None undoes it."""
+        return self
+
     def stages(self) -> list[Self]:
         """Smaller bases to search first, each of which starts the next, and last itself."""
         return [self]

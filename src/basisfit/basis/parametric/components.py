@@ -13,7 +13,7 @@ from basisfit.basis.options import call_text
 from basisfit.basis.parametric import Outline, Parametric
 from basisfit.basis.parametric.template import Template, input_name
 from basisfit.basis.protocol import Basis, Sizing
-from basisfit.core.arrays import Matrix
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.algebra import ZERO, call, substituted
 from basisfit.data.batch import Range
 from basisfit.data.expression import Expression
@@ -156,6 +156,8 @@ class Peaks(Components):
     kind: str = PEAK_KINDS[0]
     #: The greatest width, as a share of the range of x.
     widest: float = 4.0
+    #: While it is searched for, the heights may be held to one sign.
+    sign: float = 0.0
 
     function, most = "peaks", 30
 
@@ -188,6 +190,19 @@ class Peaks(Components):
                 function, area = 1 / (1 + 4 * (offset / fwhm) ** 2), math.pi / 2 * fwhm
         reported = _as_they_are("center", "height") | {"fwhm": fwhm, "area": height * area} | widths
         return Component("height", function, limits, reported)
+
+    def one_signed(self, signs: Vector | None) -> Self:
+        if signs is None or self.bounds or self.by is not None or not signs.min() < 0 < signs.max():
+            return replace(self, sign=0.0)
+        return replace(self, sign=math.copysign(1, signs.sum()))
+
+    def draft(self, ranges: Sequence[Range], constant: bool) -> Outline:
+        outline, ends = (
+            super().draft(ranges, constant),
+            (0.0, math.inf) if self.sign > 0 else (-math.inf, 0.0),
+        )
+        heights = dict.fromkeys(outline.template.linear if self.sign else (), ends)
+        return replace(outline, limits={**outline.limits, **heights})
 
     def looks(self, n: int) -> float:
         return (4.0 * n) ** (self.size or 1)

@@ -97,7 +97,7 @@ class Searched(Together):
             draws = np.vstack([draws[first], np.delete(draws, first, axis=0)])
         intercept = learned.design.has_intercept
         problem = with_constant(problem) if intercept else problem
-        size = count + problem.linear_limits.shape[1]
+        size = int(np.less(*np.hstack([problem.limits, problem.linear_limits])).sum())
         return Searched(
             job.rows.recipe,
             size,
@@ -139,9 +139,8 @@ class Searched(Together):
         values, errors = self._reported(found)
         errors *= 1.0 if self.recipe.sigma else noise
         safe = (found.pattern < DECISIVE) & in_range(total, tss, *values, *errors) & (found.rss > 1e-16 * tss)
-        coef = np.zeros(
-            (self.size - problem.limits.shape[1], len(groups))
-        )  # The parameters stand for all but one.
+        # The parameters stand for every coefficient but the intercept.
+        coef = np.zeros((problem.linear_limits.shape[1], len(groups)))
         stderr = coef.copy()
         coef[0], stderr[0] = (
             found.values[:, -1],
@@ -184,13 +183,16 @@ class Searched(Together):
             same = problem.rss(signed) <= problem.rss(values) * (1 + 1e-9)
             values[same] = signed[same]
 
-        here, residuals, inverse, following = problem.linearised(values)
-        free = np.ones(values.shape, bool)
-        own = unit_inverse(here.information, free)
-        move = times(own, here.pull)  # This last step is so short that it needs no check.
-        crossed = -own @ following
-        inverse = np.block([[own, crossed], [crossed.mT, inverse - following.mT @ crossed]])
-        found = np.hstack([values + move, here.theta - times(following.mT, move)])
+        last = problem.linearised(values)
+        here, residuals, inverse = (
+            last.local,
+            last.residuals,
+            last.joint_inverse(np.tile(low < high, (count, 1))),
+        )
+        move = times(
+            inverse[:, :, : len(low)], here.pull
+        )  # This last step is so short that it needs no check.
+        found, move = np.hstack([values, here.theta]) + move, move[:, : len(low)]
         promised, (least, most) = (
             np.vecdot(here.pull, move),
             np.hstack([problem.limits, problem.linear_limits]),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from basisfit.model.terms import Formula
 from basisfit.search.found import Found, stiffest
 from basisfit.search.noise.find import DECISIVE
 from basisfit.search.parameters.conventions import conventional, ordered
-from basisfit.search.parameters.explore import Explorer
+from basisfit.search.parameters.explore import Explorer, cancelling_charge
 from basisfit.search.parameters.levels import by_levels
 from basisfit.search.parameters.projection import Projection
 from basisfit.search.parameters.rows import SearchRows
@@ -45,6 +46,8 @@ class Attempt(NamedTuple):
     cautious: float = math.inf
     #: Every function rests on enough rows.
     resolved: bool = True
+    #: Of each basis's coefficients.
+    signs: Mapping[Basis, Vector] = MappingProxyType({})
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +115,15 @@ class Attempts:
             for basis, part, place in zip(bases, problem.parts, problem.places, strict=True)
         }
         score += sum(math.log(basis.looks(len(problem.y))) for basis in bases.values() if not basis.arbitrary)
+        score += float(cancelling_charge(problem, found)[0]) * (
+            not any(basis.arbitrary for basis in bases.values())
+        )
+        ends = np.cumsum([part.width for part in problem.parts])
+        signs = dict(zip(bases, np.split(np.sign(found.theta[0]), ends[:-1]), strict=True))
         resolved = problem.fewest_rows(found.values) >= LEAST_ROWS
-        return Attempt(_fitted(bases, problem, found), named, rest, weights, score, score - gain, resolved)
+        return Attempt(
+            _fitted(bases, problem, found), named, rest, weights, score, score - gain, resolved, signs
+        )
 
     def _problem(self, bases: Bases, rest: Found, weights: Vector | None) -> Projection:
         learned, blank = learned_blank(self.formula.mapped(rest.filled), self.job.survey, bases)

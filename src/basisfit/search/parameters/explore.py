@@ -22,6 +22,13 @@ MOST_MOVES = 12
 FINALISTS = 4
 #: Sums of squares that differ by less than this share are a tie, and the earlier trial stays.
 TIE = 1e-6
+#: Named components that cancel this much, as two huge peaks of opposite sign do, must gain this much in deviance.
+CANCELLING, CANCELLING_CHARGE = 30.0, 20.0
+
+
+def cancelling_charge(problem: Projection, found: Local) -> Vector:
+    separate = all(part.template.separate for part in problem.parts)
+    return CANCELLING_CHARGE * separate * (found.cancellation > CANCELLING)
 
 
 @dataclass(eq=False)
@@ -40,34 +47,42 @@ class Explorer:
     def best(self, guesses: Matrix, sweeps: bool) -> Local:
         """The least sum of squares found, as one trial. Among equals, that from the earliest guess wins."""
         starts = np.vstack([self.promising(guess, None) for guess in guesses])
-        found = self.coarse.descended(starts, 1e-7)
+        found = self.coarse.descended(starts, 1e-6, 30 * self.effort)
         # A draw gives every level the same value, which would undo what they have found.
         idle, sweeps = 0, sweeps and not any(s.level for p in self.fine.parts for s in p.template.parameters)
         for _ in range(MOST_SWEEPS if sweeps and found.rss.min() < np.inf else 0):
-            leader = self._leader(found)
+            leader = self._leader(found, self.coarse)
             starts = np.vstack(
                 [self.promising(guess, leader.values[0]) for guess in self._moves(leader.values[0])]
             )
-            found = Local(*map(np.concatenate, zip(found, self.coarse.descended(starts, 1e-7), strict=True)))
+            found = Local(
+                *map(
+                    np.concatenate,
+                    zip(found, self.coarse.descended(starts, 1e-6, 30 * self.effort), strict=True),
+                )
+            )
             idle = idle + 1 if found.rss.min() > leader.rss[0] * (1 - 1e-4) - 1e4 * self.coarse.floor else 0
             if idle >= min(self.effort, 2):
                 break
         finalists = self._finalists(found)
         if self.coarse is not self.fine:  # What the user gave may show only on all the rows.
             finalists = np.vstack([guesses[:1][~np.isnan(guesses[:1]).any(axis=1)], finalists])
-        return self._leader(self.fine.descended(finalists, 1e-10, 200))
+        return self._leader(self.fine.descended(finalists, 1e-10, 200), self.fine)
 
-    def _leader(self, found: Local) -> Local:
-        first = int(np.argmax(found.rss <= found.rss.min() * (1 + TIE) + 1e4 * self.fine.floor))
+    def _leader(self, found: Local, problem: Projection) -> Local:
+        rss = found.rss * np.exp(cancelling_charge(problem, found) / len(problem.y) * (self.effort == 1))
+        first = int(np.argmax(rss <= rss.min() * (1 + TIE) + 1e4 * self.fine.floor))
         return found.take(slice(first, first + 1))
 
     def _finalists(self, found: Local) -> Matrix:
         """The best few distinct optima, unless they are far behind."""
         chosen, left = [], found
         for _ in range(FINALISTS):
-            chosen.append(leader := self._leader(left))
+            chosen.append(leader := self._leader(left, self.coarse))
             left = left.take(
-                np.flatnonzero((left.rss > leader.rss * 1.001) & (left.rss < 1.5 * chosen[0].rss))
+                np.flatnonzero(
+                    (np.abs(left.rss - leader.rss) > 1e-3 * leader.rss) & (left.rss < 1.5 * chosen[0].rss)
+                )
             )
             if not len(left.rss):
                 break

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from basisfit.basis.parametric import Parametric, parametric_among
+from basisfit.basis.protocol import Basis
 from basisfit.core.threads import serial_blas
 from basisfit.loop.job import Job
 from basisfit.model.terms import Formula
@@ -21,31 +22,42 @@ SWEPT = 3
 
 
 def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formula], Found]) -> Found:
-    """Components are added one at a time, each where the others leave the most to explain."""
     written = parametric_among(formula.bases())
-    ladders = {basis: basis.least().stages() for basis in written}
-    steps = max(map(len, ladders.values()))
-    latest = Attempt({}, {}, stiffest(job, formula), None, math.inf)
     with np.errstate(all="ignore"), serial_blas():
         attempts = Attempts(job, formula, search_rows(job, written), find_rest)
-        for step in range(steps):
-            bases: Bases = {basis: ladder[min(step, len(ladder) - 1)] for basis, ladder in ladders.items()}
-            latest = attempts.at(bases, latest, sweeps=step == steps - 1)
-        for basis in written:
-            latest = _counted(attempts, basis, latest)
-    return latest.rest._replace(fitted=latest.bases)
+        best = _grown(attempts, {basis: basis for basis in written})
+        # A broad peak less a few dips can pose as several peaks, so mixed signs call for a search with one sign.
+        signed: Bases = {basis: basis.one_signed(best.signs[basis]) for basis in written}
+        if list(signed.values()) != written:
+            other = _grown(attempts, signed)
+            released = {basis: fitted.one_signed(None).blank() for basis, fitted in other.bases.items()}
+            best = min(best, attempts.beside(released, other, sweeps=True), key=lambda each: each.cautious)
+    return best.rest._replace(fitted=best.bases)
 
 
-def _counted(attempts: Attempts, basis: Parametric, first: Attempt) -> Attempt:
+def _grown(attempts: Attempts, bases: Bases) -> Attempt:
+    """Components are added one at a time, each where the others leave the most to explain."""
+    ladders = {written: basis.least().stages() for written, basis in bases.items()}
+    steps = max(map(len, ladders.values()))
+    latest = Attempt({}, {}, stiffest(attempts.job, attempts.formula), None, math.inf)
+    for step in range(steps):
+        stage = {written: ladder[min(step, len(ladder) - 1)] for written, ladder in ladders.items()}
+        latest = attempts.at(stage, latest, sweeps=step == steps - 1)
+    for written, basis in bases.items():
+        if how := basis.sizing():
+            latest = _counted(
+                attempts, written, [basis.sized(k) for k in range(how.least, how.last + 1)], latest
+            )
+    return latest
+
+
+def _counted(attempts: Attempts, basis: Basis, ladder: list[Parametric], first: Attempt) -> Attempt:
     """The count of least BIC, with a charge for the search.
 
     Components that are still missing look like serial noise, so growth goes by the plain score. Serial noise looks
     like components, so the choice goes by the score that allows for it.
     """
-    if (how := basis.sizing()) is None:
-        return first
-    ladder, tried = [basis.sized(size) for size in range(how.least, how.last + 1)], [first]
-    survey = attempts.job.survey
+    survey, tried = attempts.job.survey, [first]
 
     def rung(attempt: Attempt) -> int:
         return ladder.index(attempt.bases[basis].blank())

@@ -5,12 +5,13 @@ The method is that of Bates and Watts (1988), with every parameter and both dire
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from basisfit.basis.parametric import INTERCEPT_VARIABLE, Parametric
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.core.tails import two_sided
 from basisfit.core.threads import serial_blas
 from basisfit.data.batch import Batch
@@ -19,7 +20,7 @@ from basisfit.loop.inference import Inference
 from basisfit.search.parameters.projection import Projection, with_constant
 from basisfit.search.parameters.review import fitted_bases
 from basisfit.search.parameters.setup import outline_in, projection_of
-from basisfit.solve.marquardt import Local, descend, unit_inverse
+from basisfit.solve.marquardt import Local, descend, step_from
 
 #: Profiles are followed to this level. Past their last point they are taken to go on straight.
 LEVEL = 0.998
@@ -45,24 +46,25 @@ def profiles(inference: Inference, sample: Batch) -> dict[str, Matrix]:
         batch = replace(batch, y=solved.curve(batch.size)(batch))
     with np.errstate(all="ignore"), serial_blas():
         problem, names = _problem(inference, bases, batch)
-        best = problem.local(np.array([[value for basis in bases for value in basis.values or ()]]))
-        count, centre = best.values.shape[1], np.append(best.values, best.theta)
+        found = problem.linearised(np.array([[value for basis in bases for value in basis.values or ()]]))
+        best, (low, high) = found.local, problem.limits
+        inverse, centre = (
+            found.joint_inverse((low < best.values) & (best.values < high))[0],
+            np.append(best.values, best.theta),
+        )
         errors = np.array([reported[name].stderr if name else math.nan for name in names])
+        which = np.flatnonzero((errors > 1e-10 * np.abs(centre)) & (inverse.diagonal() > 0))
         # A constraint or a ridge, which this problem lacks, would leave it with another optimum.
-        promised = (
-            best.pull[:, None]
-            @ unit_inverse(best.information, np.isfinite(errors[None, :count]))
-            @ best.pull[0]
-        )
-        if not promised[0, 0] <= 0.01 * best.rss[0] / batch.size + 1e-4 * inference.searched.variance:
+        promised = np.vdot(best.pull, step_from(best, low, high))
+        if (
+            not len(which)
+            or not promised <= 0.01 * best.rss[0] / batch.size + 1e-4 * inference.searched.variance
+        ):
             return {}
-        which = np.flatnonzero(errors > 1e-10 * np.abs(centre))
-        if not len(which):
-            return {}
-        traced = _traced(
-            problem, best, np.repeat(which, 2), np.outer(errors[which], (-1, 1)).ravel(), reported.dof
+        traced = _Tracer(problem, best, np.repeat(which, 2)).traced(
+            inverse, np.outer(errors[which], (-1, 1)).ravel(), two_sided(LEVEL, reported.dof)
         )
-    return {names[j]: np.hstack(traced[2 * i : 2 * i + 2]) for i, j in enumerate(which)}
+    return {names[j]: np.transpose(traced[2 * i] + traced[2 * i + 1]) for i, j in enumerate(which)}
 
 
 def _problem(inference: Inference, bases: list[Parametric], batch: Batch) -> tuple[Projection, list[str]]:
@@ -84,73 +86,60 @@ def _problem(inference: Inference, bases: list[Parametric], batch: Batch) -> tup
     return problem, searched + linear
 
 
-def _traced(problem: Projection, best: Local, held: Indices, errors: Vector, dof: float) -> list[Matrix]:
-    """For each `held` position and signed standard error, (2 × points): the signed root, and the value."""
-    count, rows = best.values.shape[1], np.arange(len(held))
-    limits, centre = (
-        np.hstack([problem.limits, problem.linear_limits]),
-        np.append(best.values, best.theta)[held],
-    )
+@dataclass(frozen=True, eq=False)
+class _Tracer:
+    problem: Projection
+    best: Local
+    #: For each trace, the position among the parameters and coefficients of the one that is held.
+    held: Indices
 
-    def rise(offsets: Vector, starts: Matrix, active: Indices) -> tuple[Vector, Local]:
-        ends = np.repeat(limits[:, None], len(active), axis=1)
-        ends[:, np.arange(len(active)), held[active]] = values = (centre[active] + offsets).clip(
-            *limits[:, held[active]]
-        )
-        low, high = ends[:, :, :count]
+    @cached_property
+    def limits(self) -> Matrix:
+        return np.hstack([self.problem.limits, self.problem.linear_limits])
 
-        def at(trials: Matrix, which: Indices | slice) -> Local:
-            return replace(problem, linear_limits=ends[:, which, count:]).local(trials)
-
-        return values, descend(
-            at, at(starts.clip(low, high), slice(None)), low, high, 1e-7, problem.floor, 30
+    def least(self, values: Vector, starts: Matrix, traces: Indices) -> Local:
+        """With these traces held at these values."""
+        count, ends = starts.shape[1], np.repeat(self.limits[:, None], len(traces), axis=1)
+        ends[:, np.arange(len(traces)), self.held[traces]] = values
+        problem, (low, high) = replace(self.problem, linear_limits=ends[:, :, count:]), ends[:, :, :count]
+        first, floor = problem.local(starts.clip(low, high)), self.problem.floor
+        return descend(
+            lambda trials, which: problem.trials(which).local(trials), first, low, high, 1e-7, floor, 30
         )[0]
 
-    # Two short steps give the rise that one standard error stands for, whatever the noise model.
-    near = rise(0.05 * errors, np.repeat(best.values, len(held), axis=0), rows)[1]
-    units = np.repeat((near.rss - best.rss).reshape(-1, 2).mean(axis=1), 2) / 0.05**2
-    reach, points = two_sided(LEVEL, dof), [[(0.0, value)] for value in centre.tolist()]
-    offsets, roots, steps = np.zeros(len(held)), np.zeros(len(held)), 0.5 * errors
-    starts, drift = (
-        np.repeat(best.values, len(held), axis=0),
-        (near.values - best.values) / (0.05 * errors[:, None]),
-    )
-    active = rows[units > 0]
-    for _ in range(MOST_POINTS):
-        if not len(active):
-            break
-        ahead = offsets[active] + steps[active]
-        values, found = rise(ahead, starts[active] + drift[active] * steps[active, None], active)
-        reached = np.sqrt(np.maximum(found.rss - best.rss, 0) / units[active])
-        taken = reached < roots[active] + max(1.2, reach / 4)  # A longer stride may have left the valley.
-        ended = (
-            taken
-            & (reached < reach)
-            & ((values != centre[active] + ahead) | (np.abs(ahead / errors[active]) > ENDLESS))
+    def traced(self, inverse: Matrix, errors: Vector, reach: float) -> list[list[tuple[float, float]]]:
+        """For each trace, whose direction and scale is one of the `errors`: its points (signed root, value)."""
+        best, held, signs = self.best, self.held, np.sign(errors)
+        centre, own = np.append(best.values, best.theta)[held], inverse.diagonal()[held]
+        units = errors**2 / own  # The rise that one standard error stands for, whatever the noise model.
+        bounds = self.limits[(signs > 0).astype(int), held]
+        values, roots, steps = centre.copy(), np.zeros(len(held)), errors / 2
+        starts, drift = (
+            np.repeat(best.values, len(held), axis=0),
+            inverse[held, : best.values.shape[1]] / own[:, None],
         )
-        for i, value, root, end in zip(
-            active[taken], values[taken], reached[taken], ended[taken], strict=True
-        ):
-            sign = math.copysign(1, errors[i])
-            points[i] += [(sign * root, value)] * bool(root > abs(points[i][-1][0]))
-            points[i] += [(sign * math.inf, limits[int(sign > 0), held[i]])] * bool(end)
-        moved = active[taken]
-        drift[moved] = (found.values[taken] - starts[moved]) / steps[moved, None]
-        growth = (max(0.5, reach / 8) / np.maximum(reached - roots[active], 1e-9)).clip(0.3, 4)
-        starts[moved], offsets[moved], roots[moved] = found.values[taken], ahead[taken], reached[taken]
-        steps[active] *= np.where(taken, growth, 0.3)
-        active = active[~ended & (roots[active] < reach)]
-    for i in active:  # These came to a level, or to where the curve is undefined.
-        sign = math.copysign(1, errors[i])
-        points[i].append(
-            (
-                sign * math.inf,
-                limits[int(sign > 0), held[i]] if abs(steps[i] / errors[i]) > 1 else centre[i] + offsets[i],
+        points, active = [[(0.0, value)] for value in centre.tolist()], np.arange(len(held))
+        for _ in range(MOST_POINTS):
+            ahead = (values + steps).clip(*self.limits[:, held])[active]
+            found = self.least(
+                ahead, starts[active] + drift[active] * (ahead - values[active])[:, None], active
             )
-        )
-    return [
-        np.array(each).T
-        if units[i] > 0
-        else np.array([[errors[i] / abs(errors[i])], [centre[i] + errors[i]]])
-        for i, each in enumerate(points)
-    ]
+            reached = np.sqrt(np.maximum(found.rss - best.rss, 0) / units[active])
+            rise = reached - roots[active]
+            taken = rise < max(1.2, reach / 4)  # A longer stride may have left the valley.
+            for i, value, root in zip(active[taken], ahead[taken], reached[taken], strict=True):
+                points[i] += [(signs[i] * root, value)] * bool(root > abs(points[i][-1][0]))
+            moved = active[taken]
+            drift[moved] = (found.values[taken] - starts[moved]) / steps[moved, None]
+            starts[moved], values[moved], roots[moved] = found.values[taken], ahead[taken], reached[taken]
+            steps[active] *= np.where(taken, (max(0.5, reach / 8) / np.maximum(rise, 1e-9)).clip(0.3, 4), 0.3)
+            going = (roots < reach) & (values != bounds) & (np.abs((values - centre) / errors) < ENDLESS)
+            if not len(active := np.flatnonzero(going)):
+                break
+        for i in np.flatnonzero(
+            roots < reach
+        ):  # It came to a bound, to a level, or to where the curve is undefined.
+            points[i].append(
+                (signs[i] * math.inf, bounds[i] if abs(steps[i] / errors[i]) > 0.1 else values[i])
+            )
+        return points

@@ -164,6 +164,9 @@ class Projection:
             theta += (change := times(inverse, np.vecdot(columns, residuals[:, None])))
             residuals -= _combined(change, columns)
         rss = np.vecdot(residuals, residuals)
+        cancellation = np.vecdot(theta**2, gram.diagonal(axis1=1, axis2=2)) / np.vecdot(
+            theta, times(gram, theta)
+        )
         return _Solved(
             np.where(valid & (rss >= 0), rss, np.inf),
             theta / units,
@@ -171,6 +174,7 @@ class Projection:
             columns,
             inverse,
             units,
+            cancellation,
             tangents,
         )
 
@@ -217,7 +221,10 @@ class Projection:
         pull = np.vecdot(tangents, solved.residuals[:, None])
         if not (sound := np.isfinite(information).all(axis=(1, 2)) & np.isfinite(pull).all(axis=1)).all():
             information[~sound], pull[~sound] = 0, 0
-        local, units = Local(values, solved.rss, pull, information, solved.theta), solved.units[:, None]
+        local, units = (
+            Local(values, solved.rss, pull, information, solved.theta, solved.cancellation),
+            solved.units[:, None],
+        )
         return Linearisation(local, solved.residuals, solved.inverse / units / units.mT, following / units)
 
     def descended(self, starts: Matrix, tolerance: float, most_steps: int = 60) -> Local:
@@ -271,6 +278,12 @@ class Linearisation(NamedTuple):
     inverse: Matrix
     following: Matrix
 
+    def joint_inverse(self, free: Matrix) -> Matrix:
+        """For the parameters and then the coefficients together, with only those parameters `free` to move."""
+        own = unit_inverse(self.local.information, free)
+        crossed = -own @ self.following
+        return np.block([[own, crossed], [crossed.mT, self.inverse - self.following.mT @ crossed]])
+
 
 def _joined(parts: list[Local]) -> Local:
     return parts[0] if len(parts) == 1 else Local(*map(np.concatenate, zip(*parts, strict=True)))
@@ -284,6 +297,7 @@ class _Solved(NamedTuple):
     columns: Matrix
     inverse: Matrix
     units: Matrix
+    cancellation: Vector
     tangents: Callable[[Matrix], Matrix]
 
 

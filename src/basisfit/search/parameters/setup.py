@@ -67,10 +67,11 @@ def projection_of(
         template, x = outline.template, batch.take(space.inputs)
         part = Part(template, template.arrays(x), _multipliers(learned, pieces, margin, batch), basis.admits)
         ends = basis.limits(outline, [slot.name for slot in template.coefficients])
-        if part.multipliers is not None and np.isfinite(ends).any():
+        if part.multipliers is not None and basis.bounds and np.isfinite(ends).any():
             raise BasisfitError(
                 f"{basis} is in a product, so bounds= cannot hold its coefficients. Use by= instead."
             )
+        ends = ends if part.multipliers is None else np.full_like(ends, np.inf) * [[-1], [1]]
         parts.append(part)
         limits.append(basis.limits(outline, [slot.name for slot in template.parameters]))
         linear_limits.append(ends.repeat(part.width // ends.shape[1], axis=1))
