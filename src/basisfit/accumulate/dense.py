@@ -54,7 +54,9 @@ class Dense(Engine):
         for index, piece in enumerate(pieces):
             if len(piece.free) == 1 and not isinstance(free := piece.free[0], slice):
                 pieces[index], parts[index] = replace(piece, free=(slice(0, len(free)),)), free @ parts[index]
-        design, coefficients = Design(self.design.spaces, tuple(pieces)), np.concatenate(parts)
+        design, coefficients = self.design, np.concatenate(parts)
+        if any(new is not old for new, old in zip(pieces, design.pieces, strict=True)):
+            design = Design(design.spaces, tuple(pieces))
 
         def values(batch: Batch) -> Vector:
             out = np.empty(batch.size)

@@ -125,7 +125,7 @@ class Stated:
 def _is_matrix(sigma: Any) -> bool:
     """One column of standard deviations is none."""
     try:
-        return not isinstance(sigma, str) and len(shape := np.shape(sigma)) == 2 and shape[1] > 1
+        return not isinstance(sigma, str | None) and len(shape := np.shape(sigma)) == 2 and shape[1] > 1
     except ValueError:  # A ragged list, which reading it as a column refuses.
         return False
 

@@ -73,7 +73,7 @@ def _coefficients(solved: Solved) -> tuple[Vector, Vector, Vector | None]:
     if solved.float64_suffices:
         plain = solution.theta.copy()
         plain[0] += solved.centre
-        return plain, learned.textbook(plain), None
+        return plain, learned.textbook.matrix @ plain, None
     theta = Double.of(solution.theta.copy()) if solved.precise_theta is None else solved.precise_theta
     if solved.centre:
         theta = Double.join([theta[:1] + solved.centre, theta[1:]])
@@ -159,7 +159,10 @@ class Inference:
 
     def _coef_root(self) -> Matrix:
         inverse, searched, textbook = self.inverse, self.searched, self.solved.learned.textbook
-        coef_root = textbook(inverse.root) if inverse.precise is None else textbook(inverse.precise).high
+        if self.solved.float64_suffices:
+            coef_root = textbook.matrix @ inverse.root
+        else:
+            coef_root = textbook(inverse.root) if inverse.precise is None else textbook(inverse.precise).high
         if searched is not None:
             coef_root = np.hstack([coef_root, searched.textbook_response(self.coef) @ searched.root])
             if searched.slack.size:
@@ -181,7 +184,12 @@ class Inference:
             extra = self.solved.learned.textbook(self._doubt.root)
             extra[self.exact] = 0.0
             posterior = replace(posterior, coef_root=np.hstack([posterior.coef_root, extra]))
-        return replace(posterior, inflation=posterior.inflation * math.sqrt(self._choice_factor))
+        factor = self._choice_factor
+        return (
+            posterior
+            if factor == 1
+            else replace(posterior, inflation=posterior.inflation * math.sqrt(factor))
+        )
 
     @cached_property
     def _doubt(self) -> Doubt | None:

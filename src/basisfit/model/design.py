@@ -15,6 +15,8 @@ from basisfit.core.double import Double
 from basisfit.data.batch import Batch
 
 INTERCEPT = -1
+#: Φ is kept with the fitted rows up to this size.
+KEPT_ENTRIES = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +94,13 @@ class Design:
     def evaluate(self, batch: Batch, out: Matrix | None = None) -> Matrix:
         """(size × rows): Φᵀ."""
         out = np.empty((self.size, batch.size)) if out is None else out
-        return self.assemble(lambda space: space.evaluate(batch.take(space.inputs)), out, 1.0)
+        if (kept := batch.evaluated) is not None and kept[0] is self:
+            out[:] = kept[1]
+            return out
+        self.assemble(lambda space: space.evaluate(batch.take(space.inputs)), out, 1.0)
+        if batch.y is not None and out.size <= KEPT_ENTRIES:
+            batch.evaluated = self, out.copy()
+        return out
 
     def precise(self, batch: Batch) -> Double:
         """`evaluate` to twice the precision. Every piece must take slices of its spaces."""

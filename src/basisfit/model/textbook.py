@@ -35,7 +35,7 @@ def textbook_columns(design: Design, batch: Batch) -> Matrix:
 
 @dataclass(frozen=True, eq=False)
 class Textbook:
-    """The linear map T with coef = Tθ. It is applied one margin at a time, and never formed."""
+    """The linear map T with coef = Tθ. It is applied one margin at a time, and formed only if it is small."""
 
     design: Design
     layout: TermLayout
@@ -68,6 +68,10 @@ class Textbook:
                     self._deposit(parts, others, converted[(*before, slice(0, 1))], axis)
         flat = [part.reshape((piece.size, *rest)) for part, piece in zip(parts, design.pieces, strict=True)]
         return Double.join(flat) if isinstance(theta, Double) else np.concatenate(flat)
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        return self(np.eye(self.design.size))
 
     @cached_property
     def _steps(self) -> list[tuple[bool, int, int, int]]:

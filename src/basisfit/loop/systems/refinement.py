@@ -60,9 +60,10 @@ def _float64_suffices(job: Job, solved: Direct) -> bool:
     noise = EPSILON * (size + math.sqrt(solution.rss) * (problem.n**-0.5 + 0.1))  # Long sums round more.
     if noise > FLOAT_ERROR * math.sqrt(solution.rss):
         return False
-    parts = solved.learned.textbook(np.hstack([np.diag(theta), solution.root]))
-    parts[0, 0] += solved.centre
-    terms, root = parts[:, : len(theta)], parts[:, len(theta) :]
+    if not np.abs(matrix := solved.learned.textbook.matrix).max() < 1e100:
+        return False
+    terms, root = matrix * theta, matrix @ solution.root
+    terms[0, 0] += solved.centre
     # The conversion adds up these terms, and rounds each.
     errors = noise * np.hypot.reduce(root, axis=1, initial=0) + EPSILON * (np.abs(terms).sum(axis=1))
     errors[0] += EPSILON * abs(solved.centre)

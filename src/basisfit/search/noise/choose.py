@@ -65,7 +65,10 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Callable[[], In
     asked, suspected = job.asked, suspects(job, pilot)
     # What stood in for a kernel may miss some of its curve, so it has no say in the level alone.
     stood_in = asked.auto and pilot is not first.solved and not growing(job.formula)
-    uncorrelated = partial(_reconsidered, replace(job, asked=UNCORRELATED), first, search)
+
+    def uncorrelated() -> Callable[[], Inference] | None:
+        return _reconsidered(replace(job, asked=UNCORRELATED), first, search)
+
     if stood_in and not suspected.correlations:
         return uncorrelated()
     if not any(suspected):

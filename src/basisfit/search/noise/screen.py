@@ -33,6 +33,8 @@ def time_lines(recipe: Recipe, *batches: Batch) -> Iterator[Serial]:
 def _in_order(batch: Batch, key: str, by: Expression | None) -> bool:
     x = batch.values[key]
     if by is None:
+        if (first := x[:8].tolist()) not in (ordered := sorted(first), ordered[::-1]):
+            return False
         steps = x[1:] - x[:-1]
     else:
         codes = batch.values[label_key(by)].codes

@@ -60,7 +60,9 @@ def suspects(job: Job, solved: Solved) -> Suspects:
     if survey.n < LEAST_ROWS or not has_noise(job, solved):
         return Suspects([], [])
     whole = survey.n <= HEAD_ROWS
-    spread = Seen.of(solved, survey.preview if whole else thinned(survey.preview, HEAD_ROWS))
+    spread = Seen.of(
+        solved, (job.rows.held or survey.preview) if whole else thinned(survey.preview, HEAD_ROWS)
+    )
     correlations: list[Correlation] = []
     if asked.correlated and (
         lines := list(time_lines(recipe, *([spread.batch] if whole else [spread.batch, survey.head])))
