@@ -102,6 +102,12 @@ def test_any_fit_knows_its_largest_residual(rows, tmp_path):
     assert fit.max_error == pytest.approx(np.abs(fit.residuals(data)).max())
 
 
+def test_a_large_fit_says_that_it_did_not_keep_it():
+    x = np.linspace(0, 1, 140_000)
+    with pytest.warns(bf.BasisfitWarning, match="did not keep its largest residual"):
+        assert np.isnan(bf.fit("x", x, x**2, noise="independent").max_error)
+
+
 def test_type_k_from_0_to_500():
     data = pl.read_csv(public("real/thermocouple_type_k.csv")).filter(pl.col("temp_c").is_between(0, 500))
     columns = np.polynomial.chebyshev.chebvander(data["emf_mv"].to_numpy() / 10.3 - 1, 9)

@@ -6,6 +6,7 @@ in each neighbourhood joins the few, and so on until none is left (Stiefel 1959)
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -30,6 +31,8 @@ ACCURACY = 1e-7
 MOST_ROUNDS = 40
 #: Beyond this many functions, a lone spline's linear programme is solved on its sparse B-splines.
 SPARSE_SIZE = 40
+#: A fit keeps a copy of this many numbers at most, until its largest residual is asked for.
+MOST_KEPT = 400_000
 
 
 def largest_residual(job: Job, solved: Solved) -> float:
@@ -39,13 +42,15 @@ def largest_residual(job: Job, solved: Solved) -> float:
 
 
 def max_error_of(job: Job, solved: Solved) -> Lazy[float]:
-    """A fit takes no pass for this alone, so it is NaN for least squares on more rows than are held at once."""
-    sample = job.survey.preview
+    """A fit takes no pass for this alone. It waits with the rows if they are few, and otherwise is NaN."""
+    rows, held = job.survey.preview, job.rows.held
     if solved.largest is not None:
         return Lazy.of(solved.largest)
-    if sample.size == job.survey.n:
-        return Lazy(lambda: largest_in(sample, solved.curve(sample.size)))
-    return Lazy.of(math.nan if job.rows.held is None else largest_residual(job, solved))
+    if rows.size < job.survey.n:
+        if held is None or held.size * (len(held.values) + 1) > MOST_KEPT:
+            return Lazy.of(math.nan)
+        rows = deepcopy(Batch(held.values, held.size, held.y))
+    return Lazy(lambda: largest_in(rows, solved.curve(rows.size)))
 
 
 def warn_if_not_interpolating(job: Job, solved: Solved) -> None:
