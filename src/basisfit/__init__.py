@@ -13,6 +13,7 @@ from basisfit.fitting.compare import compare
 from basisfit.fitting.fit import design_matrix, fit
 from basisfit.fitting.groups import fit_groups
 from basisfit.fitting.interpolate import interpolate
+from basisfit.fitting.many import fit_many
 from basisfit.io import read
 from basisfit.model.vocabulary import (
     custom,
@@ -41,6 +42,7 @@ __all__ = [
     "factor",
     "fit",
     "fit_groups",
+    "fit_many",
     "fourier",
     "interpolant",
     "interpolate",

@@ -34,6 +34,9 @@ def fit(
     sigma_x: options.SigmaX = None,
     noise: options.Noise = "auto",
     by: Annotated[Text, fitting_option("--by", "COL", "Fit each group apart.")] = None,
+    curves: Annotated[
+        Text, fitting_option("--curves", "COLS", "Fit each of these columns: a,b or '*'.")
+    ] = None,
     ridge: Annotated[str, fitting_option("--ridge", "R", "A ridge penalty, or auto.")] = "0",
     loss: Annotated[str, fitting_option("--loss", "L", "huber, tukey (robust) or max.")] = "squared",
     tol: Annotated[float | None, fitting_option("--tol", "E", "The largest residual allowed.")] = None,
@@ -71,6 +74,11 @@ def fit(
             "--by makes many fits, but --plot, --report, --save and --export take one. For one fit with a curve "
             f"for each group, multiply the model by factor({by})."
         )
+    if curves is not None and (model is None or by or plot or report or save or export):
+        raise BasisfitError(
+            "--curves takes a model, such as 'poly(x, 2)', and prints a table of many fits. "
+            "It does not go with --by, --plot, --report, --save or --export."
+        )
     if scale is not None and not (plot or export):
         raise BasisfitError("--scale is that of --plot and --export. Add one of those, or leave it out.")
     has_response = (
@@ -91,6 +99,11 @@ def fit(
         **options.hints(start, bounds),
     }
     with options.opened(file, context.params, mentioned([model], weights, sigma, by), scheduler) as table:
+        if curves is not None and model is not None:
+            from basisfit.cli.groups import run_curves
+
+            run_curves(model, table, curves, as_json, **settings)
+            return
         if not has_response:
             raise BasisfitError(
                 f"the model needs a left side, such as '{quoted(table.names[-1])} ~ {model}'."

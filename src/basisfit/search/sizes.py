@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,8 +58,7 @@ def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
 
     def attempt(largest: Sizes) -> _Attempt:
         chosen, doubt = _best_within(job, formula, largest)
-        # Every other power or harmonic is often absent, so stopping just short of the largest means little.
-        spare = {basis: 0 if len(basis.inputs) > 1 else largest[basis] // 8 for basis in bases}
+        spare = {basis: spare_sizes(basis, largest[basis]) for basis in bases}
         asking = [b for b in bases if chosen[b] >= largest[b] - spare[b] and largest[b] < carried[b]]
         return _Attempt(largest, chosen, asking, doubt)
 
@@ -71,10 +70,21 @@ def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
             return None
         return attempt(chosen | {basis: max(largest[basis], allowed[basis]) for basis in asking})
 
-    wanted = {basis: min(how.first, carried[basis]) for basis, how in bases.items()}
-    first = attempt(_affordable(formula, survey, dict.fromkeys(bases, 1), wanted, COEFFICIENTS[0]))
+    first = attempt(first_sizes(formula, survey, most))
     largest, chosen, asking, doubt = grow(first, larger)
     return Choice(chosen, [basis for basis in asking if largest[basis] == bases[basis].last], doubt)
+
+
+def first_sizes(formula: Formula, survey: Survey, most: Sizes) -> Sizes:
+    """The largest that are tried at first."""
+    bases = unsized(formula)
+    wanted = {b: min(how.first, b.most_size(survey), most.get(b, survey.n)) for b, how in bases.items()}
+    return _affordable(formula, survey, dict.fromkeys(bases, 1), wanted, COEFFICIENTS[0])
+
+
+def spare_sizes(basis: Basis, largest: int) -> int:
+    """Every other power or harmonic is often absent, so stopping this far short of the largest means little."""
+    return 0 if len(basis.inputs) > 1 else largest // 8
 
 
 class _Attempt(NamedTuple):
@@ -132,7 +142,7 @@ def criterion_of(solved: Direct) -> Criterion:
     )
 
 
-def criterion_for(n: int, squares: float, offset_squares: float, known_scale: bool) -> Criterion:
+def criterion_for(n: int, squares: Any, offset_squares: float, known_scale: bool) -> Criterion:
     """For a response with this sum of squares about an offset, which has `offset_squares` of its own."""
     floor = (30 * DEPENDENT) ** 2 * squares + (4 * EPSILON) ** 2 * offset_squares + 1e-290
     return Criterion(n, floor, known_scale)

@@ -70,6 +70,18 @@ class Ladder(NamedTuple):
     edf: Vector
 
 
+def swinging(criterion: Criterion, rss: Vector, edf: Vector, leverages: Vector) -> Vector:
+    """Which of the rising sizes on the last axis are unsteady between the rows, and more so than some smaller one.
+
+    Leverage magnifies the noise, and also the misfit that a larger size would remove. That does not
+    average out over the rows, so each coefficient bears its full share.
+    """
+    noise = (rss[..., -1:] + criterion.floor) / max(criterion.n - edf[-1], 1)
+    misfit = np.maximum(rss - rss[..., -1:] - (edf[-1] - edf) * noise, 0)
+    errors = leverages * (noise + misfit / np.maximum(edf, 1))
+    return errors > np.maximum(np.minimum.accumulate(errors, axis=-1) * (1 + 1e-6), STEADY**2 * noise)
+
+
 @dataclass(frozen=True, eq=False)
 class Nest:
     """Least squares on [Φ y], where column j belongs to a model only if its sizes reach levels[:, j]."""
@@ -98,7 +110,7 @@ class Nest:
         rss, edf = fits.rss[ends], edf[ends]
         scores = self.criterion(rss, edf)
         if self.between is not None and len(ends) > 1:
-            scores[self._swinging(rss, edf, fits.leverages(self.between[:, order])[ends])] = np.inf
+            scores[swinging(self.criterion, rss, edf, fits.leverages(self.between[:, order])[ends])] = np.inf
         return Ladder(scores, rss, edf)
 
     def doubt(self, sizes: Indices) -> float:
@@ -111,17 +123,6 @@ class Nest:
                 near = slice(size + RIVALS)
                 total += nested_doubt(rss[near], edf[near], size - 1, max(variance, criterion.known_scale))
         return total
-
-    def _swinging(self, rss: Vector, edf: Vector, leverages: Vector) -> Vector:
-        """Which of these rising sizes are unsteady between the rows, and more so than some smaller one.
-
-        Leverage magnifies the noise, and also the misfit that a larger size would remove. That does not
-        average out over the rows, so each coefficient bears its full share.
-        """
-        noise = (rss[-1] + self.criterion.floor) / max(self.criterion.n - edf[-1], 1)
-        misfit = np.maximum(rss - rss[-1] - (edf[-1] - edf) * noise, 0)
-        errors = leverages * (noise + misfit / np.maximum(edf, 1))
-        return errors > np.maximum(np.minimum.accumulate(errors) * (1 + 1e-6), STEADY**2 * noise)
 
     def best(self) -> tuple[Indices, float]:
         """The sizes of least score, and that score."""

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from basisfit.basis.structure import Indicators
+from basisfit.core.arrays import Matrix
 from basisfit.core.cached import cached_property
 from basisfit.data.columns import level_text
 from basisfit.data.table import distinct_names
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
 from basisfit.fitting.groups.held import Key
+from basisfit.fitting.groups.parts import Entry, Part, predictions, stacked
 from basisfit.fitting.groups.together import Estimates
 from basisfit.present.result_table import ResultTable
 
@@ -32,7 +34,7 @@ def spelling(key: Any) -> tuple[str, ...]:
 
 @dataclass(eq=False, repr=False)
 class Groups(Mapping[Key, Fit]):
-    """A mapping from each group that could be fitted to its fit, in sorted or declared order."""
+    """A mapping from each group or curve that could be fitted to its fit, in sorted or declared order."""
 
     model: str
     by: tuple[str, ...]
@@ -42,9 +44,10 @@ class Groups(Mapping[Key, Fit]):
     _errors: Mapping[int, str]
     _warnings: Mapping[int, Sequence[str]]
     #: The groups that were fitted together, and what builds the fit of one.
-    _together: Estimates | None
+    _parts: Sequence[Part]
     _build: Callable[[int], Fit]
     _notes: Sequence[str]
+    _noun: str = "group"
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # A Mapping's own would build every fit.
 
@@ -65,10 +68,10 @@ class Groups(Mapping[Key, Fit]):
     def __getitem__(self, key: Key) -> Fit:
         if (i := self._positions.get(spelling(key))) is None:
             raise NoFit(
-                f"there is no group {key!r}. The groups begin: {', '.join(map(repr, self._keys[:10]))}."
+                f"there is no {self._noun} {key!r}. The {self._noun}s begin: {', '.join(map(repr, self._keys[:10]))}."
             )
         if i in self._errors:
-            raise NoFit(f"the group {key!r} could not be fitted: {self._errors[i]}")
+            raise NoFit(f"the {self._noun} {key!r} could not be fitted: {self._errors[i]}")
         return self._fit_of(i)
 
     def _fit_of(self, i: int) -> Fit:
@@ -80,10 +83,32 @@ class Groups(Mapping[Key, Fit]):
     def _positions(self) -> dict[tuple[str, ...], int]:
         return {spelling(key): i for i, key in enumerate(self._keys)}
 
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        alone, entries = np.ones(len(self._keys), bool), []
+        for part in self._parts:
+            alone[groups := part.estimates.groups] = False
+            entries.append(Entry(groups, self._fit_of(int(groups[0])), part))
+        return entries + [Entry(i, fit, None) for i, fit in sorted(self._fits.items()) if alone[i]]
+
+    @cached_property
+    def coef(self) -> Matrix:
+        """A row for each line of the table, which is NaN if that has no fit. The fits must have the same columns."""
+        return stacked(self._entries, len(self._keys), "coef")
+
+    @cached_property
+    def stderr(self) -> Matrix:
+        """The standard errors of `coef`."""
+        return stacked(self._entries, len(self._keys), "stderr")
+
+    def predict(self, new: Any) -> Matrix:
+        """A row for each new row, and a column for each line of the table, which is NaN if that has no fit."""
+        return predictions(self._entries, len(self._keys), self._fit_of, new)
+
     def table(self) -> ResultTable:
         """One row for each group: its parameters and coefficients, their errors, whatever was chosen, and any note."""
-        count, together = len(self._keys), self._together
-        n, alone = np.zeros(count, int), np.ones(count, bool)
+        count, entries = len(self._keys), self._entries
+        n = np.zeros(count, int)
         # Keyed by part and name, since a coefficient may have any name. The parts keep the columns in order.
         numbers: dict[tuple[int, str], Any] = {}
 
@@ -106,18 +131,13 @@ class Groups(Mapping[Key, Fit]):
             put(3, "r2", groups, fit.r2)
             put(3, "residual_sd", groups, fit.residual_sd)
 
-        # Each fit with the groups that it stands for: those fitted together all have the same columns.
-        entries: list[tuple[Any, Fit, Fit | Estimates]] = []
-        if together is not None and len(together.groups):
-            alone[together.groups] = False
-            entries.append((together.groups, self._fit_of(int(together.groups[0])), together))
-        entries += [(i, fit, fit) for i, fit in sorted(self._fits.items()) if alone[i]]
         baselines, notes = _baselines([fit for _, fit, _ in entries]), np.full(count, "", object)
-        for groups, fit, estimates in entries:
+        for entry in entries:
+            groups, fit, part = entry
             rebased = [f for f in fit.design.factors().values() if f.levels[0] != baselines[f.column]]
             shifted = _resting_on(fit, rebased)
-            enter(groups, estimates, [*fit.params, *_comparable(fit, shifted)])
-            for name, value in _chosen(fit):
+            enter(groups, entry.estimates, [*fit.params, *_comparable(fit, shifted)])
+            for name, value in _chosen(fit, part):
                 put(2, name, groups, value)
             if shifted:
                 column = rebased[0].column
@@ -178,7 +198,7 @@ def _comparable(fit: Fit, shifted: set[int]) -> list[str | None]:
     return names
 
 
-def _chosen(fit: Fit) -> Iterator[tuple[str, float]]:
+def _chosen(fit: Fit, part: Part | None) -> Iterator[tuple[str, Any]]:
     """What was chosen for each term. With several terms, the names carry the term's position."""
     for index, record in enumerate(fit.terms):
         members = ["edf"] if record.penalty is not None else []
@@ -188,4 +208,6 @@ def _chosen(fit: Fit) -> Iterator[tuple[str, float]]:
             members += ["degree", "harmonics"]
         for member in members:
             if isinstance(value := getattr(record, member), int | float):
+                if member == "edf" and part is not None and part.edf is not None:
+                    value = part.edf[fit.design.span_of(index)].sum(axis=0)
                 yield member if len(fit.terms) == 1 else f"{member}[{index}]", value

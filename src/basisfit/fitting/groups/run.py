@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.core.progress import Progress
+from basisfit.core.progress import Progress, ProgressOption
 from basisfit.data.columns import Times
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
@@ -18,9 +18,10 @@ from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit_job
 from basisfit.fitting.groups.batched import Batched, can_batch
 from basisfit.fitting.groups.held import GroupTable, Held, Key, hold, keys_in
+from basisfit.fitting.groups.parts import Part
 from basisfit.fitting.groups.results import Groups, spelling
 from basisfit.fitting.groups.searched import Searched, can_search_together
-from basisfit.fitting.groups.together import Together
+from basisfit.fitting.groups.together import Estimates, Together
 from basisfit.fitting.narrowing import narrowed
 from basisfit.fitting.request import Request, job_for, request, split_options
 from basisfit.io import open_table, with_columns
@@ -65,7 +66,7 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
     if asked.recipe.refuse_missing and (held is None or held.unlabelled):
         _refuse_unlabelled(asked.table, names)
 
-    together = None
+    parts = []
     build: Callable[..., Fit]
     if held is None:
 
@@ -74,31 +75,18 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
             return fit_job(narrowed(asked, within=within).surveyed(options, False))
     else:
         build = builder = _Builder(asked.formula, asked.recipe, options, asked.columns, asked.noise, held)
-        batched = _batched(builder)
-        together = None if batched is None else batched.fit(held)
+        if can_fit_together(asked, options) and (together := fit_together(asked, options, held)):
+            parts.append(Part(together))
 
-    alone = np.ones(len(keys), bool)
-    alone[[] if together is None else together.groups] = False
-    fits, errors, warnings = {}, {}, {}
-    with Progress.start(progress).stage("Fitting groups", int(alone.sum())) as advance:
-        for group in np.flatnonzero(alone).tolist():
-            with held_warnings() as said:
-                try:
-                    fits[group] = build(group, asked.table)
-                except BasisfitError as error:
-                    errors[group] = str(error)
-            if said and group in fits:
-                warnings[group] = said
-            advance(1)
-    _report(keys, errors, warnings)
+    outcome = fit_the_rest("group", keys, parts, lambda group: build(group, asked.table), progress, {})
     notes = [
         f"{name} counts days from {origin} in every group." for name, origin in asked.recipe.origins.items()
     ]
     if held and held.unlabelled:
         notes.append(f"Rows left out for lack of a group: {held.unlabelled:,}.")
     # Those fitted together have independent noise. With nothing left to build, the rows are let go.
-    later = replace(builder, noise=INDEPENDENT) if together else fits.__getitem__
-    return Groups(str(asked.formula), names, keys, fits, errors, warnings, together, later, notes)
+    later = replace(builder, noise=INDEPENDENT) if parts else outcome.fits.__getitem__
+    return Groups(str(asked.formula), names, keys, *outcome, parts, later, notes)
 
 
 def _request(
@@ -143,25 +131,76 @@ def _refuse_unlabelled(table: Table, names: Sequence[str]) -> None:
     Rows(table, recipe).reduce(lambda batch: None, lambda a, b: None)
 
 
+def can_fit_together(asked: Request, options: Options) -> bool:
+    plain = can_search_together(asked.formula, options) or can_batch(asked.formula, options)
+    return plain and has_plain_noise(asked)
+
+
+def has_plain_noise(asked: Request) -> bool:
+    """Whether the rows are independent and x exact, unless the rows themselves show otherwise."""
+    return asked.noise in (AUTO, INDEPENDENT) and not (asked.recipe.sigma_x or asked.recipe.covariance)
+
+
+def fit_together(asked: Request, options: Options, held: Held) -> Estimates | None:
+    """The groups that could be fitted safely so, if any."""
+    builder = _Builder(asked.formula, asked.recipe, options, asked.columns, asked.noise, held)
+    batched = _batched(builder) if len(held.keys) >= LEAST_TOGETHER else None
+    found = None if batched is None else batched.fit(held)
+    return found if found and len(found.groups) else None
+
+
 def _batched(builder: _Builder) -> Together | None:
-    sizes = np.diff(builder.held.starts)
-    searched = can_search_together(builder.formula, builder.options)
-    plain = builder.noise in (AUTO, INDEPENDENT) and (searched or can_batch(builder.formula, builder.options))
-    if len(sizes) < LEAST_TOGETHER or not plain or builder.recipe.sigma_x or builder.recipe.covariance:
-        return None
-    for group in np.argsort(-sizes, kind="stable")[:LEAST_TOGETHER].tolist():
+    searched, screens = can_search_together(builder.formula, builder.options), builder.noise.auto
+    for group in np.argsort(-np.diff(builder.held.starts), kind="stable")[:LEAST_TOGETHER].tolist():
         with suppress(BasisfitError):
-            job, screens = builder.job(group), builder.noise.auto
+            job = builder.job(group)
             return Searched.like(job, screens) if searched else Batched.like(job.formula, job.survey, screens)
     return None
 
 
-def _report(keys: Sequence[Key], errors: Mapping[int, str], warnings: Mapping[int, Sequence[str]]) -> None:
+class Outcome(NamedTuple):
+    """By the group's position."""
+
+    fits: dict[int, Fit]
+    errors: dict[int, str]
+    warnings: dict[int, list[str]]
+
+
+def fit_the_rest(
+    noun: str,
+    keys: Sequence[Key],
+    parts: Sequence[Part],
+    build: Callable[[int], Fit],
+    progress: ProgressOption,
+    refused: Mapping[int, str],
+) -> Outcome:
+    """One at a time: those that are in no part, and were not `refused` beforehand. Then warn of what went wrong."""
+    alone, fits, errors, warnings = np.ones(len(keys), bool), {}, dict(refused), {}
+    for done in (np.array(list(refused), int), *(part.estimates.groups for part in parts)):
+        alone[done] = False
+    with Progress.start(progress).stage(f"Fitting {noun}s", int(alone.sum())) as advance:
+        for group in np.flatnonzero(alone).tolist():
+            with held_warnings() as said:
+                try:
+                    fits[group] = build(group)
+                except BasisfitError as error:
+                    errors[group] = str(error)
+            if said and group in fits:
+                warnings[group] = said
+            advance(1)
+    outcome = Outcome(fits, dict(sorted(errors.items())), warnings)
+    _report(noun, keys, outcome.errors, warnings)
+    return outcome
+
+
+def _report(
+    noun: str, keys: Sequence[Key], errors: Mapping[int, str], warnings: Mapping[int, Sequence[str]]
+) -> None:
     if len(errors) == len(keys):
-        raise BasisfitError(f"no group could be fitted. In {keys[0]!r}: {errors[0]}")
+        raise BasisfitError(f"no {noun} could be fitted. In {keys[0]!r}: {errors[0]}")
     first_warnings = {group: said[0] for group, said in warnings.items()}
     for found, what in ((errors, "could not be fitted"), (first_warnings, "gave a warning")):
         if found:
             group, message = next(iter(found.items()))
             others = " The table notes each." * (len(found) > 1)
-            warn(f"{len(found):,} of {len(keys):,} groups {what}. In {keys[group]!r}: {message}{others}")
+            warn(f"{len(found):,} of {len(keys):,} {noun}s {what}. In {keys[group]!r}: {message}{others}")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ FEW = 50
 #: Of more, all beyond this many standard deviations are, if over a share lie beyond what chance gives 1% of them.
 LENIENT = 0.8
 COMMON, RARE = 0.04, 2.33
+#: A faint, slow drift shows only in the sums of runs of this many rows.
+RUN = 8
 
 
 def surprises(residuals: Matrix, n: Indices, times: Sequence[Matrix], probes: Matrix | None) -> Vector:
@@ -24,14 +27,23 @@ def surprises(residuals: Matrix, n: Indices, times: Sequence[Matrix], probes: Ma
     found, squares = np.zeros(len(n)), np.vecdot(residuals, residuals) + 1e-300
     steps = [np.diff(each[:, : LEAST_ROWS // 2]) for each in times]
     if np.any(ordered := np.any([(s >= 0).all(axis=1) | (s <= 0).all(axis=1) for s in steps], axis=0)):
-        runs = np.add.reduceat(residuals, np.arange(0, residuals.shape[1], 8), axis=1)
-        for values, count in ((residuals, n), (runs, n / 8 * (n >= 8 * LEAST_ROWS))):
-            alike = np.vecdot(values[:, 1:], values[:, :-1]) / (np.vecdot(values, values) + 1e-300)
-            found = np.where(ordered, np.maximum(found, (alike + 1 / n) * np.sqrt(count)), found)
+        runs = np.add.reduceat(residuals, np.arange(0, residuals.shape[1], RUN), axis=1)
+        for values, count in ((residuals, n), (runs, n / RUN * (n >= RUN * LEAST_ROWS))):
+            products, own = np.vecdot(values[:, 1:], values[:, :-1]), np.vecdot(values, values)
+            found = np.where(ordered, np.maximum(found, alike_surprise(products, own, count, 1 / n)), found)
     if probes is not None and len(probes):
-        dof, statistic = len(probes), np.sum(probes**2, axis=0) * n / ((1 - 2 / math.pi) * squares)
-        found = np.maximum(found, (np.cbrt(statistic / dof) - 1 + 2 / (9 * dof)) / math.sqrt(2 / (9 * dof)))
+        found = np.maximum(found, level_surprise(probes, squares, n))
     return np.where(n >= LEAST_ROWS, found, -np.inf)
+
+
+def alike_surprise(products: Vector, squares: Vector, count: Any, taken: Any) -> Vector:
+    """From the sums of neighbours' products and of squares of `count` values. A fit lowers their ratio by `taken`."""
+    return (products / (squares + 1e-300) + taken) * np.sqrt(count)
+
+
+def level_surprise(probes: Matrix, squares: Vector, n: Any) -> Vector:
+    dof, statistic = len(probes), np.sum(probes**2, axis=0) * n / ((1 - 2 / math.pi) * squares)
+    return (np.cbrt(statistic / dof) - 1 + 2 / (9 * dof)) / math.sqrt(2 / (9 * dof))
 
 
 def suspected(surprises: Vector) -> Vector:

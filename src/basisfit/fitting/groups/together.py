@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -34,6 +34,13 @@ class Estimates(NamedTuple):
     param_values: Matrix
     param_stderr: Matrix
 
+    @staticmethod
+    def joined(parts: "Sequence[Estimates]") -> "Estimates":
+        return Estimates(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
+
+    def only(self, which: Vector) -> "Estimates":
+        return Estimates(*(each[..., which] for each in self))
+
 
 @dataclass(frozen=True, eq=False)
 class Together(ABC):
@@ -59,10 +66,8 @@ class Together(ABC):
         parts = [part for part in ordered_map(lambda groups: self._block(held, groups), blocks) if part]
         if not parts:
             return None
-        found = Estimates(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
-        return (
-            Estimates(*(each[..., ~suspected(found.surprise)] for each in found)) if self.screens else found
-        )
+        found = Estimates.joined(parts)
+        return found.only(~suspected(found.surprise)) if self.screens else found
 
     def _complete(self, held: Held) -> Held:
         """Without the rows that a fit leaves out. Those that it refuses stay, and make their group's sums NaN."""
@@ -116,7 +121,7 @@ class Together(ABC):
                 safe &= column.codes.reshape(shape).min(axis=1) >= 0
             elif name == self.recipe.weights and isinstance(column, np.ndarray):
                 safe &= column.reshape(shape).min(axis=1) > 0
-        return Estimates(*(each[..., safe] for each in estimates))
+        return estimates.only(safe)
 
 
 def in_range(*values: Vector) -> Vector:
