@@ -94,6 +94,14 @@ def _warn(job: Job, inference: Inference) -> None:
         _warn_of_sigma(job, inference)
 
 
+def is_far_from_one(ratio: float, dof: float) -> bool:
+    """Whether this χ² per degree of freedom is due a warning."""
+    if 1 / FAR_CHI_SQUARE < ratio < FAR_CHI_SQUARE:
+        return False
+    above = tail(ratio * dof, dof, math.inf)
+    return min(above, 1 - above) < RARE_CHI_SQUARE
+
+
 def _warn_of_sigma(job: Job, inference: Inference) -> None:
     solved = inference.solved
 
@@ -102,10 +110,7 @@ def _warn_of_sigma(job: Job, inference: Inference) -> None:
         if (dof := inference.n - edf) < 0.5:
             return None
         ratio = solved.solution.rss / dof if solved.robust is None else solved.robust.found.scale**2
-        if 1 / FAR_CHI_SQUARE < ratio < FAR_CHI_SQUARE:
-            return None
-        above = tail(ratio * dof, dof, math.inf)
-        return ratio if min(above, 1 - above) < RARE_CHI_SQUARE else None
+        return ratio if is_far_from_one(ratio, dof) else None
 
     # The exact edf may cost as much as the fit did, so a rough one comes first.
     if mismatch(solved.smooth_edf()) is None or (ratio := mismatch(inference.posterior.edf)) is None:

@@ -34,7 +34,7 @@ class Screen:
         orders = [line.places(batch).order() for line in time_lines(recipe, batch)]
         if len(inputs) == 1 and not orders and set_points(np.sort(inputs[0])) is not None:
             orders = [np.argsort(inputs[0])]
-        if recipe.weights is not None:
+        if recipe.level_is_stated:
             return Screen(True, orders, np.empty((0, batch.size)))
         shapes = [np.ones((1, batch.size)), *(waves(batch.size)[:, x.argsort().argsort()] for x in inputs)]
         shapes += [

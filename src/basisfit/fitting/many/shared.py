@@ -11,6 +11,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
+from basisfit.fitting.finish import is_far_from_one
 from basisfit.fitting.groups.parts import Part
 from basisfit.fitting.groups.together import Estimates, in_range
 from basisfit.fitting.many.screen import Screen
@@ -110,7 +111,7 @@ class Shared:
     def part(self, trial: Trial) -> Part:
         """Of the curves that are safe."""
         spectral, n, count = trial.spectral, self.batch.size, len(trial.curves)
-        noise = np.sqrt(trial.rss / (n - trial.kept.sum(axis=0)))
+        noise = np.sqrt(trial.rss / (dof := n - trial.kept.sum(axis=0)))
         stderr = np.sqrt(spectral.textbook_root**2 @ trial.kept)
         stderr *= 1.0 if self.job.known_scale else noise
         coef, none = spectral.textbook_root @ trial.fitted, np.empty((0, count))
@@ -119,6 +120,10 @@ class Shared:
             & np.isfinite(coef + stderr).all(axis=0)
             & ((stderr > 1e-150).all(axis=0) | (noise == 0))
         )
+        if self.job.known_scale:
+            safe[safe] = [
+                not is_far_from_one(*each) for each in zip(noise[safe] ** 2, dof[safe], strict=True)
+            ]
         r2 = 1 - trial.rss / trial.tss
         estimates = Estimates(
             trial.curves, np.full(count, n), coef, stderr, r2, noise, trial.surprise, none, none
