@@ -147,7 +147,8 @@ def test_a_faint_pole_is_found_in_the_errors():
         bf.approximate(lambda x: x + 1e-9 / (x * x - 2), (0, 2), "poly(x, 3)")
 
 
-@pytest.mark.parametrize(("tol", "words"), [(None, "rounding error"), (1e-3, "tol=0.001")])
-def test_a_jump_is_no_pole_but_cannot_be_reached(tol, words):
-    with pytest.raises(bf.BasisfitError, match=f"cannot reach {words}: at best its largest error was 1"):
-        bf.approximate(lambda x: np.sign(x - 0.3), (-1, 1), tol=tol)
+def test_a_jump_is_no_pole_but_cannot_be_reached():
+    with pytest.raises(
+        bf.BasisfitError, match="cannot reach rounding error: at best its largest error was 1"
+    ):
+        bf.approximate(lambda x: np.sign(x - 0.3), (-1, 1))

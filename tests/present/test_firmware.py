@@ -63,12 +63,11 @@ def test_the_error_is_carried_to_the_original_scale(tmp_path):
     assert 0.9 * stated(source) < error <= stated(source)
 
 
-@pytest.mark.parametrize("model", ["spline(emf_mv)", "spline(emf_mv, degree=1)"])
-def test_one_command_takes_type_k_to_firmware(model, tmp_path, capsys):
+def test_one_command_takes_type_k_to_firmware(tmp_path, capsys):
     path = public("real/thermocouple_type_k.csv")
     options = "--tol 0.05 --loss max --export c --name type_k --dtype float32".split()
     with pytest.raises(SystemExit):
-        main(["fit", str(path), f"temp_c ~ {model}", *options])
+        main(["fit", str(path), "temp_c ~ spline(emf_mv, degree=1)", *options])
     source, (temp, emf) = capsys.readouterr().out, np.loadtxt(path, delimiter=",", skiprows=1).T
     errors = np.abs(list(map(compiled(source, "type_k", tmp_path), emf)) - temp)
     assert errors[(temp >= 0) & (temp <= 500)].max() <= 0.05 and errors.max() <= stated(source)

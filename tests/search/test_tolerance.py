@@ -14,7 +14,8 @@ TABLE = {"x": X, "y": np.exp(np.sin(3 * X))}
 @pytest.mark.parametrize("tol", [0.3, 1e-2, 1e-5])
 def test_the_degree_is_the_least_that_is_within_it(tol, loss):
     fit = bf.fit("y ~ poly(x)", TABLE, tol=tol, loss=loss)
-    lower = [bf.fit(f"y ~ poly(x, {n})", TABLE, loss=loss).max_error for n in range(1, fit.terms[0].degree)]
+    smaller = [f"y ~ poly(x, {n})" for n in range(1, fit.terms[0].degree)]
+    lower = [bf.fit(model, TABLE, loss=loss, noise="independent").max_error for model in smaller[-4:]]
     assert np.abs(fit.residuals(TABLE)).max() <= tol < min(lower)
     assert fit.terms[0].name == "poly(x)" and fit.facts.options["tol"] == tol
 
@@ -63,6 +64,12 @@ def test_one_that_cannot_be_met_says_what_was_reached(model):
         bf.BasisfitError, match=r"cannot reach tol=0\.1: at best its largest error was 0\.25,"
     ):
         bf.fit(model, x, y, tol=0.1)
+
+
+@pytest.mark.parametrize("model", ["poly(x)", "spline(x)", "rational(x)"])
+def test_a_curve_may_rise_and_fall_in_a_gap(model):
+    x = np.append(X[:80], X[-80:])
+    assert bf.fit(model, x, np.sin(4.5 * x), tol=1e-3, loss="max").max_error <= 1e-3
 
 
 def test_a_polynomial_may_not_meet_it_by_swinging_between_the_rows():

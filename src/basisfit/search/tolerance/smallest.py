@@ -173,7 +173,9 @@ class _Search:
         trial = self._with_moved_knots(sizes)
         if self.subject.least_error(trial) <= self.goal:
             trial = self.subject.finished(trial, self.goal)
-        if not self.tried or trial.error < self.best.error:
+        if trial.swings and trial.error <= self.goal:  # It is too large for the rows.
+            trial = trial._replace(error=math.inf)
+        if not self.tried or (trial.error < self.best.error and not trial.swings):
             self.closest = _Sized(sizes, trial)
         self.tried[tuple(sizes.values())] = trial.error
         return _Sized(sizes, trial)
@@ -188,7 +190,7 @@ class _Search:
                 if spacing and (placed := spacing.knots(sizes[basis] - degree, degree, values)):
                     knots[basis] = placed
             trial = self.subject.rough(self._formula(sizes, knots))
-            if knots and (trial.solved.solution.null.size or math.isinf(trial.error)):
+            if knots and (trial.solved.solution.null.size or trial.swings):
                 return best or self.subject.rough(self._formula(sizes, {}))
             level = self._respace(trial)
             gained = level < 0.995 * least

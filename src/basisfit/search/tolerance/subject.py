@@ -8,6 +8,7 @@ import numpy as np
 
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.errors import held_warnings
 from basisfit.loop.job import Job, Options
@@ -20,16 +21,21 @@ from basisfit.search.tolerance.poles import is_rational, with_poles
 
 #: The highest degree, or the most harmonics, that are tried on a table.
 MOST_NESTED = 100
+#: A curve swings if it bows between two rows this many times as far as their cubic spline does nearby, beyond
+#: this share of the range of y.
+SWING, SLIGHT = 10, 0.01
 
 
 class Trial(NamedTuple):
     job: Job
     solved: Solved
-    #: The largest error. It is infinite where the model is too large for the rows.
+    #: The largest error.
     error: float
     #: Some places, with the error at each.
     places: Batch
     errors: Vector
+    #: The curve strays far between the rows.
+    swings: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +80,7 @@ class Subject:
 
     def least_error(self, rough: Trial) -> float:
         """What finishing it could reach at best. No residual is largest below the root mean square."""
-        if not self.job.loss.minimax or math.isinf(rough.error):
+        if not self.job.loss.minimax:
             return rough.error
         return math.sqrt(rough.solved.solution.rss / rough.job.survey.total_weight)
 
@@ -85,17 +91,38 @@ class Subject:
         solved, sample = self.solve(job, formula), job.survey.sample
         errors = sample.y - solved.curve(sample.size)(sample)
         error = float(np.abs(errors).max()) if sample.size == job.survey.n else largest_residual(job, solved)
-        return Trial(
-            job, replace(solved, largest=error), math.inf if self._swings(solved) else error, sample, errors
-        )
+        solved = replace(solved, largest=error)
+        return Trial(job, solved, error, sample, errors, self._swings(solved))
 
     def _swings(self, solved: Solved) -> bool:
-        """Whether a curve of one input meets its rows only by straying far between them."""
-        survey = self.job.survey
-        if len(survey.sample.values) != 1 or survey.levels:
+        """Whether a curve of one input strays far between its rows."""
+        if self._corridor is None:
             return False
-        (key,), (low, high) = survey.sample.values, self.job.response_range
-        x = survey.distinct(key)
-        curve = solved.curve(len(x))
-        at, between = (curve(Batch({key: u}, len(u))) for u in (x, x[:-1] + np.diff(x) / 2))
-        return bool((np.abs(between - (at[:-1] + at[1:]) / 2) > (high - low) / 2 + 1e-9 * abs(high)).any())
+        middles, chords, widths = self._corridor
+        return bool(
+            (
+                np.abs(solved.curve(middles.size)(middles) - chords) > widths + SWING * (solved.largest or 0)
+            ).any()
+        )
+
+    @cached_property
+    def _corridor(self) -> tuple[Batch, Vector, Vector] | None:
+        """The middle of each gap between rows, their mean y, and how far from that a curve may be."""
+        from scipy.interpolate import make_interp_spline
+        from scipy.ndimage import maximum_filter1d
+
+        sample, (low, high) = self.job.survey.sample, self.job.response_range
+        if len(sample.values) != 1 or self.job.survey.levels:
+            return None
+        ((key, x),) = sample.values.items()
+        x, places = np.unique(x, return_inverse=True)
+        if len(x) < 4:
+            return None
+        y = np.bincount(places, sample.y) / np.bincount(places)
+        middles, chords = x[:-1] + np.diff(x) / 2, (y[:-1] + y[1:]) / 2
+        bows = maximum_filter1d(np.abs(make_interp_spline(x, y)(middles) - chords), 5)
+        return (
+            Batch({key: middles}, len(middles)),
+            chords,
+            SWING * bows + SLIGHT * (high - low) + 1e-9 * abs(high),
+        )
