@@ -40,6 +40,15 @@ BASES = {
     "atoms": None,
 }
 
+#: Terms with unknown parameters, each with a curve of its kind for test_parameters.py to add to the table.
+PARAMETRIC = {
+    "decay(x, 1)": lambda x: 20 * np.exp(-x),
+    "peaks(x, 1)": lambda x: 20 * np.exp(-((x - 2) ** 2)),
+    "sigmoid(x)": lambda x: 20 * np.tanh(x - 2),
+    "segments(x, breaks=1)": lambda x: 10 * abs(x - 2.2),
+    "rational(x, 1, 1)": lambda x: 40 / (x + 2),
+}
+
 #: What the basis is combined with: as text, and as objects for the bases that have no text.
 FORMS = {
     "alone": ("{}", lambda basis: basis),
