@@ -37,6 +37,8 @@ def test_york_s_line():
     assert 2 * fit.loss == pytest.approx(11.866353, abs=1e-6)
     assert fit.stderr[1] == pytest.approx(0.058, abs=1e-3)
     assert "Sigma of x: 1 / sqrt(wx)" in fit.summary()
+    across = np.array(fit.plot().axes[0].collections[0].get_segments())[:, :, 0]
+    assert np.ptp(across, axis=1) == pytest.approx(2 / np.sqrt(PEARSON["wx"]))
 
 
 @pytest.mark.parametrize(

@@ -298,7 +298,7 @@ def test_refusals(arguments, message, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "model", "panels"),
     [
-        ("co2_weekly", 'co2 ~ spline(date, k=20) + fourier(date, 3, period="1y")', [1, 2, 4, 4]),
+        ("co2_weekly", 'co2 ~ spline(date, k=20) + fourier(date, 3, period="1y")', [2, 2, 4, 4]),
         ("wage", "wage ~ spline(age) + year + education", [1, 3, 4, 2]),
     ],
 )

@@ -17,4 +17,6 @@ def for_command(message: object) -> str:
         flag = "--" + match[1].replace("_", "-")
         return f"{flag} {shlex.quote(value)}" if (value := match[2] or match[3]) else flag
 
-    return _KEYWORD.sub(option, _PYTHON_ONLY.sub("", str(message)))
+    text = str(message)
+    # Model text is typed the same way everywhere.
+    return text if text.startswith("Model: ") else _KEYWORD.sub(option, _PYTHON_ONLY.sub("", text))

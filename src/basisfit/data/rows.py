@@ -16,6 +16,7 @@ from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.columns import Kind, Labels, Times, number_labels
 from basisfit.data.covariance import POSITION_KEY, Covariance
 from basisfit.data.dates import Origin
+from basisfit.data.deviations import positive_values, sigma_key
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.midnight import unwrapped
 from basisfit.data.table import CHUNK_ROWS, Chunk, RowError, Table
@@ -26,11 +27,6 @@ Part = TypeVar("Part")
 def label_key(expression: Expression) -> str:
     """The key in a batch of an input that is read as labels."""
     return f"factor({expression})"
-
-
-def sigma_key(column: str) -> str:
-    """The key in a batch of an input's standard deviation."""
-    return f"the sigma of {column}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +167,7 @@ class Recipe:
         if self.response is not None:
             batch.y = compute(self.response)
         for name, sigma in self.sigma_x.items():
-            values[sigma_key(name)] = _sizes(
+            values[sigma_key(name)] = positive_values(
                 sigma, f"The sigma of {name}", numbers, batch, checked, or_zero=True
             )
         if self.covariance is not None:
@@ -184,13 +180,13 @@ class Recipe:
         if self.computed_weights is None:
             given = numbers[name]
         else:
-            given = _sizes(
+            given = positive_values(
                 self.computed_weights, "Sigma" if self.sigma else "A weight", numbers, batch, checked
             )
         if self.propagated and (left := self.response):
             rate = call("abs", slope(left, left.columns[0]))
             what = f"To carry sigma to {left.arithmetic()}, its slope"
-            given = given * _sizes(rate, what, numbers, batch, checked)
+            given = given * positive_values(rate, what, numbers, batch, checked)
         return 1 / (given * given) if self.sigma else given
 
     def screen(self, chunk: Chunk) -> tuple[Indices | None, int, dict[str, Range]]:
@@ -235,23 +231,6 @@ class Recipe:
 
 def _first(mask: Vector) -> int | None:
     return int(mask.argmax()) if mask.any() else None
-
-
-def _sizes(
-    x: Expression, what: str, numbers: dict[str, Vector], batch: Batch, checked: bool, or_zero: bool = False
-) -> Vector:
-    """Values that must be above 0. In rows that are taken as `checked`, any other is NaN."""
-    values = x.evaluate(numbers)
-    values = values if x.columns else np.full(batch.size, values)
-    low, high = bounds(values)
-    if (low >= 0 if or_zero else low > 0) and high < math.inf:
-        return values
-    sound = (values >= 0 if or_zero else values > 0) & (values < math.inf)
-    if checked:
-        return np.where(sound, values, np.nan)
-    row, rule = int(sound.argmin()), "0 or more" if or_zero else "above 0"
-    message = f"{x.arithmetic()} is {values[row]:g} in {{row}}. {what} must be {rule}, and finite."
-    raise RowError(int(batch.positions()[row]), message)
 
 
 def _check_defined(expression: Expression, values: Vector, numbers: dict[str, Vector], batch: Batch) -> Range:

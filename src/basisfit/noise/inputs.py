@@ -12,8 +12,9 @@ import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.data.batch import Batch
+from basisfit.data.deviations import sigma_key
 from basisfit.data.expression import quoted
-from basisfit.data.rows import Recipe, sigma_key
+from basisfit.data.rows import Recipe
 
 #: Slopes are central differences over this share of an input's standard deviation.
 STEP = 1e-3

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import repeat
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from basisfit.present.view import LEVEL
 from basisfit.result.bands import quantile
 from basisfit.result.estimate import Estimate
 from basisfit.result.records import TermRecord
-from basisfit.result.review import Review
+from basisfit.result.review import Finding, Review
 from basisfit.result.scale import can_undo, sigma_units
 
 MOST_ROWS, WIDTH = 60, 100
@@ -30,8 +29,13 @@ MOST_APPROXIMATING = 20
 _LONG_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d{7,}(?:e[+-]?\d+)?")
 
 
-def summary(estimate: Estimate, told: Collection[str] = (), words: Wording = attrgetter("message")) -> str:
-    """What the reader has been `told` already is left out. `words` puts a doubt in the caller's own terms."""
+def _without_rows(said: Finding | str) -> str:
+    """A loaded fit has no rows to name, and its summary is to be the same."""
+    return said if isinstance(said, str) else said.message
+
+
+def summary(estimate: Estimate, told: Collection[str] = (), words: Wording = _without_rows) -> str:
+    """What the reader has been `told` already is left out. `words` puts advice in the caller's own terms."""
     terms, coefficients, found = (
         estimate.terms,
         coefficient_table(estimate, MOST_ROWS),
@@ -51,7 +55,7 @@ def summary(estimate: Estimate, told: Collection[str] = (), words: Wording = att
     several = len(terms) > 1 and len(estimate.coef) > len(terms) + 1
     if several or any(_is_penalised(term) or term.amplitudes for term in terms):
         sections.append(term_table(estimate, MOST_ROWS, brief=True).text(WIDTH))
-    sections.append(_lines([*quality(estimate, found), *remarks(estimate, told)]))
+    sections.append(_lines([*quality(estimate, found), *map(words, remarks(estimate, told))]))
     return "\n\n".join(filter(None, sections))
 
 

@@ -20,8 +20,8 @@ from basisfit.result.estimate import Estimate
 from basisfit.result.review import Finding, Review
 
 WARNING = "Warning"
-#: Puts a finding in the caller's own terms.
-Wording = Callable[[Finding], str]
+#: Puts a finding or a remark in the caller's own terms.
+Wording = Callable[[Finding | str], str]
 
 _reviews: WeakKeyDictionary[Estimate, Review] = WeakKeyDictionary()
 

@@ -13,8 +13,9 @@ from matplotlib.patches import Polygon
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import bounds
+from basisfit.data.deviations import sigma_key
 from basisfit.present.plot.axis import Ruler
-from basisfit.present.plot.cloud import INK, Cloud, Projection
+from basisfit.present.plot.cloud import INK, MOST_ERROR_BARS, Cloud, Projection
 from basisfit.present.plot.components import component_curves
 from basisfit.present.plot.lettering import footnote, heading, legend
 from basisfit.present.plot.panel import CURVE, PALETTE, Panel
@@ -171,8 +172,11 @@ class Profile:
     def _draw_rows(self, ax: Axes, cloud: Cloud) -> list[tuple[Any, str]]:
         assert self.scene.sample is not None
         batch, coloured = self.scene.sample.batch, self._coloured
-        colours = np.array(PALETTE)[self.by.read(batch)] if self.by and coloured else INK
-        errors = error_bars(self.scene)
+        colours: Any = np.array(PALETTE)[self.by.read(batch)] if self.by and coloured else INK
+        errors, across = error_bars(self.scene), batch.values.get(sigma_key(self.along.label))
+        if across is not None and cloud.density is None and batch.size <= MOST_ERROR_BARS:
+            left, right = (self.ruler.drawn(cloud.x + way * across) for way in (-1, 1))
+            ax.hlines(cloud.y, left, right, colours, linewidth=0.7, alpha=0.45, zorder=1)
         return cloud.draw(ax, self.ruler, colours, errors, faint=coloured or self.view.term is not None)
 
     def _draw_curve(self, ax: Axes, group: int, band: Matrix, colour: str) -> Any:

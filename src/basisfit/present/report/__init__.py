@@ -67,7 +67,7 @@ def _render(template: str, scene: Scene, most_rows: int, words: Wording, **value
     values |= {
         "equation": equation(estimate),
         "quality": quality(estimate, own),
-        "remarks": remarks(estimate),
+        "remarks": list(map(words, remarks(estimate))),
     }
     return _environment().get_template(template).render(values)
 
