@@ -24,7 +24,7 @@ class BasisfitWarning(UserWarning):
     """The result stands, but the user should know something about it."""
 
 
-class Doubt(str):
+class DoubtfulNote(str):
     """A note on the data that counts among a fit's doubts, though it gives no warning."""
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from basisfit.data.batch import Range, bounds
 from basisfit.data.columns import Column
 from basisfit.data.table import Table, Wanted
-from basisfit.errors import BasisfitError, Doubt
+from basisfit.errors import BasisfitError, DoubtfulNote
 
 #: A code lies more than this many of the other values' ranges outside them.
 FAR = 10
@@ -29,7 +29,9 @@ def check_codes(table: Table, ranges: Mapping[str, Range]) -> None:
             code = repr(_CODES[far[0]]).removesuffix(".0")
             found = f"column {name!r} holds {code}, which lies far from its other values and may mark a missing one"
             if table.options is None:
-                table.note(Doubt(f"{found}. It was fitted as data; if it is a code, put NaN in its place"))
+                table.note(
+                    DoubtfulNote(f"{found}. It was fitted as data; if it is a code, put NaN in its place")
+                )
                 continue
             raise BasisfitError(
                 f"{found}. To leave such rows out, give --na {code} (na=[{code}] in bf.read). "

@@ -13,7 +13,7 @@ from basisfit.core.lazy import Lazy, Value
 from basisfit.core.tails import tail
 from basisfit.core.threads import blas_for
 from basisfit.data.survey import WEIGHTS_KEY
-from basisfit.errors import Doubt, held_warnings, warn
+from basisfit.errors import DoubtfulNote, held_warnings, warn
 from basisfit.fitted import Fit
 from basisfit.loop import deficiency
 from basisfit.loop.inference import Inference
@@ -143,7 +143,7 @@ def _facts(job: Job, inference: Inference, warnings: list[str]) -> Facts:
         counts = int((subset.kept & subset.candidates).sum()), int(subset.candidates.sum())
         selection = Selection(job.options.select, *counts)
     notes = [*job.rows.table.notes, *_notes(job, solved, robust, selection), *solved.notes]
-    doubts = [note for note in notes if isinstance(note, Doubt)]
+    doubts = [note for note in notes if isinstance(note, DoubtfulNote)]
     return Facts(
         survey.n,
         survey.incomplete,
