@@ -12,16 +12,12 @@ from basisfit.core.arrays import Matrix
 from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
-from basisfit.fitting.approximation.function import Function
-from basisfit.fitting.approximation.sampling import grid, scan
-from basisfit.fitting.approximation.target import SCANNED, Target, sampled
 from basisfit.fitting.finish import finish
 from basisfit.fitting.request import Request, checked_options, one_of, request
 from basisfit.loop.inference import infer
 from basisfit.model.binding import read_model
 from basisfit.model.parser import parse_column
 from basisfit.model.terms import Model
-from basisfit.search.tolerance.smallest import smallest
 
 DEFAULT_MODEL = "poly(x)"
 MOST_INPUTS = 3
@@ -54,13 +50,9 @@ def approximate(
     held_back = any(basis.shapes() or basis.weight() for basis in asked.formula.bases())
     usual = "max" if len(box) == 1 and not held_back else "squared"
     options = checked_options(loss=one_of(loss, "loss", None, "max", "squared") or usual, tol=tol)
-    function = Function(f, asked.columns, box)
-    even = [np.linspace(a, b, SCANNED + 1 if len(box) == 1 else 25) for a, b in box.tolist()]
-    target = Target(sampled(asked, function, grid(even), options), asked, function)
-    points = grid([scan(even[0][0], even[0][-1], SCANNED)] if len(box) == 1 else even)
-    target.refuse_pole(function, points, function(points))
-    trial = smallest(target, options.tol)
-    target.explain(trial)  # A faint pole shows only in the errors.
+    from basisfit.fitting.approximation.target import closest
+
+    trial = closest(f, box, asked, options)
     job = replace(trial.job, options=options)
     return finish(job, infer(job, trial.solved))
 

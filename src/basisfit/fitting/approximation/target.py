@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from basisfit.model.learning import count_coefficients
 from basisfit.model.terms import Formula
 from basisfit.result.curve import rows_at
 from basisfit.search.tolerance.poles import is_rational
+from basisfit.search.tolerance.smallest import smallest
 from basisfit.search.tolerance.subject import Subject, Trial
 
 #: Whatever the model, a function of one input is checked on this many even points, to find narrow features.
@@ -122,7 +124,7 @@ class Target(Subject):
         return finer if len(axes) == 2 else [np.r_[each[0], each[1::2], each[-1]] for each in finer]
 
     def _job(self, points: Matrix) -> Job:
-        return sampled(self.request, self.function, points, self.job.options)
+        return _sampled(self.request, self.function, points, self.job.options)
 
     def _batch(self, points: Matrix) -> Batch:
         return rows_at(self.request.recipe, dict(zip(map(quoted, self.function.names), points, strict=True)))
@@ -151,7 +153,19 @@ class Target(Subject):
         )
 
 
-def sampled(request: Request, function: Function, points: Matrix, options: Options) -> Job:
+def closest(f: Callable[..., Any], box: Matrix, request: Request, options: Options) -> Trial:
+    """The smallest model that the options allow, on the box of these ranges."""
+    function, ranges = Function(f, request.columns, box), box.tolist()
+    even = grid([np.linspace(a, b, SCANNED + 1 if len(box) == 1 else 25) for a, b in ranges])
+    target = Target(_sampled(request, function, even, options), request, function)
+    points = grid([scan(a, b, SCANNED) for a, b in ranges]) if len(box) == 1 else even
+    target.refuse_pole(function, points, function(points))
+    trial = smallest(target, options.tol)
+    target.explain(trial)  # A faint pole shows only in the errors.
+    return trial
+
+
+def _sampled(request: Request, function: Function, points: Matrix, options: Options) -> Job:
     columns = dict(zip(function.names, points, strict=True))
     table = open_table(columns | {str(request.formula.response): function(points)})
     return replace(replace(request, table=table).surveyed(options, False), of_function=True)

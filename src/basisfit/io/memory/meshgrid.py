@@ -7,17 +7,19 @@ import numpy as np
 
 from basisfit.errors import BasisfitError
 from basisfit.io.memory.table import MemoryTable, array_names, from_columns
+from basisfit.io.memory.values import is_single
 
 
 def from_meshgrid(data: Any, names: Sequence[str] | None) -> MemoryTable | None:
     """None unless the data are what np.meshgrid or np.mgrid gives, or such arrays by name."""
-    if isinstance(data, Mapping):
-        arrays = [each for each in data.values() if _is_array(each)]
-    elif len(data) > 1 and all(_is_array(each) and each.ndim == len(data) for each in data):
-        arrays = list(data)
-    else:
+    if not isinstance(data, Mapping) and not (len(data) and _is_array(data[0])):
         return None
-    if not arrays:
+    arrays = [each for each in (data.values() if isinstance(data, Mapping) else data) if not is_single(each)]
+    if len(arrays) < 2 or not all(map(_is_array, arrays)):
+        return None
+    if not isinstance(data, Mapping) and any(each.ndim != len(data) for each in arrays):
+        return None
+    if isinstance(data, np.ndarray) and not all(map(_varies_along_one_axis, arrays)):
         return None
     try:
         shape = np.broadcast_shapes(*(each.shape for each in arrays))
@@ -54,3 +56,7 @@ def flattened(columns: Mapping[str, Any], shape: tuple[int, ...]) -> dict[str, A
 
 def _is_array(values: Any) -> bool:
     return isinstance(values, np.ndarray) and values.ndim > 1
+
+
+def _varies_along_one_axis(values: Any) -> bool:
+    return sum(bool((values != values.take([0], axis)).any()) for axis in range(values.ndim)) == 1
