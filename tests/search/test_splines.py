@@ -283,3 +283,13 @@ def test_the_design_matrix_can_leave_out_the_rows_that_the_weights_did(wave):
     assert_allclose(
         (bf.design_matrix(fit.formula, table, weights="w").matrix @ fit.coef)[5:], fit.predict(wave[0][5:])
     )
+
+
+def test_many_splines_on_few_rows_some_of_them_entered_twice():
+    rng = np.random.default_rng(3)
+    x, new = rng.uniform(-2, 2, (70, 30)), rng.uniform(-1.6, 1.6, (200, 30))
+    y = x[:, 0] + np.abs(x[:, 1]) + rng.normal(0, 0.3, 70)
+    fit = bf.fit("spline(.)", np.vstack([x, x[:8]]), np.append(y, y[:8]))
+    assert len(fit.coef) < 250
+    assert fit.residual_sd > 0.05
+    assert np.std(fit.predict(new) - new[:, 0] - np.abs(new[:, 1])) < 0.6

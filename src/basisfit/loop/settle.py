@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from basisfit.basis.kernel import kernels_among
 from basisfit.core.arrays import Vector
+from basisfit.data.columns import Labels
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.loop.job import Job
 from basisfit.loop.largest import least_largest
@@ -44,7 +47,20 @@ def solve_directly(job: Job, formula: Formula, start: Vector | None = None) -> D
     if chosen and problem.triangle is None and work <= QUICK_QR and solved.is_exact:
         # Under a huge trend the sums of squares lose the noise to rounding, and REML would smooth too much.
         solved = solve_sums(first, solved.learned, summarise(first, solved.learned, by_qr=True))
+    if chosen and problem.n <= SAMPLE_ROWS and solved.is_exact:
+        solved = _counting_repeats_once(first, solved)
     return settled(job, first, solved)
+
+
+def _counting_repeats_once(job: Job, solved: Direct) -> Direct:
+    """To a model that can pass through any rows, one entered twice would pass for proof that there is no noise."""
+    sample, problem = job.survey.sample, solved.problem
+    columns = [each.codes if isinstance(each, Labels) else each for each in sample.values.values()]
+    distinct = len(np.unique(np.column_stack([*columns, sample.y]), axis=0))
+    if distinct == problem.n or distinct > problem.size:
+        return solved
+    fewer = solve_sums(replace(job, survey=replace(job.survey, n=distinct)), solved.learned, solved.sums)
+    return replace(fewer, problem=problem)
 
 
 def first_round(job: Job) -> Job:

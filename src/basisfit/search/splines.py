@@ -20,6 +20,8 @@ from basisfit.search.noise.suspects import is_noise_along
 
 #: Growth stops at this many coefficients, where choosing the smoothness takes some seconds.
 MOST_COEFFICIENTS = 1_700
+#: With up to this many, choosing the smoothness is quick however few the rows.
+QUICK_COEFFICIENTS = 250
 #: The first size of a margin, where its product has two or more splines.
 FIRST_SIZES = {2: 10, 3: 5}
 #: A spline is crowded if it uses more than this share of its functions.
@@ -36,6 +38,7 @@ FormulaSolver = Callable[[Job, Formula, Vector | None], Direct]
 
 
 class _Room(NamedTuple):
+    least: int
     first: int
     most: int
     #: `most` is the limit on any such basis, not what these rows allow.
@@ -68,9 +71,21 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
                 _warn_unresolved(basis, room.most)
         return None
 
-    sizes = {basis: room.first for basis, room in rooms.items()}
+    sizes = _first_sizes(job, formula, rooms)
     first = sizes, solve(job, with_sizes(formula, sizes), None)
     return grow(first, larger, lambda latest, best: improves(latest[1], best[1], LEAST_GAIN))[1]
+
+
+def _first_sizes(job: Job, formula: Formula, rooms: dict[Basis, _Room]) -> Sizes:
+    """Many splines on few rows start smaller, as the rows cannot pay for all those functions."""
+    sizes = {basis: room.first for basis, room in rooms.items()}
+    for cap in (10, 6, 4) if len(rooms) > 1 else ():
+        if count_coefficients(with_sizes(formula, sizes), job.survey) <= max(
+            job.survey.n, QUICK_COEFFICIENTS
+        ):
+            break
+        sizes = {basis: min(size, max(cap, rooms[basis].least)) for basis, size in sizes.items()}
+    return sizes
 
 
 def improves(solved: Direct, rival: Direct, margin: float = 0.0) -> bool:
@@ -91,7 +106,7 @@ def _room(job: Job, formula: Formula, basis: Basis) -> _Room:
     spare = any(each.smooth and not each.joint and each.weight() is None for each in formula.bases())
     most = min(how.last, basis.most_size(job.survey), job.survey.n - spare)
     first = how.first if partners == 1 else FIRST_SIZES.get(partners, 4)
-    return _Room(max(how.least, min(first, most)), most, most == how.last, partners)
+    return _Room(how.least, max(how.least, min(first, most)), most, most == how.last, partners)
 
 
 def with_sizes(formula: Formula, sizes: Sizes) -> Formula:
