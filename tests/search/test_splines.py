@@ -293,3 +293,13 @@ def test_many_splines_on_few_rows_some_of_them_entered_twice():
     assert len(fit.coef) < 250
     assert fit.residual_sd > 0.05
     assert np.std(fit.predict(new) - new[:, 0] - np.abs(new[:, 1])) < 0.6
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_table_pasted_twice_is_still_smoothed(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(size=15)
+    y = np.sin(5 * x) + rng.normal(0, 0.2, 15)
+    assert bf.fit("spline(x)", np.tile(x, 2), np.tile(y, 2)).edf == pytest.approx(
+        bf.fit("spline(x)", x, y).edf, abs=1
+    )

@@ -47,7 +47,11 @@ def solve_directly(job: Job, formula: Formula, start: Vector | None = None) -> D
     if chosen and problem.triangle is None and work <= QUICK_QR and solved.is_exact:
         # Under a huge trend the sums of squares lose the noise to rounding, and REML would smooth too much.
         solved = solve_sums(first, solved.learned, summarise(first, solved.learned, by_qr=True))
-    if chosen and problem.n <= SAMPLE_ROWS and solved.is_exact:
+    if (
+        chosen
+        and problem.n <= min(SAMPLE_ROWS, 10 * problem.size)
+        and solved.solution.rss < 1e-3 * solved.tss
+    ):
         solved = _counting_repeats_once(first, solved)
     return settled(job, first, solved)
 
@@ -57,7 +61,7 @@ def _counting_repeats_once(job: Job, solved: Direct) -> Direct:
     sample, problem = job.survey.sample, solved.problem
     columns = [each.codes if isinstance(each, Labels) else each for each in sample.values.values()]
     distinct = len(np.unique(np.column_stack([*columns, sample.y]), axis=0))
-    if distinct == problem.n or distinct > problem.size:
+    if distinct == problem.n or distinct > solved.smooth_edf() + 2:
         return solved
     fewer = solve_sums(replace(job, survey=replace(job.survey, n=distinct)), solved.learned, solved.sums)
     return replace(fewer, problem=problem)

@@ -20,6 +20,8 @@ from basisfit.solve.problem import IllConditioned, Problem
 MOST_STEPS, LONGEST_STEP, MOST_CUTS = 100, 5.0, 7
 #: On the gradient of −2 log likelihood, which is in degrees of freedom.
 TOLERANCE = 5e-3
+#: More weights than the first number need the second of spare rows each.
+FEW_WEIGHTS, ROWS_PER_WEIGHT = 4, 8
 #: Keeps λ within the range of a float.
 LARGEST_LOG = 600
 
@@ -103,6 +105,14 @@ class _Likelihood:
     def penalised(self) -> Vector:
         return self.diagonals.any(axis=0) | (self.fixed > 0)
 
+    @cached_property
+    def dof(self) -> float:
+        """Many weights on few rows can be tuned to follow the noise, so they then count as coefficients do."""
+        dof, count = max(self.problem.n - int(np.count_nonzero(~self.penalised)), 1), len(self.diagonals)
+        if count <= FEW_WEIGHTS or self.problem.known_scale:
+            return dof
+        return dof - min(count, dof / 2) * max(0, 1 - dof / (ROWS_PER_WEIGHT * count))
+
     def range(self) -> tuple[Vector, Vector, Vector]:
         squares, factorised = self.problem.squares, self.problem.triangle is not None
         return tuple(np.array([weight_range(squares, each, factorised) for each in self.diagonals]).T)
@@ -132,8 +142,7 @@ class _Likelihood:
             theta, root, _, cost, log_determinant = conditioned(theta, root, problem.pins)
             deviance, determinants = deviance + cost, determinants + log_determinant
         deviance = max(deviance, 0) + 30 * error + 1e-290  # Exact data would otherwise send the log to −∞.
-        dof = max(problem.n - int(np.count_nonzero(~self.penalised)), 1)
-        found = misfit(float(deviance), dof, problem.known_scale)
+        found = misfit(float(deviance), self.dof, problem.known_scale)
         score, score_error = float(found.score + determinants), 100 * found.precision * error
         return RestrictedFit(log_weights, score, score_error, parts, shrink, root, theta, found)
 
