@@ -84,7 +84,9 @@ def train_dl(data):
     import spams
 
     # The lasso's codes find more atoms than those of OMP do, and sooner.
-    atoms = spams.trainDL(data["Y"], K=data["size"], mode=2, lambda1=0.15, iter=300, verbose=False)
+    atoms = spams.trainDL(
+        data["Y"], K=data["size"], mode=2, lambda1=0.15, iter=500, batchsize=512, verbose=False
+    )
     return lambda: atoms
 
 

@@ -56,6 +56,24 @@ def test_the_size_is_the_rank(rows, count, noise):
     assert bf.learn_basis(*mixtures(rows, count, 0.02 * levels[noise], seed=7)).size == 3
 
 
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize(("noise", "missing"), [(0.02, 0.05), (0.02, 0.4), (0.001, 0.2)])
+def test_every_curve_may_have_gaps(noise, missing, positive):
+    (x, Y), truth = mixtures(60, 300, noise), mixtures(60, 300, 0)[1]
+    Y[np.random.default_rng(8).random(Y.shape) < missing] = np.nan
+    basis = bf.learn_basis(x, Y, positive=positive)
+    assert basis.size == 3 and basis.residual_sd == pytest.approx(noise, rel=0.1)
+    assert np.std(basis.decode(basis.encode(Y)) - truth) < 0.5 * noise
+
+
+def test_exact_curves_with_gaps():
+    x, Y = mixtures(40, 100, noise=0)
+    gappy = np.where(np.random.default_rng(9).random(Y.shape) < 0.05, np.nan, Y)
+    basis = bf.learn_basis(x, gappy)
+    assert basis.size == 3
+    assert_allclose(basis.decode(basis.encode(gappy)), Y, atol=1e-8)
+
+
 def test_single_precision_lists_and_no_x():
     _, Y = mixtures(40, 60, noise=0)
     assert bf.learn_basis(None, Y.astype(np.float32)).size == 3
@@ -133,9 +151,9 @@ class TestEveryKind:
 
     def test_a_bad_curve_does_not_stop_the_rest(self, options):
         x, Y = mixtures(60, 200)
-        clean = bf.learn_basis(x, Y[:, 4:], **options)
         Y[:, 0], Y[:, 1], Y[5, 2], Y[::2, 3] = 0, np.nan, np.inf, np.nan
-        with pytest.warns(bf.BasisfitWarning, match="3 of 200 curves"):
+        clean = bf.learn_basis(x, Y[:, 3:], **options)
+        with pytest.warns(bf.BasisfitWarning, match="2 of 200 curves"):
             basis = bf.learn_basis(x, Y, **options)
         assert_allclose(basis.atoms, clean.atoms, atol=1e-6)
         codes = basis.encode(Y)
@@ -178,6 +196,7 @@ X, Y = mixtures(10, 6)
         ((X, Y, 3, 4), "sparsity.* from 1 to 3"),
         ((X, 0 * Y), "all zeros"),
         ((X, Y * np.nan), "every curve"),
+        ((X, np.where(X[:, None] == 0, np.nan, Y)), "no curve of Y has a value in row 0"),
         ((X, Y * 1e-200), "Rescale"),
         ((X, -abs(Y), 2, None, True), "no curve of Y is above 0"),
     ],

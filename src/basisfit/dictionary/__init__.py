@@ -88,11 +88,11 @@ def learn_basis(
 
     Args:
         x: Where the curves were measured. None is 0, 1, 2, ….
-        Y: A row for each x, and a column for each curve.
+        Y: A row for each x, and a column for each curve. NaN marks a gap.
         size: The number of atoms. By default, as many as stand above the noise.
         sparsity: The most atoms that one curve may use. With it, `size` may exceed the rows.
         positive: Keep atoms and codes at 0 or above, as the parts of a mixture are.
     """
     from basisfit.dictionary.learning import learn
 
-    return Dictionary(**learn(x, Y, size, sparsity, positive))
+    return Dictionary(**vars(learn(x, Y, size, sparsity, positive)))

@@ -1,6 +1,9 @@
 """From the arguments of `learn_basis` to its atoms."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +13,16 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.threads import blas_for, serial_blas
 from basisfit.data.survey import LARGEST
 from basisfit.dictionary import alternation
-from basisfit.dictionary.codes import Pursuit, blocks
+from basisfit.dictionary.codes import Pursuit, blocks, encode
 from basisfit.dictionary.principal import Spectrum
 from basisfit.errors import BasisfitError, warn
 from basisfit.io.matrix import as_curves, as_numbers
-from basisfit.result.atom_set import MOST_ATOMS
+from basisfit.result.atom_set import MOST_ATOMS, AtomSet
 
 #: The SVD holds a square of the lesser of the numbers of rows and of curves.
 MOST_SIDE = 10_000
+#: Gaps are filled again until that moves the curves by less than this share of the noise.
+SETTLED, MOST_FILLS = 0.03, 30
 
 
 class _Found(NamedTuple):
@@ -29,8 +34,7 @@ class _Found(NamedTuple):
     rss: float
 
 
-def learn(x: Any, given: Any, size: Any, sparsity: Any, positive: Any) -> dict[str, Any]:
-    """The fields of an `AtomSet`."""
+def learn(x: Any, given: Any, size: Any, sparsity: Any, positive: Any) -> AtomSet:
     points = None if x is None else _points(x)
     matrix = as_curves(given, None if points is None else len(points), "x")
     rows = len(matrix)
@@ -43,23 +47,53 @@ def learn(x: Any, given: Any, size: Any, sparsity: Any, positive: Any) -> dict[s
     if sparsity is not None:
         sparsity = whole_number(sparsity, "sparsity, the most atoms in a curve,", 1, min(size or rows, rows))
 
-    curves, total = _usable(matrix.T)
-    positive = bool(positive)
-    found = _dense(curves, size, positive) if sparsity is None else _sparse(curves, size, sparsity, positive)
+    points = np.arange(float(rows)) if points is None else points
+    learned = partial(_learned, points, size, sparsity, bool(positive))
+    curves, has_gaps = _usable(matrix.T)
+    if not has_gaps:
+        return learned(curves)
 
+    gaps = np.isnan(curves)
+    if (empty := gaps.all(axis=0)).any():
+        raise BasisfitError(f"no curve of Y has a value in row {empty.argmax()}. Leave that row out.")
+    filled = np.where(gaps, np.nanmean(curves, axis=0), curves).astype(float, copy=False)
+    # Plain atoms fill the gaps first. Others would take a badly filled curve for an atom, and keep it so.
+    plain = sparsity is None and not positive
+    found = _refilled(filled, gaps, learned if plain else partial(_learned, points, None, None, False))
+    if sparsity is not None:
+        found = _refilled(filled, gaps, learned)
+    else:  # Without noise, what is left of the error in the gaps would count as atoms.
+        size = size or int(np.sum(found.spreads > 1e-9 * found.spreads[0]))
+        found = _learned(points, size, None, bool(positive), filled)
+    # The filled values have no noise of their own.
+    return replace(found, residual_sd=found.residual_sd / math.sqrt(1 - gaps.mean()))
+
+
+def _learned(
+    points: Vector, size: int | None, sparsity: int | None, positive: bool, curves: Matrix
+) -> AtomSet:
+    found = _dense(curves, size, positive) if sparsity is None else _sparse(curves, size, sparsity, positive)
     order = np.argsort(-found.energies, kind="stable")
-    atoms, count = found.atoms[order], len(curves)
+    atoms, (count, rows) = found.atoms[order], curves.shape
     peaks = atoms[np.arange(len(atoms)), np.abs(atoms).argmax(axis=1)]
-    freedom = max(count - len(atoms), 1) * max(rows - (sparsity or len(atoms)), 1)
-    return {
-        "x": np.arange(float(rows)) if points is None else points,
-        "atoms": np.ascontiguousarray(atoms.T * np.sign(peaks)),
-        "spreads": np.sqrt(np.maximum(found.energies[order], 1e-30 * total) / count),
-        "residual_sd": math.sqrt(found.rss / freedom),
-        "n": count,
-        "sparsity": sparsity,
-        "positive": positive,
-    }
+    spreads = np.sqrt(np.maximum(found.energies[order], 1e-30 * found.energies.max()) / count)
+    noise = math.sqrt(found.rss / (max(count - len(atoms), 1) * max(rows - (sparsity or len(atoms)), 1)))
+    return AtomSet(
+        points, np.ascontiguousarray(atoms.T * np.sign(peaks)), spreads, noise, count, sparsity, positive
+    )
+
+
+def _refilled(filled: Matrix, gaps: Matrix, learned: Callable[[Matrix], AtomSet]) -> AtomSet:
+    """Learn, put in the gaps what the atoms make of each curve's other points, and go round until that settles."""
+    gappy = gaps.any(axis=1)
+    for _ in range(MOST_FILLS):
+        found, before = learned(filled), filled[gaps]
+        codes = encode(found, np.where(gaps[gappy], np.nan, filled[gappy]))
+        filled[gaps] = (codes @ found.atoms.T)[gaps[gappy]]
+        moved = np.linalg.norm(filled[gaps] - before) / math.sqrt(gaps.size)
+        if moved <= SETTLED * found.residual_sd + 1e-12 * found.spreads[0]:
+            break
+    return found
 
 
 def _points(x: Any) -> Vector:
@@ -78,30 +112,33 @@ def _points(x: Any) -> Vector:
     return points
 
 
-def _usable(curves: Matrix) -> tuple[Matrix, float]:
-    """The curves that are whole and not all zero, and their sum of squares."""
+def _usable(curves: Matrix) -> tuple[Matrix, bool]:
+    """The curves that have values, all finite and not all zero, and whether any of those has gaps."""
     with np.errstate(all="ignore"):
         parts = (np.asarray(curves[span], float) for span in blocks(*curves.shape))
         squares = np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
-    whole = np.isfinite(squares)
-    if not whole.any():
+        gappy = np.isnan(squares)
+        for i in np.flatnonzero(gappy):
+            seen = curves[i][~np.isnan(curves[i])].astype(float)
+            squares[i] = seen @ seen if len(seen) else np.nan
+    sound = np.isfinite(squares)
+    if not sound.any():
         raise BasisfitError(
-            "every curve of Y has a missing, infinite or huge value, and atoms are learned from whole curves. "
-            "Leave out the rows with gaps, or fill them with bf.fit_many."
+            "every curve of Y is empty, or has an infinite or huge value. Correct or rescale them."
         )
-    if not LARGEST**-1 < squares[whole].max() < LARGEST:
+    if not LARGEST**-1 < squares[sound].max() < LARGEST:
         raise BasisfitError(
             f"the values of Y must reach between {LARGEST**-0.5:g} and {LARGEST**0.5:g} in size. Rescale them."
-            if curves[whole].any()
+            if np.nan_to_num(curves[sound]).any()
             else "every curve of Y is all zeros, so there is nothing to learn."
         )
-    if not whole.all():
+    if not sound.all():
         warn(
-            f"{np.sum(~whole):,} of {len(whole):,} curves have a missing or infinite value, the first in column "
-            f"{whole.argmin()} of Y. The atoms are learned from the others."
+            f"{np.sum(~sound):,} of {len(sound):,} curves are empty or have an infinite value, the first in column "
+            f"{sound.argmin()} of Y. The atoms are learned from the others."
         )
-    used = whole & (squares > 0)
-    return curves if used.all() else curves[used], float(squares[used].sum())
+    used = sound & (squares > 0)
+    return curves if used.all() else curves[used], bool(gappy[used].any())
 
 
 def _dense(curves: Matrix, size: int | None, positive: bool) -> _Found:

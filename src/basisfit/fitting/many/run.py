@@ -10,6 +10,7 @@ from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.threads import ordered_map, serial_blas
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.errors import BasisfitError, held_warnings
+from basisfit.fitted import Fit
 from basisfit.fitting.groups.parts import Part
 from basisfit.fitting.groups.results import Groups
 from basisfit.fitting.groups.run import (
@@ -48,9 +49,10 @@ def run(model: str | Model, data: Any, given: Any, keywords: Mapping[str, Any]) 
     left = np.ones(len(curves.keys), bool)
     left[list(unread)] = False
     with serial_blas():
-        parts = list(_parts(curves, left))
-        parts = [checked for part in parts if (checked := _checked(part, independent))]
+        checked = [found for part in _parts(curves, left) if (found := _checked(part, independent))]
+    parts = [part for part, _ in checked]
     outcome = fit_the_rest("curve", curves.keys, parts, lambda i: curves.fit(i, source), progress, unread)
+    outcome.fits.update({int(part.estimates.groups[0]): fit for part, fit in checked})
     origins = curves.asked.recipe.origins
     notes = [f"{name} counts days from {origin} in every curve." for name, origin in origins.items()]
     later = independent.fit if parts else outcome.fits.__getitem__
@@ -100,7 +102,7 @@ def _sharing(curves: Curves, left: Vector, members: Indices, seen: Vector | bool
         job = curves.numbered(seen)
         batch = job.rows.collect()
         shared = Shared(job, batch, Screen.of(job, batch))
-        if (trials := _trials(shared)) is None:
+        if (trials := _trials(shared, len(members))) is None:
             return
     except BasisfitError:  # Each curve's own fit says what is wrong.
         return
@@ -132,10 +134,10 @@ def _sharing(curves: Curves, left: Vector, members: Indices, seen: Vector | bool
             yield part.only(~odd)
 
 
-def _trials(shared: Shared) -> Callable[[Indices, Matrix], list[Trial]] | None:
+def _trials(shared: Shared, count: int) -> Callable[[Indices, Matrix], list[Trial]] | None:
     """What solves a block of curves, each at its best size."""
     if grown := growing(shared.job.formula):
-        return Growth(shared, grown[0])
+        return Growth(shared, grown[0], count)
     if nested := unsized(shared.job.formula):
         return Nesting.of(shared, *nested)
     if (spectral := shared.at(shared.job.formula)) is None:
@@ -143,7 +145,7 @@ def _trials(shared: Shared) -> Callable[[Indices, Matrix], list[Trial]] | None:
     return lambda curves, y: [shared.trial(spectral, curves, y)]
 
 
-def _checked(part: Part, curves: Curves) -> Part | None:
+def _checked(part: Part, curves: Curves) -> tuple[Part, Fit] | None:
     """Its first curve stands for all in the table, so the ordinary fit must have the same columns and answers."""
     for first in range(min(MOST_CHECKS, len(part.estimates.groups))):
         coef, stderr = part.estimates.coef[:, first], part.estimates.stderr[:, first]
@@ -155,5 +157,5 @@ def _checked(part: Part, curves: Curves) -> Part | None:
         if not said and len(fit.coef) == len(coef):
             slack = 0.01 * stderr + 1e-9 * np.abs(coef).max()
             if (np.abs(fit.coef - coef) <= slack).all() and (np.abs(fit.stderr - stderr) <= slack).all():
-                return part.only(np.arange(len(part.estimates.groups)) >= first)
+                return part.only(np.arange(len(part.estimates.groups)) >= first), fit
     return None

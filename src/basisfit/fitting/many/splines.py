@@ -16,8 +16,10 @@ from basisfit.search.features.find import MARGIN, UNEVEN, unevenness
 from basisfit.search.features.residuals import NARROWEST
 from basisfit.search.noise.signal import is_signal
 
-#: Pure noise often passes a fit's first look for a feature. To be decisive, one must stand out this much more.
-FURTHER = 0.4
+#: Pure noise passes a fit's first look for a feature in a few curves of each hundred, but not in this share.
+COMMON = 0.15
+#: Unless features are that common, a stretch must stand out more than chance lets it in this many of all the curves.
+BY_CHANCE = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,8 @@ class Growth:
 
     shared: Shared
     basis: Basis
+    #: How many curves share the rows.
+    count: int
 
     @cached_property
     def _sizes(self) -> Sequence[int]:
@@ -113,4 +117,6 @@ class Growth:
             squares = (sums[NARROWEST:] - sums[:-NARROWEST]) ** 2
             squares /= (totals[NARROWEST:] - totals[:-NARROWEST])[:, None]
             largest, sums, totals = np.maximum(largest, squares.max(axis=0)), sums[::2], totals[::2]
-        return largest > variance * (math.sqrt(2 * math.log(n)) + MARGIN + FURTHER) ** 2
+        passing = largest > variance * (math.sqrt(2 * math.log(n)) + MARGIN) ** 2
+        rare = largest > variance * 2 * math.log(n * self.count / BY_CHANCE)
+        return passing if passing.sum() > 5 + COMMON * len(passing) else passing & rare
