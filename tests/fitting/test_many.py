@@ -189,9 +189,9 @@ def test_one_bad_curve_does_not_stop_the_rest(model):
 def test_a_wrong_sigma_is_noted():
     x = table()["x"]
     Y = lines(x, 20)
-    Y[:, 11] *= 3
-    with pytest.warns(bf.BasisfitWarning, match="1 of 20 curves gave a warning. In 11: χ²"):
-        bf.fit_many("x", x, Y, sigma=0.2)
+    Y[:, 11:] *= 3
+    with pytest.warns(bf.BasisfitWarning, match="9 of 20 curves gave a warning. In 11: χ²"):
+        bf.fit_many("x", x, Y, sigma=0.2, noise="independent")
 
 
 def test_it_keeps_its_own_copy():

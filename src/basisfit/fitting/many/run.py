@@ -69,12 +69,12 @@ def _parts(curves: Curves, left: Vector) -> Iterator[Part]:
         for i in np.flatnonzero(left).tolist():
             patterns.setdefault(np.isfinite(curves.values[:, i]).tobytes(), []).append(i)
         for pattern, members in patterns.items():
-            if len(members) >= LEAST_TOGETHER and not (seen := np.frombuffer(pattern, bool)).all():
+            whole = (seen := np.frombuffer(pattern, bool)).all()
+            if not whole and len(members) >= LEAST_TOGETHER:
                 yield from _sharing(curves, left, np.array(members), seen)
-    if (
-        not can_fit_together(curves.asked, curves.options)
-        or len(rest := np.flatnonzero(left)) < LEAST_TOGETHER
-    ):
+            left[members] = not whole and len(members) < LEAST_TOGETHER
+    rest = np.flatnonzero(left)
+    if len(rest) < LEAST_TOGETHER or not can_fit_together(curves.asked, curves.options):
         return
     for span in spans(len(rest), max(LEAST_TOGETHER, STACKED_ROWS // len(curves.values))):
         if found := fit_together(curves.asked, curves.options, curves.stacked(rest[span])):
@@ -97,7 +97,7 @@ def _can_share(curves: Curves) -> bool:
 
 
 def _sharing(curves: Curves, left: Vector, members: Indices, seen: Vector | bool) -> Iterator[Part]:
-    """Those of these curves that have values in just the rows `seen`. They are struck from `left`."""
+    """Those of these curves that have values in just the rows `seen`. Those solved are struck from `left`."""
     try:
         job = curves.numbered(seen)
         batch = job.rows.collect()
@@ -112,21 +112,17 @@ def _sharing(curves: Curves, left: Vector, members: Indices, seen: Vector | bool
         own = members[span]
         columns = slice(own[0], own[-1] + 1) if own[-1] - own[0] == len(own) - 1 else own
         y = np.asarray(curves.values[:, columns], float)
+        if not isinstance(rows, slice):  # A fit refuses an infinite value even in a row that it leaves out.
+            y = np.where(np.isinf(y).any(axis=0), np.nan, y[rows])
         with np.errstate(all="ignore"):  # What overflows or is undefined fails the checks.
-            if not isinstance(
-                rows, slice
-            ):  # A fit refuses an infinite value even in a row that it leaves out.
-                y = np.where(np.isinf(y).any(axis=0), np.nan, y[rows])
-            return list(
-                map(shared.part, trials(own, curves.response.evaluate({curves.response.columns[0]: y})))
-            )
+            y = curves.response.evaluate({curves.response.columns[0]: y})
+            return list(map(shared.part, trials(own, y)))
 
     searched = any(basis.smooth or basis.sizing() for basis in job.formula.bases())
     count = max(LEAST_BLOCK, (SEARCHED_ENTRIES if searched else BLOCK_ENTRIES) // batch.size)
     blocks = [part for parts in ordered_map(solve, spans(len(members), count)) for part in parts]
-    parts = [
-        Part.joined([b for b in blocks if b.design is design]) for design in {b.design: 0 for b in blocks}
-    ]
+    designs = dict.fromkeys(block.design for block in blocks)
+    parts = [Part.joined([block for block in blocks if block.design is design]) for design in designs]
     if any(sizes := [len(part.estimates.groups) for part in parts]):
         surprises = np.concatenate([part.estimates.surprise for part in parts])
         for part, odd in zip(parts, np.split(suspected(surprises), np.cumsum(sizes)[:-1]), strict=True):

@@ -3,6 +3,7 @@
 A curve with anything unusual about it is left for an ordinary fit, which says what is wrong or takes more care.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
+from basisfit.errors import BasisfitError
 from basisfit.fitting.finish import is_far_from_one
 from basisfit.fitting.groups.parts import Part
 from basisfit.fitting.groups.together import Estimates, in_range
@@ -71,11 +73,12 @@ class Shared:
         """The factorisation for a formula whose sizes are given, made once. Failing the usual basis, a careful one."""
         with self._lock:
             if formula not in self._spectra:
-                attempts = (
-                    Spectral.of(learn(formula, self.job.survey, careful), self.batch)
-                    for careful in (False, True)
-                )
-                self._spectra[formula] = next(filter(None, attempts), None)
+                designs = (learn(formula, self.job.survey, careful) for careful in (False, True))
+                self._spectra[formula] = None
+                with suppress(BasisfitError):  # Each curve's own fit says what is wrong.
+                    self._spectra[formula] = next(
+                        filter(None, (Spectral.of(d, self.batch) for d in designs)), None
+                    )
         return self._spectra[formula]
 
     def trial(self, spectral: Spectral, curves: Indices, y: Matrix, start: Vector | None = None) -> Trial:
