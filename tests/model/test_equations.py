@@ -72,6 +72,8 @@ def test_terms_add_to_an_equation_and_number_on():
         ("y = a * time", {"bounds": {"a": (2, 1)}}, "low, high"),
         ("y = a * time", {"start": {"a": 3}, "bounds": {"a": (0, 1)}}, "outside its bounds"),
         ("y ~ peaks(time, kind='square')", {}, "lorentzian"),
+        ("y = a" + " * time" * 900, {}, "in a row"),
+        ("y = a" + " + time - T" * 900, {}, "120 summands"),
         ("y ~ decay(time, 0)", {}, "from 1 to 50"),
         ("y ~ decay(time) + decay(T)", {}, "count open|both have"),
         ("y ~ decay(time, 1):sigmoid(T)", {}, "Write an equation"),

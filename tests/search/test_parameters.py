@@ -228,6 +228,20 @@ def test_peaks_on_a_smooth_background():
     assert (abs(values - [3, 2, 3.6, 1]) < 3 * errors).all() and (errors < 0.1).all()
 
 
+def test_a_jump_is_found_to_the_row():
+    data = rows(lambda x: 0.1 * x + (x > 6.3), n=3000)
+    with pytest.warns(bf.BasisfitWarning, match="do not determine k"):
+        k = bf.fit("y = a * x + b * (x > k)", data).params["k"].value
+    assert np.array_equal(data["x"] > k, data["x"] > 6.3)
+
+
+def test_each_peak_is_drawn_and_a_dose_on_a_logarithmic_axis():
+    fit = bf.fit("y ~ peaks(x, 2)", rows(lambda x: gaussian(x, 4, 2, 1) + gaussian(x, 5, 1, 1)))
+    tops = [line.get_xdata()[np.argmax(line.get_ydata())] for line in fit.plot().axes[0].lines]
+    assert all(np.isclose(tops, fit.params[f"center{i}"].value, atol=1e-9).any() for i in (1, 2))
+    assert bf.fit("y ~ sigmoid(log(x))", rows(lambda x: x / (2 + x))).plot().axes[0].get_xscale() == "log"
+
+
 def test_a_ratio_has_no_pole_among_the_data():
     fit = quietly(bf.fit, "y ~ rational(x, 1, 2)", rows(lambda x: (1 / (x - 5)).clip(-5, 5)))
     roots = np.roots([fit.params["q2"].value, fit.params["q1"].value, 1])

@@ -126,6 +126,10 @@ class Space(ABC):
         """This combination of its functions as summands in x, if a person would write it so."""
         return []
 
+    def takes_logarithm(self) -> bool:
+        """Whether it reads its one input only through a logarithm, and so is best drawn on such an axis."""
+        return False
+
     def components(self) -> list[Indices]:
         """Sets of its functions after the constant that each mean something alone, and are worth drawing."""
         return []

@@ -149,7 +149,7 @@ class Expression:
 
     def _joined(self, operator: str, other: "Expression") -> "Expression":
         """A long sum stays flat. A product does not, so that its first factors remain a node to share."""
-        flat = self.operation == operator == "+"
+        flat = self.operation == operator and operator in "+-"
         return Expression(operator, (*(self.operands if flat else (self,)), other))
 
     @cached_property

@@ -16,6 +16,8 @@ from basisfit.data.table import Table, listed
 from basisfit.errors import BasisfitError
 from basisfit.model.terms import Formula
 
+MOST_DEPTH = 80
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -87,6 +89,10 @@ def matched(
     equation: Equation, table: Table, hints: Hints, response: Expression | None, taken: Collection[str]
 ) -> Equation:
     """With its inputs: the names that are exactly a column's, unless they are declared to be parameters."""
+    if _depth(equation.right) > MOST_DEPTH:
+        raise BasisfitError(
+            f"the equation multiplies or nests over {MOST_DEPTH} parts in a row, which is the limit."
+        )
     declared = {*map(_stem, hints.names), *equation.indexed}
     names = [name for name in equation.right.columns if name != "pi"]
     columns = {*table.names, *(("x", "x1") if not table.named and "x2" not in table.names else ())}
@@ -116,6 +122,11 @@ def matched(
             f"the equation has {len(bound.names):,} parameters, and the limit is {MOST_PARAMETERS}."
         )
     return bound
+
+
+def _depth(x: Expression) -> int:
+    """Once a product is taken a factor at a time, as its slopes are."""
+    return (len(x.operands) if x.operation in ("*", "/") else 1) + max(map(_depth, x.operands), default=0)
 
 
 def _one_edit(a: str, b: str) -> bool:

@@ -27,6 +27,7 @@ from basisfit.model.terms import MOST_NESTING, Model
 from basisfit.model.vocabulary import VOCABULARY
 
 MOST_CHARACTERS = 200_000
+MOST_SUMMANDS = 120
 
 _TOKEN = re.compile(
     rf"""\s*(?:
@@ -110,6 +111,8 @@ class _Parser:
             else:
                 part = self.operations(("*", "/"), self.signed)
                 parts.append(part if sign == "+" else -part)
+                if len(parts) > MOST_SUMMANDS:
+                    self.fail(f"it has more than {MOST_SUMMANDS} summands, which is the limit")
             sign = self.take("+", "-")
         if self.next.kind == "symbol" and self.next.text in COMPARISONS:
             self.fail("put a comparison in brackets, as in a * (x > 3)")

@@ -115,7 +115,10 @@ def _number(
         estimate.facts.ranges[axis.text],
         origin=origin,
         logarithmic=not origin
-        and all(x.operation in ("log", "log10") and x.operands == (axis,) for x in inputs),
+        and (
+            all(x.operation in ("log", "log10", "log2") and x.operands == (axis,) for x in inputs)
+            or all(space.takes_logarithm() for space in dependent)
+        ),
         period=periods.pop() if len(periods) == 1 and inputs == [axis] else None,
         functions=sum(space.size for space in dependent),
     )

@@ -54,6 +54,22 @@ def times(matrices: Matrix, vectors: Matrix) -> Matrix:
     return np.einsum("mij,mj->mi", matrices, vectors)
 
 
+def solve_within(
+    gram: Matrix, pull: Matrix, live: Matrix, low: Matrix, high: Matrix
+) -> tuple[Matrix, Matrix]:
+    """Least squares within bounds, by the primal-dual active set, and the inverse on what is left free."""
+    held, theta = (low == high) | ~live, np.zeros(pull.shape).clip(low, high)
+    for _ in range(8):
+        inverse, theta = unit_inverse(gram, ~held), np.where(held, theta, 0.0)
+        wanted = theta + times(inverse, pull - times(gram, theta))
+        theta = wanted.clip(low, high)
+        pressing = pull - times(gram, wanted)
+        stays = held & np.where(pressing < 0, theta <= low, theta >= high)
+        if np.array_equal(held, held := (theta != wanted) | stays | (low == high) | ~live):
+            break
+    return theta, inverse
+
+
 def step_from(here: Local, low: Matrix, high: Matrix, damping: Vector | float = 0.0) -> Matrix:
     """Along the values that no bound blocks."""
     free = np.where(here.pull < 0, here.values > low, here.values < high) & (low < high)

@@ -124,8 +124,8 @@ class Parametric(Basis):
         """This basis in a model that has these."""
         return self
 
-    def one_signed(self, signs: Vector | None) -> Self:
-        """Held to the commoner of these signs, if its coefficients usually share one and these do not. None undoes it."""
+    def one_signed(self, coefficients: Vector | None) -> Self:
+        """Held to their commoner sign, if its coefficients usually share one and these do not. None undoes it."""
         return self
 
     def stages(self) -> list[Self]:

@@ -191,10 +191,10 @@ class Peaks(Components):
         reported = _as_they_are("center", "height") | {"fwhm": fwhm, "area": height * area} | widths
         return Component("height", function, limits, reported)
 
-    def one_signed(self, signs: Vector | None) -> Self:
-        if signs is None or self.bounds or self.by is not None or not signs.min() < 0 < signs.max():
+    def one_signed(self, coefficients: Vector | None) -> Self:
+        if coefficients is None or self.bounds or self.by or not coefficients.min() < 0 < coefficients.max():
             return replace(self, sign=0.0)
-        return replace(self, sign=math.copysign(1, signs.sum()))
+        return replace(self, sign=math.copysign(1, np.sign(coefficients).sum() or coefficients.sum()))
 
     def draft(self, ranges: Sequence[Range], constant: bool) -> Outline:
         outline, ends = (

@@ -79,6 +79,18 @@ class Parametrised(Space):
         sets = template.components if template.separate else []
         return [np.flatnonzero([not names.isdisjoint(own) for names in used]) for own in sets]
 
+    def takes_logarithm(self) -> bool:
+        def shielded(x: Expression) -> bool:
+            if x.operation in ("log", "log10", "log2") and not x.operands[0].operands:
+                return True
+            return x.name != input_name(0) and all(map(shielded, x.operands))
+
+        return (
+            len(self.ranges) == 1
+            and bool(self.ranges[0, 0] > 0)
+            and all(map(shielded, self.template.functions))
+        )
+
     def landmarks(self, position: int) -> Vector:
         """A narrow peak or a kink lies at the value of some parameter, and a quick decay at an end."""
         low, high = self.ranges[position]

@@ -46,8 +46,7 @@ class Attempt(NamedTuple):
     cautious: float = math.inf
     #: Every function rests on enough rows.
     resolved: bool = True
-    #: Of each basis's coefficients.
-    signs: Mapping[Basis, Vector] = MappingProxyType({})
+    coefficients: Mapping[Basis, Vector] = MappingProxyType({})
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +118,10 @@ class Attempts:
             not any(basis.arbitrary for basis in bases.values())
         )
         ends = np.cumsum([part.width for part in problem.parts])
-        signs = dict(zip(bases, np.split(np.sign(found.theta[0]), ends[:-1]), strict=True))
+        theta = dict(zip(bases, np.split(found.theta[0], ends[:-1]), strict=True))
         resolved = problem.fewest_rows(found.values) >= LEAST_ROWS
         return Attempt(
-            _fitted(bases, problem, found), named, rest, weights, score, score - gain, resolved, signs
+            _fitted(bases, problem, found), named, rest, weights, score, score - gain, resolved, theta
         )
 
     def _problem(self, bases: Bases, rest: Found, weights: Vector | None) -> Projection:
@@ -158,7 +157,10 @@ class Attempts:
             found = problem.local(np.empty((1, 0)))
         else:
             effort = 2 if any(basis.arbitrary for basis in bases.values()) else 1
-            found = Explorer(problem, effort).best(_guesses(problem, bases, earlier, effort), sweeps)
+            explorer = Explorer(problem, effort)
+            found = explorer.best(_guesses(problem, bases, earlier, effort), sweeps)
+            if sweeps and found.rss[0] < np.inf and any(basis.kinked for basis in bases.values()):
+                found = explorer.zoomed(found)
         if not found.rss[0] < np.inf:
             raise self._undefined(problem, list(bases.values()), found.values)
         return found

@@ -20,6 +20,7 @@ MOST_SWEEPS = 8
 #: A sweep redraws at most this many sets of parameters.
 MOST_MOVES = 12
 FINALISTS = 4
+ZOOMS, _ZOOM_STEPS = 4, np.append(0, np.linspace(-1, 1, 16))
 #: Sums of squares that differ by less than this share are a tie, and the earlier trial stays.
 TIE = 1e-6
 #: Named components that cancel this much, as two huge peaks of opposite sign do, must gain this much in deviance.
@@ -68,6 +69,22 @@ class Explorer:
         if self.coarse is not self.fine:  # What the user gave may show only on all the rows.
             finalists = np.vstack([guesses[:1][~np.isnan(guesses[:1]).any(axis=1)], finalists])
         return self._leader(self.fine.descended(finalists, 1e-10, 200), self.fine)
+
+    def zoomed(self, found: Local) -> Local:
+        """Where the curve has kinks or jumps, slopes see no further than the next row. So scan along each parameter."""
+        count = found.values.shape[1]
+        for j in range(count):
+            lone = np.where(np.arange(count) == j, np.nan, found.values[0])
+            reach, values = (
+                float(np.subtract(*np.nanpercentile(self.drawn(lone, 64)[:, j], (75, 25)))) / 8,
+                found.values,
+            )
+            for _ in range(ZOOMS):
+                trials = (values + np.outer(reach * _ZOOM_STEPS, np.isnan(lone))).clip(*self.fine.limits)
+                values, reach = trials[[self.fine.rss(trials).argmin()]], reach / 6
+            other = self.fine.descended(values, 1e-10)
+            found = other if other.rss < found.rss * (1 - 1e-9) else found
+        return found
 
     def _leader(self, found: Local, problem: Projection) -> Local:
         rss = found.rss * np.exp(cancelling_charge(problem, found) / len(problem.y) * (self.effort == 1))

@@ -19,6 +19,8 @@ from basisfit.search.parameters.rows import search_rows
 PATIENCE, SERIAL_PATIENCE = 2, 7
 #: Only this many counts have their components drawn afresh, until one is chosen.
 SWEPT = 3
+#: Peaks of both signs must gain this much in deviance over peaks of one.
+MIXED_CHARGE = 12.0
 
 
 def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formula], Found]) -> Found:
@@ -27,11 +29,12 @@ def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formul
         attempts = Attempts(job, formula, search_rows(job, written), find_rest)
         best = _grown(attempts, {basis: basis for basis in written})
         # A broad peak less a few dips can pose as several peaks, so mixed signs call for a search with one sign.
-        signed: Bases = {basis: basis.one_signed(best.signs[basis]) for basis in written}
+        signed: Bases = {basis: basis.one_signed(best.coefficients[basis]) for basis in written}
         if list(signed.values()) != written:
             other = _grown(attempts, signed)
             released = {basis: fitted.one_signed(None).blank() for basis, fitted in other.bases.items()}
-            best = min(best, attempts.beside(released, other, sweeps=True), key=lambda each: each.cautious)
+            other = attempts.beside(released, other, sweeps=False)
+            best = other if other.cautious < best.cautious + MIXED_CHARGE else best
     return best.rest._replace(fitted=best.bases)
 
 

@@ -15,7 +15,7 @@ from basisfit.basis.parametric.template import Template
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, products, spans
 from basisfit.core.cached import cached_property
 from basisfit.data.algebra import ONE
-from basisfit.solve.marquardt import Local, descend, times, unit_inverse
+from basisfit.solve.marquardt import Local, descend, solve_within, times, unit_inverse
 
 #: Trials are taken so many at a time that their columns stay in cache.
 BLOCK_ENTRIES = 150_000
@@ -156,7 +156,7 @@ class Projection:
         live = gram.diagonal(axis1=1, axis2=2) > 1e-22 * squares
         if np.isfinite(limits := self.linear_limits).any():
             low, high = (limits if limits.ndim == 3 else limits[:, None]) * units
-            theta, inverse = _within(gram, np.vecdot(columns, target), live, low, high)
+            theta, inverse = solve_within(gram, np.vecdot(columns, target), live, low, high)
         else:
             theta = times(inverse := unit_inverse(gram, live), np.vecdot(columns, target))
         residuals = self.target - _combined(theta, columns)
@@ -303,17 +303,3 @@ class _Solved(NamedTuple):
 
 def _combined(theta: Matrix, columns: Matrix) -> Matrix:
     return np.einsum("mk,mkn->mn", theta, columns)
-
-
-def _within(gram: Matrix, pull: Matrix, live: Matrix, low: Matrix, high: Matrix) -> tuple[Matrix, Matrix]:
-    """Least squares within bounds, by the primal-dual active set, and the inverse on what is left free."""
-    held, theta = (low == high) | ~live, np.zeros(pull.shape).clip(low, high)
-    for _ in range(8):
-        inverse, theta = unit_inverse(gram, ~held), np.where(held, theta, 0.0)
-        wanted = theta + times(inverse, pull - times(gram, theta))
-        theta = wanted.clip(low, high)
-        pressing = pull - times(gram, wanted)
-        stays = held & np.where(pressing < 0, theta <= low, theta >= high)
-        if np.array_equal(held, held := (theta != wanted) | stays | (low == high) | ~live):
-            break
-    return theta, inverse
