@@ -133,6 +133,12 @@ UNWRITABLE = {
 }
 #: Pairs that take seconds each, which the quick slice leaves to the longer runs.
 SLOW = {*product(["kernel", "kernel_tuned"], ["thousands", "times_spline"])}
+#: Likewise in threes: a robust loss takes hundreds of steps where the curve leaves next to no residuals.
+SLOW_TOGETHER = [
+    {loss, *rest}
+    for loss in ("huber", "tukey")
+    for rest in [("kernel", "tiny"), *product(["through", "concave_through"], ["constant_y"])]
+]
 
 #: Where no new pair is at stake, the slice takes these: they are quick, and cannot hide behind a refusal.
 PREFERRED = {"auto", "squared", "dict", "hundreds", "ordinary"}
@@ -218,7 +224,11 @@ def covering_cases(seed):
         for axis in [axis for axis in axes if not set(axis) & set(chosen)]:
             trials = [tuple(sorted([*chosen, value], key=position.get)) for value in axis]
             chosen = max(
-                (trial for trial in trials if not pairs(trial) & barred),
+                (
+                    trial
+                    for trial in trials
+                    if not pairs(trial) & barred and not any(map(set(trial).issuperset, SLOW_TOGETHER))
+                ),
                 key=lambda trial: (len(pairs(trial) & left), len(PREFERRED & set(trial)), rng.random()),
             )
         left -= pairs(chosen)

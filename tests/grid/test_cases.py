@@ -144,6 +144,7 @@ def test_a_chosen_ridge_beside_unpenalised_curves_is_found_again(tmp_path):
             "by_factor",
             "unweighted",
             "squared",
+            "independent",
             "ridge_chosen",
             "dict",
             "dozen",
@@ -160,8 +161,8 @@ def test_a_chosen_ridge_beside_unpenalised_curves_is_found_again(tmp_path):
 @pytest.mark.parametrize(
     "name",
     [
-        "spline_unpenalised-times_factor-weights-tukey-concave_through-dict-three-tiny",
-        "kernel_centres-sum-sigma-huber-select_ridge-csv-three-ordinary",
+        "spline_unpenalised-times_factor-weights-tukey-auto-concave_through-dict-three-tiny",
+        "kernel_centres-sum-sigma-huber-auto-select_ridge-csv-three-ordinary",
     ],
 )
 def test_a_robust_fit_with_no_freedom_left_is_finite(name, tmp_path):

@@ -192,7 +192,6 @@ def test_only_wanted_columns_are_looked_at():
         ([1.0], "time", "holds numbers, but dates"),
         ([date(2024, 1, 1)], "number", "holds dates, but numbers"),
         (["2024-01-01"], "number", "holds dates, but numbers"),
-        (np.eye(2), "number", "must be one column"),
         (pl.Series([[1]]), "number", "one number, label or date"),
         ([10**400], "number", "too large"),
     ],
@@ -202,7 +201,14 @@ def test_unusable_columns_are_refused(column, kind, message):
         values({"x": column}, "x", kind)
 
 
-@pytest.mark.parametrize("data", [None, iter([1]), [[1], [1, 2]], np.ones((2, 2, 2)), {"a": [1], "b": []}])
+def test_a_matrix_beside_a_column_is_no_meshgrid():
+    with pytest.raises(BasisfitError, match="must be one column"):
+        values({"x": np.eye(2), "y": [1, 2]}, "x", "number")
+
+
+@pytest.mark.parametrize(
+    "data", [None, iter([1]), [[1], [1, 2]], np.ones((2, 3, 2, 2, 2)), {"a": [1], "b": []}]
+)
 def test_unusable_data_is_refused(data):
     with pytest.raises(BasisfitError):
         open_table(data)

@@ -88,6 +88,7 @@ def test_scatter_beyond_sigma_does_not_choose_the_alias(star, harmonics):
 
 
 @pytest.mark.parametrize("known", [False, True])
+@any_sigma
 def test_errors_and_intervals_are_those_of_nonlinear_least_squares(known, tmp_path):
     x, noise = uneven(80)
     x, sigma = x + 300, np.linspace(0.5, 2, 80)

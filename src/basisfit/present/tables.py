@@ -43,7 +43,11 @@ def wrapped(text: str, width: int, indent: str = "") -> list[str]:
     """Lines of at most this many terminal cells."""
     room = max(width // 2, width - (_width(text) - len(text)))
     lines = textwrap.wrap(
-        text.replace(" ± ", "\0±\0"), room, subsequent_indent=indent, break_on_hyphens=False
+        text.replace(" ± ", "\0±\0"),
+        room,
+        subsequent_indent=indent,
+        break_on_hyphens=False,
+        break_long_words=False,
     )
     return [line.replace("\0", " ") for line in lines] or [""]
 

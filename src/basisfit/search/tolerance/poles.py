@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigvals
 
 from basisfit.basis.parametric.quotients import Quotient, Quotients
 from basisfit.basis.parametric.rational import Rational
@@ -164,6 +163,8 @@ class _Rows:
         u, sizes = (nodes - origin) / width, np.sqrt(np.abs(weights / np.abs(weights).max()))
         arrow = np.diag(np.append(0, u))
         arrow[0, 1:], arrow[1:, 0] = sizes * np.sign(weights), sizes
+        from scipy.linalg import eigvals
+
         roots = eigvals(arrow, np.diag(np.append(0, np.ones(count))))
         roots = roots[(np.abs(roots) < FAR) & (roots.imag >= 0)]
         for _ in range(2):  # Newton's method gives small roots their own digits.
