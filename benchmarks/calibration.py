@@ -1,8 +1,8 @@
-"""Whether 95% means 95%: python benchmarks/calibration.py [PATTERN ...] [--runs N] [--seed S] [--peers].
+"""Whether 95% means 95%: python benchmarks/calibration.py [PATTERN ...] [--runs N] [--seed S] [--peers N].
 
 For each scenario: how much of the true curve the bands cover (or how often a coefficient's interval does), how often
 an idle term has p < 0.05, the curve's root mean square error, and how often a noise model was used. With --peers, the
-same for mgcv by default and for mgcv told the truth about the noise.
+same on the first N tables for mgcv by default and for mgcv told the truth about the noise.
 """
 
 import argparse
@@ -86,7 +86,7 @@ def main():
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--peers", type=int, default=0)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", bf.BasisfitWarning)
     print(
@@ -102,7 +102,10 @@ def main():
         found = np.array([ours(scenario, table) for table in tables], float)
         milliseconds = 1000 * (time.process_time() - start) / len(tables)
         calls = ['gam({}, data = d, method = "REML")' if scenario.peer else None, scenario.told]
-        peers = [cell(peer(scenario, tables, call)) if call and arguments.peers else "" for call in calls]
+        peers = [
+            cell(peer(scenario, tables[: arguments.peers], call)) if call and arguments.peers else ""
+            for call in calls
+        ]
         cells = [scenario.name, f"`{scenario.model}`", cell(found), f"{np.median(found[:, 3]):.1f}"]
         print(
             f"| {' | '.join([*cells, f'{found[:, 4].mean():.1%}', f'{milliseconds:.0f}', *peers])} |",
