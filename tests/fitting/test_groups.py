@@ -292,7 +292,7 @@ def test_groups_with_parameters_agree_with_their_own_fits(model, option):
         {option: "s_"} if option else {},
     )
     groups = bf.fit_groups(model, data, by="g", noise="independent", **options)
-    assert len(groups._together.groups) > 55
+    assert len(groups._fits) < 5
     table = groups.table()
     for group in range(0, 60, 9):
         fit = bf.fit(
@@ -302,3 +302,15 @@ def test_groups_with_parameters_agree_with_their_own_fits(model, option):
             assert table[name][group] == pytest.approx(value, abs=2e-3 * stderr)
             assert table[f"se({name})"][group] == pytest.approx(stderr, rel=2e-3)
         assert table["r2"][group] == pytest.approx(fit.r2)
+        np.testing.assert_allclose(
+            [groups.coef[group], groups.stderr[group]], [fit.coef, fit.stderr], rtol=2e-3, atol=1e-9
+        )
+
+
+def test_the_coefficients_of_groups_that_start_at_different_times():
+    random, g = np.random.default_rng(0), np.arange(12).repeat(40)
+    since = np.tile(np.linspace(0, 10, 40), 12)
+    data = {"g": g, "t": since + g % 3 * 2, "y": 3 * np.exp(-since / 2) + random.normal(0, 0.02, len(g))}
+    groups = bf.fit_groups("y ~ decay(t, 1)", data, by="g", noise="independent")
+    assert not groups._fits
+    np.testing.assert_allclose(groups.coef, [fit.coef for fit in groups.values()], atol=1e-5)

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -145,7 +145,8 @@ class Parametric(Basis):
         for name, _ in (*self.start, *self.bounds):
             if "[" in name and name not in names:
                 raise BasisfitError(
-                    f"start= or bounds= names {name!r}, but {self} has no such level. Use one of: {listed(sorted(names))}."
+                    f"start= or bounds= names {name!r}, but {self} has no such level. "
+                    f"Use one of: {listed(sorted(names))}."
                 )
         found = [
             start.get(s.name, start.get(template.searched[s.position], math.nan)) for s in template.parameters
@@ -175,6 +176,10 @@ class Parametric(Basis):
     def ordered(self, values: Matrix) -> Matrix:
         """The same curves, with any like components in their conventional order."""
         return values
+
+    def origin(self, low: Any, high: Any) -> Any:
+        """What its functions count their input from, for each of these ranges."""
+        return 0.0
 
     def looks(self, n: int) -> float:
         """About how many independent curves the search tries, against which a p-value is to be judged."""

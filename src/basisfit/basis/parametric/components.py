@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -135,12 +135,15 @@ class Decay(Components):
 
     function, most = "decay", 6
 
-    def component(self, low: float, high: float) -> Component:
-        span, tau = high - low, _variable("tau")
-        named = any(
-            name.startswith("amplitude") and {*ends} - {0, -math.inf, math.inf} for name, ends in self.bounds
+    def origin(self, low: Any, high: Any) -> Any:
+        """A bound on an amplitude, other than on its sign, holds at t = 0."""
+        bounded = any(
+            n.startswith("amplitude") and {*ends} - {0, -math.inf, math.inf} for n, ends in self.bounds
         )
-        origin = 0.0 if named or abs(low) <= span / 10 else low
+        return np.where(bounded | (np.abs(low) <= (high - low) / 10), 0.0, low)
+
+    def component(self, low: float, high: float) -> Component:
+        span, tau, origin = high - low, _variable("tau"), float(self.origin(low, high))
         limits = {"tau": (max(SHORTEST * span, abs(low - origin) / 600), LONGEST * span)}
         amplitude = _variable("amplitude") * (call("exp", origin / tau) if origin else 1)
         # The sign goes with tau, which saves a pass over the rows.

@@ -50,7 +50,7 @@ class Entry(NamedTuple):
         return self.fit if self.part is None else self.part.estimates
 
 
-def stacked(entries: Sequence[Entry], count: int, member: str) -> Matrix:
+def stacked(entries: Sequence[Entry], count: int, fit_of: Callable[[int], Fit], member: str) -> Matrix:
     """(groups × coefficients), with NaN for a group that has no fit."""
     first = entries[0].fit
     if other := next((fit for _, fit, _ in entries if fit.names != first.names), None):
@@ -61,6 +61,9 @@ def stacked(entries: Sequence[Entry], count: int, member: str) -> Matrix:
     out = np.full((count, len(first.names)), np.nan)
     for entry in entries:
         out[entry.groups] = getattr(entry.estimates, member).T
+        if entry.part is not None and entry.fit.params:
+            for group in entry.part.estimates.groups[np.isnan(entry.estimates.coef).any(axis=0)].tolist():
+                out[group] = getattr(fit_of(group), member)
     return out
 
 

@@ -94,12 +94,12 @@ class Groups(Mapping[Key, Fit]):
     @cached_property
     def coef(self) -> Matrix:
         """A row for each line of the table, which is NaN if that has no fit. The fits must have the same columns."""
-        return stacked(self._entries, len(self._keys), "coef")
+        return stacked(self._entries, len(self._keys), self._fit_of, "coef")
 
     @cached_property
     def stderr(self) -> Matrix:
         """The standard errors of `coef`."""
-        return stacked(self._entries, len(self._keys), "stderr")
+        return stacked(self._entries, len(self._keys), self._fit_of, "stderr")
 
     def predict(self, new: Any) -> Matrix:
         """A row for each new row, and a column for each line of the table, which is NaN if that has no fit."""

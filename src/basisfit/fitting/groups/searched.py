@@ -66,6 +66,7 @@ class Searched(Together):
     problem: Projection
     candidates: Matrix
     intercept: bool
+    origin: float
 
     #: The last few groups of a block take as many calls as all of them, so blocks are large.
     block_entries = 1_000_000
@@ -97,6 +98,7 @@ class Searched(Together):
             draws = np.vstack([draws[first], np.delete(draws, first, axis=0)])
         intercept = learned.design.has_intercept
         problem = with_constant(problem) if intercept else problem
+        origin = float(basis.origin(*job.survey.ranges[basis.inputs[0].text]))
         size = int(np.less(*np.hstack([problem.limits, problem.linear_limits])).sum())
         return Searched(
             job.rows.recipe,
@@ -107,6 +109,7 @@ class Searched(Together):
             problem,
             np.vstack([best.values, draws]),
             intercept,
+            origin,
         )
 
     def solve(
@@ -139,13 +142,13 @@ class Searched(Together):
         values, errors = self._reported(found)
         errors *= 1.0 if self.recipe.sigma else noise
         safe = (found.pattern < DECISIVE) & in_range(total, tss, *values, *errors) & (found.rss > 1e-16 * tss)
-        # The parameters stand for every coefficient but the intercept.
-        coef = np.zeros((problem.linear_limits.shape[1], len(groups)))
-        stderr = coef.copy()
-        coef[0], stderr[0] = (
-            found.values[:, -1],
-            np.sqrt(found.inverse[:, -1, -1]) * (1.0 if self.recipe.sigma else noise),
-        )
+        order = np.roll(np.arange(problem.limits.shape[1], found.values.shape[1]), self.intercept)
+        coef = found.values.T[order]
+        stderr = np.sqrt(found.inverse[:, order, order].T) * (1.0 if self.recipe.sigma else noise)
+        apart = self.basis.origin(x[0].min(axis=1), x[0].max(axis=1)) != np.full(len(n), self.origin)
+        coef[self.intercept :, apart] = (
+            math.nan
+        )  # Their own fits have other columns, which `stacked` asks for.
         surprise = self._surprises(found.residuals, n, batch) if self.screens else np.zeros(len(n))
         return safe, Estimates(groups, n, coef, stderr, 1 - found.rss / tss, noise, surprise, values, errors)
 
