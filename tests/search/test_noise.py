@@ -234,3 +234,15 @@ def test_a_wandering_trend_is_covered_beyond_the_data(tmp_path):
     assert 0.9 <= np.mean(covered) < 0.995
     fit.save(tmp_path / "fit.json")
     assert_allclose(bf.load(tmp_path / "fit.json").interval({"t": t[500:]}), (lower, upper))
+
+
+def test_a_large_surface_under_a_varying_level():
+    rng = np.random.default_rng(8)
+    a, b = rng.uniform(size=(2, 12_000))
+    truth = np.sin(6 * a) * np.cos(5 * b)
+    table = {"a": a, "b": b, "y": truth + rng.normal(0, 0.05 + a)}
+    fit = bf.fit("y ~ spline(a, k=21) * spline(b, k=21)", table)
+    lower, upper = fit.interval(table)
+    assert fit.noise == "varying(a)"
+    assert np.mean((lower <= truth) & (truth <= upper)) > 0.9
+    assert (upper - lower)[a > 0.8].mean() > 2 * (upper - lower)[a < 0.2].mean()

@@ -21,6 +21,7 @@ from basisfit.loop.sandwich import Sandwich, Witness, sandwich
 from basisfit.loop.solved import Inverse, Solved
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.terms import Formula, Term, term_text
+from basisfit.noise.cluster import Cluster
 from basisfit.noise.model import Noise
 from basisfit.noise.serial import Serial
 from basisfit.result.estimate import residual_variance
@@ -58,7 +59,8 @@ def infer(job: Job, solved: Solved, searched: Linearised | None = None) -> "Infe
 def under_noise(job: Job, inference: "Inference", noise: Noise) -> "Inference":
     """The covariance waits for its first use, unless it needs more rows than the sample."""
     survey, solved = job.survey, inference.solved
-    later = survey.sample.size == survey.n or not solved.is_direct
+    summed = inference.searched is None and not isinstance(noise.correlation, Cluster) and solved.noise_sums()
+    later = survey.sample.size == survey.n or not solved.is_direct or bool(summed)
     rows = OneBatch(survey.sample) if later else survey.rows
     work = partial(
         sandwich, noise, solved, Witness(rows, survey.sample, survey.n / survey.sample.size if later else 1)

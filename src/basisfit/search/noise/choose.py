@@ -34,6 +34,9 @@ MOST_SET_POINTS = 40
 #: A kernel whose width in time is below this share of the span can follow serial noise.
 NARROW = 0.25
 
+#: Beyond this many coefficients the penalties are kept under a varying level. They would take long to move little.
+MOST_RETUNED = 400
+
 Search = Callable[[Job], Inference]
 
 
@@ -150,6 +153,10 @@ def _under_level(job: Job, first: Inference, noise: Noise, search: Search) -> In
     solved = first.solved
     if solved.allowances and not _is_open(job, _with_smooths_of(job.formula, solved.formula)):
         return under_noise(job, first, noise)
+    if solved.smoothing is not None and solved.learned.design.size > MOST_RETUNED and not solved.allowances:
+        fixed = _with_smooths_of(job.formula, solved.formula, penalties=True)
+        found = search(replace(job, formula=fixed, noise=noise, asked=INDEPENDENT))
+        return under_noise(job, replace(found, written=job.formula), noise)
     found = _searched_under(job, solved.formula, noise, search)
     return (
         replace(found, solved=replace(found.solved, allowances=solved.allowances))
@@ -175,9 +182,15 @@ def _searched_under(job: Job, first: Formula, noise: Noise, search: Search) -> I
     return under_noise(job, replace(found, written=job.formula), noise)
 
 
-def _with_smooths_of(written: Formula, fitted: Formula) -> Formula:
+def _with_smooths_of(written: Formula, fitted: Formula, penalties: bool = False) -> Formula:
     def settled(basis: Basis, found: Basis) -> Basis:
-        return basis if not basis.smooth else found if basis.joint else found.weighted(basis.weight())
+        return (
+            basis
+            if not basis.smooth
+            else found
+            if basis.joint or penalties
+            else found.weighted(basis.weight())
+        )
 
     pairs = zip(written.terms, fitted.terms, strict=True)
     return replace(written, terms=tuple(tuple(map(settled, *terms)) for terms in pairs))
