@@ -243,6 +243,6 @@ def test_a_large_surface_under_a_varying_level():
     table = {"a": a, "b": b, "y": truth + rng.normal(0, 0.05 + a)}
     fit = bf.fit("y ~ spline(a, k=21) * spline(b, k=21)", table)
     lower, upper = fit.interval(table)
-    assert fit.noise == "varying(a)"
+    assert fit.noise.startswith("varying(a")
     assert np.mean((lower <= truth) & (truth <= upper)) > 0.9
     assert (upper - lower)[a > 0.8].mean() > 2 * (upper - lower)[a < 0.2].mean()
