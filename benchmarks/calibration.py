@@ -54,7 +54,7 @@ def peer(scenario, tables, call):
     """(covered, error, p-value) for each table."""
     smooth = (
         scenario.idle is not None
-        and "spline" in scenario.model.split("~")[1].split("+")[min(scenario.idle, 1)]
+        and "spline" in scenario.model.split("~")[1].split("+")[: scenario.idle + 1][-1]
     )
     pvalue = "NaN" if scenario.idle is None else "s$s.pv[1]" if smooth else "tail(s$p.pv, 1)"
     position = "2" if scenario.coefficient and scenario.coefficient[0] == "t" else "length(s$p.coeff)"

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.signal import lfilter
+from scipy.signal import butter, lfilter
 from scipy.stats import t as student
 
 import basisfit as bf
@@ -246,3 +246,47 @@ def test_a_large_surface_under_a_varying_level():
     assert fit.noise.startswith("varying(a")
     assert np.mean((lower <= truth) & (truth <= upper)) > 0.9
     assert (upper - lower)[a > 0.8].mean() > 2 * (upper - lower)[a < 0.2].mean()
+
+
+def wandering(rng, n, correlation):
+    return lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], rng.normal(size=n + 200))[200:]
+
+
+@pytest.mark.parametrize(("points", "model"), [(6, "y ~ t"), (10, "y ~ t + z")])
+def test_a_few_set_points_are_no_lack_of_fit(points, model):
+    kept = []
+    for seed in range(20):
+        rng, t = np.random.default_rng([3, seed]), np.repeat(np.arange(float(points)), 10)
+        y = np.repeat(rng.normal(size=points), 10) + rng.normal(0, 0.3, len(t))
+        kept.append(bf.fit(model, {"t": t, "z": rng.normal(size=len(t)), "y": y}).pvalues[1] > 0.05)
+    assert sum(kept) >= 17
+
+
+def test_a_short_series_is_no_lack_of_fit():
+    series = [wandering(np.random.default_rng([4, seed]), 50, 0.8) for seed in range(30)]
+    assert sum(bf.fit("x", np.arange(50.0), y).noise == "independent" for y in series) <= 4
+
+
+@pytest.mark.parametrize("order", [np.r_[:3, 4, 3, 5:500], np.r_[200:350, :200, 350:500]])
+def test_rows_out_of_place_change_nothing(order):
+    t, y = np.arange(500.0), wandering(np.random.default_rng(5), 500, 0.9)
+    assert_allclose(bf.fit("x", t[order], y[order]).stderr, bf.fit("x", t, y).stderr, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "logged_as",
+    [
+        lambda rng: np.round(wandering(rng, 500, 0.98)),
+        lambda rng: np.repeat(wandering(rng, 100, 0.7), 5),
+        lambda rng: lfilter(*butter(2, 0.1), rng.normal(size=700))[200:],
+    ],
+    ids=["rounded", "held", "filtered"],
+)
+def test_a_loggers_own_noise_is_no_signal(logged_as):
+    fits = [bf.fit("spline(x)", np.arange(500.0), logged_as(np.random.default_rng([6, i]))) for i in range(5)]
+    assert np.median([fit.edf for fit in fits]) < 6
+
+
+def test_a_dot_in_the_noise_is_refused():
+    with pytest.raises(bf.BasisfitError, match="Name them"):
+        bf.fit("y ~ t", logged(np.random.default_rng(0), 50), noise="varying(.)")

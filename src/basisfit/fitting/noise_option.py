@@ -92,6 +92,10 @@ def read_noise(text: Any, table: Table, response: Expression | None) -> NoiseOpt
 
 
 def _column(name: str, table: Table) -> Expression:
+    if name.strip() == ".":
+        raise BasisfitError(
+            'in noise=, a dot does not stand for the other columns. Name them, as in "varying(x, z)".'
+        )
     try:
         return bind_column(Expression("text", name=name.strip()), table)
     except BasisfitError as error:

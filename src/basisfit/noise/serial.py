@@ -29,7 +29,7 @@ class Serial(Correlation):
 
     def words(self) -> str:
         within = "" if self.by is None else f" within each {self.by}"
-        return f"correlated along {self.time}{within}, where {1 - self.white:.0%} of it fades over {self.memory:.2g}"
+        return f"{1 - self.white:.0%} correlated along {self.time}{within}, with a time constant of {self.memory:.3g}"
 
     @property
     def along(self) -> Expression:

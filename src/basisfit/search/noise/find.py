@@ -83,6 +83,8 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
     if best is not None:
         variance, dof = 1 / best.found.fit.misfit.precision, 1 / (1 / best.dof + 1 / level_dof)
     texts, words = ([], []) if correlation is None else ([str(correlation)], [correlation.words()])
+    if isinstance(correlation, Serial) and correlation.time.name in job.rows.recipe.origins:
+        words[0] += " days"
     if level is not None:
         texts.append(f"varying({', '.join(str(x or job.formula.response) for x in inputs)})")
         words.append(f"of a level that varies with {' and '.join(str(x or 'the curve') for x in inputs)}")
@@ -162,7 +164,12 @@ def _missed(job: Job, solved: Solved, trial: _Correlated) -> Expression | None:
         + trial.found.determinant
     )
     cost = max(math.log(n), LEAST_TERM_COST) * (solved.smooth_edf() - trial.found.fit.edf - 1)
-    return x if gain > max(cost, 0) or is_signal(likelihood.residuals(trial.found), likelihood.gaps) else None
+    return (
+        x
+        if gain > max(cost, 0)
+        or is_signal(trial.seen.dithered(likelihood.residuals(trial.found)), likelihood.gaps)
+        else None
+    )
 
 
 def _level(

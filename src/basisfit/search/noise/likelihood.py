@@ -39,6 +39,8 @@ STEP, PRIOR_SPREAD = 0.15, 4.0
 LEAST_DOF = 2.5
 #: How many more smooth terms are "a few".
 FEW_TERMS = 16
+#: Over the number of rows, what each of them costs more for each other.
+SHORT_COST = 12
 
 
 def correlated_sample(survey: Survey, correlation: Correlation) -> Batch:
@@ -182,11 +184,19 @@ class Likelihood:
         extra = np.polynomial.legendre.legvander(scaled, min(len(plain) + FEW_TERMS, n // 4, 40)).T
         rss, independent, _ = leading_fits(np.vstack([plain, extra, residuals]).T, 1e-9)
         counts = np.cumsum(np.append(0, independent[len(plain) :]))
-        rival = n * np.log(rss[len(plain) :] / n + 1e-300) + counts * math.log(n)
+        # Among few rows a term soon takes up real noise, and a term for each series would take up all of it.
+        rival = n * np.log(rss[len(plain) :] / n + 1e-300) + counts * (
+            math.log(n) + SHORT_COST * (counts + 3) / n
+        )
+        most = (
+            FEW_TERMS
+            if self.gaps[np.isfinite(self.gaps)].any()
+            else min(FEW_TERMS, np.isinf(self.gaps).sum() // 3)
+        )
         assert found.correlation is not None
         innovations = found.correlation.whitened(residuals[None], self.gaps)[0][0]
         own = n * math.log(innovations @ innovations / n + 1e-300) + found.determinant
-        return own - float(rival[(counts > 0) & (counts <= FEW_TERMS)].min(initial=math.inf))
+        return own - float(rival[(counts > 0) & (counts <= most)].min(initial=math.inf))
 
 
 def _inflations(correlation: Correlation, columns: Matrix, gaps: Vector) -> Vector:

@@ -1,6 +1,7 @@
 """A first look at the residuals, quick enough for every fit. It lets through whatever deserves a likelihood."""
 
 import math
+import operator
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -17,6 +18,8 @@ from basisfit.noise.serial import Serial
 ALIKE = 2.2
 #: The level is held to vary where its χ² exceeds this, and this much more for each further degree of freedom.
 VARIES, EACH_WAVE, WAVES = 10.0, 3.5, 4
+#: The share of steps in time that may go the wrong way.
+OUT_OF_PLACE = 0.05
 MOST_GROUPINGS, MOST_INPUTS = 3, 3
 
 
@@ -31,17 +34,23 @@ def time_lines(recipe: Recipe, *batches: Batch) -> Iterator[Serial]:
 
 
 def _in_order(batch: Batch, key: str, by: Expression | None) -> bool:
+    """A few rows may be out of place, or files joined in the wrong order. A grid, which repeats its values, is not."""
     x = batch.values[key]
     if by is None:
-        if (first := x[:8].tolist()) not in (ordered := sorted(first), ordered[::-1]):
+        first = x[:12].tolist()
+        if 2 < sum(map(operator.lt, first, first[1:])) < sum(map(operator.ne, first, first[1:])) - 2:
             return False
         steps = x[1:] - x[:-1]
     else:
         codes = batch.values[label_key(by)].codes
         order = np.argsort(codes, kind="stable")
         steps = np.diff(x[order])[np.diff(codes[order]) == 0]
-    rising, falling = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
-    return bool(not (rising and falling) and rising + falling > len(steps) / 4)
+    back, forth = sorted([int(np.count_nonzero(steps > 0)), int(np.count_nonzero(steps < 0))])
+    if back > 1 + OUT_OF_PLACE * forth or forth <= len(steps) / 4:
+        return False
+    return not back or len(np.unique(x)) > 0.7 * min(
+        forth, batch.size / (1 if by is None else int(codes.max()) + 1)
+    )
 
 
 def likeness(ordered: Vector, taken: float = 0.0) -> float:

@@ -5,6 +5,7 @@ noise that is strong enough can explain either more cheaply.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -62,11 +63,16 @@ def _has_spectrum_of_signal(ordered: Vector, decisive: float) -> bool:
     def lorentzian(at: Vector) -> Matrix:
         return 1 / (1 + (2 * np.sin(at / 2) / corners) ** 2)
 
-    # Noise may be smoothed once or twice over, as by a sensor's lag.
-    (score, corner, height, white), order = min((fitted(lorentzian(middles) ** k), k) for k in (1, 2))
+    # Noise may be smoothed once or twice over, as by a sensor's lag, or by a second-order Butterworth filter.
+    shapes: list[Callable[[Vector], Matrix]] = [
+        lorentzian,
+        lambda at: lorentzian(at) ** 2,
+        lambda at: 1 / (1 + (2 * np.tan(at / 2) / corners) ** 4),
+    ]
+    (score, corner, height, white), best = min((fitted(shape(middles)), k) for k, shape in enumerate(shapes))
     if fitted(1 / (1 + (middles / corners) ** 12))[0] < score - decisive:
         return True
-    shared = height * lorentzian(angles)[corner] ** order
+    shared = height * shapes[best](angles)[corner]
     pairs = np.convolve(power, [1, 1, 1], "same")  # A wave falls in neighbouring cosines, whatever its phase.
     lines = pairs > 3 * LINE / 2 * math.log(n) * white * (1 + shared)
     return bool(pairs[lines].sum() / 3 > LINE_SHARE * (power.sum() - white * n) > 0)

@@ -15,7 +15,7 @@ from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster, set_points
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
-from basisfit.search.noise.screen import is_alike, likeness, time_lines, varying_inputs
+from basisfit.search.noise.screen import ALIKE, MOST_INPUTS, is_alike, likeness, time_lines, varying_inputs
 from basisfit.search.noise.signal import is_signal
 
 #: With fewer rows than this, or fewer beyond the coefficients, nothing can be decisive.
@@ -24,6 +24,8 @@ LEAST_ROWS, LEAST_SPARE = 20, 10
 ABSORBING = 0.1
 #: A robust fit's residuals count as no larger than this many scales.
 CLIPPED = 3.0
+#: A reading that changes fewer times than this is a few steps, and no noise.
+LEAST_JUMPS = 12
 
 
 class Seen(NamedTuple):
@@ -43,6 +45,14 @@ class Seen(NamedTuple):
         if solved.robust is None:
             return self.residuals
         return self.residuals.clip(-CLIPPED * solved.robust.found.scale, CLIPPED * solved.robust.found.scale)
+
+    def dithered(self, residuals: Vector) -> Vector:
+        """For rows in order. Coarse or held readings move in jumps, each of which would pass for a feature."""
+        steps = np.diff(self.batch.y)
+        jumps = np.abs(steps[steps != 0])
+        if not LEAST_JUMPS <= len(jumps) < 0.7 * len(steps):
+            return residuals
+        return residuals + np.random.default_rng(0).normal(0, 0.8 * np.median(jumps), len(residuals))
 
     def at(self, rows: Vector) -> "Seen":
         return Seen(self.batch[rows], self.curve[rows], self.residuals[rows])
@@ -70,8 +80,8 @@ def suspects(job: Job, solved: Solved) -> Suspects:
         views = [spread] if whole else [spread, Seen.of(solved, survey.head)]
         taken = solved.smooth_edf() / survey.n * any(b.sizing() or b.smooth for b in job.formula.bases())
         correlations += _most_alike(lines, views, solved, taken)
-    if asked.correlated and len(recipe.numbers) == 1 and not recipe.labels:
-        correlations += _at_set_points(job, solved, spread)
+    if asked.correlated:
+        correlations += _at_set_points(job, spread)
     return Suspects(
         correlations,
         varying_inputs(recipe, spread.batch, spread.curve, spread.residuals)
@@ -108,15 +118,22 @@ def _most_alike(lines: list[Serial], views: list[Seen], solved: Solved, taken: f
     return sorted(found, key=found.__getitem__, reverse=True)[:2]
 
 
-def _at_set_points(job: Job, solved: Solved, seen: Seen) -> Iterator[Cluster]:
-    (x,) = job.rows.recipe.numbers
-    values = np.sort(seen.batch.values[x.text])
-    # A first look: most of the span lies in a few gaps.
-    gaps = values[1:] - values[:-1]
-    if gaps @ gaps * len(gaps) <= 3 * (values[-1] - values[0]) ** 2 or set_points(values) is None:
+def _at_set_points(job: Job, seen: Seen) -> Iterator[Cluster]:
+    """Beside other inputs, only where the model is fixed and the rows of a set point are `seen` to miss it alike."""
+    recipe, batch = job.rows.recipe, seen.batch
+    alone = len(recipe.numbers) == 1 and not recipe.labels
+    if not alone and any(b.sizing() or b.smooth for b in job.formula.bases()):
         return
-    if (points := set_points(np.sort(job.survey.sample.values[x.text]))) is not None:
-        yield Cluster(x, *points)
+    for x in recipe.numbers[:MOST_INPUTS]:
+        values = np.sort(batch.values[x.text])
+        # A first look: most of the span lies in a few gaps.
+        gaps = values[1:] - values[:-1]
+        if gaps @ gaps * len(gaps) <= 3 * (values[-1] - values[0]) ** 2 or set_points(values) is None:
+            continue
+        if not alone and likeness(seen.residuals[batch.values[x.text].argsort()]) < ALIKE:
+            continue
+        if (points := set_points(np.sort(job.survey.sample.values[x.text]))) is not None:
+            yield Cluster(x, *points)
 
 
 def is_noise_along(job: Job, solved: Solved, x: Expression) -> bool:
@@ -137,4 +154,4 @@ def is_noise_along(job: Job, solved: Solved, x: Expression) -> bool:
         return False
     seen = Seen.of(solved, survey.sample)
     seen = seen.at(lines[0].places(seen.batch).order())
-    return not is_signal(seen.bounded(solved), lines[0].places(seen.batch).gaps())
+    return not is_signal(seen.dithered(seen.bounded(solved)), lines[0].places(seen.batch).gaps())
