@@ -183,7 +183,8 @@ class Overlay(Table):
 def listed(names: Sequence[str]) -> str:
     """Names for a message, cut short where there are many."""
     more = len(names) - NAMES_SHOWN
-    return ", ".join(name[:80] for name in names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    shown = (name if len(name) <= 80 else f"{name[:30]}…{name[-49:]}" for name in names[:NAMES_SHOWN])
+    return ", ".join(shown) + (f" and {more} more" if more > 0 else "")
 
 
 def folded(name: str) -> str:

@@ -15,6 +15,7 @@ from basisfit.basis.kernel import KernelColumns, columns
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design, Piece
 
@@ -29,7 +30,8 @@ def centre_factor(space: KernelColumns) -> Matrix:
     if not space.centres.size:
         return np.empty((0, 0))
     products = products_for(space.function, space.points, len(space.points))
-    return nudged_cholesky(lambda: products.matrix(space.points).T, NUDGE)
+    with blas_for(len(space.points)):  # Threads round differently, and a loaded fit must get the same factor.
+        return nudged_cholesky(lambda: products.matrix(space.points).T, NUDGE)
 
 
 @dataclass(frozen=True, eq=False)

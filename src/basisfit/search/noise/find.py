@@ -149,7 +149,8 @@ def _missed(job: Job, solved: Solved, trial: _Correlated) -> Expression | None:
     correlation, likelihood = trial.found.correlation, trial.likelihood
     assert correlation is not None
     x = correlation.along
-    if likelihood.smooth_gain(trial.found, trial.seen.batch.values[x.text]) > MISFIT:
+    batch = trial.seen.batch
+    if likelihood.smooth_gain(trial.found, batch.values[x.text], batch.root_weights / trial.sd) > MISFIT:
         return x
     flexible = any(
         b.sizing() and any(x.name in each.columns for each in b.inputs) for b in job.formula.bases()

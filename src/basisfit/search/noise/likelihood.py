@@ -176,13 +176,13 @@ class Likelihood:
             )
         )
 
-    def smooth_gain(self, found: Evidence, x: Vector) -> float:
+    def smooth_gain(self, found: Evidence, x: Vector, scales: Vector) -> float:
         """By how much a polynomial in x with independent noise beats the correlation, in BIC."""
         n, residuals = len(x), self.residuals(found)
         plain = self.values[:-1][~self.diagonals.any(axis=0)]
         scaled = 2 * (x - x.min()) / (np.ptp(x) or 1) - 1
         extra = np.polynomial.legendre.legvander(scaled, min(len(plain) + FEW_TERMS, n // 4, 40)).T
-        rss, independent, _ = leading_fits(np.vstack([plain, extra, residuals]).T, 1e-9)
+        rss, independent, _ = leading_fits(np.vstack([plain, extra * scales, residuals]).T, 1e-9)
         counts = np.cumsum(np.append(0, independent[len(plain) :]))
         # Among few rows a term soon takes up real noise, and a term for each series would take up all of it.
         rival = n * np.log(rss[len(plain) :] / n + 1e-300) + counts * (
