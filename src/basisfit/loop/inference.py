@@ -59,7 +59,18 @@ def infer(job: Job, solved: Solved, searched: Linearised | None = None) -> "Infe
 def under_noise(job: Job, inference: "Inference", noise: Noise) -> "Inference":
     """The covariance waits for its first use, unless it needs more rows than the sample."""
     survey, solved = job.survey, inference.solved
-    summed = inference.searched is None and not isinstance(noise.correlation, Cluster) and solved.noise_sums()
+    plain = (
+        inference.searched is None and solved.robust is None and not isinstance(noise.correlation, Cluster)
+    )
+    if (
+        plain
+        and isinstance(solved, Direct)
+        and solved.problem.meat is solved.problem.triangle is None
+        and survey.sample.size < survey.n
+    ):
+        meat = noise.meat(solved.learned.design, survey.rows, survey.n)
+        solved = replace(solved, problem=replace(solved.problem, meat=meat))
+    summed = plain and solved.noise_sums()
     later = survey.sample.size == survey.n or not solved.is_direct or bool(summed)
     rows = OneBatch(survey.sample) if later else survey.rows
     work = partial(

@@ -48,12 +48,14 @@ class Noise:
     #: The curve that the level was found about.
     curve: RowValues
 
-    def sd(self, batch: Batch) -> Vector:
+    def variances(self, batch: Batch) -> Vector:
         """Of each row, had it a weight of 1."""
-        relative = (
-            np.ones(batch.size) if self.level is None else self.level.variances(batch, self.curve(batch))
-        )
-        return np.sqrt(self.variance * relative)
+        if self.level is None:
+            return np.full(batch.size, self.variance)
+        return self.variance * self.level.variances(batch, self.curve(batch))
+
+    def sd(self, batch: Batch) -> Vector:
+        return np.sqrt(self.variances(batch))
 
     def meat(self, design: Design, rows: Rows, n: int) -> Matrix:
         """The covariance of ΦᵀWy, from one pass."""
@@ -61,9 +63,7 @@ class Noise:
             return self.covariance(
                 rows, lambda batch: design.evaluate(batch) * (batch.root_weights * self.sd(batch))
             )
-        scaled = rows.transformed(
-            lambda batch: replace(batch, weights=(batch.root_weights * self.sd(batch)) ** 2)
-        )
+        scaled = rows.transformed(lambda batch: replace(batch, weights=batch.weighted(self.variances(batch))))
         return accumulate(design, scaled, n, 0.0).gram[:-1, :-1]
 
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:

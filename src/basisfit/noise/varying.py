@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from basisfit.accumulate.passes import engine_for
 from basisfit.basis.factor import Levels
 from basisfit.basis.knots import place_edges
 from basisfit.basis.protocol import Space
@@ -64,7 +65,7 @@ class Level:
         for space in self.design.spaces:
             if (edges := getattr(space.structure(), "edges", None)) is not None:
                 values[space.inputs[0]] = values[space.inputs[0]].clip(edges[0], edges[-1])
-        return np.exp(self.theta @ self.design.evaluate(replace(batch, values=values)))
+        return np.exp(engine_for(self.design, batch.size).curve(self.theta)(replace(batch, values=values)))
 
 
 def fit_level(

@@ -10,7 +10,6 @@ import numpy as np
 from basisfit.basis.kernel import extents, kernels_among
 from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import Spline
-from basisfit.core.lazy import Lazy
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.errors import Trend, held_warnings, warn
@@ -38,14 +37,15 @@ NARROW = 0.25
 MOST_RETUNED = 400
 
 Search = Callable[[Job], Inference]
+#: The first fit, whose warnings then stand, or what makes another.
+Outcome = Inference | Callable[[], Inference]
 
 
 def choose_under_noise(job: Job, search: Search) -> Inference:
     """`search` chooses what the formula leaves open, under `job.noise`."""
     if job.asked is INDEPENDENT:
         return search(job)
-    again: Callable[[], Inference]
-    inference = None
+    again: Outcome
     with held_warnings() as warnings:
         try:
             inference = search(job)
@@ -54,28 +54,27 @@ def choose_under_noise(job: Job, search: Search) -> Inference:
                 raise
             again = partial(_searched_under, job, job.formula, noise, search)
         else:
-            again = _reconsidered(job, inference, search) or Lazy.of(inference)
-    final = again()
-    if inference is not None and final.solved is inference.solved:
-        for message in warnings:
-            warn(message)
-    return final
+            again = _reconsidered(job, inference, search)
+    if callable(again):
+        return again()
+    for message in warnings:
+        warn(message)
+    return again
 
 
-def _reconsidered(job: Job, first: Inference, search: Search) -> Callable[[], Inference] | None:
-    """What gives the final fit, unless that is the first."""
+def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     pilot_job, pilot = _pilot(job, first.solved, search)
     asked, suspected = job.asked, suspects(job, pilot)
     # What stood in for a kernel may miss some of its curve, so it has no say in the level alone.
     stood_in = asked.auto and pilot is not first.solved and not growing(job.formula)
 
-    def uncorrelated() -> Callable[[], Inference] | None:
+    def uncorrelated() -> Outcome:
         return _reconsidered(replace(job, asked=UNCORRELATED), first, search)
 
     if stood_in and not suspected.correlations:
         return uncorrelated()
     if not any(suspected):
-        return None
+        return first
     from basisfit.search.noise.find import find_noise
 
     for cluster in suspected.correlations:
@@ -84,6 +83,8 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Callable[[], In
             pilot, suspected = search(pilot_job).solved, Suspects([cluster], [])
     noise, missed = find_noise(pilot_job, pilot, suspected)
     if noise is not None and noise.correlation is not None:
+        if not _is_open(job, job.formula):
+            return under_noise(job, first, noise)
         return partial(_searched_under, job, first.solved.formula, noise, search)
     if stood_in:
         return uncorrelated()
@@ -93,15 +94,15 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Callable[[], In
             f"The model misses a smooth pattern along {missed}, which the standard errors take for noise. "
             f"Add terms in {missed}, such as spline({missed})."
         )
-        return lambda: _noting(search(job), note)
+        return replace(first, solved=first.solved.noting([note]))
     if asked.auto and suspected.correlations and ((flexible and missed is not None) or growing(job.formula)):
         # Splines were held back for a serial model that did not come, and a level is judged beside the whole curve.
         return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
-    return None if noise is None else partial(_under_level, job, first, noise, search)
-
-
-def _noting(inference: Inference, note: str) -> Inference:
-    return replace(inference, solved=inference.solved.noting([note]))
+    if noise is None:
+        return first
+    if not _is_open(job, _with_smooths_of(job.formula, first.solved.formula)):
+        return under_noise(job, first, noise)
+    return partial(_under_level, job, first, noise, search)
 
 
 def _noise_without_cycles(job: Job, search: Search) -> Noise | None:
@@ -151,8 +152,6 @@ def _stand_ins(job: Job, written: Basis, found: Basis, times: set[Expression]) -
 def _under_level(job: Job, first: Inference, noise: Noise, search: Search) -> Inference:
     """A kernel stays as it was tuned, and so does what must be allowed for that."""
     solved = first.solved
-    if solved.allowances and not _is_open(job, _with_smooths_of(job.formula, solved.formula)):
-        return under_noise(job, first, noise)
     if solved.smoothing is not None and solved.learned.design.size > MOST_RETUNED and not solved.allowances:
         fixed = _with_smooths_of(job.formula, solved.formula, penalties=True)
         found = search(replace(job, formula=fixed, noise=noise, asked=INDEPENDENT))
