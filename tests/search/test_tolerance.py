@@ -81,3 +81,12 @@ def test_a_polynomial_may_not_meet_it_by_swinging_between_the_rows():
 def test_it_must_be_a_positive_number(tol):
     with pytest.raises(bf.BasisfitError, match="tol must be a number above 0"):
         bf.fit("y ~ poly(x)", TABLE, tol=tol)
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-4])
+def test_a_lookup_table_has_one_entry_for_each_corner(tol):
+    x = np.linspace(-3, 9, 2000)
+    y = np.interp(x, [-3, -1.234, 4.1, 9], [2, 2, -5, 1])
+    fit = bf.fit("spline(x, degree=1)", x, y, tol=tol, loss="max")
+    assert len(fit.coef) == 4
+    assert np.abs(fit.predict(x) - y).max() <= tol

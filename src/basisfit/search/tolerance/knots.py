@@ -1,5 +1,6 @@
 """Moving a spline's knots until every cell has the same error (de Boor, "A Practical Guide to Splines", 1978)."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,3 +66,24 @@ def _at_most_one_each(wanted: Vector, cells: int) -> Vector:
     scales = (cells - np.arange(cells)) / ordered[::-1].cumsum()[::-1][:cells]  # If 0, 1, 2, … gaps are full.
     total = np.append(0, np.minimum(wanted * scales.max(), 1).cumsum())
     return total / total[-1]
+
+
+def cut_corners(edges: Vector, heights: Vector, slack: float) -> Iterator[tuple[float, ...]]:
+    """Inner knots for polygons with fewer corners than this one, and within `slack` of it. The fewest come first.
+
+    Evening out errors bunches knots round a corner. Here a run of them gives way to the point where the
+    sides before and after it meet, or to none.
+    """
+    slopes, last = np.diff(heights) / np.diff(edges), len(edges) - 1
+    for length in range(last - 1, 0, -1):
+        for i in range(1, last - length + 1):
+            j = i + length - 1
+            options: list[tuple[list[float], list[float]]] = [([], [])]
+            if length > 1 and (turn := slopes[i - 1] - slopes[j]):
+                step = (heights[j] - heights[i] - slopes[j] * (edges[j] - edges[i])) / turn
+                if edges[i - 1] < edges[i] + step < edges[j + 1]:
+                    options.append(([edges[i] + step], [heights[i] + slopes[i - 1] * step]))
+            for at, height in options:
+                x, y = np.r_[edges[:i], at, edges[j + 1 :]], np.r_[heights[:i], height, heights[j + 1 :]]
+                if len(x) > 2 and np.abs(np.interp(edges, x, y) - heights).max() <= slack:
+                    yield tuple(x[1:-1].tolist())

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import EPSILON
+from basisfit.data.batch import Batch
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.model.learning import count_coefficients
 from basisfit.model.terms import Formula
 from basisfit.search.growth import grow
-from basisfit.search.tolerance.knots import Spacing
+from basisfit.search.tolerance.knots import Spacing, cut_corners
 from basisfit.search.tolerance.poles import is_rational
 from basisfit.search.tolerance.subject import Subject, Trial
 
@@ -22,6 +24,8 @@ MOST_COEFFICIENTS = 6_000
 PACE = 1.7
 #: The knots of one size are moved this many times at most.
 KNOT_ROUNDS = 6
+#: A lookup table of up to this many entries is pruned, until this many trials in a row have failed.
+MOST_PRUNED, PRUNING_TRIALS = 60, 8
 #: As shares of the size of y: an error that is surely rounding, and one that is if it has stopped falling.
 ROUNDING, MOST_ROUNDING = 8 * EPSILON, 1e-11
 
@@ -107,7 +111,30 @@ class _Search:
             self.goal, found = max(self.goal, 1.5 * self.best.error), self.closest
         if found.trial.error <= self.goal or math.isinf(found.trial.error):
             found = self._shrunk(found)
-        return found.trial if found.trial.error <= self.goal else None
+        return self._pruned(found.trial) if found.trial.error <= self.goal else None
+
+    def _pruned(self, trial: Trial) -> Trial:
+        """A short lookup table, without the knots that its corners do not need."""
+        basis, *others = [*self.spacings, None]
+        if (
+            basis is None
+            or others[0]
+            or len(list(self.formula.bases())) > 1
+            or basis.details()["degree"] != 1
+        ):
+            return trial
+        while len(edges := trial.solved.learned.design.spaces[0].landmarks(0)) <= MOST_PRUNED:
+            heights = trial.solved.curve(0)(Batch({basis.inputs[0].text: edges}, len(edges)))
+            for knots in islice(cut_corners(edges, heights, 2 * self.goal), PRUNING_TRIALS):
+                fewer = self.subject.rough(self._formula({}, {basis: knots}))
+                if self.subject.least_error(fewer) <= self.goal and not fewer.solved.solution.null.size:
+                    fewer = self.subject.finished(fewer, self.goal)
+                    if fewer.error <= self.goal and not fewer.swings:
+                        trial = fewer
+                        break
+            else:
+                break
+        return trial
 
     def _grown(self) -> _Sized:
         """The first trial that is within the goal or too large for the rows, or else the last."""
