@@ -383,3 +383,11 @@ def test_parameters_that_cannot_be_told_apart(right, lost):
 def test_a_search_that_fails_says_so(model, curve, said):
     with pytest.warns(bf.BasisfitWarning, match=said):
         bf.fit(model, rows(curve), noise="independent")
+
+
+@pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
+def test_a_peak_that_hides_between_rows_of_noise_is_doubted():
+    """The test's level is 5%, so about one table in twenty passes for a peak."""
+    noises = [np.random.default_rng(seed).normal(0, 0.03, 120) for seed in range(1, 11)]
+    fits = [bf.fit("peaks(x)", np.linspace(0, 10, 120), y) for y in noises]
+    assert sum(any("could be noise" in each.message for each in fit.check()) for fit in fits) >= 9

@@ -86,12 +86,12 @@ def parameter_doubts(job: Job, inference: Inference) -> list[str]:
     overflows = [
         f"{listed(huge)} is too large for a float, since it holds at an input of 0, far from the data. The curve and "
         "the other parameters are not affected. For a usable value, count the input from its first row."
-    ] * bool(huge)
+    ] * bool(huge and not failures)
     return [
         *failures,
         *_on_bounds(inference, bases),
         *overflows,
-        *([] if failures else _unneeded(inference, bases)),
+        *(_unneeded(inference, bases) if not failures or len(inference.written.terms) == 1 else []),
     ]
 
 
@@ -147,5 +147,10 @@ def _unneeded(inference: Inference, bases: Mapping[Basis, Parametric]) -> Iterat
         posterior, last = inference.posterior, columns[-1]
         variance = posterior.variance * np.sum(inference.inverse.root[last] ** 2)
         pvalue = tail(inference.theta[last] ** 2 / variance, 1, posterior.dof) if variance > 0 else 0.0
+        if (
+            inference.parameters.undetermined
+        ):  # Its variance then means nothing, but the fall in the loss does.
+            gained = max(inference.solved.tss - inference.solved.solution.rss, 0)
+            pvalue = tail(gained / posterior.variance, 1, posterior.dof) if posterior.variance > 0 else 0.0
         if (pvalue := _false_alarm(basis.looks(inference.n), pvalue)) > MOST_FALSE_ALARM:
             yield f"the data do not call for {written}: what it found could be noise (p = {pvalue:.2g}). Leave it out."
