@@ -15,7 +15,7 @@ import warnings
 import numpy as np
 import polars as pl
 from scenarios import SCENARIOS
-from scipy.stats import norm
+from scipy.stats import norm, t
 
 import basisfit as bf
 
@@ -38,16 +38,10 @@ def ours(scenario, table):
     if scenario.coefficient:
         name, value = scenario.coefficient
         j, dof = fit.names.index(name), fit.posterior().dof
-        covered = abs(fit.coef[j] - value) <= student(dof) * fit.stderr[j]
+        covered = abs(fit.coef[j] - value) <= t.ppf(0.975, dof) * fit.stderr[j]
     error = np.sqrt(np.mean((fit.predict(table) - table["truth"]) ** 2))
     pvalue = np.nan if scenario.idle is None else fit.terms[scenario.idle].pvalue
     return covered, error, pvalue, fit.edf, fit.noise != "independent"
-
-
-def student(dof):
-    from scipy.stats import t
-
-    return t.ppf(0.975, dof)
 
 
 def peer(scenario, tables, call):
