@@ -229,7 +229,7 @@ def test_outliers_that_recur_do_not_choose_the_period():
 
 def test_more_rows_than_the_sample_and_more_cycles_than_one_scan(monkeypatch):
     monkeypatch.setattr("basisfit.search.periods.find.MOST_ROWS", 11_000)
-    monkeypatch.setattr("basisfit.search.periods.reach.SCAN_CYCLES", 1_000)
+    monkeypatch.setattr("basisfit.search.reach.SCAN_CYCLES", 1_000)
     x = 1e6 + np.arange(60_000.0)
     y = wave(x, 3.21) + np.random.default_rng(0).normal(size=len(x))
     fit = bf.fit(AUTO, x, y)

@@ -13,8 +13,8 @@ from basisfit.data.rows import Rows
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 from basisfit.io import open_table
-from basisfit.loop.constraints.through import Points, shown
 from basisfit.loop.job import Job
+from basisfit.loop.through import Points, shown
 from basisfit.result.new_rows import inputs_only
 
 MOST_POINTS = 2_000

@@ -7,7 +7,7 @@ from basisfit.data.batch import Range
 from basisfit.data.covariance import Covariance
 from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey
-from basisfit.loop.constraints.through import Points
+from basisfit.loop.through import Points
 from basisfit.model.terms import Formula
 from basisfit.noise.loss import LOSSES, Loss
 from basisfit.noise.model import INDEPENDENT, Noise, NoiseRequest

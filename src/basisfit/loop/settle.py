@@ -79,7 +79,7 @@ def settled(job: Job, first: Job, solved: Direct) -> Direct:
     """The rest of the loop, given the solution of its `first` round."""
     shapes = None
     if job.shaped and solved.learned.formula.has_shapes():
-        from basisfit.loop.constraints.shapes import Shapes
+        from basisfit.loop.shapes import Shapes
 
         shapes = Shapes(job, solved)
     if job.loss.minimax:

@@ -12,7 +12,7 @@ from basisfit.basis.parametric import Parametric
 from basisfit.basis.protocol import Basis
 from basisfit.loop.job import Job
 from basisfit.model.terms import Formula
-from basisfit.search.periods.reach import Reach
+from basisfit.search.reach import Reach
 from basisfit.search.sizes import Choice, unsized
 
 Periods = Mapping[Basis, float]

@@ -29,7 +29,7 @@ def solve_smooths(job: Job, formula: Formula) -> Solved:
 def solve_splines(job: Job, formula: Formula) -> Direct:
     """Sizes are chosen under a loss that has one optimum, and without the shapes."""
     if shaped := formula.has_shapes():
-        from basisfit.loop.constraints.shapes import check_shapes
+        from basisfit.loop.shapes import check_shapes
 
         check_shapes(formula)
     convex = job.loss.convex()

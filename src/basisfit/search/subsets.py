@@ -10,7 +10,6 @@ from basisfit.accumulate.dense import Dense
 from basisfit.accumulate.passes import Sums
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.errors import BasisfitError
-from basisfit.loop.constraints.through import Points
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.passes import weighted_rows
 from basisfit.loop.settle import first_round, settled
@@ -24,6 +23,7 @@ from basisfit.loop.systems.direct import (
     solve_sums,
     summarise,
 )
+from basisfit.loop.through import Points
 from basisfit.model.learning import Learned, learn
 from basisfit.model.terms import Formula
 from basisfit.solve.doubt import Doubt

@@ -16,7 +16,7 @@ from basisfit.data.batch import Batch
 from basisfit.loop.linearised import turned
 from basisfit.model.design import Design
 from basisfit.model.learning import Learned
-from basisfit.search.periods.reach import Reach
+from basisfit.search.reach import Reach
 from basisfit.search.sizes import criterion_for, levels_of
 from basisfit.solve.nested import Nest
 from basisfit.solve.newton import Newton

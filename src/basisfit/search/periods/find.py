@@ -18,8 +18,8 @@ from basisfit.model.learning import count_coefficients, learn
 from basisfit.model.terms import Formula
 from basisfit.search.found import Found, Periods
 from basisfit.search.periods.cycles import Cycles
-from basisfit.search.periods.reach import Reach, reach_of
 from basisfit.search.periods.scan import SCANNED_HARMONICS, locate
+from basisfit.search.reach import Reach, reach_of
 from basisfit.search.sizes import Choice, Sizes, choose_sizes, criterion_of, trial, unsized
 
 MOST_SEARCHES = 12

@@ -9,8 +9,8 @@ from basisfit.errors import Trend
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.search.found import Found
-from basisfit.search.periods.reach import LONGEST, Reach
 from basisfit.search.polish import Unknown
+from basisfit.search.reach import LONGEST, Reach
 
 #: A searched cycle is in doubt if noise would give one as strong more often than this.
 MOST_FALSE_ALARM = 0.01

@@ -11,7 +11,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.search.periods.cycles import CycleFit, Cycles
-from basisfit.search.periods.reach import Band
+from basisfit.search.reach import Band
 from basisfit.solve.periodogram import Series, peaks
 
 #: A scan uses this many harmonics at most. Its peaks are refined with all.

@@ -1,1 +1,0 @@
-"""Fixed points and shapes."""
