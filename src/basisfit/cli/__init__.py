@@ -5,38 +5,31 @@ import io
 import os
 import sys
 import warnings
-from typing import Annotated, Any
+from importlib import import_module
+from typing import Any
 
-import typer
+import click
 
-from basisfit.cli.compare import compare
-from basisfit.cli.fit import fit
-from basisfit.cli.predict import predict
 from basisfit.cli.wording import for_command
 from basisfit.core.interrupts import allow_abrupt_end
 from basisfit.errors import BasisfitError, BasisfitWarning
 from basisfit.present.tables import printable
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(fit)
-app.command()(predict)
-app.command()(compare)
+
+class _Commands(click.Group):
+    """Each is the function of that name in the module of that name, which is imported only if it is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return ["fit", "predict", "compare"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        is_known = cmd_name in self.list_commands(ctx)
+        return getattr(import_module(f"basisfit.cli.{cmd_name}"), cmd_name) if is_known else None
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(version("basisfit"))
-        raise typer.Exit
-
-
-@app.callback()
-def _basisfit(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
-    ] = False,
-) -> None:
+@click.group(cls=_Commands, context_settings={"max_content_width": 110})
+@click.version_option(package_name="basisfit", message="%(version)s", help="Show the version.")
+def app() -> None:
     """Fit curves and surfaces by least squares on polynomials, Fourier series, splines and kernels."""
 
 

@@ -2,12 +2,14 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from basisfit.cli import options
+from basisfit.cli.command import Command, option
 from basisfit.data.table import Table, distinct_names
 from basisfit.errors import warn
 from basisfit.fitted import Fit
@@ -21,37 +23,24 @@ LONGEST_LABEL = 56
 #: A model that gives a warning must cut the error of the best that gives none to this share.
 FAR_BETTER = 0.8
 
+CV = option("--cv", "FOLDS", "A number of folds, or forward to predict later rows from earlier ones.")
 
-def compare(
-    context: typer.Context,
-    file: options.File,
-    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="Models with the same left side.")],
-    weights: options.Weights = None,
-    sigma: options.Sigma = None,
-    sigma_x: options.SigmaX = None,
-    cv: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FOLDS", help="A number of folds, or forward to predict later rows from earlier ones."
-        ),
-    ] = None,
-    noise: options.Noise = "auto",
-    start: options.Start = None,
-    bounds: options.Bounds = None,
-    as_json: options.Json = False,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    date_format: options.DateFormat = None,
-    decimal: options.Decimal = None,
-    na: options.Na = None,
-    header: options.Header = None,
-    century: options.Century = None,
-) -> None:
-    """Fit several models to the same rows, and rank them by their error on held-out rows."""
+
+@click.command(
+    cls=Command,
+    sections={"Fitting": [*options.FITTING, CV], "Output": [options.JSON], "Reading": options.READING},
+    epilog=options.FILE_HELP,
+)
+@click.argument("file")
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+def compare(file: str, models: Sequence[str], cv: str | None, as_json: bool, **given: Any) -> None:
+    """Rank models by their error on held-out rows.
+
+    Each MODEL has the same left side, and is fitted to the same rows.
+    """
     folds = int(cv) if cv and cv.isdecimal() else cv
-    with options.opened(file, context.params, mentioned(models, weights, sigma)) as table:
-        settings = {"weights": weights, "sigma": sigma, "noise": noise, **options.hints(start, bounds)}
-        ranking = Comparison(ranked(models, table, cv=folds, sigma_x=options.by_input(sigma_x), **settings))
+    with options.opened(file, given, mentioned(models, given["weights"], given["sigma"])) as table:
+        ranking = Comparison(ranked(list(models), table, cv=folds, **options.keywords(given)))
     if as_json:
         formulas = {name: fit.formula for name, fit in ranking.fits.items()}
         options.print_json({"models": [row | {"formula": formulas.get(row["model"])} for row in ranking]})

@@ -4,12 +4,12 @@ import os
 import sys
 from dataclasses import asdict
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from basisfit.cli import options
-from basisfit.cli.options import fitting_option, output_option
+from basisfit.cli.command import Command, option, repeatable
 from basisfit.cli.wording import for_command
 from basisfit.data.expression import quoted
 from basisfit.errors import BasisfitError
@@ -22,50 +22,58 @@ from basisfit.present.summary import incomplete_note, summary
 Text = str | None
 
 
+FITTING = [
+    *options.FITTING,
+    option("--by", "COL", "Fit each group apart."),
+    option("--curves", "COLS", "Fit each of these columns: a,b or '*'."),
+    option("--ridge", "R", "A ridge penalty, or auto.", default="0"),
+    option("--loss", "L", "huber, tukey (robust) or max.", default="squared"),
+    option("--tol", "E", "The largest residual allowed.", type=float),
+    repeatable("--through", "X,Y", "Pin the curve."),
+    option("--select", "S", "forward, to keep few columns."),
+    option("--missing", "M", "error, to refuse incomplete rows.", default="drop"),
+    option("--device", "D", "cuda, for kernel fits on a GPU.", default="cpu"),
+    option("--scheduler", "ADDRESS", "Fit on this Dask cluster."),
+]
+OUTPUT = [
+    option("--plot", "F", "Draw the fit to a PNG, SVG or PDF file."),
+    option("--report", "F", "Write an HTML report."),
+    option("--save", "F", "Save the fit, for basisfit predict."),
+    option("--export", "LANGUAGE", "Print python, c, excel or latex."),
+    options.SCALE,
+    option("--name", "NAME", "The exported function's name."),
+    option("--dtype", "TYPE", "float32, for C without doubles.", default="float64"),
+    options.JSON,
+]
+
+
+@click.command(
+    cls=Command,
+    sections={"Fitting": FITTING, "Output": OUTPUT, "Reading": options.READING},
+    epilog=options.FILE_HELP,
+)
+@click.argument("file")
+@click.argument("model", required=False)
 def fit(
-    context: typer.Context,
-    file: options.File,
-    model: Annotated[
-        Text,
-        typer.Argument(metavar="MODEL", help="Such as 'y ~ poly(x, 2)'. With none, several are tried."),
-    ] = None,
-    weights: options.Weights = None,
-    sigma: options.Sigma = None,
-    sigma_x: options.SigmaX = None,
-    noise: options.Noise = "auto",
-    by: Annotated[Text, fitting_option("--by", "COL", "Fit each group apart.")] = None,
-    curves: Annotated[
-        Text, fitting_option("--curves", "COLS", "Fit each of these columns: a,b or '*'.")
-    ] = None,
-    ridge: Annotated[str, fitting_option("--ridge", "R", "A ridge penalty, or auto.")] = "0",
-    loss: Annotated[str, fitting_option("--loss", "L", "huber, tukey (robust) or max.")] = "squared",
-    tol: Annotated[float | None, fitting_option("--tol", "E", "The largest residual allowed.")] = None,
-    through: Annotated[
-        list[str] | None, fitting_option("--through", "X,Y", "Pin the curve. Repeatable.")
-    ] = None,
-    select: Annotated[Text, fitting_option("--select", "S", "forward, to keep few columns.")] = None,
-    start: options.Start = None,
-    bounds: options.Bounds = None,
-    missing: Annotated[str, fitting_option("--missing", "M", "error, to refuse incomplete rows.")] = "drop",
-    device: Annotated[str, fitting_option("--device", "D", "cuda, for kernel fits on a GPU.")] = "cpu",
-    scheduler: Annotated[Text, fitting_option("--scheduler", "ADDRESS", "Fit on this Dask cluster.")] = None,
-    plot: Annotated[Text, output_option("--plot", "F", "Draw the fit to a PNG, SVG or PDF file.")] = None,
-    report: Annotated[Text, output_option("--report", "F", "Write an HTML report.")] = None,
-    save: Annotated[Text, output_option("--save", "F", "Save the fit, for basisfit predict.")] = None,
-    export: Annotated[Text, output_option("--export", "LANGUAGE", "Print python, c, excel or latex.")] = None,
-    scale: options.Scale = None,
-    name: Annotated[Text, output_option("--name", "NAME", "The exported function's name.")] = None,
-    dtype: Annotated[str, output_option("--dtype", "TYPE", "float32, for C without doubles.")] = "float64",
-    as_json: options.Json = False,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    date_format: options.DateFormat = None,
-    decimal: options.Decimal = None,
-    na: options.Na = None,
-    header: options.Header = None,
-    century: options.Century = None,
+    file: str,
+    model: Text,
+    by: Text,
+    curves: Text,
+    scheduler: Text,
+    plot: Text,
+    report: Text,
+    save: Text,
+    export: Text,
+    scale: Text,
+    name: Text,
+    dtype: str,
+    as_json: bool,
+    **given: Any,
 ) -> None:
-    """Fit a model to a table, and print the equation, the coefficients and how well it fits."""
+    """Fit a model to a table, and print the result.
+
+    MODEL is such as 'y ~ poly(x, 2)'. With none, several are tried.
+    """
     _check_outputs(file, {"--plot": plot, "--report": report, "--save": save})
     if export is None and (name is not None or dtype != "float64"):
         raise BasisfitError("--name and --dtype describe exported code. Add --export c.")
@@ -81,24 +89,13 @@ def fit(
         )
     if scale is not None and not (plot or export):
         raise BasisfitError("--scale is that of --plot and --export. Add one of those, or leave it out.")
-    has_response = (
-        model is None or parse(model)[0] is not None
-    )  # A slip in the model shows before a long read.
-    settings: dict[str, Any] = {
-        "weights": weights,
-        "sigma": sigma,
-        "sigma_x": options.by_input(sigma_x),
-        "ridge": _value(ridge),
-        "loss": loss,
-        "tol": tol,
-        "through": [_point(point, date_format) for point in through] if through else None,
-        "noise": noise,
-        "select": select,
-        "missing": missing,
-        "device": device,
-        **options.hints(start, bounds),
-    }
-    with options.opened(file, context.params, mentioned([model], weights, sigma, by), scheduler) as table:
+    # A slip in the model shows before a long read.
+    has_response = model is None or parse(model)[0] is not None
+    points = [_point(point, given["date_format"]) for point in given["through"]]
+    settings = options.keywords(given)
+    settings |= {"ridge": _value(given["ridge"]), "through": points or None}
+    expected = mentioned([model], given["weights"], given["sigma"], by)
+    with options.opened(file, given, expected, scheduler) as table:
         if curves is not None and model is not None:
             from basisfit.cli.groups import run_curves
 

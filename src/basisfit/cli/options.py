@@ -1,82 +1,55 @@
 """The arguments that several commands share."""
 
 import io
-import json
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import Any
 
+import click
 import numpy as np
-import typer
 
+from basisfit.cli.command import option, repeatable
 from basisfit.core.interrupts import listen
 from basisfit.data.table import ReadOptions, Table
 from basisfit.errors import BasisfitError
 from basisfit.io import on_cluster, open_table, read
 from basisfit.present.tables import printable
 
+FILE_HELP = "FILE is delimited text, Parquet or a workbook; a folder or glob; or - for standard input."
+WEIGHTS = [
+    option("--weights", "COL", "Relative weights, proportional to 1/variance."),
+    option("--sigma", "COL", "Each row's known standard deviation. Or a number, or sqrt(N)."),
+]
+#: Those of both fit and compare. Each is the keyword of the same name, as `keywords` gives it.
+FITTING = [
+    *WEIGHTS,
+    repeatable("--sigma-x", "COL", "That of an input, or INPUT=COL."),
+    option("--noise", "N", "independent, serial(t), varying(x) or cluster(id).", default="auto"),
+    repeatable("--start", "NAME=VALUE", "A parameter's value to try first."),
+    repeatable("--bounds", "NAME=LOW,HIGH", "Its limits; either may be empty."),
+]
+READING = [
+    option("--sheet", "S", "The sheet of a workbook."),
+    option("--encoding", "E", "The encoding of text that is not UTF-8."),
+    option("--date-format", "F", "How dates are written, such as %d/%m/%Y."),
+    option("--decimal", "MARK", "The decimal mark, . or , where the file leaves a doubt."),
+    repeatable("--na", "MARK", "A mark for a missing value, or COL=MARK."),
+    option("--header", "N", "The header's line, or 0 for none.", type=int),
+    option("--century", "YEAR", "The first year that two digits can stand for.", type=int),
+]
+SCALE = option("--scale", "S", "original, to undo a left side such as log(y).")
+JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print JSON.")
+_READ_KEYWORDS = [each.name for each in fields(ReadOptions)]
 
-def _option(name: str, metavar: str, panel: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
 
-
-def fitting_option(name: str, metavar: str, help: str) -> Any:
-    return _option(name, metavar, "Fitting", help)
-
-
-def reading_option(name: str, metavar: str, help: str) -> Any:
-    return _option(name, metavar, "Reading", help)
-
-
-def output_option(name: str, metavar: str, help: str) -> Any:
-    return _option(name, metavar, "Output", help)
-
-
-File = Annotated[
-    str,
-    typer.Argument(
-        metavar="FILE", help="Delimited text, Parquet or a workbook; a folder or glob; or - for stdin."
-    ),
-]
-Weights = Annotated[
-    str | None, fitting_option("--weights", "COL", "Relative weights, proportional to 1/variance.")
-]
-Noise = Annotated[str, fitting_option("--noise", "N", "independent, serial(t), varying(x) or cluster(id).")]
-Sigma = Annotated[
-    str | None,
-    fitting_option("--sigma", "COL", "Each row's known standard deviation. Or a number, or sqrt(N)."),
-]
-SigmaX = Annotated[
-    list[str] | None, fitting_option("--sigma-x", "COL", "That of an input, or INPUT=COL. Repeatable.")
-]
-Start = Annotated[
-    list[str] | None, fitting_option("--start", "NAME=VALUE", "A parameter's value to try first. Repeatable.")
-]
-Bounds = Annotated[
-    list[str] | None,
-    fitting_option("--bounds", "NAME=LOW,HIGH", "Its limits; either may be empty. Repeatable."),
-]
-Sheet = Annotated[str | None, reading_option("--sheet", "S", "The sheet of a workbook.")]
-Encoding = Annotated[str | None, reading_option("--encoding", "E", "The encoding of text that is not UTF-8.")]
-DateFormat = Annotated[
-    str | None, reading_option("--date-format", "F", "How dates are written, such as %d/%m/%Y.")
-]
-Decimal = Annotated[
-    str | None, reading_option("--decimal", "MARK", "The decimal mark, . or , where the file leaves a doubt.")
-]
-Na = Annotated[
-    list[str] | None, reading_option("--na", "MARK", "A mark for a missing value, or COL=MARK. Repeatable.")
-]
-Header = Annotated[int | None, reading_option("--header", "N", "The header's line, or 0 for none.")]
-Century = Annotated[
-    int | None, reading_option("--century", "YEAR", "The first year that two digits can stand for.")
-]
-Scale = Annotated[str | None, output_option("--scale", "S", "original, to undo a left side such as log(y).")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.", rich_help_panel="Output")]
+def keywords(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are not for reading, as `bf.fit` takes them."""
+    plain = {name: value for name, value in given.items() if name not in _READ_KEYWORDS}
+    return plain | {"sigma_x": _by_input(given["sigma_x"]), **_hints(given["start"], given["bounds"])}
 
 
 @contextmanager
@@ -84,7 +57,7 @@ def opened(
     file: str, reading: Mapping[str, Any], expected: Iterable[str], scheduler: str | None = None
 ) -> Iterator[Table]:
     """The file as a table, given the command's arguments. Afterwards, its notes go to standard error."""
-    given = {each.name: reading[each.name] for each in fields(ReadOptions)}
+    given = {name: reading[name] for name in _READ_KEYWORDS}
     given["na"] = _marks(given["na"])
     source: Any = read(file, **given)
     with (
@@ -100,24 +73,23 @@ def opened(
                 tell(note)
 
 
-def by_input(given: list[str] | None) -> dict[str | None, str] | None:
-    """--sigma-x as `sigma_x` takes it."""
-    pairs = (text.rpartition("=") for text in given or ())
+def _by_input(given: Sequence[str]) -> dict[str | None, str] | None:
+    pairs = (text.rpartition("=") for text in given)
     return {name.strip() or None: value.strip() for name, _, value in pairs} or None
 
 
-def _marks(given: list[str] | None) -> dict[str | None, list[str]] | None:
+def _marks(given: Sequence[str]) -> dict[str | None, list[str]] | None:
     marks: dict[str | None, list[str]] = {}
-    for text in given or ():
+    for text in given:
         column, _, mark = text.rpartition("=")
         marks.setdefault(column or None, []).append(mark)
     return marks or None
 
 
-def hints(start: list[str] | None, bounds: list[str] | None) -> dict[str, Any]:
+def _hints(start: Sequence[str], bounds: Sequence[str]) -> dict[str, Any]:
     """The keywords of --start and --bounds. Each may list several parameters, as in a=1,b=2."""
 
-    def named(texts: list[str] | None, flag: str, example: str) -> dict[str, list[float | None]]:
+    def named(texts: Sequence[str], flag: str, example: str) -> dict[str, list[float | None]]:
         found = {}
         for text in re.split(r"[, ]+(?=[^,= ]+=)", " ".join(texts).strip()) if texts else ():
             name, _, values = text.rpartition("=")
@@ -150,6 +122,8 @@ def print_code(code: str) -> None:
 
 def print_json(value: Any) -> None:
     """Strict JSON: a number that is undefined or infinite is null."""
+    import json
+
     print(json.dumps(_plain(value), allow_nan=False))
 
 

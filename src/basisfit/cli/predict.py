@@ -5,12 +5,13 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Annotated, Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
+import click
 import numpy as np
-import typer
 
 from basisfit.cli import options
+from basisfit.cli.command import Command, option, repeatable
 from basisfit.core.files import replacing
 from basisfit.data.columns import Column, Labels, Level, Times, level_text
 from basisfit.data.table import Table, Wanted
@@ -30,38 +31,40 @@ _NUMBER = re.compile(r"[-+](\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _NOT_TEXT = (".parquet", ".pq", ".xlsx", ".xls", ".ods", ".json", ".gz", ".zip", ".zst", ".bz2", ".xz")
 
 
+OUTPUT = [
+    option("--interval", "KIND", "Add bounds for the mean or a new observation."),
+    option("--level", "P", "The interval's level; 0.95 by default.", default=0.95),
+    click.Option(["--simultaneous"], is_flag=True, help="Bounds that hold the whole curve."),
+    options.SCALE,
+    repeatable("--keep", "COL", "Copy this column too."),
+    click.Option(["--output", "-o"], metavar="F", help="Write to a file."),
+]
+
+
+@click.command(
+    cls=Command,
+    sections={"Output": OUTPUT, "New observations": options.WEIGHTS, "Reading": options.READING},
+    epilog=options.FILE_HELP,
+)
+@click.argument("saved")
+@click.argument("file")
 def predict(
-    context: typer.Context,
-    saved: Annotated[str, typer.Argument(metavar="SAVED", help="A file from basisfit fit --save.")],
-    file: options.File,
-    interval: Annotated[
-        Text, options.output_option("--interval", "KIND", "Add bounds for the mean or a new observation.")
-    ] = None,
-    level: Annotated[
-        float, options.output_option("--level", "P", "The interval's level; 0.95 by default.")
-    ] = 0.95,
-    simultaneous: Annotated[
-        bool,
-        typer.Option("--simultaneous", help="Bounds that hold the whole curve.", rich_help_panel="Output"),
-    ] = False,
-    scale: options.Scale = None,
-    keep: Annotated[
-        list[str] | None, options.output_option("--keep", "COL", "Copy this column too. Repeatable.")
-    ] = None,
-    output: Annotated[
-        Text, typer.Option("--output", "-o", metavar="F", help="Write to a file.", rich_help_panel="Output")
-    ] = None,
-    weights: options.Weights = None,
-    sigma: options.Sigma = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    date_format: options.DateFormat = None,
-    decimal: options.Decimal = None,
-    na: options.Na = None,
-    header: options.Header = None,
-    century: options.Century = None,
+    saved: str,
+    file: str,
+    interval: Text,
+    level: float,
+    simultaneous: bool,
+    scale: Text,
+    keep: Sequence[str],
+    output: Text,
+    weights: Text,
+    sigma: Text,
+    **reading: Any,
 ) -> None:
-    """Print, as CSV, the inputs of each row and what a saved fit predicts for it."""
+    """Print, as CSV, what a saved fit predicts for each row.
+
+    SAVED is a file from basisfit fit --save.
+    """
     output = None if output == "-" else output
     interval = interval or ("mean" if simultaneous else None)
     if interval not in (None, "mean", "observation"):
@@ -80,8 +83,8 @@ def predict(
         raise BasisfitError(
             f"{saved} holds a learned basis, not a fit. Fit its term in Python, and save that."
         )
-    with options.opened(file, context.params, fit.columns) as table:
-        blocks = _blocks(fit, table, keep or [], asked, scale_of(fit, scale))
+    with options.opened(file, reading, fit.columns) as table:
+        blocks = _blocks(fit, table, keep, asked, scale_of(fit, scale))
         destination = nullcontext(sys.stdout.buffer) if output is None else replacing(output)
         with destination as stream:
             _write(blocks, stream, "\t" if (output or "").lower().endswith(".tsv") else ",")
