@@ -28,6 +28,7 @@ from basisfit.model.learning import learn
 from basisfit.model.terms import Model
 from basisfit.result.new_rows import each_row, inputs_only
 from basisfit.result.prediction import checked_curve
+from basisfit.result.scale import scale_of
 from basisfit.search.choose import choose
 
 DEFAULT_MODEL = "poly(., 2)"
@@ -93,6 +94,8 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         *,
         sigma_x: Any = None,
         noise: str = "auto",
+        family: str | None = None,
+        link: str | None = None,
         ridge: float | str = 0,
         loss: str = "squared",
         through: Any = None,
@@ -106,6 +109,8 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         self.model = model
         self.sigma_x = sigma_x
         self.noise = noise
+        self.family = family
+        self.link = link
         self.ridge = ridge
         self.loss = loss
         self.through = through
@@ -138,7 +143,7 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
         table = self._table(X)
         recipe = inputs_only(self.fit_.recipe, refuse_missing=self.missing != "drop")
         with checked_curve(self.fit_, table) as curve:
-            return each_row(table, recipe, curve, fitted=self.fit_)
+            return scale_of(self.fit_, None).undone(each_row(table, recipe, curve, fitted=self.fit_))
 
 
 class BasisTransformer(TransformerMixin, _BasisEstimator):

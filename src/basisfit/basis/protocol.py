@@ -209,6 +209,8 @@ class Basis(ABC):
     equates: ClassVar[bool] = False
     #: Passes through every row, and so is the whole model.
     interpolates: ClassVar[bool] = False
+    #: Its one textbook column has the coefficient 1.
+    is_offset: ClassVar[bool] = False
     #: Reads its inputs as this kind. Dates count as numbers of days.
     reads: ClassVar[Kind] = "number"
 

@@ -29,6 +29,8 @@ FITTING = [
     *WEIGHTS,
     repeatable("--sigma-x", "COL", "That of an input, or INPUT=COL."),
     option("--noise", "N", "independent, serial(t), varying(x) or cluster(id).", default="auto"),
+    option("--family", "F", "binomial, poisson, negbin or gamma."),
+    option("--link", "L", "Such as probit, in place of logit or log."),
     repeatable("--start", "NAME=VALUE", "A parameter's value to try first."),
     repeatable("--bounds", "NAME=LOW,HIGH", "Its limits; either may be empty."),
 ]
@@ -41,7 +43,7 @@ READING = [
     option("--header", "N", "The header's line, or 0 for none.", type=int),
     option("--century", "YEAR", "The first year that two digits can stand for.", type=int),
 ]
-SCALE = option("--scale", "S", "original, to undo a left side such as log(y).")
+SCALE = option("--scale", "S", "original, to undo a left side such as log(y); or link.")
 JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print JSON.")
 _READ_KEYWORDS = [each.name for each in fields(ReadOptions)]
 

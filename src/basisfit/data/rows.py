@@ -13,7 +13,7 @@ from basisfit.core.cached import cached_property
 from basisfit.core.progress import SILENT, Progress
 from basisfit.data.algebra import call, slope
 from basisfit.data.batch import Batch, Range, bounds
-from basisfit.data.columns import Kind, Labels, Times, number_labels
+from basisfit.data.columns import Kind, Labels, Times, level_text, number_labels
 from basisfit.data.covariance import POSITION_KEY, Covariance
 from basisfit.data.dates import Origin
 from basisfit.data.deviations import positive_values, sigma_key
@@ -52,6 +52,8 @@ class Recipe:
     #: The standard deviation of each of these columns.
     sigma_x: Mapping[str, Expression] = field(default_factory=dict)
     covariance: Covariance | None = None
+    #: The labels that stand for 0 and 1, where the response is text.
+    classes: tuple[str, ...] = ()
 
     def weighted_by(self, weights: Expression, sigma: bool) -> "Recipe":
         computed = None if weights.operation == "column" else weights
@@ -82,7 +84,7 @@ class Recipe:
         numeric = [
             *self.numbers,
             *computed,
-            *([self.response] if self.response else []),
+            *([self.response] if self.response and not self.classes else []),
             *self.sigma_x.values(),
         ]
         names = [name for expression in numeric for name in expression.columns]
@@ -90,7 +92,8 @@ class Recipe:
         wanted: list[tuple[str, Kind]] = [
             (name, "time" if name in self.origins else "number") for name in dict.fromkeys(names)
         ]
-        return wanted + [(label.name, "label") for label in self.labels if label.operation == "column"]
+        labels = [*self.labels, *([self.response] if self.response and self.classes else [])]
+        return wanted + [(label.name, "label") for label in labels if label.operation == "column"]
 
     @cached_property
     def underlying(self) -> dict[str, str]:
@@ -165,7 +168,9 @@ class Recipe:
             values[label_key(label)] = labels.get(label.name) if label.name else number_labels(compute(label))
         batch.values = values
         if self.response is not None:
-            batch.y = compute(self.response)
+            batch.y = (
+                self._outcomes(labels[self.response.name], batch) if self.classes else compute(self.response)
+            )
         for name, sigma in self.sigma_x.items():
             values[sigma_key(name)] = positive_values(
                 sigma, f"The sigma of {name}", numbers, batch, checked, or_zero=True
@@ -175,6 +180,16 @@ class Recipe:
         if self.weights is not None:
             batch.weights = self._weights(self.weights, numbers, batch, checked)
         return batch
+
+    def _outcomes(self, labels: Labels, batch: Batch) -> Vector:
+        texts = list(map(level_text, labels.as_among(self.classes)))
+        y = np.array([self.classes.index(text) if text in self.classes else np.nan for text in texts], float)
+        y = y[labels.codes]
+        if (row := _first(np.isnan(y))) is not None:
+            known = " or ".join(map(repr, self.classes))
+            message = f"{self.response} is {texts[labels.codes[row]]!r} in {{row}}, but it must be {known}."
+            raise RowError(int(batch.positions()[row]), message)
+        return y
 
     def _weights(self, name: str, numbers: dict[str, Vector], batch: Batch, checked: bool) -> Vector:
         if self.computed_weights is None:

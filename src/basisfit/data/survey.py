@@ -175,7 +175,7 @@ def survey(rows: Rows) -> Survey:
         found.n,
         found.incomplete,
         found.ranges,
-        {key: _ordered(key, *levels) for key, levels in found.levels.items()},
+        {key: ordered_levels(key, *levels) for key, levels in found.levels.items()},
         weight,
         weighted_y / weight,
         log_weight,
@@ -252,7 +252,7 @@ def _check_level_count(key: str, used: Mapping[Level, bool]) -> None:
         )
 
 
-def _ordered(key: str, used: Mapping[Level, bool], declared: bool) -> tuple[str, ...]:
+def ordered_levels(key: str, used: Mapping[Level, bool], declared: bool) -> tuple[str, ...]:
     _check_level_count(key, used)
     levels: list[Any] = [level for level, use in used.items() if use]
     if not declared:

@@ -164,6 +164,7 @@ def _facts(job: Job, inference: Inference, warnings: list[str]) -> Facts:
         selection=selection,
         noise=None if noise is None else NoiseRecord(noise.text, noise.words),
         approximation=_approximation(job),
+        family=inference.family,
         covariance=job.covariance is not None,
         through=() if job.points is None else tuple(job.points.given),
     )

@@ -38,6 +38,8 @@ def fit(
     sigma: Any = None,
     sigma_x: Any = None,
     noise: str = "auto",
+    family: str | None = None,
+    link: str | None = None,
     ridge: float | str = 0,
     loss: str = "squared",
     through: Sequence[Any] | None = None,
@@ -61,6 +63,10 @@ def fit(
         sigma_x: The known standard deviation of an input, likewise, or a dict of them by input.
         noise: "auto" looks for correlation and a varying level, and "independent" is the textbook. Or say which:
             "serial(t)", "serial(t, by=id)", "varying(x)", "cluster(id)", "serial(t) + varying(x)".
+        family: "binomial", "poisson", "negbin" or "gamma" fits the mean by likelihood, in place of "gaussian".
+            A response of two text labels is binomial. For a proportion, `weights` are the trials.
+        link: What turns the mean into the curve: "logit" for binomial and "log" for the others, unless it is
+            "probit", "cloglog", "identity", "inverse" or "sqrt".
         ridge: Adds ridge · ‖coef‖² over the unpenalised terms. "auto" chooses it.
         loss: "squared", or "huber" or "tukey" to discount outliers, or "max" for the least largest residual.
         through: Points (x, y) that the curve must pass through.
@@ -72,7 +78,7 @@ def fit(
         device: "cpu", or "cuda" for kernel fits.
         progress: True, False, or a function of (stage, done, total). By default long fits show a bar.
     """
-    options = checked_options(ridge, loss, through, select, device, tol=tol)
+    options = checked_options(ridge, loss, through, select, device, tol=tol, family=family, link=link)
     asked = request(
         model, data, y, weights, sigma, missing, noise, start=start, bounds=bounds, sigma_x=sigma_x
     )

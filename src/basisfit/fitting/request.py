@@ -13,6 +13,7 @@ from basisfit.data.rows import Recipe, Rows
 from basisfit.data.survey import survey
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
+from basisfit.fitting.family_option import check_response, family_of, linked, with_classes
 from basisfit.fitting.noise_option import read_noise
 from basisfit.fitting.points import read_points
 from basisfit.fitting.stated_noise import Stated, unused
@@ -21,6 +22,8 @@ from basisfit.loop.job import Job, Options
 from basisfit.model.binding import bind, bind_column, mentioned, read_model, recipe_for
 from basisfit.model.equations import Hints
 from basisfit.model.terms import Formula, Model
+from basisfit.noise.families import FAMILIES
+from basisfit.noise.families.links import LINKS
 from basisfit.noise.loss import LOSSES
 from basisfit.noise.model import NoiseRequest
 
@@ -39,6 +42,8 @@ def checked_options(
     select: Any = None,
     device: Any = "cpu",
     tol: Any = None,
+    family: Any = None,
+    link: Any = None,
 ) -> Options:
     auto = isinstance(ridge, str) and ridge == "auto"
     return Options(
@@ -48,6 +53,8 @@ def checked_options(
         one_of(select, "select", None, "forward"),
         pinned(one_of(device, "device", "cpu", "cuda")),
         tol=None if tol is None else positive(tol, "tol"),
+        family=None if family is None else one_of(family, "family", *FAMILIES),
+        link=None if link is None else one_of(link, "link", *LINKS),
     )
 
 
@@ -78,8 +85,13 @@ def job_for(
             f'loss="{options.loss.name}" judges independent rows, so it cannot take a covariance matrix. Give sigma '
             "as one standard deviation a row."
         )
-    job = Job(formula, survey(rows), options, columns, noise, source=source)
-    return job if options.through is None else replace(job, points=read_points(job))
+    family = family_of(formula, rows.recipe, options)
+    job = Job(formula, survey(rows), options, columns, noise, source=source, family=family)
+    points = None if options.through is None else read_points(job)
+    if family is not None and formula.response is not None:
+        check_response(job.survey, family)
+        points = points and linked(points, family)
+    return job if points is None else replace(job, points=points)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,5 +181,5 @@ def request(
     recipe = recipe_for(formula, one_of(missing, "missing", "drop", "error") == "error")
     whole_array = not original.named and len(original.names) > 1
     columns = original.names if whole_array else formula.columns
-    recipe = noise.added_to(stated.added_to(recipe, alone))
+    recipe = with_classes(noise.added_to(stated.added_to(recipe, alone)), table)
     return Request(formula, table, recipe, columns, stated.allowing(noise.asked), original.filename)

@@ -29,7 +29,7 @@ from basisfit.result.forecast import wanders_of
 from basisfit.result.harmonics import polar_form
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
-from basisfit.result.records import TermRecord
+from basisfit.result.records import FamilyRecord, TermRecord
 from basisfit.solve.doubt import Doubt
 from basisfit.solve.significance import wald_statistic
 
@@ -127,6 +127,9 @@ class Inference:
     sandwich: Callable[[Posterior], Sandwich | None] | None = None
     #: Of the weights that were solved with, where those are not the survey's.
     total_log_weight: float | None = None
+    family: FamilyRecord | None = None
+    #: Fits other rows with the sizes that the searches found, and from their periods and parameters.
+    resume: Callable[[Job], "Inference"] | None = None
 
     @cached_property
     def inverse(self) -> Inverse:

@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from basisfit.core.arrays import Vector
 from basisfit.data.batch import Range
 from basisfit.data.covariance import Covariance
 from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey
 from basisfit.loop.through import Points
 from basisfit.model.terms import Formula
+from basisfit.noise.families import Family
 from basisfit.noise.loss import LOSSES, Loss
 from basisfit.noise.model import INDEPENDENT, Noise, NoiseRequest
 
@@ -24,6 +26,9 @@ class Options:
     #: Or "cuda:N" for the GPU that was current when the fit began.
     device: str = "cpu"
     tol: float | None = None
+    #: By name. `Job.family` is what they come to for a response.
+    family: str | None = None
+    link: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +50,14 @@ class Job:
     source: str | None = None
     #: The rows are samples of a function.
     of_function: bool = False
+    #: None is least squares. Separation is refused where it is perfect, unless the rows `may_separate`.
+    family: Family | None = None
+    may_separate: bool = False
+    #: For a family's working rows: whether their weights are true inverse variances.
+    unit_noise: bool | None = None
+    #: From an earlier round: the candidates that selection kept, and a guess at the weights of the penalties.
+    selected: tuple[int, ...] | None = None
+    guess: Vector | None = None
 
     @property
     def rows(self) -> Rows:
@@ -57,7 +70,7 @@ class Job:
     @property
     def known_scale(self) -> bool:
         """The weights are true inverse variances."""
-        return self.survey.rows.recipe.sigma
+        return self.survey.rows.recipe.sigma if self.unit_noise is None else self.unit_noise
 
     @property
     def covariance(self) -> Covariance | None:

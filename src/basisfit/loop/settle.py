@@ -32,6 +32,7 @@ def lone_kernel(job: Job, formula: Formula) -> int | None:
     if len(found) != 1 or len(formula.terms[found[0]]) != 1:
         return None
     constrained = job.points or job.options.select or formula.has_shapes()
+    constrained = constrained or any(basis.is_offset for basis in formula.bases())
     # Their inverse comes from a sample, which cannot show how neighbouring rows are correlated.
     correlated = job.noise is not None and job.noise.correlation is not None and job.survey.n > SAMPLE_ROWS
     correlated |= job.covariance is not None
@@ -41,7 +42,7 @@ def lone_kernel(job: Job, formula: Formula) -> int | None:
 def solve_directly(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
     """By the direct system. `start` is a guess at the weights of the penalties."""
     first = first_round(job)
-    solved = solve_direct(first, formula, start)
+    solved = solve_direct(first, formula, job.guess if start is None else start)
     problem, chosen = solved.problem, any(penalty.weight is None for penalty in solved.learned.penalties)
     work = (problem.n + 100 * problem.size) * problem.size**2  # Each of REML's trials is a QR too.
     if chosen and problem.triangle is None and work <= QUICK_QR and solved.is_exact:

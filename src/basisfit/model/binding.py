@@ -79,7 +79,7 @@ def bind(
         elif len(inputs) == 1:
             columns = other_columns()
             takes_numbers = basis.reads == "number" and not basis.straight
-            text = [x for x in columns if takes_numbers and _is_text(x.name, table)]
+            text = [x for x in columns if takes_numbers and is_text(x.name, table)]
             numbers = [x for x in columns if x not in text]
             bases = basis.spread(numbers) if numbers else []
             factors = [Factor((x,), implied=True) for x in text]
@@ -128,7 +128,7 @@ def bind_column(expression: Expression, table: Table) -> Expression:
             raise no_such_column from None
 
 
-def _is_text(name: str, table: Table) -> bool:
+def is_text(name: str, table: Table) -> bool:
     """Whether the column holds labels that cannot count as numbers, as true and false can."""
     if table.kind(name) == "label":
         try:

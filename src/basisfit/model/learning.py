@@ -54,7 +54,8 @@ class Learned:
                 found |= {
                     span.start + j: value for j, value in enumerate(known.tolist()) if not math.isnan(value)
                 }
-        return found
+        offsets = [i for i, term in enumerate(self.formula.terms) if term[0].is_offset]
+        return found | {self.design.span_of(term).start: 1.0 for term in offsets}
 
     def margin(self, basis: Basis) -> int:
         """The position in the design of a basis's space."""

@@ -173,7 +173,14 @@ class Model:
         terms, intercept = self._expand()
         if not terms and intercept is False:
             raise BasisfitError("the model has no terms and no intercept. Add a term, or remove the `- 1`.")
-        return Formula(response, tuple(terms.values()), intercept is not False)
+        for term in terms.values():
+            if len(term) > 1 and any(basis.is_offset for basis in term):
+                raise BasisfitError(
+                    f"in {term_text(term)}, an offset is multiplied. Add it to the model with +."
+                )
+        # With offsets last, the fitted coefficients have the places that they would have without them.
+        ordered = sorted(terms.values(), key=lambda term: term[0].is_offset)
+        return Formula(response, tuple(ordered), intercept is not False)
 
     def _expand(self) -> tuple[dict[frozenset[Basis], Term], bool | None]:
         """The distinct terms in order, and what is said of the intercept."""

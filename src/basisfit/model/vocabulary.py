@@ -11,6 +11,7 @@ from basisfit.basis.factor import Factor
 from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
 from basisfit.basis.interpolant import INTERPOLANT_SHAPES, Interpolant
 from basisfit.basis.kernel.options import checked_kernel
+from basisfit.basis.offset import Offset
 from basisfit.basis.parametric.components import (
     MOST_COMPONENTS,
     PEAK_KINDS,
@@ -240,6 +241,11 @@ def _components(
     return Model.of(Factor((levels,))) + kind(_single(name, columns), size=size, by=levels)
 
 
+def offset(*inputs: str) -> Model:
+    """A term whose coefficient is 1, as in offset("log(exposure)") for counts over unequal exposures."""
+    return Model.of(Offset(_single("offset", columns_of("offset", inputs))))
+
+
 def custom(inputs: str | Sequence[str], functions: Mapping[str, Callable[..., Any]]) -> Model:
     """Your own basis functions, as in custom("x", {"decay": lambda x: np.exp(-x)}).
 
@@ -260,6 +266,7 @@ VOCABULARY: dict[str, Callable[..., Model]] = {
     "kernel": kernel,
     "interpolant": interpolant,
     "factor": factor,
+    "offset": offset,
     "decay": decay,
     "peaks": peaks,
     "sigmoid": sigmoid,

@@ -17,7 +17,8 @@ def equation(estimate: Estimate) -> str:
     short, response = ShortSum(estimate, MOST_SUMMANDS), estimate.recipe.response
     parts = [PlainText().text(Apply("+", tuple(short.summands)))] if short.summands else []
     right = " + ".join(parts + _placeholders(estimate, short.hidden)) or "0"
-    text = f"{'y' if response is None else response.arithmetic()} = {right}"
+    left = "y" if response is None else response.arithmetic()
+    text = f"{left if estimate.facts.family is None else estimate.facts.family.model.link.of(left)} = {right}"
     for name, origin in estimate.recipe.origins.items():
         text += f", with {quoted(name)} in days since {origin}"
     return one_line(text)

@@ -91,14 +91,37 @@ class Estimate:
         return self.posterior().edf
 
     @property
+    def family(self) -> str:
+        """The distribution of the response, as `family=` takes it."""
+        return "gaussian" if self.facts.family is None else self.facts.family.name
+
+    @property
+    def link(self) -> str:
+        return "identity" if self.facts.family is None else self.facts.family.link
+
+    @property
+    def deviance(self) -> float:
+        """As in R. For least squares it is the weighted sum of squared residuals."""
+        return self.facts.rss if self.facts.family is None else self.facts.family.deviance
+
+    @property
+    def dispersion(self) -> float:
+        """What multiplies the family's variance: 1 where that is known, and otherwise estimated."""
+        return self.posterior().variance
+
+    @property
     def loss(self) -> float:
-        """½‖Φθ − y‖², weighted where there are weights."""
-        return self.facts.rss / 2
+        """Half the deviance: for least squares ½‖Φθ − y‖², weighted where there are weights."""
+        return self.deviance / 2
 
     @property
     def r2(self) -> float:
-        """The share of the variation that is explained: about the mean, or about 0 without an intercept."""
-        return 1 - self.facts.rss / self.facts.tss if self.facts.tss > 0 else math.nan
+        """The share of the variation that is explained: about the mean, or about 0 without an intercept.
+
+        Under a family it is the share of the deviance.
+        """
+        total = self.facts.tss if self.facts.family is None else self.facts.family.null_deviance
+        return 1 - self.deviance / total if total > 0 else math.nan
 
     @property
     def adjusted_r2(self) -> float:
@@ -123,19 +146,23 @@ class Estimate:
 
     @property
     def aic(self) -> float:
-        return self._deviance + 2 * self._parameters
+        return self._misfit + 2 * self._parameters
 
     @property
     def bic(self) -> float:
-        return self._deviance + math.log(self.n) * self._parameters
+        return self._misfit + math.log(self.n) * self._parameters
 
     @property
     def _parameters(self) -> float:
+        if (family := self.facts.family) is not None and family.model.discrete:
+            return self.edf + (family.parameter is not None)
         return self.edf + (self.facts.weighting != "sigma")
 
     @property
-    def _deviance(self) -> float:
+    def _misfit(self) -> float:
         """−2 log likelihood, at the noise level that is known or else that maximises it."""
+        if self.facts.family is not None and self.facts.weighting != "sigma":
+            return -2 * self.facts.family.log_likelihood
         if self.facts.weighting == "sigma":
             return self.facts.rss + self.n * math.log(math.tau) - self.facts.total_log_weight
         if self.facts.rss == 0:
@@ -175,6 +202,9 @@ def response_spread(estimate: Estimate) -> float:
     assert estimate.recipe.response is not None
     low, high = estimate.facts.ranges[estimate.recipe.response.text]
     spread = high - low
+    if (family := estimate.facts.family) is not None:
+        link = family.model.link
+        return 1.0 if link.unitless else float(link(high))
     if (robust := estimate.facts.robust) is not None:
         # A robust fit ignores outliers, which may be of any size.
         varying = np.abs(estimate.theta[estimate.design.has_intercept :]).sum()

@@ -18,6 +18,7 @@ from basisfit.result.bands import noise_variances, quantile
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new
+from basisfit.result.observations import check_observed, observation_ends
 from basisfit.result.prediction import with_variances
 from basisfit.result.scale import Scale, scale_of, sigma_rates
 
@@ -100,8 +101,14 @@ def bounds_function(
 ) -> Iterator[RowFunction]:
     """The function that gives (3 × rows): the curve, and the lower and upper ends of its interval."""
 
+    check_observed(estimate, kind, scale)
+
     def bounds(batch: Batch) -> Matrix:
         curve, variances = measured(batch)
+        if kind == "observation" and estimate.facts.family is not None:
+            return np.array(
+                [scale.undone(curve), *observation_ends(estimate, batch, curve, variances, width)]
+            )
         if recipe.sigma:
             variances += sigma_rates(estimate, curve) ** 2 / batch.weights
         elif kind == "observation":

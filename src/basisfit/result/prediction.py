@@ -24,7 +24,7 @@ from basisfit.result.scale import scale_of
 def at_new_rows(curve: Curve, new: Any, stderr: bool = False, scale: str | None = None) -> Any:
     """The curve's values, or those and their standard errors."""
     estimate, table = curve.estimate, open_new(curve.estimate, new)
-    shown = scale_of(estimate, scale)
+    shown = scale_of(estimate, scale if curve.term is None else "link")
     recipe = inputs_only(estimate.recipe) if curve.term is None else recipe_of(estimate.recipe, curve.design)
     if stderr:
         with with_variances(curve, table.rows) as measured:
@@ -82,10 +82,10 @@ def residuals(estimate: Estimate, data: Any, y: Any = None) -> Vector:
         table = with_columns(table, {response.columns[0]: y})
     elif not table.named:
         raise BasisfitError("an array does not hold the response. Give that too, as in residuals(x, y).")
+    recipe = inputs_only(estimate.recipe, response=response, classes=estimate.recipe.classes)
+    shown = scale_of(estimate, None)
     with checked_curve(estimate, table) as curve:
-        return each_row(
-            table, inputs_only(estimate.recipe, response=response), lambda batch: batch.y - curve(batch)
-        )
+        return each_row(table, recipe, lambda batch: batch.y - shown.undone(curve(batch)))
 
 
 def checked_curve(estimate: Estimate, table: Table) -> AbstractContextManager[RowFunction]:

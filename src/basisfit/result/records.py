@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Range
+from basisfit.noise.families import FAMILIES, Family
+from basisfit.noise.families.links import LINKS
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,6 +85,30 @@ class NoiseRecord:
 
 
 @dataclass(frozen=True)
+class FamilyRecord:
+    """A fit by likelihood, of a curve that a link turns into the mean."""
+
+    name: str
+    link: str
+    #: The negative binomial's θ.
+    parameter: float | None
+    #: Of the fit, and of the intercept and any offsets alone.
+    deviance: float
+    null_deviance: float
+    log_likelihood: float
+
+    @property
+    def model(self) -> Family:
+        return FAMILIES[self.name](LINKS[self.link], self.parameter)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"family": self.name, "link": self.link} | (
+            {"theta": self.parameter} if self.parameter else {}
+        )
+
+
+@dataclass(frozen=True)
 class Approximation:
     """A fit that is judged by its largest error."""
 
@@ -138,6 +164,8 @@ class Facts:
     #: The points that the curve passes through, as they were given.
     through: tuple[Mapping[str, Any], ...] = ()
     approximation: Approximation | None = None
+    #: With one, the curve is on the link's scale, and `rss` is Pearson's χ².
+    family: FamilyRecord | None = None
 
     @property
     def noiseless(self) -> bool:
@@ -153,6 +181,7 @@ class Facts:
         """For users: the keyword options that shaped the fit, with chosen values filled in."""
         options: dict[str, Any] = {} if self.ridge is None else {"ridge": self.ridge}
         options |= self.approximation.options if self.approximation else {}
+        options |= self.family.options if self.family else {}
         options |= asdict(self.robust) if self.robust else {}
         options |= {"through": list(self.through)} if self.through else {}
         return options | (asdict(self.selection) if self.selection else {})

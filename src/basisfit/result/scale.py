@@ -16,6 +16,7 @@ from basisfit.data.algebra import call, slope
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.rows import Recipe
 from basisfit.errors import BasisfitError
+from basisfit.noise.families import Family
 from basisfit.result.estimate import Estimate
 
 #: What each step of undoing is applied to.
@@ -62,13 +63,44 @@ class Scale:
         return np.abs(slope(self.left, name).evaluate({name: self.undone(values)}))
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MeanScale(Scale):
+    """A family's mean, which is what its link makes of the curve."""
+
+    family: Family
+
+    def undone(self, values: Vector) -> Vector:
+        with np.errstate(all="ignore"):
+            return self.family.link.mean(values)
+
+    def ends(self, lower: Vector, upper: Vector) -> tuple[Vector, Vector]:
+        a, b = (self.undone(np.clip(end, *self.family.domain)) for end in (lower, upper))
+        return np.minimum(a, b), np.maximum(a, b)
+
+    def applied(self, values: Vector) -> Vector:
+        with np.errstate(all="ignore"):
+            return self.family.link(values)
+
+    def rates(self, values: Vector) -> Any:
+        with np.errstate(all="ignore"):
+            return 1 / np.abs(self.family.link.slope(values, self.undone(values)))
+
+
 def scale_of(estimate: Estimate, name: str | None) -> Scale:
     """The scale that a user names. None is that of the left side."""
-    left = estimate.recipe.response
+    left, family = estimate.recipe.response, estimate.facts.family
     assert left is not None
-    if name is not None and not (isinstance(name, str) and name == "original"):
-        raise BasisfitError(f'scale must be "original", or None for that of the left side, not {name!r}.')
-    if name is None or left.operation == "column":
+    if name is not None and not (isinstance(name, str) and name in ("original", "link")):
+        raise BasisfitError(
+            f'scale must be "original", "link", or None for that of the left side, not {name!r}.'
+        )
+    if family is not None and name != "link":
+        if name is not None and left.operation != "column":
+            raise BasisfitError(
+                f"a family fits the mean of {left.arithmetic()}, which cannot be undone. Leave out scale=."
+            )
+        return MeanScale(left, left, (Step(family.model.link.written(VALUE)),), family=family.model)
+    if name != "original" or left.operation == "column":
         return Scale(left, left)
     try:
         return _original(estimate, left)
@@ -81,7 +113,7 @@ def scale_of(estimate: Estimate, name: str | None) -> Scale:
 
 def can_undo(estimate: Estimate) -> bool:
     try:
-        return bool(scale_of(estimate, "original").steps)
+        return estimate.facts.family is None and bool(scale_of(estimate, "original").steps)
     except BasisfitError:
         return False
 

@@ -1,6 +1,7 @@
 """The searches in their order: parameters, nested sizes and periods, then the smooth terms. Each runs the loop."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,10 @@ SPIKE_WINDOWS = 5, 15
 
 def choose(job: Job) -> Inference:
     """Choose the noise model and whatever the formula leaves open, and fit it."""
+    if job.family is not None:
+        from basisfit.search.noise.family import with_family
+
+        return with_family(job, _search)
     if job.options.tol is not None or job.noiseless:
         if job.rows.recipe.sigma_x or job.covariance is not None:
             raise BasisfitError(
@@ -52,6 +57,10 @@ def _search(job: Job) -> Inference:
         return infer(job, solve_smooths(job, job.formula))
     with held_warnings():
         found = _resistantly(job) if job.loss.robust else _by_least_squares(job)
+    return _as_found(found, job)
+
+
+def _as_found(found: Found, job: Job) -> Inference:
     if found.periods or found.fitted:
         from basisfit.search.finishing import finished
 
@@ -63,7 +72,8 @@ def _search(job: Job) -> Inference:
             f"{basis} stopped growing at {found.filled(basis)}, where the fit was still improving. "
             "Give the size, or use a spline, which suits sharp features better."
         )
-    return replace(inference, solved=replace(inference.solved, size_doubt=found.choice.doubt))
+    solved = replace(inference.solved, size_doubt=found.choice.doubt)
+    return replace(inference, solved=solved, resume=partial(_as_found, found))
 
 
 def _by_least_squares(job: Job) -> Found:

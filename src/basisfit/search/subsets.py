@@ -51,9 +51,10 @@ def solve_selected(job: Job, formula: Formula, start: Vector | None) -> Direct:
             plain = solve_sums(start_job, learned, sums, start, subset=subset)
         return settled(own, start_job, plain)
 
-    solved = solved_on((), None)  # The columns that stay may be too few to pass through the points.
+    # The columns that stay may be too few to pass through the points.
+    solved = solved_on((), None) if job.selected is None else solved_on(job.selected, job.points)
     tried: list[tuple[int, ...]] = [()] if pins is None else []
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MOST_ROUNDS if job.selected is None else 0):
         chosen = _search(solved.as_evidence(), candidates, dictionary, pins).best(tried[-1] if tried else ())
         if chosen in tried:
             break

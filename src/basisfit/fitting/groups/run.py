@@ -138,7 +138,8 @@ def can_fit_together(asked: Request, options: Options) -> bool:
 
 def has_plain_noise(asked: Request) -> bool:
     """Whether the rows are independent and x exact, unless the rows themselves show otherwise."""
-    return asked.noise in (AUTO, INDEPENDENT) and not (asked.recipe.sigma_x or asked.recipe.covariance)
+    recipe = asked.recipe
+    return asked.noise in (AUTO, INDEPENDENT) and not (recipe.sigma_x or recipe.covariance or recipe.classes)
 
 
 def fit_together(asked: Request, options: Options, held: Held) -> Estimates | None:

@@ -1,0 +1,87 @@
+"""A family's rows as weighted least squares sees them from a curve η (Nelder and Wedderburn 1972)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.data.batch import Batch, RowValues, bounds
+from basisfit.data.survey import HEAD_ROWS, WEIGHTS_KEY
+from basisfit.loop.job import Job
+from basisfit.noise.families import Family
+
+#: A row's weight times its residual is its score, whatever the weight, so all of these have one fixed point.
+#: "expected" weights give the textbook covariance, and "observed" ones are Newton's method. "tempered" ones
+#: are for choices: as expected, but a few very unlikely rows cannot pass for more noise in all the others.
+Information = Literal["expected", "observed", "tempered"]
+
+#: A tempered row has no more χ² than the largest of: this, this share of the rows, this multiple of its deviance.
+LEAST_CAP, CAP_SHARE, CAP_DEVIANCES = 30.0, 0.02, 3.0
+#: Where the likelihood is not concave, an observed weight keeps this share of the expected one.
+LEAST_OBSERVED = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """Turns rows into working rows. It holds none, as it is sent to wherever those are."""
+
+    family: Family
+    curve: RowValues
+    information: Information
+    n: int
+
+    def __call__(self, batch: Batch) -> Batch:
+        return self.at(batch, self.curve(batch))
+
+    def at(self, batch: Batch, eta: Vector) -> Batch:
+        residuals, weights = self.family.working(batch.y, eta)
+        if self.information == "tempered":
+            self._temper(batch.y, eta, residuals, weights)
+        elif self.information == "observed" and not self.family.is_canonical:
+            ratios = np.maximum(self._observed(batch.y, eta) / weights, LEAST_OBSERVED)
+            residuals, weights = residuals / ratios, weights * ratios
+        residuals += eta
+        return replace(batch, y=residuals, weights=batch.weighted(weights))
+
+    def _temper(self, y: Vector, eta: Vector, residuals: Vector, weights: Vector) -> None:
+        squares, cap = weights * residuals * residuals, max(LEAST_CAP, CAP_SHARE * self.n)
+        if len(far := np.flatnonzero(squares > cap)):
+            deviances = self.family.deviances(y[far], self.family.mean(eta[far]))
+            ratios = np.maximum(squares[far] / np.maximum(CAP_DEVIANCES * deviances, cap), 1)
+            residuals[far] /= ratios
+            weights[far] *= ratios
+
+    def _observed(self, y: Vector, eta: Vector) -> Vector:
+        """How fast the score falls with η. It only sets the length of a step, so a difference will do."""
+        step = 1e-5 if self.family.link.unitless else 1e-5 * np.abs(eta) + 1e-300
+        below, above = (np.multiply(*self.family.working(y, eta + each)) for each in (-step, step))
+        return (below - above) / (2 * step)
+
+
+def working_job(job: Job, working: Working, sample: Batch, eta: Vector, known_scale: bool) -> Job:
+    """Least squares on the working rows, given η on the survey's sample.
+
+    Totals and ranges are from the sample. They set only centres and tolerances, which are not worth a pass.
+    """
+    survey, seen = job.survey, working.at(sample, eta)
+    whole, weights = sample.size == survey.n, seen.weights
+    total, multiple = float(weights.sum()), survey.n / sample.size
+    survey = replace(
+        survey,
+        rows=replace(survey.rows, held=seen) if whole else survey.rows.transformed(working),
+        ranges={**survey.ranges, str(job.formula.response): bounds(seen.y), WEIGHTS_KEY: bounds(weights)},
+        total_weight=total * multiple,
+        mean=float(weights @ seen.y) / total,
+        total_log_weight=float(np.log(weights).sum()) * multiple,
+        preview=seen,
+        head=seen[:HEAD_ROWS] if whole else working(survey.head),
+        _preview_is_exact=True,
+    )
+    return replace(job, survey=survey, family=None, unit_noise=known_scale)
+
+
+def between(first: RowValues, second: RowValues, share: float) -> Callable[[Batch], Vector]:
+    """The curve that lies this share of the way to the second."""
+    return lambda batch: (1 - share) * first(batch) + share * second(batch)

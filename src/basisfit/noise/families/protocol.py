@@ -1,0 +1,130 @@
+"""What a family is: a distribution of the response about its mean, and a link from the curve η to that mean."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.core.cached import cached_property
+from basisfit.data.batch import Batch, Range
+from basisfit.noise.families.links import Link
+
+#: Whole numbers up to this are counted, so that a costly function is evaluated once for each.
+MOST_COUNTED = 10_000
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A row of weight w has the variance dispersion · `variance(mean)` / w."""
+
+    link: Link
+    #: Where the family has a `parameter_range`: its value. Larger is always less variable.
+    parameter: float | None = None
+
+    name: ClassVar[str]
+    #: As a sentence names it.
+    title: ClassVar[str]
+    #: The links that it takes, the usual one first, and the one under which scoring is Newton's method.
+    links: ClassVar[tuple[str, ...]]
+    canonical: ClassVar[str | None] = None
+    #: The least and greatest response, and what to tell someone whose response is outside them.
+    support: ClassVar[Range]
+    rule: ClassVar[str]
+    #: Means are held within these, so that no weight is 0 or infinite.
+    usable: ClassVar[Range]
+    #: The response is a count, so the dispersion is 1 unless the rows show more.
+    discrete: ClassVar[bool] = True
+
+    @abstractmethod
+    def variance(self, mean: Vector) -> Vector:
+        """It may be `mean` itself, not a copy."""
+
+    @abstractmethod
+    def deviances(self, y: Vector, mean: Any) -> Vector:
+        """Of rows of weight 1: twice the log likelihood that is lost by this mean in place of y."""
+
+    @abstractmethod
+    def saturated(self, batch: Batch) -> float:
+        """The rows' share of what `log_likelihood` needs beside the deviance."""
+
+    @abstractmethod
+    def distribution(self, mean: Vector, weights: Vector, dispersion: Vector) -> tuple[Any, Any]:
+        """A SciPy distribution of each new observation, and for each row what to divide its values by."""
+
+    def log_likelihood(self, deviance: float, saturated: float, n: int, total_weight: float) -> float:
+        """As R has it: at the mean deviance, where the dispersion is not 1."""
+        return saturated - deviance / 2
+
+    def start(self, batch: Batch, average: float) -> Vector:
+        """Means near each row's own y that are safely inside the support."""
+        return batch.y + min(0.1, average)
+
+    def skewness(self, mean: Vector) -> Any:
+        """Of a count: the slope of `variance`, which is the third cumulant over the second."""
+        return 0.0
+
+    def parameter_range(self, average: float) -> Range | None:
+        """None unless the family has a parameter to estimate."""
+        return None
+
+    def parameter_sums(self, batch: Batch, mean: Vector) -> Vector:
+        """Two derivatives of the log likelihood in the parameter's logarithm, and Σ w ∂ log variance likewise."""
+        raise NotImplementedError
+
+    @property
+    def is_canonical(self) -> bool:
+        return self.link.name == self.canonical
+
+    @cached_property
+    def limits(self) -> Range:
+        """Of η, for the `usable` means."""
+        return self._linked(self.usable)
+
+    @cached_property
+    def domain(self) -> Range:
+        """Of η, for any mean that the family can have."""
+        return self._linked((max(self.support[0], 0.0), self.support[1]))
+
+    def _linked(self, means: Range) -> Range:
+        with np.errstate(all="ignore"):
+            low, high = sorted(self.link(np.array(means)).tolist())
+        return low, high
+
+    def mean(self, eta: Vector) -> Vector:
+        """Among the `usable` ones."""
+        return self.link.mean(eta.clip(*self.limits))
+
+    def working(self, y: Vector, eta: Vector) -> tuple[Vector, Vector]:
+        """Residuals on the scale of η, and their inverse variances for rows of weight 1."""
+        eta = eta.clip(*self.limits)
+        mean = self.link.mean(eta)
+        slope = self.link.slope(eta, mean)
+        residuals = y - mean
+        residuals /= slope
+        return residuals, slope if self.is_canonical else slope / self.variance(mean) * slope
+
+
+def total(values: Vector, batch: Batch) -> float:
+    """Σ w · values."""
+    return float(values.sum() if batch.weights is None else values @ batch.weights)
+
+
+def total_by_value(function: Callable[[Vector], Vector], batch: Batch) -> float:
+    """Σ w · function(y)."""
+    y = batch.y
+    if batch.size > MOST_COUNTED and y.min() >= 0 and y.max() < MOST_COUNTED:
+        whole = y.astype(np.intp)
+        if (whole == y).all():
+            counts = np.bincount(whole, batch.weights)
+            seen = np.flatnonzero(counts)
+            return float(function(seen.astype(float)) @ counts[seen])
+    return total(function(y), batch)
+
+
+def log_ratio(y: Any, mean: Any) -> Vector:
+    """y log(y / mean), which is 0 at y = 0."""
+    return y * np.log(y / mean + math.ldexp(1, -1000))
