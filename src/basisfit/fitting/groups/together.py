@@ -94,7 +94,8 @@ class Together(ABC):
         ordered, start = sizes[groups], 0
         while start < len(groups):
             alike = int(ordered.searchsorted(1.5 * ordered[start], "right"))
-            stop = min(alike, start + most // int(ordered[alike - 1]))
+            blocks = math.ceil((alike - start) / (most // int(ordered[alike - 1])))
+            stop = start + math.ceil((alike - start) / blocks)  # Blocks of one size keep the threads busy.
             yield groups[start:stop]
             start = stop
 
