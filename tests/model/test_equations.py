@@ -32,7 +32,8 @@ def test_linear_parameters_are_found(right, linear):
 
 
 def test_only_an_exact_name_is_a_column():
-    assert list(bf.fit("y = a * exp(-time / t) + c", DATA).params) == ["a", "t", "c"]
+    with pytest.warns(bf.BasisfitWarning, match="'t' is no column, so it is a parameter. Did you mean 'T'"):
+        assert list(bf.fit("y = a * exp(-time / t) + c", DATA).params) == ["a", "t", "c"]
     fit = bf.fit("y = a * exp(-time / T) + c", DATA, start={"T": 1})
     assert fit.params["T"].value == pytest.approx(2)
     assert "Inputs: time. Parameters: a, T, c." in fit.summary()

@@ -195,6 +195,96 @@ def test_units_origin_and_order_do_not_matter(term):
     assert_allclose(again.predict(moved)[::-1] / 1e12, fit.predict(data), atol=1e-5)
 
 
+def wave(x):
+    return 2 * np.sin(2.3 * x + 0.4)
+
+
+def logistic(x):
+    return 4 * special.expit(x - 4)
+
+
+@pytest.mark.filterwarnings("ignore:.* for a float")
+@pytest.mark.parametrize(
+    ("right", "curve", "kept"),
+    [
+        ("a * sin(w * x + p)", wave, "a w"),
+        ("a * sin(2 * pi * (x - m) / period) + c", wave, "period c"),
+        ("a * exp(-x / tau) + c", decay, "tau c"),
+        ("c + (a - c) * 2^(-x / half)", decay, "half c"),
+        ("a[g] * exp(-x / tau[g]) + c", decay, "tau[p] tau[r] c"),
+        ("(a + b * x) * exp(k * x)", lambda x: (1 + 2 * x) * np.exp(-x / 2), "k"),
+        ("a * exp(-x / tau) * cos(2 * pi * (f * x - p))", lambda x: wave(x) * np.exp(-x / 5), "tau f"),
+        ("top / (1 + b * exp(-r * x))", logistic, "top r"),
+        ("top / (1 + exp(b - r * x))", logistic, "top r"),
+    ],
+)
+def test_an_equation_is_the_same_at_any_origin(right, curve, kept):
+    data = rows(curve, n=120)
+    near = bf.fit(f"y = {right}", data)
+    for origin in (-3000, 60, 1.7e9):
+        moved = data | {"x": data["x"] + origin}
+        far = bf.fit(f"y = {right}", moved)
+        assert_allclose(measured(far, kept), measured(near, kept), rtol=1e-4, atol=1e-6)
+        assert_allclose(far.predict(moved, stderr=True), near.predict(data, stderr=True), atol=1e-4)
+        if origin == 60 and "[" not in right:  # The values are those of the equation as it is written.
+            values = {name: value for name, (value, _) in far.params.items()}
+            assert_allclose(
+                parse_column(right).evaluate({"pi": np.pi, **moved, **values}), far.predict(moved)
+            )
+
+
+def test_parameters_that_hold_at_a_far_origin_have_their_errors_there():
+    data = rows(lambda x: wave(x) * np.exp(-x / 20))
+    data["x"] += 50
+    fit = bf.fit("y = a * exp(-x / tau) * sin(w * x + p)", data, start={"p": 1}, bounds={"a": (0, None)})
+    found = measured(fit, "a tau w p")
+    values, cov = reference(lambda x, a, tau, w, p: a * np.exp(-x / tau) * np.sin(w * x + p), data, found[0])
+    assert_allclose(found, [values, np.sqrt(cov.diagonal())], rtol=1e-5)
+    assert abs(fit.params["p"].value) <= np.pi
+    with pytest.warns(bf.BasisfitWarning, match="ended on a bound: a = 5,"):
+        bf.fit("y = a * exp(-x / tau) * sin(w * x + p)", data, bounds={"a": (0, 5)})
+
+
+@pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
+@pytest.mark.parametrize("model", ["y ~ sigmoid(x)", DECAY])
+def test_noise_alone_overflows_nothing(model):
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        x = np.sort(random.uniform(0, 10, 60))
+        fit = bf.fit(model, {"x": x, "y": random.normal(size=60)})
+        assert np.isfinite([*fit.interval(x), fit.derivative(x)]).all() and fit.summary()
+
+
+@pytest.mark.parametrize("term", ["peaks(x)", "peaks(x, 2)", 'peaks(x, 2, kind="voigt")'])
+def test_a_spike_is_no_peak(term):
+    data = rows(lambda x: gaussian(x, 3, 2, 0.5) + gaussian(x, 7, 0.6, 0.4), 0.1, 300)
+    data["y"][[10, 20]] += 4, 9
+    fit = quietly(bf.fit, f"y ~ {term}", data)
+    assert [value for name, (value, _) in fit.params.items() if "center" in name] == pytest.approx(
+        [3, 7], abs=0.2
+    )
+
+
+@pytest.mark.parametrize("center", [50, 50.3, 50.5])
+def test_a_peak_may_be_as_narrow_as_the_rows_are_apart(center):
+    x, noise = np.arange(100.0), np.random.default_rng(0).normal(0, 0.01, 100)
+    fit = bf.fit("peaks(x, 1)", x, gaussian(x, center, 10, 1.1) + noise)
+    assert measured(fit, "center1 fwhm1")[0] == pytest.approx([center, 1.1], abs=0.05)
+    assert quietly(bf.fit, "peaks(x, 1)", x, gaussian(x, center, 10, 0.6) + noise).params["fwhm1"].value >= 1
+
+
+@pytest.mark.parametrize(("slip", "column"), [("tmp", "temp"), ("rh", "RH"), ("Z", "z"), ("x3", "x2")])
+def test_a_short_name_that_looks_like_a_column_is_warned_of(slip, column):
+    data = rows(decay)
+    data[column] = data.pop("z")
+    with pytest.warns(bf.BasisfitWarning, match=f"'{slip}' is no column.* Did you mean '{column}'"):
+        fit = bf.fit(f"y = a * exp(-x / tau) + {slip}", data)
+    assert "Did you mean" in fit.check()[0].message
+    with pytest.warns(bf.BasisfitWarning, match="Did you mean"):
+        bf.fit_groups(f"y = a * exp(-x / tau) + {slip}", data, by=np.arange(200) % 8, noise="independent")
+    bf.fit(f"y = a * exp(-x / tau) + {slip}", data, start={slip: 1})
+
+
 @pytest.mark.parametrize(
     ("model", "curve", "chosen"),
     [
@@ -378,6 +468,7 @@ def test_parameters_that_cannot_be_told_apart(right, lost):
         ("y ~ decay(x, 1)", lambda x: x * x, "ended on a bound: tau1"),
         ("y ~ segments(x)", lambda x: x, "could be noise"),
         ("y ~ decay(I(x + 1e6), 1)", decay, "amplitude1 is too large"),
+        ("y ~ decay(I(x - 1e6), 1)", decay, "amplitude1 is too small"),
     ],
 )
 def test_a_search_that_fails_says_so(model, curve, said):

@@ -15,6 +15,7 @@ from basisfit.data.expression import OPERATIONS, Expression
 ZERO, ONE = Expression.of(0), Expression.of(1)
 #: The key, among `linear_parts`, of the part that no name multiplies.
 REST = ""
+WAVES = ("sin", "cos", "tan")
 
 
 def call(function: str, *operands: Expression | float) -> Expression:

@@ -17,6 +17,8 @@ from basisfit.errors import BasisfitError
 from basisfit.model.terms import Formula
 
 MOST_DEPTH = 80
+#: A parameter that looks like an unused column is refused if it has this many letters, and is otherwise warned of.
+LONG_NAME = 4
 
 
 @dataclass(frozen=True)
@@ -99,15 +101,15 @@ def matched(
     bound = equation.reading([name for name in names if name in columns and name not in declared])
     left = response.columns if response else ()
     unused = [name for name in table.names if name not in {*names, *left, *taken}]
+    slips = []
     for name in bound.names:
-        near = [
-            column for column in unused if len(name) >= 4 and name not in declared and _one_edit(name, column)
-        ]
-        if near:
-            raise BasisfitError(
-                f"{name!r} is no column, so it would be a parameter. Did you mean {near[0]!r}? If it is a "
-                "parameter, give it another name, or list it in start= or bounds=."
+        if near := [column for column in unused if name not in declared and _looks_like(name, column)]:
+            slips.append(
+                f"{name!r} is no column, so it {'would be' if len(name) >= LONG_NAME else 'is'} a parameter. Did you "
+                f"mean {near[0]!r}? If it is a parameter, give it another name, or list it in start= or bounds=."
             )
+            if len(name) >= LONG_NAME:
+                raise BasisfitError(slips[-1])
         if quoted(name) != name:
             raise BasisfitError(
                 f"no column {name!r}, and a parameter has a plain name. The columns are: {listed(table.names)}."
@@ -121,12 +123,18 @@ def matched(
         raise BasisfitError(
             f"the equation has {len(bound.names):,} parameters, and the limit is {MOST_PARAMETERS}."
         )
-    return bound
+    return replace(bound, slips=tuple(slips))
 
 
 def _depth(x: Expression) -> int:
     """Once a product is taken a factor at a time, as its slopes are."""
     return (len(x.operands) if x.operation in ("*", "/") else 1) + max(map(_depth, x.operands), default=0)
+
+
+def _looks_like(name: str, column: str) -> bool:
+    """Any two letters are one edit apart, as are b1 and x1. So such short names must also start alike."""
+    short = max(len(name), len(column)) <= 2
+    return _one_edit(name, column) and not (short and name[:1].casefold() != column[:1].casefold())
 
 
 def _one_edit(a: str, b: str) -> bool:

@@ -73,7 +73,8 @@ def polish(
 
     def onward(values: Vector) -> _Refit:
         try:
-            trial = at(values)
+            with np.errstate(all="ignore"):  # A step may overflow, and is then not taken.
+                trial = at(values)
         except BasisfitError:  # The curve is undefined there.
             return first._replace(score=math.inf)
         solved = trial.state.solved

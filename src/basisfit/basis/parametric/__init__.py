@@ -40,6 +40,8 @@ class Outline:
     reported: Mapping[str, Expression]
     #: Beyond these, a parameter has no meaning or no effect that the data could show.
     limits: Mapping[str, Range] = field(default_factory=dict)
+    #: Where a name means one thing in the template and another to the user: the first, in terms of the second.
+    inner: Mapping[str, Expression] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,12 +54,16 @@ class Parametric(Basis):
     #: Once they are found: a value for each of the template's `parameters`, and the coefficients that lie on a bound.
     values: tuple[float, ...] | None = None
     held: tuple[tuple[str, float], ...] = ()
+    #: A warning for each parameter that may be a column's name, mistyped.
+    slips: tuple[str, ...] = field(default=(), compare=False)
 
     space: ClassVar[type[Parametrised]] = Parametrised
     #: Its functions have kinks, so the loss need not be level at its least.
     kinked: ClassVar[bool] = False
     #: The user wrote its functions, so nothing is known of their optima or their symmetries.
     arbitrary: ClassVar[bool] = False
+    #: A function could shrink onto one row, and so would follow any spike.
+    narrow: ClassVar[bool] = False
 
     @abstractmethod
     def draft(self, ranges: Sequence[Range], constant: bool) -> Outline:
@@ -124,6 +130,10 @@ class Parametric(Basis):
         """This basis in a model that has these."""
         return self
 
+    def spaced(self, spacing: float) -> Self:
+        """This basis on rows that are so far apart."""
+        return self
+
     def one_signed(self, coefficients: Vector | None) -> Self:
         """Held to their commoner sign, if its coefficients usually share one and these do not. None undoes it."""
         return self
@@ -136,22 +146,22 @@ class Parametric(Basis):
         """The values for one size less, without each of its components in turn."""
         return []
 
-    def given(self, template: Template) -> Vector:
-        """The user's start for each parameter, or NaN."""
-        start, names = (
-            dict(self.start),
-            {slot.name for slot in (*template.parameters, *template.coefficients)},
-        )
+    def given(self, outline: Outline) -> Vector:
+        """The user's start for each of the template's parameters, or NaN."""
+        start, template = dict(self.start), outline.template
+        names = {slot.name for slot in (*template.parameters, *template.coefficients)}
         for name, _ in (*self.start, *self.bounds):
             if "[" in name and name not in names:
                 raise BasisfitError(
                     f"start= or bounds= names {name!r}, but {self} has no such level. "
                     f"Use one of: {listed(sorted(names))}."
                 )
-        found = [
-            start.get(s.name, start.get(template.searched[s.position], math.nan)) for s in template.parameters
-        ]
-        return np.array(found, float)
+        found = []
+        for slot in template.parameters:
+            stem = template.searched[slot.position]
+            x, level = outline.inner.get(stem, Expression.column(stem)), slot.name.removeprefix(stem)
+            found.append(x.evaluate({n: start.get(n + level, start.get(n, math.nan)) for n in x.columns}))
+        return np.where(np.isfinite(found), found, math.nan)
 
     def limits(self, outline: Outline, names: Iterable[str]) -> Matrix:
         """(2 × names): the least and greatest value of each. A user's bound replaces the outline's."""

@@ -159,10 +159,13 @@ class Peaks(Components):
     kind: str = PEAK_KINDS[0]
     #: The greatest width, as a share of the range of x.
     widest: float = 4.0
+    #: The least width, in the units of x: the spacing of the rows.
+    narrowest: float = 0.0
     #: While it is searched for, the heights may be held to one sign.
     sign: float = 0.0
 
     function, most = "peaks", 30
+    narrow = True
 
     def __str__(self) -> str:
         kind = None if self.kind == PEAK_KINDS[0] else self.kind
@@ -172,6 +175,9 @@ class Peaks(Components):
         """Beside a smooth background, a very broad peak would be a part of that."""
         smooth = any(basis.smooth and basis.inputs == self.inputs for basis in bases)
         return replace(self, widest=1 / 3) if smooth else self
+
+    def spaced(self, spacing: float) -> Self:
+        return replace(self, narrowest=spacing)
 
     def component(self, low: float, high: float) -> Component:
         span, offset, height = high - low, _X - _variable("center"), _variable("height")
@@ -183,7 +189,8 @@ class Peaks(Components):
             function, fwhm, area = _voigt(offset)
             widths = _as_they_are("gaussian_fwhm", "lorentzian_fwhm")
         else:
-            limits["fwhm"], fwhm, widths = (SHORTEST * span, widest), _variable("fwhm"), {}
+            limits["fwhm"] = min(max(self.narrowest, SHORTEST * span), widest / 2), widest
+            fwhm, widths = _variable("fwhm"), {}
             if self.kind == "gaussian":
                 function, area = (
                     call("exp", -4 * _LN2 * (offset / fwhm) ** 2),

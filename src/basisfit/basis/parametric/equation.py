@@ -1,10 +1,14 @@
 """y = a * exp(-t / tau) + c: any arithmetic on columns and parameters."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
 
 from basisfit.basis.parametric import INTERCEPT_VARIABLE, Outline, Parametric
+from basisfit.basis.parametric.origins import ORIGIN, moved
 from basisfit.basis.parametric.template import Template, input_name
 from basisfit.core.cached import cached_property
 from basisfit.data.algebra import ONE, REST, linear_parts, substituted
@@ -13,6 +17,8 @@ from basisfit.data.expression import COMPARISONS, EXTREMES, Expression, quoted
 from basisfit.data.survey import Survey
 
 MOST_PARAMETERS = 100
+#: An input that lies this many times its range from 0 is counted from its least value, where the equation allows.
+FAR = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +41,15 @@ class Equation(Parametric):
         return tuple([name for name in self.right.columns if name not in inputs and name != "pi"])
 
     @cached_property
+    def _arithmetic(self) -> Expression:
+        """The right side in a template's names."""
+        variables = {x.name: Expression.column(input_name(i)) for i, x in enumerate(self.inputs)}
+        return substituted(self.right, {"pi": Expression.of(math.pi), **variables})
+
+    @cached_property
     def _parts(self) -> dict[str, Expression]:
         """The function that each linear parameter multiplies. Of a * b * x only one is linear, so each gets a turn."""
-        variables = {"pi": Expression.of(math.pi)}
-        variables |= {x.name: Expression.column(input_name(i)) for i, x in enumerate(self.inputs)}
-        right, found = substituted(self.right, variables), list[dict[str, Expression]]()
+        right, found = self._arithmetic, list[dict[str, Expression]]()
         alone = [name for name in self.names if linear_parts(right, [name]) is not None]
         for first in alone:
             if not any(first in parts for parts in found):
@@ -75,15 +85,45 @@ class Equation(Parametric):
     def varying(self, template: Template) -> tuple[str, ...]:
         return self.indexed
 
+    def origin(self, low: Any, high: Any) -> Any:
+        return np.where(np.minimum(np.abs(low), np.abs(high)) > FAR * (high - low), low, 0.0)
+
+    def _may_absorb(self, name: str, depends: Collection[Expression], scales: bool) -> bool:
+        """A bound holds for the parameter as it is written. Only one on its sign outlasts a scaling."""
+        ends = {end for key, pair in self.bounds if key.partition("[")[0] == name for end in pair}
+        by_level = any(not set(self.indexed).isdisjoint(x.columns) for x in depends)
+        return ends <= ({0, -math.inf, math.inf} if scales else set()) and (
+            name in self.indexed or not by_level
+        )
+
     def draft(self, ranges: Sequence[Range], constant: bool) -> Outline:
-        parts = {name: part for name, part in self._parts.items() if name != self.constant}
+        right, inner = self._arithmetic, dict[str, Expression]()
+        reported = {name: Expression.column(name) for name in self.names}
+        for position, ends in enumerate(ranges):
+            if origin := float(self.origin(*ends)):
+                right, written = moved(right, input_name(position), self._may_absorb)
+                right = _at(right, origin)
+                onward, back = ({n: _at(x, sign * origin) for n, x in written.items()} for sign in (1, -1))
+                reported = {name: substituted(x, onward) for name, x in reported.items()}
+                inner |= {name: substituted(x, inner) for name, x in back.items()}
+        # A change of origin leaves the same parameters linear.
+        parts = linear_parts(right, self._parts.keys() - {REST}) or {} if inner else self._parts
+        parts = {name: parts[name] for name in self._parts if name != self.constant}
         searched = tuple([name for name in self.names if name not in self._parts])
-        reported = {n: Expression.column(INTERCEPT_VARIABLE if n == self.constant else n) for n in self.names}
-        return Outline(Template(tuple(parts.values()), tuple(parts), searched, separate=True), reported)
+        intercept = {self.constant: Expression.column(INTERCEPT_VARIABLE)} if self.constant else {}
+        return Outline(
+            Template(tuple(parts.values()), tuple(parts), searched, separate=True),
+            {name: substituted(x, intercept) for name, x in reported.items()},
+            inner=inner,
+        )
 
     def reading(self, columns: Sequence[str]) -> "Equation":
         """With these of its names as its inputs."""
         return replace(self, inputs=tuple(map(Expression.column, columns)))
+
+
+def _at(x: Expression, origin: float) -> Expression:
+    return substituted(x, {ORIGIN: Expression.of(origin)})
 
 
 def _has_kink(x: Expression) -> bool:

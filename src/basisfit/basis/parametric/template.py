@@ -14,6 +14,9 @@ from basisfit.data.algebra import ZERO, Tape, slope
 from basisfit.data.expression import Expression
 from basisfit.data.jets import Jets
 
+#: A function this small, as the foot of a sigmoid is, has parts so large that their slopes overflow.
+OVERFLOWED = 1e-200
+
 
 def input_name(position: int) -> str:
     """An input's name in a template. No parameter can have it."""
@@ -129,7 +132,9 @@ class Template:
             for function in self.functions:
                 moving = function if slot is None else slope(function, self.searched[slot.position])
                 # Where a function is undefined, so are its slopes.
-                found.append(_limit(jets.derivative(moving, variables)) + 0 * function.evaluate(variables))
+                value, slopes = function.evaluate(variables), jets.derivative(moving, variables)
+                steep = np.isinf(slopes) & ~((np.abs(value) < OVERFLOWED) & (value != 0))
+                found.append(np.where(steep, slopes, _limit(slopes)) + 0 * value)
         if slot is not None and slot.level is not None:
             found = [each * (x[-1] == slot.level) for each in found]
         return _by_slot(found, self.coefficients, x)
@@ -140,5 +145,7 @@ def _by_slot(values: list[Any], slots: list[Slot], x: Sequence[Any]) -> list[Any
 
 
 def _limit(slopes: Any) -> Any:
-    """Where a function has levelled off, as x^n has at 0, its slope comes out as 0 · ∞. The limit is 0."""
-    return np.where(np.isnan(slopes), 0.0, slopes) if math.isnan(np.add.reduce(slopes, None)) else slopes
+    """Where a function has levelled off, as x^n has at 0, its slope comes out as 0 · ∞ or overflows. The limit is 0."""
+    return (
+        slopes if math.isfinite(np.add.reduce(slopes, None)) else np.where(np.isfinite(slopes), slopes, 0.0)
+    )

@@ -15,6 +15,7 @@ from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.cached import cached_property
 from basisfit.data.algebra import Tape, slope
 from basisfit.data.batch import Batch
+from basisfit.errors import warn
 from basisfit.fitting.groups.suspects import surprises
 from basisfit.fitting.groups.together import Estimates, Together, in_range
 from basisfit.loop.job import Job, Options
@@ -25,6 +26,7 @@ from basisfit.search.parameters.explore import Explorer
 from basisfit.search.parameters.projection import Projection, with_constant
 from basisfit.search.parameters.rows import in_order
 from basisfit.search.parameters.setup import learned_blank, outline_in, projection_of
+from basisfit.search.parameters.spikes import with_spacing
 from basisfit.solve.marquardt import Local, descend, step_from, times, unit_inverse
 
 #: By the number of searched parameters, the draws that each group tries at first. A retry has this many times more.
@@ -66,7 +68,8 @@ class Searched(Together):
     problem: Projection
     candidates: Matrix
     intercept: bool
-    origin: float
+    #: What each input is counted from.
+    origins: list[float]
 
     #: The last few groups of a block take as many calls as all of them, so blocks are large.
     block_entries = 1_000_000
@@ -75,7 +78,7 @@ class Searched(Together):
     def like(job: Job, screens: bool) -> "Searched | None":
         """None where groups have too little in common: waves have too many optima, and poles depend on the range."""
         (basis,) = parametric_among(job.formula.bases())
-        learned, blank = learned_blank(job.formula, job.survey, {basis: basis})
+        learned, blank = learned_blank(job.formula, job.survey, {basis: with_spacing(basis, job.survey)})
         outline, count = outline_in(learned, blank[0]), len(basis.parameters())
         exchangeable = basis.arbitrary and len(outline.template.components) > 1
         if (
@@ -86,7 +89,7 @@ class Searched(Together):
             return None
         problem, given = (
             projection_of(learned, blank, in_order(job.survey.sample, basis), None),
-            basis.given(outline.template),
+            basis.given(outline),
         )
         with np.errstate(all="ignore"):
             explorer = Explorer(problem)
@@ -96,9 +99,11 @@ class Searched(Together):
             draws = draws[np.argsort(problem.rss(draws), kind="stable")]
             first = np.arange(1, DRAWS[count] + 1) * len(draws) // (2 * DRAWS[count] + 1)
             draws = np.vstack([draws[first], np.delete(draws, first, axis=0)])
+        for message in basis.slips:
+            warn(message)
         intercept = learned.design.has_intercept
         problem = with_constant(problem) if intercept else problem
-        origin = float(basis.origin(*job.survey.ranges[basis.inputs[0].text]))
+        origins = [float(basis.origin(*job.survey.ranges[x.text])) for x in basis.inputs]
         size = int(np.less(*np.hstack([problem.limits, problem.linear_limits])).sum())
         return Searched(
             job.rows.recipe,
@@ -109,7 +114,7 @@ class Searched(Together):
             problem,
             np.vstack([best.values, draws]),
             intercept,
-            origin,
+            origins,
         )
 
     def solve(
@@ -145,10 +150,12 @@ class Searched(Together):
         order = np.roll(np.arange(problem.limits.shape[1], found.values.shape[1]), self.intercept)
         coef = found.values.T[order]
         stderr = np.sqrt(found.inverse[:, order, order].T) * (1.0 if self.recipe.sigma else noise)
-        apart = self.basis.origin(x[0].min(axis=1), x[0].max(axis=1)) != np.full(len(n), self.origin)
-        coef[self.intercept :, apart] = (
-            math.nan
-        )  # Their own fits have other columns, which `stacked` asks for.
+        for values_of_x, origin in zip(x, self.origins, strict=True):
+            # With another origin, a group's own fit has other columns, which `stacked` asks for.
+            apart = self.basis.origin(values_of_x.min(axis=1), values_of_x.max(axis=1)) != np.full(
+                len(n), origin
+            )
+            coef[self.intercept :, apart] = math.nan
         surprise = self._surprises(found.residuals, n, batch) if self.screens else np.zeros(len(n))
         return safe, Estimates(groups, n, coef, stderr, 1 - found.rss / tss, noise, surprise, values, errors)
 
@@ -216,7 +223,10 @@ class Searched(Together):
         alike = np.where(
             squares - here.rss > LEAST_SIGNAL * here.rss / n, alike, np.maximum(alike, PATTERNED)
         )
-        return _Answers(found, inverse, here.rss - promised, np.where(clear, alike, np.inf), residuals)
+        rss = np.where(
+            clear, here.rss - promised, here.rss
+        )  # A promise made far from the minimum may not be kept.
+        return _Answers(found, inverse, rss, np.where(clear, alike, np.inf), residuals)
 
     @cached_property
     def _names(self) -> list[str]:

@@ -151,14 +151,17 @@ class Attempts:
             return max(-batch.size * math.log1p(-min(alike**2, 1 - EPSILON)) - DECISIVE, 0.0)
         return 0.0
 
+    def _given(self, bases: list[Parametric]) -> Vector:
+        return np.concatenate([basis.given(basis.outline(self.job.survey, True)) for basis in bases])
+
     def _explored(self, problem: Projection, bases: Bases, earlier: Attempt, sweeps: bool) -> Local:
+        given = self._given(list(bases.values()))  # It refuses a level that does not exist.
         if not problem.limits.shape[1]:
-            _given(problem, list(bases.values()))  # It refuses a level that does not exist.
             found = problem.local(np.empty((1, 0)))
         else:
             effort = 2 if any(basis.arbitrary for basis in bases.values()) else 1
             explorer = Explorer(problem, effort)
-            found = explorer.best(_guesses(problem, bases, earlier, effort), sweeps)
+            found = explorer.best(_guesses(problem, bases, given, earlier, effort), sweeps)
             if sweeps and found.rss[0] < np.inf and any(basis.kinked for basis in bases.values()):
                 found = explorer.zoomed(found)
         if not found.rss[0] < np.inf:
@@ -169,7 +172,7 @@ class Attempts:
         """In conventional form, and where the search saw the whole problem, to the last digits."""
         found = ordered(problem, found, bases)
         if any(basis.arbitrary for basis in bases):
-            found = conventional(problem, found, _given(problem, bases))
+            found = conventional(problem, found, self._given(bases))
         return sharpened(problem.local, found, *problem.limits) if self.rows.whole else found
 
     def _undefined(self, problem: Projection, bases: list[Parametric], values: Matrix) -> BasisfitError:
@@ -187,15 +190,8 @@ class Attempts:
         )
 
 
-def _given(problem: Projection, bases: list[Parametric]) -> Vector:
-    return np.concatenate(
-        [basis.given(part.template) for basis, part in zip(bases, problem.parts, strict=True)]
-    )
-
-
-def _guesses(problem: Projection, bases: Bases, earlier: Attempt, effort: int) -> Matrix:
+def _guesses(problem: Projection, bases: Bases, given: Vector, earlier: Attempt, effort: int) -> Matrix:
     """In order of precedence: the user's, an earlier attempt's, and any that a basis can work out."""
-    given = _given(problem, list(bases.values()))
     kept = np.array(
         [
             earlier.named.get(written, {}).get(slot.name, math.nan)

@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.data.algebra import call
+from basisfit.data.algebra import WAVES, call
 from basisfit.data.expression import COMPARISONS, EXTREMES, LINE_SHAPES, Expression
 
-WAVES = ("sin", "cos", "tan")
 _BASES = {"log": math.e, "log2": 2.0, "log10": 10.0, "log1p": math.e}
 
 
@@ -36,6 +35,8 @@ class Drawing:
     known: dict[str, Any] = field(default_factory=dict)
     #: How many shifts have been drawn. The first puts the row of interest at 0, which then has no size.
     _shifts: int = 0
+    #: Within a wave, a shift beyond the data gives no curve that one among them does not.
+    _in_wave: bool = False
 
     def draw(self, x: Expression, want: Matrix | None = None, angle: bool = False) -> None:
         """Give a value to each parameter in x that has none."""
@@ -70,7 +71,9 @@ class Drawing:
                 self.draw(x.operands[0], np.log(np.abs(want)))
             case name if name in WAVES:
                 turns = self.cycles if self._varies(x) else self.random.uniform(-0.5, 0.5, self.cycles.shape)
+                outer, self._in_wave = self._in_wave, True
                 self.draw(x.operands[0], math.tau * turns, angle=True)
+                self._in_wave = outer
             case name:
                 for operand in x.operands:
                     self.draw(
@@ -87,12 +90,17 @@ class Drawing:
             if not known or (angle and self._varies(term)):
                 target = want
             elif angle and varying:
-                target = self.random.uniform(-math.pi, math.pi, self.cycles.shape)
+                target = self._phase(rest, math.tau * self.cycles if want is None else want)
             elif varying and not self._varies(term):
                 target = self._shift(rest)
             else:
                 target = self._size(rest) * self._either(0.25, self._signed(1, 1), self._signed(0.02, 50))
             self.draw(term, None if target is None else sign * target, angle and self._varies(term))
+
+    def _phase(self, rest: Matrix, sweep: Matrix) -> Matrix:
+        """Anywhere in one turn of values that `sweep` through all the cycles: at 0, or if that is far, at a row."""
+        start = np.where(np.abs(rest[:, :1]) > 100 * np.abs(sweep), rest[:, :1], 0.0)
+        return sweep / self.cycles * self.random.uniform(-0.5, 0.5, self.cycles.shape) - start
 
     def _shift(self, rest: Matrix) -> Matrix:
         """What to add to values that vary, to bring them through 0 at a row or beyond an end."""
@@ -112,7 +120,7 @@ class Drawing:
         outside = self._either(
             0.5, np.where(away > 0, high, low) + away, self._size(rest) * self._signed(0.2, 5, 0.7)
         )
-        return -self._either(share, inside, outside)
+        return -self._either(1.0 if self._in_wave else share, inside, outside)
 
     def _product(self, factors: list[tuple[float, Expression]], want: Matrix | None, angle: bool) -> None:
         """The last factor to be drawn gives the product its size."""

@@ -14,6 +14,7 @@ from basisfit.search.found import Found, stiffest
 from basisfit.search.growth import grow
 from basisfit.search.parameters.attempts import MOST_SEARCHED, Attempt, Attempts, Bases
 from basisfit.search.parameters.rows import search_rows
+from basisfit.search.parameters.spikes import with_spacing, without_spikes
 
 #: Growth ends after this many counts in a row that do not help, or that serial noise explains as well.
 PATIENCE, SERIAL_PATIENCE = 2, 7
@@ -26,15 +27,20 @@ MIXED_CHARGE = 12.0
 def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formula], Found]) -> Found:
     written = parametric_among(formula.bases())
     with np.errstate(all="ignore"), serial_blas():
-        attempts = Attempts(job, formula, search_rows(job, written), find_rest)
-        best = _grown(attempts, {basis: basis for basis in written})
+        rows = search_rows(job, written)
+        attempts = Attempts(job, formula, without_spikes(rows, written, job.survey), find_rest)
+        bases: Bases = {basis: with_spacing(basis, job.survey) for basis in written}
+        best = _grown(attempts, bases)
         # A broad peak less a few dips can pose as several peaks, so mixed signs call for a search with one sign.
-        signed: Bases = {basis: basis.one_signed(best.coefficients[basis]) for basis in written}
-        if list(signed.values()) != written:
+        signed: Bases = {basis: bases[basis].one_signed(best.coefficients[basis]) for basis in written}
+        if signed != bases:
             other = _grown(attempts, signed)
             released = {basis: fitted.one_signed(None).blank() for basis, fitted in other.bases.items()}
             other = attempts.beside(released, other, sweeps=False)
             best = other if other.cautious < best.cautious + MIXED_CHARGE else best
+        if attempts.rows is not rows and not best.resolved:  # What looked like a spike may be a peak's top.
+            placed = {basis: fitted.blank() for basis, fitted in best.bases.items()}
+            best = Attempts(job, formula, rows, find_rest).beside(placed, best, sweeps=False)
     return best.rest._replace(fitted=best.bases)
 
 

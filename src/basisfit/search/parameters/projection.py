@@ -143,6 +143,7 @@ class Projection:
         if (extreme := ~((squares > 1e-150) & (squares < 1e150))).any():
             sizes = np.abs(wild := columns[extreme]).max(axis=1, keepdims=True)
             sizes[sizes < 1e-290] = np.inf  # Its coefficient could not be held.
+            sizes[(sizes > 1e280) & (sizes < np.inf)] = np.nan  # Nor could its tangents.
             columns[extreme], units[extreme] = wild / sizes, np.minimum(sizes[:, 0], 1e308)
             squares = np.vecdot(columns, columns)
         valid = np.isfinite(squares).all(axis=1)

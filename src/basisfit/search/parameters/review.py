@@ -73,7 +73,8 @@ def within_bounds(inference: Inference, found: Found) -> Found | None:
 
 def parameter_doubts(job: Job, inference: Inference) -> list[str]:
     bases = fitted_bases(inference)
-    failures = [*_undetermined(inference), *_unconverged(inference, bases)]
+    written = any(basis.arbitrary for basis in bases.values())
+    failures = [*_undetermined(inference, written), *_unconverged(inference, bases)]
     spans = {
         x: job.survey.ranges[x.text] for basis in bases.values() if basis.arbitrary for x in basis.inputs
     }
@@ -82,25 +83,39 @@ def parameter_doubts(job: Job, inference: Inference) -> list[str]:
             failures[0] += (
                 f" If the curve is one of the distance from the first row, write ({x} - {low:.15g}) for {x}."
             )
-    huge = [name for name, (value, _) in inference.parameters.items() if not math.isfinite(value)]
-    overflows = [
-        f"{listed(huge)} is too large for a float, since it holds at an input of 0, far from the data. The curve and "
-        "the other parameters are not affected. For a usable value, count the input from its first row."
-    ] * bool(huge and not failures)
     return [
+        *(message for basis in bases.values() for message in basis.slips),
         *failures,
         *_on_bounds(inference, bases),
-        *overflows,
+        *(_out_of_range(job, inference, bases) if not failures else []),
         *(_unneeded(inference, bases) if not failures or len(inference.written.terms) == 1 else []),
     ]
 
 
-def _undetermined(inference: Inference) -> Iterator[str]:
+def _out_of_range(job: Job, inference: Inference, bases: Mapping[Basis, Parametric]) -> Iterator[str]:
+    far = [b for b in bases.values() if any(b.origin(*job.survey.ranges[x.text]) for x in b.inputs)]
+    free = {name for basis in far for name in basis.names_used() - dict(basis.held).keys()}
+    values = {name: value for name, (value, _) in inference.parameters.items()}
+    huge = [name for name, value in values.items() if not math.isfinite(value)]
+    tiny = [name for name, value in values.items() if value == 0 and name.partition("[")[0] in free]
+    for names, size in ((huge, "large"), (tiny, "small")):
+        if names:
+            yield (
+                f"{listed(names)} is too {size} for a float, since it holds at an input of 0, far from the data. The "
+                "curve and the other parameters are not affected. For a usable value, count the input from its "
+                "first row."
+            )
+
+
+def _undetermined(inference: Inference, written: bool) -> Iterator[str]:
     if names := inference.parameters.undetermined:
         fault = f"do not determine {names[0]}, so its standard error is"
         if len(names) > 1:
             fault = f"cannot tell {listed(names)} apart, so their standard errors are"
-        yield f"the data {fault} NaN: other values fit as well. Put a number in place of one, or use a smaller model."
+        yield (
+            f"the data {fault} NaN: other values fit as well. Put a number in place of one, or use a smaller model."
+            + " If one was meant to be a column, give its exact name." * written
+        )
 
 
 def _unconverged(inference: Inference, bases: Mapping[Basis, Parametric]) -> Iterator[str]:
@@ -139,10 +154,15 @@ def _on_bounds(inference: Inference, bases: Mapping[Basis, Parametric]) -> Itera
 
 
 def _unneeded(inference: Inference, bases: Mapping[Basis, Parametric]) -> Iterator[str]:
-    """A chosen count is at least 1, even where the data ask for none."""
+    """A chosen count is at least 1, even where the data ask for none. And noise always holds some peak."""
     for written, basis in bases.items():
         columns = own_columns(inference.solved.learned, basis)
-        if not written.sizing() or columns is None or basis.by or len(basis.lessened()) != 1:
+        if (
+            not (written.sizing() or basis.narrow)
+            or columns is None
+            or basis.by
+            or len(basis.lessened()) != 1
+        ):
             continue
         posterior, last = inference.posterior, columns[-1]
         variance = posterior.variance * np.sum(inference.inverse.root[last] ** 2)
