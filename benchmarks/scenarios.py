@@ -63,6 +63,14 @@ def continuous(memory):
     return noise
 
 
+def lasting(d):
+    return lambda rng, t: long_memory(rng, len(t), d)
+
+
+def on_a_drift(rng, t):
+    return autoregressive(rng, len(t), 0.7) + 0.6 * autoregressive(rng, len(t), 0.99)
+
+
 def heavy(rng, t):
     return autoregressive(rng, len(t), 0.8, innovations=lambda size: rng.standard_t(3, size) / 3**0.5)
 
@@ -168,12 +176,14 @@ SCENARIOS = [
     Scenario(
         "long memory",
         "y ~ t",
-        series(1000, line, lambda r, t: long_memory(r, len(t), 0.3)),
+        series(1000, line, lasting(0.3)),
         None,
         ("t", 0.002),
         {},
         "y ~ t",
     ),
+    Scenario("long memory, spline", "y ~ spline(t)", series(600, wave(1, 2), lasting(0.4)), peer="y ~ s(t)"),
+    Scenario("AR on a drift", "y ~ t", series(1500, line, on_a_drift), None, ("t", 2 / 1500), {}, "y ~ t"),
     Scenario("AR, heavy tails", "y ~ spline(t)", series(500, line, heavy), peer="y ~ s(t)", told=known(0.8)),
     Scenario("the same, Huber", "y ~ t", series(500, line, heavy), None, ("t", 0.004), {"loss": "huber"}),
     Scenario(

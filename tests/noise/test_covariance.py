@@ -24,7 +24,9 @@ T, ID = Expression.column("t"), Expression.column("id")
 
 def dense(correlation, t, ids):
     same = ids[:, None] == ids
-    fading = 1 if isinstance(correlation, Cluster) else np.exp(-abs(t[:, None] - t) / correlation.memory)
+    parts = zip(correlation.shares, correlation.memories, strict=True)
+    fading = sum(share * np.exp(-abs(t[:, None] - t) / memory) for share, memory in parts)
+    fading = 1 if isinstance(correlation, Cluster) else fading
     return correlation.white * np.eye(len(t)) + (1 - correlation.white) * same * fading
 
 
@@ -51,15 +53,16 @@ class Chunked:
     order=st.sampled_from(["rising", "falling", "shuffled"]),
     chunk=st.sampled_from([1, 7, 100]),
     clustered=st.booleans(),
-    memory=st.sampled_from([0.01, 2, 500]),
+    parts=st.sampled_from([{0.01: 1.0}, {2: 1.0}, {500: 1.0}, {1: 0.5, 6: 0.3, 40: 0.2}, {4: 2.0, 2: -1.0}]),
 )
-def test_whitening_and_sums_agree_with_the_dense_matrix(seed, series, order, chunk, clustered, memory):
+def test_whitening_and_sums_agree_with_the_dense_matrix(seed, series, order, chunk, clustered, parts):
     rng = np.random.default_rng(seed)
     t, ids = np.sort(rng.uniform(0, 30, 50).round()), rng.integers(series, size=50)
     t = {"rising": t, "falling": t[::-1], "shuffled": rng.permutation(t)}[order]
     x = rng.normal(size=50)
     batch = Batch({"t": t, "x": x, "factor(id)": Labels(ids, tuple("abcde"))}, 50)
-    correlation = Cluster(ID, white=0.3) if clustered else Serial(T, ID, white=0.3, memory=memory)
+    serial = Serial(T, ID, white=0.3, memories=tuple(parts), shares=tuple(parts.values()))
+    correlation = Cluster(ID, white=0.3) if clustered else serial
     matrix, values = dense(correlation, t, ids), np.array([np.ones(50), t, x])
 
     found = correlation.covariance(
@@ -135,11 +138,10 @@ def test_set_points_are_found_on_any_scale_and_not_in_spread_values():
 
 @pytest.mark.parametrize("columns", [1, 4, 7])
 def test_the_compiled_recurrence_is_the_plain_one(columns):
-    from basisfit.noise.correlation import running
-
     rng = np.random.default_rng(columns)
     values, links = rng.normal(size=(columns, 50)), rng.uniform(size=49)
     expected = values.copy()
     for i, link in enumerate(links):
         expected[:, i + 1] += link * expected[:, i]
-    assert_allclose(running(values, links, compiled=True), expected, rtol=1e-12)
+    gaps = np.append(np.inf, -np.log(links))
+    assert_allclose(Serial(T).running(values, gaps)[0], expected, rtol=1e-12)

@@ -35,6 +35,8 @@ from basisfit.solve.significance import wald_statistic
 
 #: With less freedom than this left, the curve as good as interpolates, and Student's t has no usable quantiles.
 LEAST_DOF = 0.5
+#: At this p-value, a term that was searched for is as likely to be noise as to be real.
+EVEN_ODDS = 0.02
 
 
 def infer(job: Job, solved: Solved, searched: Linearised | None = None) -> "Inference":
@@ -200,7 +202,7 @@ class Inference:
             extra = self.solved.learned.textbook(self._doubt.root)
             extra[self.exact] = 0.0
             posterior = replace(posterior, coef_root=np.hstack([posterior.coef_root, extra]))
-        factor = self._choice_factor
+        factor = self._choice_factor + self._phantom_edf / max(self.inverse.edf, 1)
         return (
             posterior
             if factor == 1
@@ -217,6 +219,19 @@ class Inference:
         """By how much those choices multiply the curve's variance, on average over the rows."""
         added = self.solved.size_doubt + (0.0 if self._doubt is None else self._doubt.edf)
         return 1 + added / max(self.inverse.edf, 1)
+
+    @property
+    def _phantom_edf(self) -> float:
+        """A search finds a cycle in any noise. As far as a term may be no more than that, all of it is error."""
+        added = 0.0
+        for index, written in enumerate(self.written.terms):
+            if own := [each for each in self.errors if each.written in written]:
+                fixed = searched = self._pvalue(index)
+                for parameter in own:
+                    searched = parameter.false_alarm(searched)
+                if searched > fixed > 0:
+                    added += math.log(searched / fixed) * searched / (searched + EVEN_ODDS)
+        return added
 
     @cached_property
     def errors(self) -> dict[Parameter, float]:

@@ -1,7 +1,7 @@
 """What a model of correlated noise is.
 
-Each row's noise is a white part, and a part that it shares with the other rows of its series. The shared part
-fades exponentially with the time between two rows, so along a series it is a Markov chain.
+Each row's noise is a white part, and a part that it shares with the other rows of its series. The shared part is a
+sum of a few that fade exponentially with the time between two rows, so along a series it is a Markov chain.
 """
 
 from abc import ABC, abstractmethod
@@ -21,6 +21,8 @@ from basisfit.data.rows import AnyRows
 
 #: From a batch to (columns × rows).
 Columns = Callable[[Batch], Matrix]
+#: The logarithm of a correlation that is as good as none. Any less would underflow, which is slow.
+FADED = -100.0
 
 
 class Places(NamedTuple):
@@ -62,8 +64,9 @@ class Range(NamedTuple):
 class Correlation(ABC):
     #: The white part's share of the variance.
     white: float = 0.5
-    #: The time in which the shared part fades by a factor of e.
-    memory: float = 1.0
+    #: The time in which each of the shared parts fades by a factor of e, and their shares, which add up to 1.
+    memories: tuple[float, ...] = (1.0,)
+    shares: tuple[float, ...] = (1.0,)
 
     @abstractmethod
     def __str__(self) -> str:
@@ -92,50 +95,76 @@ class Correlation(ABC):
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
         """CRCᵀ over all the rows, where R is their correlation matrix. It takes one pass."""
 
-    def links(self, gaps: Vector) -> Vector:
-        """The correlation of each row's shared part with that of the row before."""
-        return np.exp(gaps / -self.memory)
+    def links(self, gaps: Vector) -> Matrix:
+        """(parts × rows): the correlation of each shared part with itself across these gaps."""
+        return np.exp(np.maximum(gaps / -np.array(self.memories)[:, None], FADED))
 
-    def whitened(self, values: Matrix, gaps: Vector, compiled: bool = False) -> tuple[Matrix, float]:
-        """Each of the `values`, along rows that are in order, with its correlation undone; and log|R|.
+    def whitened(self, values: Matrix, gaps: Vector) -> tuple[Matrix, float]:
+        """Each of the `values`, along rows that are in order, with its correlation undone; and log|R|."""
+        white, variances = np.array(values.T, float, order="C"), np.empty(len(gaps))
+        _innovate(white, self.links(gaps), (1 - self.white) * np.array(self.shares), self.white, variances)
+        return white.T, float(np.log(variances).sum())
 
-        Taking each row's link times the row before from it leaves a tridiagonal covariance (Ansley 1979).
+    def running(self, values: Matrix, gaps: Vector) -> tuple[Matrix, Matrix]:
+        """Sums over the rows so far, each times its correlation with the latest, had the noise no white part.
+
+        Also each part's own sums at the last row of every series, as (series × parts × columns).
         """
-        from scipy.linalg import lapack
-
-        links = self.links(gaps)
-        variances = (1 - self.white) * (1 - links**2) + self.white * (1 + links**2)
-        pivots, below, _ = lapack.dpttrf(variances, -self.white * links[1:])
-        differences = np.empty_like(values)
-        differences[:, 0] = 0
-        np.multiply(values[:, :-1], -links[1:], out=differences[:, 1:])
-        differences += values
-        white = running(differences, -below, compiled)
-        white *= 1 / np.sqrt(pivots)
-        return white, float(np.log(pivots).sum())
-
-
-def running(values: Matrix, links: Vector, compiled: bool = False) -> Matrix:
-    """uᵢ = valuesᵢ + linksᵢ₋₁ uᵢ₋₁ along the last axis."""
-    if compiled:
-        sums = np.array(values, order="C")
-        _run_together(sums, np.ascontiguousarray(links))
-        return sums
-    from scipy.linalg import lapack
-
-    bands = np.ones((2, values.shape[1]), order="F")
-    bands[1, :-1] = -links
-    return lapack.dtbtrs(bands, values.T, uplo="L", diag="U")[0].T
+        sums, ends = np.zeros(values.shape), np.append(np.flatnonzero(np.isinf(gaps[1:])), len(gaps) - 1)
+        tails = np.empty((len(ends), len(self.shares), len(values)))
+        _run(np.ascontiguousarray(values), self.links(gaps), np.array(self.shares), ends, sums, tails)
+        return sums, tails
 
 
 @loop
-def _run_together(sums: Matrix, links: Vector) -> None:
-    """Each step waits for the last, so four columns go side by side. LAPACK takes one at a time."""
-    last = len(sums) - 1
-    for j in range(0, len(sums), 4):
-        a, b, c, d = sums[j], sums[min(j + 1, last)], sums[min(j + 2, last)], sums[min(j + 3, last)]
-        p, q, r, s = a[0], b[0], c[0], d[0]
-        for i in range(1, len(a)):
-            link = links[i - 1]
-            p, q, r, s = a[i] + link * p, b[i] + link * q, c[i] + link * r, d[i] + link * s
-            a[i], b[i], c[i], d[i] = p, q, r, s
+def _innovate(values: Matrix, links: Matrix, shares: Vector, white: float, variances: Vector) -> None:
+    """Kalman's filter: each row of `values` becomes what the earlier ones do not predict of it, over its sd."""
+    parts, width = len(shares), values.shape[1]
+    states, known, gains = np.zeros((parts, width)), np.zeros((parts, parts)), np.zeros(parts)
+    for i in range(len(values)):
+        row, variance = values[i], white
+        for a in range(parts):
+            link, state, gain = links[a, i], states[a], shares[a]
+            for b in range(parts):
+                known[a, b] = (known[a, b] + gains[a] * gains[b]) * link * links[b, i]
+                gain -= known[a, b]
+            for j in range(width):
+                state[j] *= link
+                row[j] -= state[j]
+            variance += gain
+        scale = 1 / np.sqrt(variance)
+        variances[i] = variance
+        for j in range(width):
+            row[j] *= scale
+        for a in range(parts):
+            state, gain = states[a], shares[a]
+            for b in range(parts):
+                gain -= known[a, b]
+            gains[a] = gain = gain * scale
+            for j in range(width):
+                state[j] += gain * row[j]
+
+
+@loop
+def _run(values: Matrix, links: Matrix, shares: Vector, ends: Indices, sums: Matrix, tails: Matrix) -> None:
+    """Each step waits for the last, so four columns go side by side."""
+    last = len(values) - 1
+    for part in range(len(shares)):
+        share, fading = shares[part], links[part]
+        for j in range(0, len(values), 4):
+            k, m, n = min(j + 1, last), min(j + 2, last), min(j + 3, last)
+            a, b, c, d, start = values[j], values[k], values[m], values[n], 0
+            e, f, g, h = sums[j], sums[k], sums[m], sums[n]
+            for series in range(len(ends)):
+                p = q = r = s = 0.0
+                for i in range(start, ends[series] + 1):
+                    link = fading[i]
+                    p, q, r, s = a[i] + link * p, b[i] + link * q, c[i] + link * r, d[i] + link * s
+                    e[i], f[i], g[i], h[i] = (
+                        e[i] + share * p,
+                        f[i] + share * q,
+                        g[i] + share * r,
+                        h[i] + share * s,
+                    )
+                tail, start = tails[series, part], ends[series] + 1
+                tail[j], tail[k], tail[m], tail[n] = p, q, r, s

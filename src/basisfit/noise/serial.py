@@ -8,15 +8,25 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from basisfit.accumulate.dense import blocks
-from basisfit.accumulate.passes import COMPILED_ENTRIES
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.data.rows import AnyRows, label_key
-from basisfit.noise.correlation import Columns, Correlation, Places, Range, running, series_numbers
+from basisfit.noise.correlation import Columns, Correlation, Places, Range, series_numbers
 
-#: The white part is at least this share, which keeps two rows at one time apart.
-LEAST_WHITE = 1e-4
+#: Of the shared part, as logarithms. Some white noise keeps two rows at one time apart.
+LEAST_ODDS, MOST_ODDS = -7.0, math.log(1e4)
+
+
+def memory_range(gaps: Vector) -> tuple[float, float]:
+    """The logarithms of the shortest and longest memory that rows with these gaps can show."""
+    steps = gaps[np.isfinite(gaps) & (gaps > 0)]
+    shortest = math.log(np.partition(steps, len(steps) // 4)[len(steps) // 4] if len(steps) else 1.0) - 1.5
+    return shortest, max(math.log((steps.sum() or 1) / np.isinf(gaps).sum()), shortest + 3)
+
+
+def white_share(log_odds: float) -> float:
+    return 1 / (1 + math.exp(log_odds))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +39,11 @@ class Serial(Correlation):
 
     def words(self) -> str:
         within = "" if self.by is None else f" within each {self.by}"
-        return f"{1 - self.white:.0%} correlated along {self.time}{within}, with a time constant of {self.memory:.3g}"
+        return f"{1 - self.white:.0%} correlated along {self.time}{within}, {self.fading()}"
+
+    def fading(self) -> str:
+        """It ends in a time, so that a unit can follow."""
+        return f"with a time constant of {self.memories[0]:.3g}"
 
     @property
     def along(self) -> Expression:
@@ -45,15 +59,13 @@ class Serial(Correlation):
 
     def range(self, gaps: Vector) -> Range:
         """The parameters are the logarithms of the memory and of the odds of the shared part."""
-        steps = gaps[np.isfinite(gaps) & (gaps > 0)]
-        shortest = math.log(np.quantile(steps, 0.25) if len(steps) else 1.0) - 1.5
-        longest = max(math.log((steps.sum() or 1) / np.isinf(gaps).sum()), shortest + 3)
+        shortest, longest = memory_range(gaps)
         memories = np.linspace(shortest + 1.5, longest - 1, min(5, 2 + int((longest - shortest) / 2)))
         starts = [np.array([memory, odds]) for memory in memories for odds in (-1.0, 2.0)]
-        return Range(np.array([shortest, -7]), np.array([longest, -math.log(LEAST_WHITE)]), starts)
+        return Range(np.array([shortest, LEAST_ODDS]), np.array([longest, MOST_ODDS]), starts)
 
     def at(self, parameters: Vector) -> Self:
-        return replace(self, memory=math.exp(parameters[0]), white=1 / (1 + math.exp(parameters[1])))
+        return replace(self, memories=(math.exp(parameters[0]),), white=white_share(parameters[1]))
 
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
         def summarise(batch: Batch) -> _Stretch | None:
@@ -61,11 +73,8 @@ class Serial(Correlation):
                 return None
             order = self.places(batch).order()
             ordered = batch if (order[1:] > order[:-1]).all() else batch[order]
-            width = len(columns(batch[:1]))
-            compiled = batch.size * width >= COMPILED_ENTRIES
-            return reduce(
-                self._joined, (self._stretch(part, columns, compiled) for _, part in blocks(ordered, width))
-            )
+            parts = blocks(ordered, len(columns(batch[:1])))
+            return reduce(self._joined, (self._stretch(part, columns) for _, part in parts))
 
         def merge(a: _Stretch | None, b: _Stretch | None) -> _Stretch | None:
             return self._joined(a, b) if a and b else a or b
@@ -77,19 +86,19 @@ class Serial(Correlation):
         assert found is not None
         return (1 - self.white) * (found.lagged + found.lagged.T - found.gram) + self.white * found.gram
 
-    def _stretch(self, batch: Batch, columns: Columns, compiled: bool) -> "_Stretch":
+    def _stretch(self, batch: Batch, columns: Columns) -> "_Stretch":
         places, values = self.places(batch), columns(batch)
         gaps = places.gaps()
         starts = np.flatnonzero(np.isinf(gaps))
-        ends, sums = np.append(starts[1:], batch.size) - 1, running(values, self.links(gaps[1:]), compiled)
-        since = places.times - np.repeat(places.times[starts], ends + 1 - starts)
-        fading = self.links(np.minimum(since, 100 * self.memory))  # Underflow is slow.
-        heads = (
-            values @ fading[:, None] if len(starts) == 1 else np.add.reduceat(values * fading, starts, axis=1)
-        )
+        ends, (sums, tails) = np.append(starts[1:], batch.size) - 1, self.running(values, gaps)
+        fading = self.links(places.times - np.repeat(places.times[starts], ends + 1 - starts))
+        if len(starts) == 1:
+            heads = (fading @ values.T)[None]
+        else:
+            heads = np.stack([np.add.reduceat(values * each, starts, axis=1).T for each in fading], axis=1)
         firsts, lasts = places.times[starts], places.times[ends]
         return _Stretch(
-            sums @ values.T, values @ values.T, places.series[starts], firsts, lasts, heads.T, sums[:, ends].T
+            sums @ values.T, values @ values.T, places.series[starts], firsts, lasts, heads, tails
         )
 
     def _joined(self, a: "_Stretch", b: "_Stretch") -> "_Stretch":
@@ -101,11 +110,14 @@ class Serial(Correlation):
         if not (forward | (lasts[j] <= firsts[i])).all():
             raise _OutOfOrder
         early, late = np.where(forward, i, j), np.where(forward, j, i)
-        lagged = (
-            a.lagged + b.lagged + (tails[early].T * self.links(firsts[late] - lasts[early])) @ heads[late]
-        )
-        heads[early] += heads[late] * self.links(firsts[late] - firsts[early])[:, None]
-        tails[early] = tails[late] + tails[early] * self.links(lasts[late] - lasts[early])[:, None]
+
+        def across(gaps: Vector) -> Matrix:
+            return self.links(gaps).T[:, :, None]
+
+        reaching = tails[early] * across(firsts[late] - lasts[early]) * np.array(self.shares)[:, None]
+        lagged = a.lagged + b.lagged + np.tensordot(reaching, heads[late], ((0, 1), (0, 1)))
+        heads[early] += heads[late] * across(firsts[late] - firsts[early])
+        tails[early] = tails[late] + tails[early] * across(lasts[late] - lasts[early])
         lasts[early] = lasts[late]
         kept = np.ones(len(firsts), bool)
         kept[late] = False
@@ -118,7 +130,7 @@ class _Stretch(NamedTuple):
     #: Σ cᵢcⱼᵀ times their link, over each pair of rows with i no later than j; and over i = j alone.
     lagged: Matrix
     gram: Matrix
-    #: For each series: its first and last time, and its columns summed as they fade from each of those.
+    #: For each series: its first and last time, and for each part its columns summed as they fade from those.
     series: Indices
     firsts: Vector
     lasts: Vector

@@ -19,6 +19,7 @@ from basisfit.model.terms import Formula
 from basisfit.search.features.knots import MOST_CELLS, Sharpened, sharpen
 from basisfit.search.features.strands import Strand, strands_of
 from basisfit.search.growth import growing
+from basisfit.search.noise.suspects import is_noise_along, usual_jump
 from basisfit.search.splines import FormulaSolver
 
 #: The search is made if a stretch with under the second share of the curve's freedom is rougher than the rest
@@ -40,6 +41,8 @@ def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaS
     # Beside a term such as peaks(x), the features along x are that term's to fit.
     claimed = {x for each in parametric_among(job.formula.bases()) for x in each.inputs}
     for basis in (each for each in growing(written) if each.inputs[0] not in claimed):
+        if usual_jump(job.survey.sample.y) and is_noise_along(job, solved, basis.inputs[0]):
+            continue  # The jumps of a coarse reading are no features.
         if (spline := _Spline.of(written, basis, solved)) and (found := spline.sharpened(job)):
             sharper[spline.basis], weight = spline.merged(found)
             start[np.flatnonzero([user == spline.basis for user in users])] = weight

@@ -210,7 +210,8 @@ def _swings(job: Job, solved: Solved, cluster: Cluster, search: Search) -> bool:
         return False
     plain = search(replace(job, formula=knotted, asked=INDEPENDENT)).solved
     sample, x = job.survey.sample, np.linspace(cluster.middles[:-1], cluster.middles[1:], 20).ravel()
-    between = Batch({cluster.column.text: x}, len(x))
+    usual = sample[np.zeros(len(x), np.intp)]
+    between = Batch({**usual.values, cluster.column.text: x}, len(x))
     swing = np.abs(solved.curve(0)(between) - plain.curve(0)(between)).max()
     own, other = (
         np.mean(Seen.of(each, sample).bounded(each) ** 2) / np.mean(sample.root_weights**2)

@@ -12,6 +12,7 @@ from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster, set_points
 from basisfit.noise.correlation import Correlation
+from basisfit.noise.memories import rivals
 from basisfit.noise.model import Noise
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import Level, fit_level, robust_variance
@@ -61,14 +62,21 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
         trial = _correlated(job, solved, with_set_points(job, suspect), None)
         if not auto or (_is_decisive(trial) and (best is None or _gain(trial) > _gain(best))):
             best = trial
+    fullest = best and _fullest(best)
     if (
-        auto and best is not None and not job.rows.recipe.level_is_stated
+        auto and fullest and not job.rows.recipe.level_is_stated
     ):  # Correlated residuals have correlated sizes.
-        inputs = varying_inputs(job.rows.recipe, best.seen.batch, best.seen.curve, best.innovations())
-    level, level_dof, variance = _level(job, solved, best, inputs) if inputs else (None, math.inf, math.nan)
+        inputs = varying_inputs(
+            job.rows.recipe, fullest.seen.batch, fullest.seen.curve, fullest.innovations()
+        )
+    level, level_dof, variance = (
+        _level(job, solved, fullest, inputs) if inputs else (None, math.inf, math.nan)
+    )
     if best is not None and level is not None:
         assert best.found.correlation is not None
         best = _correlated(job, solved, best.found.correlation, level)
+        fullest = _fullest(best)
+    # The simplest form decides whether there is a correlation at all, as a fuller one could pass for any curve.
     if auto and best is not None:
         missed = _missed(job, solved, best) if _is_decisive(best) else None
         if missed is not None or not _is_decisive(best):
@@ -79,9 +87,9 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
     if best is None and level is None:
         return Finding()
 
-    correlation, dof = None if best is None else best.found.correlation, level_dof
-    if best is not None:
-        variance, dof = 1 / best.found.fit.misfit.precision, 1 / (1 / best.dof + 1 / level_dof)
+    correlation, dof = None if fullest is None else fullest.found.correlation, level_dof
+    if fullest is not None:
+        variance, dof = 1 / fullest.found.fit.misfit.precision, 1 / (1 / fullest.dof + 1 / level_dof)
     texts, words = ([], []) if correlation is None else ([str(correlation)], [correlation.words()])
     if isinstance(correlation, Serial) and correlation.time.name in job.rows.recipe.origins:
         words[0] += " days"
@@ -132,8 +140,19 @@ def _correlated(job: Job, solved: Solved, correlation: Correlation, level: Level
         raise BasisfitError(
             f'in noise="{correlation}", no two rows share a series or cluster. Check the column.'
         )
-    likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd, job.survey.n)
+    likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
     return _Correlated(seen, sd, likelihood, *likelihood.best(correlation))
+
+
+def _fullest(simple: _Correlated) -> _Correlated:
+    """With the form of serial correlation that suits the rows best."""
+    best, score, likelihood = simple, simple.found.score, simple.likelihood
+    if isinstance(line := simple.found.correlation, Serial):
+        for rival in rivals(line, likelihood.gaps):
+            found, dof = likelihood.best(rival, score - rival.cost)
+            if found.score + rival.cost < score:
+                best, score = simple._replace(found=found, dof=dof), found.score + rival.cost
+    return best
 
 
 def _gain(trial: _Correlated) -> float:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.accumulate.passes import COMPILED_ENTRIES
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
@@ -20,12 +19,12 @@ from basisfit.data.sample import sample_positions
 from basisfit.data.survey import Survey
 from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula
-from basisfit.noise.correlation import Correlation, running
+from basisfit.noise.correlation import Correlation
 from basisfit.search.sizes import levels_of, unsized
 from basisfit.solve.nested import leading_fits
 from basisfit.solve.newton import Newton
 from basisfit.solve.problem import Problem
-from basisfit.solve.reml import RestrictedFit, restricted_fit
+from basisfit.solve.reml import RestrictedFit, restricted_fit, scanned_fit
 
 #: Of more rows than a survey's sample, about this many are taken in stretches, and as many spread over the rest.
 STRETCH_ROWS, STRETCHES, LEAST_SERIES = 4_000, 8, 40
@@ -41,6 +40,8 @@ LEAST_DOF = 2.5
 FEW_TERMS = 16
 #: Over the number of rows, what each of them costs more for each other.
 SHORT_COST = 12
+#: A search seldom lowers its first score by more than this, and this for each row.
+HOPE, HOPE_PER_ROW = 3.0, 0.006
 
 
 def correlated_sample(survey: Survey, correlation: Correlation) -> Batch:
@@ -90,13 +91,11 @@ class Likelihood:
     values: Matrix
     diagonals: Matrix
     gaps: Vector
-    #: The fit is large enough to have loaded compiled loops.
-    compiled: bool = False
     _start: Vector | None = field(default=None, init=False)
 
     @staticmethod
     def of(
-        solved: Solved, written: Formula, batch: Batch, gaps: Vector, residuals: Vector, sd: Vector, n: int
+        solved: Solved, written: Formula, batch: Batch, gaps: Vector, residuals: Vector, sd: Vector
     ) -> "Likelihood":
         """`residuals` are those of `solved`, times √w."""
         learned, theta = solved.learned, solved.solution.theta
@@ -120,17 +119,18 @@ class Likelihood:
             penalties = penalties[penalties.any(axis=1)]
             residuals = residuals + (theta * penalties.any(axis=0)) @ columns * batch.root_weights
         values = np.vstack([columns * batch.root_weights, residuals]) / sd
-        return Likelihood(values, penalties, gaps, n * design.size >= COMPILED_ENTRIES)
+        return Likelihood(np.asfortranarray(values), penalties, gaps)
 
     def at(self, correlation: Correlation | None, afresh: bool = False) -> Evidence:
         values, determinant = (
-            (self.values, 0.0)
-            if correlation is None
-            else correlation.whitened(self.values, self.gaps, self.compiled)
+            (self.values, 0.0) if correlation is None else correlation.whitened(self.values, self.gaps)
         )
         gram = values @ values.T
-        problem = Problem(gram, None, values.shape[1], float(np.median(gram.diagonal()[:-1])))
-        fit = restricted_fit(problem, self.diagonals, start=None if afresh else self._start)
+        problem = Problem(gram, None, values.shape[1], float(gram.diagonal()[:-1].mean()))
+        if len(self.diagonals) == 1:
+            fit = scanned_fit(problem, self.diagonals[0])
+        else:
+            fit = restricted_fit(problem, self.diagonals, start=None if afresh else self._start)
         self._start = np.exp(fit.parameters)
         return Evidence(correlation, fit, determinant, fit.score + determinant + FLEXIBILITY_COST * fit.edf)
 
@@ -138,8 +138,11 @@ class Likelihood:
     def independent(self) -> Evidence:
         return self.at(None, afresh=True)
 
-    def best(self, correlation: Correlation) -> tuple[Evidence, float]:
-        """With the degrees of freedom to which it gives the variance of a mean over many rows."""
+    def best(self, correlation: Correlation, bar: float = math.inf) -> tuple[Evidence, float]:
+        """With the degrees of freedom to which it gives the variance of a mean over many rows.
+
+        The search is given up once it is unlikely to score below the `bar`.
+        """
         low, high, starts = correlation.range(self.gaps)
         middle = np.mean(starts, axis=0)
 
@@ -155,8 +158,13 @@ class Likelihood:
 
         first = min((at(start, afresh=True) for start in starts), key=lambda trial: trial.score)
         self._start = np.exp(first.found.fit.parameters)
-        newton = Newton(at, low, high, 1.5, lambda _, gradient, promised: promised < 0.02, most_steps=12)
-        best = newton.minimised(first)[0]
+        if first.score > bar + HOPE + HOPE_PER_ROW * len(self.gaps):
+            return first.found, LEAST_DOF
+
+        def enough(trial: _Trial, _: Vector, promised: float) -> bool:
+            return promised < 0.1 or trial.score - 2 * promised > bar + 2
+
+        best = Newton(at, low, high, 1.5, enough, most_steps=12).minimised(first)[0]
         _, hessian, slopes = best.differences
         values, vectors = np.linalg.eigh(hessian / 2)
         variance = np.sum((slopes @ vectors) ** 2 / np.maximum(values, PRIOR_SPREAD**-2))
@@ -201,7 +209,7 @@ class Likelihood:
 
 def _inflations(correlation: Correlation, columns: Matrix, gaps: Vector) -> Vector:
     squares = np.vecdot(columns, columns) + 1e-300
-    lagged = np.vecdot(running(columns, correlation.links(gaps[1:])), columns)
+    lagged = np.vecdot(correlation.running(columns, gaps)[0], columns)
     return correlation.white + (1 - correlation.white) * (2 * lagged / squares - 1)
 
 

@@ -48,14 +48,22 @@ class Seen(NamedTuple):
 
     def dithered(self, residuals: Vector) -> Vector:
         """For rows in order. Coarse or held readings move in jumps, each of which would pass for a feature."""
-        steps = np.diff(self.batch.y)
-        jumps = np.abs(steps[steps != 0])
-        if not LEAST_JUMPS <= len(jumps) < 0.7 * len(steps):
+        if (jump := usual_jump(self.batch.y)) is None:
             return residuals
-        return residuals + np.random.default_rng(0).normal(0, 0.8 * np.median(jumps), len(residuals))
+        return residuals + np.random.default_rng(0).normal(0, 0.8 * jump, len(residuals))
 
     def at(self, rows: Vector) -> "Seen":
         return Seen(self.batch[rows], self.curve[rows], self.residuals[rows])
+
+
+def usual_jump(y: Vector) -> float | None:
+    """If these readings often stay as they were, or nearly so between lone jumps: the size of a jump."""
+    steps = np.abs(y[1:] - y[:-1])
+    if np.count_nonzero(jumps := steps > 0) >= 0.7 * len(steps):
+        jumps = steps > 10 * np.partition(steps, len(steps) // 2)[len(steps) // 2]
+        if np.count_nonzero(jumps[1:] & jumps[:-1]) > 0.45 * np.count_nonzero(jumps):
+            return None  # They are outliers, or the flanks of a peak.
+    return float(np.median(steps[jumps])) if np.count_nonzero(jumps) >= LEAST_JUMPS else None
 
 
 class Suspects(NamedTuple):
@@ -119,18 +127,24 @@ def _most_alike(lines: list[Serial], views: list[Seen], solved: Solved, taken: f
 
 
 def _at_set_points(job: Job, seen: Seen) -> Iterator[Cluster]:
-    """Beside other inputs, only where the model is fixed and the rows of a set point are `seen` to miss it alike."""
+    """Beside other inputs, most repeated values are no set points, so more must show.
+
+    In a fixed model their rows are `seen` to miss it alike. In any other they scatter, as a curve might follow.
+    """
     recipe, batch = job.rows.recipe, seen.batch
     alone = len(recipe.numbers) == 1 and not recipe.labels
-    if not alone and any(b.sizing() or b.smooth for b in job.formula.bases()):
-        return
     for x in recipe.numbers[:MOST_INPUTS]:
         values = np.sort(batch.values[x.text])
         # A first look: most of the span lies in a few gaps.
         gaps = values[1:] - values[:-1]
         if gaps @ gaps * len(gaps) <= 3 * (values[-1] - values[0]) ** 2 or set_points(values) is None:
             continue
-        if not alone and likeness(seen.residuals[batch.values[x.text].argsort()]) < ALIKE:
+        flexible = any((b.sizing() or b.smooth) and x in b.inputs for b in job.formula.bases())
+        if not alone and (
+            np.count_nonzero(gaps) < len(gaps) / 2
+            if flexible
+            else likeness(seen.residuals[batch.values[x.text].argsort()]) < ALIKE
+        ):
             continue
         if (points := set_points(np.sort(job.survey.sample.values[x.text]))) is not None:
             yield Cluster(x, *points)

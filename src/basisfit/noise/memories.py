@@ -1,0 +1,99 @@
+"""Serial noise that one time constant does not describe. Each form starts from the best that has only one."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.noise.correlation import Range
+from basisfit.noise.serial import LEAST_ODDS, MOST_ODDS, Serial, memory_range, white_share
+
+#: A long memory is a sum of parts whose time constants are about this far apart, as a logarithm.
+SPACING = 1.9
+#: A series must span this many of its shortest memories to tell one form from another, as a logarithm.
+LEAST_SPAN = 5.0
+
+
+@dataclass(frozen=True, eq=False)
+class Rival(Serial):
+    #: What it must add to twice the log likelihood. It is small where the form widens the errors.
+    cost: ClassVar[float]
+
+    @property
+    def odds(self) -> float:
+        return math.log(1 / self.white - 1)
+
+
+class LongMemory(Rival):
+    """The correlation falls as a power of the time, as in flicker (1/f) noise and river flows."""
+
+    cost = -1.0
+
+    def fading(self) -> str:
+        return f"with a long memory, on every scale up to {self.memories[-1]:.3g}"
+
+    def range(self, gaps: Vector) -> Range:
+        """The parameters are four times that power, and the logarithm of the odds of the shared part."""
+        starts = [np.array([power, min(self.odds, 3) + 1]) for power in (0.0, 1.5)]
+        return Range(np.array([-3, LEAST_ODDS]), np.array([5, MOST_ODDS]), starts)
+
+    def at(self, parameters: Vector) -> Self:
+        shares = (np.array(self.memories) / self.memories[0]) ** (-parameters[0] / 4)
+        return replace(self, shares=tuple(shares / shares.sum()), white=white_share(parameters[1]))
+
+
+class TwoScales(Rival):
+    """A quick fluctuation on a slow drift."""
+
+    cost = 5.0
+
+    def fading(self) -> str:
+        return f"with time constants of {min(self.memories):.3g} and {max(self.memories):.3g}"
+
+    def range(self, gaps: Vector) -> Range:
+        """The parameters are the logarithms of the memories, and of the odds of the second and of both."""
+        shortest, longest = memory_range(gaps)
+        low, high = np.array([shortest, shortest, -7, LEAST_ODDS]), np.array([longest, longest, 7, MOST_ODDS])
+        memory, odds = math.log(self.memories[0]), min(self.odds, 3)
+        starts = [(memory - 0.5, memory + 2.5, -1, odds + 0.5), (memory - 2, memory + 0.7, 0.5, odds + 1)]
+        return Range(low, high, [np.clip(start, low, high) for start in starts])
+
+    def at(self, parameters: Vector) -> Self:
+        first = white_share(parameters[2])
+        memories, white = tuple(np.exp(parameters[:2])), white_share(parameters[3])
+        return replace(self, memories=memories, shares=(first, 1 - first), white=white)
+
+
+class Lagged(Rival):
+    """A drift that is read through a sensor's lag or a filter, which makes it smooth from row to row."""
+
+    cost = 12.0
+
+    def fading(self) -> str:
+        return f"with a time constant of {self.memories[0]:.3g} and a lag of {self.memories[1]:.3g}"
+
+    def range(self, gaps: Vector) -> Range:
+        """The parameters are the logarithms of the memory, and of the odds of the lag's share of it and of both."""
+        shortest, longest = memory_range(gaps)
+        low, high = np.array([shortest, -7, LEAST_ODDS]), np.array([longest, 3, MOST_ODDS])
+        memory = math.log(self.memories[0])
+        starts = [(memory - 1.1, 1, min(self.odds, 5)), (memory - 0.7, -2, min(self.odds, 5))]
+        return Range(low, high, [np.clip(start, low, high) for start in starts])
+
+    def at(self, parameters: Vector) -> Self:
+        memory, ratio = math.exp(parameters[0]), white_share(-parameters[1])
+        shares = 1 / (1 - ratio), -ratio / (1 - ratio)
+        return replace(
+            self, memories=(memory, memory * ratio), shares=shares, white=white_share(parameters[2])
+        )
+
+
+def rivals(simple: Serial, gaps: Vector) -> list[Rival]:
+    shortest, longest = memory_range(gaps)
+    if longest - shortest < LEAST_SPAN:
+        return []
+    scales = np.exp(np.linspace(shortest + 1.2, longest, 1 + round((longest - shortest - 1.2) / SPACING)))
+    forms = (LongMemory, tuple(scales)), (TwoScales, simple.memories), (Lagged, simple.memories)
+    return [form(simple.time, simple.by, white=simple.white, memories=memories) for form, memories in forms]
