@@ -52,6 +52,56 @@ def test_a_line_on_serial_noise_stays_a_line(model, loss):
     assert_allclose(again.predict(tables[0]), fits[0].predict(tables[0]), atol=1e-6)
 
 
+def test_a_long_memory_is_found_and_a_slope_on_it_is_covered():
+    steps = np.arange(1, 4000)
+    weights, t = np.cumprod(np.append(1, (steps - 0.65) / steps)), np.arange(1000.0)
+    fits = [bf.fit("x", t, np.convolve(rng.normal(size=4999), weights, "valid")) for rng in generators(40)]
+    assert sum(covers(fit, "x", 0) for fit in fits) >= 34
+    assert sum("long memory" in " ".join(fit.summary().split()) for fit in fits) >= 25
+
+
+def test_a_drift_under_a_quick_fluctuation_and_a_lag_are_named():
+    rng, t = np.random.default_rng(1), np.arange(8000.0)
+    quick, slow = autoregressive(rng, 8000, 0.75), autoregressive(rng, 8000, 0.995)
+    assert "time constants of 3." in " ".join(bf.fit("x", t, quick + 0.7 * slow).summary().split())
+    assert "and a lag of" in " ".join(bf.fit("x", t, lfilter([1], [1, -0.6], quick)).summary().split())
+
+
+@pytest.mark.parametrize("height", [0, 2])
+def test_the_jumps_of_a_coarse_reading_are_not_followed(height):
+    t = np.arange(500.0)
+    for rng in generators(5):
+        y = height * np.sin(t / 80) + np.round(0.7 * autoregressive(rng, 500, 0.97))
+        assert bf.fit("spline(x)", t, y).edf < 12
+
+
+def test_a_short_series_is_seldom_taken_for_a_curve():
+    t = np.arange(100.0)
+    fits = [
+        bf.fit("spline(x)", t, 2 * np.sin(t / 14) + autoregressive(rng, 100, 0.85)) for rng in generators(20)
+    ]
+    assert sum(fit.edf > 12 for fit in fits) <= 3
+
+
+def test_the_band_of_a_cycle_that_may_be_noise_holds_zero():
+    t, covered = np.arange(200.0), []
+    for rng in generators(15):
+        lower, upper = bf.fit('fourier(x, 1, period="auto")', t, rng.normal(size=200)).interval(t)
+        covered.append(np.mean((lower < 0) & (upper > 0)))
+    assert np.mean(covered) > 0.9
+
+
+def test_set_points_beside_another_input():
+    rng = np.random.default_rng(3)
+    points = np.geomspace(1, 100, 9).repeat(30)
+    shift, z = rng.normal(0, 0.01, 270), rng.normal(size=270)
+    # Within a set point the reading lags, so its slope there is not the curve's.
+    rows = {"x": points * (1 + shift), "z": z, "y": np.log(points) + 3 * shift + z + rng.normal(0, 1e-3, 270)}
+    fit, grid = bf.fit("y ~ spline(x) + z", rows), np.geomspace(1, 100, 200)
+    assert "cluster(x)" in fit.noise
+    assert_allclose(fit.predict({"x": grid, "z": 0 * grid}), np.log(grid), atol=0.15)
+
+
 def test_serial_noise_is_no_cycle_and_hides_no_faint_one():
     t, pvalues = np.arange(300.0), []
     for rng in generators(6):

@@ -21,6 +21,11 @@ class Rival(Serial):
     #: What it must add to twice the log likelihood. It is small where the form widens the errors.
     cost: ClassVar[float]
 
+    @classmethod
+    def like(cls, simple: Serial) -> Self:
+        """It has no shares of its own until it is set `at` some parameters."""
+        return cls(simple.time, simple.by, white=simple.white, memories=simple.memories)
+
     @property
     def odds(self) -> float:
         return math.log(1 / self.white - 1)
@@ -29,7 +34,7 @@ class Rival(Serial):
 class LongMemory(Rival):
     """The correlation falls as a power of the time, as in flicker (1/f) noise and river flows."""
 
-    cost = -1.0
+    cost = -2.0
 
     def fading(self) -> str:
         return f"with a long memory, on every scale up to {self.memories[-1]:.3g}"
@@ -47,7 +52,7 @@ class LongMemory(Rival):
 class TwoScales(Rival):
     """A quick fluctuation on a slow drift."""
 
-    cost = 5.0
+    cost = 3.5
 
     def fading(self) -> str:
         return f"with time constants of {min(self.memories):.3g} and {max(self.memories):.3g}"
@@ -95,5 +100,8 @@ def rivals(simple: Serial, gaps: Vector) -> list[Rival]:
     if longest - shortest < LEAST_SPAN:
         return []
     scales = np.exp(np.linspace(shortest + 1.2, longest, 1 + round((longest - shortest - 1.2) / SPACING)))
-    forms = (LongMemory, tuple(scales)), (TwoScales, simple.memories), (Lagged, simple.memories)
-    return [form(simple.time, simple.by, white=simple.white, memories=memories) for form, memories in forms]
+    return [
+        replace(LongMemory.like(simple), memories=tuple(scales)),
+        TwoScales.like(simple),
+        Lagged.like(simple),
+    ]

@@ -26,6 +26,8 @@ from basisfit.search.noise.suspects import Seen, Suspects, suspects
 #: A spline swings between set points if one with a knot at each differs from it there by this many of its
 #: residual sd, and yet leaves no more than this many times its sum of squares.
 SWING, AS_CLOSE = 10.0, 4.0
+#: Or by half as many sd, however close it comes to the rows, if it bends this many times as much between them.
+CONTORTED = 5.0
 
 #: Beyond this many, they lie close enough for a spline to need no knots of theirs.
 MOST_SET_POINTS = 40
@@ -154,8 +156,11 @@ def _under_level(job: Job, first: Inference, noise: Noise, search: Search) -> In
     solved = first.solved
     if solved.smoothing is not None and solved.learned.design.size > MOST_RETUNED and not solved.allowances:
         fixed = _with_smooths_of(job.formula, solved.formula, penalties=True)
-        found = search(replace(job, formula=fixed, noise=noise, asked=INDEPENDENT))
-        return under_noise(job, replace(found, written=job.formula), noise)
+        if _is_open(job, fixed):
+            first = replace(
+                search(replace(job, formula=fixed, noise=noise, asked=INDEPENDENT)), written=job.formula
+            )
+        return under_noise(job, first, noise)
     found = _searched_under(job, solved.formula, noise, search)
     return (
         replace(found, solved=replace(found.solved, allowances=solved.allowances))
@@ -212,9 +217,12 @@ def _swings(job: Job, solved: Solved, cluster: Cluster, search: Search) -> bool:
     sample, x = job.survey.sample, np.linspace(cluster.middles[:-1], cluster.middles[1:], 20).ravel()
     usual = sample[np.zeros(len(x), np.intp)]
     between = Batch({**usual.values, cluster.column.text: x}, len(x))
-    swing = np.abs(solved.curve(0)(between) - plain.curve(0)(between)).max()
+    curves = np.array([each.curve(0)(between).reshape(20, -1) for each in (solved, plain)])
+    swing, bends = np.abs(curves[0] - curves[1]).max(), np.abs(np.diff(curves, 2, axis=1)).sum(axis=(1, 2))
     own, other = (
         np.mean(Seen.of(each, sample).bounded(each) ** 2) / np.mean(sample.root_weights**2)
         for each in (solved, plain)
     )
+    if bends[0] > CONTORTED * bends[1]:
+        return bool(swing > SWING / 2 * np.sqrt(other))
     return bool(other < AS_CLOSE * own and swing > SWING * np.sqrt(other))

@@ -12,7 +12,7 @@ from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster, set_points
 from basisfit.noise.correlation import Correlation
-from basisfit.noise.memories import rivals
+from basisfit.noise.memories import Lagged, rivals
 from basisfit.noise.model import Noise
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import Level, fit_level, robust_variance
@@ -25,6 +25,8 @@ from basisfit.search.noise.suspects import Seen, Suspects, has_noise
 DECISIVE, MATERIAL = 7.0, 1.25
 #: A few smooth terms must beat it by this much for the pattern to be a lack of fit.
 MISFIT = 2.0
+#: A correlation that is decisive by less than this may be a curve with a few sharp bends.
+CLOSE_CALL = 24.0
 #: Each term of a curve that was chosen from the same rows must gain log n, and no less than this.
 LEAST_TERM_COST = 5.0
 #: A level is adopted if it differs by this factor between the quiet and the noisy rows.
@@ -183,13 +185,19 @@ def _missed(job: Job, solved: Solved, trial: _Correlated) -> Expression | None:
         n * math.log(innovations @ innovations / (residuals @ residuals + 1e-300) + 1e-300)
         + trial.found.determinant
     )
-    cost = max(math.log(n), LEAST_TERM_COST) * (solved.smooth_edf() - trial.found.fit.edf - 1)
-    return (
-        x
-        if gain > max(cost, 0)
-        or is_signal(trial.seen.dithered(likelihood.residuals(trial.found)), likelihood.gaps)
-        else None
-    )
+    edf = solved.smooth_edf()
+    cost = max(math.log(n), LEAST_TERM_COST) * (edf - trial.found.fit.edf - 1) * n / max(n - edf, 1)
+    if gain > max(cost, 0) or _is_smoother_than_noise(trial, correlation):
+        return x
+    return x if is_signal(trial.seen.dithered(likelihood.residuals(trial.found)), likelihood.gaps) else None
+
+
+def _is_smoother_than_noise(trial: _Correlated, line: Serial) -> bool:
+    """In a close call, it counts against noise that the pattern is smooth from row to row."""
+    if (margin := _gain(trial) - DECISIVE) > CLOSE_CALL:
+        return False
+    bar = trial.found.score - margin / 2
+    return trial.likelihood.best(Lagged.like(line), bar)[0].score < bar
 
 
 def _level(

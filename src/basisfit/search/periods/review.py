@@ -24,8 +24,6 @@ def unknown_period(job: Job, found: Found, reach: Reach) -> Unknown:
         return not (pinned or reach.at_limit(period))
 
     period = found.periods[reach.basis]
-    if job.noise is None:  # A drift is no trend.
-        _check_bounded(reach, period)
     false_alarm = partial(reach.false_alarm, found.filled(reach.basis).details()["harmonics"])
     longest = period / (4 * max(reach.span / period, 1))  # A longer step could leave the peak.
     return Unknown(
@@ -62,6 +60,8 @@ def _doubt(job: Job, inference: Inference, axis: int, reach: Reach) -> str | Non
     terms, period = zip(inference.records, job.formula.terms, strict=True), parameter.value
     pvalues = [record.pvalue for record, term in terms if reach.basis in term]
     pvalue = min((p for p in pvalues if not math.isnan(p)), default=0.0)
+    if job.noise is None and pvalue <= MOST_FALSE_ALARM:  # Neither a drift nor chance is a trend.
+        _check_bounded(reach, period)
     size = max(map(abs, job.response_range))
     if np.abs(inference.posterior.drifts[axis].slopes).max() * period <= 1e-12 * size:
         reason = "the other terms leave nothing for it to explain. Leave it out"
