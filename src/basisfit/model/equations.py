@@ -132,8 +132,10 @@ def _depth(x: Expression) -> int:
 
 
 def _looks_like(name: str, column: str) -> bool:
-    """Any two letters are one edit apart, as are b1 and x1. So such short names must also start alike."""
-    short = max(len(name), len(column)) <= 2
+    """Any two letters are one edit apart, as are k and kg, or b1 and x1. So short names must be more alike."""
+    if len(name) == 1:
+        return name.casefold() == column.casefold()
+    short = max(len(name), len(column)) == 2
     return _one_edit(name, column) and not (short and name[:1].casefold() != column[:1].casefold())
 
 
