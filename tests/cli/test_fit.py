@@ -170,3 +170,31 @@ def test_a_time_constant_and_two_peaks_from_files_as_they_were_saved(run):
     )
     params = json.loads(run(str(path), model, "--encoding", "latin-1", "--json")[1])["params"]
     assert [params[name]["value"] for name in ("center1", "center2")] == pytest.approx([20.3, 22.6], abs=0.05)
+
+
+#: Each costs a plain fit time that it has no use for. Import such a module in the function that needs it.
+NOT_FOR_A_PLAIN_FIT = """
+    numba llvmlite scipy pandas pyarrow dask matplotlib jinja2 rich finufft fastexcel sklearn
+    numpy.ma numpy.random numpy.polynomial numpy.fft
+    .accumulate.kernel.products .accumulate.local .accumulate.separable
+    .basis.parametric.components .basis.parametric.rational .cli.compare .cli.groups .cli.predict
+    .dictionary.learning .fitting.folds .fitting.groups.run .fitting.many.run .io.cluster .io.sources.workbook
+    .loop.reweighting .loop.shapes .loop.systems.interpolation .loop.systems.kernel
+    .present.plot .present.report .result.calculus .result.storage
+    .search.features .search.kernels .search.parameters .search.periods .search.subsets .search.tolerance
+"""
+#: A module takes about a millisecond, and a small fit in all about four hundred.
+MOST_MODULES = 240
+
+
+def test_a_plain_fit_imports_only_what_it_needs():
+    code = (
+        "import atexit, sys, basisfit.cli; atexit.register(lambda: print(*sys.modules)); basisfit.cli.run()"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code, "fit", POINTS, "y ~ poly(x, 2)"], text=True
+    )
+    imported = {name.removeprefix("basisfit") for name in printed.splitlines()[-1].split()}
+    assert ".present.summary" in imported
+    assert imported & set(NOT_FOR_A_PLAIN_FIT.split()) == set()
+    assert sum(name.startswith(".") for name in imported) <= MOST_MODULES

@@ -52,10 +52,11 @@ def extremes(wanted: Wanted, columns: Sequence[Column]) -> dict[str, Range]:
 
 
 def _far_codes(table: Table, name: str, codes: list[float]) -> list[float]:
-    low, high, every = math.inf, -math.inf, np.array(list(_CODES))
+    low, high, every = math.inf, -math.inf, np.array(sorted(_CODES))
     for chunk in table.chunks([(name, "number")]):
         values = np.asarray(chunk.columns[0])
-        least, most = bounds(values[np.isfinite(values) & ~np.isin(values, every)])
+        is_code = every.take(every.searchsorted(values), mode="clip") == values
+        least, most = bounds(values[np.isfinite(values) & ~is_code])
         low, high = min(low, least), max(high, most)
         # More rows can only widen the range, so a code that is near stays near.
         if not (codes := [code for code in codes if low > high or _is_far(code, low, high)]):

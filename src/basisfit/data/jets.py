@@ -7,7 +7,6 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Hermite, Polynomial
 
 from basisfit.data.expression import COMPARISONS, EXTREMES, FUNCTIONS, LINE_SHAPES, Expression, faddeeva
 
@@ -133,9 +132,9 @@ def _sine_derivative(u: Any, n: int) -> Any:
 
 def _tangent_derivative(t: Any, sign: int, n: int) -> Any:
     """Of tan or tanh, whose value is t and whose slope is 1 ± t²."""
-    polynomial = Polynomial([0, 1])
+    polynomial = np.polynomial.Polynomial([0, 1])
     for _ in range(n):
-        polynomial = polynomial.deriv() * Polynomial([1, 0, sign])
+        polynomial = polynomial.deriv() * np.polynomial.Polynomial([1, 0, sign])
     return polynomial(t)
 
 
@@ -158,7 +157,7 @@ _DERIVATIVES: dict[str, Callable[[Any, int], Any]] = {
     "tan": lambda u, n: _tangent_derivative(np.tan(u), 1, n),
     "tanh": lambda u, n: _tangent_derivative(np.tanh(u), -1, n),
     "atan": lambda u, n: _power_derivative(u - 1j, -1, n - 1).imag,
-    "erf": lambda u, n: Hermite.basis(n - 1)(-u) * np.exp(-u * u) * (2 / math.sqrt(math.pi)),
+    "erf": lambda u, n: np.polynomial.Hermite.basis(n - 1)(-u) * np.exp(-u * u) * (2 / math.sqrt(math.pi)),
     "log1p": lambda u, n: _power_derivative(1 + u, -1.0, n - 1),
     "log2": lambda u, n: _power_derivative(u, -1.0, n - 1) / math.log(2),
 }

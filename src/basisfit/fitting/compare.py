@@ -13,10 +13,7 @@ from basisfit.core.progress import ProgressOption
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit_job
-from basisfit.fitting.folds import folds_for
-from basisfit.fitting.narrowing import narrowed
 from basisfit.fitting.request import Request, request, split_options
-from basisfit.fitting.validation import Validation
 from basisfit.io import open_table
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned
@@ -143,6 +140,8 @@ def ranked(models: Any, data: Any, y: Any = None, cv: Any = None, **options: Any
 
 
 def _fit_on_shared_rows(entries: Sequence[Entry], options: Options, progress: ProgressOption) -> None:
+    from basisfit.fitting.narrowing import narrowed
+
     for entry in entries:
         if entry.request is not None:
             with entry.attempt():
@@ -160,6 +159,9 @@ def _fit_on_shared_rows(entries: Sequence[Entry], options: Options, progress: Pr
 
 def _validate(entries: Sequence[Entry], cv: int | str | None) -> None:
     """Give each its error, by one method."""
+    from basisfit.fitting.folds import folds_for
+    from basisfit.fitting.validation import Validation
+
     fitted = [(entry, entry.shared, entry.fit) for entry in entries if entry.shared and entry.fit]
     # A robust loss judges every model at one scale, or a poor one would be excused by its own.
     scale = min((fit.facts.robust.scale for _, _, fit in fitted if fit.facts.robust), default=1.0)

@@ -7,7 +7,6 @@ from typing import Any
 
 from basisfit.basis.options import is_list, is_number, spelled
 from basisfit.basis.parametric import Parametric, parametric_among
-from basisfit.basis.parametric.components import Components
 from basisfit.basis.parametric.equation import MOST_PARAMETERS, Equation
 from basisfit.basis.protocol import Basis
 from basisfit.data.batch import Range
@@ -153,6 +152,8 @@ def _one_edit(a: str, b: str) -> bool:
 def with_parameters(formula: Formula, hints: Hints) -> Formula:
     """With components numbered on from one term to the next, and the hints handed out."""
     bases, taken = parametric_among(formula.bases()), set[str]()
+    if bases:
+        from basisfit.basis.parametric.components import Components
     final: dict[Basis, Parametric] = {}
     for basis in sorted(bases, key=lambda basis: (isinstance(basis, Components), basis.sizing() is not None)):
         numbered = basis

@@ -9,7 +9,6 @@ term       = "0" | "1" | "." | "(" sum ")" | basis "(" arguments ")" | column or
 argument   = [name "="] (string | list | basis | arithmetic)
 """
 
-import difflib
 import inspect
 import math
 import re
@@ -370,6 +369,8 @@ def _unknown_function(name: str) -> str:
         return "custom functions can be given only from Python, with bf.custom"
     if name in _ELSEWHERE:
         return f"there is no function {name!r}. Did you mean {_ELSEWHERE[name]}?"
+    import difflib
+
     known = [*VOCABULARY, *FUNCTIONS, *EXTREMES, "I"]
     near = difflib.get_close_matches(name.lower(), known, 1)
     suggestion = f" Did you mean {near[0]}?" if near else ""

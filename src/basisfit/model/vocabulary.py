@@ -12,16 +12,6 @@ from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
 from basisfit.basis.interpolant import INTERPOLANT_SHAPES, Interpolant
 from basisfit.basis.kernel.options import checked_kernel
 from basisfit.basis.offset import Offset
-from basisfit.basis.parametric.components import (
-    MOST_COMPONENTS,
-    PEAK_KINDS,
-    Components,
-    Decay,
-    Peaks,
-    Segments,
-    Sigmoid,
-)
-from basisfit.basis.parametric.rational import MOST_RATIONAL_DEGREE, Rational
 from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
 from basisfit.basis.powers import Powers
 from basisfit.basis.protocol import Basis, Weight
@@ -179,6 +169,8 @@ def decay(*inputs: str | int, count: int | None = None, by: str | None = None) -
 
     `by` gives each level of a factor its own parameters and its own constant.
     """
+    from basisfit.basis.parametric.components import Decay
+
     return _components(Decay, inputs, count, by)
 
 
@@ -189,6 +181,8 @@ def peaks(
 
     With no count it is chosen. `by` gives each level of a factor its own parameters and its own constant.
     """
+    from basisfit.basis.parametric.components import PEAK_KINDS, Peaks
+
     if not isinstance(kind, str) or kind not in PEAK_KINDS:
         raise BasisfitError(
             f"kind= of peaks is one of {options.spelled(PEAK_KINDS)}, not {options.spelled(kind)}."
@@ -201,6 +195,8 @@ def sigmoid(*inputs: str | int, count: int | None = None, by: str | None = None)
 
     `by` gives each level of a factor its own parameters and its own constant.
     """
+    from basisfit.basis.parametric.components import Sigmoid
+
     return _components(Sigmoid, inputs, count, by, default=1)
 
 
@@ -209,6 +205,8 @@ def segments(*inputs: str | int, breaks: int | None = None, by: str | None = Non
 
     `by` gives each level of a factor its own parameters and its own constant.
     """
+    from basisfit.basis.parametric.components import Segments
+
     return _components(Segments, inputs, breaks, by)
 
 
@@ -217,6 +215,8 @@ def rational(*inputs: str | int) -> Model:
 
     The degrees are the numerator's and the denominator's. Those that are left out are chosen.
     """
+    from basisfit.basis.parametric.rational import MOST_RATIONAL_DEGREE, Rational
+
     columns, degrees = _single("rational", columns_of("rational", inputs[:1])), inputs[1:]
     if len(degrees) > 2:
         raise BasisfitError("rational takes one column and two degrees, as in rational(x, 3, 2).")
@@ -230,8 +230,10 @@ def rational(*inputs: str | int) -> Model:
 
 
 def _components(
-    kind: Callable[..., Components], arguments: Sequence[Any], count: Any, by: Any, default: int | None = None
+    kind: Callable[..., Any], arguments: Sequence[Any], count: Any, by: Any, default: int | None = None
 ) -> Model:
+    from basisfit.basis.parametric.components import MOST_COMPONENTS
+
     name = kind(()).function
     columns, size = _columns_and_size(name, arguments, count)
     size = default if size is None else options.whole_number(size, f"the count of {name}", 1, MOST_COMPONENTS)

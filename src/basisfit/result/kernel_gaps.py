@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from basisfit.accumulate.kernel.products import products_for
 from basisfit.basis.kernel import KernelColumns, columns
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.core.arrays import Matrix, Vector
@@ -25,6 +24,7 @@ NUDGE = 1e-13
 
 def centre_factor(space: KernelColumns) -> Matrix:
     """The lower Cholesky factor L of K among the centres. L⁻¹K(centres, x) has the identity for its penalty."""
+    from basisfit.accumulate.kernel.products import products_for
     from basisfit.solve.triangles import nudged_cholesky
 
     if not space.centres.size:

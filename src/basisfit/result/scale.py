@@ -9,7 +9,6 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import Polynomial
 
 from basisfit.core.arrays import Vector
 from basisfit.data.algebra import call, slope
@@ -202,8 +201,10 @@ def _fraction(node: Expression, reached: Vector) -> tuple[Step, Expression]:
     return Step(inverse, near) if pole < reached[0] else Step(inverse, high=near), cores.pop()
 
 
-def _as_ratio(node: Expression, cores: set[Expression]) -> tuple[Polynomial, Polynomial]:
+def _as_ratio(node: Expression, cores: set[Expression]) -> tuple[Any, Any]:
     """As a ratio of polynomials in the parts that are not arithmetic, which are added to `cores`."""
+    from numpy.polynomial import Polynomial
+
     one = Polynomial([1.0])
     if not node.columns:
         return one * float(node.evaluate({})), one

@@ -11,7 +11,6 @@ from basisfit.loop.settle import first_round, solve_directly
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct, solve_direct
 from basisfit.model.terms import Formula
-from basisfit.search.features.find import resolve_features
 from basisfit.search.growth import growing
 from basisfit.search.splines import grow_splines, improves
 
@@ -53,6 +52,8 @@ def _solve(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
 
 
 def _grown(job: Job, formula: Formula) -> Direct:
+    from basisfit.search.features.find import resolve_features
+
     with held_warnings() as messages:
         even = _evenly_grown(job, formula)
     solved = resolve_features(job, formula, even, _solve)
