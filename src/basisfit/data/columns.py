@@ -96,13 +96,13 @@ def number_labels(values: Vector) -> Labels:
     """A factor whose levels are the distinct numbers, as Python values."""
     if values.dtype.kind == "b":
         return Labels(values.astype(np.intp), (False, True))
-    if values.dtype.kind in "iu" and len(values) and int(values.max()) - int(values.min()) < len(values):
+    whole = values.dtype.kind in "iu" and len(values)
+    if whole and int(values.max()) - int(lowest := values.min()) < len(values):
         # Small whole numbers, the usual case, need no sorting.
-        lowest = values.min()
         steps = np.subtract(values, lowest, dtype=np.intp, casting="unsafe")
         present = np.bincount(steps) > 0
-        levels = tuple(int(lowest) + step for step in np.flatnonzero(present).tolist())
-        return Labels((np.cumsum(present) - 1)[steps], levels)
+        levels = tuple(map(int(lowest).__add__, np.flatnonzero(present).tolist()))
+        return Labels(steps if len(levels) == len(present) else (np.cumsum(present) - 1)[steps], levels)
     distinct, codes = np.unique(values, return_inverse=True)
     if len(distinct) and distinct[-1] != distinct[-1]:
         distinct = distinct[:-1]

@@ -197,12 +197,24 @@ class RestrictedFit:
 
     def derivatives(self) -> tuple[Vector, Matrix]:
         """Of misfit + log|ΦᵀWΦ + S| − log|S|₊ in log λ."""
-        parts, covariance = self.parts, self.root @ self.root.T
+        parts, (_, precision, inverse_dof) = self.parts, self.misfit
         shares = np.divide(parts, self.shrink, out=np.zeros_like(parts), where=self.shrink > 0)
-        pulls = parts * self.theta
-        _, precision, inverse_dof = self.misfit
+        pulls, variances = parts * self.theta, np.einsum("ij,ij->i", self.root, self.root)
         strains = precision * (pulls @ self.theta)
-        gradient = strains + parts @ covariance.diagonal() - shares.sum(axis=1)
-        hessian = np.diag(gradient) + shares @ shares.T - parts @ covariance**2 @ parts.T
-        hessian -= 2 * precision * (pulls @ covariance @ pulls.T) + inverse_dof * np.outer(strains, strains)
-        return gradient, hessian
+        gradient = strains + parts @ variances - shares.sum(axis=1)
+        if np.abs(gradient).max() <= TOLERANCE:  # The search ends here, so the costly part is spared.
+            return gradient, np.eye(len(gradient))
+        moves = pulls @ self.root
+        hessian = np.diag(gradient) + shares @ shares.T - self._squared_covariance(parts, variances)
+        return gradient, hessian - 2 * precision * (moves @ moves.T) - inverse_dof * np.outer(strains, strains)
+
+    def _squared_covariance(self, rows: Matrix, variances: Vector) -> Matrix:
+        """rows (V ∘ V) rowsᵀ, where V = root rootᵀ. A triangular root gives half of V for a third of the work."""
+        root = self.root
+        if len(root) <= 2 * SMALL or root.shape[0] != root.shape[1] or root[-1, :-1].any():
+            return rows @ (root @ root.T) ** 2 @ rows.T
+        from scipy.linalg import lapack
+
+        half = lapack.dlauum(root.T, lower=True)[0]
+        product = rows @ np.square(half, out=half) @ rows.T
+        return product + product.T - (rows * variances**2) @ rows.T
