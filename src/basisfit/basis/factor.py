@@ -1,12 +1,13 @@
-"""factor(g): one column for each level but the first."""
+"""factor(g): one column for each level but the first. random(g): one for each level, all drawn towards 0."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from basisfit.basis.protocol import Basis, Coding, Setting, Space
+from basisfit.basis.options import call_text
+from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
@@ -43,6 +44,44 @@ class Factor(Basis):
         return Levels((label_key(column),), column.text, levels)
 
 
+@dataclass(frozen=True)
+class Random(Basis):
+    #: The variance of the noise over that of the coefficients.
+    penalty: Weight = None
+
+    random = True
+    reads = "label"
+
+    def __str__(self) -> str:
+        return call_text("random", self.inputs, penalty=self.penalty)
+
+    def count(self, survey: Survey | None) -> int:
+        return 1 if survey is None else len(survey.levels[label_key(self.inputs[0])])
+
+    def learn(self, survey: Survey, setting: Setting) -> Space:
+        (column,) = self.inputs
+        levels = survey.levels[label_key(column)]
+        if len(levels) == 1:
+            raise BasisfitError(
+                f"{column} has the one level {levels[0]!r}, which cannot show how much levels differ. Leave out {self}."
+            )
+        if len(levels) == survey.n and not survey.rows.recipe.sigma:
+            raise BasisfitError(
+                f"{column} has a different value in each of the {survey.n:,} rows, so {self} cannot be told from "
+                "the noise. Leave it out, or give each row's known noise as sigma=."
+            )
+        return Levels((label_key(column),), column.text, levels, random=True)
+
+    def weight(self) -> Weight:
+        return self.penalty
+
+    def weighted(self, weight: Weight) -> "Random":
+        return replace(self, penalty=weight)
+
+    def details(self) -> Mapping[str, Any]:
+        return {"penalty": self.penalty}
+
+
 @dataclass(frozen=True, eq=False)
 class Levels(Space):
     """The indicator of each level."""
@@ -50,6 +89,8 @@ class Levels(Space):
     inputs: tuple[str, ...]
     column: str
     levels: tuple[str, ...]
+    #: Every level has a penalised coefficient, and any other level counts as 0.
+    random: bool = False
 
     @property
     def size(self) -> int:
@@ -57,7 +98,7 @@ class Levels(Space):
 
     @cached_property
     def _indicators(self) -> Indicators:
-        return Indicators(self.column, self.levels)
+        return Indicators(self.column, self.levels, self.random)
 
     def structure(self) -> Indicators:
         return self._indicators
@@ -65,13 +106,19 @@ class Levels(Space):
     def evaluate(self, x: Sequence[Any], orders: Sequence[int] | None = None) -> Matrix:
         codes = self._indicators.codes(x[0])
         values = np.zeros((self.size, len(codes)))
-        values[codes, np.arange(len(codes))] = 0.0 if orders and orders[0] else 1.0
+        values[codes, np.arange(len(codes))] = 0.0 if orders and orders[0] else codes >= 0
         return values
 
     def constant(self) -> Vector:
         return np.ones(self.size)
 
     def coding(self, whole: bool = False) -> Coding:
+        if self.random:
+            return Coding(self._names, slice(0, self.size), penalty=np.ones(self.size))
         free = slice(0 if whole else 1, self.size)
-        names = tuple(f"{self.column}[{level}]" for level in self.levels[free])
-        return Coding(names, free, unit=self.constant() if whole else None)
+        return Coding(self._names[free], free, unit=self.constant() if whole else None)
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        column = self.column
+        return tuple([f"{column}[{level}]" for level in self.levels])

@@ -203,6 +203,8 @@ class Indicators:
 
     column: str
     levels: tuple[str, ...]
+    #: At any other level every function is 0. Otherwise such a level is refused.
+    open: bool = False
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -218,10 +220,10 @@ class Indicators:
         return self._positions.get(_without_leading_zeros(level), -1) if position is None else position
 
     def codes(self, labels: Labels) -> Indices:
-        """Which function is 1 on each row."""
+        """Which function is 1 on each row, or −1 for none."""
         known = [self._position(level_text(level)) for level in labels.as_among(self.levels)]
         codes = np.array(known, np.int32).take(labels.codes)
-        if -1 in known and (unknown := codes < 0).any():
+        if not self.open and -1 in known and (unknown := codes < 0).any():
             level = level_text(labels.levels[labels.codes[unknown.argmax()]])
             listed = ", ".join(self.levels[:12]) + (", …" if len(self.levels) > 12 else "")
             raise BasisfitError(

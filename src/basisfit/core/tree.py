@@ -93,10 +93,14 @@ class Cell(Index):
 
 @dataclass(frozen=True, eq=False)
 class Level(Index):
-    """Which of the levels x is. There is no value for any other."""
+    """Which of the levels x is. There is no value for any other, unless `count` has room for that after them."""
 
     x: Node
     levels: Array
+
+    @property
+    def open(self) -> bool:
+        return self.count > len(self.levels.values)
 
     def children(self) -> Iterable[Node]:
         return (self.x,)

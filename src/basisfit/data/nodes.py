@@ -45,7 +45,7 @@ def _voigt(x: Node, y: Node, name: Namer) -> Node:
     )
 
 
-def level_of(levels: Sequence[str], x: Node, name: Namer) -> Level:
+def level_of(levels: Sequence[str], x: Node, name: Namer, open: bool = False) -> Level:
     """Which of the levels x is. Levels that are all numbers are passed as numbers."""
     values = np.array(levels, object if getattr(x, "is_text", False) else float)
-    return Level(name("level"), len(levels), x, Array(name("levels"), values))
+    return Level(name("level"), len(levels) + open, x, Array(name("levels"), values))

@@ -12,8 +12,7 @@ from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels, level_text
-from basisfit.data.rows import Rows
-from basisfit.data.survey import Survey
+from basisfit.data.rows import Rows, label_key
 from basisfit.errors import held_warnings
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit_job
@@ -97,7 +96,7 @@ class Validation:
         return (term[0].at({"period": record.period}),) if certain else term
 
     def _fitted_to(self, some: Job) -> Callable[[Batch], Vector]:
-        curve, known = Curve(fit_job(some)).for_rows(self.fit.n - some.survey.n), _known_levels(some.survey)
+        curve, known = Curve(fit_job(some)).for_rows(self.fit.n - some.survey.n), _known_levels(some)
         return lambda batch: self._sums(batch, batch.y - curve(known(batch)) if batch.size else batch.y, 1.0)
 
     def _with_choices_of(self, some: Job) -> Callable[[Batch], Vector]:
@@ -147,12 +146,16 @@ def _searched(basis: Basis) -> int:
 
 
 def _left_open(basis: Basis) -> int:
-    return _searched(basis) + bool(basis.sizing()) + (basis.smooth and basis.weight() is None)
+    return (
+        _searched(basis) + bool(basis.sizing()) + ((basis.smooth or basis.random) and basis.weight() is None)
+    )
 
 
-def _known_levels(survey: Survey) -> Callable[[Batch], Batch]:
-    """Takes any level that these rows lack for their commonest."""
-    known = {key: set(levels) for key, levels in survey.levels.items()}
+def _known_levels(job: Job) -> Callable[[Batch], Batch]:
+    """Takes any level that its rows lack for their commonest, unless it is of random terms alone."""
+    survey, bases = job.survey, [basis for basis in job.formula.bases() if not basis.random]
+    fixed = {label_key(x) for basis in bases for x in (*basis.inputs, *basis.labels())}
+    known = {key: set(levels) for key, levels in survey.levels.items() if key in fixed}
     columns: dict[str, Labels] = {key: survey.preview.values[key] for key in known}
     commonest = {key: each.levels[np.bincount(each.codes).argmax()] for key, each in columns.items()}
 

@@ -14,6 +14,7 @@ from basisfit.core.double import Double
 from basisfit.core.tails import tail
 from basisfit.data.rows import OneBatch
 from basisfit.loop import deficiency
+from basisfit.loop.components import standard_deviation, with_random_effects
 from basisfit.loop.job import Job
 from basisfit.loop.linearised import Linearised, Parameter
 from basisfit.loop.reported import reported
@@ -173,7 +174,12 @@ class Inference:
             drifts = tuple(drift.scaled(own) for drift in drifts)
         null = self.solved.solution.null
         gaps = sum((each.gaps() for each in self.solved.allowances.values()), inverse.gaps)
-        return Posterior(root, coef_root, null, min(edf, self.n), variance, dof, drifts, gaps, inflation)
+        found = Posterior(root, coef_root, null, min(edf, self.n), variance, dof, drifts, gaps, inflation)
+        return (
+            with_random_effects(found, self.solved, inverse)
+            if self.solved.learned.random_penalties
+            else found
+        )
 
     def _coef_root(self) -> Matrix:
         inverse, searched, textbook = self.inverse, self.searched, self.solved.learned.textbook
@@ -269,6 +275,9 @@ class Inference:
                 details |= polar_form(
                     self.coef[columns], self.posterior.coef_root[columns], self.posterior.variance
                 )
+            for component in () if self.textbook.random is None else self.textbook.random.components:
+                if component.term == index:
+                    details["sd"] = standard_deviation(component, solved, edf)
             records.append(TermRecord(term_text(written), term_text(term), edf, pvalue, **details))
         return tuple(records)
 
@@ -279,6 +288,10 @@ class Inference:
         undetermined = np.abs(posterior.null[columns]).max(initial=0) > 1e-6
         if not len(columns) or not count or math.isnan(posterior.variance) or undetermined:
             return math.nan
+        if any(basis.random for basis in learned.formula.terms[term]):
+            # A variance of 0 lies on the boundary, which halves the χ² (Self and Liang 1987).
+            gain = self.solved.variance_gain(term)
+            return tail(gain, 1, math.inf) / 2 if gain > 1e-4 else 1.0
         theta, root, textbook = self.theta, posterior.root[:, :count], self.textbook
         scale, mixing = textbook.variance * float(textbook.inflation) ** 2, None
         if (found := self._sandwich) is not None:
@@ -299,7 +312,8 @@ class Inference:
             statistics = [statistic]
         with np.errstate(divide="ignore", invalid="ignore"):
             scale *= self._choice_factor
-            return float(np.mean([tail(each, rank, posterior.dof) for each in np.divide(statistics, scale)]))
+            dof = posterior.coef_dof(learned.design.span_of(term))
+            return float(np.mean([tail(each, rank, dof) for each in np.divide(statistics, scale)]))
 
 
 def _details(written: Term, term: Term, errors: dict[Parameter, float]) -> dict[str, Any]:

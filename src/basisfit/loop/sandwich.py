@@ -95,6 +95,8 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
             meat, dof = _by_clusters(noise.correlation, solved, rows, weighted(lambda batch: 1.0), sd)
         else:
             meat = noise.covariance(rows, weighted(sd))
+    for share in textbook.random_shares:  # The random terms keep the variances that REML found for them.
+        seen, meat = seen + share, meat + share * (textbook.variance * textbook.inflation**2)
     # Smoothing adds a bias, which the Bayesian covariance counts as it counts the noise (Nychka 1988).
     shares, directions = np.linalg.eigh(seen)
     shares, meat = shares.clip(1e-9, 1), directions.T @ meat @ directions

@@ -32,7 +32,7 @@ def lone_kernel(job: Job, formula: Formula) -> int | None:
     if len(found) != 1 or len(formula.terms[found[0]]) != 1:
         return None
     constrained = job.points or job.options.select or formula.has_shapes()
-    constrained = constrained or any(basis.is_offset for basis in formula.bases())
+    constrained = constrained or any(basis.is_offset or basis.random for basis in formula.bases())
     # Their inverse comes from a sample, which cannot show how neighbouring rows are correlated.
     correlated = job.noise is not None and job.noise.correlation is not None and job.survey.n > SAMPLE_ROWS
     correlated |= job.covariance is not None

@@ -133,6 +133,10 @@ class Solved(ABC):
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
         """χ² statistics that a penalised term is zero, given θ and a root of its covariance, and their rank."""
 
+    def variance_gain(self, term: int) -> float:
+        """By how much a random term raises twice the log restricted likelihood."""
+        raise NotImplementedError
+
     def noting(self, notes: list[str]) -> "Solved":
         return replace(self, notes=(*self.notes, *notes))
 

@@ -59,8 +59,18 @@ class Design:
         return zip(self.pieces, self.spans, strict=True)
 
     def factors(self) -> dict[str, Indicators]:
-        """The levels of each factor, by its key in a batch."""
-        return {key: levels for space in self.spaces for key, levels in space.factors().items()}
+        """The levels of each factor, by its key in a batch. One that is both fixed and random counts as fixed."""
+        found = [each for space in self.spaces for each in space.factors().items()]
+        return dict(found) | {key: levels for key, levels in found if not levels.open}
+
+    def without_levels(self, piece: Piece) -> Piece:
+        """What multiplies the piece's factors."""
+        kept = [
+            i for i, m in enumerate(piece.margins) if not isinstance(self.spaces[m].structure(), Indicators)
+        ]
+        return Piece(
+            piece.term, tuple([piece.margins[i] for i in kept]), tuple([piece.free[i] for i in kept])
+        )
 
     @property
     def size(self) -> int:

@@ -11,7 +11,7 @@ from itertools import combinations
 from basisfit.basis.protocol import Basis
 from basisfit.errors import BasisfitError
 from basisfit.model.design import INTERCEPT
-from basisfit.model.terms import Formula, term_text
+from basisfit.model.terms import Formula, Term, term_text
 
 Atom = frozenset[int]
 MOST_WHOLE_FACTORS = 13
@@ -58,12 +58,18 @@ def lay_out(formula: Formula) -> TermLayout:
 
     slots: list[Slot] = []
     owners: dict[Atom, int] = {}
+    anchored: set[int] = set()
     for index, (term, margins) in enumerate(products):
         rests = [frozenset(margins) - {margin} for margin in margins]
         whole = [
             index == heir or (bases[margin].reads == "label" and rest not in written and rest not in owners)
             for margin, rest in zip(margins, rests, strict=True)
         ]
+        if any(bases[margin].random for margin in margins):
+            _check_random(formula.terms[term])
+            # Each cell has a coefficient, and a slope is about 0: any other origin would be another model.
+            whole = [bases[margin].reads == "label" and not bases[margin].random for margin in margins]
+            anchored.update(margins)
         if sum(whole) > MOST_WHOLE_FACTORS:
             raise BasisfitError(
                 f"{term_text(formula.terms[term])} multiplies too many factors. Add them instead."
@@ -72,8 +78,17 @@ def lay_out(formula: Formula) -> TermLayout:
         for atom in slots[-1].atoms():
             owners.setdefault(atom, index)
 
-    anchored = {margin for atom in owners for margin in atom if atom - {margin} not in owners}
+    anchored |= {margin for atom in owners for margin in atom if atom - {margin} not in owners}
     return TermLayout(bases, tuple(slots), owners, tuple([i not in anchored for i in range(len(bases))]))
+
+
+def _check_random(term: Term) -> None:
+    if curved := [basis for basis in term if not basis.straight and basis.reads != "label"]:
+        random, x = next(basis.bare() for basis in term if basis.random), curved[0].inputs[0]
+        raise BasisfitError(
+            f"in {term_text(term)}, a random term multiplies {curved[0]}, but it takes only columns and factors. "
+            f"Give each column a term, as in {random}:{x} + {random}:I({x}^2)."
+        )
 
 
 def _products(formula: Formula, numbering: dict[Basis, int]) -> list[tuple[int, tuple[int, ...]]]:

@@ -10,6 +10,7 @@ import numpy as np
 from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.double import Double
 from basisfit.core.threads import blas_for
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -56,6 +57,13 @@ class Learned:
                 }
         offsets = [i for i, term in enumerate(self.formula.terms) if term[0].is_offset]
         return found | {self.design.span_of(term).start: 1.0 for term in offsets}
+
+    @cached_property
+    def random_penalties(self) -> list[int]:
+        """The positions among the `penalties` of those of random terms."""
+        return [
+            i for i, each in enumerate(self.penalties) if self.formula.terms[each.term][each.position].random
+        ]
 
     def margin(self, basis: Basis) -> int:
         """The position in the design of a basis's space."""
@@ -152,7 +160,10 @@ def _learn(formula: Formula, survey: Survey, careful: bool, given: dict[Basis, S
         if piece.term == INTERCEPT or all(coding.penalty is None for coding in its_codings):
             continue
         axes = {layout.bases[margin]: axis for axis, margin in enumerate(piece.margins)}
-        for position, basis in enumerate(formula.terms[piece.term]):
+        term = formula.terms[piece.term]
+        # A product of random factors has one variance, which the first of them holds.
+        drawn = [position for position, basis in enumerate(term) if basis.random][:1]
+        for position, basis in [(i, term[i]) for i in drawn] or enumerate(term):
             for local, weight in _penalties_of(basis, axes, its_codings):
                 diagonal = np.zeros(design.size)
                 diagonal[span] = local
@@ -175,6 +186,9 @@ def _penalties_of(
     if (own := codings[axis].penalty) is None or not own.any() or not all(each.names for each in codings):
         return []  # A factor of one level leaves its products no columns.
     factors = [own if i == axis else np.ones(len(coding.names)) for i, coding in enumerate(codings)]
+    if basis.random:  # Its penalty is on the textbook coefficients.
+        scales = [Double.of(each.textbook).high.item() for each in codings if each.textbook is not None]
+        factors[axis] = own * math.prod(scales) ** 2
     parts = [factors]
     if (companion := basis.companion()) is not None:
         by = axes[companion.bare()]

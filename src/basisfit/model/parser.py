@@ -334,8 +334,9 @@ class _Parser:
             return ". Put arithmetic in I(), as in I(a / b), and a name with a slash in backticks"
         if self.next.text == "|":
             group = next((each.text for each in self.tokens[self.position :] if each.kind == "name"), "id")
-            ways = f"random({group})" if "random" in VOCABULARY else f"factor({group})"
-            return f". For a level of its own for each {group}, write + {ways}"
+            return f". For a random intercept write + random({group}), and for a random slope + random({group}):x"
+        if self.next[:2] == ("symbol", ":") and self.tokens[self.position - 3].text == "random":
+            return ". For each pair of levels write random(a):random(b)"
         if self.next[:2] == ("symbol", "="):
             return ". The two sides are joined once: by ~ as in y ~ x, or by = as in y = a * x"
         if self.next.kind == "symbol" and self.next.text in COMPARISONS:

@@ -7,7 +7,7 @@ from typing import Any
 
 from basisfit.basis import options
 from basisfit.basis.custom import Custom
-from basisfit.basis.factor import Factor
+from basisfit.basis.factor import Factor, Random
 from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
 from basisfit.basis.interpolant import INTERPOLANT_SHAPES, Interpolant
 from basisfit.basis.kernel.options import checked_kernel
@@ -164,6 +164,22 @@ def factor(*inputs: str) -> Model:
     return Model.of(Factor(_single("factor", columns_of("factor", inputs))))
 
 
+@refusing_unknown
+def random(*inputs: str, penalty: float | None = None) -> Model:
+    """A random intercept for each level, as in random("id"). Times a column it is a random slope: random("id") & "x".
+
+    Their variance is found by REML, unless `penalty` gives the noise's variance over theirs.
+    """
+    columns = columns_of("random", inputs)
+    if len(columns) > 1 or columns[0].operation == "/":
+        a, b = (columns if len(columns) > 1 else columns[0].operands)[:2]
+        raise BasisfitError(
+            f"random takes one column. For crossed factors write random({a}) + random({b}), and for {b} within "
+            f"{a} write random({a}) + random({a}):random({b})."
+        )
+    return Model.of(Random(columns, None if penalty is None else options.positive(penalty, "penalty=")))
+
+
 def decay(*inputs: str | int, count: int | None = None, by: str | None = None) -> Model:
     """Σ amplitudeᵢ exp(−t / tauᵢ) by rising tau, as in decay("t", 2). With no count it is chosen.
 
@@ -269,6 +285,7 @@ VOCABULARY: dict[str, Callable[..., Model]] = {
     "interpolant": interpolant,
     "factor": factor,
     "offset": offset,
+    "random": random,
     "decay": decay,
     "peaks": peaks,
     "sigmoid": sigmoid,
@@ -312,6 +329,6 @@ def _companion(by: Any) -> Basis:
     if isinstance(by, str | Expression):
         return Line(columns_of("by=", [by]))
     basis = by.basis if isinstance(by, Model) else None
-    if basis is None or not (basis.straight or basis.reads == "label"):
+    if basis is None or basis.random or not (basis.straight or basis.reads == "label"):
         raise BasisfitError(f"by= takes a column, as in by=g or by=factor(g), not {options.spelled(by)}.")
     return basis

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.core.tails import tail
+from basisfit.core.tails import tail, two_sided
 from basisfit.model.design import INTERCEPT
 from basisfit.present.checks import WARNING, Wording, review
 from basisfit.present.equation import equation
@@ -17,7 +17,6 @@ from basisfit.present.parameters import parameter_remarks, parameter_table
 from basisfit.present.scene import Scene
 from basisfit.present.tables import Listing, number, printable, probability, sentence, to_error, wrapped
 from basisfit.present.view import LEVEL
-from basisfit.result.bands import quantile
 from basisfit.result.estimate import Estimate
 from basisfit.result.records import TermRecord
 from basisfit.result.review import Finding, Review
@@ -97,13 +96,14 @@ def _is_penalised(term: TermRecord) -> bool:
 
 
 def coefficient_table(estimate: Estimate, most: int) -> Listing:
-    shown, width = _shown_coefficients(estimate), quantile(estimate, LEVEL)
+    shown = _shown_coefficients(estimate)
     if estimate.facts.noiseless:
         values = [(estimate.names[j], number(estimate.coef[j], 16)) for j in shown]
         return Listing(("column", "coefficient"), values)
 
     def row(j: int) -> tuple[str, ...]:
         value, error = float(estimate.coef[j]), float(estimate.stderr[j])
+        width = two_sided(LEVEL, estimate.posterior().coef_dof(j))
         ends = (to_error(value + way * width * error, error, like=value) for way in (-1, 1))
         interval = " to ".join(ends) if width * error > 1e-13 * abs(value) else "-"
         figures = to_error(value, error), _error(error), interval, probability(estimate.pvalues[j])
@@ -118,12 +118,9 @@ def _error(error: float) -> str:
 
 
 def term_table(estimate: Estimate, most: int, brief: bool = False) -> Listing:
-    """A `brief` one has the details of cycles only, under no heading."""
+    """A `brief` one has the details of cycles and random terms only, under no heading."""
     terms = estimate.terms
-    rows = [
-        (t.name, f"{t.edf:.4g}", probability(t.pvalue), "" if brief and t.amplitude is None else _details(t))
-        for t in terms[:most]
-    ]
+    rows = [(t.name, f"{t.edf:.4g}", probability(t.pvalue), _details(t, brief)) for t in terms[:most]]
     width = 4 if any(row[3] for row in rows) else 3
     header = ("term", "edf", "p-value", "" if brief else "details")
     return Listing(header[:width], [row[:width] for row in rows], (0, 3), _more(len(terms) - most))
@@ -133,7 +130,11 @@ def _more(count: int) -> list[str]:
     return [f"… and {count:,} more"] if count > 0 else []
 
 
-def _details(term: TermRecord) -> str:
+def _details(term: TermRecord, brief: bool) -> str:
+    if term.sd is not None:
+        return f"sd {number(term.sd, 5)}"
+    if brief and term.amplitude is None:
+        return ""
     return ", ".join(
         f"{name} {_measured(value, getattr(term, f'{name}_stderr', None), digits)}"
         for name, digits in [("period", 8), ("amplitude", 5), ("phase", 4), ("width", 4), ("penalty", 4)]

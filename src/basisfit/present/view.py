@@ -11,7 +11,7 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.present.variables import Variable, label_of, variables_of
-from basisfit.result.bands import noise_variances, quantile, standard_errors
+from basisfit.result.bands import noise_variances, quantiles, standard_errors
 from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
 from basisfit.result.scale import Scale, scale_of
 
@@ -66,11 +66,8 @@ class View(Curve):
         """(3 × points): its values, and the ends of their pointwise interval or of a new observation's."""
         batch = self.rows(point)
         curve, spread = where_defined(self.function(batch.size), batch), where_defined(self._stderr, batch)
-        if observed:
-            spread = np.sqrt(
-                spread**2 + where_defined(lambda rows: noise_variances(self.estimate, rows), batch)
-            )
-        half = spread * quantile(self.estimate, LEVEL)
+        noise = where_defined(lambda rows: noise_variances(self.estimate, rows), batch) if observed else 0.0
+        half = np.sqrt(spread**2 + noise) * quantiles(self, LEVEL)(batch, noise)
         return np.array([self.scale.undone(curve), *self.scale.ends(curve - half, curve + half)])
 
     def _stderr(self, batch: Batch) -> Vector:

@@ -1,5 +1,7 @@
 """How sure the curve is at given rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from basisfit.accumulate.dense import blocks
@@ -11,7 +13,13 @@ from basisfit.noise.loss import LOSSES
 from basisfit.result.curve import Curve
 from basisfit.result.curve.condensed import condensed
 from basisfit.result.estimate import Estimate
-from basisfit.result.functionals import Functional, variances
+from basisfit.result.functionals import Functional, freedoms, variances
+
+#: With more degrees of freedom than this, their number hardly moves Student's t.
+MANY_DOF = 1_000
+
+#: How many standard errors each way an interval has at some rows, given the variance of any noise that it allows for.
+Width = Callable[[Batch, Vector | float], Vector | float]
 
 
 def standard_errors(curve: Curve, batch: Batch) -> Vector:
@@ -54,3 +62,17 @@ def row_weights(estimate: Estimate, batch: Batch) -> Vector | None:
 def quantile(estimate: Estimate, level: float) -> float:
     """How many standard errors each way hold this share of the probability."""
     return two_sided(level, estimate.posterior().dof)
+
+
+def quantiles(curve: Curve, level: float) -> Width:
+    """`quantile` at each row. Beside random terms, some rows' variances rest on few levels."""
+    usual, posterior = quantile(curve.estimate, level), curve.estimate.posterior()
+    if (
+        posterior.random is None
+        or not posterior.dof
+        or posterior.random.spread.diagonal().max() < 2 / MANY_DOF
+    ):
+        return lambda batch, noise: usual
+    from scipy.special import stdtrit
+
+    return lambda batch, noise: stdtrit(freedoms(Functional.at(curve, batch), noise), (1 + level) / 2)

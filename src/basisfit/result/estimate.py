@@ -186,10 +186,10 @@ class Estimate:
     @cached_property
     def pvalues(self) -> Vector:
         """Two-sided, of the hypothesis that each coefficient is 0."""
-        dof = self.posterior().dof
+        dof = self.posterior().coef_dof
         with np.errstate(all="ignore"):
             squares = (self.coef / self.stderr) ** 2
-        return _frozen(np.array([tail(square, 1, dof) for square in squares.tolist()]))
+        return _frozen(np.array([tail(square, 1, dof(j)) for j, square in enumerate(squares.tolist())]))
 
 
 def residual_variance(rss: float, dof: float) -> float:

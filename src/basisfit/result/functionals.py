@@ -21,6 +21,7 @@ from basisfit.model.design import Design
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
+from basisfit.result.random_effects import Unfitted
 
 #: A gap's covariance is taken among this many rows at most for one sum, and this many for several short ones.
 MOST_GAP_ROWS, GAP_BLOCK = 1024, 128
@@ -105,7 +106,33 @@ def errors(parts: Sequence[Functional]) -> Errors:
     unspanned = np.zeros(count)
     for gap in posterior.gaps:
         unspanned += _unspanned(parts, gap)
-    return Errors(coordinates, unspanned)
+    return Errors(coordinates, unspanned + sum(_unfitted(parts)))
+
+
+def _unfitted(parts: Sequence[Functional]) -> list[Vector | float]:
+    """For each random term, the variance that it adds to the sums at levels that were not fitted."""
+    estimate = parts[0].curve.estimate
+    posterior = estimate.posterior()
+    return [
+        _unspanned(parts, Unfitted(each.term, estimate.design.of_term(each.term)))
+        * (each.variance / (posterior.variance or 1))
+        for each in (() if posterior.random is None else posterior.random.components)
+    ]
+
+
+def freedoms(functional: Functional, noise: Vector | float = 0.0) -> Vector:
+    """The degrees of freedom of each sum's variance beside random terms, with this variance of `noise` added."""
+    posterior, count = functional.curve.estimate.posterior(), functional.weights.shape[1]
+    assert posterior.random is not None
+    parts, totals = np.empty((len(posterior.random_shares), count)), np.empty(count)
+    for sums in spans(count, _block(functional.curve)):
+        own = [functional.part(sums=sums)]
+        coordinates, unspanned = errors(own)
+        totals[sums] = np.sum(coordinates**2, axis=0) + unspanned
+        for part, share, unfitted in zip(parts, posterior.random_shares, _unfitted(own), strict=True):
+            part[sums] = np.einsum("ij,ij->j", coordinates, share @ coordinates) + unfitted
+    totals += noise / (posterior.variance or 1)
+    return np.minimum(posterior.random.freedoms(parts, totals), posterior.dof)
 
 
 def variances(*parts: Functional) -> Vector:
@@ -145,7 +172,7 @@ def _drift(curve: Curve) -> RowFunction:
     return added
 
 
-def _unspanned(parts: Sequence[Functional], gap: Gap | Wander) -> Vector | float:
+def _unspanned(parts: Sequence[Functional], gap: Gap | Wander | Unfitted) -> Vector | float:
     own = []
     for part in parts:
         if any(piece.term == gap.term for piece in part.curve.design.pieces):

@@ -14,7 +14,7 @@ from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
 from basisfit.model.binding import bind_column
-from basisfit.result.bands import noise_variances, quantile
+from basisfit.result.bands import Width, noise_variances, quantiles
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new
@@ -81,10 +81,9 @@ def unknown_noise(estimate: Estimate, subject: str) -> BasisfitError:
     )
 
 
-def band_width(estimate: Estimate, table: Table, kind: str, level: float, simultaneous: bool) -> float:
-    """In standard errors each way."""
+def band_width(estimate: Estimate, table: Table, kind: str, level: float, simultaneous: bool) -> Width:
     if not simultaneous:
-        return quantile(estimate, level)
+        return quantiles(Curve(estimate), level)
     if kind != "mean":
         raise BasisfitError(
             "no band holds every new observation, so a simultaneous one is for the curve. Ask for the mean."
@@ -92,12 +91,13 @@ def band_width(estimate: Estimate, table: Table, kind: str, level: float, simult
     from basisfit.result.simultaneous import simultaneous_quantile
 
     asked, _ = all_rows(table, inputs_only(estimate.recipe), most=MOST_ASKED)
-    return simultaneous_quantile(estimate, level, asked)
+    width = simultaneous_quantile(estimate, level, asked)
+    return lambda batch, noise: width
 
 
 @contextmanager
 def bounds_function(
-    estimate: Estimate, table: Table, recipe: Recipe, kind: str, width: float, scale: Scale
+    estimate: Estimate, table: Table, recipe: Recipe, kind: str, width: Width, scale: Scale
 ) -> Iterator[RowFunction]:
     """The function that gives (3 × rows): the curve, and the lower and upper ends of its interval."""
 
@@ -107,13 +107,14 @@ def bounds_function(
         curve, variances = measured(batch)
         if kind == "observation" and estimate.facts.family is not None:
             return np.array(
-                [scale.undone(curve), *observation_ends(estimate, batch, curve, variances, width)]
+                [scale.undone(curve), *observation_ends(estimate, batch, curve, variances, width(batch, 0.0))]
             )
+        noise: Vector | float = 0.0
         if recipe.sigma:
-            variances += sigma_rates(estimate, curve) ** 2 / batch.weights
+            noise = sigma_rates(estimate, curve) ** 2 / batch.weights
         elif kind == "observation":
-            variances += noise_variances(estimate, batch)
-        half = width * np.sqrt(variances)
+            noise = noise_variances(estimate, batch)
+        half = width(batch, noise) * np.sqrt(variances + noise)
         return np.array([scale.undone(curve), *scale.ends(curve - half, curve + half)])
 
     with with_variances(Curve(estimate), table.rows) as measured:

@@ -8,6 +8,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix
 from basisfit.data.batch import Batch, Range
+from basisfit.data.columns import level_text
 from basisfit.data.dates import Origin
 from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe, label_key
@@ -79,6 +80,7 @@ def all_rows(
     rows = Batch.join(batches)
     if fitted is not None and count:
         warn_beyond(fitted, recipe, {key: rows.range(key) for key in _limits(fitted, recipe)})
+        _warn_unfitted(_new_levels(fitted, rows))
     return rows if most is None else thinned(rows, most), np.concatenate(places)
 
 
@@ -94,7 +96,7 @@ def row_chunks(
     """`each_row`, one chunk at a time. A chunk holds the recipe's columns, then those `also` wanted."""
     limits = {} if fitted is None else _limits(fitted, recipe)
 
-    def apply(chunk: Chunk) -> tuple[Chunk, Matrix, dict[str, Range]]:
+    def apply(chunk: Chunk) -> tuple[Chunk, Matrix, dict[str, Range], dict[str, str]]:
         batch = recipe.batch(replace(chunk, columns=chunk.columns[: -len(also)]) if also else chunk)
         part = (
             np.empty((*shape, chunk.size))
@@ -106,15 +108,38 @@ def row_chunks(
         if batch.size:
             with np.errstate(over="ignore", invalid="ignore"):
                 part[..., slice(None) if batch.kept is None else batch.kept] = function(batch)
-        return chunk, part, {key: batch.range(key) for key in limits}
+        return chunk, part, {key: batch.range(key) for key in limits}, _new_levels(fitted, batch)
 
-    reached = dict(limits)
-    for chunk, part, ranges in table.map([*wanted_from(table, recipe), *also], apply):
+    reached, unfitted = dict(limits), {}
+    for chunk, part, ranges, new in table.map([*wanted_from(table, recipe), *also], apply):
         for key, (low, high) in ranges.items():
             reached[key] = min(low, reached[key][0]), max(high, reached[key][1])
+        unfitted = new | unfitted
         yield chunk, part
+    _warn_unfitted(unfitted)
     if fitted is not None and reached != limits:
         warn_beyond(fitted, recipe, reached)
+
+
+def _new_levels(fitted: Estimate | None, batch: Batch) -> dict[str, str]:
+    """For each column of a random term, the first level of these rows that was not fitted."""
+    found = {}
+    for key, levels in ({} if fitted is None else fitted.design.factors()).items():
+        if (
+            levels.open
+            and key in batch.values
+            and (new := levels.codes(labels := batch.values[key]) < 0).any()
+        ):
+            found[levels.column] = level_text(labels.levels[labels.codes[new.argmax()]])
+    return found
+
+
+def _warn_unfitted(examples: Mapping[str, str]) -> None:
+    for column, level in examples.items():
+        warn(
+            f"{column} has levels that the fit has not seen, such as {level!r}. Their random effects count as 0, "
+            "and their intervals allow for how much levels differ."
+        )
 
 
 def _limits(estimate: Estimate, recipe: Recipe) -> dict[str, Range]:

@@ -6,11 +6,13 @@ import numpy as np
 
 from basisfit.accumulate.dense import Dense
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.model.design import INTERCEPT, Design, Piece
 from basisfit.noise.varying import Level
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
+from basisfit.result.random_effects import RandomEffects
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,18 @@ class Posterior:
     widening: tuple[float, ...] = ()
     #: The most by which errors in the inputs bias any linear answer, in its standard errors.
     bias: float = 0.0
+    random: RandomEffects | None = None
+
+    @cached_property
+    def random_shares(self) -> list[Matrix]:
+        return [] if self.random is None else self.random.shares(self.root)
+
+    def coef_dof(self, columns: int | slice) -> float:
+        """The degrees of freedom of a coefficient's standard error, or a mean of several's."""
+        if self.random is None:
+            return self.dof
+        inverse = float(np.mean(1 / self.random.dofs[columns]))
+        return min(self.dof, 1 / inverse) if inverse else self.dof
 
     def coordinates(
         self,

@@ -31,6 +31,8 @@ class TermRecord:
     phases_stderr: tuple[float, ...] | None = None
     width: Any = None
     penalty: Any = None
+    #: Of a random term's coefficients.
+    sd: float | None = None
 
     @property
     def amplitude(self) -> float | None:

@@ -30,6 +30,8 @@ class Problem:
     pins: Matrix | None = None
     #: The covariance of ΦᵀWy, where the noise is not independent and of one level.
     meat: Matrix | None = None
+    #: Some penalties' weights are answers in themselves, as variances are, and so are wanted to more digits.
+    exacting: bool = False
 
     @property
     def size(self) -> int:

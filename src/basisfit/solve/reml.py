@@ -19,7 +19,7 @@ from basisfit.solve.problem import IllConditioned, Problem
 
 MOST_STEPS, LONGEST_STEP, MOST_CUTS = 100, 5.0, 7
 #: On the gradient of −2 log likelihood, which is in degrees of freedom.
-TOLERANCE = 5e-3
+TOLERANCE, EXACTING_TOLERANCE = 5e-3, 1e-5
 #: More weights than the first number need the second of spare rows each.
 FEW_WEIGHTS, ROWS_PER_WEIGHT = 4, 8
 #: Keeps λ within the range of a float.
@@ -63,8 +63,10 @@ def restricted_fit(
         guesses = [middle + step for step in first_steps(low - middle, high - middle, thorough)]
     point = min((likelihood.at(np.clip(guess, low, high)) for guess in guesses), key=lambda each: each.score)
 
+    tolerance = EXACTING_TOLERANCE if problem.exacting else TOLERANCE
+
     def enough(_: "RestrictedFit", gradient: Vector, promised: float) -> bool:
-        return not np.any(np.abs(gradient) > TOLERANCE)
+        return not np.any(np.abs(gradient) > tolerance)
 
     newton = Newton(
         likelihood.at,
@@ -72,7 +74,7 @@ def restricted_fit(
         high,
         LONGEST_STEP,
         enough,
-        flat=TOLERANCE / 4,
+        flat=tolerance / 4,
         most_steps=MOST_STEPS,
         most_cuts=MOST_CUTS,
     )

@@ -39,11 +39,13 @@ def local_engine(design: Design) -> "LocalEngine | None":
         i for i, space in enumerate(design.spaces) if isinstance(space.structure(), Piecewise | Indicators)
     }
     margins = [margin_of(space) for space in design.spaces]
+    # At a level that was not fitted these add up to 0, so they cannot stand for the constant.
+    unsummed = {i for i in local if any(levels.open for levels in design.spaces[i].factors().values())}
     blocks: list[_Tensor] = []
     rest = []
     for index in sorted(range(len(design.pieces)), key=lambda i: -len(design.pieces[i].margins)):
         own = set(design.pieces[index].margins)
-        home = next((block for block in blocks if own <= set(block.margins)), None)
+        home = next((b for b in blocks if own <= set(b.margins) and own >= unsummed & set(b.margins)), None)
         if home is not None:
             home.pieces.append(index)
         elif own & local:

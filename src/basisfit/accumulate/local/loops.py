@@ -49,10 +49,11 @@ def evaluate_cells(
 
 @loop
 def indicate(codes: Indices, offset: int, starts: Indices, values: Matrix, widths: Indices) -> None:
+    """A code of −1 gives a run of zeros."""
     widths[0], first = 1, load(np.array([1.0, 0.0, 0.0, 0.0]), 0)
     for i in range(len(codes)):
-        starts[0, i] = offset + codes[i]
-        store(values, i * RUN, first)
+        starts[0, i] = offset + max(codes[i], 0)
+        store(values, i * RUN, first if codes[i] >= 0 else splat(0.0))
 
 
 @loop

@@ -1,5 +1,6 @@
 """The direct system: the normal equations first, and a more careful way whenever those are unsafe."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -20,7 +21,9 @@ from basisfit.result.kernel_gaps import gaps_of
 from basisfit.solve import direct
 from basisfit.solve.efficiency import effective, smoothed_variances
 from basisfit.solve.penalised import Penalties, Solver, solve_penalised
+from basisfit.solve.pins import observed
 from basisfit.solve.problem import Contradiction, IllConditioned, Problem, Solution
+from basisfit.solve.reml import choose_weights, weight_range
 from basisfit.solve.significance import smooth_statistics
 
 #: Beyond this many multiplications, a QR pass is slow enough to be worth avoiding.
@@ -88,6 +91,17 @@ class Direct(Solved):
         pushed = self.problem.gram[:-1, :-1] @ inverse
         rank = np.sum(inverse[columns] * (2 * pushed[columns] - pushed[columns] @ (inverse.T @ pushed)))
         return smooth_statistics(theta[columns], root[columns], self.centred_gram(term), rank)
+
+    def variance_gain(self, term: int) -> float:
+        learned, problem = self.learned, replace(self.problem, meat=None)
+        problem, diagonals = problem if problem.pins is None else observed(problem), learned.diagonals()
+        assert self.smoothing is not None
+        weights = self.smoothing.weights[: len(diagonals)]
+        given: list[float | None] = [None if weight else 0.0 for weight in weights]
+        whole = choose_weights(problem, diagonals, given, weights).score
+        (index,) = [i for i in learned.random_penalties if learned.penalties[i].term == term]
+        given[index] = math.exp(weight_range(problem.squares, diagonals[index], False)[-1])
+        return choose_weights(problem, diagonals, given, weights).score - whole
 
     def centred_gram(self, term: int) -> Matrix:
         columns = self.learned.design.columns_of(term)
@@ -165,7 +179,15 @@ def solve_sums(
 ) -> Direct:
     rounding, pins = min(learned.design.noise(), MOST_NOISE), pins_of(job, learned)
     problem = Problem(
-        sums.gram, sums.triangle, job.survey.n, sums.total_weight, rounding, job.known_scale, pins, sums.meat
+        sums.gram,
+        sums.triangle,
+        job.survey.n,
+        sums.total_weight,
+        rounding,
+        job.known_scale,
+        pins,
+        sums.meat,
+        exacting=bool(learned.random_penalties),
     )
     try:
         with blas_for(problem.size):

@@ -24,6 +24,8 @@ class Argument(Branch):
     origin: Origin | None = None
     #: Its name in code.
     variable: str = ""
+    #: It may have other levels too.
+    open: bool = False
 
     @property
     def is_text(self) -> bool:
@@ -54,7 +56,7 @@ def arguments(estimate: Estimate) -> tuple[Argument, ...]:
     ]
     for x in recipe.labels:
         if x.operation == "column":
-            label = Argument(x.name, "label", factors[label_key(x)].levels)
+            label = Argument(x.name, "label", factors[label_key(x)].levels, open=factors[label_key(x)].open)
             if label.is_text or Argument(x.name) not in found:
                 found.append(label)
     order = {name: position for position, name in enumerate(estimate.columns)}

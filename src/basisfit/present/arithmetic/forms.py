@@ -25,8 +25,8 @@ def form_of(space: Space, x: Sequence[Node], name: Namer, ranges: Mapping[str, R
         return own
     names = [lambda role, key=key: name(role, key) for key in space.inputs]
     match space.structure():
-        case Indicators(_, levels):
-            return _levels(levels, x[0], names[0])
+        case Indicators() as indicators:
+            return _levels(indicators, x[0], names[0])
         case Piecewise() as pieces:
             return _spline(pieces, x[0], names[0])
         case Tensor(margins):
@@ -52,9 +52,9 @@ def _near(value: float, width: float) -> float:
     return tree.shortest(value, width) if abs(value) > 1e3 * width else 0.0
 
 
-def _levels(levels: tuple[str, ...], x: Node, name: Namer) -> Form:
-    level = level_of(levels, x, name)
-    return Form((len(levels),), lambda values: values, lambda coefficient: coefficient(level))
+def _levels(indicators: Indicators, x: Node, name: Namer) -> Form:
+    level, others = level_of(indicators.levels, x, name, indicators.open), ((0, int(indicators.open)), (0, 0))
+    return Form((level.count,), lambda values: np.pad(values, others), lambda coefficient: coefficient(level))
 
 
 def _spline(pieces: Piecewise, given: Node, name: Namer) -> Form:

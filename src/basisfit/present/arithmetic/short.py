@@ -180,6 +180,10 @@ class ShortSum:
 
 
 def _has_names(space: Space) -> bool:
+    if any(
+        levels.open for levels in space.factors().values()
+    ):  # Random coefficients are not read one by one.
+        return False
     return isinstance(space.structure(), Separable | Indicators) or bool(space.named_functions())
 
 

@@ -25,11 +25,14 @@ def pattern(leftovers: Leftovers) -> Finding:
         return Finding.unchecked(
             name, "noise that rows share leaves patterns of its own, which the fit allows for."
         )
-    if not leftovers.directions or dof < 3:
+    # Random effects are shrunk, which leaves residuals that rise with the fitted values.
+    shrunk = leftovers.scene.estimate.posterior().random is not None
+    directions = [each for each in leftovers.directions if each.variable or not shrunk]
+    if not directions or dof < 3:
         return Finding.unchecked(name, "this needs an input, and three more rows than coefficients.")
     # A gentle bend shows best to few functions, and a wiggle only to many.
     most = int(np.clip(dof / 4, 2, MOST_DEGREE))
-    tests = [(each, degree) for each in leftovers.directions for degree in {min(3, most), most}]
+    tests = [(each, degree) for each in directions for degree in {min(3, most), most}]
     roots = leftovers.batch.root_weights[:, None]
     probes = [each.probes(degree) * roots for each, degree in tests]
     residuals, levels = leftovers.residuals, leftovers.levels

@@ -87,11 +87,8 @@ class C(Procedure):
     def match(self, choice: Level, x: str) -> list[str]:
         i, level = choice.name, f"{self.table(choice.levels)}[{choice.name}]"
         differs = f"strcmp({x}, {level}) != 0" if choice.levels.values.dtype == object else f"{x} != {level}"
-        return [
-            f"int {i} = 0;",
-            f"while ({i} < {choice.count} && {differs}) {i}++;",
-            f"if ({i} == {choice.count}) return NAN;",
-        ]
+        search = [f"int {i} = 0;", f"while ({i} < {len(choice.levels.values)} && {differs}) {i}++;"]
+        return search if choice.open else [*search, f"if ({i} == {choice.count}) return NAN;"]
 
     def _declaration(self, table: Array) -> str:
         shape = "".join(f"[{length}]" for length in table.values.shape)

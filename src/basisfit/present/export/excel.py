@@ -88,11 +88,12 @@ class Excel(Infix):
     def _by_level(self, choice: Level, cases: list[str]) -> str:
         x = self.text(choice.x)
         tests = [self._is_level(x, level) for level in choice.levels.values.tolist()]
-        pairs = [f"IF({test},{case}," for test, case in zip(tests, cases, strict=True)]
+        pairs = [f"IF({test},{case}," for test, case in zip(tests, cases, strict=False)]
         text = ""
         for start in range(0, len(pairs), LEVELS_IN_A_CHAIN):
             chain = pairs[start : start + LEVELS_IN_A_CHAIN]
-            chained = "".join(chain) + "NA()" + ")" * len(chain)
+            last = choice.open and start + LEVELS_IN_A_CHAIN >= len(pairs)
+            chained = "".join(chain) + (cases[-1] if last else "NA()") + ")" * len(chain)
             text = f"IFERROR({text},{chained})" if text else chained
         return text
 

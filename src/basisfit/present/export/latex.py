@@ -91,6 +91,7 @@ class Latex(Infix):
             conditions = [low + x + high for low, high in ends]
         else:
             conditions = [f"{x} = {self._item(level)}" for level in index.levels.values.tolist()]
+            conditions += [r"\text{otherwise}"] * index.open
         rows = [f"  {self.text(tree.fixed(node, {index: i}))} & {when}" for i, when in enumerate(conditions)]
         return "\\begin{cases}\n" + " \\\\\n".join(rows) + "\n\\end{cases}"
 
@@ -151,7 +152,8 @@ class Latex(Infix):
         if isinstance(node, Cell):
             return [rf"\#\{{j : {self._table(node.edges)}[j] \le {self.text(node.x)}\}}"]
         if isinstance(node, Level):
-            return [rf"j \text{{ such that }} {self._table(node.levels)}[j] = {self.text(node.x)}"]
+            other = r" \text{, or else the last}" * node.open
+            return [rf"j \text{{ such that }} {self._table(node.levels)}[j] = {self.text(node.x)}{other}"]
         return []
 
     def _table(self, table: Array) -> str:

@@ -141,7 +141,8 @@ class Procedure(Infix):
 
     def _meaning(self, argument: Argument) -> str:
         if argument.kind == "label":
-            return "one of " + ", ".join(argument.levels[:12]) + (", …" if len(argument.levels) > 12 else "")
+            listed = ", ".join(argument.levels[:12]) + (", …" if len(argument.levels) > 12 else "")
+            return f"one of {listed}" + ", or a new level" * argument.open
         text = "a number" if argument.origin is None else self.date_meaning.format(origin=argument.origin)
         if (ends := self.estimate.facts.ranges.get(quoted(argument.name))) is not None:
             low, high = (value_text(end, argument.origin) for end in ends)

@@ -7,9 +7,7 @@ from basisfit.data.expression import COMPARISONS
 from basisfit.present.arithmetic.arguments import Argument
 from basisfit.present.export.procedure import INDENT, Procedure, indented, literal, wrapped
 
-_USED = (
-    "predict math np float int str range dict map isinstance enumerate datetime ZoneInfo ValueError _ dates"
-)
+_USED = "predict math np float int str range dict zip map isinstance enumerate datetime ZoneInfo ValueError _ dates"
 _FUNCTIONS = {
     "^": "np.power({}, {})",
     "clip": "np.clip({0}, -{1}, {1})",
@@ -61,6 +59,11 @@ class Python(Procedure):
 
     def match(self, choice: Level, x: str) -> list[str]:
         levels = self.table(choice.levels)
+        if choice.open:
+            return [
+                f"{choice.name} = dict(zip({levels}.tolist(), range({choice.count - 1})))",
+                f"{choice.name} = np.vectorize({choice.name}.get, otypes=[int])({x}, -1)  # The last is any other.",
+            ]
         return [f"{choice.name} = np.vectorize({levels}.tolist().index, otypes=[int])({x})  # Or ValueError."]
 
 

@@ -72,8 +72,10 @@ class JavaScript(Procedure):
         return [f"let {i} = 0;", f"while ({x} >= {self.table(cell.edges)}[{i}]) {i}++;"]
 
     def match(self, choice: Level, x: str) -> list[str]:
-        i = choice.name
-        return [f"const {i} = {self.table(choice.levels)}.indexOf({x});", f"if (0 > {i}) return NaN;"]
+        i, found = choice.name, f"{self.table(choice.levels)}.indexOf({x})"
+        if choice.open:
+            return [f"const {i} = ({found} + {choice.count}) % {choice.count};"]
+        return [f"const {i} = {found};", f"if (0 > {i}) return NaN;"]
 
 
 def _conversion(x: Argument) -> str:

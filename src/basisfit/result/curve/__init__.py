@@ -69,8 +69,9 @@ class Curve:
 
     @property
     def means(self) -> Vector | None:
-        """What is taken from each of its columns to centre it, if anything."""
+        """What is taken from each of its columns to centre it, if anything. A random term is about 0 already."""
         centred = self.term is not None and not self.jets.columns
+        centred = centred and not any(levels.open for levels in self.design.factors().values())
         return self.estimate.facts.means[self.positions] if centred else None
 
     @cached_property

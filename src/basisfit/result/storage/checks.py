@@ -353,6 +353,11 @@ def _fit(fit: Estimate) -> None:
         sound = all(len(each.centres) <= design.size + len(fit.facts.through) for each in kernels)
         sound &= all(numbers.issuperset(each.inputs) for each in kernels)
         require(sound and all(read.issuperset(each.inputs) for each in beside), "a gap does not match")
+    if (random := posterior.random) is not None:
+        spans = [(piece.term, span.start, span.stop) for piece, span in design.placed()]
+        sound = all((each.term, each.start, each.stop) in spans for each in random.components)
+        sound &= random.spread.shape == (len(random.components) + 1,) * 2 and len(random.dofs) == design.size
+        require(sound, "the random effects do not match")
     terms = [piece.term for piece in design.pieces[design.has_intercept :]]
     sound = terms == sorted(terms) and set(terms) == set(range(len(fit.terms)))
     require(sound and len(fit.terms) == len(fit.term_names), "the terms do not match the design")

@@ -28,6 +28,7 @@ from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Drift, Posterior
+from basisfit.result.random_effects import Component, RandomEffects
 
 FORMAT = "basisfit"
 VERSION = 2
@@ -134,7 +135,7 @@ KINDS = {
         means="vector|null",
         stiffness="[number]",
     ),
-    "factor": _kind(factor.Levels, inputs="[text]", column="text", levels="[text]"),
+    "factor": _kind(factor.Levels, inputs="[text]", column="text", levels="[text]", random="flag"),
     "tabulated": _kind(
         atoms.Tabulated, inputs="[text]", points="vector", values="matrix", slopes="matrix", spreads="vector"
     ),
@@ -222,6 +223,11 @@ KINDS = {
         level="level|null",
         widening="[number]",
         bias="number",
+        random="random_effects|null",
+    ),
+    "random_effects": _kind(RandomEffects, components="[component]", spread="matrix", dofs="vector"),
+    "component": _kind(
+        Component, term="integer", start="integer", stop="integer", variance="number", penalty="number"
     ),
     "level": _kind(
         Level,
@@ -278,6 +284,7 @@ KINDS = {
         phases_stderr="value",
         width="value",
         penalty="value",
+        sd="number|null",
     ),
 }
 
@@ -286,6 +293,7 @@ NOT_STORED = {
     ("recipe", "for_noise"),
     ("recipe", "identifiers"),
     ("fit", "sample"),
+    ("levels", "open"),
     ("finding", "rows"),
     ("recipe", "covariance"),
     ("kernel_centres", "device"),

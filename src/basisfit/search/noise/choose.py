@@ -175,7 +175,7 @@ def _is_open(job: Job, formula: Formula) -> bool:
 
 
 def _searched_under(job: Job, first: Formula, noise: Noise, search: Search) -> Inference:
-    formula = job.formula
+    formula = _with_variances_of(job.formula, first)
     if noise.correlation is None:  # The level has little say in how many functions a smooth term needs.
         formula = _with_smooths_of(formula, first)
     elif isinstance(noise.correlation, Cluster):
@@ -188,16 +188,20 @@ def _searched_under(job: Job, first: Formula, noise: Noise, search: Search) -> I
 
 def _with_smooths_of(written: Formula, fitted: Formula, penalties: bool = False) -> Formula:
     def settled(basis: Basis, found: Basis) -> Basis:
-        return (
-            basis
-            if not basis.smooth
-            else found
-            if basis.joint or penalties
-            else found.weighted(basis.weight())
-        )
+        if not basis.smooth:
+            return found if basis.random else basis
+        return found if basis.joint or penalties else found.weighted(basis.weight())
 
     pairs = zip(written.terms, fitted.terms, strict=True)
     return replace(written, terms=tuple(tuple(map(settled, *terms)) for terms in pairs))
+
+
+def _with_variances_of(written: Formula, fitted: Formula) -> Formula:
+    """Those of random terms are answers, so they stay REML's whatever the noise."""
+    pairs = zip(written.terms, fitted.terms, strict=True)
+    return replace(
+        written, terms=tuple(found if any(b.random for b in term) else term for term, found in pairs)
+    )
 
 
 def _knotted(formula: Formula, cluster: Cluster) -> Formula:

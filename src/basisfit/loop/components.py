@@ -1,0 +1,75 @@
+"""The variances of the random terms of a solution, and how well the rows tell them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.loop.solved import Inverse, Solved
+from basisfit.result.posterior import Posterior
+from basisfit.result.random_effects import Component, RandomEffects
+
+#: REML nears a variance of 0 but never reaches it. It counts as 0 once the term has fewer degrees of freedom
+#: than the first number, and the second for each level.
+NO_EDF, NO_EDF_EACH = 1e-3, 1e-6
+
+
+def with_random_effects(posterior: Posterior, solved: Solved, inverse: Inverse) -> Posterior:
+    """`posterior` is for independent noise."""
+    assert solved.smoothing is not None
+    design, components = solved.learned.design, []
+    stiffness = 1.0 if solved.robust is None else solved.robust.mean_slope
+    for index in solved.learned.random_penalties:
+        own = solved.learned.penalties[index]
+        span = design.span_of(own.term)
+        penalty = float(solved.smoothing.weights[index] * own.diagonal[span.start]) / stiffness
+        variance = posterior.variance * float(posterior.inflation) ** 2 / penalty
+        components.append(Component(own.term, span.start, span.stop, variance, penalty))
+    spread = _spread(components, posterior, inverse.shares)
+    effects = RandomEffects(tuple(components), spread, np.full(design.size, np.inf))
+    own_errors = np.ones(design.size, bool)
+    coordinates = posterior.coef_root[own_errors, : posterior.root.shape[1]].T
+    if len(coordinates) == posterior.root.shape[1]:
+        parts = [
+            np.einsum("ij,ij->j", coordinates, share @ coordinates)
+            for share in effects.shares(posterior.root)
+        ]
+        effects.dofs[own_errors] = effects.freedoms(np.array(parts), np.sum(coordinates**2, axis=0))
+    return replace(posterior, random=effects)
+
+
+def standard_deviation(component: Component, solved: Solved, edf: float) -> float:
+    """In the units of the term's textbook coefficients."""
+    if edf < NO_EDF + NO_EDF_EACH * (component.stop - component.start):
+        return 0.0
+    (own,) = [each for each in solved.learned.penalties if each.term == component.term]
+    return float(np.sqrt(component.variance * own.diagonal[component.start]))
+
+
+def _spread(components: list[Component], posterior: Posterior, edf: Vector) -> Matrix:
+    """The inverse of REML's expected information, from T = I − √S (ΦᵀWΦ + S)⁻¹ √S (Searle and others 1992)."""
+    count = len(components)
+    spans = [slice(each.start, each.stop) for each in components]
+    traces = np.array([edf[span].sum() for span in spans])
+    # Among very many levels the diagonal of T will do.
+    squares = np.diag([edf[span] @ edf[span] for span in spans])
+    halves = {
+        i: posterior.root[span] * each.penalty**0.5
+        for i, (each, span) in enumerate(zip(components, spans, strict=True))
+    }
+    for i, a in halves.items():
+        for j, b in halves.items():
+            block = (np.eye(len(a)) if i == j else 0) - a @ b.T
+            squares[i, j] = np.vdot(block, block)
+            traces[i] = block.trace() if i == j else traces[i]
+    information = np.zeros((count + 1, count + 1))
+    information[:count, :count] = squares
+    if np.isfinite(posterior.dof):
+        information[count, :count] = information[:count, count] = traces - squares.sum(axis=1)
+        information[count, count] = posterior.dof - traces.sum() + squares.sum()
+    # A term that the fixed ones leave nothing to has no information but rounding.
+    told = np.flatnonzero(information.diagonal() > 1e-20)
+    among, spread = np.ix_(told, told), np.zeros_like(information)
+    units = np.sqrt(np.outer(information.diagonal()[told], information.diagonal()[told]))
+    spread[among] = 2 * np.linalg.pinv(information[among] / units, 1e-6, hermitian=True) / units
+    return spread
