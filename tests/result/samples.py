@@ -59,6 +59,7 @@ if __name__ == "__main__":
     fits["errors_in_x"] = bf.fit("log(y + 5) ~ x", table(), sigma="(y + 5) / 4", sigma_x=0.05)
     counts = table() | {"y": np.round(np.exp(table()["y"]).clip(max=50))}
     fits["counts"] = bf.fit("y ~ spline(x, k=6) + offset(log(x))", counts, family="negbin")
+    fits["random"] = bf.fit("y ~ x + random(g) + random(g):x", table())
     for name, fit in fits.items():
         if not (folder / f"{name}.fit").exists():
             fit.save(folder / f"{name}.fit")

@@ -13,6 +13,7 @@ from basisfit.basis.protocol import Space
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
+from basisfit.data.columns import Labels, level_text
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe, label_key
@@ -29,6 +30,8 @@ MOST_CELLS, ROWS_PER_CELL, MOST_STEPS = 12, 12, 25
 FLOOR = 1e-5
 #: log χ² on one degree of freedom has this median and this mean.
 LOG_MEDIAN, LOG_MEAN = -0.7876, -1.2704
+#: Only so many of a factor's levels can differ in their noise.
+MOST_LEVELS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +116,14 @@ def robust_variance(squares: Vector) -> float:
     return float(np.median(squares)) / NORMAL_MEDIAN**2
 
 
+def _commonest(labels: Labels, levels: tuple[str, ...]) -> tuple[str, ...]:
+    """Those that get a noise level of their own. Any other has the usual one."""
+    if len(levels) <= MOST_LEVELS:
+        return levels
+    order = np.argsort(-np.bincount(labels.codes), kind="stable")[:MOST_LEVELS]
+    return tuple([level_text(labels.levels[code]) for code in order])
+
+
 def _design(
     batch: Batch, inputs: Sequence[Expression | None], levels: Mapping[str, tuple[str, ...]]
 ) -> tuple[Design, Matrix]:
@@ -121,7 +132,7 @@ def _design(
     pieces, penalties = [Piece(INTERCEPT, (), ())], []
     for x in inputs:
         if x is not None and (key := label_key(x)) in levels:
-            space: Space = Levels((key,), x.text, levels[key])
+            space: Space = Levels((key,), x.text, _commonest(batch.values[key], levels[key]), random=True)
             free, penalty = slice(0, space.size), np.ones(space.size)
             pieces.append(Piece(len(spaces), (len(spaces),), (free,)))
         else:

@@ -110,7 +110,7 @@ def row_chunks(
                 part[..., slice(None) if batch.kept is None else batch.kept] = function(batch)
         return chunk, part, {key: batch.range(key) for key in limits}, _new_levels(fitted, batch)
 
-    reached, unfitted = dict(limits), {}
+    reached, unfitted = dict(limits), dict[str, str]()
     for chunk, part, ranges, new in table.map([*wanted_from(table, recipe), *also], apply):
         for key, (low, high) in ranges.items():
             reached[key] = min(low, reached[key][0]), max(high, reached[key][1])

@@ -1,4 +1,4 @@
-"""What the variances of random terms add to the uncertainty: levels that were not fitted, and fewer degrees of freedom."""
+"""What random terms add to the uncertainty: levels that were not fitted, and fewer degrees of freedom."""
 
 from dataclasses import dataclass, replace
 
