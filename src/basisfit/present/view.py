@@ -11,7 +11,7 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.present.variables import Variable, label_of, variables_of
-from basisfit.result.bands import noise_variances, quantiles, standard_errors
+from basisfit.result.bands import noise_variances, pointwise_width, standard_errors
 from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
 from basisfit.result.scale import Scale, scale_of
 
@@ -67,7 +67,7 @@ class View(Curve):
         batch = self.rows(point)
         curve, spread = where_defined(self.function(batch.size), batch), where_defined(self._stderr, batch)
         noise = where_defined(lambda rows: noise_variances(self.estimate, rows), batch) if observed else 0.0
-        half = np.sqrt(spread**2 + noise) * quantiles(self, LEVEL)(batch, noise)
+        half = np.sqrt(spread**2 + noise) * pointwise_width(self, LEVEL).at(batch, noise)
         return np.array([self.scale.undone(curve), *self.scale.ends(curve - half, curve + half)])
 
     def _stderr(self, batch: Batch) -> Vector:

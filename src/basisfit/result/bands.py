@@ -1,6 +1,6 @@
 """How sure the curve is at given rows."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,22 @@ from basisfit.result.functionals import Functional, freedoms, variances
 #: With more degrees of freedom than this, their number hardly moves Student's t.
 MANY_DOF = 1_000
 
-#: How many standard errors each way an interval has at some rows, given the variance of any noise that it allows for.
-Width = Callable[[Batch, Vector | float], Vector | float]
+
+class Width(NamedTuple):
+    """How many standard errors each way an interval has."""
+
+    usual: float
+    #: The curve and the level, where random terms leave some rows' variances resting on few levels.
+    uneven: tuple[Curve, float] | None = None
+
+    def at(self, batch: Batch, noise: Vector | float) -> Vector | float:
+        """Given the variance of any noise that the interval allows for."""
+        if self.uneven is None:
+            return self.usual
+        from scipy.special import stdtrit
+
+        curve, level = self.uneven
+        return stdtrit(freedoms(Functional.at(curve, batch), noise), (1 + level) / 2)
 
 
 def standard_errors(curve: Curve, batch: Batch) -> Vector:
@@ -64,15 +78,7 @@ def quantile(estimate: Estimate, level: float) -> float:
     return two_sided(level, estimate.posterior().dof)
 
 
-def quantiles(curve: Curve, level: float) -> Width:
-    """`quantile` at each row. Beside random terms, some rows' variances rest on few levels."""
+def pointwise_width(curve: Curve, level: float) -> Width:
     usual, posterior = quantile(curve.estimate, level), curve.estimate.posterior()
-    if (
-        posterior.random is None
-        or not posterior.dof
-        or posterior.random.spread.diagonal().max() < 2 / MANY_DOF
-    ):
-        return lambda batch, noise: usual
-    from scipy.special import stdtrit
-
-    return lambda batch, noise: stdtrit(freedoms(Functional.at(curve, batch), noise), (1 + level) / 2)
+    uneven = posterior.dof and posterior.random and posterior.random.spread.diagonal().max() > 2 / MANY_DOF
+    return Width(usual, (curve, level) if uneven else None)

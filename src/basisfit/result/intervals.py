@@ -14,7 +14,7 @@ from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
 from basisfit.model.binding import bind_column
-from basisfit.result.bands import Width, noise_variances, quantiles
+from basisfit.result.bands import Width, noise_variances, pointwise_width
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new
@@ -83,7 +83,7 @@ def unknown_noise(estimate: Estimate, subject: str) -> BasisfitError:
 
 def band_width(estimate: Estimate, table: Table, kind: str, level: float, simultaneous: bool) -> Width:
     if not simultaneous:
-        return quantiles(Curve(estimate), level)
+        return pointwise_width(Curve(estimate), level)
     if kind != "mean":
         raise BasisfitError(
             "no band holds every new observation, so a simultaneous one is for the curve. Ask for the mean."
@@ -91,8 +91,7 @@ def band_width(estimate: Estimate, table: Table, kind: str, level: float, simult
     from basisfit.result.simultaneous import simultaneous_quantile
 
     asked, _ = all_rows(table, inputs_only(estimate.recipe), most=MOST_ASKED)
-    width = simultaneous_quantile(estimate, level, asked)
-    return lambda batch, noise: width
+    return Width(simultaneous_quantile(estimate, level, asked))
 
 
 @contextmanager
@@ -107,14 +106,14 @@ def bounds_function(
         curve, variances = measured(batch)
         if kind == "observation" and estimate.facts.family is not None:
             return np.array(
-                [scale.undone(curve), *observation_ends(estimate, batch, curve, variances, width(batch, 0.0))]
+                [scale.undone(curve), *observation_ends(estimate, batch, curve, variances, width.usual)]
             )
         noise: Vector | float = 0.0
         if recipe.sigma:
             noise = sigma_rates(estimate, curve) ** 2 / batch.weights
         elif kind == "observation":
             noise = noise_variances(estimate, batch)
-        half = width(batch, noise) * np.sqrt(variances + noise)
+        half = width.at(batch, noise) * np.sqrt(variances + noise)
         return np.array([scale.undone(curve), *scale.ends(curve - half, curve + half)])
 
     with with_variances(Curve(estimate), table.rows) as measured:
