@@ -101,7 +101,8 @@ def lightgbm(train):
     from lightgbm import LGBMRegressor, early_stopping
 
     x, y, aside = train.drop(columns="y"), train["y"], np.arange(len(train)) % 8 == 0
-    model = LGBMRegressor(n_estimators=5000, learning_rate=0.04, verbose=-1)
+    # With n_jobs=0 it follows OMP_NUM_THREADS.
+    model = LGBMRegressor(n_estimators=5000, learning_rate=0.04, n_jobs=0, verbose=-1)
     model.fit(
         x[~aside], y[~aside], eval_set=[(x[aside], y[aside])], callbacks=[early_stopping(100, verbose=False)]
     )
