@@ -68,6 +68,8 @@ class Survey:
     head: Batch
     _counts: Mapping[int, int]
     _preview_is_exact: bool
+    #: The length of the chunks that were counted.
+    _chunk: int
     _distinct: dict[str, Vector] = field(default_factory=dict)
 
     @cached_property
@@ -79,7 +81,7 @@ class Survey:
         """Such a sample of any size, at the cost of a pass."""
         before = np.cumsum([0, *self._counts.values()]).tolist()
         offsets, n = dict(zip(self._counts, before, strict=False)), self.n
-        parts = self.rows.reduce(lambda b: [sampled(b, offsets[b.start], n, size)], operator.add, "Sampling")
+        parts = self.rows.reduce(lambda b: [sampled(b, offsets[b.start], n, size)], operator.add, "Sampling", self._chunk)
         return Batch.join(parts)
 
     def with_response(self, response: Callable[[Batch], Vector]) -> "Survey":
@@ -158,7 +160,7 @@ def survey(rows: Rows) -> Survey:
             head,
         )
 
-    found = rows.reduce(tally, lambda a, b: _merged(a, b, thin=not total), "Surveying")
+    found = rows.reduce(tally, lambda a, b: _merged(a, b, thin=not total), "Surveying", rows.long_chunk)
     if found.n == 0:
         raise BasisfitError(_why_empty(found, recipe))
     check_codes(rows.table, found.extremes)
@@ -183,6 +185,7 @@ def survey(rows: Rows) -> Survey:
         found.head,
         found.counts,
         exact,
+        rows.long_chunk,
     )
 
 
