@@ -35,6 +35,25 @@ def test_so_is_that_of_a_new_reading():
     np.testing.assert_allclose(fit.inverse(900, sigma=30, scale="original"), expected)
 
 
+@pytest.mark.parametrize("model", ["log(N) ~ t", "N = a * exp(-k * t)"])
+def test_a_sigma_that_follows_the_response_is_known_for_new_ones(model):
+    fit = bf.fit(model, COUNTS, sigma="sqrt(N)")
+    sigma = np.sqrt(fit.predict([1, 3], scale="original"))
+    np.testing.assert_allclose(
+        fit.interval([1, 3], "observation"), fit.interval([1, 3], "observation", sigma=sigma)
+    )
+    np.testing.assert_allclose(
+        fit.inverse([900, 400], scale="original"), fit.inverse([900, 400], sigma=[30, 20], scale="original")
+    )
+    band = [
+        line
+        for line in fit.plot(interval="observation", scale="original").axes[0].lines
+        if line.get_ls() == ":"
+    ]
+    ends = [np.nanmax(line.get_ydata()) for line in band]
+    assert max(ends) == pytest.approx(fit.interval([0], "observation", scale="original")[1][0])
+
+
 def test_with_several_columns_it_is_the_left_side_s_own_and_a_misreading_warns():
     data = COUNTS | {"live": np.ones(50)}
     fit = bf.fit("log(N / live) ~ t", data, sigma="1 / sqrt(N)")

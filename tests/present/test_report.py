@@ -95,6 +95,14 @@ def test_the_page_keeps_names_as_text_fits_a_phone_and_agrees_with_predict(opene
         assert page.inner_text("output") == "–" and "Type a" in page.inner_text("#caution")
 
 
+def test_an_equation_is_the_title_as_it_was_written(opened):
+    x = np.arange(1, 30) / 7
+    page = opened(bf.fit("y = a * exp(k * x)", {"x": x, "y": np.exp(x) + np.cos(40 * x)}))
+    assert page.inner_text("h1") == "y = a * exp(k * x)"
+    page.locator("input").fill("9")
+    assert "runs from 0.1428571429 to 4.142857143," in page.inner_text("main")
+
+
 def test_a_loaded_fit_has_a_report(opened, tmp_path):
     bf.fit("y ~ log(x)", P).save(tmp_path / "fit")
     page = opened(bf.load(tmp_path / "fit"))

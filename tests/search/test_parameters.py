@@ -411,6 +411,22 @@ def test_a_profile_interval_ends_where_the_loss_has_risen_enough():
     assert "profile" not in bf.fit(DECAY, rows(decay)).summary()
 
 
+@pytest.mark.parametrize(("model", "name"), [(DECAY, "a"), ("y ~ decay(x, 1)", "amplitude1")])
+def test_the_interval_of_an_amplitude_at_a_far_origin_is_lopsided(model, name):
+    data = rows(decay)
+    data["x"] += 100
+    fit = bf.fit(model, data)
+    for end in fit.params.interval(name):
+        assert end > 0
+
+        def held(x, tau, c, end=end):
+            return np.exp(np.log(end) - x / tau) + c
+
+        values, _ = reference(held, data, [100 / np.log(end / 3), 1])
+        rise = np.sum((data["y"] - held(data["x"], *values)) ** 2) - 2 * fit.loss
+        assert np.sqrt(rise) / fit.residual_sd == pytest.approx(1.972, rel=0.05)
+
+
 def test_an_interval_may_have_no_end():
     fit = bf.fit("y = v * x / (k + x)", rows(lambda x: x / (60 + x), noise=0.03, n=60, seed=3))
     assert 0 < fit.params.interval("k")[0] < fit.params["k"].value and fit.params.interval("k")[1] == np.inf

@@ -8,6 +8,7 @@ from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, bounds
 from basisfit.data.expression import Expression
 from basisfit.data.table import RowError
+from basisfit.errors import BasisfitError
 
 
 def sigma_key(column: str) -> str:
@@ -28,5 +29,7 @@ def positive_values(
     if checked:
         return np.where(sound, values, np.nan)
     row, rule = int(sound.argmin()), "0 or more" if or_zero else "above 0"
+    if not x.columns:
+        raise BasisfitError(f"{what} must be {rule}, and finite, not {values[row]:g}.")
     message = f"{x.arithmetic()} is {values[row]:g} in {{row}}. {what} must be {rule}, and finite."
     raise RowError(int(batch.positions()[row]), message)

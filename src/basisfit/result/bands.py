@@ -14,6 +14,7 @@ from basisfit.result.curve import Curve
 from basisfit.result.curve.condensed import condensed
 from basisfit.result.estimate import Estimate
 from basisfit.result.functionals import Functional, freedoms, variances
+from basisfit.result.scale import can_undo, scale_of, sigma_rates
 
 #: With more degrees of freedom than this, their number hardly moves Student's t.
 MANY_DOF = 1_000
@@ -46,11 +47,30 @@ def noise_variances(estimate: Estimate, batch: Batch) -> Vector:
 
     Rows that lack a column on which the level depends, as in a plot, have the mean level.
     """
+    if batch.weights is None and estimate.facts.common_weight is None and sigma_follows_curve(estimate):
+        return stated_variances(estimate, Curve(estimate)(batch))
     weights = (estimate.facts.common_weight or 1.0) if batch.weights is None else batch.weights
     variance, level = estimate.posterior().variance, estimate.posterior().level
     if level is not None and level.reads(batch):
         return variance * level.variances(batch, Curve(estimate)(batch)) / weights
     return np.broadcast_to(variance / weights, batch.size)
+
+
+def sigma_follows_curve(estimate: Estimate) -> bool:
+    """Whether sigma is a number, or computed from the response alone as sqrt(N) is. Then any new row's is known."""
+    recipe = estimate.recipe
+    stated, left = recipe.computed_weights, recipe.response
+    if not recipe.sigma or stated is None or left is None:
+        return False
+    return set(stated.columns) <= set(left.columns) and (left.operation == "column" or can_undo(estimate))
+
+
+def stated_variances(estimate: Estimate, values: Vector) -> Vector:
+    """Of observations at these values of the left side, where `sigma_follows_curve`."""
+    stated, original = estimate.recipe.computed_weights, scale_of(estimate, "original").undone(values)
+    assert stated is not None
+    sigma = stated.evaluate(dict.fromkeys(stated.columns, original))
+    return np.broadcast_to((sigma * sigma_rates(estimate, values)) ** 2, values.shape)
 
 
 def leverages(estimate: Estimate, batch: Batch) -> Matrix:

@@ -14,7 +14,7 @@ from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
 from basisfit.model.binding import bind_column
-from basisfit.result.bands import Width, noise_variances, pointwise_width
+from basisfit.result.bands import Width, noise_variances, pointwise_width, sigma_follows_curve
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new
@@ -65,11 +65,12 @@ def interval_source(
         table = with_columns(table, {"new weights": given})
         recipe = recipe.weighted_by(Expression.column("new weights"), is_sigma)
     elif kind == "observation" and facts.common_weight is None:
-        if not set(fitted.weight_columns) <= set(table.names):
+        if set(fitted.weight_columns) <= set(table.names):
+            recipe = inputs_only(
+                fitted, weights=fitted.weights, computed_weights=fitted.computed_weights, sigma=fitted.sigma
+            )
+        elif not sigma_follows_curve(estimate):
             raise unknown_noise(estimate, "the new rows")
-        recipe = inputs_only(
-            fitted, weights=fitted.weights, computed_weights=fitted.computed_weights, sigma=fitted.sigma
-        )
     level = None if kind == "mean" or recipe.sigma else estimate.posterior().level
     return table, recipe if level is None else level.added_to(recipe)
 

@@ -11,6 +11,7 @@ from basisfit.present.plot.figure import format_of, laid_out, write
 from basisfit.present.plot.kinds import KINDS
 from basisfit.present.plot.panel import draw_panels, foremost
 from basisfit.present.scene import Scene
+from basisfit.result.bands import sigma_follows_curve
 from basisfit.result.estimate import Estimate
 from basisfit.result.scale import scale_of
 
@@ -52,7 +53,11 @@ def _check_fit_options(estimate: Estimate, kind: str, interval: str, scale: str 
         raise BasisfitError(f'interval must be "mean" or "observation", not {interval!r}.')
     if kind != "fit" and (scale_of(estimate, scale).steps or interval != "mean"):
         raise BasisfitError(f'scale= and interval= are for kind="fit". Leave them out with kind="{kind}".')
-    if interval == "observation" and estimate.facts.common_weight is None:
+    if (
+        interval == "observation"
+        and estimate.facts.common_weight is None
+        and not sigma_follows_curve(estimate)
+    ):
         raise BasisfitError(
             f"the fitted rows had unequal {estimate.facts.weighting}, so a new observation has no one band. "
             "Leave out interval=: each row is drawn with its own error bar."

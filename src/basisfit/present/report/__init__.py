@@ -30,6 +30,8 @@ def report(estimate: Estimate, path: FilePath, data: object = None, words: Wordi
     scene = Scene.of(estimate, data)
     written = " + ".join(estimate.term_names) or "1"
     title = f"{estimate.recipe.response} ~ {written}" + ("" if estimate.design.has_intercept else " - 1")
+    if " ~ " not in estimate.formula:  # An equation has only the intercept that is written in it.
+        title = f"{estimate.recipe.response} = {written}"
     page = _render(
         "report.html",
         scene,

@@ -11,7 +11,7 @@ from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
-from basisfit.result.bands import noise_variances, quantile
+from basisfit.result.bands import noise_variances, quantile, sigma_follows_curve, stated_variances
 from basisfit.result.calculus.path import Path, boundary
 from basisfit.result.calculus.roots import Roots, monotone_beyond, roots_among
 from basisfit.result.calculus.segments import nodes
@@ -170,8 +170,9 @@ def _noise(estimate: Estimate, readings: Vector, kind: str, weights: Any, sigma:
     out = np.zeros((2, len(readings)))
     if kind == "mean":
         return out
-    if weights is None and sigma is None and (stated := estimate.recipe.computed_weights) is not None:
-        sigma = stated.evaluate({}) if estimate.recipe.sigma and not stated.columns else None
+    if weights is None and sigma is None and sigma_follows_curve(estimate):
+        out[1] = stated_variances(estimate, readings)
+        return out
     name, given = ("weights", weights) if sigma is None else ("sigma", sigma)
     if given is None and (given := estimate.facts.common_weight) is None:
         raise unknown_noise(estimate, "the reading")

@@ -4,7 +4,7 @@ The method is that of Bates and Watts (1988), with every parameter and both dire
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,9 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.tails import two_sided
 from basisfit.core.threads import serial_blas
+from basisfit.data.algebra import slope
 from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
 from basisfit.data.sample import thinned
 from basisfit.loop.inference import Inference
 from basisfit.search.parameters.projection import Projection, with_constant
@@ -30,7 +32,10 @@ ENDLESS = 1e4
 
 
 def profiles(inference: Inference, sample: Batch) -> dict[str, Matrix]:
-    """Of the parameters that are reported as they are. The noise model enters through their standard errors."""
+    """Of the parameters that are reported as they are, or at a far origin.
+
+    The noise model enters through their standard errors.
+    """
     bases, reported, solved = list(fitted_bases(inference).values()), inference.parameters, inference.solved
     if (
         inference.searched is None
@@ -64,7 +69,37 @@ def profiles(inference: Inference, sample: Batch) -> dict[str, Matrix]:
         traced = _Tracer(problem, best, np.repeat(which, 2)).traced(
             inverse, np.outer(errors[which], (-1, 1)).ravel(), two_sided(LEVEL, reported.dof)
         )
-    return {names[j]: np.transpose(traced[2 * i] + traced[2 * i + 1]) for i, j in enumerate(which)}
+        found_profiles = {
+            names[j]: np.transpose(traced[2 * i] + traced[2 * i + 1]) for i, j in enumerate(which)
+        }
+        return found_profiles | dict(_at_far_origins(inference, bases, problem, centre, inverse))
+
+
+def _at_far_origins(
+    inference: Inference, bases: list[Parametric], problem: Projection, centre: Vector, inverse: Matrix
+) -> Iterator[tuple[str, Matrix]]:
+    """An amplitude that holds far from the data is exponential in the rate. Follow it along the line of its error."""
+    if any(p.multipliers is not None or p.template.by for p in problem.parts):
+        return
+    names = [
+        *(name for part in problem.parts for name in part.template.searched),
+        *(name for part in problem.parts for name in part.template.linear),
+    ]
+    reach = two_sided(LEVEL, inference.parameters.dof)
+    roots, best = np.linspace(-reach, reach, 2 * MOST_POINTS + 1), dict(zip(names, centre, strict=True))
+    for basis in bases:
+        for name, x in outline_in(inference.solved.learned, basis).reported.items():
+            if _is_exponential(x) and set(x.columns) <= set(names):
+                gradient = np.array([slope(x, each).evaluate(best) for each in names], float)
+                line = inverse @ (unit := gradient / np.abs(gradient).max())
+                line *= inference.parameters[name].stderr / np.abs(gradient).max() / (unit @ line)
+                values = x.evaluate(dict(zip(names, centre[:, None] + np.outer(line, roots), strict=True)))
+                if (np.diff(values) > 0).all() and np.isfinite(values).all():
+                    yield name, np.array([roots, values])
+
+
+def _is_exponential(x: Expression) -> bool:
+    return x.operation == "exp" or any(map(_is_exponential, x.operands))
 
 
 def _problem(inference: Inference, bases: list[Parametric], batch: Batch) -> tuple[Projection, list[str]]:

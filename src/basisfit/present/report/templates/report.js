@@ -40,7 +40,8 @@ function readField(field) {
     return { bad: true, remark: `Type ${dated ? "a date such as 2024-03-01" : "a number such as 1.5"} for ${name}.` };
   }
   const beyond = low !== undefined && (value < read(low) || value > read(high));
-  return { value, remark: beyond && `The data's ${name} runs from ${low} to ${high}, so the fit is a guess here.` };
+  const [from, to] = [low, high].map((end) => (dated ? end : Number(Number(end).toPrecision(10))));
+  return { value, remark: beyond && `The data's ${name} runs from ${from} to ${to}, so the fit is a guess here.` };
 }
 
 function showAnswer() {
