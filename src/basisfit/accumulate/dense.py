@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from basisfit.accumulate.engine import Engine
-from basisfit.core.arrays import Matrix, Vector, spans, upper_triangle
+from basisfit.basis.structure import Piecewise
+from basisfit.core.arrays import Matrix, Vector, products, spans, upper_triangle
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
 
@@ -26,7 +27,7 @@ class Dense(Engine):
     def sums(self, batch: Batch, centre: float) -> Matrix:
         total = np.zeros((self.design.size + 1,) * 2)
         for block in self._weighted_blocks(batch, centre, self.design.size):
-            total += block @ block.T
+            total += products(block, block)
         return total
 
     def gram(self, sums: Matrix) -> Matrix:
@@ -50,18 +51,27 @@ class Dense(Engine):
 
     def curve(self, theta: Vector) -> Callable[[Batch], Vector]:
         # Combining a space's functions costs far less in θ than on every row.
-        pieces, parts = list(self.design.pieces), [theta[span] for span in self.design.spans]
-        for index, piece in enumerate(pieces):
+        design, pieces, parts, splines = self.design, [], [], []
+        for piece, span in design.placed():
+            part = theta[span]
             if len(piece.free) == 1 and not isinstance(free := piece.free[0], slice):
-                pieces[index], parts[index] = replace(piece, free=(slice(0, len(free)),)), free @ parts[index]
-        design, coefficients = self.design, np.concatenate(parts)
-        if any(new is not old for new, old in zip(pieces, design.pieces, strict=True)):
+                piece, part = replace(piece, free=(slice(0, len(free)),)), free @ part
+                if isinstance(cells := (space := design.spaces[piece.margins[0]]).structure(), Piecewise):
+                    splines.append((cells, space.inputs[0], part))
+                    continue
+            pieces.append(piece)
+            parts.append(part)
+        if tuple(pieces) != design.pieces:
             design = Design(design.spaces, tuple(pieces))
+        coefficients = np.concatenate(parts) if parts else None
 
         def values(batch: Batch) -> Vector:
-            out = np.empty(batch.size)
-            for rows, part in blocks(batch, design.size):
-                out[rows] = coefficients @ design.evaluate(part)
+            out = np.zeros(batch.size)
+            for rows, part in blocks(batch, 1 if coefficients is None else design.size):
+                for cells, key, own in splines:
+                    out[rows] += cells.combine(part.values[key], own)
+                if coefficients is not None:
+                    out[rows] += coefficients @ design.evaluate(part)
             return out
 
         return values

@@ -55,7 +55,9 @@ def accumulate(design: Design, rows: Rows, n: int, centre: float, by_qr: bool = 
         engine = engine_for(design.with_intercept(), n)
         with blas_for(design.size):
             sums = rows.reduce(
-                lambda batch: engine.sums(batch, centre), operator.add, rows=max(engine.chunk_rows(), rows.long_chunk)
+                lambda batch: engine.sums(batch, centre),
+                operator.add,
+                rows=max(engine.chunk_rows(), rows.long_chunk),
             )
             gram, method = engine.gram(sums), f"normal equations from {engine.method}"
     return sums_of(design, gram, triangle, method)

@@ -132,7 +132,11 @@ class Polynomials(Space):
         rows = self.exponents if self.shifted else self.exponents[1:]
         textbook: Double | None = None
         for i, axis in enumerate(self.axes):
-            factor = recurrences.power_coefficients(axis)[rows[:, i, None], self.exponents[1:, i]]
+            factor = recurrences.power_coefficients(axis)
+            if len(self.axes) == 1 and self.size == axis.size:
+                factor = factor[self.size - len(rows) :, 1:]
+            else:
+                factor = factor[rows[:, i, None], self.exponents[1:, i]]
             # A coefficient too large for a float is reported with the fit.
             textbook = factor if textbook is None else _quiet_product(textbook, factor)
         return Coding(names, slice(1, self.size), textbook, spills=self.shifted)

@@ -181,9 +181,20 @@ class Piecewise:
         places = self.first[:, None] + np.arange(width)
         return np.bincount(places.ravel(), (moments @ self.polynomials).ravel(), self.size)
 
+    def combine(self, x: Vector, coefficients: Vector) -> Vector:
+        """coefficients @ evaluate(x), from each cell's one polynomial."""
+        (cells, u), width = self.located(x), self.polynomials.shape[2]
+        by_power = np.vecdot(self.polynomials, coefficients[self.first[:, None, None] + np.arange(width)]).T
+        values = by_power[-1].take(cells)
+        for each in by_power[-2::-1]:
+            values *= u
+            values += each.take(cells)
+        return values
+
     def evaluate_in(self, cells: Indices, u: Vector, order: int = 0) -> Matrix:
         """The functions at local positions u of these cells."""
-        by_power = np.polynomial.polynomial.polyder(self.polynomials.transpose(1, 2, 0), order)
+        by_power = self.polynomials.transpose(1, 2, 0)
+        by_power = np.polynomial.polynomial.polyder(by_power, order) if order else by_power
         local = by_power[-1].take(cells, axis=1)
         for coefficients in by_power[-2::-1]:
             local *= u

@@ -28,7 +28,8 @@ def upper_triangle(matrix: Matrix) -> Matrix:
 
 def products(a: Matrix, b: Matrix) -> Matrix:
     """a bᵀ, over the last two axes. For a few long rows, dot products are quicker than BLAS's general routine."""
-    return np.vecdot(a[..., None, :], b[..., None, :, :]) if a.shape[-2] * b.shape[-2] <= 9 else a @ b.mT
+    few = a.shape[-2] * b.shape[-2] <= (49 if a.shape[-1] > 1000 else 9)
+    return np.vecdot(a[..., None, :], b[..., None, :, :]) if few else a @ b.mT
 
 
 def aligned(*shape: int, zeros: bool = False) -> Matrix:

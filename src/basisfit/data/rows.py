@@ -275,8 +275,12 @@ class Rows:
     def long_chunk(self) -> int:
         """For a pass so light that Python's work on each chunk would count, if the chunks are few views of memory."""
         table = self.table
-        light = table.options is None and not table.remote and not self.transform and len(self.recipe.wanted) <= 3
-        return CHUNK_ROWS * (min(max((table.rows or 0) // (10 * CHUNK_ROWS), 1), 4) if light else 1)
+        if (multiple := min((table.rows or 0) // (10 * CHUNK_ROWS), 4)) < 2:
+            return CHUNK_ROWS
+        light = (
+            table.options is None and not table.remote and not self.transform and len(self.recipe.wanted) <= 3
+        )
+        return CHUNK_ROWS * (multiple if light else 1)
 
     def reduce(
         self,

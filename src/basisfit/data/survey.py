@@ -81,7 +81,9 @@ class Survey:
         """Such a sample of any size, at the cost of a pass."""
         before = np.cumsum([0, *self._counts.values()]).tolist()
         offsets, n = dict(zip(self._counts, before, strict=False)), self.n
-        parts = self.rows.reduce(lambda b: [sampled(b, offsets[b.start], n, size)], operator.add, "Sampling", self._chunk)
+        parts = self.rows.reduce(
+            lambda b: [sampled(b, offsets[b.start], n, size)], operator.add, "Sampling", self._chunk
+        )
         return Batch.join(parts)
 
     def with_response(self, response: Callable[[Batch], Vector]) -> "Survey":

@@ -83,7 +83,7 @@ class Job:
 
     @property
     def interpolates(self) -> bool:
-        return any(basis.interpolates for basis in self.formula.bases())
+        return self.formula.interpolates
 
     @property
     def noiseless(self) -> bool:

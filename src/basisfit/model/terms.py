@@ -50,11 +50,16 @@ class Formula:
 
     def bases(self) -> Iterator[Basis]:
         """Each basis wherever it appears, those of `by=` included."""
-        for term in self.terms:
-            for basis in term:
-                yield basis
-                if (companion := basis.companion()) is not None:
-                    yield companion
+        return iter(self._bases)
+
+    @cached_property
+    def _bases(self) -> tuple[Basis, ...]:
+        pairs = ((basis, basis.companion()) for term in self.terms for basis in term)
+        return tuple([each for pair in pairs for each in pair if each is not None])
+
+    @cached_property
+    def interpolates(self) -> bool:
+        return any(basis.interpolates for basis in self._bases)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

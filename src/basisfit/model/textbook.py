@@ -71,6 +71,12 @@ class Textbook:
 
     @cached_property
     def matrix(self) -> Matrix:
+        pieces, codings = self.design.pieces, self.codings
+        if len(pieces) == 2 and not codings[0] and len(codings[1]) == 1 and codings[1][0].spills:
+            # A lone polynomial has it ready, and small fits would feel the general way.
+            matrix, own = np.zeros((self.design.size,) * 2), codings[1][0].textbook
+            matrix[0, 0], matrix[:, 1:] = 1.0, own.high if isinstance(own, Double) else own
+            return matrix
         return self(np.eye(self.design.size))
 
     @cached_property

@@ -27,6 +27,8 @@ def _frozen(array: Vector) -> Vector:
 
 def _lengths(rows: Matrix) -> Vector:
     """Of each row, even where the squares of its entries would overflow."""
+    if rows.size < 400:
+        return np.hypot.reduce(rows, axis=1, initial=0)
     largest = np.maximum.reduce(np.abs(rows), axis=1, initial=1e-300)
     scaled = rows / largest[:, None]
     return np.sqrt(np.vecdot(scaled, scaled)) * largest

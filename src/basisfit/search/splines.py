@@ -139,9 +139,12 @@ def _likeness_along(job: Job, solved: Direct, sizes: Sizes) -> dict[Basis, float
 
 def order_along(batch: Batch, spline: Basis) -> Indices:
     """The rows by the spline's input, or its place in the cycle. Tied x must not keep the order of the file."""
+    x, period = batch.values[spline.inputs[0].text], spline.details()["period"]
+    x = np.mod(x, period) if period else x
+    if np.diff(x[order := x.argsort()]).all():
+        return order
     shuffled = np.random.default_rng(0).permutation(batch.size)
-    x, period = batch.values[spline.inputs[0].text][shuffled], spline.details()["period"]
-    return shuffled[np.argsort(np.mod(x, period) if period else x, kind="stable")]
+    return shuffled[np.argsort(x[shuffled], kind="stable")]
 
 
 def sizes_in_turn(job: Job, spline: Basis) -> list[int]:

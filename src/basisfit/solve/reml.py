@@ -208,7 +208,9 @@ class RestrictedFit:
             return gradient, np.eye(len(gradient))
         moves = pulls @ self.root
         hessian = np.diag(gradient) + shares @ shares.T - self._squared_covariance(parts, variances)
-        return gradient, hessian - 2 * precision * (moves @ moves.T) - inverse_dof * np.outer(strains, strains)
+        return gradient, hessian - 2 * precision * (moves @ moves.T) - inverse_dof * np.outer(
+            strains, strains
+        )
 
     def _squared_covariance(self, rows: Matrix, variances: Vector) -> Matrix:
         """rows (V ∘ V) rowsᵀ, where V = root rootᵀ. A triangular root gives half of V for a third of the work."""

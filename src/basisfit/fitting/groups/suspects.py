@@ -25,8 +25,10 @@ def surprises(residuals: Matrix, n: Indices, times: Sequence[Matrix], probes: Ma
     lie. `probes` are the sizes' projections on orthonormal columns but the constant, where a level is sought.
     """
     found, squares = np.zeros(len(n)), np.vecdot(residuals, residuals) + 1e-300
-    steps = [np.diff(each[:, : LEAST_ROWS // 2]) for each in times]
-    if np.any(ordered := np.any([(s >= 0).all(axis=1) | (s <= 0).all(axis=1) for s in steps], axis=0)):
+    # The first rows tell whether it is worth a look. One of them may be out of place.
+    steps = [np.diff(each[:, : LEAST_ROWS * 3 // 4]) for each in times]
+    ordered = np.any([np.minimum((s > 0).sum(axis=1), (s < 0).sum(axis=1)) <= 1 for s in steps], axis=0)
+    if np.any(ordered):
         runs = np.add.reduceat(residuals, np.arange(0, residuals.shape[1], RUN), axis=1)
         for values, count in ((residuals, n), (runs, n / RUN * (n >= RUN * LEAST_ROWS))):
             products, own = np.vecdot(values[:, 1:], values[:, :-1]), np.vecdot(values, values)

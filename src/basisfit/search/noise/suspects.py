@@ -134,10 +134,12 @@ def _at_set_points(job: Job, seen: Seen) -> Iterator[Cluster]:
     recipe, batch = job.rows.recipe, seen.batch
     alone = len(recipe.numbers) == 1 and not recipe.labels
     for x in recipe.numbers[:MOST_INPUTS]:
-        values = np.sort(batch.values[x.text])
-        # A first look: most of the span lies in a few gaps.
-        gaps = values[1:] - values[:-1]
-        if gaps @ gaps * len(gaps) <= 3 * (values[-1] - values[0]) ** 2 or set_points(values) is None:
+        values = batch.values[x.text].copy()
+        values.sort()
+        # A first look: most of the span lies in a few gaps, and not just in the tails.
+        gaps, tail = values[1:] - values[:-1], len(values) // 12
+        inner, span = gaps[tail:-tail], values[-1 - tail] - values[tail]
+        if inner @ inner * len(inner) <= 3 * span**2 or set_points(values) is None:
             continue
         flexible = any((b.sizing() or b.smooth) and x in b.inputs for b in job.formula.bases())
         if not alone and (
