@@ -12,7 +12,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils import estimator_checks
 
 import basisfit as bf
-from basisfit.sklearn import BasisRegressor, BasisTransformer
+from basisfit.sklearn import BasisClassifier, BasisRegressor, BasisTransformer
 
 # Held-out rows lie beyond the fitted ones, and scikit-learn's own data are often too few for the model.
 pytestmark = pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
@@ -36,7 +36,7 @@ def frame(data):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("estimator", [BasisRegressor(), BasisTransformer()], ids=repr)
+@pytest.mark.parametrize("estimator", [BasisRegressor(), BasisClassifier("."), BasisTransformer()], ids=repr)
 def test_check_estimator(estimator):
     results = estimator_checks.check_estimator(estimator)
     assert {each["check_name"] for each in results if each["status"] != "passed"} <= {"check_array_api_input"}

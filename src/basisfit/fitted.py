@@ -21,7 +21,8 @@ class Fit(Estimate):
 
     `new` is any table, matched by column name, or an array whose columns are as in the array that was
     fitted, or else as they first appear in the model. Results are NaN where an input is missing.
-    With stderr=True, a method gives (value, standard error).
+    With stderr=True, a method gives (value, standard error). Under a family, answers are of the response's
+    mean, and with scale="link" of the linear predictor.
     """
 
     def predict(self, new: Any, *, stderr: bool = False, scale: str | None = None) -> Any:
@@ -56,27 +57,33 @@ class Fit(Estimate):
         """One term's contribution, centred on the fitted rows. `term` is its name or position in `terms`."""
         return prediction.at_new_rows(Curve(self, prediction.find_term(self, term)), new, stderr)
 
-    def difference(self, a: Any, b: Any) -> tuple[Vector, Vector]:
+    def difference(self, a: Any, b: Any, *, scale: str | None = None) -> tuple[Vector, Vector]:
         """(value, stderr) of the curve at the rows a less the curve at the rows b. Either may be one row."""
-        return prediction.difference(self, a, b)
+        return prediction.difference(self, a, b, scale)
 
     def matrix(self, new: Any) -> Matrix:
         """The fit's own textbook columns at new rows: `matrix(new) @ coef` is the curve."""
         return prediction.matrix(self, new)
 
     def derivative(
-        self, new: Any, wrt: str | Sequence[str] | None = None, order: int = 1, *, stderr: bool = False
+        self,
+        new: Any,
+        wrt: str | Sequence[str] | None = None,
+        order: int = 1,
+        *,
+        stderr: bool = False,
+        scale: str | None = None,
     ) -> Any:
         """The exact derivative along the column `wrt`, which a fit of one input need not name."""
         from basisfit.result.calculus.derivatives import derivative
 
-        return derivative(self, new, wrt, order, stderr)
+        return derivative(self, new, wrt, order, stderr, scale)
 
-    def integral(self, a: Any, b: Any, *, stderr: bool = False) -> Any:
+    def integral(self, a: Any, b: Any, *, stderr: bool = False, scale: str | None = None) -> Any:
         """The exact integral of the curve from a to b."""
         from basisfit.result.calculus.integrals import integral
 
-        return integral(self, a, b, stderr)
+        return integral(self, a, b, stderr, scale)
 
     def maximum(self) -> "Extreme":
         """The highest point within the data: `at`, `at_stderr`, `value`, `stderr` and `on_edge`."""

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 try:
-    from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
     raise ImportError(
@@ -19,8 +20,8 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.expression import quoted
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
-from basisfit.fitting.fit import fit
-from basisfit.fitting.request import request
+from basisfit.fitting.fit import fit_job
+from basisfit.fitting.request import request, split_options
 from basisfit.io import open_table
 from basisfit.loop.job import Options
 from basisfit.model.binding import read_model
@@ -77,7 +78,37 @@ class _BasisEstimator(BaseEstimator):
         return tags
 
 
-class BasisRegressor(RegressorMixin, _BasisEstimator):
+class _BasisPredictor(_BasisEstimator):
+    """What a regressor and a classifier share: the fit, and its curve at new rows."""
+
+    def _check_response(self, y: Any) -> None:
+        if y is None:
+            raise BasisfitError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        response = read_model(self.model)[0]
+        if response is not None and response.operation != "column":
+            raise BasisfitError(
+                f"a regressor predicts y itself, and not {response}. Leave out the model's left side, and wrap "
+                "the regressor in scikit-learn's TransformedTargetRegressor."
+            )
+
+    def _fit(self, table: Table, y: Vector, sample_weight: Any, **settled: Any) -> tuple[float, Vector]:
+        """Returns the intercept and the other coefficients. Classes that separate can be predicted all the same."""
+        given = self.get_params(deep=False) | settled | {"weights": self._weights(sample_weight)}
+        model = given.pop("model")
+        reading, options, _ = split_options(given)
+        job = request(model, table, y, **reading).surveyed(options, False)
+        self.fit_ = fit_job(replace(job, may_separate=isinstance(self, ClassifierMixin)))
+        has_intercept = int(self.fit_.design.has_intercept)
+        return float(self.fit_.coef[0]) if has_intercept else 0.0, self.fit_.coef[has_intercept:]
+
+    def _curve(self, X: Any, scale: str | None = None) -> Vector:
+        table = self._table(X)
+        recipe = inputs_only(self.fit_.recipe, refuse_missing=self.missing != "drop")
+        with checked_curve(self.fit_, table) as curve:
+            return scale_of(self.fit_, scale).undone(each_row(table, recipe, curve, fitted=self.fit_))
+
+
+class BasisRegressor(RegressorMixin, _BasisPredictor):
     """Least squares on a model's basis functions, as in BasisRegressor("spline(age) + education").
 
     A DataFrame's columns go by their names, and an array's are x1, x2, …. The options are those of
@@ -123,27 +154,85 @@ class BasisRegressor(RegressorMixin, _BasisEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """`sample_weight` is relative, and proportional to 1 / variance."""
-        if y is None:
-            raise BasisfitError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        response = read_model(self.model)[0]
-        if response is not None and response.operation != "column":
-            raise BasisfitError(
-                f"a regressor predicts y itself, and not {response}. Leave out the model's left side, and wrap "
-                "the regressor in scikit-learn's TransformedTargetRegressor."
-            )
-        table, options = self._table(X, reset=True), self.get_params(deep=False)
-        weights = self._weights(sample_weight)
-        self.fit_ = fit(data=table, y=self._numbers(y, "y"), weights=weights, progress=False, **options)
-        has_intercept = int(self.fit_.design.has_intercept)
-        self.intercept_ = float(self.fit_.coef[0]) if has_intercept else 0.0
-        self.coef_ = self.fit_.coef[has_intercept:]
+        self._check_response(y)
+        table = self._table(X, reset=True)
+        self.intercept_, self.coef_ = self._fit(table, self._numbers(y, "y"), sample_weight)
         return self
 
     def predict(self, X: Any) -> Vector:
-        table = self._table(X)
-        recipe = inputs_only(self.fit_.recipe, refuse_missing=self.missing != "drop")
-        with checked_curve(self.fit_, table) as curve:
-            return scale_of(self.fit_, None).undone(each_row(table, recipe, curve, fitted=self.fit_))
+        return self._curve(X)
+
+
+class BasisClassifier(ClassifierMixin, _BasisPredictor):
+    """The probability of one of two classes, as in BasisClassifier("spline(age) + education").
+
+    It is `basisfit.fit` with family="binomial", and reads X as `BasisRegressor` does. For more classes, wrap it in
+    scikit-learn's OneVsRestClassifier.
+
+    Attributes:
+        fit_: The `basisfit.Fit` of the probability of `classes_[1]`.
+        classes_: The two labels, sorted.
+        coef_, intercept_: On the link's scale, in the shapes that LogisticRegression has.
+    """
+
+    def __init__(
+        self,
+        model: str | Model = DEFAULT_MODEL,
+        *,
+        link: str | None = None,
+        noise: str = "auto",
+        ridge: float | str = 0,
+        through: Any = None,
+        select: str | None = None,
+        start: Mapping[str, float] | None = None,
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+        missing: str = "error",
+        device: str = "cpu",
+    ) -> None:
+        self.model = model
+        self.link = link
+        self.noise = noise
+        self.ridge = ridge
+        self.through = through
+        self.select = select
+        self.start = start
+        self.bounds = bounds
+        self.missing = missing
+        self.device = device
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A row of weight 2 counts as two rows."""
+        self._check_response(y)
+        table = self._table(X, reset=True)
+        y = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+        check_classification_targets(y)
+        self.classes_, outcomes = np.unique(y, return_inverse=True)
+        if (count := len(self.classes_)) != 2:
+            raise BasisfitError(
+                f"Only binary classification is supported, and y has {count} class{'es' * (count != 1)}. For more "
+                "than two, wrap the classifier in scikit-learn's OneVsRestClassifier."
+            )
+        intercept, coef = self._fit(table, outcomes.astype(float), sample_weight, family="binomial")
+        self.intercept_, self.coef_ = np.array([intercept]), coef[None]
+        return self
+
+    def decision_function(self, X: Any) -> Vector:
+        """The linear predictor, less the value at which the two classes are equally likely."""
+        return self._curve(X, "link") - scale_of(self.fit_, None).applied(np.array(0.5))
+
+    def predict_proba(self, X: Any) -> Matrix:
+        second = self._curve(X).clip(0, 1)
+        return np.column_stack([1 - second, second])
+
+    def predict(self, X: Any) -> Vector:
+        if np.isnan(scores := self.decision_function(X)).any():
+            raise BasisfitError("a row that lacks an input has no class. Fill it in, or use predict_proba.")
+        return self.classes_[(scores > 0).astype(int)]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
 
 
 class BasisTransformer(TransformerMixin, _BasisEstimator):

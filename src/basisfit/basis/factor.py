@@ -36,7 +36,7 @@ class Factor(Basis):
     def learn(self, survey: Survey, setting: Setting) -> Space:
         (column,) = self.inputs
         levels = survey.levels[label_key(column)]
-        if len(levels) == survey.n > 2:
+        if len(levels) == survey.n > 2 and not survey.counts:
             raise BasisfitError(
                 f"{column} has a different value in each of the {survey.n:,} rows, so as a factor it would fit "
                 f"anything. If it only names the rows, leave it out (with `.`, write `. - {column}`)."

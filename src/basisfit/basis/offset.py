@@ -11,3 +11,8 @@ class Offset(Line):
 
     def __str__(self) -> str:
         return f"offset({self.inputs[0].arithmetic()})"
+
+
+def is_offset(name: str) -> bool:
+    """Of a term or a coefficient, by the name that a fit keeps."""
+    return name.startswith("offset(")

@@ -50,7 +50,7 @@ class Jets:
             case name if name in EXTREMES:
                 return reduce(lambda a, b: self._extreme(name, a, b), others, first)
             case name if name in LINE_SHAPES:
-                w = self._composed(_sum([first, _scaled(others[0], 1j)]), _faddeeva_derivative)
+                w = self.composed(_sum([first, _scaled(others[0], 1j)]), _faddeeva_derivative)
                 return {powers: (np.real if name == "voigt" else np.imag)(v) for powers, v in w.items()}
         return self._function(x.operation, first)
 
@@ -91,7 +91,7 @@ class Jets:
                 yield (order, *orders), weight / math.factorial(order)
             order, so_far = order + 1, self.product(so_far, changes[0])
 
-    def _composed(self, jet: Jet, derivative: Callable[[Any, int], Any]) -> Jet:
+    def composed(self, jet: Jet, derivative: Callable[[Any, int], Any]) -> Jet:
         """f(jet), given f's derivative of each order at a value."""
         change, value = self.change(jet), np.asarray(jet[self.zero] + 0.0)
         parts: list[Jet] = []
@@ -102,10 +102,10 @@ class Jets:
         return _sum(parts)
 
     def _power(self, jet: Jet, exponent: Any) -> Jet:
-        return self._composed(jet, lambda u, n: _power_derivative(u, exponent, n))
+        return self.composed(jet, lambda u, n: _power_derivative(u, exponent, n))
 
     def _function(self, name: str, jet: Jet) -> Jet:
-        return self._composed(jet, lambda u, n: _DERIVATIVES[name](u, n) if n else FUNCTIONS[name](u))
+        return self.composed(jet, lambda u, n: _DERIVATIVES[name](u, n) if n else FUNCTIONS[name](u))
 
 
 NO_JETS = Jets((), ())

@@ -71,6 +71,8 @@ class Survey:
     #: The length of the chunks that were counted.
     _chunk: int
     _distinct: dict[str, Vector] = field(default_factory=dict)
+    #: Each row is a count, which tells its own noise.
+    counts: bool = False
 
     @cached_property
     def sample(self) -> Batch:

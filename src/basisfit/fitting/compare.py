@@ -71,6 +71,10 @@ class Comparison(ResultTable):
             for entry in entries
         ]
         notes = [f"loo is the error of predicting {entries[0].method}."] if entries[0].method else []
+        if self.best.facts.family is not None:
+            notes.append(
+                f"loo is the root of the mean {self.best.family} deviance of rows that were held out."
+            )
         if incomplete := self.best.facts.incomplete:
             notes.append(
                 f"Rows left out of every model, for lack of a value that one of them uses: {incomplete:,}."
@@ -166,8 +170,12 @@ def _validate(entries: Sequence[Entry], cv: int | str | None) -> None:
     # A robust loss judges every model at one scale, or a poor one would be excused by its own.
     scale = min((fit.facts.robust.scale for _, _, fit in fitted if fit.facts.robust), default=1.0)
     jobs, folds = folds_for([(job, fit) for _, job, fit in fitted], cv)
+    record = min((fit for _, _, fit in fitted), key=lambda fit: fit.bic).facts.family
     for (entry, _, fit), job in zip(fitted, jobs, strict=True):
-        validation, entry.method = Validation(job, fit, scale), folds.text if folds else None
+        validation, entry.method = (
+            Validation(job, fit, scale, record.model if record else None),
+            folds.text if folds else None,
+        )
         try:
             entry.loo = validation.leave_one_out() if folds is None else validation.in_folds(folds)
         except BasisfitError as error:
@@ -182,6 +190,7 @@ def _in_order(entries: list[Entry]) -> list[Entry]:
         fit = entry.fit
         assert fit is not None
         rounding = 1e-12 * max(map(abs, fit.facts.ranges[str(fit.recipe.response)]))
+        rounding *= fit.facts.family is None
         if entry.loo > max(least * (1 + TIE / fit.n), rounding):
             least = entry.loo
         ranks[entry] = least, fit.edf

@@ -20,6 +20,8 @@ from basisfit.fitting.folds import USUAL_FOLDS, Folds, scattered
 from basisfit.fitting.request import job_for
 from basisfit.loop.job import Job
 from basisfit.model.terms import Term
+from basisfit.noise.families import Family
+from basisfit.noise.families.protocol import total
 from basisfit.noise.model import INDEPENDENT
 from basisfit.result.bands import leverages
 from basisfit.result.curve import Curve
@@ -45,6 +47,8 @@ class Validation:
     job: Job
     fit: Fit
     scale: float
+    #: Under one the loss is its deviance, with one value of any parameter for all the models.
+    family: Family | None = None
 
     @property
     def _choices(self) -> int:
@@ -67,6 +71,10 @@ class Validation:
         if fit.n * fit.design.size**2 <= MOST_WORK or _mean_leverage_only(fit):
             return _root_mean(job.rows.reduce(sums, operator.add, "Cross-validating"))
         loss, weight, plain = sums(job.survey.sample)
+        if plain and self.family is not None:
+            curve = Curve(fit).for_rows(fit.n)
+            whole = job.rows.reduce(lambda batch: self._sums(batch, curve(batch), 1.0), operator.add)
+            return math.sqrt(loss / plain) * _root_mean(whole)
         if plain and fit.facts.robust is None:  # The sample need only say how much leaving out adds.
             return math.sqrt(loss / plain * fit.facts.rss / job.survey.total_weight)
         return math.sqrt(loss / weight)
@@ -76,12 +84,12 @@ class Validation:
         return self._over(folds, self._fitted_to)
 
     def _over(self, folds: Folds, summariser: Callable[[Job], Callable[[Batch], Vector]]) -> float:
-        total = np.zeros(3)
+        found = np.zeros(3)
         with held_warnings():
             for fold in range(folds.count):
                 sums = summariser(self._job_on(folds.fitted(self.job.rows, fold)))
-                total += folds.held(self.job.rows, fold).reduce(sums, operator.add, "Cross-validating")
-        return _root_mean(total)
+                found += folds.held(self.job.rows, fold).reduce(sums, operator.add, "Cross-validating")
+        return _root_mean(found)
 
     def _job_on(self, rows: Rows) -> Job:
         """A noise model bears on the curve only through the choices."""
@@ -97,7 +105,7 @@ class Validation:
 
     def _fitted_to(self, some: Job) -> Callable[[Batch], Vector]:
         curve, known = Curve(fit_job(some)).for_rows(self.fit.n - some.survey.n), _known_levels(some)
-        return lambda batch: self._sums(batch, batch.y - curve(known(batch)) if batch.size else batch.y, 1.0)
+        return lambda batch: self._sums(batch, curve(known(batch)) if batch.size else batch.y, 1.0)
 
     def _with_choices_of(self, some: Job) -> Callable[[Batch], Vector]:
         if some.survey.levels != self.job.survey.levels:  # Its choices may be by level, and some are missing.
@@ -112,23 +120,34 @@ class Validation:
         robust, loss = fit.facts.robust, self.job.loss
         if _mean_leverage_only(fit):
             plain, left = Curve(fit).for_rows(fit.n), 1 - fit.edf / fit.n
-            return lambda batch: self._sums(batch, batch.y - plain(batch), left)
+            return lambda batch: self._sums(batch, plain(batch), left)
 
         def summarise(batch: Batch) -> Vector:
             curve, leverage = leverages(fit, batch)
             if robust is not None:
                 leverage *= loss.weights(np.abs(batch.y - curve) * batch.root_weights / robust.scale)
-            return self._sums(batch, batch.y - curve, 1 - leverage)
+            if fit.facts.family is not None:
+                leverage *= fit.facts.family.model.working(batch.y, curve)[1]
+            return self._sums(batch, curve, 1 - leverage)
 
         return summarise
 
-    def _sums(self, batch: Batch, residuals: Vector, remaining: Vector | float) -> Vector:
+    def _sums(self, batch: Batch, curve: Vector, remaining: Vector | float) -> Vector:
         """The loss of residuals / remaining, the weight, and the sum of squares of the residuals."""
-        roots = batch.root_weights
+        if self.family is not None:
+            return _deviances(self.family, batch, curve, remaining)
+        roots, residuals = batch.root_weights, batch.y - curve
         sizes, loss = np.abs(residuals) * roots, math.inf
         if np.all(remaining > 1e-12):  # Otherwise a row alone decides a coefficient.
             loss = self.job.loss.value(sizes / remaining / self.scale).sum() * self.scale**2
         return np.array([loss, roots @ roots, sizes @ sizes])
+
+
+def _deviances(family: Family, batch: Batch, curve: Vector, remaining: Vector | float) -> Vector:
+    """As `_sums`. Leaving a row out moves the curve by one step of scoring (Pregibon 1981)."""
+    without = curve + family.working(batch.y, curve)[0] * (1 - 1 / np.maximum(remaining, 1e-12))
+    loss, plain = (total(family.deviances(batch.y, family.mean(eta)), batch) for eta in (without, curve))
+    return np.array([loss if np.all(remaining > 1e-12) else math.inf, batch.full_weights.sum(), plain])
 
 
 def _root_mean(sums: Vector) -> float:

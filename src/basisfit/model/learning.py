@@ -55,8 +55,7 @@ class Learned:
                 found |= {
                     span.start + j: value for j, value in enumerate(known.tolist()) if not math.isnan(value)
                 }
-        offsets = [i for i, term in enumerate(self.formula.terms) if term[0].is_offset]
-        return found | {self.design.span_of(term).start: 1.0 for term in offsets}
+        return found
 
     @cached_property
     def random_penalties(self) -> list[int]:
@@ -143,6 +142,8 @@ def _learn(formula: Formula, survey: Survey, careful: bool, given: dict[Basis, S
         basis, space = layout.bases[margin], spaces[margin]
         if basis in given:
             return space.textbook_coding()
+        if basis.is_offset:
+            return replace(space.coding(), names=(str(basis),), known=np.ones(1))
         return space.unpenalised_coding(whole) if basis in unpenalised else space.coding(whole)
 
     coding_of = {use: coded(*use) for use in {use for slot in uses for use in slot}}

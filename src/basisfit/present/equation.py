@@ -7,6 +7,7 @@ from basisfit.present.arithmetic.infix import ATOM, POWER, Infix, Printed
 from basisfit.present.arithmetic.short import ShortSum
 from basisfit.present.tables import one_line
 from basisfit.result.estimate import Estimate
+from basisfit.result.scale import curve_text
 
 MOST_SUMMANDS = 20
 MOST_PLACEHOLDERS = 8
@@ -17,8 +18,7 @@ def equation(estimate: Estimate) -> str:
     short, response = ShortSum(estimate, MOST_SUMMANDS), estimate.recipe.response
     parts = [PlainText().text(Apply("+", tuple(short.summands)))] if short.summands else []
     right = " + ".join(parts + _placeholders(estimate, short.hidden)) or "0"
-    left = "y" if response is None else response.arithmetic()
-    text = f"{left if estimate.facts.family is None else estimate.facts.family.model.link.of(left)} = {right}"
+    text = f"{'y' if response is None else curve_text(estimate)} = {right}"
     for name, origin in estimate.recipe.origins.items():
         text += f", with {quoted(name)} in days since {origin}"
     return one_line(text)

@@ -16,6 +16,8 @@ from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey, survey
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
+from basisfit.loop.reweighting.working import Working
+from basisfit.noise.families import Family
 from basisfit.noise.inputs import Projection
 from basisfit.noise.loss import DISCOUNTED
 from basisfit.present.variables import Variable
@@ -24,6 +26,7 @@ from basisfit.result.bands import row_weights
 from basisfit.result.curve import RowFunction
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import open_new
+from basisfit.result.scale import Scale
 
 Part = TypeVar("Part")
 
@@ -35,16 +38,36 @@ class Seen:
     batch: Batch
     curve: RowFunction
     is_sample: bool = False
-    #: With errors in x, what moves rows to the curve.
-    projection: Projection | None = None
+    #: What makes the working rows: with errors in x it moves them to the curve, and a family's linearises them.
+    projection: Callable[[Batch], Batch] | None = None
+    family: Family | None = None
 
     @cached_property
     def fitted(self) -> Vector:
         return self.curve(self.batch)
 
     @property
+    def means(self) -> Vector:
+        """The fitted values in the units of y."""
+        return self.fitted if self.family is None else self.family.mean(self.fitted)
+
+    @property
     def residuals(self) -> Vector:
-        return self.batch.y - self.fitted
+        return self.batch.y - self.means
+
+    def observed(self, scale: Scale) -> Vector:
+        """Each row's y on a scale. On a link's, where 0 would be infinite, it is the working response."""
+        if self.family is None:
+            return scale.undone(self.batch.y)
+        return self.batch.y if scale.steps else self.working.batch.y
+
+    @property
+    def deviance_residuals(self) -> Vector:
+        """Nearer to normal than the `weighted` ones where a family is skewed, and otherwise the same."""
+        if self.family is None:
+            return self.weighted
+        squares = self.batch.weighted(self.family.deviances(self.batch.y, self.means))
+        return np.sign(self.residuals) * np.sqrt(squares.clip(0))
 
     @cached_property
     def working(self) -> "Seen":
@@ -90,6 +113,11 @@ class Scene:
         """For this many rows in all. It may travel to a cluster, so it must not hold the scene."""
         recipe = self.estimate.recipe if self.survey is None else self.survey.rows.recipe
         curve, projection = self.view.function(rows), None
+        if (record := self.estimate.facts.family) is not None:
+            family = record.model
+            return partial(
+                Seen, curve=curve, projection=Working(family, curve, "expected", rows), family=family
+            )
         if recipe.sigma_x and self.estimate.posterior().variance > 0:
             projection = Projection(recipe, curve, self.estimate.posterior().variance)
         return partial(Seen, curve=curve, projection=projection)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.basis.offset import is_offset
 from basisfit.core.tails import tail, two_sided
 from basisfit.model.design import INTERCEPT
 from basisfit.present.checks import WARNING, Wording, review
@@ -18,9 +19,9 @@ from basisfit.present.scene import Scene
 from basisfit.present.tables import Listing, number, printable, probability, sentence, to_error, wrapped
 from basisfit.present.view import LEVEL
 from basisfit.result.estimate import Estimate
-from basisfit.result.records import TermRecord
+from basisfit.result.records import FamilyRecord, TermRecord
 from basisfit.result.review import Finding, Review
-from basisfit.result.scale import can_undo, sigma_units
+from basisfit.result.scale import can_undo, curve_text, meaning, scale_of, sigma_units
 
 MOST_ROWS, WIDTH = 60, 100
 #: An approximation with more coefficients than this is there to be exported, not read.
@@ -86,7 +87,7 @@ def _shown_coefficients(estimate: Estimate) -> list[int]:
         for piece, span in design.placed()
         if piece.term == INTERCEPT or not _is_penalised(estimate.terms[piece.term])
         for j in range(span.start, span.stop)
-        if j not in estimate.params.covered
+        if j not in estimate.params.covered and not is_offset(estimate.names[j])
         if not (estimate.facts.selection and estimate.coef[j] == 0 == estimate.stderr[j])
     ]
 
@@ -119,7 +120,7 @@ def _error(error: float) -> str:
 
 def term_table(estimate: Estimate, most: int, brief: bool = False) -> Listing:
     """A `brief` one has the details of cycles and random terms only, under no heading."""
-    terms = estimate.terms
+    terms = [term for term in estimate.terms if not is_offset(term.name)]
     rows = [(t.name, f"{t.edf:.4g}", probability(t.pvalue), _details(t, brief)) for t in terms[:most]]
     width = 4 if any(row[3] for row in rows) else 3
     header = ("term", "edf", "p-value", "" if brief else "details")
@@ -165,6 +166,8 @@ def quality(estimate: Estimate, found: Review) -> list[str]:
         ]
     if facts.noiseless:
         return [", ".join(parts)]
+    if facts.family is not None:
+        return _likelihood(estimate, facts.family)
     if facts.weighting != "sigma":
         parts.append(f"residual sd {number(estimate.residual_sd, 5)} on {_count(dof)} degrees of freedom")
     if found.rows and approximation is None:
@@ -185,6 +188,17 @@ def quality(estimate: Estimate, found: Review) -> list[str]:
     return [*lines, f"{shares}, loss {number(estimate.loss)}{criteria}"]
 
 
+def _likelihood(estimate: Estimate, family: FamilyRecord) -> list[str]:
+    dof, known = _count(estimate.n - estimate.edf), math.isinf(estimate.posterior().dof)
+    spread = f", dispersion {number(estimate.dispersion, 4)}" * (not known)
+    spread += "" if family.parameter is None else f", θ {number(family.parameter, 5)}"
+    criteria = f", AIC {estimate.aic:.2f}, BIC {estimate.bic:.2f}" if math.isfinite(estimate.aic) else ""
+    return [
+        f"{estimate.n:,} rows, deviance {number(family.deviance)} on {dof} degrees of freedom{spread}",
+        f"Deviance explained {_r2(estimate.r2)}, null deviance {number(family.null_deviance)}{criteria}",
+    ]
+
+
 def _count(dof: float) -> str:
     return f"{dof:,.1f}".removesuffix(".0")
 
@@ -199,8 +213,16 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
     facts = estimate.facts
     formula = _LONG_DECIMAL.sub(lambda match: f"{float(match[0]):.6g}", estimate.formula)
     lines = [f"Model: {formula if len(formula) < 400 else formula[:400] + '…'}", f"Method: {facts.method}"]
+    if facts.family is not None:
+        lines.append(
+            f"Family: {estimate.family}, with the {estimate.link} link. Coefficients are of {curve_text(estimate)}, "
+            f"and predictions are {meaning(estimate, scale_of(estimate, None))}."
+        )
     if facts.weighting == "weights":
-        lines.append(f"Weights: {estimate.recipe.weights}, taken as relative")
+        taken = {"binomial": "trials", "gaussian": "relative"}.get(
+            estimate.family, "each row's share of the likelihood"
+        )
+        lines.append(f"Weights: {estimate.recipe.weights}, taken as {taken}")
     if facts.weighting == "sigma":
         given, units = (
             "a covariance matrix" if facts.covariance else estimate.recipe.weights,

@@ -13,6 +13,7 @@ from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.present.variables import Variable, label_of, variables_of
 from basisfit.result.bands import noise_variances, pointwise_width, standard_errors
 from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
+from basisfit.result.observations import observation_ends
 from basisfit.result.scale import Scale, scale_of
 
 LEVEL = 0.95
@@ -32,7 +33,7 @@ class View(Curve):
 
     @cached_property
     def scale(self) -> Scale:
-        return scale_of(self.estimate, self.scale_name)
+        return scale_of(self.estimate, self.scale_name if self.term is None else "link")
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -46,7 +47,14 @@ class View(Curve):
     @property
     def label(self) -> str:
         """What its values are."""
-        return ("" if self.term is None else "effect on ") + label_of(self.scale.quantity)
+        name, family, classes = (
+            label_of(self.scale.quantity),
+            self.estimate.facts.family,
+            self.estimate.recipe.classes,
+        )
+        name = f"{name} = {classes[1]}" if classes else name
+        name = name if family is None or self.scale.steps else family.model.link.of(name)
+        return ("" if self.term is None else "effect on ") + name
 
     def function(self, rows: int) -> RowFunction:
         """For this many rows in all. A picture's own few are worth compiled loops only if Φ is wide."""
@@ -66,8 +74,12 @@ class View(Curve):
         """(3 × points): its values, and the ends of their pointwise interval or of a new observation's."""
         batch = self.rows(point)
         curve, spread = where_defined(self.function(batch.size), batch), where_defined(self._stderr, batch)
+        width = pointwise_width(self, LEVEL)
+        if observed and self.estimate.facts.family is not None:
+            ends = observation_ends(self.estimate, batch, curve, spread**2, width.usual)
+            return np.array([self.scale.undone(curve), *ends])
         noise = where_defined(lambda rows: noise_variances(self.estimate, rows), batch) if observed else 0.0
-        half = np.sqrt(spread**2 + noise) * pointwise_width(self, LEVEL).at(batch, noise)
+        half = np.sqrt(spread**2 + noise) * width.at(batch, noise)
         return np.array([self.scale.undone(curve), *self.scale.ends(curve - half, curve + half)])
 
     def _stderr(self, batch: Batch) -> Vector:

@@ -18,7 +18,7 @@ from basisfit.result.bands import Width, noise_variances, pointwise_width, sigma
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new
-from basisfit.result.observations import check_observed, observation_ends
+from basisfit.result.observations import check_observed, check_sigma, observation_ends
 from basisfit.result.prediction import with_variances
 from basisfit.result.scale import Scale, scale_of, sigma_rates
 
@@ -58,6 +58,7 @@ def interval_source(
     """The table and recipe whose batches carry the weight of each new observation, where one is needed."""
     facts, fitted = estimate.facts, estimate.recipe
     check_kind(kind, weights, sigma)
+    check_sigma(estimate, sigma)
     recipe, (given, is_sigma) = inputs_only(fitted), (weights, False) if sigma is None else (sigma, True)
     if isinstance(given, str):
         recipe = recipe.weighted_by(bind_column(Expression("text", name=given), table), is_sigma)

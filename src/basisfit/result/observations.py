@@ -26,6 +26,14 @@ def check_observed(estimate: Estimate, kind: str, scale: Scale) -> None:
         )
 
 
+def check_sigma(estimate: Estimate, sigma: Any) -> None:
+    if sigma is not None and estimate.family != "gaussian":
+        raise BasisfitError(
+            f'under family="{estimate.family}" the noise follows from the mean, so sigma cannot be given. The trials '
+            "of a new row go in weights=."
+        )
+
+
 def observation_ends(
     estimate: Estimate, batch: Batch, curve: Vector, variances: Vector, width: float
 ) -> tuple[Vector, Vector]:

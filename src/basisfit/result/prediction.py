@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
 from basisfit.result.functionals import Functional, undetermined, variances
 from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new, recipe_of
-from basisfit.result.scale import scale_of
+from basisfit.result.scale import mean_scale, scale_of
 
 
 def at_new_rows(curve: Curve, new: Any, stderr: bool = False, scale: str | None = None) -> Any:
@@ -51,8 +52,8 @@ def with_variances(curve: Curve, rows: int | None) -> Iterator[RowFunction]:
     _warn_undetermined(sum(counts))
 
 
-def difference(estimate: Estimate, a: Any, b: Any) -> tuple[Vector, Vector]:
-    recipe, curve = inputs_only(estimate.recipe), Curve(estimate)
+def difference(estimate: Estimate, a: Any, b: Any, scale: str | None) -> tuple[Vector, Vector]:
+    recipe, curve, mean = inputs_only(estimate.recipe), Curve(estimate), mean_scale(estimate, scale)
     (first, i), (second, j) = (all_rows(open_new(estimate, new), recipe, estimate) for new in (a, b))
     if len(i) != len(j) and 1 not in (len(i), len(j)):
         raise BasisfitError(
@@ -64,7 +65,12 @@ def difference(estimate: Estimate, a: Any, b: Any) -> tuple[Vector, Vector]:
     if len(both):
         pairs = Batch.join([first[i[both]], second[j[both]]])
         functional = Functional(curve, pairs, np.broadcast_to([[1.0], [-1.0]], (2, len(both))))
-        out[:, both] = functional.of(curve), np.sqrt(variances(functional))
+        values = functional.of(lambda rows: curve(rows) if mean is None else mean.undone(curve(rows)))
+        if mean is not None:
+            functional = replace(
+                functional, weights=functional.weights / mean.rates(curve(pairs)).reshape(2, -1)
+            )
+        out[:, both] = values, np.sqrt(variances(functional))
         _warn_undetermined(_count_undetermined(estimate, out[1, both]))
     return out[0], out[1]
 

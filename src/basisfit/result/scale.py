@@ -6,7 +6,7 @@ The left side is monotone, so undoing it carries quantiles over: the curve becom
 import math
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,14 @@ class Scale:
     quantity: Expression
     steps: tuple[Step, ...] = ()
 
+    #: What the steps make the curve of the quantity.
+    statistic: ClassVar[str] = "median"
+
+    @property
+    def curve_text(self) -> str:
+        """What the curve itself is of."""
+        return self.left.arithmetic()
+
     def undone(self, values: Vector) -> Vector:
         return reduce(lambda values, step: step(values), self.steps, values)
 
@@ -67,6 +75,12 @@ class MeanScale(Scale):
     """A family's mean, which is what its link makes of the curve."""
 
     family: Family
+
+    statistic = "mean"
+
+    @property
+    def curve_text(self) -> str:
+        return self.family.link.of(self.left.arithmetic())
 
     def undone(self, values: Vector) -> Vector:
         with np.errstate(all="ignore"):
@@ -110,6 +124,25 @@ def scale_of(estimate: Estimate, name: str | None) -> Scale:
         ) from None
 
 
+def curve_text(estimate: Estimate) -> str:
+    """What the curve is of: the left side, within any link."""
+    return scale_of(estimate, None).curve_text
+
+
+def meaning(estimate: Estimate, scale: Scale) -> str:
+    """Words for what undoing the curve gives."""
+    name, classes = scale.quantity.name or scale.quantity.arithmetic(), estimate.recipe.classes
+    return f"the probability that {name} is {classes[1]!r}" if classes else f"the {scale.statistic} of {name}"
+
+
+def mean_scale(estimate: Estimate, name: str | None) -> MeanScale | None:
+    """For an answer that is of the curve itself, unless that stands for a family's mean."""
+    if name is not None and not (isinstance(name, str) and name == "link"):
+        raise BasisfitError(f'here scale must be "link" or None, not {name!r}.')
+    scale = scale_of(estimate, name)
+    return scale if isinstance(scale, MeanScale) else None
+
+
 def can_undo(estimate: Estimate) -> bool:
     try:
         return estimate.facts.family is None and bool(scale_of(estimate, "original").steps)
@@ -130,6 +163,8 @@ def sigma_rates(estimate: Estimate, values: Vector) -> Any:
     """What carries the sigma of a new observation to the left side, where that has these values."""
     recipe, left = estimate.recipe, estimate.recipe.response
     # Format 1 took sigma in the left side's own units.
+    if estimate.facts.family is not None:
+        return scale_of(estimate, None).rates(values)
     if left is None or len(left.columns) > 1 or (recipe.sigma and not recipe.propagated):
         return 1.0
     try:

@@ -22,8 +22,8 @@ from basisfit.noise.families.protocol import total
 
 Fitter = Callable[[Job], Inference]
 
-#: A step is cut back at most this many times. A first cut leaves no row moving by more than the second number.
-MOST_CUTS, LONGEST_MOVE = 12, 3.0
+#: A step is cut back at most this many times. After half of them, no row moves by more than 1.
+MOST_CUTS = 12
 #: No row can have overshot, in or beyond the sample, if neither it nor any inner coefficient moved by this much.
 SAFE_MOVE = 0.7
 #: A curve that leaves its domain by less than this has only been rounded.
@@ -40,6 +40,8 @@ class Step(NamedTuple):
     #: At each end, or 0 where they were not worked out.
     deviance_before: float
     deviance: float
+    #: The most by which a mean lies from its row's y, if every y is on the edge of its range, and otherwise 1.
+    doubt: float
     #: The longest move, and the longest that was not of a row on the edge of its range towards that edge.
     longest: float
     longest_inward: float
@@ -57,11 +59,13 @@ def measured(family: Family, batch: Batch, before: Vector, after: Vector, devian
     moves = change if family.link.unitless else change / (np.maximum(np.abs(before), np.abs(after)) + 1e-300)
     with np.errstate(all="ignore"):
         weights = batch.weighted(family.working(batch.y, before)[1])
-        ends = [deviance(family, batch, eta) if deviances else 0.0 for eta in (before, after)]
+        first, last = [deviance(family, batch, eta) if deviances else 0.0 for eta in (before, after)]
     sizes = np.abs(moves)
     outward = batch.y == np.where((change > 0) == family.link.rising, most, least)
+    binary = deviances and not ((batch.y > least) & (batch.y < most)).any()
+    doubt = float(np.abs(batch.y - family.mean(after)).max(initial=0)) if binary else 1.0
     longest = (float(each.max(initial=0)) for each in (sizes, sizes * ~outward))
-    return Step(weights @ change**2, weights @ moves**2, weights.sum(), *ends, *longest)
+    return Step(weights @ change**2, weights @ moves**2, weights.sum(), first, last, doubt, *longest)
 
 
 def deviance(family: Family, batch: Batch, eta: Vector) -> float:
@@ -86,6 +90,8 @@ class Round:
     length: float = math.inf
     #: The step was measured on every row, or is known to be short on all.
     verified: bool = False
+    #: What smooth terms have taken, by the latest weights that were not observed ones.
+    edf: float = 0.0
 
     @property
     def fitted(self) -> Inference:
@@ -137,7 +143,9 @@ class Scoring:
         inference = fit(self.rows_at(last, information))
         solved, n = inference.solved, self.job.survey.n
         curve = solved.curve(n)
+        edf = 0.0 if solved.smoothing is None else solved.smooth_edf()
         found = Round(last.family, curve, curve(self.sample), inference)
+        found = replace(found, edf=last.edf if information == "observed" else edf)
         step = measured(last.family, self.sample, last.eta, found.eta, self.whole)
         moved = _coefficient_move(last.inference, inference) if last.family.link.unitless else math.inf
         if self.whole or (max(moved, step.longest) < SAFE_MOVE and not verify):
@@ -145,7 +153,8 @@ class Scoring:
         else:
             step = self._measured(last, found)
             squares, verified = step.squares, True
-        variance = max(solved.solution.rss / n, 1.0 if self.known_scale else 1e-12 * solved.tss / n, 1e-300)
+        least = min(1.0, self.job.survey.total_weight / n) if self.known_scale else 1e-12 * solved.tss / n
+        variance = max(solved.solution.rss / n, least, 1e-300)
         # A penalty may ask for more deviance, by about its degrees of freedom. A start has none to compare.
         slack = 0.1 * step.deviance_before + 10 * min(variance, step.deviance_before / n + 1)
         ceiling = 1e300 if last.inference is None else step.deviance_before + slack
@@ -157,13 +166,12 @@ class Scoring:
         if last.inference is None:  # The constant is a curve that every row allows.
             level = float(last.family.link(self.job.survey.mean))
             last = self.starting(last.family, lambda batch: np.full(batch.size, level))
-        share, trial = min(0.5, LONGEST_MOVE / step.longest), found
-        for _ in range(MOST_CUTS):
+        cut = min(0.5, (step.longest + 1e-300) ** (-2 / MOST_CUTS))
+        for share in cut ** np.arange(1, MOST_CUTS + 1):
             curve = between(last.curve, found.curve, share)
             trial = replace(found, curve=curve, eta=last.eta + share * (found.eta - last.eta))
             if (step := self._measured(last, trial)).deviance <= ceiling:
                 return replace(trial, step=step)
-            share /= 2
         return replace(last, inference=found.inference, step=step, length=math.inf)
 
     def _measured(self, last: Round, found: Round) -> Step:
@@ -191,8 +199,7 @@ class Scoring:
         family, survey = last.family, self.job.survey
         if (limits := family.parameter_range(survey.mean)) is None or last.inference is None:
             return last
-        solved = last.inference.solved
-        leverage = 0.0 if solved.smoothing is None else solved.smooth_edf() / survey.total_weight
+        leverage = last.edf / survey.total_weight
         first = value = math.log(family.parameter or 1.0)
         for _ in range(MOST_CUTS):
             family = replace(family, parameter=math.exp(value))

@@ -78,6 +78,7 @@ def working_job(job: Job, working: Working, sample: Batch, eta: Vector, known_sc
         preview=seen,
         head=seen[:HEAD_ROWS] if whole else working(survey.head),
         _preview_is_exact=True,
+        counts=working.family.discrete,
     )
     return replace(job, survey=survey, family=None, unit_noise=known_scale)
 

@@ -67,7 +67,8 @@ class Binomial(Family):
         return float(ways.sum() + trials @ (log_ratio(y, 1) + log_ratio(1 - y, 1)))
 
     def start(self, batch: Batch, average: float) -> Vector:
-        trials = np.maximum(batch.full_weights, 1)
+        """Rows of 0 and 1 start alike whatever their weights, so that a row of weight 2 is two rows."""
+        trials = np.maximum(batch.weighted((batch.y > 0) & (batch.y < 1)), 1)
         return (trials * batch.y + 0.5) / (trials + 1)
 
     def distribution(self, mean: Vector, weights: Vector, dispersion: Vector) -> tuple[Any, Any]:

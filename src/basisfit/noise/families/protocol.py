@@ -10,7 +10,7 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
-from basisfit.data.batch import Batch, Range
+from basisfit.data.batch import Batch, Range, bounds
 from basisfit.noise.families.links import Link
 
 #: Whole numbers up to this are counted, so that a costly function is evaluated once for each.
@@ -96,16 +96,24 @@ class Family(ABC):
 
     def mean(self, eta: Vector) -> Vector:
         """Among the `usable` ones."""
-        return self.link.mean(eta.clip(*self.limits))
+        return self.link.mean(self._held(eta))
 
     def working(self, y: Vector, eta: Vector) -> tuple[Vector, Vector]:
         """Residuals on the scale of η, and their inverse variances for rows of weight 1."""
-        eta = eta.clip(*self.limits)
-        mean = self.link.mean(eta)
-        slope = self.link.slope(eta, mean)
+        held = self._held(eta)
+        mean = self.link.mean(held)
+        slope = self.link.slope(held, mean)
         residuals = y - mean
         residuals /= slope
-        return residuals, slope if self.is_canonical else slope / self.variance(mean) * slope
+        weights = slope if self.is_canonical else slope / self.variance(mean) * slope
+        if held is not eta and self.link.unitless:
+            # Rows far beyond a limit, and on their own side of it, must not hold the curve where it is.
+            weights = weights / (1 + np.abs(eta - held) * (np.abs(residuals) < 2)) ** 4
+        return residuals, weights
+
+    def _held(self, eta: Vector) -> Vector:
+        (low, high), (least, most) = self.limits, bounds(eta.ravel())
+        return eta if low <= least and most <= high else eta.clip(low, high)
 
 
 def total(values: Vector, batch: Batch) -> float:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from basisfit.core.arrays import EPSILON
+from basisfit.present.checks.families import dispersion, family_that_suits
 from basisfit.present.checks.leftovers import Leftovers
 from basisfit.present.checks.patterns import lack_of_fit, pattern, spread
 from basisfit.present.checks.serial import serial
@@ -51,11 +52,12 @@ def _reviewed(scene: Scene) -> Review:
         findings += [
             pattern(leftovers),
             *replicates,
-            spread(leftovers),
+            dispersion(estimate, sample) or spread(leftovers),
             serial(leftovers),
             *unusual_rows(scene),
         ]
     findings += [] if estimate.facts.noiseless else stated_noise(estimate)
+    findings += [] if sample is None else family_that_suits(estimate, sample)
     return Review(tuple(sorted(findings, key=lambda each: each.ok)), largest, scene.reached, misfit)
 
 

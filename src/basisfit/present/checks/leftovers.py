@@ -64,9 +64,12 @@ class Leftovers:
         assert scene.sample is not None
         batch, variables = scene.sample.working.batch, scene.view.variables
         inputs = [Direction(v.label, v.read(batch), v) for v in variables if len(v.levels) <= MOST_LEVELS]
-        fitted = [Direction(f"the fitted {scene.response}", scene.sample.working.fitted)] * (
-            len(variables) > 1
-        )
+        fitted = [
+            Direction(
+                f"the fitted {scene.response}",
+                scene.sample.working.fitted if scene.sample.family is None else scene.sample.means,
+            )
+        ] * (len(variables) > 1)
         return Leftovers(
             scene, batch, influences(scene.estimate, scene.sample), inputs[:MOST_INPUTS] + fitted
         )

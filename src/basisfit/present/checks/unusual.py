@@ -16,6 +16,7 @@ from basisfit.result.review import FALSE_ALARMS, Finding
 NAMED_ROWS, NAMED_INPUTS = 3, 3
 #: A row's leverage costs size² operations. Past this many in all, only the largest residuals get theirs.
 OPERATIONS = 5e10
+_REMEDIES = {"gaussian": 'discount them with loss="huber"', "poisson": 'allow for them with family="negbin"'}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +57,21 @@ def unusual_rows(scene: Scene) -> list[Finding]:
     remote, missing = max(0.8, 4 * edf / estimate.n), student_quantile(FALSE_ALARMS / 2, dof - 1)
     reached = scene.reached
     share = min(1.0, OPERATIONS / (reached * estimate.design.size**2))
-    variance = estimate.facts.rss / dof
+    variance = estimate.facts.rss / dof if estimate.facts.family is None else estimate.dispersion
 
     def flag(seen: Seen) -> tuple[Flagged, Flagged]:
         batch, working, squares = seen.batch, seen.working.batch, seen.weighted**2 / variance
+        unskewed = seen.deviance_residuals**2 / variance / np.maximum(squares, 1e-300)
         if share < 1:
             largest = np.argsort(-squares)[: int(share * batch.size) + 1]
-            batch, working, squares = batch[largest], working[largest], squares[largest]
+            batch, working = batch[largest], working[largest]
+            squares, unskewed = squares[largest], unskewed[largest]
         leverage = leverages(estimate, working)[1]
         # A row that the curve must pass through has no residual to judge.
         squares = np.where(leverage < 1 - 1e-9, squares, 0) / np.maximum(1 - leverage, 1e-9)
         deleted = np.sqrt(squares * (dof - 1) / np.maximum(dof - squares, 1e-12))
+        if seen.family is not None:
+            deleted = np.sqrt(squares * unskewed)
         cook = squares * leverage / np.maximum(1 - leverage, 1e-9) / edf
         cook *= (leverage > remote) | (deleted > missing)
         # A row sways the curve whatever its noise, but it is far out only for that noise.
@@ -92,7 +97,7 @@ def unusual_rows(scene: Scene) -> list[Finding]:
         text = (
             f"{'One row' if outlying.count == 1 else f'{outlying.count:,} rows'}{among} "
             f"{'lies' if outlying.count == 1 else 'lie'} more than {far_t:.2g} standard deviations from the curve. "
-            'Check the values, or discount them with loss="huber".'
+            f"Check the values, or {_REMEDIES.get(estimate.family, 'try another family')}."
         )
         findings[1] = Finding(names[1], False, text, rows=_named(scene, outlying))
     return findings

@@ -15,7 +15,7 @@ from basisfit.present.arithmetic.short import ShortSum
 from basisfit.present.arithmetic.stable import MOST_CANCELLATION, StableSum
 from basisfit.present.tables import one_line
 from basisfit.result.estimate import Estimate, response_spread
-from basisfit.result.scale import Scale
+from basisfit.result.scale import Scale, curve_text
 
 MOST_NUMBERS = 1_000
 SUMMANDS_IN_A_LINE = 4
@@ -69,6 +69,8 @@ class Latex(Infix):
         if scale.steps:
             left = Words("curve")
             lines.append(f"{self.text(as_written(scale.quantity))} &= {self.text(undone(scale, left))}")
+        elif estimate.facts.family is not None:
+            left = Words(curve_text(estimate))
         lines.append(f"{self.text(left)} &= {first}")
         lines += [rf"&\quad - {part[1:]}" if part[0] == "-" else rf"&\quad + {part}" for part in others]
         lines += [line for definition in self._definitions.values() for line in definition]

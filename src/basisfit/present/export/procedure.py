@@ -18,7 +18,7 @@ from basisfit.present.arithmetic.stable import MOST_CANCELLATION, StableSum
 from basisfit.present.tables import one_line
 from basisfit.result.estimate import Estimate
 from basisfit.result.new_rows import value_text
-from basisfit.result.scale import Scale
+from basisfit.result.scale import Scale, curve_text, meaning
 
 MOST_NUMBERS = 2_000_000
 WIDTH = 88
@@ -107,7 +107,7 @@ class Procedure(Infix):
         return [*lines, self.statement(self.give_back, "", result)]
 
     def calls(self, function: str) -> bool:
-        nodes = tree.walk(node for _, node in self.curve.parts)
+        nodes = tree.walk([*(node for _, node in self.curve.parts), undone(self.scale, Argument("curve"))])
         return any(isinstance(node, tree.Apply) and node.operation == function for node in nodes)
 
     def statement(self, template: str, name: str, node: Node) -> str:
@@ -119,9 +119,9 @@ class Procedure(Infix):
         lines = [textwrap.shorten(estimate.formula, 600, placeholder=" …")]
         lines.append(f"Fitted by basisfit to {estimate.n:,} rows.")
         if self.scale.steps:
-            lines.append(f"The result is the median of {self.scale.quantity.name}.")
-        elif self.scale.left.operation != "column":
-            lines.append(f"The result is {self.scale.left.arithmetic()}.")
+            lines.append(f"The result is {meaning(estimate, self.scale)}.")
+        elif self.scale.left.operation != "column" or estimate.facts.family:
+            lines.append(f"The result is {curve_text(estimate)}.")
         lines += self.accuracy()
         for x in self.curve.inputs:
             column = "" if x.variable == x.name else f"{x.name}; "

@@ -13,6 +13,7 @@ from basisfit.present.plot.panel import draw_panels, foremost
 from basisfit.present.scene import Scene
 from basisfit.result.bands import sigma_follows_curve
 from basisfit.result.estimate import Estimate
+from basisfit.result.observations import check_observed
 from basisfit.result.scale import scale_of
 
 MOST_PANELS = 24
@@ -51,7 +52,8 @@ def plot(
 def _check_fit_options(estimate: Estimate, kind: str, interval: str, scale: str | None) -> None:
     if not isinstance(interval, str) or interval not in ("mean", "observation"):
         raise BasisfitError(f'interval must be "mean" or "observation", not {interval!r}.')
-    if kind != "fit" and (scale_of(estimate, scale).steps or interval != "mean"):
+    check_observed(estimate, interval, scale_of(estimate, scale))
+    if kind != "fit" and ((scale is not None and scale_of(estimate, scale).steps) or interval != "mean"):
         raise BasisfitError(f'scale= and interval= are for kind="fit". Leave them out with kind="{kind}".')
     if (
         interval == "observation"

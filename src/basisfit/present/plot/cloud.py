@@ -14,6 +14,7 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.scene import Scene, Seen
+from basisfit.present.view import View
 
 #: From rows to their places on a panel.
 Projection = Callable[[Seen], tuple[Vector, Vector]]
@@ -21,6 +22,7 @@ Projection = Callable[[Seen], tuple[Vector, Vector]]
 INK, ALERT = "#3d4652", "#d1400f"
 CELLS = 300, 200
 MOST_ERROR_BARS = 1_000
+MOST_STRETCHES, LEAST_IN_STRETCH = 20, 30
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#c8ced6", "#5d6877"])
 
 
@@ -80,6 +82,22 @@ class Cloud:
         if self.discounted is None:
             return []
         return ring(ax, x[self.discounted], self.y[self.discounted], 2.5 * area, count > 2000, zorder=1.5)
+
+    def draw_shares(
+        self, ax: Axes, scene: Scene, view: View, ruler: Ruler | None = None
+    ) -> list[tuple[Any, str]]:
+        """Rows of 0 and 1 say little to the eye, so this adds the share of 1 in each stretch of them."""
+        count = min(MOST_STRETCHES, len(self.x) // LEAST_IN_STRETCH)
+        if scene.sample is None or not view.scale.steps or count < 3 or not np.isin(self.y, (0, 1)).all():
+            return []
+        edges = np.quantile(self.x, np.arange(1, count) / count)
+        stretches, weights = edges.searchsorted(self.x), scene.sample.batch.full_weights
+        totals, x, y = (np.bincount(stretches, weights * each) for each in (1, self.x, self.y))
+        at, shares = (each[totals > 0] / totals[totals > 0] for each in (x, y))
+        marks = ax.scatter(
+            ruler.drawn(at) if ruler else at, shares, 22, "white", marker="D", edgecolors=INK, zorder=3.4
+        )
+        return [(marks, "share among nearby rows")]
 
 
 def ring(ax: Axes, x: Vector, y: Vector, area: float, crowded: bool, zorder: float) -> list[tuple[Any, str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from basisfit.basis.offset import is_offset
 from basisfit.errors import BasisfitError
 from basisfit.present.plot.functions import basis_panels
 from basisfit.present.plot.panel import PALETTE, Panel
@@ -25,7 +26,9 @@ def fit_panels(scene: Scene) -> list[Panel]:
 
 def effect_panels(scene: Scene) -> list[Panel]:
     panels = []
-    for term in range(len(scene.estimate.term_names)):
+    for term, name in enumerate(scene.estimate.term_names):
+        if is_offset(name):  # It was given, and not fitted.
+            continue
         view = View(scene.estimate, term)
         if (whole := _whole_panel(scene, view)) is not None:
             panels.append(whole)

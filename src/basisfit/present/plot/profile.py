@@ -76,15 +76,19 @@ class Profile:
         # It may travel to a cluster, so it must not hold the scene and its table.
         along, by, ruler, groups, held = self.along, self.by, self.ruler, self.groups, bool(self.held)
         effect = None if self.view.term is None else self.view.function(self.scene.reached)
-        grid, undone = self._grids[0], self.view.scale.undone
+        grid, scale = self._grids[0], self.view.scale
         section = self.view.at(self._point(grid, 0)) if held else grid
 
         def project(seen: Seen) -> tuple[Vector, Vector]:
             x = ruler.positions(along.read(seen.batch))
             if effect is None:
-                y = undone(seen.batch.y) - (undone(seen.fitted) if residuals else 0)
+                y = seen.observed(scale) - (scale.undone(seen.fitted) if residuals else 0)
             else:  # Partial residuals.
-                y = seen.residuals + (np.interp(x, grid, section) if held else effect(seen.batch))
+                y = (
+                    seen.observed(scale)
+                    - seen.fitted
+                    + (np.interp(x, grid, section) if held else effect(seen.batch))
+                )
             if along.levels:
                 # A plain seed might be the one that made the user's data, and the jitter would then follow them.
                 jitter = np.random.default_rng([seen.batch.start, 0x5EED]).uniform(-0.35, 0.35, len(x))
@@ -98,6 +102,8 @@ class Profile:
         colours = PALETTE[: self.groups] if coloured else (CURVE,) * self.groups
         marks = [] if cloud is None else self._draw_rows(ax, cloud)
         bands = [self.view.band(self._point(grid, group)) for group, grid in enumerate(self._grids)]
+        if cloud is not None and not self.by and not self.along.levels:
+            marks += cloud.draw_shares(ax, self.scene, self.view, self.ruler)
         if self.view.term is not None:
             ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
         draw = self._draw_levels if self.along.levels else self._draw_curve
@@ -117,7 +123,7 @@ class Profile:
             legend(ax, [*zip(drawn, self.by.levels, strict=True), *marks], self.by.label)
         elif self.view.term is None and not self.by:
             banded = np.isfinite(bands[0][1]).any()
-            name = "median" if self.view.scale.steps else "fit"
+            name = self.view.scale.statistic if self.view.scale.steps else "fit"
             legend(ax, [(drawn[0], f"{name} with {LEVEL:.0%} interval" if banded else name), *marks])
         elif marks:
             legend(ax, marks)
@@ -221,7 +227,7 @@ def _dodge(group: Any, groups: int) -> Any:
 def error_bars(scene: Scene) -> Vector | None:
     """One standard deviation of each of the sample's rows, where the user gave sigma or unequal weights."""
     estimate = scene.estimate
-    if scene.sample is None or (batch := scene.sample.batch).weights is None:
+    if scene.sample is None or (batch := scene.sample.batch).weights is None or estimate.facts.family:
         return None
     if estimate.facts.weighting == "weights" and estimate.facts.common_weight is not None:
         return None

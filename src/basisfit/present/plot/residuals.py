@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ from matplotlib.axes import Axes
 
 from basisfit.core.arrays import Vector
 from basisfit.errors import BasisfitError
+from basisfit.loop.reweighting.likelihood import is_binary
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import Cloud, Projection
 from basisfit.present.plot.lettering import footnote, legend
@@ -21,6 +25,8 @@ from basisfit.present.view import LEVEL
 
 LEAST_FOR_TREND = 20
 
+Heights = Callable[[Seen], Vector]
+
 
 def residual_panels(scene: Scene) -> list[Panel]:
     if scene.sample is None:
@@ -28,15 +34,34 @@ def residual_panels(scene: Scene) -> list[Panel]:
     weighted = scene.sample.batch.weights is not None
     name = "residual / sigma" if scene.estimate.recipe.sigma else "weighted residual"
     name, fitted = name if weighted else "residual", f"fitted {scene.response}"
+    estimate = scene.estimate
+    heights: Heights = attrgetter("weighted")
+    if estimate.facts.family is not None:
+        name, fitted = "quantile residual", f"fitted {replace(scene.view, scale_name='link').label}"
+        heights = partial(_quantile_residuals, estimate.dispersion)
     return [
-        _trend_panel(lambda seen: (seen.fitted, seen.weighted), fitted, name),
-        _sequence_panel(scene, name),
+        _trend_panel(lambda seen: (seen.fitted, heights(seen)), fitted, name),
+        _sequence_panel(scene, heights, name),
         _trend_panel(
-            lambda seen: (seen.fitted, np.abs(seen.weighted)), fitted, f"size of {name}", zero=False
+            lambda seen: (seen.fitted, np.abs(heights(seen))), fitted, f"size of {name}", zero=False
         ),
-        _normal_panel(scene, scene.sample, name),
-        *([residual_map(scene, name)] if is_surface(scene.view) else []),
+        _normal_panel(scene, heights(scene.sample), name),
+        *([residual_map(scene, heights(scene.sample), name)] if is_surface(scene.view) else []),
     ]
+
+
+def _quantile_residuals(dispersion: float, seen: Seen) -> Vector:
+    """They are normal if the family is right, as counts are spread at random over their step (Dunn and Smyth 1996)."""
+    from scipy.special import ndtri
+
+    family, batch = seen.family, seen.batch
+    assert family is not None
+    weights = np.ones(batch.size) if is_binary(family, batch) else batch.full_weights
+    each, divisor = family.distribution(seen.means, weights, np.full(batch.size, dispersion))
+    y = np.round(batch.y * divisor) if family.discrete else batch.y * divisor
+    share = np.random.default_rng([batch.start, 0x5EED]).random(batch.size) if family.discrete else 0.0
+    below = each.cdf(y) - (share * each.pmf(y) if family.discrete else 0.0)
+    return ndtri(below.clip(1e-15, 1 - 1e-15))
 
 
 def _trend_panel(
@@ -59,18 +84,18 @@ def _trend_panel(
     return Panel(f"{up} against {across}", draw, project, ruler is not None and ruler.variable.logarithmic)
 
 
-def _sequence_panel(scene: Scene, name: str) -> Panel:
+def _sequence_panel(scene: Scene, heights: Heights, name: str) -> Panel:
     """Along the date or the only number, or failing those, in the order of the rows."""
     numbers = [variable for variable in scene.view.variables if not variable.levels]
     axes = [variable for variable in numbers if variable.origin] or numbers
     if len(axes) != 1:
-        return _trend_panel(_in_order(scene, lambda seen: seen.weighted), "row", name)
+        return _trend_panel(_in_order(scene, heights), "row", name)
     (along,) = axes
     ruler = Ruler(along, scene.span(along))
-    return _trend_panel(lambda seen: (along.read(seen.batch), seen.weighted), along.label, name, ruler)
+    return _trend_panel(lambda seen: (along.read(seen.batch), heights(seen)), along.label, name, ruler)
 
 
-def _in_order(scene: Scene, height: Callable[[Seen], Vector]) -> Projection:
+def _in_order(scene: Scene, height: Heights) -> Projection:
     n = scene.n
 
     def project(seen: Seen) -> tuple[Vector, Vector]:
@@ -81,11 +106,11 @@ def _in_order(scene: Scene, height: Callable[[Seen], Vector]) -> Projection:
     return project
 
 
-def _normal_panel(scene: Scene, sample: Seen, name: str) -> Panel:
+def _normal_panel(scene: Scene, residuals: Vector, name: str) -> Panel:
     def draw(ax: Axes, _: Cloud | None) -> None:
         from scipy.special import ndtri
 
-        ordered = np.sort(sample.weighted)
+        ordered = np.sort(residuals)
         expected = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
         Cloud(expected, ordered, None, None).draw(ax)
         lower, upper = np.quantile(ordered, [0.25, 0.75])  # The line through the quartiles.
@@ -102,18 +127,20 @@ def _normal_panel(scene: Scene, sample: Seen, name: str) -> Panel:
 
 def agreement_panel(scene: Scene) -> Panel:
     """What the rows say against what the fit says, for a model with too many inputs to draw."""
-    label, undone = scene.response, scene.view.scale.undone
+    label, scale = scene.response, scene.view.scale
 
     def draw(ax: Axes, cloud: Cloud | None) -> None:
         assert cloud is not None
-        marks = cloud.draw(ax, errors=error_bars(scene))
+        marks = cloud.draw(ax, errors=error_bars(scene)) + cloud.draw_shares(ax, scene, scene.view)
         ends = [cloud.x.min(), cloud.x.max()] if cloud.density is None else cloud.density.x[[0, -1]]
         (line,) = ax.plot(ends, ends, color=CURVE, linewidth=1.6, zorder=3)
         ax.set(xlabel=f"fitted {label}", ylabel=label)
         legend(ax, [(line, "perfect agreement"), *marks])
 
     return Panel(
-        f"{label} against its fitted value", draw, lambda seen: (undone(seen.fitted), undone(seen.batch.y))
+        f"{label} against its fitted value",
+        draw,
+        lambda seen: (scale.undone(seen.fitted), seen.observed(scale)),
     )
 
 
@@ -134,8 +161,8 @@ def constant_panel(scene: Scene) -> Panel:
         ax.locator_params("x", integer=True)
         legend(ax, [entry, *marks])
 
-    undone = scene.view.scale.undone
-    project = None if scene.sample is None else _in_order(scene, lambda seen: undone(seen.batch.y))
+    scale = scene.view.scale
+    project = None if scene.sample is None else _in_order(scene, lambda seen: seen.observed(scale))
     return Panel(f"{scene.response} in each row", draw, project)
 
 

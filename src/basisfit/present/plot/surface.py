@@ -70,13 +70,13 @@ def surface_panel(scene: Scene, view: View) -> Panel:
     )
 
 
-def residual_map(scene: Scene, name: str) -> Panel:
+def residual_map(scene: Scene, residuals: Vector, name: str) -> Panel:
     """Each row of the sample in its place, coloured by its residual. A patch of one colour is something missed."""
     rulers = [Ruler(variable, scene.span(variable)) for variable in scene.view.variables]
 
     def draw(ax: Axes, _: Cloud | None) -> None:
         assert scene.sample is not None
-        batch, residuals = scene.sample.batch, scene.sample.weighted
+        batch = scene.sample.batch
         reach = float(np.quantile(np.abs(residuals), 0.98)) or 1.0  # An outlier must not use up the colours.
         x, y = (ruler.drawn(ruler.variable.read(batch)) for ruler in rulers)
         area, few = np.clip(25_000 / batch.size, 3, 60), batch.size <= MOST_DOTS

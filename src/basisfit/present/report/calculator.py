@@ -30,9 +30,9 @@ class Export(NamedTuple):
     refusal: str
 
 
-def code_in(estimate: Estimate, language: str, longest: float = math.inf) -> Export:
+def code_in(estimate: Estimate, language: str, longest: float = math.inf, scale: str | None = None) -> Export:
     try:
-        code = export(estimate, language)
+        code = export(estimate, language, scale)
     except BasisfitError as refusal:
         return Export(language, "", str(refusal)[0].upper() + str(refusal)[1:])
     too_long = f'At {len(code):,} characters it is too long for this page. Use export("{language.lower()}").'
@@ -45,7 +45,7 @@ def undetermined_code(estimate: Estimate) -> str:
         return ""
     null = estimate.posterior().null
     theta = null @ np.random.default_rng(0).uniform(1, 2, null.shape[1])
-    return code_in(replace(estimate, theta=theta), "JavaScript").code
+    return code_in(replace(estimate, theta=theta), "JavaScript", scale="link").code
 
 
 def excel_cells(estimate: Estimate) -> list[tuple[str, str]]:

@@ -10,16 +10,18 @@ from basisfit.data.expression import quoted
 from basisfit.data.jets import NO_JETS, Jets
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
+from basisfit.result.calculus.means import mean_derivative
 from basisfit.result.curve import Curve
 from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
 from basisfit.result.prediction import at_new_rows
+from basisfit.result.scale import mean_scale
 
 MOST_ORDER = 50
 
 
 def derivative(
-    estimate: Estimate, new: Any, wrt: str | Sequence[str] | None, order: int, stderr: bool
+    estimate: Estimate, new: Any, wrt: str | Sequence[str] | None, order: int, stderr: bool, scale: str | None
 ) -> Any:
     if isinstance(order, bool) or not isinstance(order, int | np.integer) or order < 0:
         raise BasisfitError(f"order must be a whole number, 0 or more, not {order!r}.")
@@ -28,7 +30,9 @@ def derivative(
     if order * len(given) > MOST_ORDER:
         raise BasisfitError(f"a derivative may be of order {MOST_ORDER} at most, not {order * len(given)}.")
     jets = Jets(tuple(counts), tuple(int(order) * count for count in counts.values())) if order else NO_JETS
-    return at_new_rows(Curve(estimate, jets=jets), new, stderr)
+    if (mean := mean_scale(estimate, scale)) is not None and order:
+        return mean_derivative(Curve(estimate, jets=jets), mean, new, stderr)
+    return at_new_rows(Curve(estimate, jets=jets), new, stderr, scale)
 
 
 def number_column(estimate: Estimate, name: Any) -> str:

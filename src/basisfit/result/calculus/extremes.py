@@ -16,6 +16,7 @@ from basisfit.result.domain import Domain
 from basisfit.result.estimate import Estimate, response_spread
 from basisfit.result.functionals import Functional, variances
 from basisfit.result.new_rows import value_text
+from basisfit.result.scale import mean_scale, scale_of
 
 #: With several inputs, the search climbs from the best few of many points.
 POINTS, STARTS, MOST_SWEEPS = 4_000, 6, 10
@@ -44,11 +45,15 @@ def extreme(estimate: Estimate, sign: int) -> Extreme:
     """The maximum of the curve times `sign`."""
     if not estimate.recipe.inputs:
         raise BasisfitError(f"{estimate.formula} has no inputs, so it is the same everywhere. Use predict.")
-    search = _Search(Curve(estimate), Domain.of(estimate), sign)
+    mean = mean_scale(estimate, None)
+    search = _Search(
+        Curve(estimate), Domain.of(estimate), sign if not mean or mean.family.link.rising else -sign
+    )
     domain, point = search.domain, search.best()
     rows, count = domain.rows(point[:, None]), len(domain.columns)
     at: dict[str, Any] = dict(zip(domain.columns, point.tolist(), strict=False))
-    value = float(search.curve(rows)[0])
+    shown, height = scale_of(estimate, None), search.curve(rows)
+    value = float(shown.undone(height)[0])
     low, high = estimate.facts.ranges[str(estimate.recipe.response)]
     if not abs(value - low) <= FARTHEST * (high - low or abs(low) or 1):
         where = (f"{name} = {value_text(x, estimate.recipe.origins.get(name))}" for name, x in at.items())
@@ -62,7 +67,7 @@ def extreme(estimate: Estimate, sign: int) -> Extreme:
     inside = search.inside(point)
     places = dict(zip([domain.columns[i] for i in inside], search.stderr(point).tolist(), strict=True))
     # The curve is level there, so a small error in the place adds none to the value.
-    stderr = math.sqrt(variances(Functional.at(search.curve, rows))[0])
+    stderr = float((np.sqrt(variances(Functional.at(search.curve, rows))) / shown.rates(height))[0])
     return Extreme(at, dict.fromkeys(at, math.nan) | places, value, stderr, len(inside) < count)
 
 

@@ -10,6 +10,7 @@ from basisfit.data.batch import Batch
 from basisfit.data.columns import level_text
 from basisfit.data.expression import quoted
 from basisfit.errors import BasisfitError
+from basisfit.result.calculus.means import MeanPath
 from basisfit.result.calculus.path import Path
 from basisfit.result.calculus.segments import Segments
 from basisfit.result.curve import Curve
@@ -18,6 +19,7 @@ from basisfit.result.estimate import Estimate
 from basisfit.result.functionals import Functional, variances
 from basisfit.result.new_rows import inputs_only, open_new, value_text, wanted_from
 from basisfit.result.prediction import checked_rows
+from basisfit.result.scale import MeanScale, mean_scale, scale_of
 
 
 class Stretch(NamedTuple):
@@ -36,23 +38,28 @@ class Stretch(NamedTuple):
         """The area as a sum over rows in rising order. They are in their true place, as an error in a period needs."""
         order = np.argsort(self.segments.lows)
         rows = self.path.batch(self.segments.nodes()[order] + self.shift)
-        return Functional(self.path.curve, rows, self.times * self.segments.weights()[order].reshape(-1, 1))
+        weights = self.times * self.segments.weights()[order].ravel() * self.path.rates(rows)
+        return Functional(self.path.curve, rows, weights[:, None])
 
 
-def integral(estimate: Estimate, a: Any, b: Any, stderr: bool) -> Any:
+def integral(estimate: Estimate, a: Any, b: Any, stderr: bool, scale: str | None) -> Any:
+    mean = mean_scale(estimate, scale)
     if estimate.recipe.inputs:
-        parts = stretches(estimate, a, b)
+        parts = stretches(estimate, a, b, mean)
         area = math.fsum(stretch.area() for stretch in parts)
         sums = [stretch.functional() for stretch in parts if stderr]
     elif all(isinstance(end, int | float | np.number) and math.isfinite(end) for end in (a, b)):
-        area = float(estimate.theta[0] * (b - a))
-        sums = [Functional(Curve(estimate), Batch({}, 1), np.full((1, 1), b - a, float))]
+        shown, level = scale_of(estimate, scale), estimate.theta[:1]
+        area = float(shown.undone(level)[0] * (b - a))
+        sums = [
+            Functional(Curve(estimate), Batch({}, 1), np.full((1, 1), (b - a) / shown.rates(level), float))
+        ]
     else:
         raise BasisfitError(f"the ends of the integral must be finite numbers, not {a!r} and {b!r}.")
     return (area, math.sqrt(variances(*sums)[0]) if sums else 0.0) if stderr else area
 
 
-def stretches(estimate: Estimate, a: Any, b: Any) -> list[Stretch]:
+def stretches(estimate: Estimate, a: Any, b: Any, mean: MeanScale | None = None) -> list[Stretch]:
     """The parts of an integral. With several inputs, a and b are rows that differ in one of them."""
     recipe = estimate.recipe
     start, end = _point(estimate, a), _point(estimate, b)
@@ -68,8 +75,10 @@ def stretches(estimate: Estimate, a: Any, b: Any) -> list[Stretch]:
     path, key = Path(Curve(estimate), moved[0], start), quoted(moved[0])
     low, high = sorted([float(start[key][0]), float(end[key][0])])
     groups: dict[float | None, list[int]] = {}
-    for index in range(len(estimate.design.pieces)):
-        groups.setdefault(_part(path, [index]).period(), []).append(index)
+    if mean is not None:
+        path = MeanPath(path.curve, path.column, path.held, mean)
+    for index in range(len(estimate.design.pieces)):  # A mean is not the sum of its pieces' means.
+        groups.setdefault((path if mean else _part(path, [index])).period(), []).append(index)
     found = [
         _stretch(_part(path, pieces), first, last, times if start[key] < end[key] else -times, shift)
         for period, pieces in groups.items()

@@ -20,6 +20,7 @@ from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
 from basisfit.result.functionals import Functional, variances
 from basisfit.result.intervals import check_kind, unknown_noise
+from basisfit.result.observations import check_sigma
 from basisfit.result.scale import Scale, scale_of, sigma_rates
 
 #: An interval that is still open this many ranges beyond the data is unbounded.
@@ -159,7 +160,7 @@ def _readings(y: Any, scale: Scale) -> Vector:
     readings = scale.applied(given)
     if (undefined := ~np.isfinite(readings) & ~np.isnan(given)).any():
         raise BasisfitError(
-            f"{scale.left.arithmetic()} is undefined at the reading {given[undefined][0]:g}, so the curve never "
+            f"{scale.curve_text} is undefined at the reading {given[undefined][0]:g}, so the curve never "
             "reaches it. Leave that reading out."
         )
     return readings
@@ -168,8 +169,11 @@ def _readings(y: Any, scale: Scale) -> Vector:
 def _noise(estimate: Estimate, readings: Vector, kind: str, weights: Any, sigma: Any) -> Matrix:
     """(2 × readings): `_Band.shares` and `_Band.known`."""
     out = np.zeros((2, len(readings)))
-    if kind == "mean":
+    family = estimate.facts.family
+    # A share that comes without its trials is a probability, as in a dose that is lethal to half.
+    if kind == "mean" or (estimate.family == "binomial" and weights is None and sigma is None):
         return out
+    check_sigma(estimate, sigma)
     if weights is None and sigma is None and sigma_follows_curve(estimate):
         out[1] = stated_variances(estimate, readings)
         return out
@@ -181,7 +185,7 @@ def _noise(estimate: Estimate, readings: Vector, kind: str, weights: Any, sigma:
             f"{name} has {len(values):,} values for {len(readings):,} readings. Give one for each."
         )
     if sigma is None:
-        out[0] = 1 / values
+        out[0] = 1 / values / (1.0 if family is None else family.model.working(readings, readings)[1])
     else:
         out[1] = (values * sigma_rates(estimate, readings)) ** 2
     return out

@@ -34,6 +34,10 @@ class Path:
         """The curve, or another function, at each x. It is NaN where a computed column is undefined."""
         return where_defined(function or self.curve, self.batch(x), shape).reshape(*shape, *x.shape)
 
+    def rates(self, rows: Batch) -> Any:
+        """How fast its values change with the curve."""
+        return 1.0
+
     def _computed(self, expression: Expression, x: Vector) -> Vector:
         others = {name: self.held[quoted(name)] for name in expression.columns if name != self.column}
         return expression.evaluate(others | {self.column: x})

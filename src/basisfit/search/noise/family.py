@@ -13,7 +13,13 @@ from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.likelihood import Totals, is_binary, is_counted, totals_of
 from basisfit.loop.reweighting.scoring import Round, Scoring, measured
-from basisfit.loop.reweighting.separation import RUNNING, SPENT, at_limit, is_separating
+from basisfit.loop.reweighting.separation import (
+    RUNNING,
+    SPENT,
+    at_limit,
+    is_separating,
+    warn_if_held_by_penalty,
+)
 from basisfit.loop.reweighting.working import Information
 from basisfit.model.terms import Formula
 from basisfit.noise.model import INDEPENDENT
@@ -60,11 +66,13 @@ def with_family(job: Job, search: Search) -> Inference:
     for message in choice.warnings:
         warn(message)
     if is_separating(last):
-        inference = at_limit(job, before.fitted, inference, totals.deviance)
+        inference = at_limit(job, before.fitted, inference, last)
+    else:
+        warn_if_held_by_penalty(job, last)
     chosen = choice.inference.solved
     solved = replace(
         inference.solved,
-        notes=chosen.notes,
+        notes=(*chosen.notes, *_notes(job, scoring, last, known)),
         allowances=chosen.allowances,
         largest=totals.largest_residual,
         method=f"{inference.solved.method}, reweighted",
@@ -190,8 +198,9 @@ def _converged(scoring: Scoring, last: Round, choice: _Choice) -> tuple[Round, R
         last = scoring.with_parameter(last)
         stalled = count > 3 and before.length / 2 < last.length < 100 * enough  # By rounding.
         # Rows that carry no weight may still be on their way, out or to a limit.
-        arrived = last.longest_move < RUNNING or is_separating(last) or last.length < SPENT / 1e3
-        if near and last.verified and (last.length <= enough or stalled) and arrived:
+        arrived = last.longest_move < RUNNING or last.length < SPENT / 1e3
+        settled = near and last.verified and (last.length <= enough or stalled) and arrived
+        if settled or is_separating(last):
             return before, last
     raise _unsettled(job, last)
 
@@ -199,7 +208,7 @@ def _converged(scoring: Scoring, last: Round, choice: _Choice) -> tuple[Round, R
 def _unsettled(job: Job, last: Round) -> BasisfitError:
     family = last.family
     advice = "Use a smaller model, or give ridge=1."
-    if family.link.name != family.links[0]:
+    if min(map(abs, family.domain)) < 1:
         advice = (
             f'Under link="{family.link.name}" the best curve may give some rows a mean that they cannot have. '
             "Leave out link=."
@@ -251,6 +260,20 @@ def _is_overdispersed(job: Job, inference: Inference, totals: Totals) -> bool:
     solved, n = inference.solved, job.survey.n
     edf = solved.smooth_edf() or inference.inverse.edf
     return totals.shows_overdispersion(n, edf) and solved.solution.rss > n - edf
+
+
+def _notes(job: Job, scoring: Scoring, last: Round, known: bool) -> list[str]:
+    family, notes = last.family, []
+    if family.discrete and not known and (job.asked.auto or scoring.known_scale):
+        cause = f"vary more than {family.title} counts do" if scoring.known_scale else "are not whole counts"
+        notes.append(
+            f"The rows {cause}, so the dispersion is estimated, and standard errors, intervals and p-values allow "
+            'for it. noise="independent" gives the textbook.'
+        )
+    limits = family.parameter_range(job.survey.mean)
+    if limits and family.parameter and family.parameter > limits[1] / 2:
+        notes.append('θ is at its limit, as the counts vary no more than Poisson ones. Use family="poisson".')
+    return notes
 
 
 def _record(scoring: Scoring, last: Round, totals: Totals, search: Search) -> FamilyRecord:
