@@ -1,5 +1,6 @@
 """family= and link=: which they name, what they go with, and whether the response suits them."""
 
+import math
 from dataclasses import replace
 from typing import NoReturn
 
@@ -113,10 +114,9 @@ def check_response(survey: Survey, family: Family) -> None:
     if low < least or high > most:
         _refuse_row(survey.rows, family)
     if low == high and low in family.support:
+        others = "of the other class" if math.isfinite(most) else "where it is not"
         value = repr(recipe.classes[int(low)]) if recipe.classes else f"{low:g}"
-        raise BasisfitError(
-            f"{name} is {value} in every row, so there is nothing to fit. Add rows where it is not."
-        )
+        raise BasisfitError(f"{name} is {value} in every row, so there is nothing to fit. Add rows {others}.")
     if not survey.mean > 0:
         raise BasisfitError(
             f'link="{family.link.name}" makes the mean positive, but that of {name} is {survey.mean:g}. Leave out '

@@ -16,7 +16,6 @@ from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey, survey
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
-from basisfit.loop.reweighting.working import Working
 from basisfit.noise.families import Family
 from basisfit.noise.inputs import Projection
 from basisfit.noise.loss import DISCOUNTED
@@ -114,6 +113,8 @@ class Scene:
         recipe = self.estimate.recipe if self.survey is None else self.survey.rows.recipe
         curve, projection = self.view.function(rows), None
         if (record := self.estimate.facts.family) is not None:
+            from basisfit.loop.reweighting.working import Working
+
             family = record.model
             return partial(
                 Seen, curve=curve, projection=Working(family, curve, "expected", rows), family=family

@@ -62,19 +62,3 @@ def _varying_rows(family: Family, batch: Batch) -> float:
     if math.isinf(family.support[1]):
         return batch.size
     return 0.0 if batch.weights is None else float(np.maximum(1 - 1 / batch.weights, 0).sum())
-
-
-def is_counted(family: Family, sample: Batch) -> bool:
-    """Whether the response is made of whole counts, without which a dispersion of 1 has no meaning."""
-    if not family.discrete:
-        return False
-    counts = sample.weighted(sample.y)
-    nearly = np.abs(counts - counts.round()) <= np.minimum(
-        0.02 * counts, 0.2
-    )  # A share may have been rounded.
-    return bool((sample.y == sample.y.round()).all() or (sample.weights is not None and nearly.all()))
-
-
-def is_binary(family: Family, sample: Batch) -> bool:
-    """Weights then count rows that are alike, and say nothing of a dispersion."""
-    return bool(np.isin(sample.y, family.support).all())

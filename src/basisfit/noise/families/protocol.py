@@ -79,6 +79,17 @@ class Family(ABC):
     def is_canonical(self) -> bool:
         return self.link.name == self.canonical
 
+    def is_counted(self, sample: Batch) -> bool:
+        """Whether the response is made of whole counts, without which a dispersion of 1 has no meaning."""
+        counts = sample.weighted(sample.y)
+        nearly = np.abs(counts - counts.round()) <= np.minimum(0.02 * counts, 0.2)  # A share may be rounded.
+        whole = (sample.y == sample.y.round()).all() or (sample.weights is not None and nearly.all())
+        return self.discrete and bool(whole)
+
+    def is_binary(self, sample: Batch) -> bool:
+        """Weights then count rows that are alike, and say nothing of a dispersion."""
+        return bool(np.isin(sample.y, self.support).all())
+
     @cached_property
     def limits(self) -> Range:
         """Of η, for the `usable` means."""

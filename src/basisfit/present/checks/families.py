@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from basisfit.core.tails import tail
-from basisfit.loop.reweighting.likelihood import is_binary
 from basisfit.present.scene import Seen
 from basisfit.result.estimate import Estimate
 from basisfit.result.review import FALSE_ALARMS, Finding
@@ -24,7 +23,7 @@ def dispersion(estimate: Estimate, sample: Seen) -> Finding | None:
     if record is None or not record.model.discrete:
         return None
     name, title = "Dispersion", record.model.title
-    if dof < 3 or is_binary(record.model, sample.batch):
+    if dof < 3 or record.model.is_binary(sample.batch):
         return Finding.unchecked(name, "single trials, or so few rows, cannot show one.")
     ratio = estimate.facts.rss / dof
     text = f"The rows vary {ratio:.3g} times as much as {title} counts do"

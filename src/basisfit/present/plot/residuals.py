@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 
 from basisfit.core.arrays import Vector
 from basisfit.errors import BasisfitError
-from basisfit.loop.reweighting.likelihood import is_binary
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import Cloud, Projection
 from basisfit.present.plot.lettering import footnote, legend
@@ -56,7 +55,7 @@ def _quantile_residuals(dispersion: float, seen: Seen) -> Vector:
 
     family, batch = seen.family, seen.batch
     assert family is not None
-    weights = np.ones(batch.size) if is_binary(family, batch) else batch.full_weights
+    weights = np.ones(batch.size) if family.is_binary(batch) else batch.full_weights
     each, divisor = family.distribution(seen.means, weights, np.full(batch.size, dispersion))
     y = np.round(batch.y * divisor) if family.discrete else batch.y * divisor
     share = np.random.default_rng([batch.start, 0x5EED]).random(batch.size) if family.discrete else 0.0

@@ -11,7 +11,7 @@ from basisfit.basis.protocol import Basis
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
-from basisfit.loop.reweighting.likelihood import Totals, is_binary, is_counted, totals_of
+from basisfit.loop.reweighting.likelihood import Totals, totals_of
 from basisfit.loop.reweighting.scoring import Round, Scoring, measured
 from basisfit.loop.reweighting.separation import (
     RUNNING,
@@ -45,7 +45,7 @@ def with_family(job: Job, search: Search) -> Inference:
     family = job.family
     assert family is not None
     stated = job.asked.auto or job.asked is INDEPENDENT
-    counted = is_counted(family, job.survey.sample) or (family.discrete and job.asked is INDEPENDENT)
+    counted = family.is_counted(job.survey.sample) or (family.discrete and job.asked is INDEPENDENT)
     scoring = Scoring(replace(job, asked=INDEPENDENT), counted or job.known_scale)
     with held_warnings():
         start = _from_sample(scoring, search) or scoring.starting(family)
@@ -253,7 +253,7 @@ def _is_overdispersed(job: Job, inference: Inference, totals: Totals) -> bool:
     assert job.family is not None
     if job.asked.varying:
         return True
-    if job.asked is INDEPENDENT or not job.family.discrete or is_binary(job.family, job.survey.sample):
+    if job.asked is INDEPENDENT or not job.family.discrete or job.family.is_binary(job.survey.sample):
         return False
     if job.family.parameter_range(job.survey.mean):  # That has taken it up.
         return False
