@@ -7,6 +7,7 @@ functions is a sum of two others, so ΦᵀΦ often follows from far fewer sums t
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -91,8 +92,28 @@ class SeparableEngine(Engine):
         return gram + np.triu(gram, 1).T
 
     def curve(self, theta: Vector) -> Callable[[Batch], Vector]:
+        if len(self.axes) > 2 and self._lines:
+            return partial(self._sum_of_lines, theta)
         program, rows = self._evaluation
         return lambda batch: program.combine(batch.take(self.keys), rows, theta)
+
+    @cached_property
+    def _lines(self) -> list[tuple[float, float]]:
+        """The shift and scale of each axis, if the design is an intercept and a straight line along each."""
+        lines = [(a.shift[0], a.scale[0]) for a in self.axes if isinstance(a, Recurrence) and a.size == 2]
+        return lines * np.array_equal(self.columns, np.eye(len(lines) + 1, len(lines), -1))
+
+    def _sum_of_lines(self, theta: Vector, batch: Batch) -> Vector:
+        """Each input is read where it lies, which the general loop cannot do."""
+        from basisfit.accumulate.separable.loops import add_line
+
+        out = np.zeros(batch.size)
+        for x, (shift, scale), value in zip(
+            batch.take(self.keys), self._lines, theta[1:].tolist(), strict=True
+        ):
+            add_line(read_only(x), shift, scale * value, out)
+        out += theta[0]
+        return out
 
     def project(self, batch: Batch, values: Vector) -> Vector:
         program, sources = self._projection

@@ -165,3 +165,9 @@ def combine(
             row, coefficient = work[rows[j]], coefficients[j]
             for i in range(count):
                 total[i] += coefficient * row[i]
+
+
+@loop
+def add_line(x: Vector, shift: float, slope: float, out: Vector) -> None:
+    for i in range(len(out)):
+        out[i] += (x[i] - shift) * slope

@@ -1,17 +1,18 @@
 """Instructions for the separable loops: which functions to evaluate on a block of rows, and which to sum."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from basisfit.accumulate.separable import ONE, WEIGHT
 from basisfit.basis.structure import Axis, Recurrence
-from basisfit.core.arrays import Indices, Matrix, Vector, aligned, read_only
+from basisfit.core.arrays import Indices, Matrix, Vector, aligned, read_only, spans
 from basisfit.core.cached import cached_property
 
 #: The loops take this many left and right rows at a time, which keeps their sums in registers.
 TILE = 2, 4
+STACKED_ENTRIES = 160_000
 
 
 class Program:
@@ -56,23 +57,18 @@ class Program:
 
         products, tiles = self._weighted if weights is not None else self._unweighted
         weights = read_only(np.empty(0) if weights is None else weights)
-        return dots(
-            _stacked(x), read_only(y), centre, weights, *self._steps, products, tiles, self._workspace()
+        y, work = read_only(y), self._workspace()
+        return sum(  # type: ignore[return-value]
+            dots(part, y[rows], centre, weights[rows], *self._steps, products, tiles, work)
+            for rows, part in _stacked(x)
         )
 
     def combine(self, x: list[Vector], rows: Indices, coefficients: Vector) -> Vector:
         from basisfit.accumulate.separable.loops import combine
 
-        out = np.empty(len(x[0]))
-        combine(
-            _stacked(x),
-            *self._steps,
-            self._weighted[0],
-            rows,
-            read_only(coefficients),
-            self._workspace(),
-            out,
-        )
+        out, work, coefficients = np.empty(len(x[0])), self._workspace(), read_only(coefficients)
+        for span, part in _stacked(x):
+            combine(part, *self._steps, self._weighted[0], rows, coefficients, work, out[span])
         return out
 
     def _workspace(self) -> Matrix:
@@ -110,5 +106,10 @@ class Program:
         return np.array(products, np.intp).reshape(-1, 3), same[self.tiles]
 
 
-def _stacked(x: list[Vector]) -> Matrix:
-    return read_only(x[0][None] if len(x) == 1 else np.stack(x))
+def _stacked(x: list[Vector]) -> Iterator[tuple[slice, Matrix]]:
+    """Several inputs must be copied side by side, which is done in parts that stay in cache."""
+    if len(x) == 1:
+        yield slice(None), read_only(x[0][None])
+        return
+    for rows in spans(len(x[0]), max(2048, STACKED_ENTRIES // len(x))):
+        yield rows, read_only(np.concatenate([each[rows] for each in x]).reshape(len(x), -1))

@@ -37,6 +37,8 @@ SMOOTHING_ROUNDS, SMOOTH = 15, 0.01
 MOST_ROUNDS = 100
 #: The last step, in standard errors: among many rows, whose every round is a pass, and among few.
 SETTLED, SETTLED_FEW = 1e-3, 1e-8
+#: Among many rows a move as small as this will do too. It leaves about its square as the error in η.
+SETTLED_MOVE = 1e-4
 #: Beyond this many rows the sample is fitted first, if it has the second number of rows for each coefficient.
 MANY_ROWS, ROWS_PER_COEFFICIENT = 50_000, 20
 
@@ -199,7 +201,8 @@ def _converged(scoring: Scoring, last: Round, choice: _Choice) -> tuple[Round, R
         stalled = count > 3 and before.length / 2 < last.length < 100 * enough  # By rounding.
         # Rows that carry no weight may still be on their way, out or to a limit.
         arrived = last.longest_move < RUNNING or last.length < SPENT / 1e3
-        settled = near and last.verified and (last.length <= enough or stalled) and arrived
+        short = last.length <= enough or (job.survey.n > MANY_ROWS and last.longest_move < SETTLED_MOVE)
+        settled = near and last.verified and (short or stalled) and arrived
         if settled or is_separating(last):
             return before, last
     raise _unsettled(job, last)
