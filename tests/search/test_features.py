@@ -138,7 +138,7 @@ def test_stiffness_weighs_the_squared_curvature_at_each_knot(rows):
 def test_the_gradient_is_that_of_the_score(cyclic):
     rng = np.random.default_rng(0)
     matrix, lengths, _ = bends(np.cumsum(rng.uniform(0.5, 2, 9)), 3, cyclic)
-    bending = Bending(rng.normal(size=(30, matrix.shape[1] + 1)), matrix, lengths, cyclic)
+    bending = Bending(np.linalg.qr(rng.normal(size=(30, matrix.shape[1] + 1)), mode="r"), matrix, lengths, cyclic)
     logs = bending.balanced + rng.normal(size=len(lengths))
     slopes = [
         (bending.at(logs + h).score - bending.at(logs - h).score) / 2e-5 for h in 1e-5 * np.eye(len(logs))
@@ -157,3 +157,10 @@ def test_the_gradient_is_that_of_the_score(cyclic):
 def test_a_wrong_stiffness_is_refused(rows, options, message):
     with pytest.raises(bf.BasisfitError, match=message):
         bf.fit(f"spline(x, {options})", rows["x"], rows["e"])
+
+
+def test_loud_noise_under_a_robust_loss_is_no_feature():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 10_000)
+    fit = bf.fit("spline(x)", x, np.sin(3 * x) + rng.normal(0, 1.1 + x), loss="huber")
+    assert fit.edf < 15 and "stiffness" not in fit.formula

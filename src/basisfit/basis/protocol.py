@@ -304,7 +304,8 @@ class Basis(ABC):
 
     def bare(self) -> "Basis":
         """Without weight or companion. Bases that are the same when bare share one space."""
-        return self.weighted(None).accompanied(None)
+        unchanged = self.weight() is None and self.companion() is None
+        return self if unchanged else self.weighted(None).accompanied(None)
 
     def details(self) -> Mapping[str, Any]:
         """What a term's record shows of this basis: degree, period, width and so on."""

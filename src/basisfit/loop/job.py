@@ -1,6 +1,6 @@
 """What is to be fitted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from basisfit.core.arrays import Vector
@@ -58,6 +58,8 @@ class Job:
     #: From an earlier round: the candidates that selection kept, and a guess at the weights of the penalties.
     selected: tuple[int, ...] | None = None
     guess: Vector | None = None
+    #: The inputs along which a search has kept a spline from following a pattern, as that may be serial noise.
+    held_back: set[str] = field(default_factory=set)
 
     @property
     def rows(self) -> Rows:

@@ -8,6 +8,9 @@ import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
 
+#: Beyond this many parameters an eigendecomposition is slow, and each is damped by this share of its gradient.
+MANY, DAMPING = 120, 0.3
+
 
 class Trial(Protocol):
     """A score, worked out at some parameters."""
@@ -74,6 +77,12 @@ class Newton(Generic[AnyTrial]):
 
 def _step(gradient: Vector, hessian: Matrix) -> Vector:
     """Downhill even where the score is not convex, and no longer than 1 in any direction."""
+    if len(gradient) > MANY:  # Levenberg's damping does much the same, for a tenth of the work.
+        from scipy.linalg import lapack
+
+        _, step, failed = lapack.dposv(hessian + np.diag(DAMPING * np.abs(gradient) + 1e-12), -gradient)
+        if not failed:
+            return np.asarray(step / np.abs(step).max(initial=1))
     values, vectors = np.linalg.eigh(hessian)
     slopes = gradient @ vectors
     step = -vectors @ (slopes / np.maximum(np.abs(values), np.abs(slopes) + 1e-300))

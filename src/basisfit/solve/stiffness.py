@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector, upper_triangle
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.solve.newton import Newton
 
@@ -55,19 +55,25 @@ class Bending:
         return newton.minimised(self.at(start.clip(low, high)))[0]
 
     def at(self, log_stiffness: Vector) -> "Bent":
+        from scipy.linalg import lapack
+
         weights = np.exp(log_stiffness) / self.lengths
         rows = np.sqrt(weights)[:, None] * self.bends
-        upper = upper_triangle(np.vstack([np.pad(rows, ((0, 0), (0, 1))), self.triangle]))
+        # The rows of the bends are upper triangular too, unless they wrap round.
+        size, count = self.triangle.shape[1], len(rows)
+        square, below = np.zeros((size, size), order="F"), np.zeros((count, size), order="F")
+        square[: len(self.triangle)], below[:, :-1] = self.triangle, rows
+        upper = lapack.dtpqrt(0 if self.cyclic else count, min(32, size), square, below, True, True)[0]
         prior = np.log(weights).sum() + (np.log(np.sum(1 / weights)) if self.cyclic else 0)
         score = upper[-1, -1] ** 2 + 2 * np.log(np.abs(upper.diagonal()[:-1])).sum() - prior
-        score += TIE * np.sum(np.hypot(GRADUAL, self.changes @ log_stiffness) - GRADUAL)
+        score += TIE * np.sum(np.hypot(GRADUAL, np.subtract(*log_stiffness[self.neighbours])) - GRADUAL)
         return Bent(self, log_stiffness, float(score), rows, upper)
 
     @cached_property
-    def changes(self) -> Matrix:
-        """Takes differences between neighbouring bends."""
-        each = np.eye(len(self.lengths))
-        return (each - np.roll(each, 1, axis=0))[0 if self.cyclic else 1 :]
+    def neighbours(self) -> Indices:
+        """(2 × pairs): each bend, and the one before it."""
+        each = np.arange(len(self.lengths))
+        return np.array([each, np.roll(each, 1)])[:, 0 if self.cyclic else 1 :]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,11 +113,17 @@ class Bent:
     @property
     def stiffness_edf(self) -> float:
         """The degrees of freedom that choosing the stiffnesses has taken."""
-        return float(np.trace(np.linalg.lstsq(self.derivatives()[1], self._learned**2)[0]))
+        hessian = self.derivatives()[1]
+        return float(np.trace(np.linalg.solve(hessian + 1e-10 * np.eye(len(hessian)), self._learned**2)))
 
     def derivatives(self) -> tuple[Vector, Matrix]:
         """The gradient, and the expected Hessian."""
-        changes = self.bending.changes
-        steps = changes @ self.parameters
-        ties = changes.T * (TIE / np.hypot(GRADUAL, steps))
-        return (self.rows @ self.theta) ** 2 - self.edf + ties @ steps, self._learned**2 + ties @ changes
+        later, earlier = self.bending.neighbours
+        steps = self.parameters[later] - self.parameters[earlier]
+        ties = TIE / np.hypot(GRADUAL, steps)
+        gradient, hessian = (self.rows @ self.theta) ** 2 - self.edf, self._learned**2
+        for own, other, sign in (later, earlier, 1), (earlier, later, -1):
+            gradient[own] += sign * ties * steps
+            hessian[own, own] += ties
+            hessian[own, other] -= ties
+        return gradient, hessian

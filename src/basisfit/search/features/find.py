@@ -13,6 +13,7 @@ from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.threads import blas_for
+from basisfit.data.batch import RowValues
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.terms import Formula
@@ -40,10 +41,12 @@ def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaS
     users = [learned.formula.terms[each.term][each.position].bare() for each in learned.penalties]
     # Beside a term such as peaks(x), the features along x are that term's to fit.
     claimed = {x for each in parametric_among(job.formula.bases()) for x in each.inputs}
+    curve, sample = solved.curve(job.survey.n), job.survey.sample
+    left, stepped = sample.y - curve(sample), usual_jump(sample.y)
     for basis in (each for each in growing(written) if each.inputs[0] not in claimed):
-        if usual_jump(job.survey.sample.y) and is_noise_along(job, solved, basis.inputs[0]):
+        if stepped and is_noise_along(job, solved, basis.inputs[0]):
             continue  # The jumps of a coarse reading are no features.
-        if (spline := _Spline.of(written, basis, solved)) and (found := spline.sharpened(job)):
+        if (spline := _Spline.of(written, basis, solved)) and (found := spline.sharpened(job, curve, left)):
             sharper[spline.basis], weight = spline.merged(found)
             start[np.flatnonzero([user == spline.basis for user in users])] = weight
     if not sharper:
@@ -78,9 +81,9 @@ class _Spline:
         assert isinstance(space, BSplines)
         return _Spline(solved, bases[margin], margin, space)
 
-    def sharpened(self, job: Job) -> list[Sharpened]:
+    def sharpened(self, job: Job, curve: RowValues, left: Vector) -> list[Sharpened]:
         """For each of its curves that does decisively better so. The first look at them costs no pass."""
-        strands = strands_of(job, self.solved, self.margin)
+        strands = strands_of(job, self.solved, self.margin, curve, left)
         if strands and self._unevenness() <= UNEVEN:
             strands = [each for each in strands if each.edf > WIGGLY or each.sampled.stretches(MARGIN)]
         return [found for strand in strands if (found := self._sharpened(strand))]

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from basisfit.data.rows import Rows
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.design import Design
+from basisfit.noise.loss import NORMAL_MEDIAN
 from basisfit.noise.outliers import RowValues
 from basisfit.search.features.residuals import Residuals
 
@@ -23,9 +25,14 @@ FEWEST_VALUES = 40
 #: Only this many of a factor's levels are examined, the commonest first.
 MOST_LEVELS = 12
 #: A robust fit measures each row from the median of this many, and takes it for an outlier at this many scales.
-MEDIAN_OF, REACH = 9, 2.5
+#: With fewer, ordinary rows would give way to medians, which are alike and so pass for a feature.
+MEDIAN_OF, REACH = 9, 4.0
+#: Where the noise is louder than the fit's scale, the scale is that of this many rows around.
+SCALE_OF = 64
 #: Noise under this share of the spread of y counts as none.
 NOISELESS = 1e-5
+
+_Cleaner = Callable[[Batch, Vector], Vector]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +63,11 @@ class Strand:
         return left, Dense(self.design).curve(self.theta)(places)
 
 
-def strands_of(job: Job, solved: Direct, margin: int) -> list[Strand]:
-    """Of the spline at this position among the design's spaces. Those with too few rows are left out."""
+def strands_of(job: Job, solved: Direct, margin: int, curve: RowValues, left: Vector) -> list[Strand]:
+    """Of the spline at this position among the design's spaces. Those with too few rows are left out.
+
+    `curve` is the whole fit's, and `left` its residuals on the sample.
+    """
     design, survey, robust = solved.learned.design, job.survey, solved.robust
     (key,), piecewise = design.spaces[margin].inputs, design.spaces[margin].structure()
     assert isinstance(piecewise, Piecewise)
@@ -67,7 +77,7 @@ def strands_of(job: Job, solved: Direct, margin: int) -> list[Strand]:
     factors = [
         design.spaces[m] for m in dict.fromkeys(m for piece in pieces for m in piece.margins if m != margin)
     ]
-    curve, own, strands = solved.curve(survey.n), design.restricted(pieces), []
+    own, strands = design.restricted(pieces), []
 
     def x_of(batch: Batch) -> Vector:
         return piecewise.wrapped(batch.values[key])
@@ -79,13 +89,12 @@ def strands_of(job: Job, solved: Direct, margin: int) -> list[Strand]:
         sample = keep(survey.sample)
         if sample.size < FEWEST_VALUES:
             break
-        held = (
-            residuals_of
-            if robust is None
-            else _without_outliers(sample, x_of, residuals_of, robust.found.scale)
-        )
+        held, residuals = residuals_of, keep(replace(survey.sample, y=left)).y
+        if robust is not None:
+            cleaned = _without_outliers(sample, x_of, residuals, robust.found.scale)
+            held, residuals = partial(_of_batch, cleaned, residuals_of), cleaned(sample, residuals)
         least = (NOISELESS * np.abs(theta).max()) ** 2 * solved.problem.total_weight / survey.n + 1e-290
-        sampled = Residuals.of(x_of(sample), held(sample), sample.full_weights, least)
+        sampled = Residuals.of(x_of(sample), residuals, sample.full_weights, least)
         if len(sampled.x) >= FEWEST_VALUES:
             rows = None if survey.sample.size == survey.n else job.rows.transformed(keep)
             share = edf / math.prod(factor.size for factor in factors)
@@ -113,15 +122,24 @@ def _levels(factors: list[Space], sample: Batch) -> list[Callable[[Batch], Batch
     return [keeping(cell) for cell in seen[np.argsort(-counts, kind="stable")[:MOST_LEVELS]]]
 
 
-def _without_outliers(sample: Batch, x_of: RowValues, residuals_of: RowValues, scale: float) -> RowValues:
-    """Residuals with each wild one replaced by the sample's running median, which follows a feature but no outlier."""
+def _without_outliers(sample: Batch, x_of: RowValues, residuals: Vector, scale: float) -> _Cleaner:
+    """It replaces each wild residual by the sample's running median, which follows a feature but no outlier."""
     order = np.argsort(x := x_of(sample), kind="stable")
-    padded = np.pad(residuals_of(sample)[order], MEDIAN_OF // 2, "reflect")
-    medians = np.median(np.lib.stride_tricks.sliding_window_view(padded, MEDIAN_OF), axis=1)
-    x = x[order]
+    x, medians = x[order], _running_median(residuals[order], MEDIAN_OF, 1)
+    sizes, step = np.abs(residuals[order] - medians) * sample.root_weights[order], SCALE_OF // 4
+    scales = np.maximum(_running_median(sizes, SCALE_OF, step) / NORMAL_MEDIAN, scale)
 
-    def held(batch: Batch) -> Vector:
-        middle, residuals = np.interp(x_of(batch), x, medians), residuals_of(batch)
-        return np.where(np.abs(residuals - middle) * batch.root_weights > REACH * scale, middle, residuals)
+    def cleaned(batch: Batch, residuals: Vector) -> Vector:
+        middle, reach = np.interp(x_of(batch), x, medians), REACH * np.interp(x_of(batch), x[::step], scales)
+        return np.where(np.abs(residuals - middle) * batch.root_weights > reach, middle, residuals)
 
-    return held
+    return cleaned
+
+
+def _of_batch(cleaned: _Cleaner, residuals_of: RowValues, batch: Batch) -> Vector:
+    return cleaned(batch, residuals_of(batch))
+
+
+def _running_median(values: Vector, count: int, step: int) -> Vector:
+    padded = np.pad(values, (count // 2, (count - 1) // 2), "reflect")
+    return np.asarray(np.median(np.lib.stride_tricks.sliding_window_view(padded, count)[::step], axis=1))

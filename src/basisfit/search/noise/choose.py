@@ -99,7 +99,8 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         return replace(first, solved=first.solved.noting([note]))
     if asked.auto and suspected.correlations and ((flexible and missed is not None) or growing(job.formula)):
         # Splines were held back for a serial model that did not come, and a level is judged beside the whole curve.
-        return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
+        again = partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
+        return again if job.held_back else uncorrelated()
     if noise is None:
         return first
     if not _is_open(job, _with_smooths_of(job.formula, first.solved.formula)):

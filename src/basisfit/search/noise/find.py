@@ -33,6 +33,8 @@ LEAST_TERM_COST = 5.0
 MATERIAL_LEVEL = 1.3
 #: Under a robust loss, rows beyond this many of their own scales have no say in the correlation.
 OUTLYING = 3.5
+#: Residuals are corrected for their leverage if that takes no more than this many multiplications.
+LEVERAGE_WORK = 1.6e9
 
 
 class Finding(NamedTuple):
@@ -209,9 +211,13 @@ def _level(
     else:
         seen = Seen.of(solved, job.survey.sample)
         squares = seen.residuals**2
-        if job.asked.auto and (solved.smooth_edf() > job.survey.n / 4 or _is_misfit(seen, solved)):
+        cheap = seen.batch.size * solved.learned.design.size**2 <= LEVERAGE_WORK
+        levered = solved.is_direct and seen.batch.size == job.survey.n and cheap
+        if job.asked.auto and (
+            solved.smooth_edf() > job.survey.n / (2.5 if levered else 4) or _is_misfit(seen, solved)
+        ):
             return None, math.inf, math.nan
-        if solved.is_direct and seen.batch.size == job.survey.n and solved.learned.design.size <= 400:
+        if levered:
             squares /= np.maximum(1 - solved.leverage(seen.batch), 0.05)
     level, edf = fit_level(seen.batch, seen.curve, squares, inputs, job.survey, solved.robust is not None)
     variances = level.variances(seen.batch, seen.curve)
