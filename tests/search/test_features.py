@@ -138,7 +138,9 @@ def test_stiffness_weighs_the_squared_curvature_at_each_knot(rows):
 def test_the_gradient_is_that_of_the_score(cyclic):
     rng = np.random.default_rng(0)
     matrix, lengths, _ = bends(np.cumsum(rng.uniform(0.5, 2, 9)), 3, cyclic)
-    bending = Bending(np.linalg.qr(rng.normal(size=(30, matrix.shape[1] + 1)), mode="r"), matrix, lengths, cyclic)
+    bending = Bending(
+        np.linalg.qr(rng.normal(size=(30, matrix.shape[1] + 1)), mode="r"), matrix, lengths, cyclic
+    )
     logs = bending.balanced + rng.normal(size=len(lengths))
     slopes = [
         (bending.at(logs + h).score - bending.at(logs - h).score) / 2e-5 for h in 1e-5 * np.eye(len(logs))

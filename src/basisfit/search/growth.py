@@ -1,6 +1,7 @@
 """Trying ever larger models, for as long as the data ask."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from basisfit.basis.protocol import Basis
@@ -25,3 +26,14 @@ def grow(
 def growing(formula: Formula) -> list[Basis]:
     """The distinct bare bases whose size is to grow."""
     return list(dict.fromkeys(b.bare() for b in formula.bases() if (how := b.sizing()) and not how.nested))
+
+
+def grown_as(written: Formula, fitted: Formula) -> Formula:
+    """With the sizes and knots that its splines have in a fit of it. Their penalties stay as written."""
+    bases = growing(written)
+
+    def grown(basis: Basis, found: Basis) -> Basis:
+        return found.weighted(basis.weight()) if basis.bare() in bases else basis
+
+    pairs = zip(written.terms, fitted.terms, strict=True)
+    return replace(written, terms=tuple(tuple(map(grown, *terms)) for terms in pairs))

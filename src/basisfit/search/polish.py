@@ -16,9 +16,12 @@ from basisfit.loop.job import Job
 from basisfit.loop.linearised import Linearised, Parameter, linearise
 from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula
+from basisfit.search.growth import growing, grown_as
 from basisfit.solve.newton import Newton
 
 MOST_STEPS = 25
+#: Once within this many variances of the optimum, the splines keep the sizes that they have grown to.
+NEAR = 25.0
 
 
 class Unknown(NamedTuple):
@@ -56,20 +59,25 @@ def polish(
     solve: Callable[[Job, Formula], Solved],
 ) -> tuple[Linearised, list[str]]:
     """The fit at the optimum, and the warnings that it gave. `filled` gives each basis as the searches left it."""
+    grown: list[_Refit] = []
 
     def at(values: Vector) -> _Refit:
         named: dict[Basis, dict[str, float]] = {}
         for each, value in zip(unknowns, values.tolist(), strict=True):
             named.setdefault(each.written, {})[each.name] = value
         fitted = {basis: filled(basis).at(own) for basis, own in named.items()}
+        formula = job.formula.mapped(lambda basis: fitted.get(basis) or filled(basis))
         with held_warnings() as messages:
-            solved = solve(job, job.formula.mapped(lambda basis: fitted.get(basis) or filled(basis)))
+            solved = solve(job, formula if not grown else grown_as(formula, grown[0].state.solved.formula))
         parameters = [
             Parameter(u.written, fitted[u.written], u.name, value, u.is_free(value), u.false_alarm)
             for u, value in zip(unknowns, values.tolist(), strict=True)
         ]
         state = linearise(job, solved, parameters)
-        return _Refit(values, state.distance, state, messages)
+        refit = _Refit(values, state.distance, state, (grown[0].warnings if grown else []) + messages)
+        if not grown and growing(formula) and refit.score < NEAR * state.variance:
+            grown.append(refit)
+        return refit
 
     def onward(values: Vector) -> _Refit:
         try:

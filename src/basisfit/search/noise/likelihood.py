@@ -28,8 +28,9 @@ from basisfit.solve.reml import RestrictedFit, restricted_fit, scanned_fit
 
 #: Of more rows than a survey's sample, about this many are taken in stretches, and as many spread over the rest.
 STRETCH_ROWS, STRETCHES, LEAST_SERIES = 4_000, 8, 40
-#: With more columns than this, only those that change slowly along the series are fitted again.
-MOST_COLUMNS = 400
+#: With more columns than this, only those that change slowly along the series are fitted again. With more
+#: penalties, only the terms that have such columns are.
+MOST_COLUMNS, MOST_PENALTIES = 400, 3
 #: In doubt a pattern is noise: each degree of freedom that a curve takes from it must gain this much more.
 FLEXIBILITY_COST = 1.0
 #: The step of the differences, and the spread of a weak prior, in the parameters.
@@ -253,11 +254,14 @@ def _refitted(solved: Solved, batch: Batch, gaps: Vector, penalised: Vector) -> 
     kept = np.ones(design.size, bool)
     if not solved.is_direct:
         return ~kept
-    if design.size > MOST_COLUMNS:
+    if design.size > MOST_COLUMNS or len(solved.learned.penalties) > MOST_PENALTIES:
         pairs = sample_positions(batch.size - 1, 500)
         pairs = pairs[np.isfinite(gaps[pairs + 1])]
         before, after = design.evaluate(batch[pairs]), design.evaluate(batch[pairs + 1])
-        kept &= np.sum((after - before) ** 2, axis=1) <= np.sum(after**2 + before**2, axis=1) / 2
+        slow = np.sum((after - before) ** 2, axis=1) <= np.sum(after**2 + before**2, axis=1) / 2
+        for span in design.spans if design.size <= MOST_COLUMNS else ():
+            slow[span] = slow[span].any() or not penalised[span].any()
+        kept &= slow
     return (
         kept
         if np.count_nonzero(kept & ~penalised) <= batch.size / 2 and kept.sum() <= 2 * MOST_COLUMNS
