@@ -15,6 +15,7 @@ import warnings
 import numpy as np
 import polars as pl
 from scenarios import SCENARIOS
+from scenarios_families import FAMILY_SCENARIOS
 from scipy.stats import norm, t
 
 import basisfit as bf
@@ -86,7 +87,7 @@ def main():
     print(
         "| Scenario | Model | Ours | edf | Noise model used | ms | mgcv | mgcv, told |\n" + "|---" * 8 + "|"
     )
-    for scenario in SCENARIOS:
+    for scenario in [*SCENARIOS, *FAMILY_SCENARIOS]:
         if not any(fnmatch.fnmatch(scenario.name, pattern) for pattern in arguments.patterns):
             continue
         tables = [
