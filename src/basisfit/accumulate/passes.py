@@ -2,6 +2,7 @@
 
 import operator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,14 @@ COMPILED_ENTRIES = 500_000
 
 
 def engine_for(design: Design, rows: int) -> Engine:
+    if design.strands:
+        from basisfit.accumulate.levels.engine import LevelEngine
+
+        return LevelEngine(design, partial(_forming_engine, rows=rows))
+    return _forming_engine(design, rows)
+
+
+def _forming_engine(design: Design, rows: int) -> Engine:
     if rows * design.size < COMPILED_ENTRIES:
         return Dense(design)
     from basisfit.accumulate.kernel.engines import kernel_engine

@@ -11,6 +11,7 @@ from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.data.expression import Expression
 from basisfit.data.rows import label_key
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -41,7 +42,7 @@ class Factor(Basis):
                 f"{column} has a different value in each of the {survey.n:,} rows, so as a factor it would fit "
                 f"anything. If it only names the rows, leave it out (with `.`, write `. - {column}`)."
             )
-        return Levels((label_key(column),), column.text, levels)
+        return _levels(survey, column, random=False)
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,7 @@ class Random(Basis):
             raise BasisfitError(
                 f"{column} has the one level {levels[0]!r}, which cannot show how much levels differ. Leave out {self}."
             )
-        if len(levels) == survey.n and not survey.rows.recipe.sigma:
-            raise BasisfitError(
-                f"{column} has a different value in each of the {survey.n:,} rows, so {self} cannot be told from "
-                "the noise. Leave it out, or give each row's known noise as sigma=."
-            )
-        return Levels((label_key(column),), column.text, levels, random=True)
+        return _levels(survey, column, random=True)
 
     def weight(self) -> Weight:
         return self.penalty
@@ -80,6 +76,11 @@ class Random(Basis):
 
     def details(self) -> Mapping[str, Any]:
         return {"penalty": self.penalty}
+
+
+def _levels(survey: Survey, column: Expression, random: bool) -> "Levels":
+    key = label_key(column)
+    return survey.of_levels.setdefault((key, random), Levels((key,), column.text, survey.levels[key], random))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
-from basisfit.data.columns import Labels, Level, Times, level_text
+from basisfit.data.columns import FEW_LEVELS, Labels, Level, Times, WholeNumbers, level_text, number_labels
 
 Range = tuple[float, float]
 
@@ -41,6 +41,14 @@ class Batch:
         size = len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows)
         y, weights = (None if column is None else column[rows] for column in (self.y, self.weights))
         return Batch({key: column[rows] for key, column in self.values.items()}, size, y, weights)
+
+    def trimmed(self) -> "Batch":
+        """For a few rows that are kept, which must not hold on to every level of their chunk."""
+        if not any(isinstance(x, Labels) and len(x.levels) > FEW_LEVELS for x in self.values.values()):
+            return self
+        return replace(
+            self, values={key: x.trimmed() if isinstance(x, Labels) else x for key, x in self.values.items()}
+        )
 
     @property
     def root_weights(self) -> Vector:
@@ -87,6 +95,12 @@ def joined(parts: Sequence[Any]) -> Any:
         return replace(first, instants=np.concatenate([part.instants for part in parts]))
     if not isinstance(first, Labels):
         return None if first is None else np.concatenate(parts)
+    if all(part.levels is first.levels for part in parts):
+        return replace(first, codes=np.concatenate([part.codes for part in parts]))
+    if all(isinstance(part.levels, WholeNumbers) and not part.missing().any() for part in parts):
+        return number_labels(
+            np.concatenate([part.levels.values[part.codes].astype(np.int64) for part in parts])
+        )
     index: dict[str, tuple[int, Level]] = {}
     codes = []
     for part in parts:

@@ -1,8 +1,8 @@
 """The three kinds of column, as a table hands them over."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,10 +12,33 @@ from basisfit.errors import BasisfitError
 Kind = Literal["number", "label", "time"]
 Level = str | bool | int | float
 
+#: Up to this many levels, it costs little to go over them in Python.
+FEW_LEVELS = 400
+
 
 def level_text(level: Level) -> str:
     """The spelling by which levels are matched between tables: 1, 1.0 and '1' are one level."""
     return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+class WholeNumbers(Sequence[Level]):
+    """Rising levels that stay in their array, since many Python numbers would cost more than a pass over the rows."""
+
+    def __init__(self, values: Vector) -> None:
+        self.values = values
+
+    @staticmethod
+    def can_hold(level: Any) -> bool:
+        return type(level) in (int, float) and abs(level) < 2**62 and level == int(level)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.values[place].tolist()
+
+    def __iter__(self) -> Iterator[Level]:
+        return iter(self.values.tolist())
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,7 +49,7 @@ class Labels:
     """
 
     codes: Indices
-    levels: tuple[Level, ...]
+    levels: Sequence[Level]
     declared: bool = False
     #: How a text file spells the levels that it reads as numbers: the level 3.1 may be written 3.10.
     written: Mapping[Level | None, str] | None = None
@@ -40,11 +63,24 @@ class Labels:
     def missing(self) -> Vector:
         return self.codes < 0
 
+    def trimmed(self) -> "Labels":
+        """Without the levels that no row has, where those are very many."""
+        if len(self.levels) <= max(FEW_LEVELS, 2 * len(self)):
+            return self
+        used, codes = np.unique(self.codes, return_inverse=True)
+        if len(used) and used[0] < 0:
+            used, codes = used[1:], codes - 1
+        if isinstance(self.levels, WholeNumbers):
+            return Labels(codes, WholeNumbers(self.levels.values[used]))
+        levels = tuple([self.levels[code] for code in used.tolist()])
+        written = self.written and {level: self.written[level] for level in levels}
+        return Labels(codes, levels, self.declared, written)  # type: ignore[arg-type]
+
     def as_among(self, known: Collection[str]) -> Sequence[Level]:
         """The levels, each as it is written if that is one of the `known` levels, and else as it was read."""
         if self.written is None:
             return self.levels
-        known = set(known)
+        known = frozenset(known)
         return [text if (text := self.written[level]) in known else level for level in self.levels]
 
 
@@ -96,17 +132,30 @@ def number_labels(values: Vector) -> Labels:
     """A factor whose levels are the distinct numbers, as Python values."""
     if values.dtype.kind == "b":
         return Labels(values.astype(np.intp), (False, True))
-    whole = values.dtype.kind in "iu" and len(values)
-    if whole and int(values.max()) - int(lowest := values.min()) < len(values):
-        # Small whole numbers, the usual case, need no sorting.
-        steps = np.subtract(values, lowest, dtype=np.intp, casting="unsafe")
-        present = np.bincount(steps) > 0
-        levels = tuple(map(int(lowest).__add__, np.flatnonzero(present).tolist()))
-        return Labels(steps if len(levels) == len(present) else (np.cumsum(present) - 1)[steps], levels)
+    if values.dtype.kind in "iu" and len(values):
+        lowest, highest = values.min(), int(values.max())
+        if highest - int(lowest) < 16 * len(values) and highest < 2**62:  # The usual case needs no sorting.
+            codes = np.subtract(values, lowest, dtype=np.intp, casting="unsafe")
+            present = np.zeros(highest - int(lowest) + 1, bool)
+            present[codes] = True
+            if len(steps := np.flatnonzero(present)) < len(present):
+                places = np.empty(len(present), np.intp)
+                places[steps] = np.arange(len(steps))
+                codes = places.take(codes)
+            return Labels(codes, _levels_of(steps + int(lowest)))
     distinct, codes = np.unique(values, return_inverse=True)
     if len(distinct) and distinct[-1] != distinct[-1]:
         distinct = distinct[:-1]
         codes[codes == len(distinct)] = -1
     if distinct.dtype.kind == "f" and distinct.itemsize != 8:  # 0.1 in float32 is the level 0.1.
         distinct = distinct.astype(str).astype(float)
-    return Labels(codes, tuple(distinct.tolist()))
+    return Labels(codes, _levels_of(distinct))
+
+
+def _levels_of(rising: Vector) -> Sequence[Level]:
+    many = len(rising) > FEW_LEVELS and rising[0] > -(2**62) and rising[-1] < 2**62
+    return (
+        WholeNumbers(rising)
+        if many and (rising.dtype.kind != "f" or not (rising % 1).any())
+        else tuple(rising.tolist())
+    )

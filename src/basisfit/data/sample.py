@@ -33,9 +33,9 @@ def sampled(batch: Batch, offset: int, total: int, size: int) -> Batch:
         return batch[sample_positions(batch.size, size)]
     positions = sample_positions(total, size)
     first, last = positions.searchsorted((offset, offset + batch.size))
-    return batch[positions[first:last] - offset]
+    return batch[positions[first:last] - offset].trimmed()
 
 
 def thinned(batch: Batch, size: int) -> Batch:
     """A copy of at most `size` of the batch's rows."""
-    return batch[sample_positions(batch.size, size)]
+    return batch[sample_positions(batch.size, size)].trimmed()

@@ -12,13 +12,13 @@ from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.codes import check_codes
-from basisfit.data.columns import Labels, Level, level_text
+from basisfit.data.columns import Labels
 from basisfit.data.expression import Expression, quoted
+from basisfit.data.levels import LevelTally
 from basisfit.data.rows import Recipe, Rows
 from basisfit.data.sample import SAMPLE_ROWS, sampled, thinned
 from basisfit.errors import BasisfitError
 
-MOST_LEVELS = 5_000
 #: Squares and products of numbers within 1 / LARGEST and LARGEST stay in range.
 LARGEST = 1e100
 #: A sample with fewer distinct values than this may be too poor to place knots by.
@@ -36,8 +36,7 @@ class _Tally:
     incomplete: int
     skipped: bool
     ranges: dict[str, Range]
-    #: For each factor, whether each level that its chunks list is used, and whether their order is declared.
-    levels: dict[str, tuple[dict[Level, bool], bool]]
+    levels: dict[str, LevelTally]
     #: Σw, Σwy and Σ log w.
     sums: Vector
     samples: list[Batch]
@@ -73,6 +72,8 @@ class Survey:
     _distinct: dict[str, Vector] = field(default_factory=dict)
     #: Each row is a count, which tells its own noise.
     counts: bool = False
+    #: What bases have learned of the levels, which is too slow to learn again for each trial.
+    of_levels: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
     def sample(self) -> Batch:
@@ -134,8 +135,7 @@ def survey(rows: Rows) -> Survey:
             if key in recipe.identifiers:
                 continue
             if isinstance(column, Labels):
-                used = np.bincount(column.codes, minlength=len(column.levels)) > 0
-                levels[key] = dict(zip(column.levels, used.tolist(), strict=True)), column.declared
+                levels[key] = LevelTally.of(key, column)
             else:
                 ranges[key] = batch.range(key)
         if response is not None:
@@ -146,7 +146,7 @@ def survey(rows: Rows) -> Survey:
         skipped, counts = batch.kept is not None, {batch.start: batch.size}
         only, head = (
             batch if batch.start == 0 else None,
-            batch if batch.size <= HEAD_ROWS else batch[:HEAD_ROWS],
+            batch if batch.size <= HEAD_ROWS else batch[:HEAD_ROWS].trimmed(),
         )
         sums = _sums(batch, ranges)
         extremes = {name: batch.ranges[key] for key, name in recipe.numeric.items() if key in batch.ranges}
@@ -181,7 +181,7 @@ def survey(rows: Rows) -> Survey:
         found.n,
         found.incomplete,
         found.ranges,
-        {key: ordered_levels(key, *levels) for key, levels in found.levels.items()},
+        {key: levels.texts() for key, levels in found.levels.items()},
         weight,
         weighted_y / weight,
         log_weight,
@@ -222,11 +222,7 @@ def _some_distinct(*parts: Vector) -> Vector:
 def _merged(a: _Tally, b: _Tally, thin: bool) -> _Tally:
     n = a.n + b.n
     ranges, extremes = _widened(a.ranges, b.ranges), _widened(a.extremes, b.extremes)
-    levels = {}
-    for key, (earlier, declared) in a.levels.items():
-        used = earlier | {level: use or earlier.get(level, False) for level, use in b.levels[key][0].items()}
-        _check_level_count(key, used)
-        levels[key] = used, declared
+    levels = {key: earlier + b.levels[key] for key, earlier in a.levels.items()}
     samples = a.samples + b.samples
     if thin and n > SAMPLE_ROWS:  # The total was unknown, so each side gives way in proportion.
         samples = [thinned(Batch.join(part.samples), max(1, SAMPLE_ROWS * part.n // n)) for part in (a, b)]
@@ -249,22 +245,6 @@ def _merged(a: _Tally, b: _Tally, thin: bool) -> _Tally:
 
 def _widened(a: Mapping[str, Range], b: Mapping[str, Range]) -> dict[str, Range]:
     return {key: (min(low, b[key][0]), max(high, b[key][1])) for key, (low, high) in a.items()}
-
-
-def _check_level_count(key: str, used: Mapping[Level, bool]) -> None:
-    if len(used) > MOST_LEVELS and sum(used.values()) > MOST_LEVELS:
-        raise BasisfitError(
-            f"{key} has more than {MOST_LEVELS:,} levels, which is the limit. If it only names the rows, "
-            "leave it out of the model. Otherwise merge rare levels, or fit each level apart with fit_groups."
-        )
-
-
-def ordered_levels(key: str, used: Mapping[Level, bool], declared: bool) -> tuple[str, ...]:
-    _check_level_count(key, used)
-    levels: list[Any] = [level for level, use in used.items() if use]
-    if not declared:
-        levels.sort(key=lambda level: (isinstance(level, str), level))
-    return tuple(dict.fromkeys(map(level_text, levels)))
 
 
 def _check_magnitude(key: str, low: float, high: float) -> None:

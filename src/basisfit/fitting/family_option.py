@@ -7,10 +7,10 @@ from typing import NoReturn
 import numpy as np
 
 from basisfit.data.batch import Batch
-from basisfit.data.columns import Level, level_text
 from basisfit.data.expression import Expression
+from basisfit.data.levels import LevelTally
 from basisfit.data.rows import Recipe, Rows, label_key
-from basisfit.data.survey import Survey, ordered_levels
+from basisfit.data.survey import Survey
 from basisfit.data.table import RowError, Table, listed
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Options
@@ -88,22 +88,14 @@ def with_classes(recipe: Recipe, table: Table) -> Recipe:
 
 def _labels(column: Expression, table: Table) -> tuple[str, ...]:
     """All that are used, unless there are many."""
-    Found = tuple[dict[Level, bool], bool]
 
-    def used(batch: Batch) -> Found:
-        labels = batch.values[label_key(column)]
-        counts = np.bincount(labels.codes, minlength=len(labels.levels))
-        return dict(zip(labels.levels, (counts > 0).tolist(), strict=True)), labels.declared
+    def used(batch: Batch) -> LevelTally:
+        return LevelTally.of(column.text, batch.values[label_key(column)])
 
-    def merged(a: Found, b: Found) -> Found:
-        if sum(a[0].values()) > FEW_LABELS:
-            return a
-        return a[0] | {level: use or a[0].get(level, False) for level, use in b[0].items()}, a[1]
+    def merged(a: LevelTally, b: LevelTally) -> LevelTally:
+        return a if a.used.sum() > FEW_LABELS else a + b
 
-    levels, declared = Rows(table, Recipe((), (column,))).reduce(used, merged, "Reading")
-    if sum(levels.values()) > FEW_LABELS:
-        return tuple(map(level_text, levels))
-    return ordered_levels(column.text, levels, declared)
+    return Rows(table, Recipe((), (column,))).reduce(used, merged, "Reading").texts()
 
 
 def check_response(survey: Survey, family: Family) -> None:

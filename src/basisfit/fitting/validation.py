@@ -68,7 +68,7 @@ class Validation:
         if self.flattered and fit.n > USUAL_FOLDS:
             return self._over(scattered(USUAL_FOLDS), self._with_choices_of)
         sums = self._left_out(fit)
-        if fit.n * fit.design.size**2 <= MOST_WORK or _mean_leverage_only(fit):
+        if fit.n * fit.width**2 <= MOST_WORK or _mean_leverage_only(fit):
             return _root_mean(job.rows.reduce(sums, operator.add, "Cross-validating"))
         loss, weight, plain = sums(job.survey.sample)
         if plain and self.family is not None:

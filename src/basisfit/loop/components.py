@@ -27,7 +27,7 @@ def with_random_effects(posterior: Posterior, solved: Solved, inverse: Inverse) 
         components.append(Component(own.term, span.start, span.stop, variance, penalty))
     spread = _spread(components, posterior, inverse.shares)
     effects = RandomEffects(tuple(components), spread, np.full(design.size, np.inf))
-    own_errors = np.ones(design.size, bool)
+    own_errors = np.ones(design.size, bool) if posterior.levels is None else posterior.levels.scales == 0
     coordinates = posterior.coef_root[own_errors, : posterior.root.shape[1]].T
     if len(coordinates) == posterior.root.shape[1]:
         parts = [
@@ -56,6 +56,7 @@ def _spread(components: list[Component], posterior: Posterior, edf: Vector) -> M
     halves = {
         i: posterior.root[span] * each.penalty**0.5
         for i, (each, span) in enumerate(zip(components, spans, strict=True))
+        if posterior.levels is None or not posterior.levels.scales[span.start]
     }
     for i, a in halves.items():
         for j, b in halves.items():

@@ -68,13 +68,14 @@ def under_noise(job: Job, inference: "Inference", noise: Noise) -> "Inference":
     if (
         plain
         and isinstance(solved, Direct)
+        and solved.is_direct
         and solved.problem.meat is solved.problem.triangle is None
         and survey.sample.size < survey.n
     ):
         meat = noise.meat(solved.learned.design, survey.rows, survey.n)
         solved = replace(solved, problem=replace(solved.problem, meat=meat))
     summed = plain and solved.noise_sums()
-    later = survey.sample.size == survey.n or not solved.is_direct or bool(summed)
+    later = survey.sample.size == survey.n or not isinstance(solved, Direct) or bool(summed)
     rows = OneBatch(survey.sample) if later else survey.rows
     work = partial(
         sandwich, noise, solved, Witness(rows, survey.sample, survey.n / survey.sample.size if later else 1)
@@ -174,7 +175,18 @@ class Inference:
             drifts = tuple(drift.scaled(own) for drift in drifts)
         null = self.solved.solution.null
         gaps = sum((each.gaps() for each in self.solved.allowances.values()), inverse.gaps)
-        found = Posterior(root, coef_root, null, min(edf, self.n), variance, dof, drifts, gaps, inflation)
+        found = Posterior(
+            root,
+            coef_root,
+            null,
+            min(edf, self.n),
+            variance,
+            dof,
+            drifts,
+            gaps,
+            inflation,
+            levels=inverse.levels,
+        )
         return (
             with_random_effects(found, self.solved, inverse)
             if self.solved.learned.random_penalties
@@ -286,12 +298,19 @@ class Inference:
         learned, posterior, count = self.solved.learned, self.posterior, self.inverse.root.shape[1]
         columns = learned.design.columns_of(term)
         undetermined = np.abs(posterior.null[columns]).max(initial=0) > 1e-6
-        if not len(columns) or not count or math.isnan(posterior.variance) or undetermined:
+        if (
+            not len(columns)
+            or not (count or posterior.levels)
+            or math.isnan(posterior.variance)
+            or undetermined
+        ):
             return math.nan
         if any(basis.random for basis in learned.formula.terms[term]):
             # A variance of 0 lies on the boundary, which halves the χ² (Self and Liang 1987).
             gain = self.solved.variance_gain(term)
             return tail(gain, 1, math.inf) / 2 if gain > 1e-4 else 1.0
+        if (test := self.solved.levels_test(term)) is not None:
+            return tail(test[0] / (posterior.variance or math.nan), test[1], posterior.dof)
         theta, root, textbook = self.theta, posterior.root[:, :count], self.textbook
         scale, mixing = textbook.variance * float(textbook.inflation) ** 2, None
         if (found := self._sandwich) is not None:

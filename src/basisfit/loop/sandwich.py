@@ -79,9 +79,7 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
             noise, variance=textbook.variance if noise.correlation is None else max(found, textbook.variance)
         )
 
-    def coordinates(batch: Batch) -> Matrix:
-        return textbook.coordinates(design.evaluate(batch), batch)
-
+    coordinates = textbook.on_rows(design)
     sd, slope = _through_loss(noise, solved, witness.sample)
 
     def weighted(factor: Callable[[Batch], Vector | float]) -> Columns:

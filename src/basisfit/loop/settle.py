@@ -12,6 +12,7 @@ from basisfit.loop.job import Job
 from basisfit.loop.largest import least_largest
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import QUICK_QR, Direct, solve_direct, solve_sums, sum_of_squares, summarise
+from basisfit.loop.systems.levels.choice import solved_by_levels
 from basisfit.loop.systems.refinement import refined
 from basisfit.model.terms import Formula
 from basisfit.noise.outliers import within_range
@@ -40,7 +41,9 @@ def lone_kernel(job: Job, formula: Formula) -> int | None:
 
 
 def solve_directly(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
-    """By the direct system. `start` is a guess at the weights of the penalties."""
+    """By the direct system, once very many levels are eliminated. `start` is a guess at the penalties' weights."""
+    if (absorbed := solved_by_levels(job, formula, start)) is not None:
+        return absorbed
     first = first_round(job)
     solved = solve_direct(first, formula, job.guess if start is None else start)
     problem, chosen = solved.problem, any(penalty.weight is None for penalty in solved.learned.penalties)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from basisfit.solve.doubt import Doubt
 from basisfit.solve.problem import Optimum
 from basisfit.solve.reml import Smoothing
 
+if TYPE_CHECKING:
+    from basisfit.result.level_errors import LevelErrors
+
 
 class Inverse(NamedTuple):
     """(ΦᵀWΦ + S)⁻¹ is root rootᵀ, on what the data determine and the constraints leave free."""
@@ -33,6 +36,8 @@ class Inverse(NamedTuple):
     #: The coefficients whose variance it leaves out.
     omitted: Vector | None = None
     gaps: tuple[Gap, ...] = ()
+    #: What it has beyond root rootᵀ, where very many levels were eliminated.
+    levels: "LevelErrors | None" = None
 
 
 class Subset(NamedTuple):
@@ -132,6 +137,10 @@ class Solved(ABC):
     @abstractmethod
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
         """χ² statistics that a penalised term is zero, given θ and a root of its covariance, and their rank."""
+
+    def levels_test(self, term: int) -> tuple[float, int] | None:
+        """The χ² statistic that a term is zero, and its rank, if its levels were eliminated."""
+        return None
 
     def variance_gain(self, term: int) -> float:
         """By how much a random term raises twice the log restricted likelihood."""

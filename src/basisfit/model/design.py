@@ -1,7 +1,7 @@
 """A learned design: the functions whose combination is the fitted curve."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,14 @@ from basisfit.data.batch import Batch
 INTERCEPT = -1
 #: Φ is kept with the fitted rows up to this size.
 KEPT_ENTRIES = 20_000
+#: Once some piece has more than the first number of levels, those with more than the second are strands.
+MANY_LEVELS, SOME_LEVELS = 400, 12
+
+
+def strands_among(sizes: Mapping[int, int]) -> tuple[int, ...]:
+    """Given the size of each piece that has one column for each level."""
+    many = max(sizes.values(), default=0) > MANY_LEVELS
+    return tuple([index for index, size in sizes.items() if many and size > SOME_LEVELS])
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +70,23 @@ class Design:
         """The levels of each factor, by its key in a batch. One that is both fixed and random counts as fixed."""
         found = [each for space in self.spaces for each in space.factors().items()]
         return dict(found) | {key: levels for key, levels in found if not levels.open}
+
+    @cached_property
+    def strands(self) -> tuple[int, ...]:
+        """The positions of the pieces that have so many levels that their columns are looked up, and not formed."""
+        if self.size <= MANY_LEVELS:
+            return ()
+        simple = [
+            isinstance(space.structure(), Indicators) or (space.size == 2 and space.powers() is not None)
+            for space in self.spaces
+        ]
+        pieces = enumerate(self.pieces)
+        return strands_among({i: piece.size for i, piece in pieces if all(simple[m] for m in piece.margins)})
+
+    @property
+    def width(self) -> int:
+        """How many numbers a row of Φ takes, if each strand takes one."""
+        return self.size - sum(self.pieces[index].size - 1 for index in self.strands)
 
     def without_levels(self, piece: Piece) -> Piece:
         """What multiplies the piece's factors."""
@@ -122,6 +147,8 @@ class Design:
         values: dict[int, Any] = {}
         coded: dict[tuple[int, int], Any] = {}
         for piece, span in self.placed():
+            if not piece.size:
+                continue
             factors = []
             for margin, free in zip(piece.margins, piece.free, strict=True):
                 if margin not in values:

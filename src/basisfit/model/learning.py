@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.basis.polynomial import Poly
 from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
@@ -14,13 +15,14 @@ from basisfit.core.double import Double
 from basisfit.core.threads import blas_for
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
-from basisfit.model.design import INTERCEPT, Design, Piece
-from basisfit.model.layout import lay_out
+from basisfit.model.design import INTERCEPT, Design, Piece, strands_among
+from basisfit.model.layout import TermLayout, lay_out
 from basisfit.model.terms import MOST_COEFFICIENTS, Formula, refuse_size
 from basisfit.model.textbook import Textbook
 
 #: Times a function's roughness, it stays within the range of a float.
 MOST_PENALTY = 1e280
+MOST_LEVEL_COEFFICIENTS = 5_000_000
 
 _lay_out = lru_cache(maxsize=64)(lay_out)
 
@@ -78,7 +80,9 @@ class Learned:
 
     def diagonals(self) -> Matrix:
         """(penalties × size)."""
-        return np.array([penalty.diagonal for penalty in self.penalties]).reshape(-1, self.design.size)
+        return np.array([penalty.diagonal for penalty in self.penalties]).reshape(
+            len(self.penalties), self.design.size
+        )
 
     def weighted(self, weights: Vector) -> Formula:
         """The formula, with these weights of its penalties filled in."""
@@ -103,12 +107,49 @@ class Learned:
         return any(penalty.term == term and penalty.weight != 0 for penalty in self.penalties)
 
 
-def count_coefficients(formula: Formula, survey: Survey) -> int:
-    """The width of Φ, found without building anything."""
+def _sizes(formula: Formula, survey: Survey) -> list[int]:
+    """Of each piece, found without building anything."""
     layout = _lay_out(formula)
     counts = [basis.count(survey) for basis in layout.bases]
+    return [math.prod([counts[m] + w for m, w in zip(s.margins, s.whole, strict=True)]) for s in layout.slots]
+
+
+def _strands(formula: Formula, survey: Survey) -> dict[int, int]:
+    """The size of each piece that will be among `Design.strands`."""
+    layout = _lay_out(formula)
+    counts = {
+        i: basis.count(survey)
+        for i, basis in enumerate(layout.bases)
+        if basis.reads == "label" or (isinstance(basis, Poly) and basis.degree == len(basis.inputs) == 1)
+    }
+    sizes = {
+        i: math.prod([counts[m] + w for m, w in zip(slot.margins, slot.whole, strict=True)])
+        for i, slot in enumerate(layout.slots)
+        if counts.keys() >= set(slot.margins)
+    }
+    return {index: sizes[index] for index in strands_among(sizes)}
+
+
+def count_coefficients(formula: Formula, survey: Survey) -> int:
+    """The width of Φ."""
+    return sum(_sizes(formula, survey))
+
+
+def count_levels(formula: Formula, survey: Survey) -> int:
+    """How many of the coefficients are in strands."""
+    return sum(_strands(formula, survey).values())
+
+
+def count_dense(formula: Formula, survey: Survey) -> int:
+    """The coefficients that limit a search for sizes: not those of strands, nor random ones."""
+    if not survey.levels:
+        return count_coefficients(formula, survey)
+    layout, strands = _lay_out(formula), _strands(formula, survey)
+    pieces = enumerate(zip(layout.slots, _sizes(formula, survey), strict=True))
     return sum(
-        math.prod([counts[m] + w for m, w in zip(s.margins, s.whole, strict=True)]) for s in layout.slots
+        size
+        for i, (slot, size) in pieces
+        if i not in strands and not any(layout.bases[m].random for m in slot.margins)
     )
 
 
@@ -118,17 +159,34 @@ def learn(
     careful: bool = False,
     most: float = MOST_COEFFICIENTS,
     as_written: tuple[Basis, Space] | None = None,
+    absorbing: bool = False,
 ) -> Learned:
-    """`as_written` is a basis that is learned already, and whose inner columns are to be its textbook ones."""
+    """`as_written` is a basis that is learned already, and whose inner columns are to be its textbook ones.
+
+    A system that is `absorbing` eliminates the strands, which then have a limit of their own.
+    """
     formula = formula.mapped(lambda basis: basis.settled(survey))
-    if (count := count_coefficients(formula, survey)) > most:
-        refuse_size(count, list(formula.bases()))
+    layout, strands = _lay_out(formula), _strands(formula, survey) if absorbing else {}
+    if (levels := sum(strands.values())) > MOST_LEVEL_COEFFICIENTS:
+        raise BasisfitError(
+            f"the model's factors have {levels:,} coefficients, and the limit is {MOST_LEVEL_COEFFICIENTS:,}. A "
+            "product of factors has one for each pair of levels: for nested ones, give the inner factor a level for "
+            "each pair that occurs, and add the terms."
+        )
+    if (count := count_coefficients(formula, survey) - levels) > most:
+        refuse_size(count + levels, list(formula.bases()))
+    if strands:  # A slope that held a constant would tie each level's textbook coefficients together.
+        tied = {margin for index in strands for margin in layout.slots[index].margins}
+        layout = replace(
+            layout, shiftable=tuple([free and i not in tied for i, free in enumerate(layout.shiftable)])
+        )
     with blas_for(count):
-        return _learn(formula, survey, careful, dict([as_written] if as_written else []))
+        return _learn(formula, layout, survey, careful, dict([as_written] if as_written else []))
 
 
-def _learn(formula: Formula, survey: Survey, careful: bool, given: dict[Basis, Space]) -> Learned:
-    layout = _lay_out(formula)
+def _learn(
+    formula: Formula, layout: TermLayout, survey: Survey, careful: bool, given: dict[Basis, Space]
+) -> Learned:
     spaces = tuple(
         [
             given.get(basis) or basis.learn(survey, Setting(shiftable, careful))

@@ -44,8 +44,11 @@ class Textbook:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        pieces = [product(*[coding.names for coding in codings]) for codings in self.codings]
-        return tuple([":".join(parts) or INTERCEPT_NAME for piece in pieces for parts in piece])
+        names: list[str] = []
+        for codings in self.codings:
+            own = [coding.names for coding in codings] or [(INTERCEPT_NAME,)]
+            names += own[0] if len(own) == 1 else map(":".join, product(*own))
+        return tuple(names)
 
     def columns(self, batch: Batch) -> Matrix:
         """(size × rows): the textbook columns."""

@@ -46,6 +46,7 @@ class Places(NamedTuple):
 
 def series_numbers(labels: Labels) -> Indices:
     """A hash of each row's label, which is the same on any machine."""
+    labels = labels.trimmed()
     digests = b"".join(
         blake2b(level_text(each).encode(errors="replace"), digest_size=8).digest() for each in labels.levels
     )

@@ -83,7 +83,7 @@ class View(Curve):
         return np.array([self.scale.undone(curve), *self.scale.ends(curve - half, curve + half)])
 
     def _stderr(self, batch: Batch) -> Vector:
-        count = min(batch.size, max(LEAST_POINTS // 4, int(BAND_OPERATIONS / self.design.size**2)))
+        count = min(batch.size, max(LEAST_POINTS // 4, int(BAND_OPERATIONS / self.width**2)))
         chosen = np.linspace(0, batch.size - 1, count).round().astype(np.intp)
         return np.interp(np.arange(batch.size), chosen, standard_errors(self, batch[chosen]))
 

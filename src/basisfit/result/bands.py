@@ -13,7 +13,7 @@ from basisfit.noise.loss import LOSSES
 from basisfit.result.curve import Curve
 from basisfit.result.curve.condensed import condensed
 from basisfit.result.estimate import Estimate
-from basisfit.result.functionals import Functional, freedoms, variances
+from basisfit.result.functionals import Functional, errors, freedoms, variances
 from basisfit.result.scale import can_undo, scale_of, sigma_rates
 
 #: With more degrees of freedom than this, their number hardly moves Student's t.
@@ -78,6 +78,12 @@ def leverages(estimate: Estimate, batch: Batch) -> Matrix:
     if condensed(estimate) is not estimate:  # An interpolant follows every row.
         return np.array([Curve(estimate)(batch), np.ones(batch.size)])
     posterior, out = estimate.posterior(), np.empty((2, batch.size))
+    if posterior.levels is not None:
+        curve = Curve(estimate)
+        for rows, part in blocks(batch, estimate.width):
+            coordinates, unspanned = errors([Functional.at(curve, part)])
+            out[:, rows] = curve(part), part.weighted(np.sum(coordinates**2, axis=0) + unspanned)
+        return out
     for rows, part in blocks(batch, estimate.design.size):
         values = estimate.design.evaluate(part)
         spread = posterior.coordinates(values, part) * part.root_weights

@@ -12,8 +12,9 @@ from basisfit.core.memory import check_memory
 from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Recipe
-from basisfit.errors import warn
+from basisfit.errors import BasisfitError, warn
 from basisfit.model.design import Design
+from basisfit.model.terms import MOST_COEFFICIENTS
 from basisfit.result.parameters import NO_PARAMETERS, Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import Facts, TermRecord
@@ -85,7 +86,13 @@ class Estimate:
         """How many combinations of the coefficients are determined."""
         if self.facts.approximation and self.facts.approximation.kind == "interpolant":
             return round(self.edf)  # Its patches and its slopes follow from the rows.
-        return len(self.theta) - self.posterior().null.shape[1]
+        null, levels = self.posterior().null, self.posterior().levels
+        return len(self.theta) - null.shape[1] - (0 if levels is None else levels.undetermined)
+
+    @property
+    def width(self) -> int:
+        """How many numbers it takes to work out the error at one row."""
+        return self.design.width if self.design.strands and self.posterior().levels else self.design.size
 
     @property
     def edf(self) -> float:
@@ -174,24 +181,45 @@ class Estimate:
     @cached_property
     def cov(self) -> Matrix:
         """The covariance of `coef`. For penalised terms it is the Bayesian one, which allows for their bias."""
+        if len(self.coef) > MOST_COEFFICIENTS and self.design.strands:
+            raise BasisfitError(
+                f"cov is limited to {MOST_COEFFICIENTS:,} coefficients, and this fit has {len(self.coef):,}. Use "
+                "stderr, or fit.difference(a, b) for the error of a comparison."
+            )
         check_memory(len(self.coef) ** 2, f"the covariance of {len(self.coef):,} coefficients", "Use stderr.")
         posterior = self.posterior()
         with np.errstate(over="ignore", invalid="ignore"):
-            return _frozen(posterior.variance * (posterior.coef_root @ posterior.coef_root.T))
+            found = posterior.coef_root @ posterior.coef_root.T
+            if posterior.levels is not None:
+                found += posterior.levels.coef_covariance()
+            return _frozen(posterior.variance * found)
 
     @cached_property
     def stderr(self) -> Vector:
         """The standard error of each coefficient."""
         posterior = self.posterior()
-        return _frozen(math.sqrt(posterior.variance) * _lengths(posterior.coef_root))
+        if posterior.levels is None:
+            lengths = _lengths(posterior.coef_root)
+        else:
+            lengths = np.sqrt(
+                np.einsum("ij,ij->i", *[posterior.coef_root] * 2) + posterior.levels.coef_variances()
+            )
+        return _frozen(math.sqrt(posterior.variance) * lengths)
 
     @cached_property
     def pvalues(self) -> Vector:
         """Two-sided, of the hypothesis that each coefficient is 0."""
-        dof = self.posterior().coef_dof
+        posterior = self.posterior()
         with np.errstate(all="ignore"):
             squares = (self.coef / self.stderr) ** 2
-        return _frozen(np.array([tail(square, 1, dof(j)) for j, square in enumerate(squares.tolist())]))
+        if posterior.levels is None:
+            return _frozen(
+                np.array([tail(each, 1, posterior.coef_dof(j)) for j, each in enumerate(squares.tolist())])
+            )
+        from scipy.special import stdtr
+
+        dofs = posterior.dof if posterior.random is None else np.minimum(posterior.random.dofs, posterior.dof)
+        return _frozen(2 * stdtr(dofs, -np.sqrt(squares)))
 
 
 def residual_variance(rss: float, dof: float) -> float:

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.random_effects import Unfitted
+
+if TYPE_CHECKING:
+    from basisfit.result.level_errors import LevelErrors
 
 #: A gap's covariance is taken among this many rows at most for one sum, and this many for several short ones.
 MOST_GAP_ROWS, GAP_BLOCK = 1024, 128
@@ -91,6 +94,8 @@ def errors(parts: Sequence[Functional]) -> Errors:
     """Of the total of these functionals, which have the same number of sums."""
     estimate = parts[0].curve.estimate
     posterior, count = estimate.posterior(), parts[0].weights.shape[1]
+    if posterior.levels is not None:
+        return _beside_levels(parts, posterior.levels)
     fixed = replace(posterior, drifts=())
     coordinates = np.zeros((1, count))
     slack, sizes = np.zeros((posterior.null.shape[1], count)), np.ones(count)
@@ -107,6 +112,29 @@ def errors(parts: Sequence[Functional]) -> Errors:
     for gap in posterior.gaps:
         unspanned += _unspanned(parts, gap)
     return Errors(coordinates, unspanned + sum(_unfitted(parts)))
+
+
+def _beside_levels(parts: Sequence[Functional], levels: "LevelErrors") -> Errors:
+    """`errors` where very many levels were eliminated. Their columns stay sparse."""
+    from scipy.sparse import csr_array
+
+    estimate, count = parts[0].curve.estimate, parts[0].weights.shape[1]
+    posterior, coordinates, rows, centrings = estimate.posterior(), np.zeros((1, count)), [], []
+    for part in parts:
+        curve, size = part.curve, part.rows.size
+        assert curve.compact is not None
+        values = curve.shortened.columns(part.rows)
+        coordinates = coordinates + part._summed(curve.compact.times(values, part.rows, posterior.root))
+        summing = csr_array((part.weights.ravel(), (np.arange(size) % count, np.arange(size))), (count, size))
+        rows.append(summing @ curve.compact.sparse(values, part.rows))
+        if curve.means is not None:
+            means, totals = np.zeros(estimate.design.size), part.weights.sum(axis=0)
+            means[curve.positions] = curve.means
+            coordinates -= np.outer(means @ posterior.root, totals)
+            centrings += [(means, totals)] * bool(curve.compact.strands)
+    unspanned = levels.variances(sum(rows[1:], rows[0]), centrings)
+    gaps = sum(_unspanned(parts, gap) for gap in posterior.gaps)
+    return Errors(coordinates, unspanned + gaps + sum(_unfitted(parts)))
 
 
 def _unfitted(parts: Sequence[Functional]) -> list[Vector | float]:
@@ -157,7 +185,7 @@ def _beyond_rounding(slack: Matrix, sizes: Vector, design: Design) -> Vector:
 
 def _block(curve: Curve) -> int:
     """So many rows of its columns stay in cache."""
-    return max(512, min(8192, 100_000 // curve.design.size))
+    return max(512, min(8192, 100_000 // curve.width))
 
 
 def _drift(curve: Curve) -> RowFunction:
@@ -203,6 +231,7 @@ def _steps(curve: Curve, rows: Batch, column: str, share: float) -> Vector:
     """Powers of two, so that a moved row is not rounded."""
     low, high = curve.estimate.facts.ranges[quoted(column)]
     lengths = np.full(rows.size, high - low or 1.0)
+    curve = curve if curve.compact is None else curve.shortened
     try:
         slopes = replace(curve, jets=Jets((column,), (1,))).columns(rows)
     except BasisfitError:  # A custom basis has no derivative.

@@ -1,6 +1,8 @@
 """How sure a fit is of its coefficients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,10 +11,14 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.model.design import INTERCEPT, Design, Piece
+from basisfit.model.strands import Compact
 from basisfit.noise.varying import Level
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.random_effects import RandomEffects
+
+if TYPE_CHECKING:
+    from basisfit.result.level_errors import LevelErrors
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +99,8 @@ class Posterior:
     #: The most by which errors in the inputs bias any linear answer, in its standard errors.
     bias: float = 0.0
     random: RandomEffects | None = None
+    #: What the covariance has beyond the root's, where very many levels were eliminated.
+    levels: "LevelErrors | None" = None
 
     @cached_property
     def random_shares(self) -> list[Matrix]:
@@ -121,6 +129,13 @@ class Posterior:
                     moves -= drift.slopes[columns] @ drift.means[columns]
                 found += np.outer(drift.root, moves)
         return found
+
+    def on_rows(self, design: Design) -> Callable[[Batch], Matrix]:
+        """The function that gives the `coordinates` of the whole curve."""
+        if self.levels is None:
+            return lambda batch: self.coordinates(design.evaluate(batch), batch)
+        compact, root = Compact.of(design), self.root
+        return lambda batch: compact.times(compact.design.evaluate(batch), batch, root)
 
     def variances(self, coordinates: Matrix) -> Vector:
         """Of the quantities that have these coordinates."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from basisfit.accumulate.dense import blocks
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.memory import check_memory
 from basisfit.data.batch import Batch
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError, warn
@@ -77,6 +78,7 @@ def difference(estimate: Estimate, a: Any, b: Any, scale: str | None) -> tuple[V
 
 def matrix(estimate: Estimate, new: Any) -> Matrix:
     design, table, recipe = estimate.design, open_new(estimate, new), inputs_only(estimate.recipe)
+    check_memory(design.size * (table.rows or 1), f"a matrix of {design.size:,} columns", "Give fewer rows.")
     columns = each_row(table, recipe, lambda batch: textbook_columns(design, batch), (design.size,), estimate)
     return columns.reshape(design.size, -1).T
 

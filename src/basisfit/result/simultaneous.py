@@ -27,7 +27,7 @@ def simultaneous_quantile(estimate: Estimate, level: float, asked: Batch) -> flo
     pointwise, dof, domain = quantile(estimate, level), estimate.posterior().dof, Domain.of(estimate)
     if not estimate.recipe.inputs or np.isnan(pointwise):
         return pointwise
-    count = int(np.clip(POINTS_EACH * estimate.design.size, LEAST_POINTS, MOST_POINTS))
+    count = int(np.clip(POINTS_EACH * estimate.width, LEAST_POINTS, MOST_POINTS))
     rows = domain.rows(domain.scattered(count if len(domain.columns) < 2 else MOST_POINTS))
     curve, batches = Curve(estimate), [rows[np.flatnonzero(defined_rows(rows))], asked]
     found = [errors([Functional.at(curve, batch)]) for batch in batches if batch.size]

@@ -14,6 +14,7 @@ from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.loop.inference import Inference, infer
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
+from basisfit.loop.systems.levels.choice import check_levels
 from basisfit.model.terms import Formula
 from basisfit.noise.loss import NORMAL_MEDIAN, Tukey
 from basisfit.noise.outliers import despiked, winsorised
@@ -31,6 +32,7 @@ SPIKE_WINDOWS = 5, 15
 
 def choose(job: Job) -> Inference:
     """Choose the noise model and whatever the formula leaves open, and fit it."""
+    check_levels(job)
     if job.family is not None:
         from basisfit.search.noise.family import with_family
 

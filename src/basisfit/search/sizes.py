@@ -15,7 +15,8 @@ from basisfit.data.between import between_rows
 from basisfit.data.survey import Survey
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct, pins_of, solve_direct, summarise
-from basisfit.model.learning import Learned, count_coefficients
+from basisfit.loop.systems.levels.choice import solved_by_levels
+from basisfit.model.learning import Learned, count_dense
 from basisfit.model.terms import Formula
 from basisfit.search.growth import grow
 from basisfit.solve.nested import DEPENDENT, Criterion, Nest
@@ -97,7 +98,7 @@ class _Attempt(NamedTuple):
 
 def _affordable(formula: Formula, survey: Survey, least: Sizes, wanted: Sizes, most: int) -> dict[Basis, int]:
     """Sizes that rise together from `least` towards `wanted`, as far as the rows and the limits allow."""
-    smallest = count_coefficients(sized(formula, dict.fromkeys(least, 1)), survey)
+    smallest = count_dense(sized(formula, dict.fromkeys(least, 1)), survey)
     spare = survey.n - smallest
     added = min(
         spare - 1, max(10, spare * 2 // 3), most, max(LEAST_ALLOWED, int(math.sqrt(MOST_WORK / survey.n)))
@@ -107,7 +108,7 @@ def _affordable(formula: Formula, survey: Survey, least: Sizes, wanted: Sizes, m
         return {basis: max(least[basis], min(wanted[basis], level)) for basis in least}
 
     def count(level: int) -> int:
-        return count_coefficients(sized(formula, raised(level)), survey) - smallest
+        return count_dense(sized(formula, raised(level)), survey) - smallest
 
     top = max(wanted.values())
     return raised(top if count(top) <= added else bisect_right(range(1, top), added, key=count))
@@ -132,7 +133,8 @@ def _best_within(job: Job, formula: Formula, largest: Sizes) -> tuple[dict[Basis
 
 def trial(job: Job, formula: Formula) -> Direct:
     """Plain least squares, with the smoothness of any penalised terms chosen."""
-    return solve_direct(job.plain(), formula).as_evidence()
+    plain = job.plain()
+    return (solved_by_levels(plain, formula) or solve_direct(plain, formula)).as_evidence()
 
 
 def criterion_of(solved: Direct) -> Criterion:

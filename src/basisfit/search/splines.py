@@ -12,7 +12,7 @@ from basisfit.data.batch import Batch
 from basisfit.errors import warn
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
-from basisfit.model.learning import count_coefficients
+from basisfit.model.learning import count_dense, count_levels
 from basisfit.model.terms import Formula
 from basisfit.search.growth import grow, growing
 from basisfit.search.noise.screen import likeness
@@ -20,6 +20,8 @@ from basisfit.search.noise.suspects import is_noise_along
 
 #: Growth stops at this many coefficients, where choosing the smoothness takes some seconds.
 MOST_COEFFICIENTS = 1_700
+#: Or sooner beside very many levels, each of which has a sum for each coefficient.
+MOST_LEVEL_SUMS = 50_000_000
 #: With up to this many, choosing the smoothness is quick however few the rows.
 QUICK_COEFFICIENTS = 250
 #: The first size of a margin, where its product has two or more splines.
@@ -80,9 +82,7 @@ def _first_sizes(job: Job, formula: Formula, rooms: dict[Basis, _Room]) -> Sizes
     """Many splines on few rows start smaller, as the rows cannot pay for all those functions."""
     sizes = {basis: room.first for basis, room in rooms.items()}
     for cap in (10, 6, 4) if len(rooms) > 1 else ():
-        if count_coefficients(with_sizes(formula, sizes), job.survey) <= max(
-            job.survey.n, QUICK_COEFFICIENTS
-        ):
+        if count_dense(with_sizes(formula, sizes), job.survey) <= max(job.survey.n, QUICK_COEFFICIENTS):
             break
         sizes = {basis: min(size, max(cap, rooms[basis].least)) for basis, size in sizes.items()}
     return sizes
@@ -158,13 +158,15 @@ def sizes_in_turn(job: Job, spline: Basis) -> list[int]:
 
 def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Basis, _Room]) -> Sizes:
     """Larger sizes for the splines that ask, within the limit."""
+    levels = count_levels(formula, job.survey) if job.survey.levels else 0
+    most = min(MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))
     for pace in (1.0, 0.6, 0.3):
         larger = sizes | {
             basis: min(room.most, round(sizes[basis] * 2 ** (pace / room.partners**0.7)))
             for basis, room in asking.items()
             if sizes[basis] < room.most
         }
-        if count_coefficients(with_sizes(formula, larger), job.survey) <= MOST_COEFFICIENTS:
+        if count_dense(with_sizes(formula, larger), job.survey) <= most:
             return larger
     return sizes
 

@@ -56,8 +56,8 @@ def unusual_rows(scene: Scene) -> list[Finding]:
     # Among few rows the ends often pass that by chance, so a row must also be remote or miss the others' curve.
     remote, missing = max(0.8, 4 * edf / estimate.n), student_quantile(FALSE_ALARMS / 2, dof - 1)
     reached = scene.reached
-    share = min(1.0, OPERATIONS / (reached * estimate.design.size**2))
     variance = estimate.facts.rss / dof if estimate.facts.family is None else estimate.dispersion
+    share = min(1.0, OPERATIONS / (reached * estimate.width**2))
 
     def flag(seen: Seen) -> tuple[Flagged, Flagged]:
         batch, working, squares = seen.batch, seen.working.batch, seen.weighted**2 / variance

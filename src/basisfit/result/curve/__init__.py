@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.passes import COMPILED_ENTRIES, engine_for
 from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.cached import cached_property
@@ -16,6 +17,7 @@ from basisfit.data.jets import NO_JETS, Jets
 from basisfit.data.rows import Recipe
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.model.design import Design, row_products, space_coefficients
+from basisfit.model.strands import Compact
 from basisfit.result.curve.condensed import condensed
 from basisfit.result.curve.derived import derived
 from basisfit.result.estimate import Estimate
@@ -78,7 +80,28 @@ class Curve:
     def uncentred(self) -> "Curve":
         return replace(self, term=None, pieces=self._owned)
 
+    @cached_property
+    def compact(self) -> Compact | None:
+        """Where the fit has very many levels."""
+        return Compact.of(self.estimate.design, self._owned) if self.estimate.design.strands else None
+
+    @cached_property
+    def shortened(self) -> "Curve":
+        """The curve whose `columns` are the values of the `compact` form."""
+        assert self.compact is not None
+        design = self.compact.design
+        return Curve(replace(self.estimate, design=design, theta=np.zeros(design.size)), jets=self.jets)
+
     @property
+    def width(self) -> int:
+        """As `Estimate.width`."""
+        return (
+            self.compact.design.size
+            if self.compact and self.estimate.posterior().levels
+            else self.design.size
+        )
+
+    @cached_property
     def _mean(self) -> float:
         return 0.0 if self.means is None else float(self.means @ self.theta)
 
@@ -101,7 +124,7 @@ class Curve:
 
     def _derived(self, rows: int) -> tuple[Design, Vector] | None:
         """For many rows, along one column that enters the model only as itself."""
-        if len(self.jets.columns) != 1 or rows * self.design.size < COMPILED_ENTRIES:
+        if self.compact or len(self.jets.columns) != 1 or rows * self.design.size < COMPILED_ENTRIES:
             return None
         (name,), (order,) = self.jets.columns, self.jets.orders
         if any(name in x.columns and x.name != name for x in self.estimate.recipe.numbers):
@@ -111,6 +134,10 @@ class Curve:
     def __call__(self, batch: Batch) -> Vector:
         """Its values, without compiling anything or forming its columns."""
         out = np.zeros(batch.size)
+        if (compact := self.compact) is not None:
+            for rows, part in blocks(batch, compact.design.size):
+                out[rows] = compact.times(self.shortened.columns(part), part, self.estimate.theta)
+            return out - self._mean
         widest = max(each.size for each in self._coefficients)
         with np.errstate(all="ignore"):  # A slope may be infinite, as that of sqrt is at 0.
             for rows in spans(batch.size, max(16, BLOCK_ENTRIES // widest)):

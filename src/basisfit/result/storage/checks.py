@@ -33,6 +33,7 @@ from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import Facts
+from basisfit.solve.levels.covariance import Drawn, SparseRows, Staged, Whole
 
 # These are well above what a fit can have. They keep a few bytes from asking for much memory or time.
 MOST_DEGREE = 1_000
@@ -297,6 +298,26 @@ def _posterior(posterior: Posterior) -> None:
 
 
 @check.register
+def _sparse(rows: SparseRows) -> None:
+    starts, columns = rows.starts, rows.columns
+    sound = len(starts) and starts[0] == 0 and starts[-1] == len(columns) == len(rows.values)
+    sound = sound and (np.diff(starts) >= 0).all() and ((columns >= 0) & (columns < rows.width)).all()
+    require(sound, "a sparse matrix is wrong")
+
+
+@check.register
+def _staged(staged: Staged) -> None:
+    rest = staged.rest
+    sound = staged.following.width == rest.size
+    sound &= not isinstance(rest, Whole) or rest.matrix.shape == (rest.size,) * 2
+    sound &= not isinstance(rest, Drawn) or (
+        rest.draws.shape == rest.controls.shape and len(rest.draws) == rest.size
+    )
+    sound &= len(staged.own.starts) == len(staged.following.starts) == staged.size + 1
+    require(sound, "the covariance of the levels is wrong")
+
+
+@check.register
 def _facts(facts: Facts) -> None:
     require(facts.n > 0 and facts.weighting in ("none", "weights", "sigma"), "the rows are wrongly described")
     sound = all(len(ends) == 2 and _finite(ends) and ends[0] <= ends[1] for ends in facts.ranges.values())
@@ -353,6 +374,9 @@ def _fit(fit: Estimate) -> None:
         sound = all(len(each.centres) <= design.size + len(fit.facts.through) for each in kernels)
         sound &= all(numbers.issuperset(each.inputs) for each in kernels)
         require(sound and all(read.issuperset(each.inputs) for each in beside), "a gap does not match")
+    if (levels := posterior.levels) is not None:
+        sound = bool(design.strands) and len(levels.scales) == levels.covariance.size == design.size
+        require(sound, "the covariance of the levels does not match")
     if (random := posterior.random) is not None:
         spans = [(piece.term, span.start, span.stop) for piece, span in design.placed()]
         sound = all((each.term, each.start, each.stop) in spans for each in random.components)

@@ -12,7 +12,7 @@ from basisfit.result.storage.checks import Damaged, check, require
 from basisfit.result.storage.schema import KINDS, LAZY
 
 #: The dimensions and the letter of the dtype.
-_ARRAYS = {"vector": (1, "f"), "matrix": (2, "f"), "indices": (2, "i")}
+_ARRAYS = {"vector": (1, "f"), "matrix": (2, "f"), "indices": (2, "i"), "positions": (1, "i")}
 _SCALARS: dict[str, Any] = {
     "null": type(None),
     "text": str,
@@ -29,6 +29,8 @@ class Encoder:
         self.arrays: dict[int, tuple[str, Matrix]] = {}
 
     def encode(self, value: Any, types: str) -> Any:
+        if types == "[text]":  # There may be millions of names.
+            return list(value)
         if types[0] == "[":
             return [self.encode(item, types[1:-1]) for item in value]
         if types[0] == "{":
@@ -72,6 +74,8 @@ class Decoder:
     def decode(self, data: Any, types: str) -> Any:
         if types[0] == "[":
             require(isinstance(data, list), "a list is missing")
+            if types == "[text]" and set(map(type, data)) <= {str}:
+                return tuple(data)
             return tuple([self.decode(item, types[1:-1]) for item in data])
         if types[0] == "{":
             require(isinstance(data, dict), "a mapping is missing")

@@ -26,9 +26,11 @@ from basisfit.result.atom_set import AtomSet
 from basisfit.result.estimate import Estimate
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
+from basisfit.result.level_errors import LevelErrors
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Drift, Posterior
 from basisfit.result.random_effects import Component, RandomEffects
+from basisfit.solve.levels import covariance
 
 FORMAT = "basisfit"
 VERSION = 2
@@ -37,7 +39,8 @@ VERSION = 2
 class Kind(NamedTuple):
     """A class, and the type of each field that is stored.
 
-    A type is text, flag, integer, number, value (any plain value), vector, matrix, indices, or a kind's name.
+    A type is text, flag, integer, number, value (any plain value), vector, matrix, indices (a matrix of
+    integers), positions (a vector of them), or a kind's name.
     [T] is a list of them, {T} maps text to them, and T|U is either; null is a type too.
     """
 
@@ -224,6 +227,14 @@ KINDS = {
         widening="[number]",
         bias="number",
         random="random_effects|null",
+        levels="level_errors|null",
+    ),
+    "level_errors": _kind(LevelErrors, covariance="staged", scales="vector", undetermined="integer"),
+    "staged": _kind(covariance.Staged, own="sparse", following="sparse", rest="whole|drawn|staged"),
+    "whole": _kind(covariance.Whole, matrix="matrix"),
+    "drawn": _kind(covariance.Drawn, guess="vector", draws="matrix", controls="matrix"),
+    "sparse": _kind(
+        covariance.SparseRows, starts="positions", columns="positions", values="vector", width="integer"
     ),
     "random_effects": _kind(RandomEffects, components="[component]", spread="matrix", dofs="vector"),
     "component": _kind(

@@ -1,0 +1,1 @@
+"""Products with a design that has very many levels."""

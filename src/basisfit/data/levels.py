@@ -1,0 +1,78 @@
+"""Which levels of a factor are in use. There may be a million, so little is done for each in Python."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.data.columns import Labels, Level, WholeNumbers, level_text
+from basisfit.errors import BasisfitError
+
+MOST_LEVELS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class LevelTally:
+    """The levels that a run of chunks lists, which of them it uses, and whether their order is declared."""
+
+    key: str
+    levels: Sequence[Level]
+    used: Vector
+    declared: bool
+
+    @staticmethod
+    def of(key: str, labels: Labels) -> "LevelTally":
+        used = np.zeros(len(labels.levels), bool)
+        used[labels.codes] = True
+        return LevelTally(key, labels.levels, used, labels.declared)
+
+    def __add__(self, other: "LevelTally") -> "LevelTally":
+        levels: Sequence[Level]
+        if self.levels is other.levels:
+            levels, used = self.levels, self.used | other.used
+        elif (numbers := self._numbers_with(other)) is not None:
+            numbers.sort(kind="stable")  # It is two rising runs, which this merges.
+            levels = WholeNumbers(numbers[np.append(True, numbers[1:] != numbers[:-1])[: len(numbers)]])
+            used = np.ones(len(levels), bool)
+        else:
+            found = dict.fromkeys([*self.levels, *other.levels] if self.declared else (), False)
+            found |= dict.fromkeys([*self._in_use(), *other._in_use()], True)
+            levels, used = tuple(found), np.fromiter(found.values(), bool, len(found))
+        return LevelTally(self.key, levels, used, self.declared)._checked()
+
+    def texts(self) -> tuple[str, ...]:
+        """Those in use, in declared or else sorted order."""
+        if isinstance(self._checked().levels, WholeNumbers):
+            return tuple(map(str, self._whole().tolist()))
+        levels: list[Any] = self._in_use()
+        words = [level for level in levels if isinstance(level, str)]
+        if len(words) == len(levels):
+            return tuple(words if self.declared else sorted(words))
+        if not self.declared:
+            levels = sorted(level for level in levels if not isinstance(level, str)) + sorted(words)
+        return tuple(dict.fromkeys(map(level_text, levels)))
+
+    def _in_use(self) -> list[Level]:
+        return list(compress(self.levels, self.used.tolist()))
+
+    def _whole(self) -> Vector:
+        whole = isinstance(self.levels, WholeNumbers)
+        return np.asarray(self.levels.values[self.used] if whole else self._in_use(), np.int64)  # type: ignore[attr-defined]
+
+    def _numbers_with(self, other: "LevelTally") -> Vector | None:
+        """The levels that either uses, if one holds them in an array and the other's can join them there."""
+        listed = [each for each in (self, other) if not isinstance(each.levels, WholeNumbers)]
+        if len(listed) == 2 or not all(WholeNumbers.can_hold(x) for each in listed for x in each._in_use()):
+            return None
+        return np.concatenate([self._whole(), other._whole()])
+
+    def _checked(self) -> "LevelTally":
+        if len(self.used) > MOST_LEVELS and np.count_nonzero(self.used) > MOST_LEVELS:
+            raise BasisfitError(
+                f"{self.key} has more than {MOST_LEVELS:,} levels, which is the limit. If it only names the rows, "
+                "leave it out of the model. Otherwise merge rare levels."
+            )
+        return self

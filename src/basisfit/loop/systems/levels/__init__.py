@@ -1,0 +1,1 @@
+"""The system for factors of very many levels, fixed or random."""

@@ -1,0 +1,1 @@
+"""The sparse part of the normal equations of very many levels."""

@@ -1,0 +1,60 @@
+"""Compiled loops over the rows of a sparse matrix, given as where each `starts`, its `columns` and its values."""
+
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.jit import loop
+
+
+@loop
+def subtract_products(
+    starts: Indices,
+    columns: Indices,
+    values: Vector,
+    other_starts: Indices,
+    other_columns: Indices,
+    other_values: Vector,
+    out: Matrix,
+) -> None:
+    """Take AᵀB from the lower triangle of `out`. The columns of each row of B must rise."""
+    for row in range(len(starts) - 1):
+        first, last = other_starts[row], other_starts[row + 1]
+        for a in range(starts[row], starts[row + 1]):
+            column, value = columns[a], values[a]
+            line = out[column]
+            for b in range(first, last):
+                if other_columns[b] > column:
+                    break
+                line[other_columns[b]] -= value * other_values[b]
+
+
+@loop
+def quadratic_forms(starts: Indices, columns: Indices, values: Vector, matrix: Matrix, out: Vector) -> None:
+    """aᵀMa for each row a, where M is symmetric."""
+    for row in range(len(out)):
+        first, total = starts[row], 0.0
+        for a in range(first, starts[row + 1]):
+            line, inner = matrix[columns[a]], 0.0
+            for b in range(first, a):
+                inner += line[columns[b]] * values[b]
+            total += values[a] * (2 * inner + values[a] * line[columns[a]])
+        out[row] = total
+
+
+@loop
+def connect(
+    starts: Indices, columns: Indices, first: int, last: int, low: int, high: int, roots: Indices
+) -> None:
+    """Join the rows from `first` to `last` with their columns from `low` to `high`, which come after them.
+
+    `roots` starts as each one's own number, and ends as the greatest in its connected set.
+    """
+    for row in range(first, last):
+        own = row
+        for a in range(starts[row], starts[row + 1]):
+            if low <= columns[a] < high:
+                other = int(columns[a])
+                while roots[other] != other:
+                    roots[other] = roots[roots[other]]
+                    other = int(roots[other])
+                roots[min(own, other)] = own = max(own, other)
+    for node in range(len(roots) - 1, -1, -1):
+        roots[node] = roots[roots[node]]
