@@ -20,7 +20,7 @@ COMPILED_ENTRIES = 500_000
 
 def engine_for(design: Design, rows: int) -> Engine:
     if design.strands:
-        from basisfit.accumulate.levels.engine import LevelEngine
+        from basisfit.accumulate.lookup import LevelEngine
 
         return LevelEngine(design, partial(_forming_engine, rows=rows))
     return _forming_engine(design, rows)

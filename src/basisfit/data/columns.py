@@ -74,7 +74,7 @@ class Labels:
             return Labels(codes, WholeNumbers(self.levels.values[used]))
         levels = tuple([self.levels[code] for code in used.tolist()])
         written = self.written and {level: self.written[level] for level in levels}
-        return Labels(codes, levels, self.declared, written)  # type: ignore[arg-type]
+        return Labels(codes, levels, self.declared, written)
 
     def as_among(self, known: Collection[str]) -> Sequence[Level]:
         """The levels, each as it is written if that is one of the `known` levels, and else as it was read."""

@@ -176,7 +176,7 @@ def _known_levels(job: Job) -> Callable[[Batch], Batch]:
     fixed = {label_key(x) for basis in bases for x in (*basis.inputs, *basis.labels())}
     known = {key: set(levels) for key, levels in survey.levels.items() if key in fixed}
     columns: dict[str, Labels] = {key: survey.preview.values[key] for key in known}
-    commonest = {key: each.levels[np.bincount(each.codes).argmax()] for key, each in columns.items()}
+    commonest = {key: each.levels[int(np.bincount(each.codes).argmax())] for key, each in columns.items()}
 
     def relabelled(key: str, labels: Labels) -> Labels:
         levels = [level if level_text(level) in known[key] else commonest[key] for level in labels.levels]

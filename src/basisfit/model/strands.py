@@ -11,7 +11,7 @@ from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
-from basisfit.model.design import Design
+from basisfit.model.design import Design, Piece
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class Compact:
 
     @staticmethod
     def of(whole: Design, pieces: Sequence[int] | None = None) -> "Compact":
-        own, strands, rows, columns = [], [], [], []
+        own, strands, rows, columns = list[Piece](), list[Strand](), list[int](), list[int]()
         for index in range(len(whole.pieces)) if pieces is None else pieces:
             piece, span, row = whole.pieces[index], whole.spans[index], len(rows) + len(strands)
             if index not in whole.strands:

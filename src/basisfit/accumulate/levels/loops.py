@@ -4,6 +4,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.jit import loop
+from basisfit.core.simd import LANES, load, splat, store, times_plus
 
 
 @loop
@@ -24,11 +25,38 @@ def renumber(cells: Indices, count: int, places: Indices, present: Indices) -> i
 
 @loop
 def add_columns(places: Indices, weights: Vector, values: Matrix, table: Matrix) -> None:
-    """Add each column of the values, times its weight, to the row of the table that is its place."""
+    """Add each row of the values, times its weight, to the row of the table that is its place.
+
+    Both have whole quads in each row.
+    """
+    width = table.shape[1]
     for i in range(len(places)):
-        row, weight = table[places[i]], weights[i]
-        for j in range(len(row)):
-            row[j] += weight * values[j, i]
+        weight, at = splat(weights[i]), places[i] * width
+        for j in range(0, width, LANES):
+            store(table, at + j, times_plus(weight, load(values, i * width + j), load(table, at + j)))
+
+
+@loop
+def add_runs(places: Indices, weights: Vector, starts: Indices, values: Matrix, table: Matrix) -> None:
+    """Likewise for rows that are held as `Runs`."""
+    width, count = table.shape[1], len(places)
+    for r in range(len(starts)):
+        these = starts[r]
+        for i in range(count):
+            at = places[i] * width + these[i]
+            store(
+                table,
+                at,
+                times_plus(splat(weights[i]), load(values, (r * count + i) * LANES), load(table, at)),
+            )
+
+
+@loop
+def add_values(places: Indices, weights: Vector, values: Vector, table: Matrix, column: int) -> None:
+    """Likewise for one column."""
+    own = table[:, column]
+    for i in range(len(places)):
+        own[np.uint32(places[i])] += weights[i] * values[i]
 
 
 @loop

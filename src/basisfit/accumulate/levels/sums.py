@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import combinations, product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -11,11 +11,14 @@ from scipy.sparse import coo_array
 from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.engine import Engine
 from basisfit.accumulate.levels import loops
+from basisfit.accumulate.local.engine import LocalEngine
 from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Indices, Matrix, Vector, read_only
+from basisfit.core.simd import LANES
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
+from basisfit.data.table import CHUNK_ROWS
 from basisfit.model.design import Design
 from basisfit.model.strands import Compact, Strand
 
@@ -40,17 +43,20 @@ def level_sums(design: Design, rows: Rows, n: int, centre: float) -> LevelSums:
     compact = Compact.of(design)
     others = design.restricted([piece for i, piece in enumerate(design.pieces) if i not in design.strands])
     summer = _Summer(engine_for(others, n), Compact.of(design, design.strands), centre)
+    # Each chunk has a table of its own, which is to be a small part of its cost.
+    chunk = CHUNK_ROWS * int(np.clip(design.size // 20_000, 1, 4))
     with blas_for(others.size):
-        found = rows.reduce(summer.summarise, _Part.merged)
+        found = rows.reduce(summer.summarise, _Part.merged, rows=chunk)
         gram = summer.engine.gram(found.sums)
-    crossed, within, width = [], [], others.size + 1
+    crossed, within, width = [], [], summer.width
     for group, table in zip(compact.groups, found.tables, strict=True):
         sums = table.whole().sums
-        crossed.append(sums[..., :width].reshape(-1, width))
+        crossed.append(sums.reshape(-1, sums.shape[2])[:, : width + 1] @ summer.conversion())
         # What multiplies a strand's levels is the constant, or else one of the columns after y.
-        slopes = iter(range(width, sums.shape[2]))
-        places = [next(slopes) if strand.sloped else 0 for strand in group]
-        within.append(np.ascontiguousarray(sums[..., places].transpose(0, 2, 1)))
+        slopes, totals = iter(range(width + 1, sums.shape[2])), crossed[-1][:, 0].reshape(sums.shape[:2])
+        within.append(
+            np.stack([sums[..., next(slopes)] if strand.sloped else totals for strand in group], axis=1)
+        )
     every = crossed[0] if len(crossed) == 1 else np.vstack(crossed)
     return LevelSums(gram, every, within, _summed(found.pairs, len(every)).tocsr())
 
@@ -103,6 +109,15 @@ def _summed(pairs: list[tuple[Indices, Indices, Vector]], size: int) -> Any:
     return coo_array((values, (rows, columns)), (size, size))
 
 
+class _Target(NamedTuple):
+    """One strand's table, with each row's place and weight in it, and the columns that follow the engine's."""
+
+    places: Indices
+    weights: Vector
+    table: Matrix
+    added: list[Vector]
+
+
 @dataclass(frozen=True, eq=False)
 class _Summer:
     """It holds no rows, as its method is sent to wherever those are."""
@@ -114,23 +129,22 @@ class _Summer:
     def summarise(self, batch: Batch) -> _Part:
         groups = self.strands.groups
         slopes = self.strands.design.evaluate(batch) if any(s.sloped for s in self.strands.strands) else None
-        weights = batch.full_weights
+        weights, y = batch.full_weights, batch.y - self.centre
         cells = [group[0].cells(batch).astype(np.int32, copy=False) for group in groups]
         own = [
             [slopes[s.row] if slopes is not None and s.sloped else None for s in group] for group in groups
         ]
         weighted = [[weights if slope is None else weights * slope for slope in each] for each in own]
         places, tables = zip(*map(self._table, groups, cells), strict=True)
-        width = self.engine.design.size
-        for rows, part in blocks(replace(batch), width):
-            values = np.empty((width + 1, part.size))
-            self.engine.design.evaluate(part, values[:-1])
-            np.subtract(part.y, self.centre, out=values[-1])
-            for where, table, its_slopes, its_weights in zip(places, tables, own, weighted, strict=True):
-                added = [slope[rows] for slope in its_slopes if slope is not None]
-                block = np.vstack([values, *added]) if added else values
-                for sums, each in zip(table.sums, its_weights, strict=True):
-                    loops.add_columns(where[rows], read_only(each[rows]), block, sums)
+        targets = [
+            _Target(where, read_only(each), sums, [y, *(s for s in its_slopes if s is not None)])
+            for where, table, its_slopes, its_weights in zip(places, tables, own, weighted, strict=True)
+            for sums, each in zip(table.sums, its_weights, strict=True)
+        ]
+        if isinstance(self.engine, LocalEngine):
+            self._add_runs(self.engine, batch, targets)
+        else:
+            self._add_formed(batch, targets)
 
         starts, pairs = np.cumsum([0, *(table.count * len(table.sums) for table in tables)]).tolist(), []
         for a, b in combinations(range(len(groups)), 2):
@@ -142,9 +156,43 @@ class _Summer:
                 pairs.append((*ends, first if slope is None else first * slope))
         return _Part(self.engine.sums(batch, self.centre), list(tables), pairs)
 
+    @property
+    def width(self) -> int:
+        """How many of a table's columns stand for those of the engine. Then come y and the group's slopes."""
+        return self.engine.padded if isinstance(self.engine, LocalEngine) else self.engine.design.size
+
+    def conversion(self) -> Matrix:
+        """From those columns and y to the engine's own and y."""
+        found = np.zeros((self.width + 1, self.engine.design.size + 1))
+        found[-1, -1], found[:-1, :-1] = 1.0, self._to_free(np.eye(self.width)).T
+        return found
+
+    def _to_free(self, raw: Matrix) -> Matrix:
+        engine = self.engine
+        return engine.to_free(raw[: engine.offsets[-1]]) if isinstance(engine, LocalEngine) else raw
+
+    def _add_runs(self, engine: LocalEngine, batch: Batch, targets: list["_Target"]) -> None:
+        for rows, _, runs in engine.runs(batch):
+            for places, weights, table, added in targets:
+                loops.add_runs(places[rows], weights[rows], runs.starts, runs.values, table)
+                for column, values in enumerate(added, self.width):
+                    loops.add_values(places[rows], weights[rows], read_only(values[rows]), table, column)
+
+    def _add_formed(self, batch: Batch, targets: list["_Target"]) -> None:
+        for rows, part in blocks(replace(batch), self.width):
+            columns, values = self.engine.design.evaluate(part), np.empty((0, 0))
+            for places, weights, table, added in targets:
+                if values.shape[1] != table.shape[1]:
+                    values = np.zeros((part.size, table.shape[1]))
+                    values[:, : self.width] = columns.T
+                for column, each in enumerate(added, self.width):
+                    values[:, column] = each[rows]
+                loops.add_columns(places[rows], weights[rows], values, table)
+
     def _table(self, group: list[Strand], cells: Indices) -> tuple[Indices, _Table]:
         """An empty one for these cells, and each row's place in it."""
-        count, width = math.prod(group[0].shape), self.engine.design.size + 1 + sum(s.sloped for s in group)
+        count, used = math.prod(group[0].shape), self.width + 1 + sum(strand.sloped for strand in group)
+        width = -(-used // LANES) * LANES
         places, present = np.empty(len(cells), np.int32), np.empty(min(count, len(cells)) + 1, np.int32)
         found = loops.renumber(read_only(cells), count, places, present)
         return places, _Table(

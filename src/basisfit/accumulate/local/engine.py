@@ -85,22 +85,22 @@ class LocalEngine(Engine):
         return sum(counts) + -(-(self.offsets[-1] - self.offsets[-2]) // RUN)
 
     @property
-    def _padded(self) -> int:
+    def padded(self) -> int:
         """Room for a run at the very end. At 4k + 1, both rows and diagonal of the sums use every cache set."""
         return -(-(self.offsets[-1] + RUN - 1) // 4) * 4 + 1
 
     def chunk_rows(self) -> int:
-        return CHUNK_ROWS * min(4, 1 + self._padded**2 // (3000 * self.run_count**2))
+        return CHUNK_ROWS * min(4, 1 + self.padded**2 // (3000 * self.run_count**2))
 
     def sums(self, batch: Batch, centre: float) -> Matrix:
         from basisfit.accumulate.local import loops
 
-        size, spread = self._padded, self._padded <= MOST_SPREAD
+        size, spread = self.padded, self.padded <= MOST_SPREAD
         sums = np.zeros((size + 1, size))
         table = aligned(size, size, RUN, zeros=True) if spread else sums
         strides = (size * RUN, RUN) if spread else (1, size)
         projections, squares = aligned(size, RUN, zeros=True), 0.0
-        for _, part, runs in self._runs(batch):
+        for _, part, runs in self.runs(batch):
             y, weights = read_only(part.y), read_only(np.empty(0) if part.weights is None else part.weights)
             squares += loops.add_sums(*runs, y, centre, weights, table.ravel(), *strides, projections)
         if spread:
@@ -111,10 +111,10 @@ class LocalEngine(Engine):
 
     def gram(self, sums: Matrix) -> Matrix:
         raw, size = self.offsets[-1], self.design.size
-        half = self._to_free(self._to_free(sums[:raw, :raw]).T)
+        half = self.to_free(self.to_free(sums[:raw, :raw]).T)
         gram = np.empty((size + 1, size + 1))
         gram[:size, :size] = half + half.T
-        gram[size] = gram[:, size] = np.append(self._to_free(sums[-1, :raw, None]), sums[-1, -1])
+        gram[size] = gram[:, size] = np.append(self.to_free(sums[-1, :raw, None]), sums[-1, -1])
         return gram
 
     def curve(self, theta: Vector) -> Callable[[Batch], Vector]:
@@ -124,7 +124,7 @@ class LocalEngine(Engine):
             from basisfit.accumulate.local.loops import combine
 
             out = np.empty(batch.size)
-            for rows, _, runs in self._runs(batch):
+            for rows, _, runs in self.runs(batch):
                 combine(*runs[:2], raw, out[rows])
             return out
 
@@ -133,12 +133,12 @@ class LocalEngine(Engine):
     def project(self, batch: Batch, values: Vector) -> Vector:
         from basisfit.accumulate.local.loops import add_projections
 
-        projections = aligned(self._padded, RUN, zeros=True)
-        for rows, _, runs in self._runs(batch):
+        projections = aligned(self.padded, RUN, zeros=True)
+        for rows, _, runs in self.runs(batch):
             add_projections(*runs[:2], 0, read_only(values[rows]), projections)
-        return self._to_free(_folded(projections)[: self.offsets[-1], None])[:, 0]
+        return self.to_free(_folded(projections)[: self.offsets[-1], None])[:, 0]
 
-    def _runs(self, batch: Batch) -> Iterator[tuple[slice, Batch, Runs]]:
+    def runs(self, batch: Batch) -> Iterator[tuple[slice, Batch, Runs]]:
         """The batch in parts whose runs stay in cache, but long enough that threads seldom wait for the GIL."""
         parts = spans(batch.size, max(512, 48_000 // self.run_count))
         room = Runs.empty(self.run_count, max(rows.stop - rows.start for rows in parts))
@@ -151,7 +151,7 @@ class LocalEngine(Engine):
                 dense_runs(self._dense_design.evaluate(part), self.offsets[-2], runs.after(used))
             yield rows, part, runs
 
-    def _to_free(self, raw: Matrix) -> Matrix:
+    def to_free(self, raw: Matrix) -> Matrix:
         """Zᵀ raw, where the free functions are the raw ones times Z."""
         design, columns = self.design, raw.shape[1]
         out = np.empty((design.size, columns))
@@ -176,7 +176,7 @@ class LocalEngine(Engine):
 
     def _to_raw(self, theta: Vector) -> Vector:
         """Zθ."""
-        design, raw = self.design, np.zeros(self._padded)
+        design, raw = self.design, np.zeros(self.padded)
         for block, offset in zip(self.blocks, self.offsets, strict=False):
             for index in block.pieces:
                 values, margins = (

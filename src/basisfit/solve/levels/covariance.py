@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, read_only, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.threads import ordered_map
 
 #: A sparse matrix with more than this share of its entries is quicker to multiply as a dense one.
 DENSE_SHARE = 0.05
@@ -66,7 +67,12 @@ class Whole:
         elif rows.nnz:
             from basisfit.solve.levels.loops import quadratic_forms
 
-            quadratic_forms(*SparseRows.of(rows).arrays, read_only(self.matrix), out)
+            (starts, *entries), matrix = SparseRows.of(rows).arrays, read_only(self.matrix)
+
+            def fill(span: slice) -> None:
+                quadratic_forms(starts[span.start :], *entries, matrix, out[span])
+
+            list(ordered_map(fill, spans(len(out), 1 << 14)))
         return out
 
     def times(self, values: Matrix) -> Matrix:

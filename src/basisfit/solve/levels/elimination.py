@@ -93,10 +93,12 @@ class Blocked:
     def is_nested(self) -> bool:
         """Whether each cell of the first group lies within one of the second, whose blocks then stay apart."""
         (strands, cells), count = self.shapes[0], self.blocks.shape[2]
-        entries = self.between[:, : strands * cells].tocoo()
-        outer = np.zeros(count, np.intp)
-        outer[entries.row % count] = entries.col % cells
-        return bool((outer[entries.row % count] == entries.col % cells).all())
+        for rows in (slice(1000), slice(None)):  # Crossed factors show at once.
+            entries, outer = self.between[rows, : strands * cells].tocoo(), np.zeros(count, np.intp)
+            outer[entries.row % count] = entries.col % cells
+            if (outer[entries.row % count] != entries.col % cells).any():
+                return False
+        return True
 
     def factorised(self, shrink: Vector) -> "Eliminated":
         """With this added to the diagonal."""
@@ -158,9 +160,9 @@ class Factorised:
         if not self.upper.size:
             return Whole(self.upper)
         half = lapack.dpotri(self.upper)[0]
-        whole = half + half.T
+        whole = np.ascontiguousarray(half + half.T)
         whole.flat[:: len(whole) + 1] /= 2
-        return Whole(np.ascontiguousarray(whole))
+        return Whole(whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,7 +186,8 @@ class Eliminated:
     def solve(self, values: Matrix) -> Matrix:
         """K⁻¹ times a matrix."""
         count = self.inverse.shape[0]
-        first = self.inverse @ values[:count]
+        diagonal = self.inverse.nnz == count
+        first = values[:count] * self.inverse.data[:, None] if diagonal else self.inverse @ values[:count]
         if count == len(values):
             return first
         rest = self.rest.solve(values[count:] - self.pulled.T @ values[:count])

@@ -1,5 +1,7 @@
 """Compiled loops over the rows of a sparse matrix, given as where each `starts`, its `columns` and its values."""
 
+import numpy as np
+
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.jit import loop
 
@@ -14,28 +16,31 @@ def subtract_products(
     other_values: Vector,
     out: Matrix,
 ) -> None:
-    """Take AᵀB from the lower triangle of `out`. The columns of each row of B must rise."""
+    """Take AᵀB from the lower triangle of `out`. The columns of each row must rise."""
     for row in range(len(starts) - 1):
-        first, last = other_starts[row], other_starts[row + 1]
-        for a in range(starts[row], starts[row + 1]):
-            column, value = columns[a], values[a]
-            line = out[column]
-            for b in range(first, last):
-                if other_columns[b] > column:
-                    break
-                line[other_columns[b]] -= value * other_values[b]
+        first, end, last = (
+            np.uint64(other_starts[row]),
+            np.uint64(other_starts[row]),
+            np.uint64(other_starts[row + 1]),
+        )
+        for a in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            while end < last and other_columns[end] <= columns[a]:
+                end += np.uint64(1)
+            line, value = out[np.uint32(columns[a])], values[a]
+            for b in range(first, end):
+                line[np.uint32(other_columns[b])] -= value * other_values[b]
 
 
 @loop
 def quadratic_forms(starts: Indices, columns: Indices, values: Vector, matrix: Matrix, out: Vector) -> None:
     """aᵀMa for each row a, where M is symmetric."""
     for row in range(len(out)):
-        first, total = starts[row], 0.0
-        for a in range(first, starts[row + 1]):
-            line, inner = matrix[columns[a]], 0.0
+        first, total = np.uint64(starts[row]), 0.0
+        for a in range(first, np.uint64(starts[row + 1])):
+            line, inner = matrix[np.uint32(columns[a])], 0.0
             for b in range(first, a):
-                inner += line[columns[b]] * values[b]
-            total += values[a] * (2 * inner + values[a] * line[columns[a]])
+                inner += line[np.uint32(columns[b])] * values[b]
+            total += values[a] * (2 * inner + values[a] * line[np.uint32(columns[a])])
         out[row] = total
 
 

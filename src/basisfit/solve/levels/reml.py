@@ -141,13 +141,22 @@ class LevelFit:
         return self.following @ np.pad(-self.solution.root, ((0, 1), (0, 0)))
 
     @cached_property
+    def _given_others(self) -> Vector:
+        """The diagonal of K⁻¹."""
+        return self.factor.covariance(rough=True).diagonal()
+
+    def _ridge_edf(self, cells: slice) -> float:
+        """The sum of their `edf`, without forming the root."""
+        own, root = self.following[cells], self.solution.root
+        variances = self._given_others[cells].sum() + np.vdot((own.T @ own)[:-1, :-1] @ root, root)
+        return float(len(own) - self.shrink[cells.start] * variances)
+
+    @cached_property
     def edf(self) -> Vector:
         """Each level's share."""
         found = 1.0 - self.whole.held
         if self.whole.ridges:
-            variances = self.factor.covariance(rough=True).diagonal() + np.einsum(
-                "ij,ij->i", self.root, self.root
-            )
+            variances = self._given_others + np.einsum("ij,ij->i", self.root, self.root)
             found *= 1 - self.shrink * variances
         return found
 
@@ -185,8 +194,11 @@ class LevelFit:
         pulls = np.zeros((len(self.levels), len(ridges)))
         for column, ridge in zip(pulls.T, ridges, strict=True):
             column[ridge.cells] = self.shrink[ridge.cells] * self.levels[ridge.cells]
-        strains, through = precision * (self.levels @ pulls), self.root.T @ pulls
-        gradient = strains - [self.edf[ridge.cells].sum() for ridge in ridges]
+        strains, through = (
+            precision * (self.levels @ pulls),
+            self.solution.root.T @ (pulls.T @ self.following).T[:-1],
+        )
+        gradient = strains - [self._ridge_edf(ridge.cells) for ridge in ridges]
         spread = pulls.T @ self.factor.solve(pulls) + through.T @ through
         return gradient, np.diag(strains) - precision * spread - inverse_dof * np.outer(strains, strains)
 
