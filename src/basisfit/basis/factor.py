@@ -80,7 +80,8 @@ class Random(Basis):
 
 def _levels(survey: Survey, column: Expression, random: bool) -> "Levels":
     key = label_key(column)
-    return survey.of_levels.setdefault((key, random), Levels((key,), column.text, survey.levels[key], random))
+    space = Levels((key,), column.text, survey.levels[key], random)
+    return survey.of_levels.setdefault((key, random, id(space.levels)), space)
 
 
 @dataclass(frozen=True, eq=False)
