@@ -61,7 +61,7 @@ if __name__ == "__main__":
     counts = table() | {"y": np.round(np.exp(table()["y"]).clip(max=50))}
     fits["counts"] = bf.fit("y ~ spline(x, k=6) + offset(log(x))", counts, family="negbin")
     fits["random"] = bf.fit("y ~ x + random(g) + random(g):x", table())
-    many = table(900) | {"n": np.arange(900) % 410 / 2, "g": np.resize(list("pqPabcdefghij"), 900)}
+    many = table(900) | {"n": np.arange(900) % 410 / 2, "g": np.resize(list("pqPabcdefghijk"), 900)}
     fits["levels"] = bf.fit("y ~ x + random(n) + g", many)
     with patch("basisfit.solve.levels.elimination.MOST_DENSE", 0):
         fits["levels_iterated"] = bf.fit("y ~ random(n) + g", many)
