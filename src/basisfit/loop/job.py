@@ -55,6 +55,9 @@ class Job:
     may_separate: bool = False
     #: For a family's working rows: whether their weights are true inverse variances.
     unit_noise: bool | None = None
+    #: Their residuals are skewed, as in a share of a mean; and they come from no fit yet, only from each row's y.
+    skewed: bool = False
+    starting: bool = False
     #: From an earlier round: the candidates that selection kept, and a guess at the weights of the penalties.
     selected: tuple[int, ...] | None = None
     guess: Vector | None = None

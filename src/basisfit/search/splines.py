@@ -133,7 +133,8 @@ def _likeness_along(job: Job, solved: Direct, sizes: Sizes) -> dict[Basis, float
     residuals = (sample.y - solved.curve(sample.size)(sample)) * sample.root_weights
     if solved.robust is not None:  # Outliers may be many, and would drown the pattern.
         residuals = residuals.clip(-2 * solved.robust.found.scale, 2 * solved.robust.found.scale)
-    residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
+    if not job.survey.counts:  # The largest of those may be all the events that there are.
+        residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
     return {basis: likeness(residuals[order_along(sample, basis)] - residuals.mean()) for basis in sizes}
 
 

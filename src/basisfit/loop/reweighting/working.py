@@ -1,5 +1,6 @@
 """A family's rows as weighted least squares sees them from a curve η (Nelder and Wedderburn 1972)."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -80,7 +81,8 @@ def working_job(job: Job, working: Working, sample: Batch, eta: Vector, known_sc
         _preview_is_exact=True,
         counts=working.family.discrete,
     )
-    return replace(job, survey=survey, family=None, unit_noise=known_scale)
+    skewed = working.family.link.unitless and math.isfinite(working.family.support[0])
+    return replace(job, survey=survey, family=None, unit_noise=known_scale, skewed=skewed)
 
 
 def between(first: RowValues, second: RowValues, share: float) -> Callable[[Batch], Vector]:

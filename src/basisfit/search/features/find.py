@@ -35,7 +35,7 @@ WIGGLY = 100
 def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaSolver) -> Direct:
     """`solved` is the formula as `written`, grown. It is returned as it is unless a spline has sharp features."""
     # A robust fit that is exact but for some rows may have taken a feature for outliers.
-    if solved.smoothing is None or replace(solved, robust=None).is_exact:
+    if solved.smoothing is None or job.starting or replace(solved, robust=None).is_exact:
         return solved
     learned, start, sharper = solved.learned, solved.smoothing.weights.copy(), {}
     users = [learned.formula.terms[each.term][each.position].bare() for each in learned.penalties]

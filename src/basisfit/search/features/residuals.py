@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,8 @@ class Residuals:
     weights: Vector
     #: A variance below this is nothing but the error of approximation.
     least: float
+    #: They are shares of a mean, as a family's are, so a large one is far likelier than normal noise would make it.
+    skewed: bool = False
 
     @staticmethod
     def of(x: Vector, residuals: Vector, weights: Vector, least: float) -> "Residuals":
@@ -66,7 +68,7 @@ class Residuals:
             return np.array([np.bincount(bins, part, len(first)) for part in parts])
 
         totals, offsets, sums = rows.reduce(summarise, operator.add, "Binning")
-        return Residuals(first + offsets / totals, sums / totals, totals, self.least)
+        return replace(self, x=first + offsets / totals, means=sums / totals, weights=totals)
 
     @cached_property
     def precisions(self) -> Vector:
@@ -114,7 +116,7 @@ class Residuals:
     def stretches(self, margin: float) -> list[Stretch]:
         """Those that stand out by `margin` more than pure noise would: the strongest first, and none overlapping."""
         bar, found = math.sqrt(2 * math.log(len(self.x))) + margin, []
-        for width, z in _windows(self.means, self.precisions):
+        for width, z in _windows(self.means, self.precisions, self.skewed):
             found += [(z[i], i * width // NARROWEST, width) for i in np.flatnonzero(z > bar)]
         taken, apart = np.zeros(len(self.x), bool), []
         for strength, start, width in sorted(found, reverse=True):
@@ -124,13 +126,16 @@ class Residuals:
         return apart
 
 
-def _windows(means: Vector, precisions: Vector) -> Iterator[tuple[int, Vector]]:
+def _windows(means: Vector, precisions: Vector, skewed: bool = False) -> Iterator[tuple[int, Vector]]:
     """For each width, the size in standard errors of the mean over windows that start a quarter of it apart."""
     sums, totals = (np.append(0, np.cumsum(each)) for each in (precisions * means, precisions))
     width, least = NARROWEST, 1e-12 * totals[-1]
     while width <= len(means) // 4:
         weights = np.maximum(totals[NARROWEST:] - totals[:-NARROWEST], least)
-        yield width, np.abs(sums[NARROWEST:] - sums[:-NARROWEST]) / np.sqrt(weights)
+        sizes = np.abs(sums[NARROWEST:] - sums[:-NARROWEST]) / weights
+        if skewed:  # The root of the deviance, for the longest tail that a family has.
+            sizes = np.sqrt(2 * np.maximum(sizes - np.log1p(sizes), 0))
+        yield width, sizes * np.sqrt(weights)
         sums, totals, width = sums[::2], totals[::2], 2 * width
 
 

@@ -104,16 +104,17 @@ class _Choice:
         subset = self.inference.solved.subset
         return None if subset is None else tuple(np.flatnonzero(subset.kept[subset.candidates]).tolist())
 
-    def smoothed(self, last: Inference, job: Job) -> Inference:
-        return self.resume(self.smoothing(job, last))
+    def smoothed(self, last: Round, job: Job) -> Inference:
+        """From far off, the last weights may lie on a plateau that REML would not leave."""
+        smoothing, job = last.fitted.solved.smoothing, self.smoothing(job, last.fitted)
+        near = last.usual_move < NEAR or job.survey.n > MANY_ROWS
+        return self.resume(replace(job, guess=smoothing.weights) if smoothing and near else job)
 
     def smoothing(self, job: Job, last: Inference) -> Job:
         """With the penalties still open. Those that were chosen under a noise model would be lost without it."""
         if self.inference.noise is not None:
             return self.fixed(job, self.inference)
-        smoothing = last.solved.smoothing
-        guess = None if smoothing is None else smoothing.weights
-        return replace(job, formula=_kept(job.formula, last, False), selected=self._selected, guess=guess)
+        return replace(job, formula=_kept(job.formula, last, False), selected=self._selected)
 
     def fixed(self, job: Job, last: Inference) -> Job:
         smoothing, count = last.solved.smoothing, len(last.solved.learned.penalties)
@@ -174,7 +175,7 @@ def _smoothed(scoring: Scoring, last: Round, choice: _Choice, rounds: int, enoug
     for _ in range(rounds):
         if last.usual_move < enough:
             break
-        last = scoring.advanced(last, partial(choice.smoothed, last.fitted), "tempered")
+        last = scoring.advanced(last, partial(choice.smoothed, last), "tempered")
         last = scoring.with_parameter(last)
     return last
 
