@@ -6,6 +6,7 @@ import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.loop.solved import Inverse, Solved
+from basisfit.loop.systems.direct import Direct
 from basisfit.result.posterior import Posterior
 from basisfit.result.random_effects import Component, RandomEffects
 
@@ -19,12 +20,18 @@ def with_random_effects(posterior: Posterior, solved: Solved, inverse: Inverse) 
     assert solved.smoothing is not None
     design, components = solved.learned.design, []
     stiffness = 1.0 if solved.robust is None else solved.robust.mean_slope
+    noise = posterior.variance * float(posterior.inflation) ** 2
+    if (
+        isinstance(solved, Direct)
+        and solved.problem.known_scale
+        and solved.problem.meat is solved.robust is None
+    ):
+        noise = solved.smoothing.variance  # The penalties were found for this, whatever the errors allow for.
     for index in solved.learned.random_penalties:
         own = solved.learned.penalties[index]
         span = design.span_of(own.term)
         penalty = float(solved.smoothing.weights[index] * own.diagonal[span.start]) / stiffness
-        variance = posterior.variance * float(posterior.inflation) ** 2 / penalty
-        components.append(Component(own.term, span.start, span.stop, variance, penalty))
+        components.append(Component(own.term, span.start, span.stop, noise / penalty, penalty))
     spread = _spread(components, posterior, inverse.shares)
     effects = RandomEffects(tuple(components), spread, np.full(design.size, np.inf))
     own_errors = np.ones(design.size, bool) if posterior.levels is None else posterior.levels.scales == 0

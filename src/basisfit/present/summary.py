@@ -52,7 +52,7 @@ def summary(estimate: Estimate, told: Collection[str] = (), words: Wording = _wi
     if coefficients.rows:
         sections.append(replace(coefficients, header=("", *coefficients.header[1:])).text(WIDTH))
     # The terms are left out where they would only repeat the coefficients.
-    several = len(terms) > 1 and len(estimate.coef) > len(terms) + 1
+    several = estimate.design.strands or (len(terms) > 1 and len(estimate.coef) > len(terms) + 1)
     if several or any(_is_penalised(term) or term.amplitudes for term in terms):
         sections.append(term_table(estimate, MOST_ROWS, brief=True).text(WIDTH))
     sections.append(_lines([*quality(estimate, found), *map(words, remarks(estimate, told))]))
@@ -78,13 +78,14 @@ def _equation_lines(text: str) -> str:
 
 
 def _shown_coefficients(estimate: Estimate) -> list[int]:
-    """Those that mean something alone: not a penalised term's, nor those that selection left out."""
+    """Those that mean something alone: not a penalised term's, very many levels', or those that selection left out."""
     design, approximation = estimate.design, estimate.facts.approximation
     if approximation and (approximation.kind == "interpolant" or len(estimate.coef) > MOST_APPROXIMATING):
         return []
     return [
         j
-        for piece, span in design.placed()
+        for index, (piece, span) in enumerate(design.placed())
+        if index not in design.strands
         if piece.term == INTERCEPT or not _is_penalised(estimate.terms[piece.term])
         for j in range(span.start, span.stop)
         if j not in estimate.params.covered and not is_offset(estimate.names[j])
@@ -121,7 +122,15 @@ def _error(error: float) -> str:
 def term_table(estimate: Estimate, most: int, brief: bool = False) -> Listing:
     """A `brief` one has the details of cycles and random terms only, under no heading."""
     terms = [term for term in estimate.terms if not is_offset(term.name)]
-    rows = [(t.name, f"{t.edf:.4g}", probability(t.pvalue), _details(t, brief)) for t in terms[:most]]
+    rows = [
+        (
+            t.name,
+            f"{t.edf:.4g}" if t.edf < 1000 else f"{t.edf:,.0f}",
+            probability(t.pvalue),
+            _details(t, brief),
+        )
+        for t in terms[:most]
+    ]
     width = 4 if any(row[3] for row in rows) else 3
     header = ("term", "edf", "p-value", "" if brief else "details")
     return Listing(header[:width], [row[:width] for row in rows], (0, 3), _more(len(terms) - most))

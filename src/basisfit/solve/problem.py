@@ -32,6 +32,8 @@ class Problem:
     meat: Matrix | None = None
     #: Some penalties' weights are answers in themselves, as variances are, and so are wanted to more digits.
     exacting: bool = False
+    #: Every penalty is a random term's.
+    only_random: bool = False
 
     @property
     def size(self) -> int:

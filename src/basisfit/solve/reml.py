@@ -31,6 +31,8 @@ class Smoothing(NamedTuple):
     #: −2 log restricted likelihood, up to a constant that depends on the rows alone.
     score: float
     converged: bool
+    #: The variance of the noise that the score took.
+    variance: float = 1.0
 
 
 def choose_weights(
@@ -42,7 +44,7 @@ def choose_weights(
     start = None if start is None or len(start) != len(free) else start[free]
     point = restricted_fit(problem, diagonals[free], weights @ diagonals, start)
     weights[free] = np.exp(point.parameters)
-    return Smoothing(weights, point.score, point.converged)
+    return Smoothing(weights, point.score, point.converged, 1 / point.misfit.precision)
 
 
 def restricted_fit(
@@ -174,7 +176,10 @@ class _Likelihood:
             theta, root, _, cost, log_determinant = conditioned(theta, root, problem.pins)
             deviance, determinants = deviance + cost, determinants + log_determinant
         deviance = max(deviance, 0) + 30 * error + 1e-290  # Exact data would otherwise send the log to −∞.
-        found = misfit(float(deviance), self.dof, problem.known_scale)
+        if problem.known_scale and problem.only_random:  # Whatever scatter is left over is theirs to take up.
+            found = Misfit(float(deviance), 1.0, 0.0)
+        else:
+            found = misfit(float(deviance), self.dof, problem.known_scale)
         score, score_error = float(found.score + determinants), 100 * found.precision * error
         return RestrictedFit(log_weights, score, score_error, parts, shrink, root, theta, found)
 

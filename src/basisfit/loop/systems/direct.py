@@ -188,6 +188,7 @@ def solve_sums(
         pins,
         sums.meat,
         exacting=bool(learned.random_penalties),
+        only_random=0 < len(learned.random_penalties) == len(learned.penalties),
     )
     try:
         with blas_for(problem.size):

@@ -4,9 +4,11 @@ from collections.abc import Callable
 
 from basisfit.basis.offset import is_offset
 from basisfit.errors import BasisfitError
+from basisfit.model.design import MANY_LEVELS
 from basisfit.present.plot.functions import basis_panels
 from basisfit.present.plot.panel import PALETTE, Panel
 from basisfit.present.plot.profile import Profile
+from basisfit.present.plot.ranked import ranked_panel
 from basisfit.present.plot.residuals import agreement_panel, constant_panel, residual_panels
 from basisfit.present.plot.surface import is_surface, surface_panel
 from basisfit.present.scene import Scene
@@ -30,7 +32,9 @@ def effect_panels(scene: Scene) -> list[Panel]:
         if is_offset(name):  # It was given, and not fitted.
             continue
         view = View(scene.estimate, term)
-        if (whole := _whole_panel(scene, view)) is not None:
+        if crowded := [each for each in scene.sections(view) if len(each[0].levels) > MANY_LEVELS]:
+            panels += [ranked_panel(view, along, held) for along, held in crowded]
+        elif (whole := _whole_panel(scene, view)) is not None:
             panels.append(whole)
         else:
             panels += [Profile(scene, view, along, held=held).panel() for along, held in scene.sections(view)]
@@ -42,6 +46,10 @@ def effect_panels(scene: Scene) -> list[Panel]:
 def _whole_panel(scene: Scene, view: View) -> Panel | None:
     """One panel that shows all there is to the view, if that can be."""
     match view.variables:
+        case (only,) if len(only.levels) > MANY_LEVELS:
+            return ranked_panel(view, only, {})
+        case _ if any(len(variable.levels) > MANY_LEVELS for variable in view.variables):
+            return None
         case (only,):
             return Profile(scene, view, only).panel()
         case _ if is_surface(view):

@@ -8,6 +8,7 @@ import numpy as np
 
 from basisfit.data.expression import number_text, quoted
 from basisfit.errors import BasisfitError
+from basisfit.model.terms import MOST_COEFFICIENTS
 from basisfit.present.arithmetic.arguments import Argument, arguments
 from basisfit.present.export import export
 from basisfit.present.export.excel import cell_of
@@ -31,6 +32,12 @@ class Export(NamedTuple):
 
 
 def code_in(estimate: Estimate, language: str, longest: float = math.inf, scale: str | None = None) -> Export:
+    if estimate.design.strands and estimate.design.size > MOST_COEFFICIENTS:
+        return Export(
+            language,
+            "",
+            f"With {estimate.design.size:,} coefficients it is too long for this page. Use export().",
+        )
     try:
         code = export(estimate, language, scale)
     except BasisfitError as refusal:

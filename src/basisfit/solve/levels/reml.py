@@ -176,6 +176,11 @@ class LevelFit:
         return restricted_fit(problem if problem.pins is None else observed(problem), diagonals[:0], fixed)
 
     @property
+    def variance(self) -> float:
+        """Of the noise."""
+        return 1 / self._restricted.misfit.precision
+
+    @property
     def score(self) -> float:
         """−2 log restricted likelihood."""
         priors = sum(np.log(self.shrink[ridge.cells]).sum() for ridge in self.whole.ridges)

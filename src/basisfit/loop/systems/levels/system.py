@@ -86,6 +86,7 @@ def _solved(
         job.known_scale,
         pins_of(job, rest),
         exacting=bool(rest.random_penalties),
+        only_random=0 < len(learned.random_penalties) == len(learned.penalties),
     )
     crossed = sums.crossed if design.has_intercept else np.ascontiguousarray(sums.crossed[:, 1:])
     whole = LevelProblem(
@@ -102,7 +103,9 @@ def _solved(
     if ridges or own is not None:
         weights = np.zeros(len(drawn))
         weights[drawn], weights[~drawn] = fit.weights, 0.0 if own is None else own.weights
-        smoothing = Smoothing(weights, fit.score, fit.converged and (own is None or own.converged))
+        smoothing = Smoothing(
+            weights, fit.score, fit.converged and (own is None or own.converged), fit.variance
+        )
     inner, gram = fit.solution, fit.problem.gram
     # What is left of the columns is centred on what is left of the constant.
     means = gram[0] / np.sqrt(gram[0, 0] * plain.total_weight) if design.has_intercept else plain.means * 0
@@ -175,10 +178,9 @@ def _meat(job: Job, cells: Cells, fit: LevelFit) -> Matrix:
             batch.root_weights * noise.sd(batch)
         )
 
-    variance = fit.deviance / max(fit.problem.n - fit.problem.size, 1)
     return (
         noise.covariance(job.rows, columns)
-        + variance * (following.T * (fit.shrink * ~fit.whole.held)) @ following
+        + fit.variance * (following.T * (fit.shrink * ~fit.whole.held)) @ following
     )
 
 
