@@ -49,6 +49,9 @@ PARAMETRIC = {
     "rational(x, 1, 1)": lambda x: 40 / (x + 2),
 }
 
+#: For test_products.py.
+LOW_RANK = ["lowrank(x, z, g, h)", "lowrank(x, z, factor(h), rank=2, k=8)"]
+
 #: What the basis is combined with: as text, and as objects for the bases that have no text.
 FORMS = {
     "alone": ("{}", lambda basis: basis),

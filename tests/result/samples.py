@@ -53,6 +53,7 @@ if __name__ == "__main__":
     fits["atoms"] = bf.fit(basis.term("x") + "z", table(), "y")
     if not (folder / "waves.basis").exists():
         basis.save(folder / "waves.basis")
+    fits["lowrank"] = bf.fit("y ~ lowrank(x, z, g, k=5)", table())
     fits["minimax"] = bf.fit(MODELS["cubic"], table(), loss="max", tol=100)
     fits["quotients"] = bf.fit("y ~ rational(x, 2, 2)", table(), loss="max")
     fits["interpolant"] = bf.fit("y ~ interpolant(x)", table())

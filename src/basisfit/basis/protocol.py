@@ -134,6 +134,11 @@ class Space(ABC):
         """Sets of its functions after the constant that each mean something alone, and are worth drawing."""
         return []
 
+    def margins(self) -> "list[tuple[Space, Matrix]]":
+        """If each function is a product of one curve for each input: for each input, a space of that input alone and
+        the curves in its functions, as (size × that space's size)."""
+        return []
+
     def factors(self) -> Mapping[str, Indicators]:
         """The levels of each input that is read as labels, by its key."""
         structure = self.structure()
@@ -201,6 +206,8 @@ class Basis(ABC):
     absorbs: ClassVar[bool] = False
     #: Takes many inputs at once. Otherwise `.` gives one basis for each column.
     joint: ClassVar[bool] = False
+    #: Takes numbers and factors alike. See `mixing`.
+    mixes: ClassVar[bool] = False
     #: A column as it is: a straight line.
     straight: ClassVar[bool] = False
     #: Its functions are placed among the rows and penalised, so they differ from one table to another.
@@ -231,6 +238,10 @@ class Basis(ABC):
     def labels(self) -> tuple[Expression, ...]:
         """Columns that it reads as labels, beside its inputs."""
         return ()
+
+    def mixing(self, numbers: Sequence[Expression], labels: Sequence[Expression]) -> "Basis":
+        """A basis that `mixes`, with these as its inputs and its `labels`."""
+        raise NotImplementedError
 
     def bound(self) -> "Basis":
         """This basis once its inputs are known to be a table's columns, or computed from them."""

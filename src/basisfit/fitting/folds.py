@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from basisfit.basis.lowrank import lowranks_among
 from basisfit.core.arrays import Indices, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
@@ -74,6 +75,8 @@ def folds_for(fitted: Sequence[tuple[Job, Fit]], cv: int | str | None) -> tuple[
     # A formula does not hold the columns that were selected, so leverages cannot repeat that choice. Nor are they
     # those of rows that are moved or whitened.
     refitted = source.options.select or any(job.covariance or job.rows.recipe.sigma_x for job in jobs)
+    # The curves of a low-rank term are too free for one step from the whole fit to show where they would go.
+    refitted = refitted or any(lowranks_among(job.formula.bases()) for job in jobs)
     return jobs, scattered(count) if cv or refitted else None
 
 

@@ -15,6 +15,7 @@ from basisfit.core.tails import tail
 from basisfit.data.rows import OneBatch
 from basisfit.loop import deficiency
 from basisfit.loop.components import standard_deviation, with_random_effects
+from basisfit.loop.curves import FreeCurves
 from basisfit.loop.job import Job
 from basisfit.loop.linearised import Linearised, Parameter
 from basisfit.loop.reported import reported
@@ -62,9 +63,8 @@ def infer(job: Job, solved: Solved, searched: Linearised | None = None) -> "Infe
 def under_noise(job: Job, inference: "Inference", noise: Noise) -> "Inference":
     """The covariance waits for its first use, unless it needs more rows than the sample."""
     survey, solved = job.survey, inference.solved
-    plain = (
-        inference.searched is None and solved.robust is None and not isinstance(noise.correlation, Cluster)
-    )
+    plain = inference.searched is None and not inference.curves
+    plain &= solved.robust is None and not isinstance(noise.correlation, Cluster)
     if (
         plain
         and isinstance(solved, Direct)
@@ -134,6 +134,8 @@ class Inference:
     family: FamilyRecord | None = None
     #: Fits other rows with the sizes that the searches found, and from their periods and parameters.
     resume: Callable[[Job], "Inference"] | None = None
+    #: Of each low-rank term.
+    curves: tuple[FreeCurves, ...] = ()
 
     @cached_property
     def inverse(self) -> Inverse:
@@ -160,38 +162,38 @@ class Inference:
     @cached_property
     def textbook(self) -> Posterior:
         """For independent noise of one level."""
+        posterior, robust = self._unscaled[0], self.solved.robust
+        dof = self.n - posterior.edf if self.n - posterior.edf >= LEAST_DOF else 0.0
+        rss = self.solved.solution.rss if robust is None else robust.found.scale**2 * dof
+        variance, dof = (1.0, math.inf) if self.known_scale else (residual_variance(rss, dof), dof)
+        variance, dof = (math.nan, 0.0) if self.noiseless else (variance, dof)
+        found = replace(posterior, edf=min(posterior.edf, self.n), variance=variance, dof=dof)
+        return (
+            with_random_effects(found, self.solved, self.inverse)
+            if self.solved.learned.random_penalties
+            else found
+        )
+
+    @cached_property
+    def _unscaled(self) -> tuple[Posterior, dict[int, float]]:
+        """The posterior without its noise level, and the degrees of freedom of each term's curves."""
         inverse, searched, robust = self.inverse, self.searched, self.solved.robust
         root, coef_root, edf = inverse.root, self._coef_root(), inverse.edf
         if searched is not None:
             root, edf = np.hstack([root, searched.response @ searched.root]), edf + searched.edf
-        dof = self.n - edf if self.n - edf >= LEAST_DOF else 0.0
-        rss = self.solved.solution.rss if robust is None else robust.found.scale**2 * dof
-        variance, dof = (1.0, math.inf) if self.known_scale else (residual_variance(rss, dof), dof)
-        variance, dof = (math.nan, 0.0) if self.noiseless else (variance, dof)
         drifts, inflation = () if searched is None else searched.drifts(), 1.0
         if robust is not None:
             own = math.sqrt(robust.mean_slope)
             root, coef_root, inflation = root * own, coef_root * robust.inflation, robust.inflation / own
             drifts = tuple(drift.scaled(own) for drift in drifts)
-        null = self.solved.solution.null
+        null, added = self.solved.solution.null, {}
         gaps = sum((each.gaps() for each in self.solved.allowances.values()), inverse.gaps)
-        found = Posterior(
-            root,
-            coef_root,
-            null,
-            min(edf, self.n),
-            variance,
-            dof,
-            drifts,
-            gaps,
-            inflation,
-            levels=inverse.levels,
+        posterior = Posterior(
+            root, coef_root, null, edf, math.nan, 0.0, drifts, gaps, inflation, levels=inverse.levels
         )
-        return (
-            with_random_effects(found, self.solved, inverse)
-            if self.solved.learned.random_penalties
-            else found
-        )
+        for curves in self.curves:
+            posterior, added[curves.term] = curves.joined(posterior)
+        return (replace(posterior, edf=edf + sum(added.values())) if added else posterior), added
 
     def _coef_root(self) -> Matrix:
         inverse, searched, textbook = self.inverse, self.searched, self.solved.learned.textbook
@@ -236,7 +238,7 @@ class Inference:
     def _choice_factor(self) -> float:
         """By how much those choices multiply the curve's variance, on average over the rows."""
         added = self.solved.size_doubt + (0.0 if self._doubt is None else self._doubt.edf)
-        return 1 + added / max(self.inverse.edf, 1)
+        return 1 + added / max(self.textbook.edf if self.curves else self.inverse.edf, 1)
 
     @property
     def _phantom_edf(self) -> float:
@@ -282,6 +284,12 @@ class Inference:
             counted.update(own)
             if index in solved.allowances:
                 pvalue = solved.allowances[index].false_alarm(pvalue)
+            for curves in self.curves:
+                if curves.term == index:
+                    pvalue, edf = (
+                        curves.pvalue if self._sandwich is None else max(curves.pvalue, pvalue),
+                        edf + self._unscaled[1][index],
+                    )
             details = _details(written, term, {each: self.errors[each] for each in own})
             if len(term) == 1 and "harmonics" in details:
                 details |= polar_form(

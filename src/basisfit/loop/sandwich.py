@@ -73,7 +73,7 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
     root, design, rows, dof = textbook.root, solved.learned.design, witness.rows, noise.dof
     if not root.size or not (textbook.variance * textbook.inflation > 0 and noise.variance > 0):
         return None
-    known, found = None if textbook.drifts else solved.noise_sums(), noise.variance
+    known, found = None if textbook.searched else solved.noise_sums(), noise.variance
     if solved.robust is None:  # The noise model saw a sample, and the residuals of every row know more.
         noise = replace(
             noise, variance=textbook.variance if noise.correlation is None else max(found, textbook.variance)

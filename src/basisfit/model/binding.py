@@ -74,6 +74,11 @@ def bind(
             return [matched(basis, table, hints, response, reserved)]
         inputs = tuple([bind_column(x, table) for x in basis.inputs])
         factors: list[Factor] = []
+        if basis.mixes and (DOT not in inputs or len(inputs) == 1):
+            labels = [bind_column(x, table) for x in basis.labels()]
+            given = [x for x in (other_columns() if DOT in inputs else inputs) if x not in labels]
+            labels += [x for x in given if x.operation == "column" and table.kind(x.name) == "label"]
+            return [basis.mixing([x for x in given if x not in labels], labels)]
         if DOT not in inputs:
             bases = [basis if inputs == basis.inputs else replace(basis, inputs=inputs)]
         elif len(inputs) == 1:

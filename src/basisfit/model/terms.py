@@ -243,6 +243,6 @@ def refuse_size(count: int, bases: Sequence[Basis]) -> NoReturn:
     raise BasisfitError(
         f"the model has {size} coefficients, and the limit is {MOST_COEFFICIENTS:,}. Use an additive model "
         f"(+ in place of *), fewer functions or levels, poly({listed}, {max(degree, 2)}, interactions=2) for "
-        f'products of pairs, or kernel({listed}, kind="product", degree={degree}), which fits every product '
-        "without forming them."
+        f"products of pairs, lowrank({listed}) for a sum of a few products of curves, or kernel({listed}, "
+        f'kind="product", degree={degree}), which fits every product without forming them.'
     )

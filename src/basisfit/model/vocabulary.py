@@ -11,6 +11,7 @@ from basisfit.basis.factor import Factor, Random
 from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
 from basisfit.basis.interpolant import INTERPOLANT_SHAPES, Interpolant
 from basisfit.basis.kernel.options import checked_kernel
+from basisfit.basis.lowrank import MOST_CURVE_FUNCTIONS, MOST_RANK, LowRank
 from basisfit.basis.offset import Offset
 from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
 from basisfit.basis.powers import Powers
@@ -142,6 +143,30 @@ def kernel(
     """
     columns = columns_of("kernel", inputs)
     return Model.of(checked_kernel(columns, kind, degree, width, penalty, centers, modes))
+
+
+@refusing_unknown
+def lowrank(*inputs: str | Model, rank: int | None = None, k: int | None = None) -> Model:
+    """A sum of `rank` products of one curve for each input, as in lowrank("a", "b", "c"). With no rank it is chosen.
+
+    An input may be a text column or a factor(…), whose curve is a value for each level. `k` is the most functions
+    of a number's curve.
+    """
+    given = [x.basis for x in inputs if isinstance(x, Model)]
+    if not all(basis is not None and basis.reads == "label" for basis in given):
+        raise BasisfitError(
+            "lowrank takes columns and factors, as in lowrank(a, b, factor(g)), and finds their curves."
+        )
+    factors, plain = (
+        [basis.inputs[0] for basis in given if basis],
+        [x for x in inputs if not isinstance(x, Model)],
+    )
+    if plain and not isinstance(plain[-1], str | Expression):
+        raise BasisfitError(f"lowrank takes its rank by name: write rank={options.spelled(plain[-1])}.")
+    columns = columns_of("lowrank", [*plain, *factors])
+    rank = None if rank is None else options.whole_number(rank, "rank= of lowrank", 0, MOST_RANK)
+    k = None if k is None else options.whole_number(k, "k= of lowrank", 2, MOST_CURVE_FUNCTIONS)
+    return Model.of(LowRank(columns[: len(plain)], columns[len(plain) :], rank, k))
 
 
 @refusing_unknown
@@ -282,6 +307,7 @@ VOCABULARY: dict[str, Callable[..., Model]] = {
     "fourier": fourier,
     "spline": spline,
     "kernel": kernel,
+    "lowrank": lowrank,
     "interpolant": interpolant,
     "factor": factor,
     "offset": offset,

@@ -26,6 +26,8 @@ from basisfit.result.scale import can_undo, curve_text, meaning, scale_of, sigma
 MOST_ROWS, WIDTH = 60, 100
 #: An approximation with more coefficients than this is there to be exported, not read.
 MOST_APPROXIMATING = 20
+#: With the digits of each.
+_DETAILS = ("period", 8), ("amplitude", 5), ("phase", 4), ("width", 4), ("penalty", 4), ("rank", 2)
 _LONG_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d{7,}(?:e[+-]?\d+)?")
 
 
@@ -53,7 +55,7 @@ def summary(estimate: Estimate, told: Collection[str] = (), words: Wording = _wi
         sections.append(replace(coefficients, header=("", *coefficients.header[1:])).text(WIDTH))
     # The terms are left out where they would only repeat the coefficients.
     several = estimate.design.strands or (len(terms) > 1 and len(estimate.coef) > len(terms) + 1)
-    if several or any(_is_penalised(term) or term.amplitudes for term in terms):
+    if several or any(_is_penalised(term) or term.amplitudes or term.rank is not None for term in terms):
         sections.append(term_table(estimate, MOST_ROWS, brief=True).text(WIDTH))
     sections.append(_lines([*quality(estimate, found), *map(words, remarks(estimate, told))]))
     return "\n\n".join(filter(None, sections))
@@ -147,7 +149,7 @@ def _details(term: TermRecord, brief: bool) -> str:
         return ""
     return ", ".join(
         f"{name} {_measured(value, getattr(term, f'{name}_stderr', None), digits)}"
-        for name, digits in [("period", 8), ("amplitude", 5), ("phase", 4), ("width", 4), ("penalty", 4)]
+        for name, digits in _DETAILS
         if (value := getattr(term, name)) is not None
     )
 

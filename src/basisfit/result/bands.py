@@ -84,7 +84,7 @@ def leverages(estimate: Estimate, batch: Batch) -> Matrix:
             coordinates, unspanned = errors([Functional.at(curve, part)])
             out[:, rows] = curve(part), part.weighted(np.sum(coordinates**2, axis=0) + unspanned)
         return out
-    for rows, part in blocks(batch, estimate.design.size):
+    for rows, part in blocks(batch, max(posterior.root.shape)):
         values = estimate.design.evaluate(part)
         spread = posterior.coordinates(values, part) * part.root_weights
         out[:, rows] = estimate.theta @ values, np.einsum("ij,ij->j", spread, spread)

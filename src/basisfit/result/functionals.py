@@ -96,13 +96,13 @@ def errors(parts: Sequence[Functional]) -> Errors:
     posterior, count = estimate.posterior(), parts[0].weights.shape[1]
     if posterior.levels is not None:
         return _beside_levels(parts, posterior.levels)
-    fixed = replace(posterior, drifts=())
+    fixed = posterior.held()
     coordinates = np.zeros((1, count))
     slack, sizes = np.zeros((posterior.null.shape[1], count)), np.ones(count)
     for part in parts:
         curve, columns = part.curve, part.of(part.curve.columns)
         coordinates = coordinates + fixed.coordinates(columns, part.part(slice(1)).rows, curve.positions)
-        if posterior.drifts:
+        if posterior.searched:
             coordinates += (plain := part.by_differences()).of(_drift(plain.curve))
         if posterior.null.size:
             slack += posterior.null[curve.positions].T @ columns
@@ -185,13 +185,18 @@ def _beyond_rounding(slack: Matrix, sizes: Vector, design: Design) -> Vector:
 
 def _block(curve: Curve) -> int:
     """So many rows of its columns stay in cache."""
-    return max(512, min(8192, 100_000 // curve.width))
+    return max(512, min(8192, 100_000 // curve.width, 2_000_000 // _width(curve)))
+
+
+def _width(curve: Curve) -> int:
+    """The curves of a low-rank term give a row far more coordinates than columns."""
+    return 1 + sum(len(flex.root) for flex in curve.estimate.posterior().flexes)
 
 
 def _drift(curve: Curve) -> RowFunction:
     """What the searched parameters add to the coordinates of each row."""
     posterior = curve.estimate.posterior()
-    fixed = replace(posterior, drifts=())
+    fixed = posterior.held()
 
     def added(rows: Batch) -> Matrix:
         given = curve.uncentred.columns(rows), rows, curve.positions, curve.means

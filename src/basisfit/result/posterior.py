@@ -13,6 +13,7 @@ from basisfit.data.batch import Batch
 from basisfit.model.design import INTERCEPT, Design, Piece
 from basisfit.model.strands import Compact
 from basisfit.noise.varying import Level
+from basisfit.result.flex import Flex
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.random_effects import RandomEffects
@@ -101,6 +102,17 @@ class Posterior:
     random: RandomEffects | None = None
     #: What the covariance has beyond the root's, where very many levels were eliminated.
     levels: "LevelErrors | None" = None
+    #: One for each low-rank term.
+    flexes: tuple[Flex, ...] = ()
+
+    @property
+    def searched(self) -> bool:
+        """The curve moves with more than its coefficients."""
+        return bool(self.drifts or self.flexes)
+
+    def held(self) -> "Posterior":
+        """With the share of the coefficients alone in each coordinate."""
+        return replace(self, drifts=(), flexes=())
 
     @cached_property
     def random_shares(self) -> list[Matrix]:
@@ -128,6 +140,9 @@ class Posterior:
                 if means is not None and drift.means is not None:
                     moves -= drift.slopes[columns] @ drift.means[columns]
                 found += np.outer(drift.root, moves)
+        for flex in self.flexes:
+            if flex.column in np.arange(len(self.root))[columns]:
+                found += flex.coordinates(batch, centred=means is not None)
         return found
 
     def on_rows(self, design: Design) -> Callable[[Batch], Matrix]:

@@ -33,6 +33,7 @@ class TermRecord:
     penalty: Any = None
     #: Of a random term's coefficients.
     sd: float | None = None
+    rank: int | None = None
 
     @property
     def amplitude(self) -> float | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.basis.fourier import unknown_cycles
 from basisfit.basis.kernel import kernels_among
+from basisfit.basis.lowrank import lowranks_among
 from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
 from basisfit.data.sample import SAMPLE_ROWS
@@ -54,6 +55,14 @@ def choose(job: Job) -> Inference:
 
 
 def _search(job: Job) -> Inference:
+    if not lowranks_among(job.formula.bases()):
+        return _with_curves_held(job)
+    from basisfit.search.lowrank.find import with_curves
+
+    return with_curves(job, _with_curves_held)
+
+
+def _with_curves_held(job: Job) -> Inference:
     bases = list(job.formula.bases())
     if not unsized(job.formula) and not unknown_cycles(bases) and not parametric_among(bases):
         return infer(job, solve_smooths(job, job.formula))

@@ -17,6 +17,8 @@ from basisfit.errors import BasisfitError
 from basisfit.present.arithmetic.polynomials import nesting_of, polynomial_form
 
 MOST_UNROLLED_HARMONICS = 6
+#: Compilers recurse along a product, so a long one is cut into statements.
+MOST_FACTORS = 50
 
 
 def form_of(space: Space, x: Sequence[Node], name: Namer, ranges: Mapping[str, Range], plain: bool) -> Form:
@@ -24,6 +26,9 @@ def form_of(space: Space, x: Sequence[Node], name: Namer, ranges: Mapping[str, R
     if (own := space.arithmetic(x, name)) is not None:
         return own
     names = [lambda role, key=key: name(role, key) for key in space.inputs]
+    if curves := space.margins():
+        forms = [form_of(own, [x[j]], name, ranges, plain) for j, (own, _) in enumerate(curves)]
+        return _products_of_curves(space, forms, name)
     match space.structure():
         case Indicators() as indicators:
             return _levels(indicators, x[0], names[0])
@@ -101,6 +106,32 @@ def _product(forms: list[Form], sizes: list[int]) -> Form:
         return values.reshape(columns, -1).T
 
     return Form(tuple(n for form in forms for n in form.shape), convert, partial(contracted, forms))
+
+
+def _products_of_curves(space: Space, forms: list[Form], name: Namer) -> Form:
+    """Given the form of each margin. A term never takes the constant, so that is left out."""
+    counter, curves = Index(name("r", *space.inputs), space.size - 1), []
+    for key, form, (_, own) in (
+        zip(space.inputs, forms, space.margins(), strict=True) if counter.count else ()
+    ):
+        values = np.moveaxis(form.convert(own[1:].T).reshape(*form.shape, -1), -1, 0)
+        coefficient = partial(_element, Array(name("curves", key), values), counter)
+        curves.append(Named(name("curve", key), form.combination(coefficient)))
+    while len(curves) > MOST_FACTORS:
+        curves = [Named(name("product"), tree.times(*curves[:MOST_FACTORS])), *curves[MOST_FACTORS:]]
+
+    def combination(coefficient: Coefficient) -> Node:
+        return (
+            tree.Total(name("sum", *space.inputs), counter, tree.times(coefficient(counter), *curves))
+            if curves
+            else 0.0
+        )
+
+    return Form((counter.count,), lambda values: values[1:], combination)
+
+
+def _element(array: Array, *place: int | Index) -> Node:
+    return tree.element(array, place)
 
 
 def contracted(forms: Sequence[Form], coefficient: Coefficient) -> Node:

@@ -68,7 +68,8 @@ def _covariances(leftovers: Leftovers, probes: list[Matrix]) -> list[Matrix]:
     def halves() -> Iterator[tuple[slice, Matrix]]:
         """B, where H = BᵀB, by blocks. Other rows than the fitted ones have none."""
         coordinates = estimate.posterior().on_rows(estimate.design)
-        for rows, part in blocks(batch, estimate.design.size) if leftovers.scene.is_fitted_data else ():
+        width = max(estimate.posterior().root.shape)
+        for rows, part in blocks(batch, width) if leftovers.scene.is_fitted_data else ():
             yield rows, coordinates(part) * part.root_weights
 
     absorbed = sum((half @ joined[rows] for rows, half in halves()), np.zeros((1, joined.shape[1])))

@@ -20,6 +20,7 @@ from basisfit.model.design import along as along_axis
 from basisfit.model.design import row_products
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import Cloud
+from basisfit.present.plot.curves import curve_panels
 from basisfit.present.plot.lettering import heading, legend
 from basisfit.present.plot.panel import PALETTE, Panel
 from basisfit.present.plot.profile import HELD
@@ -33,9 +34,12 @@ COLOURS = [colour for colour in PALETTE if colour != "#222222"]
 
 
 def basis_panels(scene: Scene) -> list[Panel]:
+    terms = [View(scene.estimate, term) for term in range(len(scene.estimate.term_names))]
+    if curves := [panel for term in terms for panel in curve_panels(term)]:
+        return curves
     sections = [
         Section(view, along, held)
-        for view in _views(scene)
+        for view in _views(scene, terms)
         for along, held in scene.sections(view)
         if not along.levels
     ]
@@ -46,9 +50,8 @@ def basis_panels(scene: Scene) -> list[Panel]:
     return [panel for section in sections for panel in (section.plain_panel(), section.weighted_panel())]
 
 
-def _views(scene: Scene) -> list[View]:
+def _views(scene: Scene, terms: list[View]) -> list[View]:
     """The curved terms of an additive model, each apart. Anything else is clearer as a whole."""
-    terms = [View(scene.estimate, term) for term in range(len(scene.estimate.term_names))]
     curved = [term for term in terms if term.design.size > 1 and not all(v.levels for v in term.variables)]
     additive = all(len(term.variables) == 1 for term in terms)
     return curved if additive and len(terms) > 1 and curved else [scene.view]

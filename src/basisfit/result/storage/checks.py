@@ -14,6 +14,7 @@ from basisfit.basis.interpolant.patches import Patches
 from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.function import KINDS, KernelFunction
 from basisfit.basis.kernel.waves import REACH, Modes
+from basisfit.basis.lowrank import ProductColumns
 from basisfit.basis.parametric.quotients import Quotients
 from basisfit.basis.parametric.space import Parametrised
 from basisfit.basis.parametric.template import input_name
@@ -28,6 +29,7 @@ from basisfit.noise.loss import LOSSES
 from basisfit.noise.varying import CURVE_KEY, Level
 from basisfit.result.atom_set import MOST_ATOMS, AtomSet
 from basisfit.result.estimate import Estimate
+from basisfit.result.flex import Flex
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.parameters import Parameters
@@ -172,6 +174,26 @@ def _modes(space: Modes) -> None:
     require(space.function.kind in REACH and _positive(space.lengths), "a kernel's box is wrong")
     grid = math.prod(2 * mode + 1 for mode in space.modes)
     require(min(space.modes) > 0 and grid <= MOST_MODES, "a kernel has a wrong number of modes")
+
+
+@check.register
+def _products(space: ProductColumns) -> None:
+    require(
+        0 < len(space.inputs) == len(space.spaces) == len(space.curves), "a product's inputs do not match"
+    )
+    for key, own, curves in zip(space.inputs, space.spaces, space.curves, strict=True):
+        sound = own.inputs == (key,) and curves.shape == (space.size - 1, own.size) and _finite(curves)
+        require(sound, "a product's curves do not match")
+
+
+@check.register
+def _flex(flex: Flex) -> None:
+    tangents, space = flex.tangents, flex.tangents.space
+    sound = len(tangents.modes) == len(tangents.products) == len(space.inputs)
+    require(sound and len(flex.root) == len(flex.means) == tangents.size, "a flex does not match")
+    for own, modes, products in zip(space.spaces, tangents.modes, tangents.products, strict=True):
+        sound = modes.shape == (len(products), own.size) and all(0 <= r < space.size - 1 for r in products)
+        require(sound, "a flex does not match")
 
 
 @check.register
@@ -363,6 +385,10 @@ def _fit(fit: Estimate) -> None:
     for drift in posterior.drifts:
         sound = drift.key in numbers if drift.design is None else _outline(drift.design) == _outline(design)
         require(sound and len(drift.root) == posterior.root.shape[1], "a drift does not match")
+    for flex in posterior.flexes:
+        outline = flex.tangents.space.inputs, flex.tangents.space.size, list(flex.tangents.space.factors())
+        sound = outline in _outline(design)[1] and flex.root.shape[1] == posterior.root.shape[1]
+        require(sound, "a flex does not match")
     for gap in posterior.gaps:
         if isinstance(gap, Wander):
             require(

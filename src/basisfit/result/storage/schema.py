@@ -7,7 +7,7 @@ in migration.py.
 
 from typing import NamedTuple
 
-from basisfit.basis import atoms, factor, fourier, kernel, polynomial, spline, structure
+from basisfit.basis import atoms, factor, fourier, kernel, lowrank, polynomial, spline, structure
 from basisfit.basis.interpolant.grid import GridSplines, Knots
 from basisfit.basis.interpolant.patches import Patches
 from basisfit.basis.kernel.function import KernelFunction
@@ -24,6 +24,7 @@ from basisfit.noise.varying import Level
 from basisfit.result import records, review
 from basisfit.result.atom_set import AtomSet
 from basisfit.result.estimate import Estimate
+from basisfit.result.flex import Flex, Tangents
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.level_errors import LevelErrors
@@ -54,7 +55,7 @@ def _kind(holder: type, **fields: str) -> Kind:
 
 _SPACE = (
     "polynomials|fourier|spline|factor|tabulated|kernel_centres|kernel_waves|rational|parametrised"
-    "|quotients|grid_splines|patches"
+    "|quotients|grid_splines|patches|products"
 )
 _PARAMETRISED = {
     "inputs": "[text]",
@@ -144,6 +145,7 @@ KINDS = {
     ),
     "kernel_centres": _kind(kernel.KernelColumns, inputs="[text]", function="kernel", centres="matrix"),
     "kernel_waves": _kind(Modes, inputs="[text]", function="kernel", lengths="vector", modes="[integer]"),
+    "products": _kind(lowrank.ProductColumns, inputs="[text]", spaces="[spline|factor]", curves="[matrix]"),
     "parametrised": _kind(Parametrised, **_PARAMETRISED),
     "rational": _kind(RationalFunctions, **_PARAMETRISED),
     "template": _kind(
@@ -226,6 +228,7 @@ KINDS = {
         level="level|null",
         widening="[number]",
         bias="number",
+        flexes="[flex]",
         random="random_effects|null",
         levels="level_errors|null",
     ),
@@ -240,6 +243,8 @@ KINDS = {
     "component": _kind(
         Component, term="integer", start="integer", stop="integer", variance="number", penalty="number"
     ),
+    "flex": _kind(Flex, column="integer", tangents="tangents", root="matrix", means="vector"),
+    "tangents": _kind(Tangents, space="products", modes="[matrix]", products="[[integer]]"),
     "level": _kind(
         Level,
         design="design",
@@ -296,6 +301,7 @@ KINDS = {
         width="value",
         penalty="value",
         sd="number|null",
+        rank="integer|null",
     ),
 }
 

@@ -3,6 +3,7 @@
 import math
 
 from basisfit.basis.kernel import kernels_among
+from basisfit.basis.lowrank import lowranks_among
 from basisfit.basis.parametric import parametric_among
 from basisfit.core.arrays import Vector
 from basisfit.errors import BasisfitError
@@ -58,6 +59,7 @@ def _obstacle(job: Job) -> str | None:
         "a covariance matrix": job.covariance is not None,
         "a shape": job.formula.has_shapes(),
         "a kernel": kernels_among(bases),
+        "lowrank": lowranks_among(bases),
         "unknown parameters": parametric_among(bases) or any(basis.parameters() for basis in bases),
     }
     return next((name for name, present in found.items() if present), None)

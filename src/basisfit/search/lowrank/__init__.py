@@ -1,0 +1,1 @@
+"""The curves and the rank of low-rank terms."""

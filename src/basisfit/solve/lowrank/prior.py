@@ -1,0 +1,82 @@
+"""How far each curve strays from a constant, and how smoothly, by empirical Bayes.
+
+A curve has length 1 in its modes. Mode k has the prior variance τ / (1 + (k / reach)⁶), and τ may be 0. Each curve
+averages over a grid of τ and reach. Its prior over that grid is what the other curves chose, so that a hundred weak
+curves support each other and one among a hundred idle inputs must prove itself.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+
+SIZES = np.append(0.0, 3.0 * 4.0 ** -np.arange(16))
+REACHES = np.array([0.8, 1.5, 2.5, 4.0, 7.0, 14.0])
+#: Before any curve has chosen, half are idle. This counts for as much as so many curves do.
+FIRST_SIZES = np.append(0.5, np.full(len(SIZES) - 1, 0.5 / (len(SIZES) - 1)))
+FIRST_WEIGHT = 2.0
+ROUNDS = 8
+#: A mode keeps at least this share of what the rows ask for, so that the next sweep can still tell what that is.
+LEAST_SHARE = 1e-7
+
+
+class Prior(NamedTuple):
+    #: (rank × inputs × modes after the constant): the variance that shrinks each mode as the average does.
+    variances: Matrix
+    #: (rank × inputs): each curve's effective degrees of freedom.
+    edf: Matrix
+    #: What the curves cost in −2 log evidence, beside the likelihood at their values.
+    occam: float
+    #: The variance of the fitted values over the priors that are plausible, in noise variances.
+    doubt: float
+
+
+def mild(ordered: Vector, modes: int, size: float) -> Matrix:
+    """(inputs × modes after the constant): variances that let each curve bend a few times."""
+    return size * _spectra(ordered, modes)[:, 2]
+
+
+def _spectra(ordered: Vector, modes: int) -> Matrix:
+    """(inputs × reaches × modes). The levels of a factor are all alike."""
+    falling = 1 / (1 + (np.arange(1, modes + 1) / REACHES[:, None]) ** 6)
+    return np.where(ordered[:, None, None], falling, 1.0)
+
+
+def chosen(precisions: Matrix, pulls: Matrix, values: Matrix, ordered: Vector) -> Prior:
+    """The rows give a mode of value m the log likelihood pull · m − precision · m² / 2. Both are 0 for padding."""
+    rank, count, modes = precisions.shape
+    spectra = _spectra(ordered, modes)
+    scores = pulls**2 / np.maximum(precisions, 1e-300)
+    shares, occam, doubt = np.empty_like(precisions), 0.0, 0.0
+    for r in range(rank):
+        odds = (precisions[r][:, None] * spectra)[:, None] * SIZES[:, None, None]
+        kept = odds / (1 + odds)
+        gains = ((kept @ scores[r][:, None, :, None])[..., 0] - np.log1p(odds).sum(axis=3)) / 2
+        weights, evidence = _pooled(gains)
+        weights, kept = weights.reshape(count, 1, -1), kept.reshape(count, -1, modes)
+        shares[r] = (weights @ kept)[:, 0]
+        doubt += float(np.sum(scores[r] * (weights @ (kept - shares[r][:, None]) ** 2)[:, 0]))
+        occam += float(np.sum(values[r] * (2 * pulls[r] - precisions[r] * values[r]))) - 2 * evidence
+    shares = shares.clip(LEAST_SHARE, 1 - 1e-12)
+    informed = precisions > 0
+    variances = np.where(informed, shares / (1 - shares) / np.where(informed, precisions, 1), LEAST_SHARE)
+    return Prior(np.minimum(variances, SIZES[1]), (shares * informed).sum(axis=2), occam, doubt)
+
+
+def _pooled(gains: Matrix) -> tuple[Matrix, float]:
+    """From log Bayes factors (inputs × sizes × reaches): the posterior of each curve, and the log evidence of all."""
+    peaks = gains.max(axis=(1, 2), keepdims=True)
+    factors, first = np.exp(gains - peaks), FIRST_SIZES[:, None] / len(REACHES)
+    weights, count = factors * first, len(gains)
+    for _ in range(ROUNDS):
+        weights /= weights.sum(axis=(1, 2), keepdims=True)
+        sizes, reaches = weights.sum(axis=2), weights[:, 1:].sum(axis=1)
+        sizes = sizes.sum(axis=0) - sizes + FIRST_WEIGHT * FIRST_SIZES
+        reaches = reaches.sum(axis=0) - reaches + FIRST_WEIGHT / len(REACHES)
+        prior = (sizes / (count - 1 + FIRST_WEIGHT))[:, :, None] * (reaches.T / reaches.sum(axis=1)).T[
+            :, None
+        ]
+        weights = factors * prior
+    totals = weights.sum(axis=(1, 2), keepdims=True)
+    return weights / totals, float(np.sum(np.log(totals) + peaks))
