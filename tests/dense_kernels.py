@@ -43,3 +43,8 @@ def on_centres(x, y, centres, width, penalty, others, weights):
 
 def rms(values):
     return float(np.sqrt(np.mean(np.square(values))))
+
+
+def few_tuning_rows(monkeypatch, count):
+    for name in ("FIRST_ROWS", "MOST_ROWS"):
+        monkeypatch.setattr(f"basisfit.search.kernels.rows.{name}", count)

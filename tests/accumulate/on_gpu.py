@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import basisfit as bf
 from basisfit.accumulate.kernel.products import products_for
-from basisfit.basis.kernel.function import KernelFunction
+from basisfit.basis.kernel.function import Detail, KernelFunction
+from basisfit.basis.structure import Indicators
 
 
 def on_gpu(kind, centres, real, degree=3):
@@ -29,6 +30,23 @@ def check_products(kind, real, rows, count, inputs):
     assert np.abs(left - (y - k @ theta)).max() <= close * np.linalg.norm(k * theta, axis=1).max() + 1e-15
     assert np.abs(total - (weights * left) @ k).max() <= close * (np.abs(weights * left) @ np.abs(k)).max()
     assert_array_equal(products.residuals(points, theta, y, weights)[1], total)
+
+
+def check_factors_and_detail(real):
+    rng, factors = np.random.default_rng(0), (Indicators("g", ("p", "q", "r")),)
+    detail = Detail(0.3, np.array([0.2, 4.0]))
+    function = KernelFunction("matern52", np.array([0.0, 1]), np.array([1, 0.7]), None, (), factors, detail)
+    points, centres = (function.points([rng.normal(size=n), rng.integers(0, 3, n)]) for n in (40, 30))
+    products, k, theta = (
+        products_for(function, centres, 0, real, "cuda"),
+        function.matrix(points, centres),
+        rng.normal(size=30),
+    )
+    left, total = products.residuals(points, theta, np.zeros(40), np.ones(40))
+    close = {"rtol": 0, "atol": 5_000 * np.finfo(real).eps}
+    assert_allclose(products.matrix(points), k, **close)
+    assert_allclose(left, -k @ theta, **close)
+    assert_allclose(total, left @ k, **close)
 
 
 def check_far_from_the_origin(kind, distance):

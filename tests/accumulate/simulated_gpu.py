@@ -83,6 +83,7 @@ if __name__ == "__main__":
         on_gpu.check_far_from_the_origin("matern32", 1000)
         on_gpu.check_overflow_is_refused()
         on_gpu.check_whitened_gram(np.float32)
+        on_gpu.check_factors_and_detail(np.float32)
         products.SENT_ENTRIES = 30 * 290  # So that other threads take part.
         on_gpu.check_products("gaussian", np.float32, 300, 260, 30)
         centres.EXACT_WORK = 0

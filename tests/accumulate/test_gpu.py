@@ -100,6 +100,12 @@ def test_the_whitened_gram_matrix(real):
 
 
 @needs_gpu
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_factors_and_detail(real):
+    on_gpu.check_factors_and_detail(real)
+
+
+@needs_gpu
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
     ("model", "rows", "inputs", "tolerance"),

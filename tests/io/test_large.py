@@ -14,6 +14,7 @@ from reading import values
 import basisfit as bf
 from basisfit.data.table import RowError
 from basisfit.io import on_cluster, open_table, with_columns
+from dense_kernels import few_tuning_rows
 
 ROWS = 6000
 MODELS = ["y ~ poly(x, 5)", "y ~ spline(x)", 'y ~ g + g:x + fourier(t, 1, period="7d")']
@@ -92,7 +93,7 @@ def large(request, frame, tmp_path, small_blocks):
     ],
 )
 def test_every_kind_of_model(frame, large, model, options, monkeypatch):
-    monkeypatch.setattr("basisfit.search.kernels.tuning.TUNING_ROWS", 200)
+    few_tuning_rows(monkeypatch, 300)
     assert_same_fit(f"y ~ {model}", large, frame, 1e-6 if "loss" in options else 1e-8, **options)
 
 

@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import basisfit as bf
-from basisfit.search.kernels import tuning
-from dense_kernels import gaussian, rms, surface, truth
+from dense_kernels import few_tuning_rows, gaussian, rms, surface, truth
 
 pytestmark = pytest.mark.filterwarnings("ignore:predicting beyond")
 
@@ -44,7 +43,7 @@ def test_a_wild_row_is_no_evidence():
 
 
 def test_all_the_rows_show_what_the_tuning_rows_cannot(monkeypatch):
-    monkeypatch.setattr(tuning, "TUNING_ROWS", 60)
+    few_tuning_rows(monkeypatch, 60)
     x, noise = np.random.default_rng(0).uniform(-2, 2, 12_000), np.random.default_rng(1).normal(size=12_000)
     fit = bf.fit("kernel(x, centers=50)", x, 0.1 * np.sin(2 * x) + noise)
     assert "Tuning found no more" in str(fit)

@@ -7,10 +7,9 @@ from numpy.testing import assert_allclose
 
 import basisfit as bf
 from basisfit.basis.kernel.function import KINDS, KernelFunction
-from basisfit.search.kernels import tuning
 from basisfit.search.kernels.covariances import KernelCovariance
 from basisfit.solve.marginal import Marginal
-from dense_kernels import as_table, rms, surface, truth
+from dense_kernels import as_table, few_tuning_rows, rms, surface, truth
 from support import public
 
 
@@ -19,7 +18,7 @@ from support import public
 def test_the_gradient_matches_differences(kind, known_scale, correlation):
     (x, y), roots = surface(40, 3), np.linspace(0.5, 2, 40)
     function = KernelFunction(kind, np.zeros(3), np.ones(3), 3)
-    covariance = KernelCovariance(function, x / 2, np.outer(roots, roots), None, np.ones(3, bool))
+    covariance = KernelCovariance(function, x / 2, roots[:, None], None, np.ones(3, bool))
     noise = correlation ** np.abs(np.subtract.outer(*[np.arange(40)] * 2)) if correlation else None
     marginal = Marginal([covariance] * 2, y, np.linalg.qr(x[:, :2])[0], known_scale, noise)
     point = np.linspace(-1, 1, 8)
@@ -47,7 +46,7 @@ def test_idle_inputs_do_not_matter_and_are_named():
 
 @pytest.mark.parametrize("seed", [6, 7])
 def test_a_rare_flag_is_found_idle(seed, monkeypatch):
-    monkeypatch.setattr(tuning, "TUNING_ROWS", 300)
+    few_tuning_rows(monkeypatch, 300)
     rng = np.random.default_rng(seed)
     x = rng.uniform(0, 10, 2000)
     table = {"x": x, "copy": x, "y": np.sin(x) + rng.normal(0, 0.1, 2000), "flag": rng.normal(size=2000) > 2}
@@ -68,7 +67,7 @@ def test_given_options_are_kept():
 
 
 def test_fine_detail_is_found_from_a_sample(monkeypatch):
-    monkeypatch.setattr(tuning, "TUNING_ROWS", 300)
+    few_tuning_rows(monkeypatch, 300)
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 1, 30_000)
     fit = bf.fit("kernel(x)", x, np.sin(1200 * x) + 0.2 * rng.normal(size=30_000))
@@ -161,8 +160,10 @@ def test_kernels_combine_with_other_terms(model, monkeypatch):
 @pytest.mark.parametrize(
     ("model", "meaning"),
     [
-        ("kernel(.)", "kernel(x1, on) + g"),
-        ("g * kernel(., centers=9)", "g * kernel(x1, on, centers=9)"),
+        ("kernel(.)", "kernel(x1, on, factor(g))"),
+        ("kernel(.) - g", "kernel(x1, on)"),
+        ("kernel(., width=2)", "kernel(x1, on, width=2) + g"),
+        ("g * kernel(., centers=9)", "g * kernel(x1, on, g, centers=9)"),
         ("poly(., 1)", "poly(x1, on, 1) + g"),
     ],
 )

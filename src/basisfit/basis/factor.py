@@ -34,6 +34,10 @@ class Factor(Basis):
     def count(self, survey: Survey | None) -> int:
         return 1 if survey is None else len(survey.levels[label_key(self.inputs[0])]) - 1
 
+    def indicators(self, survey: Survey) -> Indicators:
+        (indicators,) = self.learn(survey, Setting()).factors().values()
+        return indicators
+
     def learn(self, survey: Survey, setting: Setting) -> Space:
         (column,) = self.inputs
         levels = survey.levels[label_key(column)]

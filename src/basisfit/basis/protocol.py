@@ -206,8 +206,6 @@ class Basis(ABC):
     absorbs: ClassVar[bool] = False
     #: Takes many inputs at once. Otherwise `.` gives one basis for each column.
     joint: ClassVar[bool] = False
-    #: Takes numbers and factors alike. See `mixing`.
-    mixes: ClassVar[bool] = False
     #: A column as it is: a straight line.
     straight: ClassVar[bool] = False
     #: Its functions are placed among the rows and penalised, so they differ from one table to another.
@@ -238,6 +236,11 @@ class Basis(ABC):
     def labels(self) -> tuple[Expression, ...]:
         """Columns that it reads as labels, beside its inputs."""
         return ()
+
+    @property
+    def mixes(self) -> bool:
+        """Whether it takes numbers and factors alike. See `mixing`."""
+        return False
 
     def mixing(self, numbers: Sequence[Expression], labels: Sequence[Expression]) -> "Basis":
         """A basis that `mixes`, with these as its inputs and its `labels`."""

@@ -160,7 +160,7 @@ def _mean_leverage_only(fit: Fit) -> bool:
 
 def _searched(basis: Basis) -> int:
     """How many values are searched for that the curve is not linear in."""
-    widths = [len(k.inputs) for k in kernels_among([basis]) if k.width is None and not k.raw]
+    widths = [len(k.keys) for k in kernels_among([basis]) if k.width is None and not k.raw]
     return len(basis.parameters()) + sum(widths)
 
 

@@ -1,6 +1,6 @@
 """Matching a model with a table: exact names, `.`, and which plain columns are factors."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -75,10 +75,7 @@ def bind(
         inputs = tuple([bind_column(x, table) for x in basis.inputs])
         factors: list[Factor] = []
         if basis.mixes and (DOT not in inputs or len(inputs) == 1):
-            labels = [bind_column(x, table) for x in basis.labels()]
-            given = [x for x in (other_columns() if DOT in inputs else inputs) if x not in labels]
-            labels += [x for x in given if x.operation == "column" and table.kind(x.name) == "label"]
-            return [basis.mixing([x for x in given if x not in labels], labels)]
+            return _mixed(basis, other_columns() if DOT in inputs else inputs, model, table)
         if DOT not in inputs:
             bases = [basis if inputs == basis.inputs else replace(basis, inputs=inputs)]
         elif len(inputs) == 1:
@@ -98,6 +95,18 @@ def bind(
 
     sums = tuple([tuple(bound(basis)) for basis in model.leaves()])
     return _expanded(model, sums, response, hints)
+
+
+def _mixed(basis: Basis, columns: Sequence[Expression], model: Model, table: Table) -> list[Basis]:
+    """With its text columns as labels. One that is taken away, as in `- name`, stays a term for that to remove."""
+    labels = [bind_column(x, table) for x in basis.labels()]
+    given = [x for x in columns if x not in labels]
+    text = [x for x in given if x.operation == "column" and is_text(x.name, table)]
+    taken = [leaf for part in model.operands if part.operation == "without" for leaf in part.leaves()]
+    removed = {bind_column(x, table) for leaf in taken if not leaf.joint for x in leaf.inputs}
+    numbers, labels = [x for x in given if x not in text], labels + [x for x in text if x not in removed]
+    apart = [Factor((x,), implied=True) for x in text if x in removed]
+    return [basis.mixing(numbers, labels), *apart] if numbers or labels else [*apart]
 
 
 @lru_cache(maxsize=64)

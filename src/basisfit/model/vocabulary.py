@@ -10,7 +10,7 @@ from basisfit.basis.custom import Custom
 from basisfit.basis.factor import Factor, Random
 from basisfit.basis.fourier import MOST_HARMONICS, Fourier, Period
 from basisfit.basis.interpolant import INTERPOLANT_SHAPES, Interpolant
-from basisfit.basis.kernel.options import checked_kernel
+from basisfit.basis.kernel.options import checked_kernel, checked_shape
 from basisfit.basis.lowrank import MOST_CURVE_FUNCTIONS, MOST_RANK, LowRank
 from basisfit.basis.offset import Offset
 from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
@@ -127,10 +127,13 @@ def spline(
 
 @refusing_unknown
 def kernel(
-    *inputs: str,
+    *inputs: str | Model,
     kind: str | None = None,
     degree: int | None = None,
     width: float | Sequence[float] | None = None,
+    warp: Sequence[Sequence[float]] | None = None,
+    detail: float | None = None,
+    detail_width: Sequence[float] | None = None,
     penalty: float | None = None,
     centers: Any = None,
     modes: int | Sequence[int] | None = None,
@@ -140,9 +143,16 @@ def kernel(
     `kind` is "gaussian", "matern52", "matern32", "exponential", or with a `degree`, "polynomial" or
     "product". `width` is in the columns' units: one number, or one for each. `centers` is a count, an array
     with a row for each, or "all". `modes` takes sines and cosines instead, up to that mode along each input.
+    An input may be a text column or a factor(…). `warp` has the shares of each number's rank and logarithm, and
+    `detail` and `detail_width` are the variance and the widths of a second kernel that is added.
     """
-    columns = columns_of("kernel", inputs)
-    return Model.of(checked_kernel(columns, kind, degree, width, penalty, centers, modes))
+    numbers, factors = _numbers_and_factors("kernel", inputs)
+    if width is not None and any(isinstance(x, Model) for x in inputs[: len(numbers)]):
+        raise BasisfitError(
+            "a kernel's widths are those of its numbers and then its factors. Write the factors last."
+        )
+    plain = checked_kernel(numbers, kind, degree, width, penalty, centers, modes)
+    return Model.of(checked_shape(plain, factors, warp, detail, detail_width))
 
 
 @refusing_unknown
@@ -152,21 +162,12 @@ def lowrank(*inputs: str | Model, rank: int | None = None, k: int | None = None)
     An input may be a text column or a factor(…), whose curve is a value for each level. `k` is the most functions
     of a number's curve.
     """
-    given = [x.basis for x in inputs if isinstance(x, Model)]
-    if not all(basis is not None and basis.reads == "label" for basis in given):
-        raise BasisfitError(
-            "lowrank takes columns and factors, as in lowrank(a, b, factor(g)), and finds their curves."
-        )
-    factors, plain = (
-        [basis.inputs[0] for basis in given if basis],
-        [x for x in inputs if not isinstance(x, Model)],
-    )
-    if plain and not isinstance(plain[-1], str | Expression):
-        raise BasisfitError(f"lowrank takes its rank by name: write rank={options.spelled(plain[-1])}.")
-    columns = columns_of("lowrank", [*plain, *factors])
+    if inputs and options.is_number(inputs[-1]):
+        raise BasisfitError(f"lowrank takes its rank by name: write rank={options.spelled(inputs[-1])}.")
+    numbers, factors = _numbers_and_factors("lowrank", inputs)
     rank = None if rank is None else options.whole_number(rank, "rank= of lowrank", 0, MOST_RANK)
     k = None if k is None else options.whole_number(k, "k= of lowrank", 2, MOST_CURVE_FUNCTIONS)
-    return Model.of(LowRank(columns[: len(plain)], columns[len(plain) :], rank, k))
+    return Model.of(LowRank(numbers, factors, rank, k))
 
 
 @refusing_unknown
@@ -327,6 +328,20 @@ def columns_of(function: str, inputs: Sequence[Any]) -> tuple[Expression, ...]:
     if len(set(inputs)) < len(inputs):
         raise BasisfitError(f"{function} is given the same column twice. Name each once.")
     return tuple(Expression("text", name=x) if isinstance(x, str) else x for x in inputs)
+
+
+def _numbers_and_factors(
+    function: str, inputs: Sequence[Any]
+) -> tuple[tuple[Expression, ...], tuple[Expression, ...]]:
+    """The inputs of a basis that takes factor(g) too."""
+    given, plain = (
+        [x.basis for x in inputs if isinstance(x, Model)],
+        [x for x in inputs if not isinstance(x, Model)],
+    )
+    if not all(isinstance(basis, Factor) for basis in given):
+        raise BasisfitError(f"{function} takes columns and factors, as in {function}(a, b, factor(g)).")
+    columns = columns_of(function, [*plain, *(basis.inputs[0] for basis in given if basis)])
+    return columns[: len(plain)], columns[len(plain) :]
 
 
 def _columns_and_size(

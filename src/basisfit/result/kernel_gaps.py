@@ -98,7 +98,7 @@ def gaps_of(design: Design, penalties: Vector, pins: Batch | None = None) -> tup
         if pins is not None:
             for axis, space in kernels.items():
                 kernels[axis] = replace(
-                    space, centres=np.vstack([space.centres, columns(pins, space.inputs)])
+                    space, centres=np.vstack([space.centres, columns(pins, space.inputs, space.function)])
                 )
         # All of a kernel's functions have the same penalty, so the first speaks for those that are missing.
         first = tuple(0 if axis in kernels else slice(None) for axis in range(len(spaces)))

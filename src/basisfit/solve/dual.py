@@ -24,6 +24,8 @@ from basisfit.solve.triangles import add_gram, cholesky, divided, nudged_cholesk
 LEAST_ITERATED = 2_500
 #: The relative error of θ that an iteration must reach, and the steps that it may take.
 TOLERANCE, MOST_STEPS = 5e-8, 40
+#: Those with a rough product cost far less.
+MOST_ROUGH_STEPS = 200
 #: A low-rank preconditioner takes the first of these shares of the rows that leaves little enough of K's
 #: diagonal: at the last share, MOST_LEFT times N.
 LOW_RANK_SHARES, MOST_LEFT = (0.05, 0.1, 0.2), 0.3
@@ -75,7 +77,7 @@ def solve_dual(dual: Dual) -> DualSolution:
             with suppress(IllConditioned, NotConverged):
                 inverse, name = approximate(dual)
                 with serial_blas():  # Its idle threads would spin through each product with K.
-                    return _iterated(dual, inverse, name)
+                    return iterated(dual, inverse, name)
     lower = cholesky(dual.whole(np.float64), dual.noise)
     if least < 1e-13 and lapack.dpocon(lower, dual.diagonal.sum(), uplo="L")[0] < 1e-14:
         raise IllConditioned
@@ -173,21 +175,38 @@ def _spanning_rows(dual: Dual) -> tuple[Indices, Matrix]:
     raise IllConditioned
 
 
-def _iterated(dual: Dual, inverse: Preconditioner, name: str) -> DualSolution:
+def iterated(
+    dual: Dual,
+    inverse: Preconditioner,
+    name: str,
+    roughly: Callable[[Vector], Vector] | None = None,
+    tolerance: float = TOLERANCE,
+) -> DualSolution:
+    """Given a way to Kθ `roughly`, each step is itself an iteration with that."""
     n, noise, shrink, solve = len(dual.y), dual.noise, _scaled_shrink(dual), _saddle_solver(dual, inverse)
     # Both equations are measured by the error in θ that their residuals could cause.
     scales = np.append(1 / noise, 1 / (np.linalg.norm(dual.others, axis=0) + np.abs(shrink).sum(axis=0)))
 
-    def times(v: Vector) -> Vector:
+    def times(product: Callable[[Vector], Vector], v: Vector) -> Vector:
         theta, gamma = v[:n], v[n:]
-        upper = dual.times(theta) + noise * theta + dual.others @ gamma
+        upper = product(theta) + noise * theta + dual.others @ gamma
         return scales * np.append(upper, theta @ dual.others - shrink @ gamma)
 
-    v, steps = conjugate_residuals(
-        times,
-        lambda residual: np.append(*solve(*np.split(residual / scales, [n]))),
-        scales * np.append(dual.y, np.zeros(len(shrink))),
-        lambda v: TOLERANCE * float(np.linalg.norm(v[:n])),
-        MOST_STEPS,
-    )
-    return DualSolution(v[:n], v[n:], noise * v[:n], f"{name} and {steps} steps of refinement")
+    def precondition(residual: Vector) -> Vector:
+        return np.append(*solve(*np.split(residual / scales, [n])))
+
+    def enough(v: Vector) -> float:
+        return tolerance * float(np.linalg.norm(v[:n]))
+
+    def step(residual: Vector) -> Vector:
+        if roughly is None:
+            return precondition(residual)
+        rough = partial(times, roughly)
+        return conjugate_residuals(
+            rough, precondition, residual, lambda v: 0.7 * enough(v), MOST_ROUGH_STEPS
+        )[0]
+
+    target = scales * np.append(dual.y, np.zeros(len(shrink)))
+    v, steps = conjugate_residuals(partial(times, dual.times), step, target, enough, MOST_STEPS)
+    method = f"{name} and {steps} step{'s' * (steps != 1)} of refinement"
+    return DualSolution(v[:n], v[n:], noise * v[:n], method)

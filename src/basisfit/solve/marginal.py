@@ -2,6 +2,8 @@
 
 Newton's method with the average information in place of the Hessian (Gilmour, Thompson and Cullis 1995):
 beyond the gradient it costs only products with vectors, and it needs few steps.
+
+The rows may be cut into blocks, between which the covariance is taken for 0. They still share β and σ.
 """
 
 import math
@@ -10,18 +12,20 @@ from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
-from scipy.linalg import lapack
 
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
+from basisfit.core.threads import ordered_map
 from basisfit.solve.likelihood import misfit
 from basisfit.solve.newton import Newton
 from basisfit.solve.problem import IllConditioned
-from basisfit.solve.triangles import cholesky, divided
+from basisfit.solve.triangles import cholesky, divided, inverse_transpose
 
 MOST_STEPS = 40
 LONGEST_STEP = 2.0
-#: A step that lowers −2 log likelihood by less than this is the last.
-LEAST_GAIN = 0.05
+#: A step that lowers −2 log likelihood by less than this is the last. So is one that gains less than the
+#: second for each parameter, or the third for each further block.
+LEAST_GAIN, GAIN_EACH, GAIN_A_BLOCK = 0.05, 0.02, 0.25
 #: The likelihood stays level as the noise falls to 0, so a prior keeps this many degrees of freedom for it.
 SPARED = 2.0
 
@@ -84,23 +88,30 @@ class Evidence:
     scale_estimated: bool = True
     #: Py. For independent noise, that is what the fit leaves of y.
     residuals: Vector | None = None
-    #: Gives P, which is the inverse covariance less what X explains, and from it the derivatives.
-    projection: Callable[[], Matrix] | None = None
-    differentiate: Callable[[Matrix], tuple[Vector, Matrix]] | None = None
+    #: Gives the diagonal of P, which is the inverse covariance less what X explains.
+    diagonal: Callable[[], Vector] | None = None
+    differentiate: Callable[[], tuple[Vector, Matrix]] | None = None
     _derivatives: tuple[Vector, Matrix] | None = None
 
     def derivatives(self) -> tuple[Vector, Matrix]:
         """The gradient and the average information. The large matrices are then let go."""
         if self._derivatives is None:
-            assert self.projection is not None and self.differentiate is not None
-            self._derivatives = self.differentiate(self.projection())
-            self.projection = self.differentiate = None
+            assert self.differentiate is not None
+            self._derivatives = self.differentiate()
+            self.diagonal = self.differentiate = None
         return self._derivatives
 
     def precisions(self) -> Vector:
         """Of each row given the others, if σ is 1. That is 1 less its leverage."""
-        assert self.projection is not None
-        return self.projection().diagonal().clip(1e-14)
+        assert self.diagonal is not None
+        return self.diagonal().clip(1e-14)
+
+
+class _Block(NamedTuple):
+    rows: Indices
+    #: The Cholesky factor of their covariance.
+    lower: Matrix
+    slopes: list[Slopes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +124,12 @@ class Marginal(Generic[Part]):
     known_scale: bool
     #: N, the covariance of the noise. None is the identity.
     noise: Matrix | None = None
+    #: For each row, the number of its block. None is one block.
+    blocks: Indices | None = None
     #: Told of each step of a search.
     advance: Callable[[int], None] | None = None
 
-    @property
+    @cached_property
     def prior(self) -> Prior:
         return Prior(*map(np.concatenate, zip(*[each.prior for each in self.covariances], strict=True)))
 
@@ -132,7 +145,30 @@ class Marginal(Generic[Part]):
         """Of only these rows."""
         covariances = [each.on(rows) for each in self.covariances]
         noise = None if self.noise is None else self.noise[np.ix_(rows, rows)]
-        return Marginal(covariances, self.y[rows], orthonormal(self.fixed[rows]), self.known_scale, noise)
+        blocks = None if self.blocks is None else self.blocks[rows]
+        return Marginal(
+            covariances, self.y[rows], orthonormal(self.fixed[rows]), self.known_scale, noise, blocks
+        )
+
+    @cached_property
+    def _cut(self) -> list[tuple[Indices, Sequence[Part]]]:
+        """The rows of each block, and the covariances among them."""
+        if self.blocks is None or not self.blocks.any():
+            return [(np.arange(len(self.y)), self.covariances)]
+        groups = [np.flatnonzero(self.blocks == number) for number in np.unique(self.blocks)]
+        return [(rows, [each.on(rows) for each in self.covariances]) for rows in groups]
+
+    def _factored(self, parameters: Vector) -> list[_Block]:
+        def factored(block: tuple[Indices, Sequence[Part]]) -> _Block:
+            rows, covariances = block
+            matrices, slopes = zip(*(c.at(p) for c, p in zip(covariances, own, strict=True)), strict=True)
+            total = sum(matrices[1:], matrices[0].copy())
+            if self.noise is not None:
+                total += self.noise[np.ix_(rows, rows)]
+            return _Block(rows, cholesky(total.T, float(self.noise is None)), list(slopes))
+
+        own = self.split(parameters)
+        return list(ordered_map(factored, self._cut))
 
     def surprises(self, parameters: Vector) -> Vector:
         """How far each row lies from what the others predict, in standard errors if σ is 1."""
@@ -145,37 +181,29 @@ class Marginal(Generic[Part]):
         prior = self.prior
         parameters = parameters.clip(prior.low, prior.high)
         try:
-            parts = [c.at(own) for c, own in zip(self.covariances, self.split(parameters), strict=True)]
-            total = sum((matrix for matrix, _ in parts[1:]), parts[0][0].copy())
-            lower = cholesky(total.T, 1.0) if self.noise is None else cholesky((total + self.noise).T)
+            blocks = self._factored(parameters)
         except IllConditioned:
             return Evidence(parameters)
-        basis, triangle = np.linalg.qr(divided(lower, self.fixed) if self.fixed.size else self.fixed)
-        whitened = divided(lower, self.y)
+        basis, triangle = np.linalg.qr(_divided(blocks, self.fixed))
+        whitened = _divided(blocks, self.y)
         whitened -= basis @ (whitened @ basis)
-        alpha = divided(lower, whitened, transposed=True)
+        alpha = _divided(blocks, whitened, transposed=True)
         left = alpha if self.noise is None else self.noise @ alpha
         deviance, rss = float(whitened @ whitened) + 1e-300, float(alpha @ left) + 1e-300
-        determinants = 2 * np.log(np.abs(np.append(lower.diagonal(), triangle.diagonal()))).sum()
+        pivots = np.concatenate([triangle.diagonal(), *(block.lower.diagonal() for block in blocks)])
+        determinants = 2 * np.log(np.abs(pivots)).sum()
         fit_score, precision, inverse_dof = misfit(deviance, self.dof, self.known_scale)
         spared = min(SPARED, self.dof / 3) if inverse_dof and prior.scales.any() else 0.0
 
-        def projection() -> Matrix:
-            projector = _inverse(lower)
-            if basis.size:
-                explained = divided(lower, basis, transposed=True)
-                projector -= explained @ explained.T
-            return projector
+        def diagonal() -> Vector:
+            values = -np.sum(_divided(blocks, basis, transposed=True) ** 2, axis=1)
+            for block in blocks:
+                values[block.rows] += np.sum(inverse_transpose(block.lower) ** 2, axis=1)
+            return values
 
-        def differentiate(projector: Matrix) -> tuple[Vector, Matrix]:
-            traces, moves = (
-                np.hstack(each) for each in zip(*[s(projector, alpha) for _, s in parts], strict=True)
-            )
-            along, projected, (pull, curvature) = (
-                alpha @ moves,
-                projector @ moves,
-                prior.derivatives(parameters),
-            )
+        def differentiate() -> tuple[Vector, Matrix]:
+            traces, moves, projected = _slopes(blocks, _divided(blocks, basis, transposed=True), alpha)
+            along, (pull, curvature) = alpha @ moves, prior.derivatives(parameters)
             information = moves.T @ projected - np.outer(along, along * (precision * inverse_dof))
             pull += spared * (2 * (left @ projected) / rss - along / deviance)
             return traces - precision * along + pull, precision * information + np.diag(curvature)
@@ -183,7 +211,7 @@ class Marginal(Generic[Part]):
         likelihood, share = float(fit_score + determinants), rss / deviance
         score = likelihood + prior.cost(parameters) - spared * math.log(share)
         return Evidence(
-            parameters, score, likelihood, deviance, share, inverse_dof > 0, alpha, projection, differentiate
+            parameters, score, likelihood, deviance, share, inverse_dof > 0, alpha, diagonal, differentiate
         )
 
     def minimised(self, start: Evidence, rival: float = math.inf) -> Evidence:
@@ -192,9 +220,10 @@ class Marginal(Generic[Part]):
         def enough(point: Evidence, _: Vector, promised: float) -> bool:
             if self.advance is not None:
                 self.advance(1)
-            return promised < LEAST_GAIN or point.score - 5 * promised - 5 > rival
+            return promised < least_gain or point.score - 5 * promised - 5 > rival
 
         prior = self.prior
+        least_gain = max(LEAST_GAIN, GAIN_EACH * prior.free.sum(), GAIN_A_BLOCK * (len(self._cut) - 1))
         newton = Newton(
             self.at,
             prior.low,
@@ -202,11 +231,11 @@ class Marginal(Generic[Part]):
             LONGEST_STEP,
             enough,
             secant=True,
-            least_gain=LEAST_GAIN,
+            least_gain=least_gain,
             most_steps=MOST_STEPS,
         )
         best = newton.minimised(start)[0] if prior.free.any() else start
-        return replace(best, projection=None, differentiate=None)
+        return replace(best, diagonal=None, differentiate=None)
 
 
 def orthonormal(columns: Matrix) -> Matrix:
@@ -215,6 +244,30 @@ def orthonormal(columns: Matrix) -> Matrix:
     return left[:, sizes > 1e-9 * sizes.max(initial=0)]
 
 
+def _divided(blocks: list[_Block], values: Matrix, transposed: bool = False) -> Matrix:
+    out = np.empty(values.shape)
+    for block in blocks if values.size else ():
+        out[block.rows] = divided(block.lower, values[block.rows], transposed)
+    return out
+
+
+def _slopes(blocks: list[_Block], explained: Matrix, alpha: Vector) -> tuple[Vector, Matrix, Matrix]:
+    """Each tr(P ∂C), each ∂C α, and P times the latter, where P is the inverse covariance less explained explainedᵀ."""
+
+    def own(block: _Block) -> tuple[Vector, Matrix, Matrix]:
+        inverse, part = _inverse(block.lower), explained[block.rows]
+        projector = inverse - (part * part.T if part.shape[1] == 1 else part @ part.T)
+        traces, moves = map(
+            np.hstack, zip(*[each(projector, alpha[block.rows]) for each in block.slopes], strict=True)
+        )
+        return traces, moves, inverse @ moves
+
+    traces, *parts = zip(*ordered_map(own, blocks), strict=True)
+    order = np.argsort(np.concatenate([block.rows for block in blocks]))
+    moves, solved = (np.vstack(each)[order] for each in parts)
+    return np.sum(traces, axis=0), moves, solved - explained @ (explained.T @ moves)
+
+
 def _inverse(lower: Matrix) -> Matrix:
-    half = lapack.dpotri(lower, lower=True)[0]
-    return np.where(np.tri(len(half), dtype=bool), half, half.T)
+    root = inverse_transpose(lower)
+    return root @ root.T

@@ -25,6 +25,15 @@ class Compiled(Products):
         padded = self._padded(np.pad(self.centres, [(0, tiles * length - count), (0, 0)]))
         return np.ascontiguousarray(padded.reshape(tiles, length, -1).transpose(0, 2, 1))
 
+    @cached_property
+    def _kernel(self) -> tuple[Matrix, Matrix]:
+        """The loops' shapes and metrics."""
+        function, shapes, metrics = self.function, [], []
+        for variance, part, to in function.summands():
+            shapes.append(shape_of(part.kind) * [1, variance, variance, variance])
+            metrics.append(self._padded(np.array([function.caps, to**2]).clip(1e-37, 1e37)))
+        return np.array(shapes, self.real), np.array(metrics)[: 0 if function.euclidean else None]
+
     def _padded(self, points: Matrix) -> Matrix:
         padded = np.zeros((len(points), -(-points.shape[1] // 4) * 4), self.real)
         padded[:, : points.shape[1]] = points
@@ -33,7 +42,7 @@ class Compiled(Products):
     def _fill(self, points: Matrix, out: Matrix) -> None:
         from basisfit.accumulate.kernel.loops import fill
 
-        fill(shape_of(self.function.kind).astype(self.real), self._padded(points), self._tiles, out)
+        fill(*self._kernel, self._padded(points), self._tiles, out)
 
     def _subtract(self, points: Matrix, theta: Vector, left: Vector, weights: Vector) -> Vector:
         tiled = self._tiled(theta)
@@ -66,8 +75,8 @@ class Compiled(Products):
         """The loop `products` over these tiles. Returns its total."""
         from basisfit.accumulate.kernel.loops import products
 
-        tiles, theta, shape = self._tiles[which], tiled[which], shape_of(self.function.kind).astype(self.real)
+        tiles, theta = self._tiles[which], tiled[which]
         rows = min(64, max(8, BLOCK_BYTES // max(1, theta.nbytes)))
         block, total = np.empty((len(tiles), rows, theta.shape[1]), self.real), np.zeros(theta.shape)
-        products(shape, self._padded(points), tiles, theta, left, weights, total, block, chained)
+        products(*self._kernel, self._padded(points), tiles, theta, left, weights, total, block, chained)
         return total

@@ -1,8 +1,11 @@
 """Compiled products with a stationary kernel's matrix, in float32 or float64.
 
 The centres come in tiles, each (inputs × a few hundred), so that a tile stays in the nearest cache and
-every inner loop runs along it. The inputs are padded with zeros to a multiple of four. `shape` is
+every inner loop runs along it. The inputs are padded with zeros to a multiple of four. A shape is
 (a, p₀, p₁, p₂) for the Matérn kernel p(ar) exp(−ar), and all zeros for the Gaussian.
+
+A kernel with factors or detail is a sum. Each summand then has a row of `shapes`, and two rows of `metrics`: the most
+that each input can add to r², and what that is then multiplied by. Any other kernel has one shape and no metrics.
 """
 
 from typing import Any
@@ -52,8 +55,7 @@ def _exp(x: Any) -> Any:
 
 
 @loop
-def _values(shape: Array, point: Array, tile: Array, out: Array) -> None:
-    """K between one point and a tile of centres."""
+def _squares(point: Array, tile: Array, out: Array) -> None:
     real = out.dtype.type
     for k in range(0, len(tile), 4):
         x0, x1, x2, x3 = point[k], point[k + 1], point[k + 2], point[k + 3]
@@ -61,6 +63,26 @@ def _values(shape: Array, point: Array, tile: Array, out: Array) -> None:
         for j in range(len(out)):
             a, b, c, d = x0 - z0[j], x1 - z1[j], x2 - z2[j], x3 - z3[j]
             out[j] = (out[j] if k else real(0)) + a * a + b * b + c * c + d * d
+
+
+@loop
+def _capped_squares(caps: Array, factors: Array, point: Array, tile: Array, out: Array) -> None:
+    real = out.dtype.type
+    for k in range(0, len(tile), 4):
+        x0, x1, x2, x3 = point[k], point[k + 1], point[k + 2], point[k + 3]
+        z0, z1, z2, z3 = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
+        c0, c1, c2, c3 = caps[k], caps[k + 1], caps[k + 2], caps[k + 3]
+        f0, f1, f2, f3 = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+        for j in range(len(out)):
+            a, b, c, d = x0 - z0[j], x1 - z1[j], x2 - z2[j], x3 - z3[j]
+            total = (out[j] if k else real(0)) + f0 * min(a * a, c0) + f1 * min(b * b, c1)
+            out[j] = total + f2 * min(c * c, c2) + f3 * min(d * d, c3)
+
+
+@loop
+def _radial(shape: Array, out: Array) -> None:
+    """K in place of r²."""
+    real = out.dtype.type
     rate, p0, p1, p2 = shape[0], shape[1], shape[2], shape[3]
     if rate == 0:
         for j in range(len(out)):
@@ -69,6 +91,21 @@ def _values(shape: Array, point: Array, tile: Array, out: Array) -> None:
         for j in range(len(out)):
             t = rate * np.sqrt(out[j] if out[j] < real(1e12) else real(1e12))
             out[j] = (p0 + t * (p1 + t * p2)) * _exp(-t)
+
+
+@loop
+def _values(shapes: Array, metrics: Array, point: Array, tile: Array, out: Array, spare: Array) -> None:
+    """K between one point and a tile of centres."""
+    if len(metrics):
+        _capped_squares(metrics[0, 0], metrics[0, 1], point, tile, out)
+    else:
+        _squares(point, tile, out)
+    _radial(shapes[0], out)
+    for s in range(1, len(shapes)):
+        _capped_squares(metrics[s, 0], metrics[s, 1], point, tile, spare)
+        _radial(shapes[s], spare)
+        for j in range(len(out)):
+            out[j] += spare[j]
 
 
 @summing_loop
@@ -80,18 +117,20 @@ def _dot(a: Array, b: Array) -> Any:
 
 
 @loop
-def fill(shape: Array, points: Array, tiles: Array, out: Array) -> None:
+def fill(shapes: Array, metrics: Array, points: Array, tiles: Array, out: Array) -> None:
     """out[i, j] = K(point i, centre j)."""
     length = tiles.shape[2]
+    spare = np.empty(length, tiles.dtype)
     for start in range(0, len(points), 32):
         for t in range(len(tiles)):
             for i in range(start, min(start + 32, len(points))):
-                _values(shape, points[i], tiles[t], out[i, t * length : (t + 1) * length])
+                _values(shapes, metrics, points[i], tiles[t], out[i, t * length : (t + 1) * length], spare)
 
 
 @loop
 def products(
-    shape: Array,
+    shapes: Array,
+    metrics: Array,
     points: Array,
     tiles: Array,
     theta: Array,
@@ -114,7 +153,7 @@ def products(
         for t in range(len(tiles)):
             for i in range(count):
                 values = block[t * keep, i * keep]
-                _values(shape, points[start + i], tiles[t], values)
+                _values(shapes, metrics, points[start + i], tiles[t], values, part)
                 left[start + i] -= _dot(values, theta[t])
         for t in range(len(tiles) * keep):
             part[:] = 0

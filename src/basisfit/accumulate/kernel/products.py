@@ -8,6 +8,7 @@ from basisfit.accumulate.kernel.base import Products
 from basisfit.accumulate.kernel.compiled import Compiled
 from basisfit.accumulate.kernel.gpu.card import card_for
 from basisfit.accumulate.kernel.gpu.products import OnGpu
+from basisfit.accumulate.kernel.gpu.summed import Summed
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.core.arrays import Matrix
 
@@ -20,6 +21,6 @@ def products_for(
 ) -> Products:
     """The fastest way for this many rows in all."""
     if device != "cpu":
-        return OnGpu(function, centres, real, card=card_for(device))
+        return (OnGpu if function.euclidean else Summed)(function, centres, real, card=card_for(device))
     compiled = function.stationary and rows * len(centres) >= COMPILED_ENTRIES
     return (Compiled if compiled else Products)(function, centres, real)

@@ -3,17 +3,23 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from basisfit.basis.kernel.function import STATIONARY, KernelFunction
+from basisfit.basis.factor import Factor
+from basisfit.basis.kernel.function import STATIONARY, Detail, KernelFunction
+from basisfit.basis.kernel.warp import Warp, blended, chained, ingredients
 from basisfit.basis.kernel.waves import Modes, box_lengths, column_count, kernel_label
 from basisfit.basis.options import call_text
 from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
+from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
+from basisfit.data.rows import label_key
 from basisfit.data.sample import sample_positions
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -21,7 +27,7 @@ from basisfit.errors import BasisfitError
 if TYPE_CHECKING:
     from basisfit.core.tree import Form, Namer, Node
 
-MOST_CENTRES = 100_000
+MOST_CENTRES, MOST_LEVELS = 100_000, 5_000
 #: Beyond this many centres, whitening their columns takes too long.
 MOST_WHITENED = 4_000
 #: Where nothing chooses the centres, there are this many at most.
@@ -47,6 +53,13 @@ class Kernel(Basis):
     modes: tuple[int, ...] | None = None
     #: A polynomial or product kernel of x as it is, neither centred nor scaled.
     raw: bool = False
+    #: Further inputs, which are read as labels. Lists have their values last.
+    factors: tuple[Expression, ...] = ()
+    #: For each number input, the shares of its rank and of its logarithm.
+    warp: tuple[tuple[float, float], ...] | None = None
+    #: The variance and the widths of a second kernel that is added.
+    detail: float | None = None
+    detail_width: tuple[float, ...] | None = None
 
     joint = True
     smooth = True
@@ -54,10 +67,13 @@ class Kernel(Basis):
     def __str__(self) -> str:
         return call_text(
             "kernel",
-            self.inputs,
+            [*self.inputs, *(Factor((x,)) for x in self.factors)],
             kind=self.kind,
             degree=self.degree,
             width=self.width,
+            warp=self.warp,
+            detail=self.detail,
+            detail_width=self.detail_width,
             penalty=self.penalty,
             centers=self.centers,
             modes=self.modes,
@@ -65,7 +81,19 @@ class Kernel(Basis):
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return tuple(x.text for x in self.inputs)
+        return (*(x.text for x in self.inputs), *map(label_key, self.factors))
+
+    def labels(self) -> tuple[Expression, ...]:
+        return self.factors
+
+    @property
+    def mixes(self) -> bool:
+        """With a given width, or a form that has no distances, a text column under `.` only shifts the curve."""
+        given = self.width is not None or self.modes is not None or isinstance(self.centers, tuple)
+        return bool(self.factors) or (not given and self.kind in (None, *STATIONARY))
+
+    def mixing(self, numbers: Sequence[Expression], labels: Sequence[Expression]) -> "Kernel":
+        return replace(self, inputs=tuple(numbers), factors=tuple(labels))
 
     def count(self, survey: Survey | None) -> int:
         if survey is None:  # The routes for large kernels have limits of their own.
@@ -78,20 +106,25 @@ class Kernel(Basis):
 
     def check_shapes(self) -> None:
         """Once `.` is spread, each list must have a value for each input."""
-        count = len(self.inputs)
         centre = self.centers[0] if isinstance(self.centers, tuple) else None
-        for what, given in [("width=", self.width), ("modes=", self.modes), ("each of centers=", centre)]:
-            if isinstance(given, tuple) and len(given) != count:
+        lists = {"width=": self.width, "detail_width=": self.detail_width, "modes=": self.modes}
+        for what, given in (lists | {"each of centers=": centre}).items():
+            if isinstance(given, tuple) and len(given) != (count := len(self.keys)):
                 raise BasisfitError(
                     f"{kernel_label(self.keys)} has {count} input{'s' * (count > 1)}, but {what} has "
                     f"{len(given)} number{'s' * (len(given) > 1)}. Give one for each input."
                 )
+        if self.warp is not None and len(self.warp) != len(self.inputs):
+            raise BasisfitError(
+                f"warp= of {kernel_label(self.keys)} needs a pair for each input that is not a factor: "
+                f"{len(self.inputs)}, not {len(self.warp)}. Give [0, 0] for one that is to stay as it is."
+            )
 
     def settled(self, survey: Survey) -> "Kernel":
         self.check_shapes()
         width, centers = self.width, self.centers
         if width is None and not self.raw:
-            width = tuple((spreads(survey, self.keys) * math.sqrt(len(self.inputs))).tolist())
+            width = tuple((spreads(survey, self.keys) * math.sqrt(len(self.keys))).tolist())
         if centers is None and self.modes is None:
             centers = "all" if survey.n <= USUAL_CENTRES else USUAL_CENTRES
         return replace(self, kind=self.kind or "gaussian", width=width, centers=centers)
@@ -99,31 +132,48 @@ class Kernel(Basis):
     def function(self, survey: Survey) -> KernelFunction:
         """K, once the kind and the width are settled."""
         assert self.kind is not None
+        count, warps = len(self.keys), self._warps(survey)
         if self.raw:
-            origin = np.zeros(len(self.inputs))
+            origin = np.zeros(count)
         elif self.kind in STATIONARY:  # Any origin gives the same kernel, and the middle loses the least.
-            origin = np.array([np.mean(survey.ranges[key]) for key in self.keys])
+            origin = ends(survey, self.keys, warps).mean(axis=1)
         else:
             origin = np.array([np.mean(x) for x in survey.sample.take(self.keys)])
-        width = np.full(len(origin), 1.0 if self.width is None else self.width)
-        if not extents(survey, self.keys).max() / 1e100 < width.min():
-            raise BasisfitError(f"width={width.min():g} is far too small for {kernel_label(self.keys)}.")
-        return KernelFunction(self.kind, origin, width, self.degree)
+        width = np.full(count, 1.0 if self.width is None else self.width)
+        if not extents(survey, self.keys).max() / 1e100 < (
+            least := min([*width, *(self.detail_width or ())])
+        ):
+            raise BasisfitError(f"width={least:g} is far too small for {kernel_label(self.keys)}.")
+        factors = tuple(Factor((x,)).indicators(survey) for x in self.factors)
+        if crowded := [factor.column for factor in factors if len(factor.levels) > MOST_LEVELS]:
+            raise BasisfitError(
+                f"{crowded[0]} has more than {MOST_LEVELS:,} levels, which is the limit in a kernel. Leave it out "
+                f"of the kernel (with `.`, write `kernel(.) - {crowded[0]}`), and add random({crowded[0]})."
+            )
+        detail = Detail(self.detail, np.array(self.detail_width)) if self.detail else None
+        return KernelFunction(self.kind, origin, width, self.degree, warps, factors, detail)
+
+    def _warps(self, survey: Survey) -> tuple[Warp, ...]:
+        bent = [(k, shares) for k, shares in enumerate(self.warp or ()) if any(shares)]
+        return tuple(
+            blended(parts, *shares) for k, shares in bent if (parts := ingredients(survey, self.keys[k], k))
+        )
 
     def learn(self, survey: Survey, setting: Setting) -> "KernelColumns | Modes":
         function = self.function(survey)
         if self.modes is not None:
-            return Modes(self.keys, function, box_lengths(function, extents(survey, self.keys)), self.modes)
-        return KernelColumns(self.keys, function, self._centres(survey))
+            lengths = box_lengths(function, extents(survey, self.keys, function.warps))
+            return Modes(self.keys, function, lengths, self.modes)
+        return KernelColumns(self.keys, function, self._centres(survey, function))
 
-    def _centres(self, survey: Survey) -> Matrix:
+    def _centres(self, survey: Survey, function: KernelFunction) -> Matrix:
         if isinstance(self.centers, tuple):
             return np.array(self.centers)
         if isinstance(self.centers, str):
-            return columns(survey.rows.collect(), self.keys)
+            return columns(survey.rows.collect(), self.keys, function)
         count = self.count(survey)
         enough = survey.sample.size >= min(survey.n, count)
-        pool = columns(survey.sample if enough else survey.draw(count), self.keys)
+        pool = columns(survey.sample if enough else survey.draw(count), self.keys, function)
         distinct = pool[np.sort(np.unique(pool, axis=0, return_index=True)[1])]
         return distinct[sample_positions(len(distinct), count)]
 
@@ -143,19 +193,32 @@ def kernels_among(bases: Iterable[Basis]) -> list[Kernel]:
     return [basis for basis in bases if isinstance(basis, Kernel)]
 
 
-def columns(batch: Batch, keys: Sequence[str]) -> Matrix:
-    """(rows × inputs): a copy of these inputs."""
-    return np.stack(batch.take(keys), axis=1)
+def columns(batch: Batch, keys: Sequence[str], function: KernelFunction) -> Matrix:
+    """(rows × inputs): a copy of these inputs, with positions in place of levels."""
+    return np.stack(function.coded(batch.take(keys)), axis=1)
 
 
-def extents(survey: Survey, keys: Sequence[str]) -> Vector:
-    return np.array([survey.ranges[key][1] - survey.ranges[key][0] for key in keys])
+def ends(survey: Survey, keys: Sequence[str], warps: Sequence[Warp] = ()) -> Matrix:
+    """(inputs × 2): the least and greatest value of each, once warped."""
+    found = np.array(
+        [(0.0, len(survey.levels[k]) - 1.0) if k in survey.levels else survey.ranges[k] for k in keys]
+    )
+    for warp in warps:
+        found[warp.position] = warp(found[warp.position])
+    return found
+
+
+def extents(survey: Survey, keys: Sequence[str], warps: Sequence[Warp] = ()) -> Vector:
+    return np.ptp(ends(survey, keys, warps), axis=1)
 
 
 def spreads(survey: Survey, keys: Sequence[str]) -> Vector:
     """The scale of each input: its standard deviation, unless a few wild values make that."""
     found = []
     for key in keys:
+        if key in survey.levels:  # As for a column of 0s and 1s.
+            found.append(0.5)
+            continue
         x, (low, high) = survey.sample.values[key], survey.ranges[key]
         inner = x.clip(*np.quantile(x, [0.02, 0.98]))
         if np.ptp(inner) > 0:
@@ -172,7 +235,7 @@ class KernelColumns(Space):
 
     inputs: tuple[str, ...]
     function: KernelFunction
-    #: (centres × inputs), in the inputs' own units.
+    #: (centres × inputs), in the inputs' own units, or the positions of levels.
     centres: Matrix
     #: Where large products with K are worked out.
     device: str = "cpu"
@@ -187,8 +250,9 @@ class KernelColumns(Space):
         return self.function.points(self.centres.T)
 
     def evaluate(self, x: Sequence[Any], orders: Sequence[int] | None = None) -> Matrix:
-        values = self.function.matrix(self.points, self.function.points(x), orders)
-        return np.vstack([np.full(len(x[0]), 0.0 if orders and any(orders) else 1.0), values])
+        between = partial(self.function.matrix, self.points, self.function.points(x))
+        values = chained(self.function.warps, x, orders, between)
+        return np.vstack([np.full(values.shape[1], 0.0 if orders and any(orders) else 1.0), values])
 
     def textbook(self, x: Sequence[Any], whole: bool = False) -> Matrix:
         return self.function.matrix(self.points, self.function.points(x))
@@ -216,12 +280,17 @@ class KernelColumns(Space):
 
         return on_centres(self.function, self.points, self.inputs, x, name)
 
+    def factors(self) -> Mapping[str, Indicators]:
+        return dict(zip(self.inputs[self.function.first_factor :], self.function.factors, strict=True))
+
     def landmarks(self, position: int) -> Vector:
-        if not self.function.stationary:
+        function = self.function
+        if not function.stationary or position >= function.first_factor:
             return np.empty(0)
-        centres, width = self.centres[:, position], self.function.width[position]
+        centres, width = self.centres[:, position], function.width[position]
         near = np.unique(np.round((centres - centres[0]) / width)[:, None] + LANDMARKS) * width + centres[0]
-        return near if self.function.kind == "gaussian" else np.append(near, centres)
+        even = function.kind == "gaussian" and not function.warps and function.detail is None
+        return near if even else np.append(near, centres)
 
     def noise(self) -> float:
         return 1e-10

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from basisfit.basis.kernel.warp import Warp
+from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.data.columns import Labels
 from basisfit.errors import BasisfitError
 
 #: A Matérn kernel is p(ar) exp(−ar). These are a, and the coefficients of p in rising order.
@@ -19,6 +22,7 @@ MATERN = {
 #: The kinds that depend on r = ‖(x − z) / width‖ alone, the smoothest first.
 STATIONARY = ("gaussian", *MATERN)
 KINDS = (*STATIONARY, "polynomial", "product")
+DETAIL_KIND = "matern32"
 
 #: Sums of squares of kernel values up to this stay in range.
 LARGEST = 1e140
@@ -27,26 +31,84 @@ BLOCK_ENTRIES = 16_384
 
 
 @dataclass(frozen=True, eq=False)
+class Detail:
+    """A second kernel that is added to the first, for what varies on other scales."""
+
+    #: As a multiple of the first's.
+    variance: float
+    width: Vector
+
+
+@dataclass(frozen=True, eq=False)
 class KernelFunction:
-    """A kernel of *points*, which are rows of (x − origin) / width."""
+    """A kernel of *points*, which are rows of (u − origin) / width.
+
+    Here u is a number, warped or not, or else the position of a factor's level. Any two levels differ by 1.
+    """
 
     kind: str
     origin: Vector
     width: Vector
     #: Of the polynomial and product kinds.
     degree: int | None = None
+    warps: tuple[Warp, ...] = ()
+    #: The last inputs are these factors.
+    factors: tuple[Indicators, ...] = ()
+    detail: Detail | None = None
 
     @property
     def stationary(self) -> bool:
         return self.kind in STATIONARY
 
-    def points(self, x: Sequence[Vector] | Matrix) -> Matrix:
+    @property
+    def first_factor(self) -> int:
+        return len(self.width) - len(self.factors)
+
+    @property
+    def euclidean(self) -> bool:
+        """Whether K follows from the points and the kind alone."""
+        return not self.factors and self.detail is None
+
+    @property
+    def caps(self) -> Vector:
+        """The most that each input can add to r²."""
+        return np.append(np.full(self.first_factor, np.inf), self.width[self.first_factor :] ** -2.0)
+
+    def summands(self) -> "list[tuple[float, KernelFunction, Vector]]":
+        """K as a sum of kernels without detail: the variance of each, and what takes these points to its own."""
+        first = 1.0, replace(self, detail=None), np.ones(len(self.width))
+        if (detail := self.detail) is None:
+            return [first]
+        second = replace(self, kind=DETAIL_KIND, width=detail.width, detail=None)
+        return [first, (detail.variance, second, self.width / detail.width)]
+
+    def coded(self, x: Sequence[Any] | Matrix) -> list[Vector]:
+        """One array of numbers for each input, with positions in place of levels."""
+        numbers = list(x)
+        for k, factor in enumerate(self.factors, self.first_factor):
+            if isinstance(x[k], Labels):
+                numbers[k] = factor.codes(x[k]).astype(float)
+        return numbers
+
+    def warped(self, x: Sequence[Any] | Matrix) -> list[Vector]:
+        """u, for each input."""
+        u = self.coded(x)
+        for warp in self.warps:
+            u[warp.position] = warp(u[warp.position])
+        return u
+
+    def points(self, x: Sequence[Any] | Matrix) -> Matrix:
         """(rows × inputs), from one array for each input."""
-        return (np.stack(list(x), axis=1) - self.origin) / self.width
+        return (np.stack(self.warped(x), axis=1) - self.origin) / self.width
 
     def matrix(self, a: Matrix, b: Matrix, orders: Sequence[int] | None = None) -> Matrix:
-        """K(aᵢ, bⱼ), differentiated `orders` times along each input of b, in that input's own units."""
+        """K(aᵢ, bⱼ), differentiated `orders` times along each u of b."""
+        if self.detail is not None:
+            first, second = (v * part.matrix(a * to, b * to, orders) for v, part, to in self.summands())
+            return np.add(first, second, out=first)
         orders = orders or [0] * len(self.width)
+        if any(orders[self.first_factor :]):
+            return np.zeros((len(a), len(b)))
         values = _stationary if self.stationary else _product if self.kind == "product" else _polynomial
         out, columns = np.empty((len(a), len(b))), np.ascontiguousarray(b.T)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
@@ -59,7 +121,7 @@ class KernelFunction:
     def diagonal(self, points: Matrix) -> Vector:
         """K(x, x) at each point."""
         if self.stationary:
-            return np.ones(len(points))
+            return np.full(len(points), 1.0 if self.detail is None else 1 + self.detail.variance)
         values = _product if self.kind == "product" else _polynomial
         with np.errstate(over="ignore", invalid="ignore"):
             return self.check_range(values(self, points.T, points.T, [0] * len(self.width)))
@@ -108,10 +170,11 @@ def horner(coefficients: Sequence[float], t: Matrix) -> Any:
 
 
 def _stationary(function: KernelFunction, z: Matrix, x: Matrix, orders: Sequence[int]) -> Matrix:
-    squares = np.square(x[0] - z[0])
-    for k in range(1, len(x)):
+    squares, caps = np.zeros((z.shape[1], x.shape[1])), function.caps
+    for k in range(len(x)):
         gap = x[k] - z[k]
-        squares += np.square(gap, out=gap)
+        np.square(gap, out=gap)
+        squares += gap if k < function.first_factor else np.minimum(gap, caps[k], out=gap)
     np.minimum(squares, 1e12, out=squares)  # Far away the kernel is 0, and not ∞ × 0.
     if not any(orders):
         return radial(function.kind, squares)

@@ -1,5 +1,7 @@
 """Checking the options of kernel(...)."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,49 @@ def checked_kernel(
             )
     raw = algebraic and penalty is not None and width is None
     return Kernel(inputs, kind, degree, width, penalty, _centres(centers), modes, raw)
+
+
+def checked_shape(
+    kernel: Kernel, factors: Sequence[Expression], warp: Any, detail: Any, detail_width: Any
+) -> Kernel:
+    """With the options that only a kernel of distances takes."""
+    if not factors and warp is None and detail is None and detail_width is None:
+        return kernel
+    if kernel.kind not in (None, *STATIONARY):
+        raise BasisfitError(
+            f'kind="{kernel.kind}" takes no factor, warp= or detail=. Leave out the kind, or multiply by the factor.'
+        )
+    if kernel.width is None and not (warp is None and detail is None):
+        raise BasisfitError(
+            "warp= and detail= go with a width=. Give that too, or leave them out to have all chosen."
+        )
+    if (detail is None) != (detail_width is None):
+        raise BasisfitError("detail= and detail_width= go together. Give both, or neither.")
+    if kernel.modes is not None and (factors or detail is not None):
+        raise BasisfitError("modes= is for a kernel with no factor and no detail=. Leave it out.")
+    if factors and isinstance(kernel.centers, tuple):
+        raise BasisfitError(
+            'a kernel of a factor takes its centres from the rows. Give centers= a count or "all".'
+        )
+    if detail is not None:
+        detail = options.positive(detail, "detail=")
+        listed = detail_width if options.is_list(detail_width) else [detail_width]
+        detail_width = tuple(options.positive(each, "detail_width=") for each in listed)
+    shares = None if warp is None else _shares(warp)
+    return replace(kernel, factors=tuple(factors), warp=shares, detail=detail, detail_width=detail_width)
+
+
+def _shares(warp: Any) -> tuple[tuple[float, float], ...]:
+    def is_pair(pair: Any) -> bool:
+        numbers = options.is_list(pair) and len(pair) == 2 and all(map(options.is_number, pair))
+        return numbers and min(pair) >= 0 and sum(pair) <= 1 + 1e-9
+
+    if not options.is_list(warp) or not all(map(is_pair, warp)):
+        raise BasisfitError(
+            "warp= takes a pair for each input, as in [[0.5, 0.2], [0, 0]]: the shares of its rank and of its "
+            f"logarithm, which add up to 1 at most. It cannot be {options.spelled(warp)}."
+        )
+    return tuple((float(rank), float(log)) for rank, log in warp)
 
 
 def _centres(given: Any) -> Centres:

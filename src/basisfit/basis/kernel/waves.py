@@ -6,11 +6,13 @@ K(x, z) ≈ Σⱼ varianceⱼ φⱼ(x) φⱼ(z), so the penalty θᵀKθ becomes
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from basisfit.basis.kernel.function import KernelFunction
+from basisfit.basis.kernel.warp import chained
 from basisfit.basis.protocol import Coding, Space
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
@@ -58,7 +60,7 @@ def column_count(modes: Sequence[int]) -> int:
 class Modes(Space):
     """1, then cos(j·t) for each row j of `lattice`, then sin(j·t) for each but the first, which is 0.
 
-    Here t = 2π (x − function.origin) / lengths, held within ±π so that the curve does not repeat.
+    Here t = 2π (u − function.origin) / lengths, held within ±π so that the curve does not repeat.
     """
 
     inputs: tuple[str, ...]
@@ -76,12 +78,15 @@ class Modes(Space):
 
     def angles(self, x: Sequence[Vector]) -> Matrix:
         """(inputs × rows): t."""
-        angles = np.array(x) - self.function.origin[:, None]
+        angles = np.array(self.function.warped(x)) - self.function.origin[:, None]
         angles *= math.tau / self.lengths[:, None]
         return angles.clip(-math.pi, math.pi, out=angles)
 
     def evaluate(self, x: Sequence[Any], orders: Sequence[int] | None = None) -> Matrix:
-        angles, count = self.angles(x), len(self.lattice)
+        return chained(self.function.warps, x, orders, partial(self._at, self.angles(x)))
+
+    def _at(self, angles: Matrix, orders: Sequence[int] | None) -> Matrix:
+        count = len(self.lattice)
         waves = np.ones((count, angles.shape[1]), complex)
         for k, order in enumerate(orders or [0] * len(angles)):
             steps = np.arange(-self.modes[k], self.modes[k] + 1)[:, None]
@@ -94,12 +99,14 @@ class Modes(Space):
     def arithmetic(self, x: "Sequence[Node]", name: "Namer") -> "Form":
         from basisfit.basis.kernel.arithmetic import as_waves
 
-        return as_waves(self.function.origin, self.lengths, self.lattice, self.inputs, x, name)
+        return as_waves(self.function, self.lengths, self.lattice, self.inputs, x, name)
 
     def landmarks(self, position: int) -> Vector:
         """Across the box, every two cycles of the fastest wave."""
         shares = np.linspace(-0.5, 0.5, math.ceil(self.modes[position] / 2) + 1)
-        return self.function.origin[position] + self.lengths[position] * shares
+        marks = self.function.origin[position] + self.lengths[position] * shares
+        warp = next((warp for warp in self.function.warps if warp.position == position), None)
+        return marks if warp is None else warp.roughly_undone(marks)
 
     def variances(self) -> Vector:
         """For each function after the constant: the kernel's spectral density times its cell of frequencies."""

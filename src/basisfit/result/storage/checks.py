@@ -13,6 +13,7 @@ from basisfit.basis.interpolant.grid import GridSplines, Knots
 from basisfit.basis.interpolant.patches import Patches
 from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.function import KINDS, KernelFunction
+from basisfit.basis.kernel.warp import Warp
 from basisfit.basis.kernel.waves import REACH, Modes
 from basisfit.basis.lowrank import ProductColumns
 from basisfit.basis.parametric.quotients import Quotients
@@ -155,6 +156,20 @@ def _kernel(function: KernelFunction) -> None:
     require(function.stationary or 0 < (function.degree or 0) <= MOST_DEGREE, "a kernel has a wrong degree")
     require(len(function.origin) == len(function.width) > 0, "a kernel's widths do not match")
     require(_finite(function.origin) and _positive(function.width), "a kernel has a wrong width")
+    plain = function.euclidean and not function.warps
+    require(function.first_factor >= 0 and (function.stationary or plain), "a kernel's parts do not match")
+    require(all(0 <= w.position < function.first_factor for w in function.warps), "a warp has no input")
+    if (detail := function.detail) is not None:
+        sound = len(detail.width) == len(function.width) and _positive(
+            np.append(detail.width, detail.variance)
+        )
+        require(sound, "a kernel's detail is wrong")
+
+
+@check.register
+def _warp(warp: Warp) -> None:
+    require(len(warp.centres) == len(warp.scales) == len(warp.heights), "a warp's terms do not match")
+    require(_finite(warp.centres) and _positive(warp.scales) and _finite(warp.heights), "a warp is wrong")
 
 
 @check.register
@@ -170,7 +185,10 @@ def _centres(space: KernelColumns) -> None:
 @check.register
 def _modes(space: Modes) -> None:
     counts = {len(space.inputs), len(space.modes), len(space.lengths), len(space.function.width)}
-    require(len(counts) == 1 and len(space.modes) <= 3, "a kernel's modes do not match")
+    require(
+        len(counts) == 1 and len(space.modes) <= 3 and space.function.euclidean,
+        "a kernel's modes do not match",
+    )
     require(space.function.kind in REACH and _positive(space.lengths), "a kernel's box is wrong")
     grid = math.prod(2 * mode + 1 for mode in space.modes)
     require(min(space.modes) > 0 and grid <= MOST_MODES, "a kernel has a wrong number of modes")
@@ -398,7 +416,11 @@ def _fit(fit: Estimate) -> None:
             continue
         kernels, beside = [gap.space, *gap.others], gap.beside.spaces if gap.beside else ()
         sound = all(len(each.centres) <= design.size + len(fit.facts.through) for each in kernels)
-        sound &= all(numbers.issuperset(each.inputs) for each in kernels)
+        sound &= all(
+            key in read and (key in numbers) != (key in each.factors())
+            for each in kernels
+            for key in each.inputs
+        )
         require(sound and all(read.issuperset(each.inputs) for each in beside), "a gap does not match")
     if (levels := posterior.levels) is not None:
         sound = bool(design.strands) and len(levels.scales) == levels.covariance.size == design.size

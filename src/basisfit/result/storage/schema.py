@@ -10,7 +10,8 @@ from typing import NamedTuple
 from basisfit.basis import atoms, factor, fourier, kernel, lowrank, polynomial, spline, structure
 from basisfit.basis.interpolant.grid import GridSplines, Knots
 from basisfit.basis.interpolant.patches import Patches
-from basisfit.basis.kernel.function import KernelFunction
+from basisfit.basis.kernel.function import Detail, KernelFunction
+from basisfit.basis.kernel.warp import Warp
 from basisfit.basis.kernel.waves import Modes
 from basisfit.basis.parametric.quotients import Quotients
 from basisfit.basis.parametric.rational import RationalFunctions
@@ -158,7 +159,18 @@ KINDS = {
         separate="flag",
     ),
     "levels": _kind(structure.Indicators, column="text", levels="[text]"),
-    "kernel": _kind(KernelFunction, kind="text", origin="vector", width="vector", degree="integer|null"),
+    "kernel": _kind(
+        KernelFunction,
+        kind="text",
+        origin="vector",
+        width="vector",
+        degree="integer|null",
+        warps="[warp]",
+        factors="[levels]",
+        detail="detail|null",
+    ),
+    "warp": _kind(Warp, position="integer", centres="vector", scales="vector", heights="vector"),
+    "detail": _kind(Detail, variance="number", width="vector"),
     "quotients": _kind(Quotients, inputs="[text]", nodes="vector", scales="vector", poles="matrix"),
     "grid_splines": _kind(GridSplines, inputs="[text]", axes="[knots]"),
     "knots": _kind(Knots, knots="vector", degree="integer"),

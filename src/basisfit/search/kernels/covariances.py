@@ -2,16 +2,17 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import pdist, squareform
 
-from basisfit.basis.kernel.function import BLOCK_ENTRIES, KernelFunction, horner, radial
-from basisfit.core.arrays import Indices, Matrix, Vector, spans
+from basisfit.accumulate.kernel.products import products_for
+from basisfit.basis.kernel.function import DETAIL_KIND, KernelFunction
+from basisfit.basis.kernel.warp import Warp
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
-from basisfit.core.lazy import Lazy
 from basisfit.errors import BasisfitError
+from basisfit.search.kernels.slopes import factor_slopes, number_slopes, polynomial_slopes, product_slopes
 from basisfit.solve.marginal import Prior, Slopes
 from basisfit.solve.problem import IllConditioned
 
@@ -22,30 +23,56 @@ WIDTH_RANGE, WIDTH_SPREAD = 1e4, 3.0
 #: The weight of a prior that is level for wide widths, and falls as a power for narrow ones, which would let a
 #: stationary kernel pass for noise. Singling out one input of d costs about 2 log d.
 SPARSITY = 2.0
+#: The prior's spread in the log odds of a warp's shares, and their bound. Likewise for the detail's log variance.
+WARP_SPREAD, MOST_ODDS = 1.4, 9.0
+DETAIL_SPREAD, DETAIL_RANGE = 4.0, 14.0
+#: The slope of a kernel in r² / 2 is a multiple of a rougher kernel, at a multiple of r.
+SLOPES = {"matern52": (-5 / 3, "matern32", math.sqrt(5 / 3)), "matern32": (-3.0, "exponential", math.sqrt(3))}
+#: About how many times a search needs K, which decides whether loading the compiled loops pays.
+EVALUATIONS = 30
+
+
+class Parameters(NamedTuple):
+    """Those of one kernel, as views. All are logarithms, and widths are relative to the function's own."""
+
+    penalty: Vector
+    widths: Vector
+    #: Two for each warped input: the odds of its rank and of its logarithm against the input itself.
+    odds: Vector
+    #: These are empty without detail.
+    detail: Vector
+    detail_widths: Vector
+
+    @property
+    def shares(self) -> Matrix:
+        """(warped inputs × 3): of each ingredient."""
+        shares = np.exp(np.pad(self.odds.reshape(-1, 2), [(0, 0), (1, 0)]))
+        return shares / shares.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True, eq=False)
 class KernelCovariance:
-    """K ∘ multiplier / penalty. Its parameters are log penalty, then log (width / function.width) for each input.
-
-    A parameter that is not to be tuned has equal bounds.
-    """
+    """K ∘ (sides sidesᵀ) / penalty. A parameter that is not to be tuned has equal bounds."""
 
     function: KernelFunction
-    points: Matrix
-    #: What the weights and any other side of a product put on each pair of rows. None is all ones.
-    multiplier: Matrix | None
+    #: (rows × inputs), with positions in place of levels.
+    x: Matrix
+    #: What the weights and any other side of a product put on each row. None is a column of ones.
+    sides: Matrix | None
     penalty: float | None
     #: For each input, whether its width is to be tuned.
     free: Vector
     #: A further bound on a penalty that is to be tuned.
     least: float = 0.0
+    #: The ingredients of each warp that is to be tuned, and whether a detail is.
+    warps: tuple[list[Warp], ...] = ()
+    detailed: bool = False
 
     @cached_property
     def size(self) -> float:
         """The median of the covariance's diagonal at the first widths, with a penalty of 1."""
-        factors = 1 if self.multiplier is None else self.multiplier.diagonal()
-        diagonal = self.function.diagonal(self.points) * factors
+        factors = 1 if self.sides is None else np.sum(self.sides**2, axis=1)
+        diagonal = self.function.diagonal(self._points) * factors
         return float(np.median(diagonal[diagonal > 0])) if diagonal.any() else 1.0
 
     @cached_property
@@ -55,92 +82,148 @@ class KernelCovariance:
             low = high = max(self.penalty, low)
         elif not self.function.stationary:  # Their size changes with the width.
             high *= 1e30
-        reach = math.log(WIDTH_RANGE) * self.free
-        precision = np.append(0, np.full(len(reach), WIDTH_SPREAD**-2))
-        sparsity = np.append(0, SPARSITY * (self.free & self.function.stationary))
-        return Prior(np.append(math.log(low), -reach), np.append(math.log(high), reach), precision, sparsity)
+        sparsity = SPARSITY * (self.free & self.function.stationary)
+        widths = [
+            (math.log(WIDTH_RANGE) * free, WIDTH_SPREAD**-2, s)
+            for free, s in zip(self.free, sparsity, strict=True)
+        ]
+        odds = [(MOST_ODDS, WARP_SPREAD**-2, 0.0)] * 2 * len(self.warps)
+        detail = [(DETAIL_RANGE, DETAIL_SPREAD**-2, 0.0), *widths] * self.detailed
+        reach, precision, sparsity = np.array([(0.0, 0.0, 0.0), *widths, *odds, *detail]).T
+        return Prior(
+            np.append(math.log(low), -reach[1:]), np.append(math.log(high), reach[1:]), precision, sparsity
+        )
+
+    def named(self, parameters: Vector) -> Parameters:
+        return Parameters(
+            *np.split(parameters, np.cumsum([1, len(self.free), 2 * len(self.warps), self.detailed]))
+        )
 
     def silenced(self) -> "KernelCovariance":
         """With the penalty of a flat fit, and nothing to tune."""
         return replace(self, penalty=MOST_PENALTY * self.size, free=np.zeros_like(self.free), least=0.0)
 
     def on(self, rows: Indices) -> "KernelCovariance":
-        multiplier = None if self.multiplier is None else self.multiplier[np.ix_(rows, rows)]
-        return replace(self, points=self.points[rows], multiplier=multiplier)
+        return replace(self, x=self.x[rows], sides=None if self.sides is None else self.sides[rows])
 
     def of_kind(self, kind: str) -> "KernelCovariance":
         return replace(self, function=replace(self.function, kind=kind))
 
+    @property
+    def positions(self) -> list[int]:
+        """Of the inputs whose warps are tuned."""
+        return [parts[0].position for parts in self.warps]
+
+    def points(self, own: Parameters) -> Matrix:
+        """The rows as points at the first widths, under these warps."""
+        points = self._points.copy()
+        points[:, self.positions] = np.sum(self._ingredients * own.shares, axis=2)
+        return points
+
+    @cached_property
+    def _points(self) -> Matrix:
+        return self.function.points(self.x.T)
+
+    @cached_property
+    def _ingredients(self) -> Matrix:
+        """(rows × warped inputs × 3)."""
+        values = [
+            [w(self.x[:, w.position]) / self.function.width[w.position] for w in each] for each in self.warps
+        ]
+        return np.reshape(values, (len(self.warps), 3, len(self.x))).transpose(2, 0, 1)
+
+    @cached_property
+    def _multiplier(self) -> Matrix | float:
+        return 1.0 if self.sides is None else self.sides @ self.sides.T
+
+    @cached_property
+    def _levels(self) -> Indices:
+        """(rows × factors): the levels that these rows have, numbered in one run."""
+        codes = self.x[:, self.function.first_factor :]
+        apart = codes + (codes.max() + 1) * np.arange(codes.shape[1])
+        return np.unique(apart, return_inverse=True)[1].reshape(codes.shape)
+
     def at(self, parameters: Vector) -> tuple[Matrix, Slopes]:
-        function, points = self.function, self.points * np.exp(-parameters[1:])
-        factor = math.exp(-parameters[0]) * (1.0 if self.multiplier is None else self.multiplier)
-        squares = Lazy(partial(pdist, points, "sqeuclidean"))
+        own = self.named(parameters)
+        return (self._stationary if self.function.stationary else self._algebraic)(own)
+
+    def _stationary(self, own: Parameters) -> tuple[Matrix, Slopes]:
+        points, count, shares = self.points(own), self.function.first_factor, own.shares
+        scale, stretch = math.exp(-own.penalty[0]), np.exp(-own.widths)
+        parts = [(part.kind, scale * v, stretch * to) for v, part, to in self.function.summands()]
+        if self.detailed:
+            parts.append((DETAIL_KIND, scale * math.exp(own.detail[0]), np.exp(-own.detail_widths)))
+        matrices = [self._matrix(points, *each) for each in parts]
+        matrix = sum(matrices[1:], matrices[0])
+
+        def shape_slopes(index: int, projector: Matrix, alpha: Vector) -> Matrix:
+            """A row for each width and then each of the odds, with the trace first."""
+            (kind, size, stretch), numbers = parts[index], points[:, :count]
+            slope, found = self._slope(points, kind, size, stretch, matrices[index]), []
+            weighted, inputs = (
+                slope * projector,
+                np.append(np.arange(count), np.repeat(self.positions, 2)).astype(int),
+            )
+            bends = ((self._ingredients - points[:, self.positions, None]) * shares)[:, :, 1:]
+            moves = np.hstack([-numbers, bends.reshape(len(points), -1)]) * stretch[inputs]
+            rows = _rows(*number_slopes(slope, weighted, numbers * stretch[:count], inputs, moves, alpha))
+            if self.function.factors:
+                caps = (self.function.caps * stretch**2)[count:]
+                found.append(_rows(*factor_slopes(slope, weighted, self._levels, caps, alpha)))
+            return np.vstack([rows[:count], *found, rows[count:]])
+
+        def slopes(projector: Matrix, alpha: Vector) -> tuple[Vector, Matrix]:
+            rows, inputs = np.zeros((sum(map(len, own)), 1 + len(alpha))), len(self.free)
+            into = self.named(rows)
+            into.penalty[0] = -np.append(np.vdot(projector, matrix), matrix @ alpha)
+            if self.free.any():
+                into.widths[:], into.odds[:] = np.split(shape_slopes(0, projector, alpha), [inputs])
+            if self.detailed:
+                into.detail[0] = np.append(np.vdot(projector, matrices[1]), matrices[1] @ alpha)
+                into.detail_widths[:], odds = np.split(shape_slopes(1, projector, alpha), [inputs])
+                into.odds[:] += odds
+            return rows[:, 0], rows[:, 1:].T
+
+        return matrix, slopes
+
+    def _matrix(self, points: Matrix, kind: str, size: float, stretch: Vector) -> Matrix:
+        function = replace(self.function, kind=kind, width=self.function.width / stretch, detail=None)
+        matrix = products_for(function, points * stretch, EVALUATIONS * points.size).matrix(points * stretch)
+        matrix *= size * self._multiplier
+        return matrix
+
+    def _slope(self, points: Matrix, kind: str, size: float, stretch: Vector, matrix: Matrix) -> Matrix:
+        """Of that matrix, in r² / 2. Its diagonal is never used, and is left at 0."""
+        if kind in SLOPES:
+            multiple, rougher, rate = SLOPES[kind]
+            slope = self._matrix(points, rougher, multiple * size, rate * stretch)
+        elif kind == "gaussian":
+            slope = -matrix
+        else:
+            r = -np.log(replace(self, sides=None)._matrix(points, kind, 1.0, stretch) + 1e-300)
+            slope = np.divide(-matrix, r, out=np.zeros_like(r), where=r > 1e-12)
+        np.fill_diagonal(slope, 0)
+        return slope
+
+    def _algebraic(self, own: Parameters) -> tuple[Matrix, Slopes]:
+        function, points = self.function, self._points * np.exp(-own.widths)
+        factor = math.exp(-own.penalty[0]) * self._multiplier
         try:
-            if function.stationary:
-                matrix = _radial_matrix(function.kind, squares(), 0)
-            else:
-                matrix = function.matrix(points, points)
+            matrix = function.matrix(points, points) * factor
         except BasisfitError:  # It overflows at these widths.
             raise IllConditioned from None
-        matrix *= factor
 
         def slopes(projector: Matrix, alpha: Vector) -> tuple[Vector, Matrix]:
             if not self.free.any():
                 traces, moves = np.zeros(len(self.free)), np.zeros(points.shape)
-            elif function.stationary:
-                slope = _radial_matrix(function.kind, squares(), 1)
-                slope *= factor
-                traces, moves = _stationary_slopes(slope, points, projector, alpha)
             elif function.kind == "polynomial":
-                traces, moves = _polynomial_slopes(function, factor, points, projector, alpha)
+                traces, moves = polynomial_slopes(function, factor, points, projector, alpha)
             else:
-                traces, moves = _product_slopes(function, matrix, points, projector, alpha)
-            return np.append(-float(np.vdot(projector, matrix)), traces), np.column_stack(
-                [-(matrix @ alpha), moves]
-            )
+                traces, moves = product_slopes(function, matrix, points, projector, alpha)
+            return np.append(-np.vdot(projector, matrix), traces), np.column_stack([-(matrix @ alpha), moves])
 
         return matrix, slopes
 
 
-def _radial_matrix(kind: str, squares: Vector, order: int) -> Matrix:
-    """From the squared distances of each pair. The diagonal of a derivative is never used, and is left at 0."""
-    values = np.empty(len(squares))
-    for part in spans(len(squares), BLOCK_ENTRIES):
-        values[part] = radial(kind, squares[part], order)
-    matrix = squareform(values, checks=False)
-    np.fill_diagonal(matrix, float(order == 0))
-    return matrix
-
-
-def _stationary_slopes(slope: Matrix, u: Matrix, projector: Matrix, alpha: Vector) -> tuple[Vector, Matrix]:
-    """∂C / ∂ log widthₖ = −slope ∘ (uₖ − uₖᵀ)². Expanding the square leaves products of matrices."""
-    a = alpha[:, None]
-    plain, first, second = np.hsplit(slope @ np.hstack([a, a * u, a * u * u]), [1, 1 + u.shape[1]])
-    slope *= projector
-    traces = 2 * (np.sum(u * (slope @ u), axis=0) - slope.sum(axis=1) @ (u * u))
-    return traces, 2 * u * first - u * u * plain - second
-
-
-def _polynomial_slopes(
-    function: KernelFunction, factor: Matrix | float, u: Matrix, projector: Matrix, alpha: Vector
-) -> tuple[Vector, Matrix]:
-    """∂K / ∂ log widthₖ = −2 degree (1 + u·uᵀ)^(degree − 1) ∘ uₖuₖᵀ."""
-    assert function.degree is not None
-    slope = -2 * function.degree * factor * (1 + u @ u.T) ** (function.degree - 1)
-    return np.sum(u * ((slope * projector) @ u), axis=0), u * (slope @ (alpha[:, None] * u))
-
-
-def _product_slopes(
-    function: KernelFunction, matrix: Matrix, u: Matrix, projector: Matrix, alpha: Vector
-) -> tuple[Vector, Matrix]:
-    """∂C / ∂ log widthₖ = −2 C ∘ t p′(t) / p(t), where t = uₖuₖᵀ and p is the input's own factor."""
-    assert function.degree is not None
-    powers, traces, moves = range(function.degree + 1), np.zeros(u.shape[1]), np.empty(u.shape)
-    for rows in spans(len(u), max(1, BLOCK_ENTRIES // len(u))):
-        for k, column in enumerate(np.ascontiguousarray(u.T)):
-            t = column[rows, None] * column
-            slope = horner(powers, t) / (horner([1.0] * len(powers), t) + 1e-100)
-            slope *= matrix[rows]
-            traces[k] += np.vdot(slope, projector[rows])
-            moves[rows, k] = slope @ alpha
-    return -2 * traces, -2 * moves
+def _rows(traces: Vector, moves: Matrix) -> Matrix:
+    return np.column_stack([traces, moves.T])

@@ -12,14 +12,13 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.core.threads import serial_blas
-from basisfit.search.kernels.covariances import KernelCovariance
-from basisfit.solve.marginal import Evidence, Marginal
-
-Tuning = Marginal[KernelCovariance]
+from basisfit.search.kernels.problem import Tuning
+from basisfit.solve.marginal import Evidence
 
 #: A kernel must raise twice the log posterior by the first, and by the second for each degree of freedom it takes.
 #: Few rows cannot give much evidence, so the first is no more than log(rows) − 2.
 LEAST_EVIDENCE, EVIDENCE_PER_EDF = 3.0, 1 / 3
+HIDDEN_SHARE = 0.5
 #: One row that is this many standard deviations off is no evidence: a kernel can put a bump on any lone row.
 WILD = 4.0
 #: A fit that leaves less than the first share of the rows' freedom is smoothed, up to the second.
@@ -47,6 +46,15 @@ class Test(NamedTuple):
     def passed(self) -> bool:
         least = np.clip(math.log(self.without.dof) - 2, 0, LEAST_EVIDENCE)
         return self.evidence > least + EVIDENCE_PER_EDF * self.edf
+
+    @property
+    def overlooked(self) -> float:
+        """The variance of a signal that may be there if it did not pass, in units of the noise's.
+
+        That is what was given up, and a share of what chance could have hidden: a signal of variance v gains n v.
+        """
+        widths = sum(len(each.free) for each in self.without.covariances)
+        return self.explained + HIDDEN_SHARE * (LEAST_EVIDENCE + 2 * math.log(widths)) / self.without.dof
 
     @property
     def pvalue(self) -> float:

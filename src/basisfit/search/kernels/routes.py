@@ -6,6 +6,7 @@ Any other model is a design like the rest, on a bounded number of centres.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
@@ -22,7 +23,7 @@ from basisfit.loop.inference import infer
 from basisfit.loop.job import Job
 from basisfit.loop.settle import lone_kernel, solve
 from basisfit.loop.solved import Allowance, Solved
-from basisfit.loop.systems.kernel.exact import check_exact
+from basisfit.loop.systems.kernel.exact import check_exact, is_tiled
 from basisfit.loop.systems.kernel.solved import OnKernel
 from basisfit.loop.systems.kernel.systems import solve_kernel
 from basisfit.model.learning import count_coefficients
@@ -53,7 +54,7 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
         _check_gpu(job.options.device, term)
     if any(kernel.centers == "all" for kernel in written):
         check_exact(job.survey.n)
-    formula, allowances, silent = tuned(job, formula)
+    formula, allowances, silent = tuned(job, formula, term is not None and _may_detail(job, written[0]))
     if term is None:
         solved = solve_design(job, _bounded(job, formula))
     else:
@@ -64,6 +65,12 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
     if any(kernel.width is None and not kernel.raw for kernel in written):
         return solved.noting(relevance_notes(solved, job.survey.sample, silent))
     return solved
+
+
+def _may_detail(job: Job, kernel: Kernel) -> bool:
+    """Detail needs many centres, and would close the Fourier route to a kernel that could take it."""
+    waves = job.survey.n > EXACT_ROWS and len(kernel.inputs) <= 3 and not kernel.factors
+    return kernel.centers in (None, "all") and not waves
 
 
 def _smoothed(
@@ -94,6 +101,9 @@ def _solve_lone(job: Job, formula: Formula, term: int) -> Solved:
     (kernel,), survey = kernels_among(formula.terms[term]), job.survey
     if kernel.centers is not None or kernel.modes is not None:
         return solve(job, formula)
+    if is_tiled(tiled := replace(kernel, centers=survey.n), survey.n):
+        with suppress(BasisfitError):  # With too little noise for float32, the routes below will do.
+            return solve(job, _changed(formula, lambda _: tiled))
     if survey.n <= EXACT_ROWS:
         return solve(job, _changed(formula, lambda _: replace(kernel, centers="all")))
     beside = count_coefficients(formula, survey) - kernel.count(survey)
@@ -139,11 +149,17 @@ def _falls_short(job: Job, solved: OnKernel, term: int) -> bool:
 
 def with_modes(kernel: Kernel, survey: Survey) -> Kernel | None:
     """The kernel as Fourier modes, if it is smooth enough for few to do."""
-    if kernel.kind not in REACH or len(kernel.inputs) > 3 or not kernel.penalty:
+    if (
+        kernel.kind not in REACH
+        or len(kernel.inputs) > 3
+        or kernel.factors
+        or kernel.detail
+        or not kernel.penalty
+    ):
         return None
     function, noise = kernel.function(survey), min(1.0, kernel.penalty * survey.n / survey.total_weight)
     for tail in TAILS:
-        modes = modes_for(function, extents(survey, kernel.keys), max(tail * noise, 1e-15))
+        modes = modes_for(function, extents(survey, kernel.keys, function.warps), max(tail * noise, 1e-15))
         if column_count(modes) <= min(MOST_COLUMNS, survey.n / 2):
             return replace(kernel, modes=modes)
     return None

@@ -7,7 +7,9 @@ from itertools import product
 
 import numpy as np
 
-from basisfit.basis.kernel import extents, kernels_among
+from basisfit.basis.factor import Factor
+from basisfit.basis.kernel import kernels_among
+from basisfit.basis.kernel.neighbours import follows_neighbours
 from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import Spline
 from basisfit.data.batch import Batch
@@ -31,9 +33,6 @@ CONTORTED = 5.0
 
 #: Beyond this many, they lie close enough for a spline to need no knots of theirs.
 MOST_SET_POINTS = 40
-
-#: A kernel whose width in time is below this share of the span can follow serial noise.
-NARROW = 0.25
 
 #: Beyond this many coefficients the penalties are kept under a varying level. They would take long to move little.
 MOST_RETUNED = 400
@@ -124,10 +123,10 @@ def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
     asked, survey = job.asked, job.survey
     if not asked.correlated or not kernels_among(job.formula.bases()):
         return job, solved
-    lines = (
-        [asked.correlation] if asked.correlation else time_lines(job.rows.recipe, survey.preview, survey.head)
-    )
-    if not (times := {line.along for line in lines}):
+    # A series for each level of one of its own factors is what such a kernel is asked to fit.
+    own = {x for kernel in kernels_among(job.formula.bases()) for x in kernel.factors}
+    lines = (line for line in time_lines(job.rows.recipe, survey.preview, survey.head) if line.by not in own)
+    if not (times := {asked.correlation.along} if asked.correlation else {line.along for line in lines}):
         return job, solved
     terms = [
         each
@@ -147,9 +146,10 @@ def _stand_ins(job: Job, written: Basis, found: Basis, times: set[Expression]) -
     if not any(None in (kernel.width, kernel.penalty) for kernel in kernels_among([written])):
         return [written]
     (kernel,) = kernels_among([found])
-    narrow = kernel.function(job.survey).width < NARROW * extents(job.survey, kernel.keys)
-    follows = len(kernel.inputs) == 1 or any(narrow[[x in times for x in kernel.inputs]])
-    return [Spline((x,)) for x in kernel.inputs] if follows else [written]
+    along = [k for k, x in enumerate(kernel.inputs) if x in times]
+    if len(kernel.keys) > 1 and not any(follows_neighbours(kernel, job.survey, k) for k in along):
+        return [written]
+    return [*(Spline((x,)) for x in kernel.inputs), *(Factor((x,)) for x in kernel.factors)]
 
 
 def _under_level(job: Job, first: Inference, noise: Noise, search: Search) -> Inference:

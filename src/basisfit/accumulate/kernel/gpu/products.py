@@ -48,7 +48,7 @@ class OnGpu(Products):
 
     def __reduce__(self) -> Any:
         """A cluster's worker makes its own copy of the centres on its own GPU."""
-        return partial(OnGpu, card=self.card), (self.function, self.centres, self.real)
+        return partial(type(self), card=self.card), (self.function, self.centres, self.real)
 
     def placed(self, points: Matrix) -> DevicePoints:
         return DevicePoints.of(self.card.arrays, self.card.arrays.asarray(points).T)

@@ -67,7 +67,7 @@ def resident_rows(
 
     `beside` gives the `count` other columns, as (columns × rows).
     """
-    if space.device == "cpu" or rows.table.remote or count > MOST_BESIDE:
+    if space.device == "cpu" or rows.table.remote or count > MOST_BESIDE or not space.function.euclidean:
         return None
     card, function, keys = card_for(space.device), space.function, space.inputs
     arrays = card.arrays
@@ -80,7 +80,11 @@ def resident_rows(
             return []
         weights = np.ones(batch.size) if batch.weights is None else batch.weights
         with card.selected():
-            return [arrays.asarray(np.vstack([*batch.take(keys), beside(batch), batch.y - centre, weights]))]
+            return [
+                arrays.asarray(
+                    np.vstack([*function.warped(batch.take(keys)), beside(batch), batch.y - centre, weights])
+                )
+            ]
 
     chunk_rows = min(CHUNK_ROWS, SENT_ENTRIES // (len(keys) + count))
     chunks, blocks = deque(rows.reduce(send, operator.add, "Sending rows to the GPU", chunk_rows)), []

@@ -9,7 +9,7 @@ from basisfit.core.lazy import Lazy
 from basisfit.data.sample import thinned
 from basisfit.loop.job import Job
 from basisfit.loop.systems.kernel.centres import solve_centres
-from basisfit.loop.systems.kernel.exact import solve_exact
+from basisfit.loop.systems.kernel.exact import is_tiled, solve_exact
 from basisfit.loop.systems.kernel.fourier import solve_fourier
 from basisfit.loop.systems.kernel.others import Others
 from basisfit.loop.systems.kernel.sampled import standing_for
@@ -27,7 +27,8 @@ def solve_kernel(job: Job, formula: Formula, term: int) -> OnKernel:
     if kernel.modes:
         found = solve_fourier(job, formula, kernel, others)
     else:
-        found = (solve_exact if kernel.centers == "all" else solve_centres)(job, kernel, others)
+        every_row = kernel.centers == "all" or is_tiled(kernel, job.survey.n)
+        found = (solve_exact if every_row else solve_centres)(job, kernel, others)
     learned = others.joined(job, formula, kernel, found.space)
     span, beside = learned.design.span_of(term), others.solved
     null, means = (np.empty((0, 0)), np.empty(0)) if beside is None else (beside.solution.null, beside.means)

@@ -1,0 +1,127 @@
+"""The likelihood of a model's kernels on any sample of its rows. The other terms are fixed effects there."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.kernel import Kernel, columns, extents, kernels_among
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.progress import Advance
+from basisfit.data.batch import Batch
+from basisfit.loop.job import Job
+from basisfit.model.learning import learn
+from basisfit.model.terms import Formula, Term
+from basisfit.noise.model import Noise
+from basisfit.search.kernels import rows
+from basisfit.search.kernels.covariances import KernelCovariance
+from basisfit.solve.marginal import Evidence, Marginal, orthonormal
+
+Tuning = Marginal[KernelCovariance]
+
+
+class Stage(NamedTuple):
+    """Where a search stands."""
+
+    batch: Batch
+    marginal: Tuning
+    trial: Evidence
+
+    def own(self, index: int) -> Vector:
+        """A copy of one kernel's parameters."""
+        return self.marginal.split(self.trial.parameters)[index].copy()
+
+    def changed(self, index: int, covariance: KernelCovariance, own: Vector) -> "Stage":
+        """With another covariance and other parameters for one kernel."""
+        covariances, parts = list(self.marginal.covariances), self.marginal.split(self.trial.parameters)
+        covariances[index], parts[index] = covariance, own
+        marginal = replace(self.marginal, covariances=covariances)
+        return Stage(self.batch, marginal, marginal.at(np.concatenate(parts)))
+
+    def minimised(self, rival: float = math.inf) -> "Stage":
+        return self._replace(trial=self.marginal.minimised(self.trial, rival))
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    job: Job
+    formula: Formula
+    kernels: Sequence[Kernel]
+    #: The rows that samples are drawn from.
+    pool: Batch
+    advance: Advance | None = None
+
+    @property
+    def has_more(self) -> bool:
+        """Whether another sample than the first can tell more."""
+        return rows.may_cut(self.job, self.kernels) and self.pool.size > rows.WHOLE_ROWS
+
+    def first(self) -> tuple[Batch, Tuning]:
+        """On the first sample, at the first widths."""
+        survey, covariances = self.job.survey, []
+        for kernel in self.kernels:
+            free = (extents(survey, kernel.keys) > 0) & (kernel.width is None and not kernel.raw)
+            function = kernel.settled(survey).function(survey)
+            covariances.append(KernelCovariance(function, np.empty((0, 0)), None, kernel.penalty, free))
+        nothing = [np.zeros(1 + len(each.free)) for each in covariances]
+        return self._on(self._sample(covariances, nothing, rows.first_count(self.kernels)), covariances)
+
+    def resampled(self, stage: Stage) -> Stage:
+        """On as many rows as tuning takes, in blocks of those that are neighbours by these parameters."""
+        covariances, parameters = stage.marginal.covariances, stage.trial.parameters
+        sample = self._sample(covariances, stage.marginal.split(parameters), rows.MOST_ROWS)
+        batch, marginal = self._on(sample, covariances)
+        return Stage(batch, marginal, marginal.at(parameters))
+
+    def _sample(self, covariances: Sequence[KernelCovariance], parts: list[Vector], most: int) -> rows.Sample:
+        points, caps = [], []
+        for kernel, covariance, parameters in zip(self.kernels, covariances, parts, strict=True):
+            own, x = covariance.named(parameters), columns(self.pool, kernel.keys, covariance.function)
+            stretch = np.exp(-np.minimum(own.widths, own.detail_widths if covariance.detailed else np.inf))
+            points.append(replace(covariance, x=x).points(own) * stretch)
+            caps.append(covariance.function.caps * stretch**2)
+        cut = rows.may_cut(self.job, self.kernels)
+        return rows.sample_of(self.pool, np.hstack(points), np.concatenate(caps), most, cut)
+
+    def _on(self, sample: rows.Sample, like: Sequence[KernelCovariance]) -> tuple[Batch, Tuning]:
+        job, batch = self.job, sample.batch
+        fixed = self._fixed_effects(batch)
+        y = batch.root_weights * (batch.y - (job.survey.mean if self.formula.intercept else 0))
+        y -= fixed @ (y @ fixed)
+        covariances = [
+            replace(each, x=columns(batch, kernel.keys, each.function), sides=self._sides(kernel, batch))
+            for kernel, each in zip(self.kernels, like, strict=True)
+        ]
+        noise = None if job.noise is None else _noise_covariance(job.noise, batch)
+        known = job.known_scale and noise is None
+        return batch, Marginal(covariances, y, fixed, known, noise, sample.blocks, self.advance)
+
+    def _sides(self, kernel: Kernel, batch: Batch) -> Matrix | None:
+        terms = [term for term in self.formula.terms if kernel.bare() in [basis.bare() for basis in term]]
+        if batch.weights is None and max(map(len, terms)) == 1:
+            return None
+        return np.hstack([self._other_side(term, batch) for term in terms]) * batch.root_weights[:, None]
+
+    def _other_side(self, term: Term, batch: Batch) -> Matrix:
+        """(rows × functions): what multiplies the kernel, with a mean square of 1 in all."""
+        if not (others := tuple(basis for basis in term if not kernels_among([basis]))):
+            return np.ones((batch.size, 1))
+        side = replace(self.formula, terms=(others,), intercept=False)
+        values = learn(side, self.job.survey).design.evaluate(batch).T
+        return values / (np.linalg.norm(values) / math.sqrt(batch.size) or 1)
+
+    def _fixed_effects(self, batch: Batch) -> Matrix:
+        """An orthonormal basis for the weighted columns of the terms without a kernel."""
+        terms = tuple(term for term in self.formula.terms if not kernels_among(term))
+        if not terms and not self.formula.intercept:
+            return np.empty((batch.size, 0))
+        design = learn(replace(self.formula, terms=terms), self.job.survey).design
+        return orthonormal(batch.whitened(design.evaluate(batch)).T)
+
+
+def _noise_covariance(noise: Noise, batch: Batch) -> Matrix:
+    """Among these rows, times √w, in units of a usual row's variance."""
+    whitening = noise.whitened(batch, np.eye(batch.size)) * math.sqrt(noise.variance)
+    return np.linalg.inv(whitening @ whitening.T)

@@ -1,0 +1,79 @@
+"""The rows that tune a kernel.
+
+The likelihood costs the cube of the rows, so many are cut into blocks that count as independent. Most blocks hold
+neighbours, which show fine detail, and some are spread over the data, which show the broad shape.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.kernel import Kernel, columns
+from basisfit.basis.kernel.function import STATIONARY
+from basisfit.basis.kernel.neighbours import neighbourhoods
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.sample import sample_positions
+from basisfit.loop.job import Job
+
+#: Up to the first count the rows are one block. Beyond it there are two, or else blocks of about the second.
+WHOLE_ROWS, BLOCK_ROWS = 600, 300
+#: The search starts on the first count of rows, and ends on the second. They are drawn from a pool.
+FIRST_ROWS, MOST_ROWS, POOL_ROWS = 1_500, 3_600, 50_000
+#: One in this many blocks is spread over the data.
+SPREAD_EVERY = 6
+#: The product kind also costs the square of the rows for each input, and this bounds that.
+PRODUCT_ENTRIES = 6e7
+
+
+class Sample(NamedTuple):
+    batch: Batch
+    #: For each row, the number of its block.
+    blocks: Indices
+
+
+def pool_of(job: Job, kernels: Sequence[Kernel]) -> Batch:
+    """A row that is entered twice would pass for proof that there is no noise, unless other repeats show some."""
+    survey = job.survey
+    batch = survey.sample if survey.sample.size == survey.n else survey.draw(POOL_ROWS)
+    inputs = np.hstack([columns(batch, k.keys, k.settled(survey).function(survey)) for k in kernels])
+    places = _firsts(inputs)
+    if len(places) == batch.size:
+        return batch
+    first = _firsts(np.column_stack([inputs, batch.y]))
+    return batch[np.sort(first)] if len(first) - len(places) < 0.1 * len(places) else batch
+
+
+def _firsts(values: Matrix) -> Indices:
+    """Where each distinct row first appears."""
+    whole_rows = np.ascontiguousarray(values + 0.0).view(f"V{values.itemsize * values.shape[1]}")
+    return np.unique(whole_rows, return_index=True)[1]
+
+
+def may_cut(job: Job, kernels: Sequence[Kernel]) -> bool:
+    """Blocks are nearly independent only if K and the noise's covariance both fall with distance in the inputs."""
+    return job.noise is None and all(kernel.kind in (None, *STATIONARY) for kernel in kernels)
+
+
+def first_count(kernels: Sequence[Kernel]) -> int:
+    inputs = sum(len(kernel.keys) for kernel in kernels if kernel.kind == "product")
+    return min(FIRST_ROWS, max(300, int(math.sqrt(PRODUCT_ENTRIES / max(1, inputs)))))
+
+
+def sample_of(pool: Batch, points: Matrix, caps: Vector, most: int, cut: bool = True) -> Sample:
+    """About `most` rows of the pool at most, in its order. Neighbours are near by these points and caps."""
+    if pool.size <= (min(most, WHOLE_ROWS) if cut else most):
+        return Sample(pool, np.zeros(pool.size, np.intp))
+    taken = min(most, pool.size)
+    count = 2 if pool.size <= min(most, 2 * WHOLE_ROWS) else max(4, math.ceil(taken / BLOCK_ROWS))
+    size, spread, blocks = math.ceil(taken / count), round(count / SPREAD_EVERY), np.full(pool.size, -1)
+    if spread:
+        blocks[sample_positions(pool.size, spread * size)] = np.arange(spread * size) % spread
+    rest = np.flatnonzero(blocks < 0)
+    groups = neighbourhoods(points[rest], caps, math.ceil(len(rest) / size))
+    for number, chosen in enumerate(sample_positions(len(groups), count - spread), spread):
+        blocks[rest[groups[chosen]]] = number
+    rows = np.flatnonzero(blocks >= 0)
+    return Sample(pool[rows], blocks[rows] * cut)

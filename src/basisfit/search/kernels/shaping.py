@@ -1,0 +1,113 @@
+"""What a kernel that has found a signal may take on: a rougher kind, warps, and detail. Each must earn its place."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.basis.kernel import spreads
+from basisfit.basis.kernel.warp import ingredients
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.search.kernels.problem import Problem, Stage
+
+#: The kinds that are tried, and widths that make each about as wide as the others.
+RELATIVE_WIDTHS = {"gaussian": 1.0, "matern52": 1.6, "matern32": 2.4}
+#: A rougher kind or a set of warps must raise twice the log posterior by the first, and detail by the second.
+LEAST_GAIN, LEAST_DETAIL_GAIN = 2.0, 6.0
+#: Fewer rows than these cannot tell a warp, or a second set of widths.
+WARP_ROWS, DETAIL_ROWS = 20, 150
+#: A warp that keeps this share of its input as it is, is tried without.
+NEARLY_STRAIGHT = 0.6
+#: Where its search starts, the detail has this share of the broad kernel's variance.
+FIRST_DETAIL = 0.1
+#: Residuals that are alike within stretches of an input, by this many standard errors, show detail along it.
+TELLING = 4.0
+
+
+def best_kind(stage: Stage, index: int) -> Stage:
+    """Ever rougher kinds for one kernel, for as long as that helps."""
+    for kind in list(RELATIVE_WIDTHS)[1:]:
+        covariance, own, trial = stage.marginal.covariances[index], stage.own(index), stage.trial
+        widening = math.log(RELATIVE_WIDTHS[kind] / RELATIVE_WIDTHS[covariance.function.kind])
+        covariance.named(own).widths[covariance.free] += widening
+        found = stage.changed(index, covariance.of_kind(kind), own).minimised(trial.score)
+        # The prior on the widths must not choose the kind: a rougher one is wider for the same curve.
+        if not min(trial.likelihood - found.trial.likelihood, trial.score - found.trial.score) > LEAST_GAIN:
+            break
+        stage = found
+    return stage
+
+
+def warped(problem: Problem, stage: Stage, index: int) -> Stage:
+    """With a warp for each input, but for those that are better straight, if they gain enough together."""
+    survey, kernel, plain = problem.job.survey, problem.kernels[index], stage.marginal.covariances[index]
+    warps = tuple(filter(None, (ingredients(survey, x.text, k) for k, x in enumerate(kernel.inputs))))
+    if not warps or stage.marginal.dof < WARP_ROWS:
+        return stage
+    # A warp has its input's standard deviation, which wild values may have made far larger than its spread.
+    width, spread = plain.function.width.copy(), spreads(survey, kernel.keys)
+    for line, *_ in warps:
+        width[line.position] *= max(1.0, line.scales[0] / spread[line.position])
+    covariance = replace(plain, function=replace(plain.function, width=width), warps=warps)
+    own, rival = np.append(stage.own(index), np.zeros(2 * len(warps))), stage.trial.score - LEAST_GAIN
+    found = stage.changed(index, covariance, own).minimised(rival)
+    found = _straightened(found, index)
+    return found if found.trial.score < rival else stage
+
+
+def _straightened(stage: Stage, index: int) -> Stage:
+    covariance = stage.marginal.covariances[index]
+    own = covariance.named(stage.own(index))
+    if (kept := own.shares[:, 0] < NEARLY_STRAIGHT).all():
+        return stage
+    fewer = replace(covariance, warps=tuple(covariance.warps[i] for i in np.flatnonzero(kept)))
+    parameters = np.concatenate(own._replace(odds=own.odds[kept.repeat(2)]))
+    found = stage.changed(index, fewer, parameters).minimised(stage.trial.score)
+    return found if found.trial.score < stage.trial.score else stage
+
+
+def detailed(problem: Problem, stage: Stage, index: int) -> Stage:
+    """At its optimum, with a second, narrower kernel added if that gains enough."""
+    plain = stage.marginal.covariances[index]
+    if stage.marginal.dof < DETAIL_ROWS or plain.free.sum() < 2:
+        return stage.minimised() if problem.has_more else stage
+    own = plain.named(stage.own(index))
+    surprises = stage.marginal.surprises(stage.trial.parameters)
+    numbers = plain.points(own)[:, : plain.function.first_factor]
+    fine = np.minimum(np.minimum(own.widths, 1) - 1, _finest(numbers, surprises, len(own.widths)))
+    broad = np.maximum(own.widths, own.widths / 2) + 0.3
+    start = own._replace(widths=broad, detail=np.log([FIRST_DETAIL]), detail_widths=fine)
+    # The detail is rough, which leaves the broad kernel free to be smooth.
+    kind = "gaussian" if plain.function.kind == "gaussian" else "matern52"
+    both = stage.changed(index, replace(plain.of_kind(kind), detailed=True), np.concatenate(start))
+    if problem.has_more:  # The detail has other neighbours, and both must be judged on the same blocks.
+        both = problem.resampled(both)
+        rows = both.marginal.covariances[index]
+        stage = both.changed(index, replace(plain, x=rows.x, sides=rows.sides), stage.own(index))
+    both = both.minimised(stage.trial.score - LEAST_DETAIL_GAIN)
+    if problem.has_more:
+        stage = stage.minimised(both.trial.score + LEAST_DETAIL_GAIN)
+    return both if both.trial.score < stage.trial.score - LEAST_DETAIL_GAIN else stage
+
+
+def _finest(points: Matrix, residuals: Vector, count: int) -> Vector:
+    """For each of `count` inputs: the log of a width at which the residuals show detail along it, or infinity.
+
+    The likelihood is level in a width until that is nearly right, so Newton's method cannot find one from afar.
+    """
+    residuals = residuals.clip(*np.quantile(residuals, [0.02, 0.98]))
+    residuals = residuals - residuals.mean()
+    best, widths = (TELLING, 0, np.inf), np.full(count, np.inf)
+    for k, column in enumerate(points.T):
+        order = np.argsort(column, kind="stable")
+        u, r, cells = column[order] - column[order[0]], residuals[order], 0
+        for log_width in np.arange(-2.0, -8.5, -1):
+            starts = np.flatnonzero(np.diff(np.floor(u / math.exp(log_width)), prepend=-1))
+            if len(starts) == cells:
+                continue
+            cells, (sums, squares, fourths) = len(starts), np.add.reduceat([r, r**2, r**4], starts, axis=1)
+            # The sum of the products of residuals in one cell, over its standard error if their signs are random.
+            score = np.sum(sums**2 - squares) / math.sqrt(2 * max(np.sum(squares**2 - fourths), 0) + 1e-300)
+            best = max(best, (score, k, log_width))
+    widths[best[1]] = best[2]
+    return widths
