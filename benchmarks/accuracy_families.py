@@ -30,7 +30,7 @@ cat(format(c({theta}, means), digits = 17))
 #: The package, the table, the family and the model, in which s() is a spline.
 CASES = [
     ("ISLR", "Default", "binomial", "default ~ s(balance) + s(income) + student"),
-    ("MASS", "Insurance", "poisson", "Claims ~ factor(District) + Group + Age + offset(log(Holders))"),
+    ("MASS", "Insurance", "poisson", "Claims ~ factor(District) + Group + factor(Age) + offset(log(Holders))"),
     ("pscl", "bioChemists", "poisson", "art ~ fem + mar + kid5 + s(phd) + s(ment)"),
     ("pscl", "bioChemists", "negbin", "art ~ fem + mar + kid5 + s(phd) + s(ment)"),
     ("MASS", "Pima.te", "binomial", "type ~ s(glu) + s(bmi) + s(ped) + s(age)"),
@@ -66,7 +66,9 @@ def by_us(frame, family, model):
     means = np.empty(len(frame))
     for fold in range(FOLDS):
         held = (frame["fold"] == fold).to_numpy()
-        means[held] = bf.fit(re.sub(r"\bs\(", "spline(", model), frame[~held], family=family).predict(frame[held])
+        means[held] = bf.fit(re.sub(r"\bs\(", "spline(", model), frame[~held], family=family).predict(
+            frame[held]
+        )
     return means
 
 
@@ -82,7 +84,10 @@ def main(*names):
         y = (y == y.max() if family == "binomial" else y).to_numpy(float)
         theta, theirs = by_mgcv(frame, family, model)
         ours, peer = (deviances(family, y, m, theta).mean() for m in (by_us(frame, family, model), theirs))
-        print(f"| {name} | {len(y):,} | {family} | {peer:.4g} | {ours:.4g} | {ours / peer - 1:+.2%} |", flush=True)
+        print(
+            f"| {name} | {len(y):,} | {family} | {peer:.4g} | {ours:.4g} | {ours / peer - 1:+.2%} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -30,7 +30,10 @@ def clumped(shape):
 
 def shares(spread=None):
     def draw(rng, mean, trials):
-        return rng.binomial(trials, mean if spread is None else rng.beta(spread * mean, spread * (1 - mean))) / trials
+        return (
+            rng.binomial(trials, mean if spread is None else rng.beta(spread * mean, spread * (1 - mean)))
+            / trials
+        )
 
     return draw
 
@@ -53,7 +56,9 @@ def running_counts(rng):
 
 def scenario(name, model, n, curve, family, draw, **options):
     idle = 1 if "z" in model else None
-    return Scenario(name, f"y ~ {model}", drawn(n, curve, family, draw), idle, None, {"family": family} | options)
+    return Scenario(
+        name, f"y ~ {model}", drawn(n, curve, family, draw), idle, None, {"family": family} | options
+    )
 
 
 def slope(start, rise):
@@ -74,7 +79,9 @@ FAMILY_SCENARIOS = [
     scenario("binomial, kernel", "kernel(x)", 200, raised(0, 2), "binomial", events),
     scenario("binomial, trials", ADDITIVE, 100, raised(0), "binomial", shares(), weights="w"),
     scenario("binomial, overdispersed", ADDITIVE, 100, raised(0), "binomial", shares(8), weights="w"),
-    scenario("binomial, clusters", "x + z", 400, slope(-1, 2), "binomial", shared_events, noise="cluster(id)"),
+    scenario(
+        "binomial, clusters", "x + z", 400, slope(-1, 2), "binomial", shared_events, noise="cluster(id)"
+    ),
     scenario("Poisson, line", "x + z", 40, slope(1, 1), "poisson", counts),
     scenario("Poisson, splines", ADDITIVE, 300, raised(1, cycles=2), "poisson", counts),
     scenario("Poisson, sparse", ADDITIVE, 1000, raised(-2.5), "poisson", counts),
@@ -82,7 +89,9 @@ FAMILY_SCENARIOS = [
     scenario("Poisson, overdispersed", ADDITIVE, 300, raised(1), "poisson", clumped(lambda mean: mean / 2)),
     scenario("Poisson, clumped", ADDITIVE, 300, raised(1.5, 1.5), "poisson", clumped(lambda mean: 2)),
     scenario("Poisson, clumped line", "x + z", 300, slope(0, 3), "poisson", clumped(lambda mean: 2)),
-    Scenario("Poisson, serial", "y ~ x + z", running_counts, 1, None, {"family": "poisson", "noise": "serial(x)"}),
+    Scenario(
+        "Poisson, serial", "y ~ x + z", running_counts, 1, None, {"family": "poisson", "noise": "serial(x)"}
+    ),
     scenario("negbin, line", "x + z", 60, slope(1, 1), "negbin", clumped(lambda mean: 1.5)),
     scenario("negbin, splines", ADDITIVE, 300, raised(1.5, 1.5), "negbin", clumped(lambda mean: 2)),
     scenario("gamma, line", "x + z", 40, slope(0, 2), "gamma", amounts(2)),

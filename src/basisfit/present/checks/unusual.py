@@ -76,7 +76,7 @@ def unusual_rows(scene: Scene) -> list[Finding]:
         cook *= (leverage > remote) | (deleted > missing)
         # A row sways the curve whatever its noise, but it is far out only for that noise.
         if (levels := relative_variances(estimate, batch)) is not None:
-            deleted = np.sqrt(squares * variance / (estimate.posterior().variance * levels))
+            deleted = np.sqrt(squares * unskewed * variance / (estimate.posterior().variance * levels))
         return Flagged.among(batch, cook, far_cook), Flagged.among(batch, deleted, far_t)
 
     swaying, outlying = scene.reduce(flag, lambda a, b: (a[0] + b[0], a[1] + b[1]))

@@ -9,7 +9,7 @@ import numpy as np
 from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
 from basisfit.errors import BasisfitError, held_warnings, warn
-from basisfit.loop.inference import Inference
+from basisfit.loop.inference import Inference, under_noise
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.likelihood import Totals, totals_of
 from basisfit.loop.reweighting.scoring import Round, Scoring, measured
@@ -22,7 +22,7 @@ from basisfit.loop.reweighting.separation import (
 )
 from basisfit.loop.reweighting.working import Information
 from basisfit.model.terms import Formula
-from basisfit.noise.model import INDEPENDENT
+from basisfit.noise.model import INDEPENDENT, NoiseRequest
 from basisfit.result.records import FamilyRecord
 from basisfit.search.noise.choose import Search, choose_under_noise
 
@@ -35,6 +35,8 @@ ROUGH_ROUNDS, ROUGH = 5, 0.05
 #: The penalties are left as they are after so many rounds, or at a usual move of the second number.
 SMOOTHING_ROUNDS, SMOOTH = 15, 0.01
 MOST_ROUNDS = 100
+#: A dispersion follows the curve if it rises with it by this many standard errors, among this many rows.
+SPREADING, LEAST_FOR_SPREAD = 2.5, 50
 #: The last step, in standard errors: among many rows, whose every round is a pass, and among few.
 SETTLED, SETTLED_FEW = 1e-3, 1e-8
 #: Among many rows a move as small as this will do too. It leaves about its square as the error in η.
@@ -44,27 +46,24 @@ MANY_ROWS, ROWS_PER_COEFFICIENT = 50_000, 20
 
 
 def with_family(job: Job, search: Search) -> Inference:
-    family = job.family
+    family, asked = job.family, job.asked
     assert family is not None
-    stated = job.asked.auto or job.asked is INDEPENDENT
-    counted = family.is_counted(job.survey.sample) or (family.discrete and job.asked is INDEPENDENT)
+    counted = family.is_counted(job.survey.sample) or (family.discrete and asked is INDEPENDENT)
     scoring = Scoring(replace(job, asked=INDEPENDENT), counted or job.known_scale)
     with held_warnings():
-        start = _from_sample(scoring, search) or scoring.starting(family)
-        last, choice = _chosen(scoring, start, search)
-        if not stated:
-            last = _roughly(scoring, last, choice)
-            last, choice = _chosen(
-                scoring, last, lambda rows: choose_under_noise(replace(rows, asked=job.asked), search)
-            )
+        last, choice = _chosen(scoring, _from_sample(scoring, search) or scoring.starting(family), search)
+        if not asked.auto and asked is not INDEPENDENT:
+            last, choice = _under(asked, scoring, last, choice)
         before, last = _converged(scoring, last, choice)
-    totals = totals_of(scoring, last)
-    inference = last.fitted
-    known = scoring.known_scale and not _is_overdispersed(job, inference, totals)
-    if not stated:
-        rows = replace(scoring.rows_at(before, "expected"), asked=job.asked, unit_noise=known)
-        with held_warnings():
-            inference = choose_under_noise(choice.fixed(rows, inference), choice.resume)
+        totals = totals_of(scoring, last)
+        known = scoring.known_scale and not _is_overdispersed(job, last.fitted, totals)
+        if asked.auto and family.discrete and not known and _spreads_with_curve(scoring, last):
+            last, choice = _under(NoiseRequest(varying=(None,)), scoring, last, choice)
+            before, last = _converged(scoring, last, choice)
+            totals = totals_of(scoring, last)
+    inference = replace(last.fitted, known_scale=known)
+    if (noise := choice.inference.noise) is not None:
+        inference = under_noise(scoring.rows_at(before, "expected"), inference, noise)
     for message in choice.warnings:
         warn(message)
     if is_separating(last):
@@ -80,7 +79,7 @@ def with_family(job: Job, search: Search) -> Inference:
         method=f"{inference.solved.method}, reweighted",
     )
     record = _record(scoring, last, totals, search)
-    return replace(inference, written=job.formula, solved=solved, known_scale=known, family=record)
+    return replace(inference, written=job.formula, solved=solved, family=record)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +161,16 @@ def _chosen(scoring: Scoring, last: Round, search: Search) -> tuple[Round, _Choi
         if repeated:
             break
     return (last, choice) if costly else min(tried.values(), key=lambda each: _bic(scoring, each[0]))
+
+
+def _under(asked: NoiseRequest, scoring: Scoring, last: Round, choice: _Choice) -> tuple[Round, _Choice]:
+    """Chosen again, with that noise model found on the working rows."""
+
+    def search(rows: Job) -> Inference:
+        return choose_under_noise(replace(rows, asked=asked, unit_noise=False), choice.search)
+
+    last, found = _chosen(scoring, _roughly(scoring, last, choice), search)
+    return last, replace(found, search=choice.search)
 
 
 def _bic(scoring: Scoring, last: Round) -> float:
@@ -264,6 +273,14 @@ def _is_overdispersed(job: Job, inference: Inference, totals: Totals) -> bool:
     solved, n = inference.solved, job.survey.n
     edf = solved.smooth_edf() or inference.inverse.edf
     return totals.shows_overdispersion(n, edf) and solved.solution.rss > n - edf
+
+
+def _spreads_with_curve(scoring: Scoring, last: Round) -> bool:
+    """Whether the dispersion rises with the mean, as it does where rows differ by factors that are not in the model."""
+    rows = scoring.rows_at(last, "expected").survey.sample
+    squares = rows.weighted((rows.y - last.eta) ** 2)
+    parts = (squares - squares.mean()) * (last.eta - last.eta.mean())
+    return rows.size >= LEAST_FOR_SPREAD and bool(parts.sum() > SPREADING * np.linalg.norm(parts))
 
 
 def _notes(job: Job, scoring: Scoring, last: Round, known: bool) -> list[str]:
