@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import Collection
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.jit import loop
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.scene import Scene, Seen
@@ -64,6 +66,8 @@ class Cloud:
             edges = drawn(self.density.x), self.density.y
             mesh = ax.pcolormesh(*edges, counts, cmap=_SHADES, norm=shading, rasterized=True, zorder=1)
             del mesh.sticky_edges.x[:], mesh.sticky_edges.y[:]  # Keep the usual margins.
+            # Drawing needs no path for each cell, but placing a legend would make them all, and ignore them.
+            Collection.set_paths(mesh, [])
         else:
             if errors is not None and count <= MOST_ERROR_BARS:
                 ax.vlines(
@@ -131,7 +135,10 @@ def _densities(scene: Scene, projections: Sequence[Projection], logarithmic: Seq
     widths = np.where(widths > 0, widths, 1e-3 * np.abs(lows) + 1e-300)
 
     def counts(seen: Seen) -> Matrix:
-        return np.array([_counts(*each) for each in zip(places(seen), lows, widths, strict=True)])
+        found = np.zeros((len(projections), *CELLS), np.int64)
+        for (x, y), *rest in zip(places(seen), lows, widths, found, strict=True):
+            _count(np.ascontiguousarray(x, float), np.ascontiguousarray(y, float), *rest)
+        return found
 
     densities = []
     for low, width, total, log in zip(
@@ -142,10 +149,12 @@ def _densities(scene: Scene, projections: Sequence[Projection], logarithmic: Seq
     return densities
 
 
-def _counts(place: tuple[Vector, Vector], lows: Vector, widths: Vector) -> Matrix:
+@loop
+def _count(x: Vector, y: Vector, lows: Vector, widths: Vector, counts: Matrix) -> None:
     """numpy.histogram2d for equal cells, which need no search."""
-    i, j = (
-        np.minimum(((values - low) * (cells / width)).astype(np.int32), cells - 1)
-        for values, low, width, cells in zip(place, lows, widths, CELLS, strict=True)
-    )
-    return np.bincount(i * CELLS[1] + j, minlength=math.prod(CELLS)).reshape(CELLS)
+    across, up = counts.shape
+    x_low, y_low, x_scale, y_scale = lows[0], lows[1], across / widths[0], up / widths[1]
+    for row in range(len(x)):
+        i, j = (x[row] - x_low) * x_scale, (y[row] - y_low) * y_scale
+        if i >= 0 and j >= 0:  # Not so for NaN.
+            counts[int(min(i, across - 1.0)), int(min(j, up - 1.0))] += 1
