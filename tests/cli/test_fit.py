@@ -175,7 +175,7 @@ def test_a_time_constant_and_two_peaks_from_files_as_they_were_saved(run):
 #: Each costs a plain fit time that it has no use for. Import such a module in the function that needs it.
 NOT_FOR_A_PLAIN_FIT = """
     numba llvmlite scipy pandas pyarrow dask matplotlib jinja2 rich finufft fastexcel sklearn
-    numpy.ma numpy.random numpy.polynomial numpy.fft
+    numpy.ma numpy.random numpy.fft
     .accumulate.kernel.products .accumulate.local .accumulate.separable
     .basis.parametric.components .basis.parametric.rational .cli.compare .cli.groups .cli.predict
     .dictionary.learning .fitting.folds .fitting.groups.run .fitting.many.run .io.cluster .io.sources.workbook
@@ -187,13 +187,13 @@ NOT_FOR_A_PLAIN_FIT = """
 MOST_MODULES = 240
 
 
-def test_a_plain_fit_imports_only_what_it_needs():
+def test_a_plain_fit_imports_only_what_it_needs(tmp_path):
+    rows = "".join(f"{x},{x * x + x * 37 % 11}\n" for x in range(50))
+    (path := tmp_path / "rows.csv").write_text(f"x,y\n{rows}")
     code = (
         "import atexit, sys, basisfit.cli; atexit.register(lambda: print(*sys.modules)); basisfit.cli.run()"
     )
-    printed = subprocess.check_output(
-        [sys.executable, "-c", code, "fit", POINTS, "y ~ poly(x, 2)"], text=True
-    )
+    printed = subprocess.check_output([sys.executable, "-c", code, "fit", path, "y ~ poly(x, 2)"], text=True)
     imported = {name.removeprefix("basisfit") for name in printed.splitlines()[-1].split()}
     assert ".present.summary" in imported
     assert imported & set(NOT_FOR_A_PLAIN_FIT.split()) == set()

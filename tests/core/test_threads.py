@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import basisfit as bf
-from basisfit.core.threads import ordered_map
+from basisfit.core.threads import ahead, ordered_map
 from basisfit.fitting import fit as fitting
 
 
@@ -94,3 +94,14 @@ def test_only_tiny_and_wide_fits_leave_blas_its_threads(model, rows, options, th
     with threadpool_limits(2):
         bf.fit(model, x, np.sin(5 * x[:, 0]) + rng.normal(0, 0.1, rows), **options)
         assert (seen, blas_threads()) == ([{threads}], {2})
+
+
+def test_reading_ahead_keeps_the_order_and_the_place_of_a_fault():
+    def items():
+        yield from range(5)
+        raise ValueError("the sixth")
+
+    seen = []
+    with pytest.raises(ValueError, match="the sixth"):
+        seen.extend(ahead(items()))
+    assert seen == [0, 1, 2, 3, 4]

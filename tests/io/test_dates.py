@@ -153,3 +153,8 @@ def test_new_dates_that_are_all_missing():
     assert np.isnan(fit.predict({"t": [np.nan, np.nan]})).tolist() == [True, True]
     with pytest.raises(BasisfitError, match="dates are needed"):
         fit.predict({"t": [np.nan, 3]})
+
+
+def test_a_format_may_end_at_the_hour(saved):
+    path = saved("t,y\n2023123123,1\n2024010100,2\n")
+    assert values(read(path, date_format="%Y%m%d%H"), "t") == ["2023-12-31T23:00", "2024-01-01"]

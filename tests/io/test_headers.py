@@ -38,6 +38,20 @@ ROWS = "0,1\n1,3\n2,5\n"
         ("x,y\n0,1\nx,y\n1,3\n\ufeffx,y\n2,5\n", "y ~ x"),
         ("Started 10:00\nRate,5\nx,y\ns,V\n0,1\n\x1aStarted 11:15\nRate,6\nx,y\ns,V\n1,3\n2,5\n", "y ~ x"),
         ("x,y\n\x020,1\x03\n" + "\0" * 4096 + "1,3\n\f2,5\n\0\0", "y ~ x"),
+        ("x,y\n\x010,1\x04\n\x1b[32m1,3\x1b[0m\r2,5\a\r\n\x04", "y ~ x"),
+        ('"Sweep"\n7,1,0\n3\n"  Time (s)   y   Range"\n0, 1, 5\n1, 3, 5\n2, 5, 5\n', "y ~ `Time (s)`"),
+        ("~Curves\n y.M  : 1 height\n x.S  : 2 time\n~A  y  x\n1 0\n3 1\n5 2\n", "y ~ x"),
+        ('VARIABLES = "y", "x"\n1 0\n3 1\n5 2\n', "y ~ x"),
+        ("# Columns: y, x\n1,0\n3,1\n5,2\n", "y ~ x"),
+        ("%y x\n1 0\n3 1\n5 2\n", "y ~ x"),
+        ("y,x\n1\t0\n3\t1\n5\t2\n", "y ~ x"),
+        ("y;x\n1.0,0.0\n3.0,1.0\n5.0,2.0\n", "y ~ x"),
+        ("# y versus x\n" + ROWS, "y ~ x"),
+        ("x,y,z\n0,1,7\n1,3,7\n2,5,7\nGain,2\nSweep\nx,f,re,im\ns,Hz,V,V\n0,9,9,9\n1,8,8,8\n", "y ~ x"),
+        ("x,y\n" + ROWS + "\nslope,2\nintercept,1\n", "y ~ x"),
+        ("g,x,y\na,0,1\nb,1,3\nc,2,5\n,3,9\n", "y ~ x"),
+        ("g,x,y\na,0,1\nb,1,3\nc,2,5\nAll,3,9\n", "y ~ x"),
+        ("g,x,y\na,0,1\nb,1,3\nc,2,5\nMin,0,1\nMax,2,5\nAvg,1,3\n", "y ~ x"),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -65,7 +79,13 @@ def test_skipped_rows_are_reported(saved):
 
 @pytest.mark.parametrize(
     "labels",
-    [("Poor", "Average", "Good"), ("a", "Total Recall", "b"), ("mean", "max", "mean"), ("g2", "g3", "g4")],
+    [
+        ("Poor", "Average", "Good"),
+        ("a", "Total Recall", "b"),
+        ("mean", "max", "mean"),
+        ("g2", "g3", "g4"),
+        ("Sam", "Min", "Al"),
+    ],
 )
 def test_labels_that_only_look_like_totals_are_kept(saved, labels):
     assert tuple(values(saved("g,y\n{},1\n{},2\n{},3\n".format(*labels)), "g")) == labels
@@ -97,9 +117,23 @@ def test_a_preamble_past_the_limit_is_named(saved, line):
         ("x,y\n0,1\n1,3\n2,5\ny,x\n7,3\n9,4\n", "line 5 .* not a number"),
         ("g,x,y\na,M,M\na,0,1\na,1,3\na,2,5\n", "line 2 .* not a number"),
         ("y,x,a1,a2\n1,0,5,6\n3,1,5,6\ny,x,a2,a1\n5,2,6,5\n", "line 4 .* not a number"),
+        ("# x y\n0 1\n1 3\n2 5\n# y x\n7 3\n", "line 5 .* another order"),
+        ("x,y\n0,1\n1,3\n2,5\nx,y,z\n3,7,0\n", "line 5 .* more cells"),
+        ("x,y\n0,1\n1,3\nTotal,4\n2,5\n3,1,800\n", "line 6 .* more cells"),
+        ("y x\n1,5\n2,5\n3,5\n", "no column 'y'"),
         ("x,y\n1,2,5\n2,3,5\n3,4,5\n", "no column 'y'"),
     ],
 )
 def test_rows_that_have_slipped_are_refused(saved, text, message):
     with pytest.raises(bf.BasisfitError, match=message):
         bf.fit("y ~ x", saved(text))
+
+
+def test_a_last_row_with_no_label_is_kept_unless_it_adds_up(saved):
+    assert values(saved("g,x,y\na,1,1\nb,2,3\n,3,5\n"), "y") == [1, 3, 5]
+
+
+def test_a_folder_may_hold_an_empty_file_and_names_in_another_case(saved):
+    saved("x,y\n0,1\n1,3\n", "logs/1.csv"), saved("Y,X\n5,2\n", "logs/2.csv")
+    fit = bf.fit("y ~ x", saved("", "logs/3.csv").parent)
+    assert fit.n == 3 and fit.coef == pytest.approx([1, 2]) and "3.csv" in fit.summary()

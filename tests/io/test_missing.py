@@ -90,3 +90,22 @@ def test_a_code_is_matched_with_its_thousands_set_apart(saved):
 
 def test_rows_of_marks_on_top_are_still_rows(saved):
     assert values(bf.read(saved("x,y\nM,M\n0,1\n1,3\n2,5\n"), na="M"), "y") == [None, 1, 3, 5]
+
+
+def test_a_word_in_most_rows_of_numbers_makes_no_factor(saved):
+    path = saved("x,y\n" + "ND,0\n" * 9 + "0,1\n1,3\n2,5\n3,7\n")
+    with pytest.raises(bf.BasisfitError, match=r"'ND'.*--na"):
+        bf.fit("y ~ x", path)
+    assert bf.fit("y ~ x", bf.read(path, na="ND")).coef == pytest.approx([1, 2])
+
+
+@pytest.mark.parametrize("error", ["#N/D", "#N/B", "#¡DIV/0!"])
+def test_an_error_in_another_language_is_no_comment(saved, error):
+    with pytest.raises(bf.BasisfitError, match="x has no value in line 3"):
+        bf.fit("y ~ x", saved(f"x,y\n0,1\n{error},3\n2,5\n3,7\n"), missing="error")
+
+
+@pytest.mark.parametrize("code", ["-999.25", "-7999", "-32768"])
+def test_the_codes_of_loggers_are_refused(saved, code):
+    with pytest.raises(bf.BasisfitError, match=f"--na {code}"):
+        bf.fit("y ~ x", saved(f"x,y\n0,1\n1,{code}\n2,5\n3,7\n"))

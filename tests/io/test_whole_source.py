@@ -203,3 +203,9 @@ def test_later_passes_unpack_only_the_parquet_that_was_not_kept(tmp_path, small_
     assert read("x", "y") == first
     assert sum(unpacked) == (rows - 1400 if rows == 5000 else 0)  # 25,000 bytes hold 1,562 rows.
     assert read("y") == [(start, y) for start, _, y in first]
+
+
+@pytest.mark.parametrize("late", [["c"], ["c"] * 3000, [None]])
+def test_a_level_that_first_comes_late_is_kept(late):
+    labels = ["b", "a"] * 1500 + late + ["a"]
+    assert values(pl.DataFrame({"g": labels}), "g") == labels

@@ -44,7 +44,8 @@ class Factor(Basis):
         if len(levels) == survey.n > 2 and not survey.counts:
             raise BasisfitError(
                 f"{column} has a different value in each of the {survey.n:,} rows, so as a factor it would fit "
-                f"anything. If it only names the rows, leave it out (with `.`, write `. - {column}`)."
+                f"anything. If it only names the rows, leave it out (with `.`, write `. - {column}`). "
+                "If it holds times, give their format with --date-format (date_format= in bf.read)."
             )
         return _levels(survey, column, random=False)
 

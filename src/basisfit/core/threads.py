@@ -71,6 +71,25 @@ def ordered_map(function: Callable[[Item], Value], items: Iterable[Item]) -> Ite
             pool.shutdown(cancel_futures=True)
 
 
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, none of them None. Another thread makes each while the caller uses the one before."""
+    if thread_count() == 1:
+        yield from items
+        return
+
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(1)
+    try:
+        item = next(items, None)
+        while item is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+            item = coming.result()
+    finally:
+        pool.shutdown(wait=False)
+
+
 class _Task(Generic[Value]):
     """A call that is made by whichever thread comes to it first."""
 

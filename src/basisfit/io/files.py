@@ -89,6 +89,7 @@ class File:
         if is_folder:
             found = list(filter(_TABLE_FILE.fullmatch, names))
             found = [name for name in found if not name.lower().endswith(".txt")] or found
+        found = list(filter(os.path.getsize, found)) or found  # A logger may have only just made one.
         if not found:
             raise BasisfitError(_nothing_at(path))
         return {os.path.abspath(name): name for name in found}, sorted(set(names) - set(found))

@@ -125,9 +125,18 @@ def polars_labels(series: pl.Series) -> Labels:
     require_polars()
     declared = isinstance(series.dtype, pl.Enum)
     if not declared:
-        series = series.cast(pl.Enum(series.drop_nulls().unique(maintain_order=True).cast(pl.String)))
+        # A few levels nearly always show in the first cells, which saves a search of them all.
+        levels = _levels(series.head(shapes.SAMPLE_CELLS))
+        trial = series.gather_every(1 + len(series) // 100)
+        fits = trial.cast(levels, strict=False).null_count() == trial.null_count()
+        coded = series.cast(levels if fits else _levels(series), strict=False)
+        series = coded if coded.null_count() == series.null_count() else series.cast(_levels(series))
     codes = series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
     return Labels(codes, tuple(series.dtype.categories.to_list()), declared)  # type: ignore[attr-defined]
+
+
+def _levels(cells: pl.Series) -> pl.Enum:
+    return pl.Enum(cells.drop_nulls().unique(maintain_order=True).cast(pl.String))
 
 
 def present(cells: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ from basisfit.data.columns import Kind
 
 #: The cells from the top of a column that settle its kind.
 SAMPLE_CELLS = 1000
-SPREADSHEET_ERROR = r"#(?:N/A|NA|NV|[A-Z/0]+[!?])|Err:5\d\d"
+SPREADSHEET_ERROR = r"#(?:N/[A-Z]|NA|NV|(?:¡|¿)?[A-Z/0]+[!?])|Err:5\d\d"
 #: Marks for a missing number or date.
 MISSING = (
     r"(?i:n/?a|n\.a\.|<na>|[-+]?nan(?:\(ind\))?|-?1\.#(?:ind|qnan)0*|nat|null|none|nil|missing|\\n"
@@ -89,12 +89,18 @@ def cell_kind(cell: str) -> Kind:
 
 
 def column_kind(cells: Iterable[str]) -> Kind:
-    """The kind of most cells. Labels must outnumber the rest, so that a typing slip makes no factor."""
+    """The kind of most cells. Labels must outnumber the rest, so that a typing slip makes no factor.
+
+    A single word among many different numbers, such as ND, marks a missing one however often it comes.
+    """
     votes: Counter[Kind] = Counter()
-    for cell, count in Counter(cells).items():
-        if not is_missing(cell := cell.strip()):
-            votes[cell_kind(cell)] += count
-    if votes["label"] > votes["number"] + votes["time"]:
+    distinct: Counter[Kind] = Counter()
+    for cell, count in Counter(map(str.strip, cells)).items():
+        if not is_missing(cell):
+            votes[kind := cell_kind(cell)] += count
+            distinct[kind] += 1
+    is_mark = distinct["label"] == 1 and distinct["number"] > 3
+    if votes["label"] > votes["number"] + votes["time"] and not is_mark:
         return "label"
     return "time" if votes["time"] > votes["number"] else "number"
 
@@ -115,7 +121,7 @@ def text_kind(sample: Sequence[str], distinct: Callable[[], Iterable[str | None]
 
 def date_format(cell: str, order: Order = "dmy") -> str | None:
     """The strftime format that the cell's shape suggests, if it has the shape of a date or a time."""
-    if not 3 < len(cell) < 60:
+    if not 3 < len(cell) < 60 or cell.isalpha():
         return None
     date, clock = cell, ""
     if ":" in cell and (time := _TIME.fullmatch(cell)):

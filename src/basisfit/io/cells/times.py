@@ -1,5 +1,6 @@
 """Text as dates, times of day and elapsed times. Polars does the parsing."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,6 +76,8 @@ class TimeParser:
         return self._parsed(mended, form).to_numpy() + late
 
     def _parsed(self, cells: pl.Series, form: str) -> pl.Series:
+        if re.search("%[HI]", form) and "%M" not in form:  # Polars takes no hour without its minutes.
+            cells, form = cells + ":00", form + ":%M"
         try:
             if self.clock:
                 return cells.str.to_time(form, strict=False).cast(pl.Int64).cast(pl.Datetime("ns"))

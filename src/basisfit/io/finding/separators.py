@@ -2,10 +2,12 @@
 
 import csv
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 
-from basisfit.data.table import ReadOptions
+from basisfit.data.table import ReadOptions, folded
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.shapes import SPREADSHEET_ERROR, is_value
 from basisfit.io.finding.outline import BODY_ROWS, MAX_COLUMNS, Row, TableOutline, check_width
@@ -13,6 +15,8 @@ from basisfit.io.finding.outline import BODY_ROWS, MAX_COLUMNS, Row, TableOutlin
 #: A comment line, but not a spreadsheet's error such as #N/A or #DIV/0!.
 COMMENT = rf"[ \t]*(?!(?:{SPREADSHEET_ERROR})(?!\w))#"
 _MARK = re.compile(r"[ \t]*(?:#+|%+|//)")
+#: What may stand before a header's names: a comment's or section's mark, and words such as "Columns:".
+_TAG = re.compile(r"\s*(?:[#%!;/]+|~\w+)?(?:[^:=]*[:=])?")
 _HAS_MARK = re.compile("[;,|]").search
 _QUOTED = '"[^"]*"'
 
@@ -78,10 +82,17 @@ def find_table(lines: list[str], expected: Set[str], options: ReadOptions) -> Re
     candidates = [separator for separator in (TAB, SEMICOLON, COMMA, BAR) if separator.character in text]
     candidates += [TABS] * ("\t" in text) + [NONE] + [SPACES] * (" " in text)
     candidates += [STAMPED] * (" " in text and ":" in text) + [ALIGNED] * ("  " in text)
+    mentioning = (
+        (n, line) for n, line in enumerate(lines, 1) if all(map(folded(line).__contains__, expected))
+    )
+    naming = cache(lambda: dict(islice(mentioning, BODY_ROWS)))
     found: dict[tuple, Reading] = {}
     for separator in candidates:
         if any(map(Row.filled, rows := _rows(lines, separator, comment if comments else None))):
             outline = TableOutline(rows, expected, options, even=bool(separator.cell))
+            is_named = outline.is_named or any(named and valued for named, valued, _ in found)
+            if expected and not is_named and _retype(rows, naming(), separator, expected):
+                outline = TableOutline(rows, expected, options, even=bool(separator.cell))
             found.setdefault(merit := _merit(separator, outline), (separator, outline, comments))
             if all(merit) and separator is not TAB and outline.header and not outline.header.comment:
                 break  # No other can do better. Tabs may only align, and a comment fits any separator.
@@ -112,16 +123,35 @@ def _rows(lines: Sequence[str], separator: Separator, comment: re.Pattern[str] |
 
 
 def _heading(text: str, separator: Separator, width: int) -> Sequence[str]:
-    """A header is often typed by hand, so it need not be separated as the data are."""
     own = separator.split([text])[0].cells
     if separator.character and (len(own) == width or own[width:] == [""]):
         return own
-    if len(own) == width + 1 and (not own[0] or own[0].endswith(":")):  # As in "Data:  y  x".
-        return own[1:]
-    for other in (TABS, COMMA, ALIGNED, _WITH_UNITS, SPACES):
+    return next(_splittings(text, width, (TABS, COMMA, ALIGNED, _WITH_UNITS, SPACES)), own)
+
+
+def _splittings(text: str, width: int, separators: Sequence[Separator]) -> Iterator[list[str]]:
+    """A header is often typed by hand, so it need not be separated as the data are."""
+    for other in separators:
         if len(cells := [cell for cell in other.split([text])[0].cells if cell != "#"]) == width:
-            return cells
-    return own
+            yield cells
+
+
+def _retype(rows: list[Row], lines: dict[int, str], separator: Separator, expected: Set[str]) -> bool:
+    """Split anew any of these lines that then gives the names, and a cell for each in a row of data below."""
+    found = False
+    for i, row in enumerate(rows):
+        below = rows[i + 1 : i + 5] if row.line in lines else ()
+        width = max((len(each.cells) for each in below if any(map(is_value, each.cells))), default=0)
+        if width < 2:
+            continue
+        others = [TABS, COMMA, SEMICOLON, ALIGNED]
+        others += [_WITH_UNITS, SPACES] * (separator is not COMMA or width > 2)  # "air temp" may head 1,5.
+        whole = row[0] if len(row.cells) == 1 else lines[row.line]  # The whole line may be in quotes.
+        for text in (_TAG.sub("", whole, count=1), whole):
+            for cells in _splittings(text, width, others):
+                if expected <= set(map(folded, cells)) and not any(map(is_value, cells)):
+                    rows[i], found = Row(row.line, cells, comment=True), True
+    return found
 
 
 def _merit(separator: Separator, outline: TableOutline) -> tuple[bool, float, bool]:

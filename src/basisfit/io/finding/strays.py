@@ -11,9 +11,9 @@ from basisfit.io.finding.outline import Row, TableOutline
 _SUMS = "total|totale|totals|sum|summe|gesamt|合计|总计|合計|小计|итого"
 _TOTAL = re.compile(rf"(?:.*\W|sub|zwischen)?(?:{_SUMS})\b.*", re.I)
 _SUBTOTAL = re.compile(r"(?:.*\W)?(?:sub[- ]?totals?|grand total|zwischensumme|小计)\b.*", re.I)
-_SUMMARY = re.compile(rf"(?:{_SUMS}|mean|average|mittelwert):?", re.I)
+_SUMMARY = re.compile(rf"(?:{_SUMS}|mean|average|avg|mittelwert):?", re.I)
 #: Part of each of those words. Polars finds a few plain strings far faster than words in any case.
-_CLUES = "otal|OTAL|[sS]um|SUM|[mM]ean|MEAN|erage|ERAGE|esamt|ESAMT|elwert|计|計|того|ТОГО"
+_CLUES = "otal|OTAL|[sS]um|SUM|[mM]ean|MEAN|[aA]vg|AVG|erage|ERAGE|esamt|ESAMT|elwert|计|計|того|ТОГО"
 #: These could name a row of data, so they count only below one of the above.
 _STATISTIC = re.compile(
     r"(?:s\.?d|sem?|cv|rsd|st(?:d|andard)?\.? ?(?:dev(?:iation)?|err(?:or)?)?|var(?:iance)?|median|min(?:imum)?"
@@ -26,7 +26,7 @@ class Strays:
     """`above` is the text of the lines above the data."""
 
     def __init__(self, outline: TableOutline, above: Sequence[str]) -> None:
-        self.shape, self.width = outline.shape, len(outline.positions)
+        self.shape, self.width, self.last = outline.shape, len(outline.positions), outline.positions[-1]
         self.header = outline.header.cells if outline.header else ()
         self.above = {line.strip() for line in above[-200:] if re.search(r"[^\W\d_eE]|(?<![\d.])[eE]", line)}
         # A restarted log's preamble starts as the first did, but may give another time or number.
@@ -41,6 +41,10 @@ class Strays:
         self.levels = {cell for cell, count in Counter(cells).items() if count > 1}
         #: The columns in which "North total" or the like marks a total.
         self.totalled = [*self.shape.valued, *(c for c in labels[:20] if self._adds_up(outline.data, c))]
+        *parts, last = outline.data or [Row(0, [])]
+        is_bare = any(last[c].lower() in ("", "all") and all(row[c] for row in parts) for c in labels[:20])
+        #: The last row, if its label is empty or "All" and each of its numbers is the sum of those above.
+        self.margin = last.cells if is_bare and all(self._sums(parts, last) or [False]) else None
 
     def includes(self, row: Row, text: str) -> bool:
         if text in self.above or not self.shape.valued:
@@ -55,18 +59,37 @@ class Strays:
         )
 
     def footer(self, last_rows: Iterable[Row]) -> list[Row]:
-        """The totals and remarks that end the table, given its rows from the last one back."""
+        """The totals, remarks and other tables that follow this one, given its rows from the last one back."""
         seen: list[Row] = []
-        sure = 0
+        words, sure, in_other = set[str](), 0, False
         for row in last_rows:
-            if filled := row.filled():
-                word = row[filled[0]] if self.shape.valued and row[filled[0]] not in self.levels else ""
-                if _SUMMARY.fullmatch(word) or _SUBTOTAL.fullmatch(word[:80]) or self._is_remark(row, filled):
-                    sure = len(seen) + 1
-                elif not (_STATISTIC.fullmatch(word) or self._is_detail(row)):
+            if not (filled := row.filled()):
+                sure = len(seen) if seen and not in_other and self._is_detail(seen[-1]) else sure
+                continue
+            word = row[filled[0]] if self.shape.valued and row[filled[0]] not in self.levels else ""
+            words.add(word[:3].lower())
+            if self._heads_another(row):
+                sure, in_other = len(seen) + 1, False
+            elif in_other:
+                if filled[-1] <= self.last:  # No header came, so the wider rows were this table's.
                     break
-                seen.append(row)
+            elif self._is_total(row, word) or self._is_remark(row, filled):
+                sure = len(seen) + 1
+            elif _STATISTIC.fullmatch(word):
+                sure = len(seen) + 1 if {"min", "max"} <= words else sure
+            elif not self._is_detail(row) and not (in_other := filled[-1] > self.last):
+                break
+            seen.append(row)
         return seen[:sure][::-1]
+
+    def _is_total(self, row: Row, word: str) -> bool:
+        return bool(_SUMMARY.fullmatch(word) or _SUBTOTAL.fullmatch(word[:80])) or row.cells == self.margin
+
+    def _heads_another(self, row: Row) -> bool:
+        """Whether it has only words, and more than this table has columns, but not this table's names."""
+        is_words = all(cell_kind(cell) == "label" for cell in row.cells)
+        is_new = bool(self.header and self.shape.kinds(row)) and len({*self.header} & {*row.cells} - {""}) < 2
+        return any(row.cells[self.last + 1 :]) and is_words and is_new
 
     def _is_detail(self, row: Row) -> bool:
         """Whether, like "Started,10:30", it has words where the table's rows start with a value."""
@@ -76,7 +99,8 @@ class Strays:
         text, valued = row[filled[0]], self.shape.valued
         is_alone = len(filled) == 1 < self.width and (filled[0] in valued or len(row.cells) == 1)
         is_words = not is_missing(text) and cell_kind(text) == "label"
-        return text.startswith("```") or (is_alone and is_words and bool(valued))
+        is_short = self._is_detail(row) and not self.shape.spans(row)
+        return text.startswith("```") or is_short or (is_alone and is_words and bool(valued))
 
     def _adds_up(self, rows: Sequence[Row], column: int) -> bool:
         """Whether the first "total" among these labels is alone on top, or the sum of the rows next to it."""
@@ -85,11 +109,12 @@ class Strays:
         if not places or (places == [0] and _SUMMARY.fullmatch(rows[0][column])):
             return bool(places)
         parts = rows[: places[0]] or rows[1 : [*places, len(rows)][1]]
-        return len(parts) > 1 and any(
-            math.isclose(sum(_amount(row[c]) for row in parts), total, rel_tol=1e-3)
-            for c in self.shape.valued
-            if (total := _amount(rows[places[0]][c]))
-        )
+        return any(self._sums(parts, rows[places[0]]))
+
+    def _sums(self, parts: Sequence[Row], total: Row) -> list[bool]:
+        """For each number in this row, whether it is the sum of those in the others."""
+        numbers = [(c, _amount(total[c])) for c in self.shape.valued if _amount(total[c]) and len(parts) > 1]
+        return [math.isclose(sum(_amount(row[c]) for row in parts), n, rel_tol=1e-3) for c, n in numbers]
 
 
 def _amount(cell: str) -> float:

@@ -1,8 +1,10 @@
 """Text files or workbooks one after another, as one source."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
+from basisfit.data.table import folded
 from basisfit.io.cells.shapes import SAMPLE_CELLS
 from basisfit.io.sources.delimited import Delimited
 from basisfit.io.sources.source import Block, Source
@@ -16,9 +18,13 @@ class Concatenated(Source):
         self.names, self.separator, self.notes = first.names, first.separator, [*first.notes]
         if skipping := sum(bool(part.outline.skipped) for part in parts[1:]):
             self.notes.append(f"skipped what is above the data in {skipping} more files")
+        spellings = Counter(map(folded, self.names))
+        unique = [name for name in self.names if spellings[folded(name)] == 1]
         for part in parts:
             if part.outline.header is None and len(part.names) == len(self.names):
                 part.positions = dict(zip(self.names, part.positions.values(), strict=True))
+            elif len(spelt := {folded(name): at for name, at in part.positions.items()}) == len(part.names):
+                part.positions |= {name: spelt[folded(name)] for name in unique if folded(name) in spelt}
         self.decimal = next((part.decimal for part in parts if part.decimal), None)
         # Files from different programs may differ in their decimal marks. Semicolons then go with the comma.
         is_mixed = len({part.separator for part in parts}) > 1

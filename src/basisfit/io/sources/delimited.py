@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from basisfit.core.threads import ahead
 from basisfit.data.table import ReadOptions, distinct_names, listed
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.numbers import decimal_shown
@@ -19,11 +20,12 @@ from basisfit.io.finding.outline import BODY_ROWS, Row, TableOutline, skipped_no
 from basisfit.io.finding.separators import NONE, TAB, find_table
 from basisfit.io.finding.strays import Strays
 from basisfit.io.sources.source import Block, Source
-from basisfit.io.sources.textfile import COMMENT_LINE, HEAD_BYTES, HEAD_LINES, TextFile
+from basisfit.io.sources.textfile import COMMENT_LINE, HEAD_BYTES, HEAD_LINES, TextFile, count
 
 #: The share of a file that one task on a cluster reads.
 PART_BYTES = 64 << 20
 
+_WORD = re.compile(r"\w+")
 _RAGGED: Any = {"missing_columns": "insert", "extra_columns": "ignore", "truncate_ragged_lines": True}
 _read: Any = partial(pl.read_csv, has_header=False, **_RAGGED)
 #: The rows of a block that hold something, the line of each, and the number of lines in the block.
@@ -37,7 +39,7 @@ class Delimited(Source):
     def __init__(self, file: TextFile, options: ReadOptions, expected: Set[str]) -> None:
         self.file, self.is_sheet = file, isinstance(file.path, bytes)
         self.unit = "row" if self.is_sheet else "line"
-        lines, is_short = file.head(max((options.header or 0) - 1, 0))
+        lines, self.is_short = file.head(max((options.header or 0) - 1, 0))
         if not any(map(str.strip, lines)) and options.header:
             raise BasisfitError(f"{file.label} ends before {self.unit} {options.header}. Correct --header.")
         try:
@@ -49,7 +51,7 @@ class Delimited(Source):
             raise BasisfitError(f"cannot read {file.label}: {error}") from None
         self.splitter, self.outline, self.comments = found
         outline, self.separator = self.outline, self.splitter.character
-        if expected and not (outline.is_named or is_short or options.header is not None):
+        if expected and not (outline.is_named or self.is_short or options.header is not None):
             self._refuse_late_header(expected, len(lines))
         self.names, renamed = distinct_names(outline.names)
         self.positions = dict(zip(self.names, outline.positions, strict=True))
@@ -61,7 +63,7 @@ class Delimited(Source):
         above = [line for line in lines[: outline.start - 1] if not (self.comments and line.startswith("#"))]
         self.strays = Strays(outline, above)
         strays = self._without_strays("\n".join(lines[outline.start - 1 :]).encode(), outline.start)[1]
-        strays += self.strays.footer(reversed(outline.data)) if is_short else []
+        strays += self.strays.footer(reversed(outline.data)) if self.is_short else []
         dropped = {row.line for row in strays}
         outline.data = [row for row in outline.data if row.line not in dropped]
         self.notes = [skipped_note(outline.skipped, self.unit, "above the data")] if outline.skipped else []
@@ -91,16 +93,18 @@ class Delimited(Source):
     def blocks(self, names: Sequence[str], numbers: Collection[str] = ()) -> Iterator[Block]:
         if absent := [name for name in names if name not in self.positions]:
             raise BasisfitError(f"{self.file.label} has no column {absent[0]!r}, only {listed(self.names)}.")
-        wanted = [self.positions[name] for name in names]
         floats = {self.positions[name] for name in numbers if not self.swaps_marks}
+        blocks = self._blocks([self.positions[name] for name in names], floats)
+        return blocks if self.is_short else ahead(blocks)
+
+    def _blocks(self, wanted: list[int], floats: set[int]) -> Iterator[Block]:
         above = 0 if self.file.start else self.outline.start - 1
         for data, is_last in self.file.blocks(above):
-            if not data.isascii():
-                self.file.decoded(data, above)
             notes = []
             if self.comments and b"#" in data:
-                data, count = COMMENT_LINE.subn(b"", data)
-                notes += [f"skipped the lines among the data of {self.file.label} that start with #"][:count]
+                self._refuse_reordered(data, above)
+                data, found = COMMENT_LINE.subn(b"", data)
+                notes += [f"skipped the lines among the data of {self.file.label} that start with #"][:found]
             data, footer = self._without_footer(data) if is_last else (data, [])
             data, strays = self._without_strays(data)
             for rows, where in ((strays, "among the data"), (footer, "below the data")):
@@ -120,7 +124,7 @@ class Delimited(Source):
         return cells.str.replace_many([".", ","], [",", "."]) if swaps else cells
 
     def _refuse_late_header(self, expected: Set[str], seen: int) -> None:
-        text = next(self.file.blocks(seen), (b"", True))[0].decode(errors="replace").lower()
+        text = next(self.file.blocks(seen), (b"", True))[0].decode().lower()
         words = [re.compile(rf"(?<!\w){re.escape(name)}(?!\w)").search for name in expected]
         lines = text.split("\n") if all(name in text for name in expected) else ()
         if late := next((n for n, line in enumerate(lines, seen + 1) if all(w(line) for w in words)), 0):
@@ -129,11 +133,19 @@ class Delimited(Source):
                 f"lines and {HEAD_BYTES >> 10} kB for a preamble. Give --header {late} (header= in bf.read)."
             )
 
+    def _refuse_reordered(self, data: bytes, above: int) -> None:
+        """A restarted log may have its header behind #, with the columns in another order."""
+        names = _WORD.findall(" ".join(self.outline.header.cells)) if self.outline.header else []
+        for comment in COMMENT_LINE.finditer(data):
+            if (words := _WORD.findall(comment[0].decode())) != names and sorted(words) == sorted(names):
+                fault = "puts the columns in another order. Save the rows from there on as a second file"
+                raise self._refusal(data, above, data.count(b"\n", 0, comment.start()), fault)
+
     def _row(self, line: str, number: int) -> Row:
-        return self.splitter.split([line.rstrip("\r")], number)[0]
+        return self.splitter.split([line], number)[0]
 
     def _without_footer(self, data: bytes) -> tuple[bytes, list[Row]]:
-        data = data.rstrip(b"\r\n") + b"\n"
+        data = data.rstrip(b"\n") + b"\n"
         tail = data[-(1 << 16) :].split(b"\n")[len(data) > 1 << 16 :]
         rows = (self._row(line.decode(), -back) for back, line in enumerate(reversed(tail)))
         if not (footer := self.strays.footer(rows)):
@@ -143,7 +155,8 @@ class Delimited(Source):
 
     def _without_strays(self, data: bytes, first: int = 1) -> tuple[bytes, list[Row]]:
         """Their lines are left empty. Few blocks have any, so the cheaper tests come first."""
-        pattern, may_hold = self.strays.pattern, any(letter in data for letter in self.strays.letters)
+        pattern, highest = self.strays.pattern, np.frombuffer(data, np.uint8).max(initial=0)
+        may_hold = any(letter <= highest and letter in data for letter in self.strays.letters)
         if not may_hold or not pl.select((text := _whole(data)).str.contains(pattern)).item():
             return data, []
         lines, rows = pl.select(text.str.split("\n").explode()).to_series(), []
@@ -159,7 +172,7 @@ class Delimited(Source):
             data, has_quotes = self._tidy_quotes(data)
         try:
             frame = self._cells(data, sorted(set(wanted)) or self.outline.positions[:1], floats, has_quotes)
-            length = data.count(b"\n") if has_quotes else frame.height
+            length = count(data, "\n") if has_quotes else frame.height
             lines = np.arange(above + 1, above + 1 + frame.height)
             # The other columns matter only where a row may be empty or may span lines.
             whole = frame
@@ -170,49 +183,49 @@ class Delimited(Source):
             fault = "has quotes that do not pair up. Close them, or double those in a cell"
             raise self._refusal(data, above, next(odd, 0), fault) from None
         if length > frame.height:
-            breaks = whole.select(pl.sum_horizontal(pl.all().str.count_matches("\n"))).to_series().to_numpy()
+            counts = pl.col(pl.String).str.count_matches("\n")
+            breaks = whole.select(pl.sum_horizontal(counts)).to_series().to_numpy()
             lines += np.cumsum(breaks, dtype=np.int64) - breaks
         spare = frame[str(self.spare)]
-        slipped = ~_is_empty(spare.to_frame()) & (not self.is_sheet)
+        slipped = np.zeros(frame.height, bool) if self.is_sheet else ~_is_empty(spare.to_frame())
         if self.splitter.cell and not self.has_labels:  # A word can then be only a remark on its row.
-            slipped &= ~spare.str.contains(r"^\pL{4}").fill_null(False)
+            slipped &= ~spare.str.contains(r"^\pL{4}").fill_null(False).to_numpy()
         fault = f"has more cells than the {len(self.names)} columns. Put quotes round a cell with a separator"
         kept = None if whole is frame else ~_is_empty(whole)
         if self.splitter.cell and not slipped.any():
-            slipped = frame["short"]
+            slipped = frame["short"].to_numpy()
             fault = f"has fewer cells than the {len(self.names)} columns. Write NA for a missing value"
         if slipped.any():
-            raise self._refusal(data, above, int(lines[slipped.arg_true()[0]]) - above - 1, fault)
+            raise self._refusal(data, above, int(lines[slipped.argmax()]) - above - 1, fault)
         if self.ends_loosely and self.spare < 500 and (index := self._overrun(data)) is not None:
             raise self._refusal(data, above, index, fault)
         if kept is not None:
-            frame, lines = frame.filter(kept), lines[kept.to_numpy()]
+            frame, lines = frame.filter(kept), lines[kept]
         return frame, lines, length
 
     def _overrun(self, data: bytes) -> int | None:
         """The first line like 2,1,800, under x,y,note: digits have pushed its empty last cell out."""
         mark = self.splitter.character or NONE.character
-        ending = ord(mark) + 256 * ord("\r" if b"\r" in data[:9999] else "\n")
-        if not any(ending in np.frombuffer(data, "<u2", (len(data) - i) // 2, i) for i in (0, 1) if data):
+        if not _has_pair(data, f"{mark}\n"):
             return None
-        line = rf'(?m)^(?:(?:"[^"\n]*"|[^"\n{mark}]*)[{mark}]){{{self.spare - 1}}}[0-9.]+[{mark}]\r?$'
+        line = rf'(?m)^(?:(?:"[^"\n]*"|[^"\n{mark}]*)[{mark}]){{{self.spare - 1}}}[0-9.]+[{mark}]$'
         start = pl.select(_whole(data).str.find(line)).item()
         return start and data.count(b"\n", 0, start)
 
     def _tidy_quotes(self, data: bytes) -> tuple[bytes, bool]:
         """The block without padding outside quotes, and whether they enclose cells or only mean inches."""
         mark = self.splitter.character.encode()
-        if b' "' in data or b'" ' in data:
+        if b" " in data and (_has_pair(data, ' "') or _has_pair(data, '" ')):
             edge = re.escape(mark)
             data = re.sub(rb'(?m)(?:^|(?<=%b)) +"' % edge, b'"', data)
-            data = re.sub(rb'(?m)" +(?=%b|\r?$)' % edge, b'"', data)
+            data = re.sub(rb'(?m)" +(?=%b|$)' % edge, b'"', data)
         return data, data.startswith(b'"') or mark + b'"' in data or b'\n"' in data
 
     def _cells(self, data: bytes, columns: list[int], floats: set[int], has_quotes: bool) -> pl.DataFrame:
         """These columns and the spare one, named by position, with a row for each record."""
         columns = [*columns, self.spare]
         if self.splitter.cell:
-            line, cells = pl.col("0").str.strip_chars_end("\r"), pl.col("0").list
+            line, cells = pl.col("0"), pl.col("0").list
             lines = _read(data, separator=NONE.character, quote_char=None, schema={"0": pl.String})
             picked = {str(c): cells.get(c, null_on_oob=True).str.strip_chars('" ') for c in columns}
             short = cells.len().is_between(1, self.spare - 1).fill_null(False)
@@ -220,7 +233,7 @@ class Delimited(Source):
         texts = {str(c): pl.String for c in range(self.spare + 1)}
         read = partial(_read, data, separator=self.splitter.character, quote_char='"' if has_quotes else None)
         with suppress(pl.exceptions.ComputeError):  # A cell that is no plain number must be read as text.
-            return read(columns=columns, schema=texts | {str(c): pl.Float64 for c in floats})
+            return read(columns=columns, schema=texts | {str(c): pl.Float64 for c in (*floats, self.spare)})
         return read(columns=columns, schema=texts)
 
     def _refusal(self, data: bytes, above: int, index: int, fault: str) -> BasisfitError:
@@ -229,15 +242,21 @@ class Delimited(Source):
         return BasisfitError(f"{self.unit} {line} of {self.file.label}, {quoted(text)}, {fault}.")
 
 
+def _has_pair(data: bytes, pair: str) -> bool:
+    """pair in data, for two ASCII characters, several times as fast."""
+    code = int.from_bytes(pair.encode(), "little")
+    return any(code in np.frombuffer(data, "<u2", (len(data) - i) // 2, i) for i in (0, 1) if data)
+
+
 def _whole(data: bytes) -> pl.Expr:
     return pl.lit(pl.Series([data]).cast(pl.String))
 
 
-def _is_empty(frame: pl.DataFrame) -> pl.Series:
+def _is_empty(frame: pl.DataFrame) -> np.ndarray:
     """Which rows have nothing but spaces."""
-    empty = pl.Series([True]).new_from_index(0, frame.height)
+    empty = np.ones(frame.height, bool)
     for column in sorted(frame.iter_columns(), key=lambda column: column.dtype == pl.String):
         if column.dtype != pl.Boolean and column.null_count() < frame.height and empty.any():
             filled = column.str.strip_chars().replace("", None) if column.dtype == pl.String else column
-            empty &= filled.is_null()
+            empty &= filled.is_null().to_numpy() if filled.has_nulls() else np.zeros_like(empty)
     return empty
