@@ -82,7 +82,7 @@ class Profile:
         def project(seen: Seen) -> tuple[Vector, Vector]:
             x = ruler.positions(along.read(seen.batch))
             if effect is None:
-                y = seen.observed(scale) - (scale.undone(seen.fitted) if residuals else 0)
+                y = seen.observed(scale) - scale.undone(seen.fitted) if residuals else seen.observed(scale)
             else:  # Partial residuals.
                 y = (
                     seen.observed(scale)
