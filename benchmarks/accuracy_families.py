@@ -30,7 +30,12 @@ cat(format(c({theta}, means), digits = 17))
 #: The package, the table, the family and the model, in which s() is a spline.
 CASES = [
     ("ISLR", "Default", "binomial", "default ~ s(balance) + s(income) + student"),
-    ("MASS", "Insurance", "poisson", "Claims ~ factor(District) + Group + factor(Age) + offset(log(Holders))"),
+    (
+        "MASS",
+        "Insurance",
+        "poisson",
+        "Claims ~ factor(District) + Group + factor(Age) + offset(log(Holders))",
+    ),
     ("pscl", "bioChemists", "poisson", "art ~ fem + mar + kid5 + s(phd) + s(ment)"),
     ("pscl", "bioChemists", "negbin", "art ~ fem + mar + kid5 + s(phd) + s(ment)"),
     ("MASS", "Pima.te", "binomial", "type ~ s(glu) + s(bmi) + s(ped) + s(age)"),

@@ -21,7 +21,6 @@ from basisfit.data.sample import thinned
 from basisfit.errors import warn
 from basisfit.loop.job import Job, Options
 from basisfit.loop.solved import Solved
-from basisfit.loop.systems.sparse import Sparse, lone_spline
 from basisfit.noise.outliers import RowValues
 
 Start = TypeVar("Start", bound=Solved)
@@ -131,6 +130,8 @@ def _moved(solved: Start, step: Vector) -> Start:
 
 def _moves(job: Job, start: Solved, rows: Batch) -> tuple[Any, Callable[[Vector], Vector]]:
     """(rows × moves): how each changes the weighted curve. Then the function from moves to the change in θ."""
+    from basisfit.loop.systems.sparse import Sparse, lone_spline
+
     design = start.learned.design
     if isinstance(start, Sparse):
         return start.space.matrix(rows.take(start.space.inputs), rows.root_weights), lambda z: z

@@ -61,6 +61,6 @@ def _is_like_counts(sample: Seen) -> bool:
     y, squares, fitted = sample.batch.y, sample.residuals**2, sample.fitted
     if np.mean(y <= SMALL_COUNT) >= SMALL_SHARE and len(np.unique(y)) < len(y) / 2:
         return True
-    ratio, upper = squares.mean() / y.mean(), fitted > np.median(fitted)
+    ratio, upper = squares.mean() / y.mean(), fitted > np.sort(fitted)[(len(fitted) - 1) // 2]
     grows = upper.any() and squares[upper].mean() > 2 * squares[~upper].mean()
     return bool(ratio > 0.75 and (ratio < 1.35 or (grows and y.max() < MOST_COUNT)))
