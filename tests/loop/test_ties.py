@@ -65,3 +65,30 @@ def test_a_step_without_noise_takes_few_steps(loss, monkeypatch):
     x = np.linspace(0, 1, 300)
     assert_allclose(bf.fit("spline(x)", x, 1.0 * (x > 0.5), loss=loss).predict(x), x > 0.5, atol=1e-3)
     assert len(steps) < 1000
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    taken, step = [], Iteration._step
+    monkeypatch.setattr(Iteration, "_step", lambda *args: taken.append(1) or step(*args))
+    return taken
+
+
+@pytest.mark.parametrize("noise", [0, 1e-6])
+def test_level_rows_far_from_a_fixed_point_hold_no_outlier(loss, noise, steps):
+    x, y = np.linspace(0, 6, 150), 2.5 + np.random.default_rng(0).normal(0, noise, 150)
+    fit = bf.fit("spline(x)", x, y, through=[(2, 1.5)], loss=loss)
+    assert fit.predict([2]) == pytest.approx(1.5) and fit.facts.options["discounted"] == 0
+    assert len(steps) < 200
+
+
+@pytest.mark.filterwarnings("ignore:the columns of")
+@pytest.mark.parametrize(
+    "kernel", ['"matern32", width=0.3, penalty=1e-9', '"matern52", width=1, penalty=1e-80']
+)
+def test_a_kernel_that_all_but_interpolates_settles(loss, kernel, steps):
+    x, noise = np.random.default_rng(1).uniform(-1, 5, (2, 120))
+    y, model = np.sin(x) + noise / 10, f"kernel(x, kind={kernel})"
+    fit, plain = bf.fit(model, x, y, loss=loss), bf.fit(model, x, y, noise="independent")
+    assert np.median(np.abs(fit.predict(x) - plain.predict(x))) < 1e-2
+    assert len(steps) < 200

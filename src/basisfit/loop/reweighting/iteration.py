@@ -55,11 +55,23 @@ class Iteration:
         engine = engine_for(design.with_intercept(), self.base.n)
         self.weigher = Weigher(engine, design.has_intercept, self.plain.centre, self.loss)
         self.sample = self.job.survey.sample
-        ties = Ties(self.sample, bool(self.plain.shrink.any()))
-        free = round(float(self.plain.solution.edf[self.plain.shrink == 0].sum()))
-        self.scaler = Scaler(self.weigher, self.job.rows, self.base.n, self.sample, ties, free)
         self.by_qr = self.base.triangle is not None
         self.penalties = penalties_of(self.job, self.plain.learned, self.plain.subset)
+        pinned = np.empty(0) if self.job.points is None else self.job.points.batch.y
+        ties = Ties(self.sample, bool(self.plain.shrink.any()), pinned)
+        jitter = (
+            self.weigher.jitter(self.plain.solution.theta, self.sample) if self.base.noise > 1e-13 else 0.0
+        )
+        self.scaler = Scaler(
+            self.weigher, self.job.rows, self.base.n, self.sample, ties, self._free(), jitter
+        )
+
+    def _free(self) -> int:
+        """The degrees of freedom that no penalty holds back, or that a given one holds back by under a tenth."""
+        edf, bare = self.plain.solution.edf, self.plain.shrink == 0
+        free = float(edf[bare].sum())
+        room = 0 if None in self.penalties.weights else min(float((~bare).sum()), self.base.n - free)
+        return round(free + max(room - 10 * abs(room - float(edf[~bare].sum())), 0))
 
     def iterate(self, theta: Vector, given: Smoothing | None = None, roughly: bool = False) -> FixedPoint:
         """To the θ that its own weights give, at the scale of its own residuals."""
@@ -86,9 +98,10 @@ class Iteration:
             solution = self._step(weighed, smoothing)
             step = solution.theta - theta
             moved = max(self._length(step) / weighed.scale, abs(true_ratio / ratio - 1))
+            rounding = self.scaler.least(theta) / weighed.scale / 30
             if choosing:
-                choosing = moved > SETTLED and count < MOST_CHOOSING_STEPS
-            elif moved <= tolerance + self.scaler.least(theta) / weighed.scale / 30:
+                choosing = moved > max(SETTLED, rounding) and count < MOST_CHOOSING_STEPS
+            elif moved <= tolerance + rounding:
                 return FixedPoint(solution, weighed, smoothing, True)
             image = np.append(solution.theta, true_ratio)
             if count > MOST_FULL_STEPS:

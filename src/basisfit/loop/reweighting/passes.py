@@ -11,9 +11,12 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
+from basisfit.data.sample import thinned
 from basisfit.loop.reweighting.median import Tally, Window
 from basisfit.noise.loss import DISCOUNTED, Loss
 from basisfit.solve.problem import Problem
+
+JITTER_ROWS = 300
 
 
 class Totals(NamedTuple):
@@ -103,6 +106,16 @@ class Weigher:
         residuals = batch.y - self.centre
         residuals -= self.engine.curve(theta if self.has_intercept else np.append(0.0, theta))(batch)
         return residuals, batch.whitened(np.abs(residuals))
+
+    def jitter(self, theta: Vector, sample: Batch) -> float:
+        """The root mean square by which rounding sets the curve apart from Φθ. No step can be trusted below it.
+
+        A kernel that interpolates has huge coefficients that cancel, and then this is far above a float's rounding.
+        """
+        batch = thinned(sample, JITTER_ROWS)
+        columns = weighted_rows(self.engine, batch, self.centre)[:, -1 - len(theta) :]
+        apart = columns @ np.append(-theta, 1) - batch.whitened(self.residuals(theta, batch)[0])
+        return float(np.sqrt(np.mean(apart**2)))
 
     def weigh(self, rows: Rows, theta: Vector, scale: float, by_qr: bool, window: Window | None) -> Weighed:
         """One pass. It tallies the residuals' sizes too, if there is a window."""

@@ -31,13 +31,15 @@ class Scaler:
     ties: Ties
     #: The degrees of freedom that no penalty holds back.
     free: int
+    #: From `Weigher.jitter`.
+    jitter: float
     #: From the last pass: the sizes of the sample's residuals, and where the median of all lay.
     last: tuple[Vector, Window] | None = None
 
     def least(self, theta: Vector) -> float:
         """Residuals below this are rounding error, which makes no row an outlier."""
         size = 1e-13 * float(np.abs(theta).sum()) + 2 * EPSILON * abs(self.weigher.centre)
-        return size * self.ties.root_weight + 1e-140
+        return size * self.ties.root_weight + 100 * self.jitter + 1e-140
 
     def of_sample(self, theta: Vector, skipped: int = 0) -> float:
         """The scale of the sample's residuals, the `skipped` smallest aside."""

@@ -26,12 +26,17 @@ class Ties:
     sample: Batch
     #: The model has a penalty.
     smooth: bool
+    #: The y of any points that the curve must pass through.
+    pinned: Vector
     #: Once ties have shown themselves it stays, or the iteration would go round in a cycle.
     floor: float = 0.0
 
     def least_scale(self, sizes: Vector, rounding: float) -> float:
         """For any step of the iteration. Ties in y itself show long before the scale has collapsed."""
         values, counts = self._values
+        if values[-1] - values[0] < SMALL_MISFIT * (gap := np.abs(self.pinned - values[0]).max(initial=0)):
+            # Beside a point so far from them the rows all agree, and none is an outlier.
+            self.floor = float(gap * self.sample.root_weights.max())
         if not self.floor and 1 < len(values) <= len(sizes) / 2:
             self.floor = self._of_steps(sizes)
         if not self.floor and counts.max() > len(sizes) / 2:
