@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal
 from scipy.optimize import least_squares
 
 import basisfit as bf
@@ -99,6 +100,16 @@ def test_with_other_options(model, options):
     data, grid = rows(lambda x, z: np.sin(2 * x), 150), np.linspace(1.1, 2.9, 20)
     value, stderr = bf.fit(model, data, **{"sigma": 0.05} | options, sigma_x=0.03).predict(grid, stderr=True)
     assert (np.abs(value - np.sin(2 * grid)) < 3.5 * stderr).all() and stderr.max() < 0.05
+
+
+def test_serial_noise_informs_the_smoothness_and_the_curve_settles_again():
+    rng, x = np.random.default_rng(4), np.linspace(0, 10, 400)
+    y = x + signal.lfilter([0.2], [1, -0.9], rng.normal(size=400))
+    data = {"x": x + rng.normal(0, 0.005, 400), "y": y}
+    fit = bf.fit("y ~ spline(x)", data, sigma_x=0.005)
+    assert "serial" in fit.noise and fit.edf < 6
+    again = bf.fit(fit.formula, data, sigma_x=0.005, noise="independent")
+    np.testing.assert_allclose(fit.predict(data), again.predict(data), atol=1e-5)
 
 
 def test_every_front_end_and_a_saved_fit(tmp_path, capsys):

@@ -74,6 +74,8 @@ class Survey:
     counts: bool = False
     #: What bases have learned of the levels, which is too slow to learn again for each trial.
     of_levels: dict[Any, Any] = field(default_factory=dict)
+    #: Where errors in the inputs have moved the rows: the survey of them as they were read. Bases learn from that.
+    unmoved: "Survey | None" = None
 
     @cached_property
     def sample(self) -> Batch:

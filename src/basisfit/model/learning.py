@@ -165,6 +165,7 @@ def learn(
 
     A system that is `absorbing` eliminates the strands, which then have a limit of their own.
     """
+    survey = survey.unmoved or survey
     formula = formula.mapped(lambda basis: basis.settled(survey))
     layout, strands = _lay_out(formula), _strands(formula, survey) if absorbing else {}
     if (levels := sum(strands.values())) > MOST_LEVEL_COEFFICIENTS:

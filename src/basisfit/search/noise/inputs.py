@@ -3,11 +3,12 @@
 import math
 import operator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.errors import held_warnings, warn
 from basisfit.loop.inference import Inference
 from basisfit.loop.input_errors import allowing_for
@@ -29,45 +30,67 @@ ROUGHLY = 0.1
 SLOWEST = 0.95
 
 
+class _Settled(NamedTuple):
+    #: The job on the rows as this projection has moved them, and its fit.
+    moved: Job
+    projection: Projection
+    solved: Solved
+    converged: bool
+
+
 def with_input_errors(job: Job, search: Search) -> Inference:
-    """The noise model is looked for once the curve has settled."""
-    survey, formula = job.survey, job.formula
-    costly = any(basis.parameters() or (basis.smooth and basis.joint) for basis in formula.bases())
-    enough = SETTLED if survey.n > FEW_ROWS or costly else SETTLED_FEW
+    """The noise model is looked for once the curve has settled. If it changes a choice, the curve settles again."""
     with held_warnings():
         solved = search(replace(job, asked=INDEPENDENT)).solved
-        variance, move, settled = (
-            1.0 if job.known_scale else solved.solution.rss / survey.n or 1.0,
-            0.0,
-            False,
-        )
-        for count in range(MOST_ROUNDS):
-            # Each row is evaluated many times, which pays for the compiled loops. The first curve is only a guess.
-            tolerance = enough / 10 if count else ROUGHLY
-            projection = Projection(job.rows.recipe, solved.curve(20 * survey.n), variance, tolerance)
-            if not job.known_scale:
-                dof = survey.sample.size * max(1 - solved.smooth_edf() / survey.n, 1e-3)
-                projection = replace(
-                    projection, variance=(variance := projection.variance_of_y(survey.sample, dof))
-                )
-            if count == CHOOSING_ROUNDS:
-                formula = _with_choices(job.formula, solved)
-            moved = _moved(replace(job, formula=formula), projection)
-            solved, rows = search(replace(moved, asked=INDEPENDENT)).solved, moved.survey.preview
-            change = solved.curve(20 * survey.n)(rows) - projection.curve(rows)
-            earlier, move = move, _length(change, rows, survey.n, variance)
-            rate = min(move / earlier, SLOWEST) if earlier else SLOWEST  # The steps shrink by about this.
-            # Rounding, or two equally good selections in turn, can keep the steps from shrinking any further.
-            stalled = (
-                count > 2 * CHOOSING_ROUNDS and rate == SLOWEST and (move < SETTLED or job.options.select)
-            )
-            if settled := bool(count and (move * rate / (1 - rate) <= enough or stalled)):
-                break
-    if not settled:
+        last = _settled(job, search, solved, solved.solution.rss / job.survey.n or 1.0)
+    with held_warnings() as said:
+        found = choose_under_noise(replace(last.moved, formula=job.formula), search)
+    if _distance(found.solved, last.solved.curve(20 * job.survey.n), last.moved, last.projection) > _enough(
+        job
+    ):
+        with held_warnings():
+            chosen = replace(job, formula=_with_choices(job.formula, found.solved), noise=found.noise)
+            last = _settled(chosen, search, found.solved, last.projection.variance)
+        with held_warnings() as said:
+            again = choose_under_noise(replace(last.moved, noise=None), search)
+        found = replace(again, solved=replace(again.solved, size_doubt=found.solved.size_doubt))
+    if not last.converged:
         warn("the fit with sigma_x did not settle, so it is only near the best. Use a smaller model.")
-    found = choose_under_noise(moved, search)
-    found = replace(found, written=job.formula, total_log_weight=moved.survey.total_log_weight)
-    return allowing_for(found, projection, moved.survey, estimated=not job.known_scale)
+    for message in said:
+        warn(message)
+    survey = last.moved.survey
+    found = replace(found, written=job.formula, total_log_weight=survey.total_log_weight)
+    return allowing_for(found, last.projection, survey, estimated=not job.known_scale)
+
+
+def _enough(job: Job) -> float:
+    costly = any(basis.parameters() or (basis.smooth and basis.joint) for basis in job.formula.bases())
+    return SETTLED if job.survey.n > FEW_ROWS or costly else SETTLED_FEW
+
+
+def _settled(job: Job, search: Search, solved: Solved, variance: float) -> _Settled:
+    """From this fit and this guess at the variance of y."""
+    survey, formula, enough, move = job.survey, job.formula, _enough(job), 0.0
+    variance = 1.0 if job.known_scale else variance
+    for count in range(MOST_ROUNDS):
+        # Each row is evaluated many times, which pays for the compiled loops. The first curve is only a guess.
+        tolerance = enough / 10 if count else ROUGHLY
+        projection = Projection(job.rows.recipe, solved.curve(20 * survey.n), variance, tolerance)
+        if not job.known_scale:
+            dof = survey.sample.size * max(1 - solved.smooth_edf() / survey.n, 1e-3)
+            variance = projection.variance_of_y(survey.sample, dof)
+            projection = replace(projection, variance=variance)
+        if count == CHOOSING_ROUNDS:
+            formula = _with_choices(job.formula, solved)
+        moved = _moved(replace(job, formula=formula), projection)
+        solved = search(replace(moved, asked=INDEPENDENT)).solved
+        earlier, move = move, _distance(solved, projection.curve, moved, projection)
+        rate = min(move / earlier, SLOWEST) if earlier else SLOWEST  # The steps shrink by about this.
+        # Rounding, or two equally good selections in turn, can keep the steps from shrinking any further.
+        stalled = count > 2 * CHOOSING_ROUNDS and rate == SLOWEST and (move < SETTLED or job.options.select)
+        if count and (move * rate / (1 - rate) <= enough or stalled):
+            return _Settled(moved, projection, solved, True)
+    return _Settled(moved, projection, solved, False)
 
 
 def _moved(job: Job, projection: Projection) -> Job:
@@ -76,16 +99,19 @@ def _moved(job: Job, projection: Projection) -> Job:
         total, logs = survey.rows.reduce(_weight_sums, operator.add)
     else:  # These bear only on the AIC and on tolerances, which are not worth a pass.
         total, logs = _weight_sums(survey.preview) * survey.n / survey.preview.size
-    return replace(job, survey=replace(survey, total_weight=float(total), total_log_weight=float(logs)))
+    moved = replace(survey, total_weight=float(total), total_log_weight=float(logs), unmoved=job.survey)
+    return replace(job, survey=moved)
 
 
 def _weight_sums(batch: Batch) -> Vector:
     return np.array([batch.weights.sum(), np.log(batch.weights).sum()])
 
 
-def _length(change: Vector, rows: Batch, n: int, variance: float) -> float:
-    """Of a change in the curve, in standard errors."""
-    return math.sqrt(n / rows.size * float(change**2 @ rows.weights) / variance)
+def _distance(solved: Solved, curve: RowValues, moved: Job, projection: Projection) -> float:
+    """From one curve to another, in standard errors."""
+    rows, n = moved.survey.preview, moved.survey.n
+    change = solved.curve(20 * n)(rows) - curve(rows)
+    return math.sqrt(n / rows.size * float(change**2 @ rows.weights) / projection.variance)
 
 
 def _with_choices(written: Formula, solved: Solved) -> Formula:
