@@ -65,7 +65,13 @@ FORMS = {
 }
 
 #: These three give keyword options. `Case` moves a shape into the model, and fills in a fixed point.
-WEIGHTS = {"unweighted": {}, "weights": {"weights": "w"}, "sigma": {"sigma": "s"}}
+WEIGHTS = {
+    "unweighted": {},
+    "weights": {"weights": "w"},
+    "sigma": {"sigma": "s"},
+    "sigma_x": {"sigma": "s", "sigma_x": {"x": "sx"}},
+    "covariance": {"sigma": "s"},  # `Case` makes a matrix of it.
+}
 LOSSES = {"squared": {}, "huber": {"loss": "huber"}, "tukey": {"loss": "tukey"}}
 NOISES = {
     "auto": {},
@@ -128,20 +134,18 @@ AXES = {
 }
 OPTION_AXES = "weights", "loss", "noise", "constraint"
 
-#: Pairs of values that the model language cannot write.
+#: Pairs of values that the model language cannot write, that are always refused, or that no memory holds.
 SPLINES = {name for name in BASES if name.startswith("spline")}
 UNWRITABLE = {
     *product(BASES.keys() - SPLINES, ["by_factor"]),
     *product(BASES.keys() - (SPLINES - {"spline_periodic"}), ["increasing", "concave_through"]),
+    ("factor", "sigma_x"),
+    ("sigma_x", "serial_varying"),
+    ("sigma_x", "tied_x"),  # A curve may wind through each tied x in many ways, so there is no one optimum.
+    *product(["covariance"], ["huber", "tukey", "serial", "serial_varying", "cluster", "thousands"]),
 }
 #: Pairs that take seconds each, which the quick slice leaves to the longer runs.
 SLOW = {*product(["kernel", "kernel_tuned"], ["thousands", "times_spline"])}
-#: Likewise in threes: a robust loss takes hundreds of steps where the curve leaves next to no residuals.
-SLOW_TOGETHER = [
-    {loss, *rest}
-    for loss in ("huber", "tukey")
-    for rest in [("kernel", "tiny"), *product(["through", "concave_through"], ["constant_y"])]
-]
 
 #: Where no new pair is at stake, the slice takes these: they are quick, and cannot hide behind a refusal.
 PREFERRED = {"auto", "squared", "dict", "hundreds", "ordinary"}
@@ -161,6 +165,9 @@ class Case:
         self.shape = self.options.pop("shape", None)
         self.is_custom = self.choice["basis"] == "custom"
         self.point = {"x": self.x_unit, "z": 0.25, "g": "a", "h": "q", "y": 1.5 * self.y_unit}
+        if self.choice["weights"] == "covariance":
+            sd, rows = self.table()["s"], np.arange(SIZES[self.choice["size"]])
+            self.options["sigma"] = np.outer(sd, sd) * 0.4 ** abs(rows[:, None] - rows)
         if "through" in self.options:
             self.options["through"] = [{name: self.point[name] for name in [*self.inputs(), "y"]}]
 
@@ -182,7 +189,7 @@ class Case:
         y[5::25] += 6 * ("loss" in self.options)
         table = {"x": x, "z": z, "g": g, "h": h, "y": y, "w": (np.arange(n) % 7 != 4) * 0.04 / sd**2}
         table |= {"t": np.arange(float(n)), "id": np.arange(n) // 2 % 25}
-        table |= self.change(table)
+        table |= self.change(table) | {"sx": sd / 10 * self.x_unit}
         return table | {"x": table["x"] * self.x_unit, "y": table["y"] * self.y_unit, "s": sd * self.y_unit}
 
     def model(self):
@@ -200,7 +207,9 @@ class Case:
     def fit(self, folder):
         table, options = self.table(), {"y": "y"} | self.options
         if self.choice["source"] == "arrays":
-            options |= {name: table[options[name]] for name in options.keys() & {"y", "weights", "sigma"}}
+            named = [name for name in ("y", "weights", "sigma") if isinstance(options.get(name), str)]
+            options |= {name: table[options[name]] for name in named}
+            options |= {"sigma_x": {"x": table["sx"]}} if "sigma_x" in options else {}
         return bf.fit(self.model(), SOURCES[self.choice["source"]](table, folder), **options)
 
     def must_fit(self):
@@ -227,11 +236,7 @@ def covering_cases(seed):
         for axis in [axis for axis in axes if not set(axis) & set(chosen)]:
             trials = [tuple(sorted([*chosen, value], key=position.get)) for value in axis]
             chosen = max(
-                (
-                    trial
-                    for trial in trials
-                    if not pairs(trial) & barred and not any(map(set(trial).issuperset, SLOW_TOGETHER))
-                ),
+                (trial for trial in trials if not pairs(trial) & barred),
                 key=lambda trial: (len(pairs(trial) & left), len(PREFERRED & set(trial)), rng.random()),
             )
         left -= pairs(chosen)

@@ -46,8 +46,31 @@ class Reference:
         self.root_weights, self.y = np.sqrt(weights[weights > 0]), self.rows["y"]
         self.margins = [name.split(":") for name in fit.names]
         self.searched = any(term.period_stderr for term in fit.terms)
-        self.matrix = self.columns(self.rows)
+        self.fitted_rows, self.matrix = self.rows, self.columns(self.rows)
         self.residuals = self.y - fit.predict(self.rows)
+        if "sigma_x" in options:
+            self.move_to_the_curve(table["sx"])
+
+    def move_to_the_curve(self, sx):
+        """Errors in x make least squares on each row's nearest point, with y carried along the tangent."""
+        x, sd, moves = self.rows["x"], 1 / self.root_weights, 0.0
+
+        def curve(at):
+            return self.fit.predict(self.rows | {"x": at})
+
+        for _ in range(30):
+            slopes = (curve(x + moves + 1e-3 * sx) - curve(x + moves - 1e-3 * sx)) / (2e-3 * sx)
+            residuals, variances = self.y - curve(x + moves) + slopes * moves, sd**2 + (slopes * sx) ** 2
+            moves = (moves + slopes * sx**2 * residuals / variances) / 2
+        self.fitted_rows = self.rows | {"x": x + moves}
+        self.matrix, self.residuals = self.columns(self.fitted_rows), residuals
+        self.y, self.root_weights = curve(x + moves) + residuals, variances**-0.5
+
+    def whitened(self, values, robust_weights=1.0):
+        """Rows are along the first axis."""
+        if np.ndim(covariance := self.case.options.get("sigma")) == 2:
+            return np.linalg.solve(np.linalg.cholesky(covariance), values)
+        return (values.T * self.root_weights * np.sqrt(robust_weights)).T
 
     # The columns
 
@@ -73,7 +96,9 @@ class Reference:
             return np.ones(len(new["x"]))
         if found := re.fullmatch(r"atom\(x\)\[(\d)\]", name):
             cubic = np.polyfit(POINTS, LEARNED.atoms[:, int(found[1]) - 1], 3)
-            return np.polyval(cubic, new["x"] / self.case.x_unit)
+            x = new["x"] / self.case.x_unit
+            inside = x.clip(*POINTS[[0, -1]])  # Beyond their points, atoms are straight.
+            return np.polyval(cubic, inside) + np.polyval(np.polyder(cubic), inside) * (x - inside)
         if name in CUSTOM:
             return CUSTOM[name](new["x"] / self.case.x_unit)
         if found := re.fullmatch(r"([gh])\[(\w)\]", name):
@@ -192,7 +217,7 @@ class Reference:
     def jacobian(self, new):
         """Φ, and the slope of the curve along a searched period."""
         if not self.searched:
-            return self.matrix if new is self.rows else self.columns(new)
+            return self.matrix if new is self.fitted_rows else self.columns(new)
         slope = (self.columns(new, 1 + 1e-6) - self.columns(new, 1 - 1e-6)) @ self.fit.coef / 2e-6
         return np.column_stack([self.columns(new), slope])
 
@@ -211,8 +236,7 @@ class Reference:
 
         The root is None where the objective is not fully known, or is too ill conditioned to invert.
         """
-        fit, root_weights = self.fit, self.root_weights * np.sqrt(robust_weights)
-        (known, unknown), n = self.penalties(), len(self.y)
+        fit, (known, unknown), n = self.fit, self.penalties(), len(self.y)
         # A penalty that dwarfs the rows is a constraint, and its gradient is lost in rounding.
         sizes = abs(self.root_weights[:, None] * self.matrix).max(axis=0)
         rigid = (abs(known) > 1e8 * sizes)[:, sizes > 0].any(axis=1)
@@ -222,8 +246,8 @@ class Reference:
         def padded(rows):
             return np.pad(rows, [(0, 0), (0, int(self.searched))])
 
-        system = np.vstack([root_weights[:, None] * self.jacobian(self.rows), padded(known)])
-        target = np.append(root_weights * self.residuals, -known @ fit.coef)
+        system = np.vstack([self.whitened(self.jacobian(self.fitted_rows), robust_weights), padded(known)])
+        target = np.append(self.whitened(self.residuals, robust_weights), -known @ fit.coef)
         units = abs(system).max(axis=0)
         units[units == 0] = 1
         fixed = [padded(unknown), np.eye(len(units))[len(units) - period_held :]]

@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
 LINEAR = "line poly poly_chosen fourier spline_chosen spline_periodic spline_unpenalised factor custom atoms"
 ALLOWED = {
     "basis": LINEAR.split(),
+    "weights": ["unweighted", "weights", "sigma"],
     "loss": ["squared"],
     "noise": ["auto", "independent"],
     "constraint": ["free", "through"],

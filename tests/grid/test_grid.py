@@ -48,12 +48,14 @@ def test_case(case, tmp_path):
     # Textbook coefficients can cancel, and then every sum of them carries this much rounding.
     rounding = 1e-13 * (abs(reference.matrix) @ abs(fit.coef)).max()
     check_coefficients(case, fit, reference, 1e-8 * size + rounding)
-    check_optimum(case, fit, reference, size, rounding)
+    # With errors in x, a fit stops within a few hundredths of a standard error. The noise is about 0.2.
+    slack = rounding + ("sigma_x" in case.options) * 0.03 * 0.2 * case.y_unit / np.sqrt(fit.n)
+    check_optimum(case, fit, reference, size, slack)
     new = {name: values[:40] for name, values in reference.rows.items()}
     assert fit.summary()
     if not case.is_custom:  # It has no text, so it cannot be refitted, saved or exported.
         if case.choice["basis"] != "atoms":  # Its text does not hold the atoms.
-            check_formula(case, fit, new, 1e-5 * size + rounding)
+            check_formula(case, fit, new, 1e-5 * size + slack)
         check_saved(fit, new, tmp_path)
         check_exports(case, fit, new, 1e-9 * size + rounding, tmp_path)
 
@@ -82,12 +84,16 @@ def check_optimum(case, fit, reference, size, rounding):
     is_exact = reference.scale() < (1e-7 * size + rounding) * reference.root_weights.max()
     scale = 1.0
     if loss != "squared":
-        if is_exact:  # With no scale, the loss is not defined.
+        if is_exact or fit.n - fit.edf < fit.n / 50:  # With no scale but rounding, the loss is not defined.
             return
         scale = fit.facts.options["scale"]
         # How many coefficients are free depends on the penalties and constraints. It matters among few rows.
-        counts = range(len(fit.coef) + 1) if fit.n < 20 else [0]
-        assert any(scale == pytest.approx(reference.scale(free), rel=1e-3, abs=0) for free in counts)
+        counts = range(len(fit.coef) + 1) if fit.n < max(20, 2 * fit.edf) else [0]
+        gap = abs(case.point["y"] - reference.y).max() * ("through" in case.options)
+        floor = gap * reference.root_weights.max() * (np.ptp(reference.y) < gap / 50)
+        scales = [max(reference.scale(free), floor) for free in counts]
+        share = 1e-2 if "sigma_x" in case.options else 1e-3
+        assert any(scale == pytest.approx(each, rel=share, abs=0) for each in scales)
     moved, root = reference.newton(ROBUST_WEIGHTS[loss](weighted / scale))
     if not (case.shape and case.choice["form"] == "times_spline"):  # There the fit holds more than the shape.
         assert moved <= (1e-3 if case.shape else 1e-5) * size + rounding, "not the optimum"
@@ -103,7 +109,7 @@ def check_optimum(case, fit, reference, size, rounding):
 
 def check_standard_errors(case, fit, reference, root):
     """σ² (ΦᵀWΦ + S)⁻¹ within the constraints, where σ² is known or is RSS / (n − edf)."""
-    weighted = reference.root_weights[:, None] * reference.matrix
+    weighted = reference.whitened(reference.matrix)
     edf = root.shape[1] if reference.searched else np.sum((weighted @ root) ** 2)
     edf += abs(reference.period_end())  # It is held there, but was searched for all the same.
     if reference.searched and reference.penalties()[0].any():  # The manual does not define this.
@@ -122,6 +128,11 @@ def check_standard_errors(case, fit, reference, root):
         posterior = fit.posterior()
         stderr = noise * np.hypot.reduce(posterior.coef_root[:, : posterior.root.shape[1]], axis=1, initial=0)
         assert (fit.stderr >= stderr * (1 - 1e-3)).all()
+    if "sigma_x" in case.options:  # The errors in x pass for spread here, and the fit allows for that.
+        assert (stderr * units >= 0.97 * expected * units - 1e-6 * (expected * units).max()).all()
+        if not case.must_fit() or case.choice["data"] == "tied_x":  # There they are much of the spread.
+            return
+        share = 0.1
     assert_allclose(stderr * units, expected * units, rtol=share, atol=1e-6 * (expected * units).max())
 
 
@@ -130,7 +141,7 @@ def check_formula(case, fit, new, tolerance):
     chosen = {
         name: fit.facts.options[name]
         for name, value in case.options.items()
-        if value == "auto" and name in fit.facts.options
+        if isinstance(value, str) and value == "auto" and name in fit.facts.options
     }
     again = bf.fit(fit.formula, case.table(), **(case.options | chosen))
     assert_allclose(again.predict(new), fit.predict(new), rtol=0, atol=tolerance)

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
 
 ALLOWED = {
     "basis": ["line"],
+    "weights": ["unweighted", "weights", "sigma"],
     "form": [name for name in FORMS if name != "by_factor"],
     "constraint": ["free", "free", "through", "select", "ridge"],
     "size": ["hundreds", "hundreds", "dozen", "three"],
