@@ -65,7 +65,7 @@ def with_input_errors(job: Job, search: Search) -> Inference:
 
 def _enough(job: Job) -> float:
     costly = any(basis.parameters() or (basis.smooth and basis.joint) for basis in job.formula.bases())
-    return SETTLED if job.survey.n > FEW_ROWS or costly else SETTLED_FEW
+    return SETTLED if job.survey.n > FEW_ROWS or costly or job.loss.robust else SETTLED_FEW
 
 
 def _settled(job: Job, search: Search, solved: Solved, variance: float) -> _Settled:
