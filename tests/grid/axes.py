@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+from scipy.special import expit, ndtr
 
 import basisfit as bf
 
@@ -89,6 +90,25 @@ CONSTRAINTS = {
     "ridge": {"ridge": 2.0},
     "ridge_chosen": {"ridge": "auto"},
     "select_ridge": {"select": "forward", "ridge": 2.0},
+}
+
+#: For test_families.py: the options, the mean at η, its variance given θ, and a draw about it.
+FAMILIES = {
+    "logit": ({"family": "binomial"}, expit, lambda m, _: m * (1 - m), lambda r, m: r.binomial(1, m)),
+    "probit": (
+        {"family": "binomial", "link": "probit"},
+        ndtr,
+        lambda m, _: m * (1 - m),
+        lambda r, m: r.binomial(1, m),
+    ),
+    "poisson": ({"family": "poisson"}, np.exp, lambda m, _: m, lambda r, m: r.poisson(m)),
+    "negbin": (
+        {"family": "negbin"},
+        np.exp,
+        lambda m, t: m + m * m / t,
+        lambda r, m: r.poisson(r.gamma(3, m / 3)),
+    ),
+    "gamma": ({"family": "gamma"}, np.exp, lambda m, _: m * m, lambda r, m: r.gamma(3, m / 3)),
 }
 
 
