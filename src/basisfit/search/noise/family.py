@@ -37,8 +37,8 @@ SMOOTHING_ROUNDS, SMOOTH = 15, 0.01
 MOST_ROUNDS = 100
 #: A dispersion follows the curve if it rises with it by this many standard errors, among this many rows.
 SPREADING, LEAST_FOR_SPREAD = 2.5, 50
-#: The last step, in standard errors: among many rows, whose every round is a pass, and among few.
-SETTLED, SETTLED_FEW = 1e-3, 1e-8
+#: The last step, in standard errors: where a round takes long, and among few rows by whether the model is costly.
+SETTLED, SETTLED_FEW, FEW_ROWS = 1e-3, {False: 1e-8, True: 1e-5}, 1_000
 #: Among many rows a move as small as this will do too. It leaves about its square as the error in η.
 SETTLED_MOVE = 1e-4
 #: Beyond this many rows the sample is fitted first, if it has the second number of rows for each coefficient.
@@ -200,7 +200,8 @@ def _converged(scoring: Scoring, last: Round, choice: _Choice) -> tuple[Round, R
         last = _smoothed(scoring, last, choice, SMOOTHING_ROUNDS * bool(last.fitted.solved.smoothing), SMOOTH)
     fitted = last.fitted
     # Parameters are polished only so far, and a kernel's system may be iterative.
-    enough = SETTLED if job.survey.n > MANY_ROWS or _is_costly(job.formula) else SETTLED_FEW
+    costly = _is_costly(job.formula)
+    enough = SETTLED if job.survey.n > (FEW_ROWS if costly else MANY_ROWS) else SETTLED_FEW[costly]
     for count in range(MOST_ROUNDS):
         before, near = last, last.family.is_canonical or last.length < math.sqrt(enough)
         information: Information = "expected" if near else "observed"
