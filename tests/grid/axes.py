@@ -37,6 +37,7 @@ BASES = {
     "kernel_centres": "kernel(x, width={unit}, centers=8)",
     "kernel_tuned": "kernel(x)",
     "factor": "factor(h)",
+    "random": "random(h)",
     "custom": None,
     "atoms": None,
 }
@@ -157,6 +158,7 @@ OPTION_AXES = "weights", "loss", "noise", "constraint"
 #: Pairs of values that the model language cannot write, that are always refused, or that no memory holds.
 SPLINES = {name for name in BASES if name.startswith("spline")}
 UNWRITABLE = {
+    ("random", "times_spline"),
     *product(BASES.keys() - SPLINES, ["by_factor"]),
     *product(BASES.keys() - (SPLINES - {"spline_periodic"}), ["increasing", "concave_through"]),
     ("factor", "sigma_x"),
@@ -196,7 +198,10 @@ class Case:
 
     def inputs(self):
         others = FORMS[self.choice["form"]][0] + "g" * (self.choice["form"] == "by_factor")
-        return ["h" if self.choice["basis"] == "factor" else "x", *(n for n in "zg" if n in others)]
+        return [
+            "h" if self.choice["basis"] in ("factor", "random") else "x",
+            *(n for n in "zg" if n in others),
+        ]
 
     def table(self):
         rng, n = (
@@ -234,7 +239,7 @@ class Case:
 
     def must_fit(self):
         """Whether there are rows enough, and no refusal that the manual lists can apply."""
-        all_penalised = self.choice["basis"].startswith(("spline", "kernel"))
+        all_penalised = self.choice["basis"].startswith(("random", "spline", "kernel"))
         return (
             SIZES[self.choice["size"]] >= 100
             and self.choice["data"] != "constant_y"

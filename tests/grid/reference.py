@@ -196,6 +196,12 @@ class Reference:
                     unknown.append(np.eye(size)[block] if smooth.startswith("kernel") else root)
                 else:
                     known.append(weight**0.5 * root)
+            if "random(h" in formula and any(name.startswith("h[") for name in others):
+                (term,) = [
+                    t for t in self.fit.terms if t.sd is not None and t.name.count(":") == len(others) - 1
+                ]
+                weight = term.penalty
+                known.append(weight**0.5 * np.eye(size)[block])
             if any(map(SMOOTH.match, others)):
                 unknown.append(np.eye(size)[block])
             if weight or others == ("Intercept",) or one_penalised_term:

@@ -13,6 +13,8 @@ from basisfit.result.random_effects import Component, RandomEffects
 #: REML nears a variance of 0 but never reaches it. It counts as 0 once the term has fewer degrees of freedom
 #: than the first number, and the second for each level.
 NO_EDF, NO_EDF_EACH = 1e-3, 1e-6
+#: Of the sum of squares of y.
+NO_NOISE = 1e-6
 
 
 def with_random_effects(posterior: Posterior, solved: Solved, inverse: Inverse) -> Posterior:
@@ -27,11 +29,19 @@ def with_random_effects(posterior: Posterior, solved: Solved, inverse: Inverse) 
         and solved.problem.meat is solved.robust is None
     ):
         noise = solved.smoothing.variance  # The penalties were found for this, whatever the errors allow for.
+    # With next to no noise a penalty stops at its least, and only the coefficients still tell their variance.
+    exact = solved.solution.rss < NO_NOISE * solved.tss and posterior.inflation > 0
     for index in solved.learned.random_penalties:
         own = solved.learned.penalties[index]
         span = design.span_of(own.term)
         penalty = float(solved.smoothing.weights[index] * own.diagonal[span.start]) / stiffness
-        components.append(Component(own.term, span.start, span.stop, noise / penalty, penalty))
+        variance, edf = noise / penalty, float(inverse.shares[span].sum())
+        if exact and edf > 0.5:
+            variance = float(np.sum(solved.solution.theta[span] ** 2)) / edf
+        components.append(Component(own.term, span.start, span.stop, variance, penalty))
+    if exact and np.isfinite(posterior.dof):
+        implied = max(each.variance * each.penalty for each in components) / float(posterior.inflation) ** 2
+        posterior = replace(posterior, variance=max(posterior.variance, implied))
     spread = _spread(components, posterior, inverse.shares)
     effects = RandomEffects(tuple(components), spread, np.full(design.size, np.inf))
     own_errors = np.ones(design.size, bool) if posterior.levels is None else posterior.levels.scales == 0

@@ -17,14 +17,14 @@ from basisfit.data.batch import Batch
 INTERCEPT = -1
 #: Φ is kept with the fitted rows up to this size.
 KEPT_ENTRIES = 20_000
-#: Once some piece has more than the first number of levels, those with more than the second are strands.
+#: Pieces with more than the second number of levels are strands, if together they have more than the first.
 MANY_LEVELS, SOME_LEVELS = 400, 12
 
 
 def strands_among(sizes: Mapping[int, int]) -> tuple[int, ...]:
     """Given the size of each piece that has one column for each level."""
-    many = max(sizes.values(), default=0) > MANY_LEVELS
-    return tuple([index for index, size in sizes.items() if many and size > SOME_LEVELS])
+    large = {index: size for index, size in sizes.items() if size > SOME_LEVELS}
+    return tuple(large) if sum(large.values()) > MANY_LEVELS else ()
 
 
 @dataclass(frozen=True, eq=False)

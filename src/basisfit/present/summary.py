@@ -87,7 +87,7 @@ def _shown_coefficients(estimate: Estimate) -> list[int]:
     return [
         j
         for index, (piece, span) in enumerate(design.placed())
-        if index not in design.strands
+        if index not in design.strands or piece.size <= MOST_ROWS // 2
         if piece.term == INTERCEPT or not _is_penalised(estimate.terms[piece.term])
         for j in range(span.start, span.stop)
         if j not in estimate.params.covered and not is_offset(estimate.names[j])

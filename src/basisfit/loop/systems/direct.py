@@ -55,7 +55,7 @@ class Direct(Solved):
     def shrink(self) -> Vector:
         """The diagonal of the terms' penalties, at their weights."""
         if self.smoothing is None:
-            return np.zeros(self.problem.size)
+            return np.zeros(len(self.solution.theta))
         return self.smoothing.weights[: len(self.learned.penalties)] @ self.learned.diagonals()
 
     def smooth_edf(self) -> float:

@@ -72,7 +72,9 @@ def undetermined(cells: Cells, sums: LevelSums, fixed: list[Strand], names: tupl
                 lost.any(axis=0) & (strand in fixed),
             )
             if own.any():
-                causes.append(f"{own.sum():,} levels have too few distinct rows for {names[strand.term]}")
+                causes.append(
+                    f"{names[strand.term]} has too few distinct rows in {own.sum():,} of its levels"
+                )
     factors = [strand for strand in fixed if len(strand.factors) == 1 and not strand.sloped]
     for other in factors[1:]:
         first, second = (factors[0], other) if other.firsts[0] else (other, factors[0])

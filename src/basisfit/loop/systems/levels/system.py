@@ -53,7 +53,7 @@ def solve_levels(job: Job, formula: Formula, start: Vector | None = None) -> Abs
             solved = _solved(job, learned, cells, sums, lost, job.guess if start is None else start)
             for cause in lost.causes:
                 warn(
-                    f"{cause}, so some of their coefficients are set to 0, and those that depend on that have no "
+                    f"{cause}, so some coefficients are set to 0, and those that depend on that have no "
                     "standard error. Use a random term, or leave those levels out."
                 )
             return _refined(job, solved)

@@ -1,0 +1,165 @@
+"""Very many levels: eliminating them gives what the direct system does, in memory that is linear in them."""
+
+import tracemalloc
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import basisfit as bf
+from basisfit.loop.systems.levels import choice
+from basisfit.model import design
+from basisfit.solve.levels import elimination
+
+
+def table(rows=3_000, levels=410, seed=0):
+    rng = np.random.default_rng(seed)
+    g, h, k = rng.permutation(rows) % levels, rng.integers(0, 20, rows), rng.integers(0, 4, rows)
+    x, z, s = rng.uniform(1, 3, rows), rng.normal(size=rows), g // 5
+    effects = sum(rng.normal(size=codes.max() + 1)[codes] for codes in (g, h, k, s))
+    y = np.sin(3 * x) + effects + 0.4 * rng.normal(size=levels)[g] * z + rng.normal(0, 0.5, rows)
+    return {"x": x, "z": z, "g": g, "h": h, "k": k, "s": s, "y": y, "w": rng.uniform(0.5, 2, rows)}
+
+
+def rows_of(d, start, stop):
+    return {name: values[start:stop] for name, values in d.items()}
+
+
+def both_ways(monkeypatch, model, d, **options):
+    fit = bf.fit(model, d, noise="independent", **options)
+    with monkeypatch.context() as patch:
+        patch.setattr(choice, "_obstacle", lambda job: "the test")
+        direct = bf.fit(model, d, noise="independent", **options)
+    assert "eliminated" in fit.facts.method and "eliminated" not in direct.facts.method
+    return fit, direct
+
+
+def close(ours, theirs, share):
+    assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs).max())
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("y ~ poly(x, 3) + factor(g) + factor(h)", {"weights": "w"}),
+        ("y ~ 0 + factor(g) + poly(x, 2) + offset(z)", {}),
+        ("y ~ x * factor(g) + random(h)", {}),
+        ("y ~ spline(x) + random(g) + random(g):z + random(k)", {}),
+        ("y ~ poly(x) + random(g) + random(g):z", {}),
+        ("y ~ poly(x, 5) + random(g) + random(s) + random(h)", {"sigma": 0.65}),
+    ],
+)
+def test_elimination_agrees_with_the_direct_system(model, options, monkeypatch, tmp_path):
+    monkeypatch.setattr(design, "MANY_LEVELS", 60)  # The direct system is slow with many more.
+    monkeypatch.setattr(choice, "MANY_LEVELS", 60)
+    monkeypatch.setattr(elimination, "QUICK_DENSE", 10)  # So that s is eliminated in its turn.
+    d = table(1_500, 90)
+    fit, direct = both_ways(monkeypatch, model, d, **options)
+    fit.save(tmp_path / "a.fit")
+    a, b = rows_of(d, 0, 5), rows_of(d, 5, 10)
+    assert fit.names == direct.names
+    for ours in (fit, bf.load(tmp_path / "a.fit")):
+        for answer in (
+            lambda f: f.coef,
+            lambda f: f.stderr,
+            lambda f: f.cov,
+            lambda f: [f.edf, f.rank],
+            lambda f: [f.r2, f.residual_sd, *(term.sd or 0 for term in f.terms)],
+            lambda f: f.predict(a, stderr=True),
+            lambda f: f.difference(a, b),
+            lambda f: f.derivative(a, "x", stderr=True),
+            lambda f: f.effect(0 if " 0 " in model else -1, a, stderr=True),
+        ):
+            close(answer(ours), answer(direct), 1e-3 if "poly(x)" in model else 1e-5)
+    surprises = [[np.log(term.pvalue + 1e-30) for term in each.terms] for each in (fit, direct)]
+    assert_allclose(*surprises, rtol=0.01)
+
+
+@pytest.mark.parametrize("term", ["random", "factor"])
+def test_two_large_factors_by_iteration(term, monkeypatch):
+    d = table(4_000)
+    d["h"] = np.random.default_rng(1).integers(0, 300, 4_000)
+    d["y"] += np.sin(d["h"])
+    exact = bf.fit(model := f"y ~ x + {term}(g) + {term}(h)", d)
+    monkeypatch.setattr(elimination, "MOST_DENSE", 10)
+    fit = bf.fit(model, d)
+    close(fit.coef, exact.coef, 1e-9 if term == "factor" else 1e-3)
+    assert_allclose(fit.stderr[:2], exact.stderr[:2], rtol=2e-3)
+    assert_allclose(fit.stderr, exact.stderr, rtol=0.1)
+    assert [t.sd or 0 for t in fit.terms] == pytest.approx([t.sd or 0 for t in exact.terms], rel=2e-3)
+
+
+@pytest.fixture(scope="module")
+def large():
+    d = table(140_000, 12_000)
+    return d, bf.fit("y ~ poly(x, 4) + factor(g) + random(h)", d)
+
+
+def test_a_large_factor_agrees_with_centring_each_level():
+    d = table(50_000, 12_000)
+    d["y"] = d["y"] * 1e-4 + 1e3 * np.sin(d["g"])  # The levels take up all but 1e-14 of the squares.
+    fit, frame = bf.fit("y ~ x + z + factor(g)", d, noise="independent"), pd.DataFrame(d)
+    centred = (frame - frame.groupby("g").transform("mean"))[["x", "z", "y"]].to_numpy()
+    coef, (rss,), *_ = np.linalg.lstsq(centred[:, :2], centred[:, 2])
+    stderr = np.sqrt(rss / (50_000 - 12_002) * np.linalg.inv(centred[:, :2].T @ centred[:, :2]).diagonal())
+    assert_allclose([fit.coef[1:3], fit.stderr[1:3]], [coef, stderr], rtol=1e-6)
+
+
+@pytest.mark.parametrize("source", ["far apart", "text", "csv", "dask"])
+def test_every_source_gives_the_same_answer(source, large, tmp_path):
+    (d, fit), path = large, tmp_path / "rows.csv"
+    frame = pd.DataFrame(d)[["x", "g", "h", "y"]]
+    data = {
+        "far apart": lambda: frame.assign(g=frame.g * 10**9),
+        "text": lambda: frame.assign(g="id" + (frame.g + 10**6).astype(str)),
+        "csv": lambda: frame.to_csv(path, index=False) or path,
+        "dask": lambda: dd.from_pandas(frame.sort_values("g", ignore_index=True), npartitions=40),
+    }[source]()
+    other = bf.fit("y ~ poly(x, 4) + factor(g) + random(h)", data)
+    close(other.coef, fit.coef, 1e-8)
+    close(other.stderr, fit.stderr, 1e-6)
+
+
+def test_what_is_shown_stays_short(large, tmp_path):
+    d, fit = large
+    assert len(fit.summary().splitlines()) < 40 and len(fit.pvalues) == len(fit.coef)
+    with pytest.raises(bf.BasisfitError, match="cov is limited to 10,000 coefficients"):
+        _ = fit.cov
+    with pytest.raises(bf.BasisfitError, match="has the level '12000'"):
+        fit.predict(rows_of(d, 0, 1) | {"g": [12_000]})
+    fit.report(tmp_path / "page.html")
+    assert "at each level of g, in rising order" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_memory_is_linear_in_the_levels():
+    def peak(levels):
+        d = table(3 * levels, levels)
+        tracemalloc.start()
+        bf.fit("y ~ x + random(g) + factor(h)", d).interval(rows_of(d, 0, 1_000))
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    peak(500)
+    assert peak(40_000) < 1_500 * 40_000
+
+
+def test_levels_that_the_rows_do_not_determine():
+    d = table(36_000, 12_000)
+    alone = bf.fit("y ~ x + factor(g)", d, noise="independent")
+    with pytest.warns(bf.BasisfitWarning, match="fall into 2,400 sets that share no row"):
+        nested = bf.fit("y ~ x + factor(s) + factor(g)", d, noise="independent")
+    assert_allclose([nested.coef[1], nested.stderr[1]], [alone.coef[1], alone.stderr[1]])
+    assert nested.rank == alone.rank == nested.edf and np.isnan(nested.stderr[2:]).mean() > 0.99
+
+    d["z"][d["g"] == 7] = 1.0
+    with pytest.warns(bf.BasisfitWarning, match="too few distinct rows in 1 of its levels"):
+        sloped = bf.fit("y ~ factor(g) + factor(g):z", d, noise="independent")
+    assert_array_equal(np.array(sloped.names)[np.isnan(sloped.stderr)], ["g[7]", "g[7]:z"])
+
+    with pytest.raises(bf.BasisfitError, match=r"the columns of s, factor\(g\) are collinear"):
+        bf.fit("y ~ x + s + factor(g)", d)
+    with pytest.raises(bf.BasisfitError, match='with loss="huber" the limit is 10,000'):
+        bf.fit("y ~ x + random(g)", d, loss="huber")
