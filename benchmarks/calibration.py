@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 from scenarios import SCENARIOS
 from scenarios_families import FAMILY_SCENARIOS
+from scenarios_random import RANDOM_SCENARIOS
 from scipy.stats import norm, t
 
 import basisfit as bf
@@ -38,7 +39,7 @@ def ours(scenario, table):
     covered = np.mean((lower <= table["truth"]) & (table["truth"] <= upper))
     if scenario.coefficient:
         name, value = scenario.coefficient
-        j, dof = fit.names.index(name), fit.posterior().dof
+        dof = fit.posterior().coef_dof(j := fit.names.index(name))
         covered = abs(fit.coef[j] - value) <= t.ppf(0.975, dof) * fit.stderr[j]
     error = np.sqrt(np.mean((fit.predict(table) - table["truth"]) ** 2))
     pvalue = np.nan if scenario.idle is None else fit.terms[scenario.idle].pvalue
@@ -87,7 +88,7 @@ def main():
     print(
         "| Scenario | Model | Ours | edf | Noise model used | ms | mgcv | mgcv, told |\n" + "|---" * 8 + "|"
     )
-    for scenario in [*SCENARIOS, *FAMILY_SCENARIOS]:
+    for scenario in [*SCENARIOS, *FAMILY_SCENARIOS, *RANDOM_SCENARIOS]:
         if not any(fnmatch.fnmatch(scenario.name, pattern) for pattern in arguments.patterns):
             continue
         tables = [

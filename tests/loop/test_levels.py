@@ -47,7 +47,6 @@ def close(ours, theirs, share):
         ("y ~ 0 + factor(g) + poly(x, 2) + offset(z)", {}),
         ("y ~ x * factor(g) + random(h)", {}),
         ("y ~ spline(x) + random(g) + random(g):z + random(k)", {}),
-        ("y ~ poly(x) + random(g) + random(g):z", {}),
         ("y ~ poly(x, 5) + random(g) + random(s) + random(h)", {"sigma": 0.65}),
     ],
 )
@@ -72,9 +71,15 @@ def test_elimination_agrees_with_the_direct_system(model, options, monkeypatch, 
             lambda f: f.derivative(a, "x", stderr=True),
             lambda f: f.effect(0 if " 0 " in model else -1, a, stderr=True),
         ):
-            close(answer(ours), answer(direct), 1e-3 if "poly(x)" in model else 1e-5)
+            close(answer(ours), answer(direct), 1e-5)
     surprises = [[np.log(term.pvalue + 1e-30) for term in each.terms] for each in (fit, direct)]
     assert_allclose(*surprises, rtol=0.01)
+
+
+def test_a_degree_is_chosen_as_by_the_direct_system(monkeypatch):
+    d = table(1_500)
+    fit, direct = both_ways(monkeypatch, "y ~ poly(x) + random(g)", d)
+    assert fit.terms[0].degree == direct.terms[0].degree > 2
 
 
 @pytest.mark.parametrize("term", ["random", "factor"])

@@ -65,10 +65,8 @@ def restricted_fit(
         guesses = [middle + step for step in first_steps(low - middle, high - middle, thorough)]
     point = min((likelihood.at(np.clip(guess, low, high)) for guess in guesses), key=lambda each: each.score)
 
-    tolerance = EXACTING_TOLERANCE if problem.exacting else TOLERANCE
-
     def enough(_: "RestrictedFit", gradient: Vector, promised: float) -> bool:
-        return not np.any(np.abs(gradient) > tolerance)
+        return not np.any(np.abs(gradient) > likelihood.tolerance)
 
     newton = Newton(
         likelihood.at,
@@ -76,7 +74,7 @@ def restricted_fit(
         high,
         LONGEST_STEP,
         enough,
-        flat=tolerance / 4,
+        flat=likelihood.tolerance / 4,
         most_steps=MOST_STEPS,
         most_cuts=MOST_CUTS,
     )
@@ -135,6 +133,10 @@ class _Likelihood:
     #: The penalties whose weights were given, added up.
     fixed: Vector
 
+    @property
+    def tolerance(self) -> float:
+        return EXACTING_TOLERANCE if self.problem.exacting else TOLERANCE
+
     @cached_property
     def penalised(self) -> Vector:
         return self.diagonals.any(axis=0) | (self.fixed > 0)
@@ -181,7 +183,9 @@ class _Likelihood:
         else:
             found = misfit(float(deviance), self.dof, problem.known_scale)
         score, score_error = float(found.score + determinants), 100 * found.precision * error
-        return RestrictedFit(log_weights, score, score_error, parts, shrink, root, theta, found)
+        return RestrictedFit(
+            log_weights, score, score_error, parts, shrink, root, theta, found, self.tolerance
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,6 +200,7 @@ class RestrictedFit:
     root: Matrix
     theta: Vector
     misfit: Misfit
+    tolerance: float
     converged: bool = True
 
     @property
@@ -209,7 +214,7 @@ class RestrictedFit:
         pulls, variances = parts * self.theta, np.einsum("ij,ij->i", self.root, self.root)
         strains = precision * (pulls @ self.theta)
         gradient = strains + parts @ variances - shares.sum(axis=1)
-        if np.abs(gradient).max() <= TOLERANCE:  # The search ends here, so the costly part is spared.
+        if np.abs(gradient).max() <= self.tolerance:  # The search ends here, so the costly part is spared.
             return gradient, np.eye(len(gradient))
         moves = pulls @ self.root
         hessian = np.diag(gradient) + shares @ shares.T - self._squared_covariance(parts, variances)

@@ -28,6 +28,10 @@ def solved_by_levels(job: Job, formula: Formula, start: Vector | None = None) ->
 def check_levels(job: Job) -> None:
     """Refuse, before any search begins, what cannot be fitted with these levels."""
     survey = job.survey
+    if survey.levels and (job.noiseless or job.options.tol) and any(b.random for b in job.formula.bases()):
+        raise BasisfitError(
+            'a random term is told from the noise, but loss="max" and tol= take the rows to have none. Use factor().'
+        )
     for basis in job.formula.bases() if survey.levels and job.family is None and not job.known_scale else ():
         if basis.random and basis.count(survey) == survey.n:
             raise BasisfitError(
@@ -42,7 +46,7 @@ def check_levels(job: Job) -> None:
 
 
 def _count(job: Job, formula: Formula) -> int:
-    few = math.prod(map(len, job.survey.levels.values())) <= MANY_LEVELS
+    few = math.prod(map(len, job.survey.levels.values())) * len(formula.terms) <= MANY_LEVELS
     return 0 if few else count_levels(formula, job.survey)
 
 
