@@ -15,7 +15,7 @@ def coded(code):
     return {"x": X, "y": np.where(np.isin(X, (2, 5)), code, 300 + 2 * X), "g": ["a", "b"] * 5}
 
 
-@pytest.mark.parametrize("code", [-99.99, -999, 9999, 999.9, 9.9e37, -9.9e37, -9.99])
+@pytest.mark.parametrize("code", [-99.99, -999, 9999, 999.9, 9.9e37, -9.9e37, -9.99, 9.96921e36, -1e31])
 @pytest.mark.parametrize("form", ["csv", "parquet", "xlsx"])
 def test_a_code_far_from_the_rest_is_refused_until_it_is_named(tmp_path, code, form):
     frame, path = pd.DataFrame(coded(code)), tmp_path / f"data.{form}"
@@ -109,3 +109,11 @@ def test_an_error_in_another_language_is_no_comment(saved, error):
 def test_the_codes_of_loggers_are_refused(saved, code):
     with pytest.raises(bf.BasisfitError, match=f"--na {code}"):
         bf.fit("y ~ x", saved(f"x,y\n0,1\n1,{code}\n2,5\n3,7\n"))
+
+
+def test_bands_such_as_ages_are_levels_and_readings_below_a_limit_are_not():
+    bands = ["<25", "25-29", "30-35", ">35"]
+    fit = bf.fit("y ~ age", {"age": bands * 3, "y": np.arange(12.0)})
+    assert len(fit.coef) == 4
+    with pytest.raises(bf.BasisfitError, match="'<1'"):
+        bf.fit("y ~ c", {"c": ["<1", "2.5", "3.5", "<1", "ND", "7"], "y": np.arange(6.0)})

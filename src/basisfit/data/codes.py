@@ -15,6 +15,8 @@ FAR = 10
 
 _NINES = [f"{'9' * digits}e-{point}" for digits in range(3, 16) for point in range(digits + 1)]
 _SPELLINGS = [sign + code for sign in "+-" for code in (*_NINES, "9.9e37", "9.91e37", "9.999e20")]
+#: Those of netCDF, of climate and space archives, and the ends of float32.
+_SPELLINGS += ["9.96921e36", "1e20", "1e30", "-1e30", "-1e31", "3.4028235e38", "-3.4028235e38"]
 #: Those of well logs, of Campbell loggers, and of 16-bit integers.
 _SPELLINGS += ["-999.25", "-6999", "-7999", "-32767", "-32768"]
 #: The spelling of each code, by its value in float64 and, if that is still told from a round number, float32.

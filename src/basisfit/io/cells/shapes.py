@@ -92,13 +92,18 @@ def column_kind(cells: Iterable[str]) -> Kind:
     """The kind of most cells. Labels must outnumber the rest, so that a typing slip makes no factor.
 
     A single word among many different numbers, such as ND, marks a missing one however often it comes.
+    Beside labels and no numbers, "<25" is the first of some bands, and no reading below a limit.
     """
     votes: Counter[Kind] = Counter()
     distinct: Counter[Kind] = Counter()
+    limits = 0
     for cell, count in Counter(map(str.strip, cells)).items():
         if not is_missing(cell):
             votes[kind := cell_kind(cell)] += count
             distinct[kind] += 1
+            limits += count * (kind == "number" and cell[0] in "<>")
+    if votes["label"] and votes["number"] == limits and not votes["time"]:
+        return "label"
     is_mark = distinct["label"] == 1 and distinct["number"] > 3
     if votes["label"] > votes["number"] + votes["time"] and not is_mark:
         return "label"

@@ -103,7 +103,8 @@ def lack_of_fit(leftovers: Leftovers) -> tuple[LackOfFit | None, list[Finding]]:
     shared = roots * means[groups]
     misfit, pure = float(shared @ shared), float(np.sum((residuals - shared) ** 2))
     dof, replicate_dof = count - leftovers.edf, batch.size - count
-    if dof < 0.5 or replicate_dof < 2 or pure <= 1e-20 * misfit:  # Rows that are mere copies show no noise.
+    # A few ties among thousands are chance, and rows that are mere copies show no noise.
+    if dof < 0.5 or replicate_dof < max(2, batch.size / 200) or pure <= 1e-20 * misfit:
         return None, []
     ratio = misfit / dof / (pure / replicate_dof)
     test = LackOfFit(ratio, dof, replicate_dof, tail(ratio * dof, dof, replicate_dof))
