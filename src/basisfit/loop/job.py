@@ -1,5 +1,6 @@
 """What is to be fitted."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -61,6 +62,8 @@ class Job:
     #: From an earlier round: the candidates that selection kept, and a guess at the weights of the penalties.
     selected: tuple[int, ...] | None = None
     guess: Vector | None = None
+    #: A robust fit of more coefficients than this is only a trial, and need not settle closely.
+    rough_beyond: float = math.inf
     #: The inputs along which a search has kept a spline from following a pattern, as that may be serial noise.
     held_back: set[str] = field(default_factory=set)
 

@@ -14,6 +14,9 @@ from basisfit.model.terms import Formula
 from basisfit.search.growth import growing
 from basisfit.search.splines import grow_splines, improves
 
+#: Each step of a robust fit is slow beyond this many coefficients, so only the size that is chosen settles closely.
+ROUGH_BEYOND = 70
+
 
 def solve_smooths(job: Job, formula: Formula) -> Solved:
     if kernels_among(formula.bases()):
@@ -54,11 +57,14 @@ def _solve(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
 def _grown(job: Job, formula: Formula) -> Direct:
     from basisfit.search.features.find import resolve_features
 
+    trial = replace(job, rough_beyond=ROUGH_BEYOND)
     with held_warnings() as messages:
-        even = _evenly_grown(job, formula)
-    solved = resolve_features(job, formula, even, _solve)
+        even = _evenly_grown(trial, formula)
+    solved = resolve_features(trial, formula, even, _solve)
     for message in messages if solved is even else ():  # The pattern that they speak of was the feature.
         warn(message)
+    if solved.robust is not None and solved.problem.size > ROUGH_BEYOND:
+        return _solve(job, solved.learned.formula, solved.smoothing and solved.smoothing.weights)
     return solved
 
 

@@ -27,6 +27,8 @@ from basisfit.solve.reml import Smoothing
 MOST_FULL_STEPS, MOST_STEPS = 100, 600
 #: The smoothness is left as it is after this many steps, or once the curve moves by this share of the scale.
 MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
+#: The share and the steps for a fit that is only a trial.
+TRIAL_LIMITS = 0.03, 8
 
 #: Imposes the shapes on a problem's free solution.
 Hold = Callable[[Problem, Solution], Solution]
@@ -75,6 +77,7 @@ class Iteration:
 
     def iterate(self, theta: Vector, given: Smoothing | None = None, roughly: bool = False) -> FixedPoint:
         """To the θ that its own weights give, at the scale of its own residuals."""
+        roughly = roughly or self.base.size > self.job.rough_beyond
         found, scaler = self._iterated(theta, given, roughly), self.scaler
         theta = found.solution.theta
         if not roughly and scaler.ties.raised(scaler.sizes(theta), scaler.least(theta)):
@@ -85,6 +88,8 @@ class Iteration:
         tolerance = math.inf if roughly else min(1e-10 * math.sqrt(self.base.n), 1e-7)
         anderson, units = Anderson(), np.sqrt(self.base.squares / self.base.n)
         smoothing, choosing = given or self.plain.smoothing, not given and None in self.penalties.weights
+        is_trial = self.base.size > self.job.rough_beyond
+        settled, most_choosing = TRIAL_LIMITS if is_trial else (SETTLED, MOST_CHOOSING_STEPS)
         moved, ratio, solution = math.inf, 1.0, self.plain.solution
         for count in range(MOST_STEPS):
             # The fit makes about edf residuals small. Were they to count while the smoothness is chosen, a
@@ -100,7 +105,7 @@ class Iteration:
             moved = max(self._length(step) / weighed.scale, abs(true_ratio / ratio - 1))
             rounding = self.scaler.least(theta) / weighed.scale / 30
             if choosing:
-                choosing = moved > max(SETTLED, rounding) and count < MOST_CHOOSING_STEPS
+                choosing = moved > max(settled, rounding) and count < most_choosing
             elif moved <= tolerance + rounding:
                 return FixedPoint(solution, weighed, smoothing, True)
             image = np.append(solution.theta, true_ratio)
