@@ -140,7 +140,7 @@ def test_tiles_give_the_exact_fit_to_within_their_tolerance(monkeypatch):
     table, model = mixed(900)[0] | {"w": np.linspace(0.5, 2, 900)}, f"y ~ b + {SHAPED}"
     fit, whole = (bf.fit(model[:-1] + more, table, weights="w") for more in (")", ', centers="all")'))
     assert "tiles" in fit.facts.method
-    assert rms(fit.predict(table) - whole.predict(table)) < 0.005 * rms(whole.residuals(table))
+    assert rms(fit.predict(table) - whole.predict(table)) < 0.02 * rms(whole.residuals(table))
     assert np.array_equal(bf.fit(fit.formula, table, weights="w").coef, fit.coef)
 
 

@@ -101,7 +101,7 @@ def _mixed(basis: Basis, columns: Sequence[Expression], model: Model, table: Tab
     """With its text columns as labels. One that is taken away, as in `- name`, stays a term for that to remove."""
     labels = [bind_column(x, table) for x in basis.labels()]
     given = [x for x in columns if x not in labels]
-    text = [x for x in given if x.operation == "column" and is_text(x.name, table)]
+    text = [x for x in given if x.operation == "column" and _has_levels(x.name, table)]
     taken = [leaf for part in model.operands if part.operation == "without" for leaf in part.leaves()]
     removed = {bind_column(x, table) for leaf in taken if not leaf.joint for x in leaf.inputs}
     numbers, labels = [x for x in given if x not in text], labels + [x for x in text if x not in removed]
@@ -150,6 +150,13 @@ def is_text(name: str, table: Table) -> bool:
         except BasisfitError:
             return True
     return False
+
+
+def _has_levels(name: str, table: Table) -> bool:
+    """Text, or numbers that are declared to be categories. True and false count as numbers."""
+    if table.kind(name) != "label":
+        return False
+    return is_text(name, table) or len(next(table.chunks([(name, "label")])).columns[0].levels) > 2
 
 
 def _by_kind(basis: Basis, table: Table) -> Basis:

@@ -24,8 +24,6 @@ from basisfit.solve.triangles import add_gram, cholesky, divided, nudged_cholesk
 LEAST_ITERATED = 2_500
 #: The relative error of θ that an iteration must reach, and the steps that it may take.
 TOLERANCE, MOST_STEPS = 5e-8, 40
-#: Those with a rough product cost far less.
-MOST_ROUGH_STEPS = 200
 #: A low-rank preconditioner takes the first of these shares of the rows that leaves little enough of K's
 #: diagonal: at the last share, MOST_LEFT times N.
 LOW_RANK_SHARES, MOST_LEFT = (0.05, 0.1, 0.2), 0.3
@@ -176,37 +174,22 @@ def _spanning_rows(dual: Dual) -> tuple[Indices, Matrix]:
 
 
 def iterated(
-    dual: Dual,
-    inverse: Preconditioner,
-    name: str,
-    roughly: Callable[[Vector], Vector] | None = None,
-    tolerance: float = TOLERANCE,
+    dual: Dual, inverse: Preconditioner, name: str, tolerance: float = TOLERANCE, most_steps: int = MOST_STEPS
 ) -> DualSolution:
-    """Given a way to Kθ `roughly`, each step is itself an iteration with that."""
     n, noise, shrink, solve = len(dual.y), dual.noise, _scaled_shrink(dual), _saddle_solver(dual, inverse)
     # Both equations are measured by the error in θ that their residuals could cause.
     scales = np.append(1 / noise, 1 / (np.linalg.norm(dual.others, axis=0) + np.abs(shrink).sum(axis=0)))
 
-    def times(product: Callable[[Vector], Vector], v: Vector) -> Vector:
+    def times(v: Vector) -> Vector:
         theta, gamma = v[:n], v[n:]
-        upper = product(theta) + noise * theta + dual.others @ gamma
+        upper = dual.times(theta) + noise * theta + dual.others @ gamma
         return scales * np.append(upper, theta @ dual.others - shrink @ gamma)
 
-    def precondition(residual: Vector) -> Vector:
-        return np.append(*solve(*np.split(residual / scales, [n])))
-
-    def enough(v: Vector) -> float:
-        return tolerance * float(np.linalg.norm(v[:n]))
-
-    def step(residual: Vector) -> Vector:
-        if roughly is None:
-            return precondition(residual)
-        rough = partial(times, roughly)
-        return conjugate_residuals(
-            rough, precondition, residual, lambda v: 0.7 * enough(v), MOST_ROUGH_STEPS
-        )[0]
-
-    target = scales * np.append(dual.y, np.zeros(len(shrink)))
-    v, steps = conjugate_residuals(partial(times, dual.times), step, target, enough, MOST_STEPS)
-    method = f"{name} and {steps} step{'s' * (steps != 1)} of refinement"
-    return DualSolution(v[:n], v[n:], noise * v[:n], method)
+    v, steps = conjugate_residuals(
+        times,
+        lambda residual: np.append(*solve(*np.split(residual / scales, [n]))),
+        scales * np.append(dual.y, np.zeros(len(shrink))),
+        lambda v: tolerance * float(np.linalg.norm(v[:n])),
+        most_steps,
+    )
+    return DualSolution(v[:n], v[n:], noise * v[:n], f"{name} and {steps} steps of refinement")

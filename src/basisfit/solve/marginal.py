@@ -25,7 +25,7 @@ MOST_STEPS = 40
 LONGEST_STEP = 2.0
 #: A step that lowers −2 log likelihood by less than this is the last. So is one that gains less than the
 #: second for each parameter, or the third for each further block.
-LEAST_GAIN, GAIN_EACH, GAIN_A_BLOCK = 0.05, 0.02, 0.25
+LEAST_GAIN, GAIN_EACH, GAIN_A_BLOCK = 0.05, 0.02, 0.5
 #: The likelihood stays level as the noise falls to 0, so a prior keeps this many degrees of freedom for it.
 SPARED = 2.0
 

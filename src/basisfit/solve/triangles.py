@@ -8,6 +8,9 @@ from scipy.linalg import get_blas_funcs, get_lapack_funcs
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.solve.problem import IllConditioned
 
+#: At these sizes LAPACK inverts a triangle far more slowly than it multiplies matrices.
+HALVED = range(80, 800)
+
 
 def cholesky(matrix: Matrix, shift: Vector | float = 0.0) -> Matrix:
     """L with LLᵀ = matrix + diag(shift), written over the lower triangle. The upper one is left as it was."""
@@ -50,6 +53,15 @@ def solved(lower: Matrix, values: Matrix) -> Matrix:
 
 def inverse_transpose(lower: Matrix) -> Matrix:
     """The upper triangle L⁻ᵀ, whose product with its transpose is (LLᵀ)⁻¹."""
+    if len(lower) in HALVED:
+        half, out = len(lower) // 2, np.zeros(lower.shape, lower.dtype)
+        first, last = inverse_transpose(lower[:half, :half]), inverse_transpose(lower[half:, half:])
+        out[:half, :half], out[half:, half:], out[:half, half:] = (
+            first,
+            last,
+            -(first @ lower[half:, :half].T) @ last,
+        )
+        return out
     return np.triu(get_lapack_funcs("trtri", [lower])(lower, lower=True)[0].T)
 
 

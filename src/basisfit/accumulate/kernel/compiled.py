@@ -28,11 +28,10 @@ class Compiled(Products):
     @cached_property
     def _kernel(self) -> tuple[Matrix, Matrix]:
         """The loops' shapes and metrics."""
-        function, shapes, metrics = self.function, [], []
-        for variance, part, to in function.summands():
-            shapes.append(shape_of(part.kind) * [1, variance, variance, variance])
-            metrics.append(self._padded(np.array([function.caps, to**2]).clip(1e-37, 1e37)))
-        return np.array(shapes, self.real), np.array(metrics)[: 0 if function.euclidean else None]
+        function, summands = self.function, self.function.summands()
+        shapes = np.array([shape_of(part.kind) * [1, v, v, v] for v, part, _ in summands], self.real)
+        metrics = self._padded(np.array([function.caps, summands[-1][2] ** 2]).clip(1e-37, 1e37))
+        return shapes, metrics[: 0 if function.euclidean else None]
 
     def _padded(self, points: Matrix) -> Matrix:
         padded = np.zeros((len(points), -(-points.shape[1] // 4) * 4), self.real)

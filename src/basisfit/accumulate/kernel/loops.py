@@ -4,8 +4,8 @@ The centres come in tiles, each (inputs × a few hundred), so that a tile stays 
 every inner loop runs along it. The inputs are padded with zeros to a multiple of four. A shape is
 (a, p₀, p₁, p₂) for the Matérn kernel p(ar) exp(−ar), and all zeros for the Gaussian.
 
-A kernel with factors or detail is a sum. Each summand then has a row of `shapes`, and two rows of `metrics`: the most
-that each input can add to r², and what that is then multiplied by. Any other kernel has one shape and no metrics.
+A kernel with detail has a second row of `shapes`. With that or with factors it has two rows of `metrics`: the most
+that each input can add to r², and what that is multiplied by in the detail's r². Any other kernel has none.
 """
 
 from typing import Any
@@ -66,8 +66,9 @@ def _squares(point: Array, tile: Array, out: Array) -> None:
 
 
 @loop
-def _capped_squares(caps: Array, factors: Array, point: Array, tile: Array, out: Array) -> None:
-    real = out.dtype.type
+def _both_squares(metrics: Array, point: Array, tile: Array, out: Array, spare: Array) -> None:
+    """r² for the kernel, and for its detail in `spare`."""
+    real, caps, factors = out.dtype.type, metrics[0], metrics[1]
     for k in range(0, len(tile), 4):
         x0, x1, x2, x3 = point[k], point[k + 1], point[k + 2], point[k + 3]
         z0, z1, z2, z3 = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
@@ -75,8 +76,9 @@ def _capped_squares(caps: Array, factors: Array, point: Array, tile: Array, out:
         f0, f1, f2, f3 = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
         for j in range(len(out)):
             a, b, c, d = x0 - z0[j], x1 - z1[j], x2 - z2[j], x3 - z3[j]
-            total = (out[j] if k else real(0)) + f0 * min(a * a, c0) + f1 * min(b * b, c1)
-            out[j] = total + f2 * min(c * c, c2) + f3 * min(d * d, c3)
+            a, b, c, d = min(a * a, c0), min(b * b, c1), min(c * c, c2), min(d * d, c3)
+            out[j] = (out[j] if k else real(0)) + ((a + b) + (c + d))
+            spare[j] = (spare[j] if k else real(0)) + f0 * a + f1 * b + f2 * c + f3 * d
 
 
 @loop
@@ -97,13 +99,12 @@ def _radial(shape: Array, out: Array) -> None:
 def _values(shapes: Array, metrics: Array, point: Array, tile: Array, out: Array, spare: Array) -> None:
     """K between one point and a tile of centres."""
     if len(metrics):
-        _capped_squares(metrics[0, 0], metrics[0, 1], point, tile, out)
+        _both_squares(metrics, point, tile, out, spare)
     else:
         _squares(point, tile, out)
     _radial(shapes[0], out)
-    for s in range(1, len(shapes)):
-        _capped_squares(metrics[s, 0], metrics[s, 1], point, tile, spare)
-        _radial(shapes[s], spare)
+    if len(shapes) > 1:
+        _radial(shapes[1], spare)
         for j in range(len(out)):
             out[j] += spare[j]
 

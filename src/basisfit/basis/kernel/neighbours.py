@@ -15,6 +15,11 @@ NARROW = 0.25
 FEW_INPUTS, TIME_ALONE = 3, 0.5
 
 
+def row_keys(values: Matrix) -> Vector:
+    """One value for each row that is equal where the rows are, and can be sorted quickly."""
+    return np.ascontiguousarray(values + 0.0).view(f"V{values.itemsize * values.shape[1]}")[:, 0]
+
+
 def neighbourhoods(points: Matrix, caps: Vector, count: int) -> list[Indices]:
     """The leaves of a k-d tree: this many groups of about equal size. No input adds more than its cap to r²."""
 

@@ -11,7 +11,7 @@ from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
 from basisfit.loop.solved import Solved
 
-ROWS, MOST_LISTED = 200, 12
+ROWS, MOST_LISTED = 128, 12
 #: An input with less than this share is idle.
 IDLE = 0.002
 

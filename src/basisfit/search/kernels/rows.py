@@ -12,7 +12,7 @@ import numpy as np
 
 from basisfit.basis.kernel import Kernel, columns
 from basisfit.basis.kernel.function import STATIONARY
-from basisfit.basis.kernel.neighbours import neighbourhoods
+from basisfit.basis.kernel.neighbours import neighbourhoods, row_keys
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
@@ -21,7 +21,7 @@ from basisfit.loop.job import Job
 #: Up to the first count the rows are one block. Beyond it there are two, or else blocks of about the second.
 WHOLE_ROWS, BLOCK_ROWS = 600, 300
 #: The search starts on the first count of rows, and ends on the second. They are drawn from a pool.
-FIRST_ROWS, MOST_ROWS, POOL_ROWS = 1_500, 3_600, 50_000
+FIRST_ROWS, MOST_ROWS, POOL_ROWS = 1_200, 3_000, 50_000
 #: One in this many blocks is spread over the data.
 SPREAD_EVERY = 6
 #: The product kind also costs the square of the rows for each input, and this bounds that.
@@ -48,8 +48,7 @@ def pool_of(job: Job, kernels: Sequence[Kernel]) -> Batch:
 
 def _firsts(values: Matrix) -> Indices:
     """Where each distinct row first appears."""
-    whole_rows = np.ascontiguousarray(values + 0.0).view(f"V{values.itemsize * values.shape[1]}")
-    return np.unique(whole_rows, return_index=True)[1]
+    return np.unique(row_keys(values), return_index=True)[1]
 
 
 def may_cut(job: Job, kernels: Sequence[Kernel]) -> bool:

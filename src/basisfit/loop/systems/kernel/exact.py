@@ -33,7 +33,7 @@ TILED_ROWS = range(3_000, 19_001)
 
 
 def is_tiled(kernel: Kernel, n: int) -> bool:
-    """A count of centres that takes in every row need only meet the tolerance of centres."""
+    """Unlike centers="all", a count that takes in every row asks for no exact answer."""
     return (
         isinstance(kernel.centers, int)
         and kernel.centers >= n
@@ -53,7 +53,8 @@ def solve_exact(job: Job, kernel: Kernel, others: Others) -> KernelSolution:
     function = kernel.function(survey)
     space = KernelColumns(kernel.keys, function, columns(rows, kernel.keys, function), job.options.device)
     weights, y = rows.weights, rows.y - others.centre
-    solve = partial(_solve, space, penalty, others, rows, is_tiled(kernel, survey.n))
+    tiled = is_tiled(kernel, survey.n)
+    solve = partial(_solve, space, penalty, others, rows, tiled)
     with job.rows.progress.stage("Solving") as advance:
         solution = solve(y, advance)
     if solution.lost and penalty == 0:
@@ -69,8 +70,9 @@ def solve_exact(job: Job, kernel: Kernel, others: Others) -> KernelSolution:
         solution.gamma,
         float(weights @ solution.residuals**2),
         float(weights @ own) / survey.total_weight,
-        f"exact kernel fit by {solution.method}",
+        f"{'kernel on every row' if tiled else 'exact kernel fit'} by {solution.method}",
         partial(sampled_inverse, space, penalty, others, rows, explained),
+        at_centres=own,
     )
 
 

@@ -2,17 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from basisfit.accumulate.passes import engine_for
+from basisfit.basis.kernel import KernelColumns, columns
+from basisfit.basis.kernel.neighbours import row_keys
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.lazy import Lazy
+from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.solved import Inverse, Solved
 from basisfit.loop.systems.kernel.others import Others
 from basisfit.result.kernel_gaps import Gap
 from basisfit.solve.significance import smooth_statistics
+
+#: With fewer rows, working the curve out again costs little.
+LEAST_REMEMBERED = 2_000
 
 
 class KernelInverse(NamedTuple):
@@ -41,6 +48,8 @@ class KernelSolution(NamedTuple):
     inverse: Callable[[], KernelInverse]
     #: The penalties, at this solution, where they were worked out.
     penalty: float = 0.0
+    #: The kernel's term at its centres, where those are the rows.
+    at_centres: Vector | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +60,28 @@ class OnKernel(Solved):
     own: Lazy[KernelInverse]
     #: The sum of squares and the penalties.
     objective: float
+    at_centres: Vector | None
+
+    def curve(self, rows: int) -> RowValues:
+        """At rows that were fitted it is known already, which saves a product with K."""
+        anywhere, design = super().curve(rows), self.learned.design
+        if self.at_centres is None or len(self.at_centres) < LEAST_REMEMBERED:
+            return anywhere
+        space, centre = cast(KernelColumns, design.of_term(self.others.term).spaces[0]), self.centre
+        order = np.argsort(keys := row_keys(space.centres))
+        keys, values = keys[order], self.at_centres[order]
+        pieces = [piece for piece in design.pieces if piece.term != self.others.term]
+        theta = np.delete(self.solution.theta, self.span)
+        beside = engine_for(design.restricted(pieces), rows).curve(theta) if pieces else lambda batch: 0.0
+
+        def curve(batch: Batch) -> Vector:
+            asked = row_keys(columns(batch, space.inputs, space.function))
+            places = keys.searchsorted(asked).clip(max=len(keys) - 1)
+            return (
+                centre + values[places] + beside(batch) if (keys[places] == asked).all() else anywhere(batch)
+            )
+
+        return curve
 
     def inverse(self) -> Inverse:
         own, start = self.own(), self.span.start

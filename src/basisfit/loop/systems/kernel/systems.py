@@ -45,6 +45,7 @@ def solve_kernel(job: Job, formula: Formula, term: int) -> OnKernel:
         span=span,
         own=Lazy(found.inverse),
         objective=found.rss + found.penalty,
+        at_centres=found.at_centres,
     )
 
 
