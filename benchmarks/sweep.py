@@ -1,6 +1,6 @@
 """Every feature and interface at every size, beside a peer: python benchmarks/sweep.py [PART ...] [--most ROWS].
 
-The parts are features, interfaces, inputs and scaling. Each cell is our time, and how many times faster than
+The parts are features, interfaces and inputs. Each cell is our time, and how many times faster than
 the peer that is. Both run in this process, warm, and the best call counts.
 """
 
@@ -221,35 +221,12 @@ def side_by_side(part, sizes):
     print(*(f"| {name} | {' | '.join(cells)} |" for name, cells in rows.items()), "", sep="\n", flush=True)
 
 
-def scaling():
-    models = {
-        "poly(x, 6)": {},
-        "poly(x, z, 4)": {},
-        "fourier(x, 20, period=9)": {},
-        "spline(x, k=40) + factor(g)": {},
-        "spline(x, k=12) * spline(z, k=12)": {},
-        "poly(x, 4)": {"loss": "huber"},
-        "kernel(x, z, width=4, penalty=1)": {},
-        "kernel(x, z, g, width=4, penalty=1, centers=200)": {},
-    }
-    print("| Model | 300,000 rows | 3,000,000 rows | Ratio |\n" + "|---" * 4 + "|")
-    tables = [table(n) | {"z": np.arange(n) % 997 / 99, "g": np.arange(n) % 7} for n in (300_000, 3_000_000)]
-    for model, options in models.items():
-        few, many = (best(partial(bf.fit, f"y ~ {model}", data, **options)) for data in tables)
-        print(
-            f"| `{model}`{', Huber' * bool(options)} | {duration(few)} | {duration(many)} | {many / few:.1f} |"
-        )
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["features", "interfaces", "inputs", "scaling"])
+    parser.add_argument("parts", nargs="*", default=["features", "interfaces", "inputs"])
     parser.add_argument("--most", type=float, default=1e7)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
+    parts = {"features": features, "interfaces": interfaces, "inputs": inputs}
     for chosen in arguments.parts:
-        if chosen == "scaling":
-            scaling()
-        else:
-            parts = {"features": features, "interfaces": interfaces, "inputs": inputs}
-            side_by_side(parts[chosen], [n for n in SIZES if n <= arguments.most])
+        side_by_side(parts[chosen], [n for n in SIZES if n <= arguments.most])
