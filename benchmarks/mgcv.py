@@ -8,7 +8,7 @@ import polars as pl
 from job import SelfTimed
 
 SCRIPT = """
-suppressMessages(library(mgcv))
+suppressMessages(library({library}))
 kilobytes <- function(field) as.numeric(gsub("[^0-9]", "", grep(field, readLines("/proc/self/status"), value = TRUE)))
 train <- read.csv("train.csv", colClasses = c({classes}))
 invisible(gc())
@@ -19,7 +19,7 @@ writeLines(format(c(seconds, memory, predict(model, read.csv("test.csv"))), digi
 """
 
 
-def run(call, train, test):
+def run(call, train, test, library="mgcv"):
     """Times an R call that fits the frame `train`. Its curve is its predictions on `test`."""
     with tempfile.TemporaryDirectory() as folder:
         frame = pl.DataFrame(train)
@@ -28,7 +28,7 @@ def run(call, train, test):
         pl.DataFrame(test).write_csv(f"{folder}/test.csv")
         printed = subprocess.run(
             ["Rscript", "-"],
-            input=SCRIPT.format(call=call, classes=classes),
+            input=SCRIPT.format(call=call, library=library, classes=classes),
             cwd=folder,
             stdout=subprocess.PIPE,
             text=True,

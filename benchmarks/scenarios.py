@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import stats
 from scipy.signal import lfilter
 
 
@@ -235,4 +236,30 @@ SCENARIOS = [
         None,
         BY_ID,
     ),
+]
+
+
+def at_quantile(name, model, tau, n, mean, sd=np.ones_like, noise=stats.norm, correlation=0.0):
+    """The noise is `sd` times any distribution, and follows a normal autoregression. z is idle."""
+
+    def table(rng):
+        x = np.arange(n) / n if correlation else rng.uniform(0, 1, n)
+        draws = noise.ppf(stats.norm.cdf(autoregressive(rng, n, correlation)))
+        truth = mean(x) + sd(x) * noise.ppf(tau)
+        return {"x": x, "z": rng.normal(size=n), "y": mean(x) + sd(x) * draws, "truth": truth}
+
+    return Scenario(f"quantile {tau}, {name}", f"y ~ {model} + z", table, 1, options={"quantile": tau})
+
+
+SCENARIOS += [
+    at_quantile("60 rows", "x", 0.5, 60, lambda x: 2 * x),
+    at_quantile("a fan", "x", 0.9, 400, lambda x: x, lambda x: 0.2 + 2 * x),
+    at_quantile("a skewed fan", "x", 0.1, 400, lambda x: x, lambda x: 2 - 1.5 * x, stats.lognorm(0.7)),
+    at_quantile("heavy tails", "poly(x)", 0.75, 500, lambda x: 20 * x * (1 - x), noise=stats.t(1.5)),
+    at_quantile("a smooth curve", "spline(x)", 0.8, 400, lambda x: 4 * np.cos(7 * x) * x),
+    at_quantile(
+        "a wavy level", "spline(x)", 0.95, 1500, np.exp, lambda x: 1 + 0.7 * np.cos(8 * x), stats.gumbel_r
+    ),
+    at_quantile("serial", "x", 0.7, 600, lambda x: x, correlation=0.8),
+    at_quantile("a serial curve", "spline(x)", 0.7, 600, lambda x: 3 * np.sin(5 * x), correlation=0.6),
 ]

@@ -127,6 +127,7 @@ class BasisRegressor(RegressorMixin, _BasisPredictor):
         noise: str = "auto",
         family: str | None = None,
         link: str | None = None,
+        quantile: float | None = None,
         ridge: float | str = 0,
         loss: str = "squared",
         through: Any = None,
@@ -142,6 +143,7 @@ class BasisRegressor(RegressorMixin, _BasisPredictor):
         self.noise = noise
         self.family = family
         self.link = link
+        self.quantile = quantile
         self.ridge = ridge
         self.loss = loss
         self.through = through

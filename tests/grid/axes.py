@@ -74,7 +74,12 @@ WEIGHTS = {
     "sigma_x": {"sigma": "s", "sigma_x": {"x": "sx"}},
     "covariance": {"sigma": "s"},  # `Case` makes a matrix of it.
 }
-LOSSES = {"squared": {}, "huber": {"loss": "huber"}, "tukey": {"loss": "tukey"}}
+LOSSES = {
+    "squared": {},
+    "huber": {"loss": "huber"},
+    "tukey": {"loss": "tukey"},
+    "quantile": {"quantile": 0.75},
+}
 NOISES = {
     "auto": {},
     "independent": {"noise": "independent"},
@@ -162,9 +167,12 @@ UNWRITABLE = {
     *product(BASES.keys() - SPLINES, ["by_factor"]),
     *product(BASES.keys() - (SPLINES - {"spline_periodic"}), ["increasing", "concave_through"]),
     ("factor", "sigma_x"),
+    ("sigma_x", "quantile"),
     ("sigma_x", "serial_varying"),
     ("sigma_x", "tied_x"),  # A curve may wind through each tied x in many ways, so there is no one optimum.
-    *product(["covariance"], ["huber", "tukey", "serial", "serial_varying", "cluster", "thousands"]),
+    *product(
+        ["covariance"], ["huber", "tukey", "quantile", "serial", "serial_varying", "cluster", "thousands"]
+    ),
 }
 #: Pairs that take seconds each, which the quick slice leaves to the longer runs.
 SLOW = {*product(["kernel", "kernel_tuned"], ["thousands", "times_spline"])}

@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 from scipy.linalg import null_space
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear, nnls
 from scipy.stats import norm
 
 import basisfit as bf
@@ -237,12 +237,10 @@ class Reference:
 
     # The optimum
 
-    def newton(self, robust_weights, period_held=False):
-        """(how far a step of reweighted least squares from the fit moves the curve, root of (ΦᵀWΦ + S)⁻¹).
-
-        The root is None where the objective is not fully known, or is too ill conditioned to invert.
-        """
-        fit, (known, unknown), n = self.fit, self.penalties(), len(self.y)
+    def decomposed(self, robust_weights, period_held):
+        """The SVD of the rows and penalties on the free moves: (U, root, R of the penalties, whether all is known)."""
+        fit = self.fit
+        known, unknown = self.penalties()
         # A penalty that dwarfs the rows is a constraint, and its gradient is lost in rounding.
         sizes = abs(self.root_weights[:, None] * self.matrix).max(axis=0)
         rigid = (abs(known) > 1e8 * sizes)[:, sizes > 0].any(axis=1)
@@ -253,7 +251,6 @@ class Reference:
             return np.pad(rows, [(0, 0), (0, int(self.searched))])
 
         system = np.vstack([self.whitened(self.jacobian(self.fitted_rows), robust_weights), padded(known)])
-        target = np.append(self.whitened(self.residuals, robust_weights), -known @ fit.coef)
         units = abs(system).max(axis=0)
         units[units == 0] = 1
         fixed = [padded(unknown), np.eye(len(units))[len(units) - period_held :]]
@@ -267,18 +264,40 @@ class Reference:
         left, values, right = np.linalg.svd(system / units @ free, full_matrices=False)
         kept = values > 1e-7 * values.max(initial=0)
         root = free @ right[kept].T / values[kept] / units[:, None]
-        step = target @ left[:, kept]
+        return left[:, kept], root, known, is_known and kept.sum() == free.shape[1]
+
+    def imbalance(self, tolerance):
+        """How far the rows' pulls on a quantile curve are from balancing. One on the curve may pull either way."""
+        tau, n, options = self.fit.quantile, len(self.y), self.case.options
+        costs = self.fit.facts.options["scale"] * (1.0 if "sigma" in options else self.root_weights)
+        left, _, known, _ = self.decomposed(np.ones(n), period_held=self.searched)
+        pulls, on = left[:n].T * costs, abs(self.residuals) <= tolerance
+        force = pulls[:, ~on] @ (tau - (self.residuals[~on] < 0)) - (known @ self.fit.coef) @ left[n:]
+        unit = np.mean(costs)
+        if on.any() and len(force):
+            found = lsq_linear(pulls[:, on] / unit, -force / unit, (tau - 1, tau), "bvls")
+            force += pulls[:, on] @ found.x
+        return np.linalg.norm(force / unit)
+
+    def newton(self, robust_weights, period_held=False):
+        """(how far a step of reweighted least squares from the fit moves the curve, root of (ΦᵀWΦ + S)⁻¹).
+
+        The root is None where the objective is not fully known, or is too ill conditioned to invert.
+        """
+        fit, n = self.fit, len(self.y)
+        left, root, known, is_known = self.decomposed(robust_weights, period_held)
+        step = np.append(self.whitened(self.residuals, robust_weights), -known @ fit.coef) @ left
         if not period_held and self.period_end() * (root @ step)[-1] > 0:  # Its range forbids that step.
             return self.newton(robust_weights, period_held=True)
-        if self.case.shape and kept.any():
+        if self.case.shape and len(step):
             rows = self.shape_rows()
             slack = rows @ fit.coef  # It may reach 0 between two points of the grid.
             binding = rows[slack < 0.01 * max(slack.max(), abs(self.y).max())] @ root
             if binding.any():
                 length, binding = abs(step).max() or 1, binding / abs(binding).max()
                 step = step + length * nnls(binding.T, -step / length, maxiter=100_000)[0] @ binding
-        moved = np.linalg.norm(left[:n, kept] @ step) / np.linalg.norm(self.root_weights)
-        return moved, root[: len(fit.coef)] if is_known and kept.sum() == free.shape[1] else None
+        moved = np.linalg.norm(left[:n] @ step) / np.linalg.norm(self.root_weights)
+        return moved, root[: len(fit.coef)] if is_known else None
 
     def scale(self, free=0):
         """With the floor for so many `free` coefficients."""

@@ -82,6 +82,10 @@ def check_coefficients(case, fit, reference, tolerance):
 def check_optimum(case, fit, reference, size, rounding):
     loss, weighted = case.options.get("loss", "squared"), reference.residuals * reference.root_weights
     is_exact = reference.scale() < (1e-7 * size + rounding) * reference.root_weights.max()
+    if "quantile" in case.options:
+        if not (is_exact or case.shape):  # The tests of quantiles hold shapes against a linear programme.
+            assert reference.imbalance(1e-7 * size + rounding) < 1e-4, "not the optimum"
+        return
     scale = 1.0
     if loss != "squared":
         if is_exact or fit.n - fit.edf < fit.n / 50:  # With no scale but rounding, the loss is not defined.

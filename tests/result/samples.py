@@ -23,7 +23,7 @@ SAMPLED = """cubic no_intercept powers bare_monomials dates periodic_spline spli
 
 
 def answers(fit, new):
-    lower, upper = fit.interval(new, "observation")
+    lower, upper = fit.interval(new, "mean" if fit.facts.quantile else "observation")
     return {
         "predict": fit.predict(new),
         "lower": lower,
@@ -63,6 +63,7 @@ if __name__ == "__main__":
     fits["errors_in_x"] = bf.fit("log(y + 5) ~ x", table(), sigma="(y + 5) / 4", sigma_x=0.05)
     counts = table() | {"y": np.round(np.exp(table()["y"]).clip(max=50))}
     fits["counts"] = bf.fit("y ~ spline(x, k=6) + offset(log(x))", counts, family="negbin")
+    fits["quantile"] = bf.fit("y ~ spline(x, k=6)", table(), quantile=0.75)
     fits["random"] = bf.fit("y ~ x + random(g) + random(g):x", table())
     many = table(900) | {"n": np.arange(900) % 410 / 2, "g": np.resize(list("pqPabcdefghijk"), 900)}
     fits["levels"] = bf.fit("y ~ x + random(n) + g", many)

@@ -191,6 +191,7 @@ def record(result: Fit) -> dict[str, Any]:
         "pvalues",
         "family",
         "link",
+        "quantile",
         "deviance",
         "r2",
         "residual_sd",

@@ -31,6 +31,7 @@ FITTING = [
     option("--noise", "N", "independent, serial(t), varying(x) or cluster(id).", default="auto"),
     option("--family", "F", "binomial, poisson, negbin or gamma."),
     option("--link", "L", "Such as probit, in place of logit or log."),
+    option("--quantile", "Q", "Fit this quantile, such as 0.9, and not the mean.", type=float),
     repeatable("--start", "NAME=VALUE", "A parameter's value to try first."),
     repeatable("--bounds", "NAME=LOW,HIGH", "Its limits; either may be empty."),
 ]

@@ -45,3 +45,9 @@ def read_only(array: Vector) -> Vector:
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
+
+
+def typical_size(values: Vector) -> float:
+    """The median size of those that are not 0."""
+    sizes = np.abs(values[values != 0])
+    return float(np.median(sizes)) if len(sizes) else 0.0

@@ -101,6 +101,40 @@ class Survey:
         mean = float(np.average(preview.y, weights=preview.weights))
         return replace(self, rows=self.rows.transformed(changed), preview=preview, mean=mean)
 
+    def working(self, changed: Callable[[Batch], Batch], seen: Batch) -> "Survey":
+        """The same rows with a y and weights of any size, given what the sample is `seen` as.
+
+        Totals and ranges are from that. They set only centres and tolerances, which are not worth a pass.
+        """
+        whole, weights, response = seen.size == self.n, seen.weights, str(self.rows.recipe.response)
+        total, multiple = float(weights.sum()), self.n / seen.size
+        return replace(
+            self,
+            rows=replace(self.rows, held=seen) if whole else self.rows.transformed(changed),
+            ranges={**self.ranges, response: bounds(seen.y), WEIGHTS_KEY: bounds(weights)},
+            total_weight=total * multiple,
+            mean=float(weights @ seen.y) / total,
+            total_log_weight=float(np.log(weights).sum()) * multiple,
+            preview=seen,
+            head=seen[:HEAD_ROWS] if whole else changed(self.head),
+            _preview_is_exact=True,
+        )
+
+    def of_sample(self) -> "Survey":
+        """As if the sample were all the rows, with the same ranges and levels."""
+        sample, share = self.sample, self.sample.size / self.n
+        return replace(
+            self,
+            rows=replace(self.rows, held=sample),
+            n=sample.size,
+            total_weight=self.total_weight * share,
+            total_log_weight=self.total_log_weight * share,
+            preview=sample,
+            head=sample[:HEAD_ROWS],
+            _counts={sample.start: sample.size},
+            _preview_is_exact=True,
+        )
+
     def distinct(self, key: str) -> Vector:
         """A bounded sample of the distinct values, sorted, with the least and greatest of all."""
         if key not in self._distinct:

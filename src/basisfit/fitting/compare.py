@@ -75,6 +75,8 @@ class Comparison(ResultTable):
             notes.append(
                 f"loo is the root of the mean {self.best.family} deviance of rows that were held out."
             )
+        if self.best.facts.quantile is not None:
+            notes.append("loo is the mean pinball loss of rows that were held out.")
         if incomplete := self.best.facts.incomplete:
             notes.append(
                 f"Rows left out of every model, for lack of a value that one of them uses: {incomplete:,}."

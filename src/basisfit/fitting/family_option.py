@@ -54,6 +54,7 @@ def _check_options(formula: Formula, recipe: Recipe, options: Options, family: F
         )
     clashes = {
         f'loss="{options.loss.name}"': options.loss.name != "squared",
+        "quantile=": options.quantile is not None,
         "tol=": options.tol is not None,
         "an interpolant": any(basis.interpolates for basis in formula.bases()),
     }

@@ -90,7 +90,7 @@ def _warn(job: Job, inference: Inference) -> None:
         warn(
             f'the fit with loss="{job.loss.name}" did not settle, so it is only near the best. Use a smaller model.'
         )
-    if job.known_scale and not job.noiseless and job.options.tol is None:
+    if job.known_scale and not job.noiseless and job.options.tol is None and inference.quantile is None:
         _warn_of_sigma(job, inference)
 
 
@@ -161,6 +161,7 @@ def _facts(job: Job, inference: Inference, warnings: list[str]) -> Facts:
         source=job.source,
         ridge=ridges[0] if ridges else None,
         robust=robust,
+        quantile=inference.quantile,
         selection=selection,
         noise=None if noise is None else NoiseRecord(noise.text, noise.words),
         approximation=_approximation(job),

@@ -40,6 +40,7 @@ def fit(
     noise: str = "auto",
     family: str | None = None,
     link: str | None = None,
+    quantile: float | None = None,
     ridge: float | str = 0,
     loss: str = "squared",
     through: Sequence[Any] | None = None,
@@ -67,6 +68,7 @@ def fit(
             A response of two text labels is binomial. For a proportion, `weights` are the trials.
         link: What turns the mean into the curve: "logit" for binomial and "log" for the others, unless it is
             "probit", "cloglog", "identity", "inverse" or "sqrt".
+        quantile: Fits this quantile of the response, such as 0.9, in place of its mean.
         ridge: Adds ridge · ‖coef‖² over the unpenalised terms. "auto" chooses it.
         loss: "squared", or "huber" or "tukey" to discount outliers, or "max" for the least largest residual.
         through: Points (x, y) that the curve must pass through.
@@ -78,7 +80,9 @@ def fit(
         device: "cpu", or "cuda" for kernel fits.
         progress: True, False, or a function of (stage, done, total). By default long fits show a bar.
     """
-    options = checked_options(ridge, loss, through, select, device, tol=tol, family=family, link=link)
+    options = checked_options(
+        ridge, loss, through, select, device, tol=tol, family=family, link=link, quantile=quantile
+    )
     asked = request(
         model, data, y, weights, sigma, missing, noise, start=start, bounds=bounds, sigma_x=sigma_x
     )

@@ -73,11 +73,11 @@ def folds_for(fitted: Sequence[tuple[Job, Fit]], cv: int | str | None) -> tuple[
         jobs = jobs if correlation.edges is None else _reading(jobs, correlation.column, source)
         return jobs, by_clusters(count if cv else CLUSTER_FOLDS, correlation, source.survey)
     # A formula does not hold the columns that were selected, so leverages cannot repeat that choice. Nor are they
-    # those of rows that are moved or whitened.
+    # those of rows that are moved or whitened, and a quantile does not move in proportion to a row.
     refitted = source.options.select or any(job.covariance or job.rows.recipe.sigma_x for job in jobs)
     # The curves of a low-rank term are too free for one step from the whole fit to show where they would go.
     refitted = refitted or any(lowranks_among(job.formula.bases()) for job in jobs)
-    return jobs, scattered(count) if cv or refitted else None
+    return jobs, scattered(count) if cv or refitted or fit.facts.quantile else None
 
 
 def _correlation(job: Job, fit: Fit) -> Correlation | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from typing import Any
 
 from basisfit.accumulate.kernel.gpu import pinned
@@ -35,6 +36,14 @@ def one_of(value: Any, name: str, *choices: Any) -> Any:
     return value
 
 
+def _probability(value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise BasisfitError(
+            f"quantile must be one number above 0 and below 1, such as 0.9 for the 90th percentile, not {value!r}."
+        )
+    return float(value)
+
+
 def checked_options(
     ridge: Any = 0,
     loss: Any = "squared",
@@ -44,6 +53,7 @@ def checked_options(
     tol: Any = None,
     family: Any = None,
     link: Any = None,
+    quantile: Any = None,
 ) -> Options:
     auto = isinstance(ridge, str) and ridge == "auto"
     return Options(
@@ -55,6 +65,7 @@ def checked_options(
         tol=None if tol is None else positive(tol, "tol"),
         family=None if family is None else one_of(family, "family", *FAMILIES),
         link=None if link is None else one_of(link, "link", *LINKS),
+        quantile=None if quantile is None else _probability(quantile),
     )
 
 

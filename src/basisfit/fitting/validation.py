@@ -23,6 +23,7 @@ from basisfit.model.terms import Term
 from basisfit.noise.families import Family
 from basisfit.noise.families.protocol import total
 from basisfit.noise.model import INDEPENDENT
+from basisfit.noise.pinball import Pinball
 from basisfit.result.bands import leverages
 from basisfit.result.curve import Curve
 from basisfit.result.records import TermRecord
@@ -42,7 +43,7 @@ MOST_SEARCHED_ROWS = 5_000
 
 @dataclass(frozen=True)
 class Validation:
-    """The root mean loss of a fit's errors, at this `scale` if the loss is robust."""
+    """The root mean loss of a fit's errors, at this `scale` if the loss is robust. For a quantile, the mean."""
 
     job: Job
     fit: Fit
@@ -89,7 +90,7 @@ class Validation:
             for fold in range(folds.count):
                 sums = summariser(self._job_on(folds.fitted(self.job.rows, fold)))
                 found += folds.held(self.job.rows, fold).reduce(sums, operator.add, "Cross-validating")
-        return _root_mean(found)
+        return _root_mean(found) ** (1 if self.fit.facts.quantile is None else 2)
 
     def _job_on(self, rows: Rows) -> Job:
         """A noise model bears on the curve only through the choices."""
@@ -134,6 +135,10 @@ class Validation:
 
     def _sums(self, batch: Batch, curve: Vector, remaining: Vector | float) -> Vector:
         """The loss of residuals / remaining, the weight, and the sum of squares of the residuals."""
+        if (quantile := self.fit.facts.quantile) is not None:
+            pinball = Pinball(quantile.tau, self.fit.recipe.sigma, quantile.scale)
+            costs = pinball.costs(batch)
+            return np.array([costs @ pinball.value(batch.y - curve), costs.sum(), 0.0])
         if self.family is not None:
             return _deviances(self.family, batch, curve, remaining)
         roots, residuals = batch.root_weights, batch.y - curve

@@ -31,7 +31,7 @@ from basisfit.result.forecast import wanders_of
 from basisfit.result.harmonics import polar_form
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
-from basisfit.result.records import FamilyRecord, TermRecord
+from basisfit.result.records import FamilyRecord, QuantileRecord, TermRecord
 from basisfit.solve.doubt import Doubt
 from basisfit.solve.significance import wald_statistic
 
@@ -136,6 +136,7 @@ class Inference:
     resume: Callable[[Job], "Inference"] | None = None
     #: Of each low-rank term.
     curves: tuple[FreeCurves, ...] = ()
+    quantile: QuantileRecord | None = None
 
     @cached_property
     def inverse(self) -> Inverse:

@@ -30,6 +30,7 @@ class Options:
     #: By name. `Job.family` is what they come to for a response.
     family: str | None = None
     link: str | None = None
+    quantile: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -177,6 +177,11 @@ def quality(estimate: Estimate, found: Review) -> list[str]:
         ]
     if facts.noiseless:
         return [", ".join(parts)]
+    if facts.quantile is not None:
+        return [
+            f"{estimate.n:,} rows, pinball loss {number(estimate.loss)} on {_count(dof)} degrees of freedom",
+            f"Share of the loss explained {_r2(estimate.r2)}{_criteria(estimate)}",
+        ]
     if facts.family is not None:
         return _likelihood(estimate, facts.family)
     if facts.weighting != "sigma":
@@ -194,20 +199,22 @@ def quality(estimate: Estimate, found: Review) -> list[str]:
         freedoms = f"{_count(test.dof)} and {_count(test.replicate_dof)} degrees of freedom"
         lines.append(f"Lack of fit: F {test.ratio:.3g} on {freedoms}, p-value {probability(test.pvalue)}")
     origin = "about the mean" if estimate.design.has_intercept else "about zero (uncentred)"
-    criteria = f", AIC {estimate.aic:.2f}, BIC {estimate.bic:.2f}" if math.isfinite(estimate.aic) else ""
     shares = f"R² {_r2(estimate.r2)} {origin}, adjusted {_r2(estimate.adjusted_r2)}"
-    return [*lines, f"{shares}, loss {number(estimate.loss)}{criteria}"]
+    return [*lines, f"{shares}, loss {number(estimate.loss)}{_criteria(estimate)}"]
 
 
 def _likelihood(estimate: Estimate, family: FamilyRecord) -> list[str]:
     dof, known = _count(estimate.n - estimate.edf), math.isinf(estimate.posterior().dof)
     spread = f", dispersion {number(estimate.dispersion, 4)}" * (not known)
     spread += "" if family.parameter is None else f", θ {number(family.parameter, 5)}"
-    criteria = f", AIC {estimate.aic:.2f}, BIC {estimate.bic:.2f}" if math.isfinite(estimate.aic) else ""
     return [
         f"{estimate.n:,} rows, deviance {number(family.deviance)} on {dof} degrees of freedom{spread}",
-        f"Deviance explained {_r2(estimate.r2)}, null deviance {number(family.null_deviance)}{criteria}",
+        f"Deviance explained {_r2(estimate.r2)}, null deviance {number(family.null_deviance)}{_criteria(estimate)}",
     ]
+
+
+def _criteria(estimate: Estimate) -> str:
+    return f", AIC {estimate.aic:.2f}, BIC {estimate.bic:.2f}" if math.isfinite(estimate.aic) else ""
 
 
 def _count(dof: float) -> str:
@@ -229,6 +236,10 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
             f"Family: {estimate.family}, with the {estimate.link} link. Coefficients are of {curve_text(estimate)}, "
             f"and predictions are {meaning(estimate, scale_of(estimate, None))}."
         )
+    if facts.quantile is not None:
+        lines.append(
+            f"Quantile: the curve is {meaning(estimate, scale_of(estimate, None))}, and not its mean."
+        )
     if facts.weighting == "weights":
         taken = {"binomial": "trials", "gaussian": "relative"}.get(
             estimate.family, "each row's share of the likelihood"
@@ -239,12 +250,12 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
             "a covariance matrix" if facts.covariance else estimate.recipe.weights,
             sigma_units(estimate.recipe),
         )
-        lines.append(f"Sigma: {given}, taken as known{units and ', '}{units}")
+        taken = "known" if facts.quantile is None else "relative"
+        lines.append(f"Sigma: {given}, taken as {taken}{units and ', '}{units}")
     lines += [f"Sigma of {name}: {x.name or x.arithmetic()}" for name, x in estimate.recipe.sigma_x.items()]
     if can_undo(estimate) and (left := estimate.recipe.response):
-        lines.append(
-            f"Results are of {left.arithmetic()}. Undoing that gives the median of {left.columns[0]}, not its mean."
-        )
+        undone = meaning(estimate, scale_of(estimate, "original"))
+        lines.append(f"Results are of {left.arithmetic()}. Undoing that gives {undone}, not its mean.")
     lines += parameter_remarks(estimate)
     if facts.ridge is not None:
         lines.append(f"Ridge: {facts.ridge:.6g}")
@@ -253,7 +264,7 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
         for name, origin in estimate.recipe.origins.items()
     ]
     if facts.noise is not None:
-        lines.append(_noise(facts.noise.words, estimate.posterior().widening))
+        lines.append(_noise(facts.noise.words, () if facts.quantile else estimate.posterior().widening))
     if facts.incomplete:
         lines.append(incomplete_note(facts.incomplete))
     if facts.noiseless:

@@ -109,8 +109,15 @@ class Estimate:
         return "identity" if self.facts.family is None else self.facts.family.link
 
     @property
+    def quantile(self) -> float | None:
+        """Which quantile of the response the curve is, or None for its mean."""
+        return None if self.facts.quantile is None else self.facts.quantile.tau
+
+    @property
     def deviance(self) -> float:
-        """As in R. For least squares it is the weighted sum of squared residuals."""
+        """As in R. For least squares it is the weighted sum of squared residuals, and for a quantile twice the loss."""
+        if self.facts.quantile is not None:
+            return 2 * self.facts.quantile.loss
         return self.facts.rss if self.facts.family is None else self.facts.family.deviance
 
     @property
@@ -127,9 +134,10 @@ class Estimate:
     def r2(self) -> float:
         """The share of the variation that is explained: about the mean, or about 0 without an intercept.
 
-        Under a family it is the share of the deviance.
+        Under a family it is the share of the deviance, and for a quantile of the loss (Koenker and Machado 1999).
         """
         total = self.facts.tss if self.facts.family is None else self.facts.family.null_deviance
+        total = total if self.facts.quantile is None else 2 * self.facts.quantile.null_loss
         return 1 - self.deviance / total if total > 0 else math.nan
 
     @property
@@ -141,7 +149,7 @@ class Estimate:
     def residual_sd(self) -> float:
         """The estimated noise of a row of weight 1. With `sigma` it is √(χ² / dof), and should be near 1."""
         variance = residual_variance(self.facts.rss, self.n - self.edf)
-        if math.isnan(variance) or math.isnan(self.posterior().variance):
+        if math.isnan(variance) or math.isnan(self.posterior().variance) or self.facts.quantile:
             return math.nan
         # A robust fit's scale, from its median residual, is not inflated by the outliers.
         return math.sqrt(variance) if self.facts.robust is None else self.facts.robust.scale
@@ -170,6 +178,10 @@ class Estimate:
     @property
     def _misfit(self) -> float:
         """−2 log likelihood, at the noise level that is known or else that maximises it."""
+        if (quantile := self.facts.quantile) is not None:  # Of the asymmetric Laplace distribution.
+            spread = quantile.loss / self.n / (quantile.tau * (1 - quantile.tau))
+            log_costs = self.facts.total_log_weight / (2 if self.facts.weighting == "sigma" else 1)
+            return 2 * (self.n * (math.log(spread) + 1) - log_costs) if spread > 0 else -math.inf
         if self.facts.family is not None and self.facts.weighting != "sigma":
             return -2 * self.facts.family.log_likelihood
         if self.facts.weighting == "sigma":
@@ -235,7 +247,8 @@ def response_spread(estimate: Estimate) -> float:
     if (family := estimate.facts.family) is not None:
         link = family.model.link
         return 1.0 if link.unitless else float(link(high))
-    if (robust := estimate.facts.robust) is not None:
+    quantile = None if estimate.recipe.sigma else estimate.facts.quantile
+    if (robust := estimate.facts.robust or quantile) is not None:
         # A robust fit ignores outliers, which may be of any size.
         varying = np.abs(estimate.theta[estimate.design.has_intercept :]).sum()
         spread = min(spread, float(2 * varying + 6 * robust.scale))

@@ -59,6 +59,7 @@ def interval_source(
     facts, fitted = estimate.facts, estimate.recipe
     check_kind(kind, weights, sigma)
     check_sigma(estimate, sigma)
+    check_observed(estimate, kind, scale_of(estimate, None))
     recipe, (given, is_sigma) = inputs_only(fitted), (weights, False) if sigma is None else (sigma, True)
     if isinstance(given, str):
         recipe = recipe.weighted_by(bind_column(Expression("text", name=given), table), is_sigma)

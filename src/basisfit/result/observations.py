@@ -20,6 +20,11 @@ MOST_BISECTIONS = 80
 
 
 def check_observed(estimate: Estimate, kind: str, scale: Scale) -> None:
+    if kind == "observation" and estimate.facts.quantile is not None:
+        raise BasisfitError(
+            "a fit of one quantile does not say where a new observation falls. For a band that holds 90% of them, "
+            "fit quantile=0.05 and quantile=0.95."
+        )
     if kind == "observation" and estimate.facts.family is not None and not isinstance(scale, MeanScale):
         raise BasisfitError(
             "an observation has no value on the link's scale, as 0 has no logarithm. Leave out scale=."

@@ -70,6 +70,18 @@ class RobustScale:
 
 
 @dataclass(frozen=True)
+class QuantileRecord:
+    """A fit of a quantile, by the pinball loss."""
+
+    tau: float
+    #: What multiplies twice the loss beside the penalties.
+    scale: float
+    #: Of the curve, and of the best constant, or of 0 without an intercept.
+    loss: float
+    null_loss: float
+
+
+@dataclass(frozen=True)
 class Selection:
     """How many columns were kept, and by which method."""
 
@@ -160,6 +172,7 @@ class Facts:
     source: str | None = None
     ridge: float | None = None
     robust: RobustScale | None = None
+    quantile: QuantileRecord | None = None
     selection: Selection | None = None
     noise: NoiseRecord | None = None
     #: Sigma was a covariance matrix.
@@ -186,5 +199,6 @@ class Facts:
         options |= self.approximation.options if self.approximation else {}
         options |= self.family.options if self.family else {}
         options |= asdict(self.robust) if self.robust else {}
+        options |= {"quantile": self.quantile.tau, "scale": self.quantile.scale} if self.quantile else {}
         options |= {"through": list(self.through)} if self.through else {}
         return options | (asdict(self.selection) if self.selection else {})

@@ -132,7 +132,21 @@ def curve_text(estimate: Estimate) -> str:
 def meaning(estimate: Estimate, scale: Scale) -> str:
     """Words for what undoing the curve gives."""
     name, classes = scale.quantity.name or scale.quantity.arithmetic(), estimate.recipe.classes
-    return f"the probability that {name} is {classes[1]!r}" if classes else f"the {scale.statistic} of {name}"
+    return (
+        f"the probability that {name} is {classes[1]!r}"
+        if classes
+        else f"the {statistic(estimate, scale)} of {name}"
+    )
+
+
+def statistic(estimate: Estimate, scale: Scale) -> str:
+    """What the curve is of its quantity. Undoing a left side that falls turns one tail into the other."""
+    if (quantile := estimate.facts.quantile) is None:
+        return scale.statistic
+    low, high = scale.undone(np.array(estimate.facts.ranges[scale.left.text]))
+    return (
+        "median" if quantile.tau == 0.5 else f"{quantile.tau if low <= high else 1 - quantile.tau:g} quantile"
+    )
 
 
 def mean_scale(estimate: Estimate, name: str | None) -> MeanScale | None:

@@ -38,6 +38,10 @@ def choose(job: Job) -> Inference:
         from basisfit.search.noise.family import with_family
 
         return with_family(job, _search)
+    if job.options.quantile is not None:
+        from basisfit.search.quantile import at_quantile
+
+        return at_quantile(job, _search)
     if job.options.tol is not None or job.noiseless:
         if job.rows.recipe.sigma_x or job.covariance is not None:
             raise BasisfitError(

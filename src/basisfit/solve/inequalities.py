@@ -86,6 +86,21 @@ class Exchange:
             rss = problem.residual_squares(theta)
         return replace(free, theta=theta, rss=max(rss, 0.0), edf=self._edf(problem, free))
 
+    def tightened(self, points: Matrix, theta: Vector) -> Matrix:
+        """For a solver of its own: these points and the dips of θ. With the first dip come several in every cell."""
+        if not len(dips := self._dips(theta, -1e5)[0]):
+            return points
+        even = [
+            (index, place)
+            for index, condition in enumerate(self.conditions)
+            for place in np.arange(4 * len(condition.table) + 1) / 4
+        ]
+        return np.unique(np.vstack([points if len(points) else even, dips]), axis=0)
+
+    def touches(self, theta: Vector) -> bool:
+        """Whether a condition comes within a millionth of the curve's size of 0."""
+        return bool(len(self._dips(theta, 1e-6 / TOLERANCE)[0]))
+
     def _filled(self, theta: Vector, directions: Matrix, strictly: bool) -> Vector:
         """An ill-conditioned root leaves small dips, which a step in orthonormal directions fills.
 
@@ -114,7 +129,7 @@ class Exchange:
             count, points = len(points), np.unique(np.vstack([points, dips]), axis=0)
             if len(points) == count and theta is not start:
                 break
-            rows, offsets = self._rows(points)
+            rows, offsets = self.rows(points)
             bounds = aim * self._rounding(start) - (rows @ start + offsets)
             reach = rows @ root
             reach[np.abs(reach).max(axis=1, initial=0) <= IMMOVABLE * np.abs(rows).max(axis=1) * widest] = 0
@@ -143,7 +158,7 @@ class Exchange:
             TOLERANCE * size + 4 * EPSILON * max(abs(each.offset) for each in self.conditions) + 1e-150
         )
 
-    def _rows(self, points: Matrix) -> tuple[Matrix, Vector]:
+    def rows(self, points: Matrix) -> tuple[Matrix, Vector]:
         """The constraints rows @ θ + offsets ≥ 0 at these sorted points."""
         rows, offsets = [], []
         for index in np.unique(points[:, 0]).astype(int):
@@ -158,7 +173,7 @@ class Exchange:
         if not len(self.points) or not free.root.size:
             return free.edf
         gaps = np.diff(self.points, axis=0, prepend=-1)
-        rows = self._rows(self.points[(gaps[:, 0] > 0) | (gaps[:, 1] > SAME_PLACE)])[0] @ free.root
+        rows = self.rows(self.points[(gaps[:, 0] > 0) | (gaps[:, 1] > SAME_PLACE)])[0] @ free.root
         _, values, right = np.linalg.svd(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300), False)
         lost = free.root @ right[values > 1e-9].T
         shares = free.edf - np.einsum("ij,ij->i", lost, problem.gram[:-1, :-1] @ lost)

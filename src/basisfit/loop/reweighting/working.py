@@ -8,8 +8,7 @@ from typing import Literal
 import numpy as np
 
 from basisfit.core.arrays import Vector
-from basisfit.data.batch import Batch, RowValues, bounds
-from basisfit.data.survey import HEAD_ROWS, WEIGHTS_KEY
+from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.job import Job
 from basisfit.noise.families import Family
 
@@ -62,25 +61,8 @@ class Working:
 
 
 def working_job(job: Job, working: Working, sample: Batch, eta: Vector, known_scale: bool) -> Job:
-    """Least squares on the working rows, given η on the survey's sample.
-
-    Totals and ranges are from the sample. They set only centres and tolerances, which are not worth a pass.
-    """
-    survey, seen = job.survey, working.at(sample, eta)
-    whole, weights = sample.size == survey.n, seen.weights
-    total, multiple = float(weights.sum()), survey.n / sample.size
-    survey = replace(
-        survey,
-        rows=replace(survey.rows, held=seen) if whole else survey.rows.transformed(working),
-        ranges={**survey.ranges, str(job.formula.response): bounds(seen.y), WEIGHTS_KEY: bounds(weights)},
-        total_weight=total * multiple,
-        mean=float(weights @ seen.y) / total,
-        total_log_weight=float(np.log(weights).sum()) * multiple,
-        preview=seen,
-        head=seen[:HEAD_ROWS] if whole else working(survey.head),
-        _preview_is_exact=True,
-        counts=working.family.discrete,
-    )
+    """Least squares on the working rows, given η on the survey's sample."""
+    survey = replace(job.survey.working(working, working.at(sample, eta)), counts=working.family.discrete)
     skewed = working.family.link.unitless and math.isfinite(working.family.support[0])
     return replace(job, survey=survey, family=None, unit_noise=known_scale, skewed=skewed)
 

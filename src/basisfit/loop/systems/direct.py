@@ -105,7 +105,7 @@ class Direct(Solved):
 
     def centred_gram(self, term: int) -> Matrix:
         columns = self.learned.design.columns_of(term)
-        means = self.means[columns]
+        means = self.sums.means[columns]
         return self.problem.gram[np.ix_(columns, columns)] - self.problem.total_weight * np.outer(
             means, means
         )

@@ -13,6 +13,7 @@ from basisfit.core.arrays import EPSILON
 from basisfit.present.checks.families import dispersion, family_that_suits
 from basisfit.present.checks.leftovers import Leftovers
 from basisfit.present.checks.patterns import lack_of_fit, pattern, spread
+from basisfit.present.checks.quantile import share_below
 from basisfit.present.checks.serial import serial
 from basisfit.present.checks.stated import stated_noise
 from basisfit.present.checks.unusual import unusual_rows
@@ -46,6 +47,9 @@ def _reviewed(scene: Scene) -> Review:
         findings.append(Finding.unchecked("Residuals", "the curve passes through every row."))
     elif estimate.facts.approximation is not None:
         findings.append(Finding.unchecked("Residuals", "only the largest counts in an approximation."))
+    elif (quantile := estimate.facts.quantile) is not None:
+        leftovers = Leftovers.of(scene)
+        findings += [share_below(leftovers, quantile.tau), serial(leftovers)]
     else:
         leftovers = Leftovers.of(scene)
         misfit, replicates = lack_of_fit(leftovers)
@@ -56,7 +60,7 @@ def _reviewed(scene: Scene) -> Review:
             serial(leftovers),
             *unusual_rows(scene),
         ]
-    findings += [] if estimate.facts.noiseless else stated_noise(estimate)
+    findings += [] if estimate.facts.noiseless or estimate.facts.quantile else stated_noise(estimate)
     findings += [] if sample is None else family_that_suits(estimate, sample)
     return Review(tuple(sorted(findings, key=lambda each: each.ok)), largest, scene.reached, misfit)
 

@@ -94,5 +94,8 @@ def relative_variances(estimate: Estimate, batch: Batch) -> Vector | None:
 
 def influences(estimate: Estimate, seen: Seen) -> Vector:
     """The weighted residuals, drawn in as a robust loss draws them: it is these that the fit has balanced."""
+    if estimate.facts.quantile is not None:
+        above = seen.residuals > 1e-9 * np.abs(seen.batch.y)
+        return above - above.mean()
     weights = row_weights(estimate, seen.working.batch) if seen.has_own_weights(estimate) else None
     return seen.weighted if weights is None else seen.weighted * weights

@@ -118,7 +118,7 @@ class Procedure(Infix):
         estimate = self.estimate
         lines = [textwrap.shorten(estimate.formula, 600, placeholder=" …")]
         lines.append(f"Fitted by basisfit to {estimate.n:,} rows.")
-        if self.scale.steps:
+        if self.scale.steps or estimate.facts.quantile:
             lines.append(f"The result is {meaning(estimate, self.scale)}.")
         elif self.scale.left.operation != "column" or estimate.facts.family:
             lines.append(f"The result is {curve_text(estimate)}.")

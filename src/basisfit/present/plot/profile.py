@@ -23,6 +23,7 @@ from basisfit.present.scene import Scene, Seen
 from basisfit.present.variables import CURVE_CYCLES, TERM_CYCLES, Variable
 from basisfit.present.view import LEVEL, View
 from basisfit.result.bands import noise_variances
+from basisfit.result.scale import statistic
 
 HELD = ", the rest held fixed"
 #: The share of the space between two levels that their rows are spread over.
@@ -123,8 +124,10 @@ class Profile:
             legend(ax, [*zip(drawn, self.by.levels, strict=True), *marks], self.by.label)
         elif self.view.term is None and not self.by:
             banded = np.isfinite(bands[0][1]).any()
-            name = self.view.scale.statistic if self.view.scale.steps else "fit"
-            legend(ax, [(drawn[0], f"{name} with {LEVEL:.0%} interval" if banded else name), *marks])
+            estimate, scale = self.scene.estimate, self.view.scale
+            name = statistic(estimate, scale) if scale.steps or estimate.facts.quantile else "fit"
+            name += f"{',' if estimate.facts.quantile else ' with'} {LEVEL:.0%} interval" if banded else ""
+            legend(ax, [(drawn[0], name), *marks])
         elif marks:
             legend(ax, marks)
 
@@ -231,6 +234,8 @@ def error_bars(scene: Scene) -> Vector | None:
         return None
     if estimate.facts.weighting == "weights" and estimate.facts.common_weight is not None:
         return None
+    if estimate.facts.quantile is not None:  # It has no noise level by which to scale relative weights.
+        return 1 / batch.root_weights / scene.view.scale.rates(batch.y) if estimate.recipe.sigma else None
     return np.sqrt(noise_variances(estimate, batch)) / scene.view.scale.rates(batch.y)
 
 

@@ -38,9 +38,15 @@ def residual_panels(scene: Scene) -> list[Panel]:
     if estimate.facts.family is not None:
         name, fitted = "quantile residual", f"fitted {replace(scene.view, scale_name='link').label}"
         heights = partial(_quantile_residuals, estimate.dispersion)
+    tau = None if estimate.facts.quantile is None else estimate.facts.quantile.tau
+    trends = [
+        _trend_panel(lambda seen: (seen.fitted, heights(seen)), fitted, name, tau=tau),
+        _sequence_panel(scene, heights, name, tau),
+    ]
+    if tau is not None:  # A quantile assumes nothing of the noise's size or shape.
+        return trends
     return [
-        _trend_panel(lambda seen: (seen.fitted, heights(seen)), fitted, name),
-        _sequence_panel(scene, heights, name),
+        *trends,
         _trend_panel(
             lambda seen: (seen.fitted, np.abs(heights(seen))), fitted, f"size of {name}", zero=False
         ),
@@ -64,7 +70,12 @@ def _quantile_residuals(dispersion: float, seen: Seen) -> Vector:
 
 
 def _trend_panel(
-    project: Projection, across: str, up: str, ruler: Ruler | None = None, zero: bool = True
+    project: Projection,
+    across: str,
+    up: str,
+    ruler: Ruler | None = None,
+    zero: bool = True,
+    tau: float | None = None,
 ) -> Panel:
     def draw(ax: Axes, cloud: Cloud | None) -> None:
         assert cloud is not None
@@ -72,8 +83,9 @@ def _trend_panel(
         if zero:
             ax.axhline(0, color="0.55", linewidth=0.8, linestyle="--", zorder=1.8)
         if len(cloud.x) >= LEAST_FOR_TREND:
-            x, y = local_means(cloud.x, cloud.y)
-            ax.plot(ruler.drawn(x) if ruler else x, y, color=CURVE, linewidth=1.6, zorder=3)
+            x, y = local_means(cloud.x, cloud.y, tau=tau)
+            (line,) = ax.plot(ruler.drawn(x) if ruler else x, y, color=CURVE, linewidth=1.6, zorder=3)
+            marks += [] if tau is None else [(line, f"running {tau:g} quantile")]
         ax.set(xlabel=across, ylabel=up)
         if ruler:
             ruler.mark(ax)
@@ -83,15 +95,17 @@ def _trend_panel(
     return Panel(f"{up} against {across}", draw, project, ruler is not None and ruler.variable.logarithmic)
 
 
-def _sequence_panel(scene: Scene, heights: Heights, name: str) -> Panel:
+def _sequence_panel(scene: Scene, heights: Heights, name: str, tau: float | None) -> Panel:
     """Along the date or the only number, or failing those, in the order of the rows."""
     numbers = [variable for variable in scene.view.variables if not variable.levels]
     axes = [variable for variable in numbers if variable.origin] or numbers
     if len(axes) != 1:
-        return _trend_panel(_in_order(scene, heights), "row", name)
+        return _trend_panel(_in_order(scene, heights), "row", name, tau=tau)
     (along,) = axes
     ruler = Ruler(along, scene.span(along))
-    return _trend_panel(lambda seen: (along.read(seen.batch), heights(seen)), along.label, name, ruler)
+    return _trend_panel(
+        lambda seen: (along.read(seen.batch), heights(seen)), along.label, name, ruler, tau=tau
+    )
 
 
 def _in_order(scene: Scene, height: Heights) -> Projection:
@@ -165,10 +179,16 @@ def constant_panel(scene: Scene) -> Panel:
     return Panel(f"{scene.response} in each row", draw, project)
 
 
-def local_means(x: Vector, y: Vector, points: int = 60) -> tuple[Vector, Vector]:
-    """Means of x and of y under a bell that slides along the ranks of x, so that sparse tails cannot swing them."""
+def local_means(x: Vector, y: Vector, points: int = 60, tau: float | None = None) -> tuple[Vector, Vector]:
+    """Means of x and of y under a bell that slides along the ranks of x, so that sparse tails cannot swing them.
+
+    With `tau`, it is that quantile of y.
+    """
     width = 0.25 * len(x) ** -0.2
     logs = -0.5 * ((ranks(x) - np.linspace(0, 1, points)[:, None]) / width) ** 2
     bells = np.exp(logs - logs.max(axis=1, keepdims=True))
     bells /= bells.sum(axis=1, keepdims=True)
-    return bells @ x, bells @ y
+    if tau is None:
+        return bells @ x, bells @ y
+    order = np.argsort(y)
+    return bells @ x, y[order][(np.cumsum(bells[:, order], axis=1) >= tau).argmax(axis=1)]

@@ -33,7 +33,8 @@ def inverse(
     estimate: Estimate, y: Any, level: float, kind: str, weights: Any, sigma: Any, scale: str | None
 ) -> list[Any]:
     """The interval is the stretch round the root on which the band holds y (Fieller 1954)."""
-    check_kind(kind, weights, sigma)
+    # What is asked of a quantile is where the curve itself reaches y.
+    check_kind(kind := "mean" if estimate.facts.quantile and kind == "observation" else kind, weights, sigma)
     path, readings = _only_path(estimate), _readings(y, scale_of(estimate, scale))
     low, high = estimate.facts.ranges[quoted(path.column)]
     if low == high:

@@ -362,6 +362,7 @@ def _facts(facts: Facts) -> None:
     require(facts.n > 0 and facts.weighting in ("none", "weights", "sigma"), "the rows are wrongly described")
     sound = all(len(ends) == 2 and _finite(ends) and ends[0] <= ends[1] for ends in facts.ranges.values())
     require(sound, "a range is wrong")
+    require(facts.quantile is None or 0 < facts.quantile.tau < 1, "the quantile is not between 0 and 1")
     robust = facts.robust
     require(robust is None or (robust.loss in LOSSES and robust.scale > 0), "the loss is wrongly described")
 

@@ -211,6 +211,10 @@ KINDS = {
         through="[{value}]",
         approximation="approximation|null",
         family="family|null",
+        quantile="quantile|null",
+    ),
+    "quantile": _kind(
+        records.QuantileRecord, tau="number", scale="number", loss="number", null_loss="number"
     ),
     "family": _kind(
         records.FamilyRecord,

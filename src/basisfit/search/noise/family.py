@@ -234,23 +234,14 @@ def _unsettled(job: Job, last: Round) -> BasisfitError:
 
 def _from_sample(scoring: Scoring, search: Search) -> Round | None:
     """A start that leaves few passes to make over many rows."""
-    job, sample = scoring.job, scoring.sample
-    survey, share = job.survey, sample.size / job.survey.n
+    job, sample, survey = scoring.job, scoring.sample, scoring.job.survey
     if (
         survey.n <= MANY_ROWS
         or _is_costly(job.formula)
         or sum(map(len, survey.levels.values())) * ROWS_PER_COEFFICIENT > sample.size
     ):
         return None
-    few = replace(
-        survey,
-        rows=replace(survey.rows, held=sample),
-        n=sample.size,
-        total_weight=survey.total_weight * share,
-        preview=sample,
-        _preview_is_exact=True,
-    )
-    small = replace(scoring, job=replace(job, survey=few))
+    small = replace(scoring, job=replace(job, survey=survey.of_sample()))
     assert job.family is not None
     try:
         last, choice = _chosen(small, small.starting(job.family), search)

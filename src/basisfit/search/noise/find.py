@@ -1,6 +1,7 @@
 """Estimating the noise model that was asked for, or adopting one on decisive evidence."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -94,14 +95,22 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
     correlation, dof = None if fullest is None else fullest.found.correlation, level_dof
     if fullest is not None:
         variance, dof = 1 / fullest.found.fit.misfit.precision, 1 / (1 / fullest.dof + 1 / level_dof)
+    text, words = described(job, correlation, [] if level is None else inputs)
+    curve = solved.curve(job.survey.n) if None in inputs else _no_curve
+    return Finding(Noise(text, words, variance, dof, correlation, level, curve))
+
+
+def described(
+    job: Job, correlation: Correlation | None, inputs: Sequence[Expression | None]
+) -> tuple[str, str]:
+    """A noise model whose level varies with these inputs: as `noise=` takes it, and in words."""
     texts, words = ([], []) if correlation is None else ([str(correlation)], [correlation.words()])
     if isinstance(correlation, Serial) and correlation.time.name in job.rows.recipe.origins:
         words[0] += " days"
-    if level is not None:
+    if inputs:
         texts.append(f"varying({', '.join(str(x or job.formula.response) for x in inputs)})")
         words.append(f"of a level that varies with {' and '.join(str(x or 'the curve') for x in inputs)}")
-    curve = solved.curve(job.survey.n) if None in inputs else _no_curve
-    return Finding(Noise(" + ".join(texts), ", and ".join(words), variance, dof, correlation, level, curve))
+    return " + ".join(texts), ", and ".join(words)
 
 
 def _no_curve(batch: object) -> Vector:

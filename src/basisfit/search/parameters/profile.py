@@ -46,7 +46,7 @@ def profiles(inference: Inference, sample: Batch) -> dict[str, Matrix]:
         return {}
     batch = thinned(sample, MOST_ROWS)
     if (
-        batch.size < inference.n or solved.robust is not None
+        batch.size < inference.n or solved.robust is not None or inference.quantile is not None
     ):  # The residuals are not those that were minimised.
         batch = replace(batch, y=solved.curve(batch.size)(batch))
     with np.errstate(all="ignore"), serial_blas():

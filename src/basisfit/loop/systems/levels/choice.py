@@ -55,6 +55,7 @@ def _obstacle(job: Job) -> str | None:
     options, bases = job.options, list(job.formula.bases())
     found = {
         f'loss="{job.loss.name}"': job.loss.name != "squared",
+        "quantile=": options.quantile is not None,
         "through=": job.points,
         "select=": options.select,
         "ridge=": options.ridge != 0,
