@@ -56,7 +56,7 @@ def family_that_suits(estimate: Estimate, sample: Seen) -> list[Finding]:
     if (low, high) == (0, 1):
         text = f'{name} is 0 or 1. family="binomial" would keep its probability between those, with honest intervals.'
     elif len(y) >= LEAST_ROWS and _is_like_counts(sample):
-        text = f'{name} looks like a count. If it is one, family="poisson" or "negbin" would suit its noise.'
+        text = f'{name} looks like a count. If it is one, family="poisson" or family="negbin" would suit its noise.'
     else:
         return []
     return [Finding("Family", False, text)]
