@@ -158,3 +158,11 @@ def test_warnings_are_among_the_doubts_and_a_saved_fit_keeps_them_but_no_rows(tm
         each.message for each in fit.check()
     ]
     assert "7.654321" in outlier.rows and b"7.654321)" not in (tmp_path / "fit").read_bytes()
+
+
+def test_what_a_penalty_smooths_under_a_varying_level_is_no_pattern():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=500)
+    fit = bf.fit("spline(x)", x, np.sin(2 * np.pi * x) + rng.normal(0, 0.05 + x**2))
+    assert fit.noise == "varying(x)"
+    assert next(each for each in fit.check() if each.name.startswith("Pattern")).ok

@@ -75,9 +75,12 @@ def _covariances(leftovers: Leftovers, probes: list[Matrix]) -> list[Matrix]:
     absorbed = sum((half @ joined[rows] for rows, half in halves()), np.zeros((1, joined.shape[1])))
     if levels is None:
         return [z.T @ z - b.T @ b for z, b in zip(probes, np.hsplit(absorbed, ends), strict=True)]
+    followed = np.zeros_like(joined)
     for rows, half in halves():
-        joined[rows] -= half.T @ absorbed
-    return [(z.T * levels) @ z for z in np.hsplit(joined, ends)]
+        followed[rows] = half.T @ absorbed
+    parts = zip(*(np.hsplit(each, ends) for each in (joined - followed, followed, absorbed)), strict=True)
+    # What a penalty smooths away adds Zᵀ(H − H²)Z, which I − H holds already.
+    return [(left.T * levels) @ left + levels.mean() * (b.T @ b - hz.T @ hz) for left, hz, b in parts]
 
 
 def _squares(probe: Matrix, levels: Vector | None = None) -> float:
