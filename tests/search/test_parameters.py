@@ -312,6 +312,18 @@ def test_serial_noise_widens_the_errors_and_adds_no_component():
     assert 2.2 < fit.params["tau1"].stderr / textbook.params["tau1"].stderr < 5
 
 
+def test_the_noise_of_counts_adds_no_peak():
+    x = np.linspace(0, 10, 500)
+    mean = 5 + sum(gaussian(x, center, 900, 0.15) for center in np.arange(1, 10, 1.2))
+    assert quietly(bf.fit, "peaks(x)", x, np.random.default_rng(3).poisson(mean)).formula == "y ~ peaks(x, 8)"
+
+
+def test_peaks_without_noise_are_counted():
+    x = np.linspace(0, 10, 200)
+    fit = bf.fit("peaks(x)", x, gaussian(x, 3, 2, 1) + gaussian(x, 3.9, 1, 1) + gaussian(x, 8, 1e-3, 0.4))
+    assert measured(fit, "center1 center2 center3")[0] == pytest.approx([3, 3.9, 8]) and len(fit.params) == 12
+
+
 def test_peaks_on_a_smooth_background():
     data = rows(lambda x: gaussian(x, 3, 2, 0.4) + gaussian(x, 3.6, 1, 0.4) + 2 * np.sin(x / 2), n=300)
     values, errors = measured(bf.fit("y ~ peaks(x, 2) + spline(x)", data), "center1 height1 center2 height2")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.basis.fourier import unknown_cycles
-from basisfit.basis.parametric import Parametric
+from basisfit.basis.parametric import Parametric, parametric_among
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.errors import BasisfitError
@@ -29,6 +29,10 @@ from basisfit.solve.marquardt import Local, sharpened
 MOST_SEARCHED = 300
 #: A function that rests on fewer rows than this has fitted an outlier or two.
 LEAST_ROWS = 2.2
+#: Residuals under this share of what the components have to explain call for no more of them.
+EXACT = 1e-6
+#: The variance at the top of the curve is tried at these multiples of that at its foot, less 1.
+RISES = np.geomspace(1, 3000, 24)
 
 #: By the bases as they were written.
 Bases = Mapping[Basis, Parametric]
@@ -47,6 +51,8 @@ class Attempt(NamedTuple):
     #: Every function rests on enough rows.
     resolved: bool = True
     coefficients: Mapping[Basis, Vector] = MappingProxyType({})
+    #: So little is left that a further component could only improve an approximation.
+    exact: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +110,8 @@ class Attempts:
                 float(criterion(found.rss[0], size + len(problem.others))),
                 self._serial_gain(problem, found),
             )
+        # Residuals that are large and alike near a peak may pass for either noise, so only the likelier counts.
+        score, gain = score - (varying := self._varying_gain(problem, found)), max(gain - varying, 0.0)
         if sweeps and count:
             found = self._finished(problem, list(bases.values()), found)
         named = {
@@ -120,8 +128,9 @@ class Attempts:
         ends = np.cumsum([part.width for part in problem.parts])
         theta = dict(zip(bases, np.split(found.theta[0], ends[:-1]), strict=True))
         resolved = problem.fewest_rows(found.values) >= LEAST_ROWS
+        exact = bool(found.rss[0] < EXACT**2 * np.vdot(problem.target, problem.target))
         return Attempt(
-            _fitted(bases, problem, found), named, rest, weights, score, score - gain, resolved, theta
+            _fitted(bases, problem, found), named, rest, weights, score, score - gain, resolved, theta, exact
         )
 
     def _problem(self, bases: Bases, rest: Found, weights: Vector | None) -> Projection:
@@ -150,6 +159,24 @@ class Attempts:
             alike = max(float(residuals[0, 1:] @ residuals[0, :-1]) / found.rss[0], 0.0)
             return max(-batch.size * math.log1p(-min(alike**2, 1 - EPSILON)) - DECISIVE, 0.0)
         return 0.0
+
+    def _varying_gain(self, problem: Projection, found: Local) -> float:
+        """By how much the score falls if the variance grows with the curve, as that of counts does.
+
+        Otherwise the noise on top of a tall peak would ask for more peaks, and those would hide its cause.
+        """
+        job = self.job
+        counted = any(basis.narrow and basis.sizing() for basis in parametric_among(self.formula.bases()))
+        if not counted or job.noise or not job.asked.auto or job.rows.recipe.level_is_stated:
+            return 0.0
+        residuals = problem.residuals(found.values)[0]
+        curve = problem.y - residuals / self.rows.batch.root_weights
+        heights = (curve - np.quantile(curve, 0.1)).clip(0) / (np.ptp(curve) or 1)
+        variances, squares = 1 + np.outer(RISES, heights), residuals**2 + 1e-300
+        gains = -len(curve) * np.log((squares / variances).sum(axis=1) / squares.sum()) - np.log(
+            variances
+        ).sum(axis=1)
+        return max(float(gains.max()) - DECISIVE, 0.0)
 
     def _given(self, bases: list[Parametric]) -> Vector:
         return np.concatenate([basis.given(basis.outline(self.job.survey, True)) for basis in bases])

@@ -19,6 +19,9 @@ EFFORT = {1: (48, 3), 2: (240, 8), 3: (600, 16), 4: (900, 24)}
 MOST_SWEEPS = 8
 #: A sweep redraws at most this many sets of parameters.
 MOST_MOVES = 12
+#: Among more named components than this, each descent is dear. A sweep then descends from its best few draws
+#: alone, and is the last unless it gains so much in deviance.
+FEW_COMPONENTS, MOST_STARTS, LEAST_DEVIANCE = 3, 10, 10.0
 FINALISTS = 4
 ZOOMS, _ZOOM_STEPS = 4, np.append(0, np.linspace(-1, 1, 16))
 #: Sums of squares that differ by less than this share are a tie, and the earlier trial stays.
@@ -51,18 +54,26 @@ class Explorer:
         found = self.coarse.descended(starts, 1e-6, 30 * self.effort)
         # A draw gives every level the same value, which would undo what they have found.
         idle, sweeps = 0, sweeps and not any(s.level for p in self.fine.parts for s in p.template.parameters)
+        many = self.effort == 1 and len(self.fine.components) > FEW_COMPONENTS
+        least_gain = LEAST_DEVIANCE / len(self.fine.y) if many else 1e-4
         for _ in range(MOST_SWEEPS if sweeps and found.rss.min() < np.inf else 0):
             leader = self._leader(found, self.coarse)
             starts = np.vstack(
                 [self.promising(guess, leader.values[0]) for guess in self._moves(leader.values[0])]
             )
+            if many:
+                starts = starts[np.argsort(self.coarse.rss(starts), kind="stable")[:MOST_STARTS]]
             found = Local(
                 *map(
                     np.concatenate,
                     zip(found, self.coarse.descended(starts, 1e-6, 30 * self.effort), strict=True),
                 )
             )
-            idle = idle + 1 if found.rss.min() > leader.rss[0] * (1 - 1e-4) - 1e4 * self.coarse.floor else 0
+            idle = (
+                idle + 1
+                if found.rss.min() > leader.rss[0] * (1 - least_gain) - 1e4 * self.coarse.floor
+                else 0
+            )
             if idle >= min(self.effort, 2):
                 break
         finalists = self._finalists(found)

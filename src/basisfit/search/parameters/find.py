@@ -33,7 +33,7 @@ def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formul
         best = _grown(attempts, bases)
         # A broad peak less a few dips can pose as several peaks, so mixed signs call for a search with one sign.
         signed: Bases = {basis: bases[basis].one_signed(best.coefficients[basis]) for basis in written}
-        if signed != bases:
+        if signed != bases and not best.exact:
             other = _grown(attempts, signed)
             released = {basis: fitted.one_signed(None).blank() for basis, fitted in other.bases.items()}
             other = attempts.beside(released, other, sweeps=False)
@@ -78,6 +78,8 @@ def _counted(attempts: Attempts, basis: Basis, ladder: list[Parametric], first: 
         at = rung(latest)
         if at + 1 == len(ladder) or at - rung(best) >= PATIENCE or at - rung(chosen()) >= SERIAL_PATIENCE:
             return None
+        if latest.exact and ladder[0].narrow:  # Peaks can approximate any curve without end.
+            return None
         bases = {**latest.bases, basis: ladder[at + 1]}
         templates = [each.outline(survey, True).template for each in bases.values()]
         if sum(len(t.parameters) + len(t.coefficients) for t in templates) + 3 > min(survey.n, MOST_SEARCHED):
@@ -101,5 +103,5 @@ def _counted(attempts: Attempts, basis: Basis, ladder: list[Parametric], first: 
 
     grow(first, larger, lambda latest, best: latest.score < best.score and latest.resolved)
     best = chosen()
-    best = best if rung(best) < SWEPT else attempts.at(best.bases, best, sweeps=True)
+    best = best if rung(best) < SWEPT or best.exact else attempts.at(best.bases, best, sweeps=True)
     return grow(best, smaller, lambda latest, best: latest.cautious < best.cautious and latest.resolved)

@@ -1,0 +1,57 @@
+"""How often the 95% intervals of slopes, differences, areas and whole curves hold the truth.
+
+python benchmarks/calibration_answers.py [COUNT] [SEED]. Each row is a model on COUNT tables of 200 rows. Slopes and
+differences are averaged over places along the curve.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+from scipy import integrate, stats
+
+import basisfit as bf
+
+CURVES = {
+    "cubic": lambda x: 9 * x**2 * (1 - x),
+    "one wave": lambda x: np.sin(2 * np.pi * x),
+    "exponential": lambda x: np.exp(2 * x) / 3,
+    "three waves": lambda x: np.sin(6 * np.pi * x),
+    "bump": lambda x: x + 2 * np.exp(-(((x - 0.5) / 0.1) ** 2)),
+    "logistic": lambda x: 2 / (1 + np.exp(-20 * (x - 0.4))),
+    "Runge": lambda x: 2 / (1 + 25 * (2 * x - 1) ** 2),
+}
+ROWS = [
+    ("poly(x, 3)", "cubic"),
+    ("fourier(x, 1, period=(0.2, 0.6))", "three waves"),
+    ("sigmoid(x)", "logistic"),
+    *(("spline(x)", name) for name in list(CURVES)[1:]),
+]
+AT = np.linspace(0.04, 0.96, 24)
+
+
+def covered(model, curve, random):
+    x = np.append([0, 1], random.random(198))
+    fit = bf.fit(model, x, curve(x) + random.normal(0, 0.2, len(x)))
+    reach, (lower, upper) = stats.t.ppf(0.975, fit.n - fit.edf), fit.interval(AT, simultaneous=True)
+    answers = [
+        (fit.derivative(AT, stderr=True), (curve(AT + 1e-6) - curve(AT - 1e-6)) / 2e-6),
+        (fit.difference(AT[1:], AT[:-1]), np.diff(curve(AT))),
+        (fit.difference(AT[8:], AT[:-8]), curve(AT[8:]) - curve(AT[:-8])),
+        (fit.integral(0.1, 0.7, stderr=True), integrate.quad(curve, 0.1, 0.7)[0]),
+    ]
+    whole = ((lower < curve(AT)) & (curve(AT) < upper)).all()
+    return [*(np.mean(np.abs(value - true) < reach * error) for (value, error), true in answers), whole]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", bf.BasisfitWarning)
+    count, seed = map(int, [*sys.argv[1:], *["200", "0"][len(sys.argv) - 1 :]])
+    print(
+        "| Model | Curve | Slopes | Near differences | Far differences | Area | Whole curve |\n"
+        + "|---" * 7
+        + "|"
+    )
+    for number, (model, name) in enumerate(ROWS):
+        runs = [covered(model, CURVES[name], np.random.default_rng([seed, number, i])) for i in range(count)]
+        print(f"| `{model}` | {name} |", *(f"{share:.1%} |" for share in np.mean(runs, axis=0)), flush=True)
