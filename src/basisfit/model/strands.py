@@ -121,6 +121,14 @@ class Compact:
         starts = np.arange(batch.size + 1) * len(self.strands)
         return csr_array((entries.ravel(), columns.ravel(), starts), (batch.size, self.size))
 
+    def formed(self, batch: Batch, kept: Vector) -> Matrix:
+        """The rows of Φᵀ that are `kept`, by a mask over the whole design."""
+        values = self.design.evaluate(batch)
+        found = self.sparse(values, batch)[:, np.flatnonzero(kept)].toarray().T
+        own = kept[self.columns]
+        found[(np.cumsum(kept) - 1)[self.columns[own]]] = values[self.rows[own]]
+        return found
+
     def _entries(self, values: Matrix, batch: Batch) -> Iterator[tuple[Indices, Vector]]:
         for strand in self.strands:
             columns, found = strand.columns(batch)

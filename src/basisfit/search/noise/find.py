@@ -17,7 +17,7 @@ from basisfit.noise.memories import Lagged, rivals
 from basisfit.noise.model import Noise
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import Level, fit_level, robust_variance
-from basisfit.search.noise.likelihood import Evidence, Likelihood, correlated_sample
+from basisfit.search.noise.likelihood import Evidence, Likelihood, correlated_sample, few_series
 from basisfit.search.noise.screen import likeness, varying_inputs
 from basisfit.search.noise.signal import is_signal
 from basisfit.search.noise.suspects import Seen, Suspects, has_noise
@@ -142,7 +142,7 @@ def with_set_points(job: Job, correlation: Correlation) -> Correlation:
 
 
 def _correlated(job: Job, solved: Solved, correlation: Correlation, level: Level | None) -> _Correlated:
-    seen = Seen.of(solved, correlated_sample(job.survey, correlation))
+    seen = Seen.of(solved, few_series(solved, correlation, correlated_sample(job.survey, correlation)))
     sd = np.ones(seen.batch.size) if level is None else np.sqrt(level.variances(seen.batch, seen.curve))
     if solved.robust is not None:
         squares = (seen.residuals / sd) ** 2

@@ -18,6 +18,9 @@ from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
 from basisfit.data.survey import Survey
 from basisfit.loop.solved import Solved
+from basisfit.loop.systems.direct import Direct
+from basisfit.model.design import Design
+from basisfit.model.strands import Compact
 from basisfit.model.terms import Formula
 from basisfit.noise.correlation import Correlation
 from basisfit.search.sizes import levels_of, unsized
@@ -31,6 +34,8 @@ STRETCH_ROWS, STRETCHES, LEAST_SERIES = 4_000, 8, 40
 #: With more columns than this, only those that change slowly along the series are fitted again. With more
 #: penalties, only the terms that have such columns are.
 MOST_COLUMNS, MOST_PENALTIES = 400, 3
+#: Beside very many levels, so many of their columns are.
+MOST_SERIES = 160
 #: In doubt a pattern is noise: each degree of freedom that a curve takes from it must gain this much more.
 FLEXIBILITY_COST = 1.0
 #: The step of the differences, and the spread of a weak prior, in the parameters.
@@ -116,7 +121,10 @@ class Likelihood:
         if not kept[design.has_intercept :].any():
             columns, penalties = np.ones((1, batch.size)), np.empty((0, 1))
         else:
-            columns, penalties, theta = design.evaluate(batch)[kept], penalties[:, kept], theta[kept]
+            columns = (
+                design.evaluate(batch)[kept] if solved.is_direct else Compact.of(design).formed(batch, kept)
+            )
+            penalties, theta = penalties[:, kept], theta[kept]
             penalties = penalties[penalties.any(axis=1)]
             residuals = residuals + (theta * penalties.any(axis=0)) @ columns * batch.root_weights
         values = np.vstack([columns * batch.root_weights, residuals]) / sd
@@ -253,7 +261,7 @@ def _refitted(solved: Solved, batch: Batch, gaps: Vector, penalised: Vector) -> 
     design = solved.learned.design
     kept = np.ones(design.size, bool)
     if not solved.is_direct:
-        return ~kept
+        return _beside_levels(design, batch, gaps) if design.strands and isinstance(solved, Direct) else ~kept
     if design.size > MOST_COLUMNS or len(solved.learned.penalties) > MOST_PENALTIES:
         pairs = sample_positions(batch.size - 1, 500)
         pairs = pairs[np.isfinite(gaps[pairs + 1])]
@@ -267,3 +275,22 @@ def _refitted(solved: Solved, batch: Batch, gaps: Vector, penalised: Vector) -> 
         if np.count_nonzero(kept & ~penalised) <= batch.size / 2 and kept.sum() <= 2 * MOST_COLUMNS
         else ~np.ones_like(kept)
     )
+
+
+def _beside_levels(design: Design, batch: Batch, gaps: Vector) -> Vector:
+    """Of very many levels, those of these rows that last along a series. They take up much of its noise."""
+    compact, kept, linked = Compact.of(design), np.zeros(design.size, bool), np.isfinite(gaps[1:])
+    kept[compact.columns] = len(compact.columns) <= MOST_COLUMNS
+    for strand in compact.strands:
+        columns, found = strand.columns(batch)
+        used, lasting = np.unique(columns[found]), (columns[1:] == columns[:-1])[linked]
+        kept[used] = len(used) <= MOST_SERIES and 2 * lasting.sum() > len(lasting)
+    return kept
+
+
+def few_series(solved: Solved, correlation: Correlation, batch: Batch) -> Batch:
+    """Of rows in order, as many series as can have their own levels fitted again."""
+    if solved.is_direct or not (strands := len(solved.learned.design.strands)):
+        return batch
+    starts = np.flatnonzero(np.isinf(correlation.places(batch).gaps()))
+    return batch[: starts[most]] if len(starts) > (most := MOST_SERIES // strands) else batch

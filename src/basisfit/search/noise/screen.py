@@ -103,7 +103,7 @@ def waves(n: int) -> Matrix:
 def _among(labels: Labels, sizes: Vector, spread: float) -> float:
     """The analysis of variance, as the χ² on one degree of freedom that is as surprising (Wilson and Hilferty)."""
     counts = np.bincount(labels.codes)
-    if not 0 < (dof := np.count_nonzero(counts) - 1) < MOST_LEVELS:
+    if (dof := np.count_nonzero(counts) - 1) < 1 or len(labels.levels) > MOST_LEVELS:
         return 0.0
     statistic = np.sum(np.bincount(labels.codes, sizes) ** 2 / np.maximum(counts, 1)) / spread**2
     z = ((statistic / dof) ** (1 / 3) - 1 + 2 / (9 * dof)) / math.sqrt(2 / (9 * dof))

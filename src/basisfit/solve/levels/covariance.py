@@ -10,7 +10,7 @@ from basisfit.core.cached import cached_property
 from basisfit.core.threads import ordered_map
 
 #: A sparse matrix with more than this share of its entries is quicker to multiply as a dense one.
-DENSE_SHARE = 0.05
+DENSE_SHARE = 0.25
 BLOCK_ENTRIES = 1_000_000
 
 
