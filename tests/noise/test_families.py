@@ -91,6 +91,16 @@ def test_weights_on_rows_of_0_and_1_count_rows():
     assert_allclose(*([*fit.coef, *fit.stderr, fit.deviance] for fit in fits), rtol=1e-10)
 
 
+@pytest.mark.parametrize("model", ["spline(x, k=12)", "poly(x)"])
+def test_counted_rows_of_0_and_1_make_the_choices_of_all_the_rows(model):
+    rng, x = np.random.default_rng(0), np.linspace(0, 1, 30)
+    events = rng.binomial(300, expit(np.sin(8 * x) / 2))
+    data = {"x": np.tile(x, 2), "y": np.repeat([1.0, 0.0], 30), "w": np.append(events, 300 - events)}
+    counted = bf.fit(f"y ~ {model}", data, family="binomial", weights="w")
+    whole = bf.fit(f"y ~ {model}", {name: data[name].repeat(data["w"]) for name in "xy"}, family="binomial")
+    assert_allclose(counted.predict(x), whole.predict(x), atol=2e-3)
+
+
 def test_a_count_for_each_level_is_a_model():
     fit = bf.fit("y ~ g", {"g": list("abc"), "y": [3, 4, 9]}, family="poisson")
     assert_allclose(fit.predict({"g": list("abc")}, stderr=True), [[3, 4, 9], np.sqrt([3, 4, 9])])

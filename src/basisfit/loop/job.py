@@ -60,6 +60,8 @@ class Job:
     #: Their residuals are skewed, as in a share of a mean; and they come from no fit yet, only from each row's y.
     skewed: bool = False
     starting: bool = False
+    #: Where they are of 0 and 1, each stands for as many observations as its weight: their number in all.
+    trials: int | None = None
     #: From an earlier round: the candidates that selection kept, and a guess at the weights of the penalties.
     selected: tuple[int, ...] | None = None
     guess: Vector | None = None
@@ -71,6 +73,11 @@ class Job:
     @property
     def rows(self) -> Rows:
         return self.survey.rows
+
+    @property
+    def observations(self) -> int:
+        """What the sum of squares is to be held against."""
+        return self.trials or self.survey.n
 
     @property
     def loss(self) -> Loss:

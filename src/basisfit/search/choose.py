@@ -35,7 +35,7 @@ def choose(job: Job) -> Inference:
     """Choose the noise model and whatever the formula leaves open, and fit it."""
     check_levels(job)
     if job.family is not None:
-        from basisfit.search.noise.family import with_family
+        from basisfit.search.families.fit import with_family
 
         return with_family(job, _search)
     if job.options.quantile is not None:

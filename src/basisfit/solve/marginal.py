@@ -128,6 +128,8 @@ class Marginal(Generic[Part]):
     blocks: Indices | None = None
     #: Told of each step of a search.
     advance: Callable[[int], None] | None = None
+    #: How many observations a row stands for, on average.
+    repeats: float = 1.0
 
     @cached_property
     def prior(self) -> Prior:
@@ -147,7 +149,13 @@ class Marginal(Generic[Part]):
         noise = None if self.noise is None else self.noise[np.ix_(rows, rows)]
         blocks = None if self.blocks is None else self.blocks[rows]
         return Marginal(
-            covariances, self.y[rows], orthonormal(self.fixed[rows]), self.known_scale, noise, blocks
+            covariances,
+            self.y[rows],
+            orthonormal(self.fixed[rows]),
+            self.known_scale,
+            noise,
+            blocks,
+            repeats=self.repeats,
         )
 
     @cached_property
@@ -192,7 +200,7 @@ class Marginal(Generic[Part]):
         deviance, rss = float(whitened @ whitened) + 1e-300, float(alpha @ left) + 1e-300
         pivots = np.concatenate([triangle.diagonal(), *(block.lower.diagonal() for block in blocks)])
         determinants = 2 * np.log(np.abs(pivots)).sum()
-        fit_score, precision, inverse_dof = misfit(deviance, self.dof, self.known_scale)
+        fit_score, precision, inverse_dof = misfit(deviance, self.dof * self.repeats, self.known_scale)
         spared = min(SPARED, self.dof / 3) if inverse_dof and prior.scales.any() else 0.0
 
         def diagonal() -> Vector:

@@ -181,7 +181,7 @@ def solve_sums(
     problem = Problem(
         sums.gram,
         sums.triangle,
-        job.survey.n,
+        job.observations,
         sums.total_weight,
         rounding,
         job.known_scale,

@@ -50,6 +50,9 @@ def _reviewed(scene: Scene) -> Review:
     elif (quantile := estimate.facts.quantile) is not None:
         leftovers = Leftovers.of(scene)
         findings += [share_below(leftovers, quantile.tau), serial(leftovers)]
+    elif sample.family and sample.batch.weights is not None and sample.family.is_binary(sample.batch):
+        reason = "each row stands for many with one outcome. Fit their share, with the trials as weights."
+        findings.append(Finding.unchecked("Residuals", reason))
     else:
         leftovers = Leftovers.of(scene)
         misfit, replicates = lack_of_fit(leftovers)

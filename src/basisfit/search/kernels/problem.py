@@ -96,7 +96,8 @@ class Problem:
         ]
         noise = None if job.noise is None else _noise_covariance(job.noise, batch)
         known = job.known_scale and noise is None
-        return batch, Marginal(covariances, y, fixed, known, noise, sample.blocks, self.advance)
+        repeats = job.observations / job.survey.n if known else 1.0
+        return batch, Marginal(covariances, y, fixed, known, noise, sample.blocks, self.advance, repeats)
 
     def _sides(self, kernel: Kernel, batch: Batch) -> Matrix | None:
         terms = [term for term in self.formula.terms if kernel.bare() in [basis.bare() for basis in term]]

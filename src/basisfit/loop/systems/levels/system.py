@@ -80,7 +80,7 @@ def _solved(
     others = Problem(
         plain.gram,
         None,
-        job.survey.n - int(fixed),
+        job.observations - int(fixed),
         plain.total_weight,
         min(design.noise(), MOST_NOISE),
         job.known_scale,

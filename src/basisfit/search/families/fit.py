@@ -1,0 +1,122 @@
+"""A family's fit from start to end, with its dispersion and what is reported of it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.errors import held_warnings, warn
+from basisfit.loop.inference import Inference, under_noise
+from basisfit.loop.job import Job
+from basisfit.loop.reweighting.likelihood import Totals, totals_of
+from basisfit.loop.reweighting.scoring import Round, Scoring
+from basisfit.loop.reweighting.separation import (
+    at_limit,
+    is_separating,
+    warn_if_held_by_penalty,
+)
+from basisfit.noise.model import INDEPENDENT, NoiseRequest
+from basisfit.result.records import FamilyRecord
+from basisfit.search.families.rounds import MOST_ROUNDS, SETTLED, chosen, chosen_under, converged, from_sample
+from basisfit.search.noise.choose import Search
+
+#: A dispersion follows the curve if it rises with it by this many standard errors, among this many rows.
+SPREADING, LEAST_FOR_SPREAD = 2.5, 50
+
+
+def with_family(job: Job, search: Search) -> Inference:
+    family, asked = job.family, job.asked
+    assert family is not None
+    counted = family.is_counted(job.survey.sample) or (family.discrete and asked is INDEPENDENT)
+    survey = job.survey
+    trials = max(round(survey.total_weight), survey.n) if family.is_binary(survey.sample) else None
+    scoring = Scoring(replace(job, asked=INDEPENDENT, trials=trials), counted or job.known_scale)
+    with held_warnings():
+        last, choice = chosen(scoring, from_sample(scoring, search) or scoring.starting(family), search)
+        if not asked.auto and asked is not INDEPENDENT:
+            last, choice = chosen_under(asked, scoring, last, choice)
+        before, last = converged(scoring, last, choice)
+        totals = totals_of(scoring, last)
+        known = scoring.known_scale and not _is_overdispersed(job, last.fitted, totals)
+        if asked.auto and family.discrete and not known and _spreads_with_curve(scoring, last):
+            last, choice = chosen_under(NoiseRequest(varying=(None,)), scoring, last, choice)
+            before, last = converged(scoring, last, choice)
+            totals = totals_of(scoring, last)
+    inference = replace(last.fitted, known_scale=known)
+    if (noise := choice.inference.noise) is not None:
+        inference = under_noise(scoring.rows_at(before, "expected"), inference, noise)
+    for message in choice.warnings:
+        warn(message)
+    if is_separating(last):
+        inference = at_limit(job, before.fitted, inference, last)
+    else:
+        warn_if_held_by_penalty(job, last)
+    found = choice.inference.solved
+    solved = replace(
+        inference.solved,
+        notes=(*found.notes, *_notes(job, scoring, last, known)),
+        allowances=found.allowances,
+        largest=totals.largest_residual,
+        method=f"{inference.solved.method}, reweighted",
+    )
+    record = _record(scoring, last, totals, search)
+    return replace(inference, written=job.formula, solved=solved, family=record)
+
+
+def _is_overdispersed(job: Job, inference: Inference, totals: Totals) -> bool:
+    assert job.family is not None
+    if job.asked.varying:
+        return True
+    if job.asked is INDEPENDENT or not job.family.discrete or job.family.is_binary(job.survey.sample):
+        return False
+    if job.family.parameter_range(job.survey.mean):  # That has taken it up.
+        return False
+    solved, n = inference.solved, job.survey.n
+    edf = solved.smooth_edf() or inference.inverse.edf
+    return totals.shows_overdispersion(n, edf) and solved.solution.rss > n - edf
+
+
+def _spreads_with_curve(scoring: Scoring, last: Round) -> bool:
+    """Whether the dispersion rises with the mean, as it does where rows differ by factors that are not in the model."""
+    rows = scoring.rows_at(last, "expected").survey.sample
+    squares = rows.weighted((rows.y - last.eta) ** 2)
+    parts = (squares - squares.mean()) * (last.eta - last.eta.mean())
+    return rows.size >= LEAST_FOR_SPREAD and bool(parts.sum() > SPREADING * np.linalg.norm(parts))
+
+
+def _notes(job: Job, scoring: Scoring, last: Round, known: bool) -> list[str]:
+    family, notes = last.family, []
+    if family.discrete and not known and (job.asked.auto or scoring.known_scale):
+        cause = f"vary more than {family.title} counts do" if scoring.known_scale else "are not whole counts"
+        notes.append(
+            f"The rows {cause}, so the dispersion is estimated, and standard errors, intervals and p-values allow "
+            'for it. noise="independent" gives the textbook.'
+        )
+    limits = family.parameter_range(job.survey.mean)
+    if limits and family.parameter and family.parameter > limits[1] / 2:
+        notes.append('θ is at its limit, as the counts vary no more than Poisson ones. Use family="poisson".')
+    return notes
+
+
+def _record(scoring: Scoring, last: Round, totals: Totals, search: Search) -> FamilyRecord:
+    family, survey = last.family, scoring.job.survey
+    likelihood = family.log_likelihood(totals.deviance, totals.saturated, survey.n, survey.total_weight)
+    null = _null_deviance(scoring, last, search) or totals.null_deviance
+    return FamilyRecord(
+        family.name, family.link.name, family.parameter, max(totals.deviance, 0.0), null, likelihood
+    )
+
+
+def _null_deviance(scoring: Scoring, last: Round, search: Search) -> float | None:
+    """Of the intercept and the offsets, where there are any."""
+    formula = scoring.job.formula
+    if not (offsets := tuple(term for term in formula.terms if term[0].is_offset)):
+        return None
+    null = replace(
+        scoring, job=replace(scoring.job.plain(), formula=replace(formula, terms=offsets, intercept=True))
+    )
+    last = replace(from_sample(null, search) or null.starting(last.family), family=last.family)
+    for _ in range(MOST_ROUNDS):
+        last = null.advanced(last, search, "observed")
+        if last.length < SETTLED or last.usual_move < 1e-5:
+            break
+    return totals_of(null, last).deviance

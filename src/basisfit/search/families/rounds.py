@@ -1,0 +1,154 @@
+"""The rounds of scoring in their order: those that choose everything, then the penalties alone, then nothing."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from basisfit.errors import BasisfitError, held_warnings
+from basisfit.loop.inference import Inference
+from basisfit.loop.job import Job
+from basisfit.loop.reweighting.likelihood import totals_of
+from basisfit.loop.reweighting.scoring import Round, Scoring, measured
+from basisfit.loop.reweighting.separation import (
+    RUNNING,
+    SPENT,
+    is_separating,
+)
+from basisfit.loop.reweighting.working import Information
+from basisfit.noise.model import NoiseRequest
+from basisfit.search.families.choice import Choice, is_costly
+from basisfit.search.noise.choose import Search, choose_under_noise
+
+#: The searches run at most this often, or the second number where they tune a kernel or seek parameters.
+MOST_CHOICES, MOST_COSTLY_CHOICES = 5, 3
+#: A choice stands if the curve that it was made from is within this of the one that it leads to, as a usual move.
+NEAR = 0.15
+#: Before choosing again, scoring goes on for so many rounds, or to a usual move of the second number.
+ROUGH_ROUNDS, ROUGH = 5, 0.05
+#: The penalties are left as they are after so many rounds, or at a usual move of the second number.
+SMOOTHING_ROUNDS, SMOOTH = 15, 0.01
+MOST_ROUNDS = 100
+#: The last step, in standard errors: where a round takes long, and among few rows by whether the model is costly.
+SETTLED, SETTLED_FEW, FEW_ROWS = 1e-3, {False: 1e-8, True: 1e-5}, 1_000
+#: Among many rows a move as small as this will do too. It leaves about its square as the error in η.
+SETTLED_MOVE = 1e-4
+#: Beyond this many rows the sample is fitted first, if it has the second number of rows for each coefficient.
+MANY_ROWS, ROWS_PER_COEFFICIENT = 50_000, 20
+
+
+def chosen(scoring: Scoring, last: Round, search: Search) -> tuple[Round, Choice]:
+    """Where choices go round in a cycle, or run out of turns, that of least BIC is taken."""
+    job = scoring.job
+    tried: dict[object, tuple[Round, Choice]] = {}
+    costly = is_costly(job.formula)
+    for _ in range(MOST_COSTLY_CHOICES if costly else MOST_CHOICES):
+        with held_warnings() as said:
+            first, last = last, scoring.with_parameter(scoring.advanced(last, search, "tempered"))
+        choice = Choice(last.fitted, said, search)
+        if not (
+            costly or job.options.select or last.fitted.noise or any(b.sizing() for b in job.formula.bases())
+        ):
+            return last, choice
+        repeated = choice.key in tried
+        if repeated and choice.key == list(tried)[-1]:
+            return last, choice
+        last = _roughly(scoring, last, choice)
+        if first.inference and measured(last.family, scoring.sample, last.eta, first.eta, False).usual < NEAR:
+            return last, choice
+        tried[choice.key] = last, choice
+        if repeated:
+            break
+    return (last, choice) if costly else min(tried.values(), key=lambda each: _bic(scoring, each[0]))
+
+
+def chosen_under(asked: NoiseRequest, scoring: Scoring, last: Round, choice: Choice) -> tuple[Round, Choice]:
+    """Chosen again, with that noise model found on the working rows."""
+
+    def search(rows: Job) -> Inference:
+        return choose_under_noise(replace(rows, asked=asked, unit_noise=False), choice.search)
+
+    last, found = chosen(scoring, _roughly(scoring, last, choice), search)
+    return last, replace(found, search=choice.search)
+
+
+def _bic(scoring: Scoring, last: Round) -> float:
+    n, totals = scoring.job.survey.n, totals_of(scoring, last)
+    misfit = totals.deviance if scoring.known_scale else n * math.log(totals.deviance + 1e-300)
+    return misfit - 2 * totals.saturated + math.log(n) * last.fitted.inverse.edf
+
+
+def _smoothed(scoring: Scoring, last: Round, choice: Choice, rounds: int, enough: float) -> Round:
+    """Rounds that each choose the penalties again, by REML on the working rows (Wood and others 2017)."""
+    for _ in range(rounds):
+        if last.usual_move < enough:
+            break
+        near = last.usual_move < NEAR or scoring.job.survey.n > MANY_ROWS
+        last = scoring.advanced(last, partial(choice.smoothed, last.fitted, near), "tempered")
+        last = scoring.with_parameter(last)
+    return last
+
+
+def _roughly(scoring: Scoring, last: Round, choice: Choice) -> Round:
+    return _smoothed(scoring, last, choice, ROUGH_ROUNDS, ROUGH)
+
+
+def converged(scoring: Scoring, last: Round, choice: Choice) -> tuple[Round, Round]:
+    """The last two rounds."""
+    job = scoring.job
+    if choice.smoothing(job, last.fitted).formula != last.fitted.solved.formula or job.options.ridge is None:
+        last = _smoothed(scoring, last, choice, SMOOTHING_ROUNDS * bool(last.fitted.solved.smoothing), SMOOTH)
+    fitted = last.fitted
+    # Parameters are polished only so far, and a kernel's system may be iterative.
+    costly = is_costly(job.formula)
+    enough = SETTLED if job.survey.n > (FEW_ROWS if costly else MANY_ROWS) else SETTLED_FEW[costly]
+    for count in range(MOST_ROUNDS):
+        before, near = last, last.family.is_canonical or last.length < math.sqrt(enough)
+        information: Information = "expected" if near else "observed"
+        last = scoring.advanced(
+            last, lambda rows: choice.resume(choice.fixed(rows, fitted)), information, count > 4
+        )
+        last = scoring.with_parameter(last)
+        stalled = count > 3 and before.length / 2 < last.length < 100 * enough  # By rounding.
+        # Rows that carry no weight may still be on their way, out or to a limit.
+        arrived = last.longest_move < RUNNING or last.length < SPENT / 1e3
+        short = last.length <= enough or (job.survey.n > MANY_ROWS and last.longest_move < SETTLED_MOVE)
+        settled = near and last.verified and (short or stalled) and arrived
+        if settled or is_separating(last):
+            return before, last
+    raise _unsettled(job, last)
+
+
+def _unsettled(job: Job, last: Round) -> BasisfitError:
+    family = last.family
+    advice = "Use a smaller model, or give ridge=1."
+    if min(map(abs, family.domain)) < 1:
+        advice = (
+            f'Under link="{family.link.name}" the best curve may give some rows a mean that they cannot have. '
+            "Leave out link=."
+        )
+    return BasisfitError(
+        f"the {family.title} fit of {job.formula} did not converge in {MOST_ROUNDS} rounds. {advice}"
+    )
+
+
+def from_sample(scoring: Scoring, search: Search) -> Round | None:
+    """A start that leaves few passes to make over many rows."""
+    job, sample, survey = scoring.job, scoring.sample, scoring.job.survey
+    if (
+        survey.n <= MANY_ROWS
+        or is_costly(job.formula)
+        or sum(map(len, survey.levels.values())) * ROWS_PER_COEFFICIENT > sample.size
+    ):
+        return None
+    trials = job.trials and job.trials * sample.size // survey.n
+    small = replace(scoring, job=replace(job, survey=survey.of_sample(), trials=trials))
+    assert job.family is not None
+    try:
+        last, choice = chosen(small, small.starting(job.family), search)
+        last = _smoothed(small, last, choice, 2 * ROUGH_ROUNDS, ROUGH)
+    except BasisfitError:
+        return None
+    solved = last.fitted.solved
+    if solved.solution.null.size or last.length > 10 or last.longest_move > 0.5:
+        return None  # Some rows are not determined by the sample, or are separated in it.
+    return Round(last.family, solved.curve(survey.n), last.eta, last.fitted)
