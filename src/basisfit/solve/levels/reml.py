@@ -135,7 +135,6 @@ class LevelFit:
         """Their coefficients."""
         return np.where(self.whole.held, 0.0, self.following @ np.append(-self.solution.theta, 1))
 
-    @cached_property
     def root(self) -> Matrix:
         """The rows that the levels add to the solution's root. Given X's coefficients, their covariance is K⁻¹."""
         return self.following @ np.pad(-self.solution.root, ((0, 1), (0, 0)))
@@ -151,12 +150,11 @@ class LevelFit:
         variances = self._given_others[cells].sum() + np.vdot((own.T @ own)[:-1, :-1] @ root, root)
         return float(len(own) - self.shrink[cells.start] * variances)
 
-    @cached_property
-    def edf(self) -> Vector:
-        """Each level's share."""
+    def edf(self, root: Matrix) -> Vector:
+        """Each level's share, given their `root`."""
         found = 1.0 - self.whole.held
         if self.whole.ridges:
-            variances = self._given_others + np.einsum("ij,ij->i", self.root, self.root)
+            variances = self._given_others + np.einsum("ij,ij->i", root, root)
             found *= 1 - self.shrink * variances
         return found
 

@@ -106,7 +106,7 @@ def _solved(
         smoothing = Smoothing(
             weights, fit.score, fit.converged and (own is None or own.converged), fit.variance
         )
-    inner, gram = fit.solution, fit.problem.gram
+    inner, gram, root = fit.solution, fit.problem.gram, fit.root()
     # What is left of the columns is centred on what is left of the constant.
     means = gram[0] / np.sqrt(gram[0, 0] * plain.total_weight) if design.has_intercept else plain.means * 0
     left = Sums(gram, None, plain.total_weight, means, plain.method)
@@ -126,9 +126,9 @@ def _solved(
         cells.joined(inner.theta, fit.levels),
         np.empty((design.size, 0)),
         fit.rss,
-        cells.joined(inner.root, fit.root),
+        cells.joined(inner.root, root),
         inner.condition,
-        cells.joined(inner.edf, fit.edf),
+        cells.joined(inner.edf, fit.edf(root)),
         cells.joined(inner.penalty_gradient, fit.shrink * fit.levels),
     )
     return Absorbed(
