@@ -67,13 +67,13 @@ def by_mgcv(frame, family, model):
     return theta, np.array(means)
 
 
-def by_us(frame, family, model):
+def by_us(frame, family, model, **options):
     means = np.empty(len(frame))
     for fold in range(FOLDS):
         held = (frame["fold"] == fold).to_numpy()
-        means[held] = bf.fit(re.sub(r"\bs\(", "spline(", model), frame[~held], family=family).predict(
-            frame[held]
-        )
+        means[held] = bf.fit(
+            re.sub(r"\bs\(", "spline(", model), frame[~held], family=family, **options
+        ).predict(frame[held])
     return means
 
 

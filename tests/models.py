@@ -55,6 +55,7 @@ MODELS = {
     "tensor_spline": "y ~ spline(x, k=5, degree=1) * spline(z, k=4, degree=2)",
     "factor": "y ~ g - 1",
     "factors": "y ~ g * factor(n) + flag",
+    "random": "y ~ x + random(g) + random(g):x + random(n)",
     "slopes": "y ~ g + g:x + factor(I(2 * n))",
     "computed": "exp(y / 9) ~ I(-x^2) + I(1 / x - 2^-x) + sqrt(abs(z - 1990)) + log10(z * x) + cos(x):sin(x)",
     "log_spline": "y ~ spline(log(x), k=7)",
