@@ -34,7 +34,7 @@ CASES = [
         "MASS",
         "Insurance",
         "poisson",
-        "Claims ~ factor(District) + Group + factor(Age) + offset(log(Holders))",
+        "Claims ~ factor(District) + Group + Age + offset(log(Holders))",
     ),
     ("pscl", "bioChemists", "poisson", "art ~ fem + mar + kid5 + s(phd) + s(ment)"),
     ("pscl", "bioChemists", "negbin", "art ~ fem + mar + kid5 + s(phd) + s(ment)"),
