@@ -13,6 +13,7 @@ from basisfit.result.estimate import Estimate
 from basisfit.result.review import Finding, Review
 
 if TYPE_CHECKING:
+    from basisfit.present.result_table import ResultTable
     from basisfit.result.calculus.extremes import Extreme
 
 
@@ -115,6 +116,17 @@ class Fit(Estimate):
 
         return inverse(self, y, level, kind, weights, sigma, scale)
 
+    def sensitivity(self, *, data: Any = None, scale: str | None = None) -> "ResultTable":
+        """Sobol's indices: each input's share of the curve's variance, alone (`main`) and with others (`total`).
+
+        The inputs are drawn independently, each from its fitted values or from those in `data`.
+        """
+        from basisfit.present.result_table import ResultTable
+        from basisfit.result.sensitivity import sensitivity
+
+        found = sensitivity(self, data, scale)
+        return ResultTable({"input": found.names, "main": found.main, "total": found.total}, found.notes)
+
     def check(self, *, data: Any = None) -> list[Finding]:
         """Records with `name`, `ok` and `message`: the doubts first, among them the fit's warnings."""
         return list(self._review(data).findings)
@@ -162,9 +174,10 @@ class Fit(Estimate):
 
     def save(self, path: FilePath) -> None:
         """Write the fit to one file, which `basisfit.load` opens."""
+        from basisfit.result.sensitivity.inputs import fitted_marginals
         from basisfit.result.storage import save
 
-        save(replace(self, saved_review=self._review()), path)
+        save(replace(self, saved_review=self._review(), marginals=fitted_marginals(self)), path)
 
     def summary(self) -> str:
         """The equation, the coefficients and the quality of the fit, as text."""

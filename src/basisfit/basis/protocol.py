@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from basisfit.basis.structure import Indicators, Structure
+from basisfit.basis.structure import Indicators, Separable, Structure
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.data.columns import Kind
@@ -138,6 +138,16 @@ class Space(ABC):
         """If each function is a product of one curve for each input: for each input, a space of that input alone and
         the curves in its functions, as (size × that space's size)."""
         return []
+
+    def factored(self, position: int, x: Any) -> Matrix | None:
+        """(size × values): if each function is a product of one curve for each input, the curves of this input."""
+        if len(self.inputs) == 1:
+            return self.evaluate([x])
+        if margins := self.margins():
+            return margins[position][1] @ margins[position][0].evaluate([x])
+        if isinstance(structure := self.structure(), Separable):
+            return structure.axes[position].evaluate(x, 0)[structure.indices[:, position]]
+        return None
 
     def factors(self) -> Mapping[str, Indicators]:
         """The levels of each input that is read as labels, by its key."""

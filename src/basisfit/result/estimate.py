@@ -1,6 +1,7 @@
 """The numbers that a fit found."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +16,7 @@ from basisfit.data.rows import Recipe
 from basisfit.errors import BasisfitError, warn
 from basisfit.model.design import Design
 from basisfit.model.terms import MOST_COEFFICIENTS
+from basisfit.result.marginal import Marginal
 from basisfit.result.parameters import NO_PARAMETERS, Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import Facts, TermRecord
@@ -58,6 +60,8 @@ class Estimate:
     sample: Batch | None = None
     #: What the checks found in those rows, in a fit that was loaded.
     saved_review: Review | None = None
+    #: How each input was spread among them, likewise.
+    marginals: Mapping[str, Marginal] = field(default_factory=dict)
     #: (value, stderr) by name, for an equation and for terms such as decay.
     params: Parameters = field(default_factory=lambda: NO_PARAMETERS)
     #: NaN if it is not known.

@@ -257,6 +257,14 @@ class KernelColumns(Space):
     def textbook(self, x: Sequence[Any], whole: bool = False) -> Matrix:
         return self.function.matrix(self.points, self.function.points(x))
 
+    def factored(self, position: int, x: Any) -> Matrix | None:
+        function = self.function
+        if function.kind != "gaussian" or function.detail is not None:
+            return super().factored(position, x)
+        columns = [x if k == position else np.full(len(x), each) for k, each in enumerate(self.centres[0])]
+        gaps = function.points(columns)[:, position] - self.points[:, position, None]
+        return np.vstack([np.ones(len(x)), np.exp(-np.minimum(gaps**2, function.caps[position]) / 2)])
+
     def names(self) -> tuple[str, ...]:
         label = kernel_label(self.inputs)
         return tuple([f"{label}[{j}]" for j in range(1, self.size)])

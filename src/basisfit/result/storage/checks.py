@@ -33,6 +33,7 @@ from basisfit.result.estimate import Estimate
 from basisfit.result.flex import Flex
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
+from basisfit.result.marginal import Marginal
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import Facts
@@ -76,6 +77,15 @@ def _expression(x: Expression) -> None:
     else:
         many = x.operation in ("+", "-", "*", "/", *EXTREMES)
         require(count == 2 or (count > 2 and many), "an operator lacks its operands")
+
+
+@check.register
+def _marginal(found: Marginal) -> None:
+    sound = _finite(found.values, found.shares) and found.values.shape == found.shares.shape
+    require(
+        sound and (found.shares >= 0).all() and abs(found.shares.sum() - 1) < 1e-6,
+        "an input's spread is wrong",
+    )
 
 
 @check.register

@@ -29,6 +29,7 @@ from basisfit.result.flex import Flex, Tangents
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.level_errors import LevelErrors
+from basisfit.result.marginal import Marginal
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Drift, Posterior
 from basisfit.result.random_effects import Component, RandomEffects
@@ -85,7 +86,9 @@ KINDS = {
         largest="number",
         saved_review="review|null",
         params="parameters",
+        marginals="{marginal}",
     ),
+    "marginal": _kind(Marginal, values="vector", shares="vector"),
     "parameters": _kind(
         Parameters,
         names="[text]",
