@@ -27,6 +27,8 @@ MOST_ROUNDS, DRAWS = 30, 3
 MOST_NUMBERS = 5_000_000
 #: The first pass keeps the rows within this many standard errors of the sample's curve.
 BAND = 2.0
+#: Where few rows are near, the first step is held back by this share of the loss's curvature. Later ones are not.
+FIRST_DAMPING = 0.03
 #: It ends once the loss is within this share of the least.
 ACCURACY = 1e-11
 
@@ -91,14 +93,14 @@ def _on_all_rows(moves: Moves, gatherer: Gatherer, sample: Batch, theta: Vector)
         return float(np.quantile(sizes, seen)) * wanted / seen + 2 * gatherer.rounding
 
     # Some far rows stand in for all, so that a step beyond the near ones is still about right.
-    few, step = thinned(sample, 20 * size + 1_000), None
+    few, step = gatherer.stand_ins(job.rows, thinned(sample, 20 * size + 1_000), n), None
     found = gatherer.gather(job.rows, theta, step, width(0))
     for count in range(MOST_ROUNDS):
         near = found.near.thinned(gatherer.most)
         residuals, _, close = gatherer.seen(few, theta, step, width(count))
-        far = replace(few, y=residuals, weights=pinball.costs(few) * (n / few.size))[np.flatnonzero(~close)]
+        far = replace(few, y=residuals)[np.flatnonzero(~close)]
         rows = Batch.join([near.standing_for_all(), far])
-        slopes, damping = gatherer.slopes(rows.y), stiffness * max(1e-4 / 100**count, 1e-10)
+        slopes, damping = gatherer.slopes(rows.y), stiffness * max(FIRST_DAMPING / 1e3**count, 1e-10)
         z = moves.best(
             theta, rows, found.pull - gatherer.engine.project(rows, rows.weights * slopes), damping
         )

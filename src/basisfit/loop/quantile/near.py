@@ -15,9 +15,12 @@ from basisfit.data.sample import scrambled
 from basisfit.noise.correlation import series_numbers
 from basisfit.noise.pinball import Pinball
 
+#: Beyond this importance, a plain sample would hold too few such rows to bound the curve where they lie.
+HIGH_LEVERAGE = 8.0
+
 
 class Near(NamedTuple):
-    """Distinct rows, with their residuals for y and their costs for weights.
+    """Distinct rows, with their costs for weights.
 
     If there are too many, each is kept with the chance `limit` · its importance. Its hash decides, not its chunk.
     """
@@ -60,6 +63,7 @@ class Totals(NamedTuple):
 
 
 class Gathered(NamedTuple):
+    #: With their residuals for y.
     near: Near
     #: Φᵀ c ρ′(r).
     pull: Vector
@@ -79,12 +83,16 @@ class Gatherer:
     rounding: float
     #: How many near rows are kept.
     most: int
-    #: Random moves of θ, whose squares at a row add up to about its leverage over the mean.
+    #: Random moves of θ, each of which moves the curve by a mean square of 1 / their number.
     draws: Matrix
 
     def slopes(self, residuals: Vector) -> Vector:
         """ρ′(r)."""
         return self.pinball.tau - (residuals < -self.rounding)
+
+    def importance(self, batch: Batch) -> Vector:
+        """About 1 plus each row's leverage over the mean."""
+        return sum((self.engine.curve(draw)(batch) ** 2 for draw in self.draws), np.ones(batch.size))
 
     def seen(
         self, batch: Batch, theta: Vector, step: Vector | None, width: float
@@ -97,6 +105,20 @@ class Gatherer:
         change = self.engine.curve(step)(batch)
         return residuals, residuals + change, np.abs(residuals) - np.abs(change) <= width
 
+    def stand_ins(self, rows: Rows, few: Batch, n: int) -> Batch:
+        """Rows with costs that stand for all n: a `few` of the usual ones, and from a pass as many of high leverage."""
+
+        def summarise(batch: Batch) -> Near:
+            importance = self.importance(batch)
+            own = batch[high := np.flatnonzero(importance > HIGH_LEVERAGE)]
+            return Near(replace(own, weights=self.pinball.costs(own)), _hashes(own), importance[high])
+
+        most = few.size
+        found = rows.reduce(summarise, lambda a, b: a.merged(b, most), "Sampling", self.engine.chunk_rows())
+        usual = replace(few, weights=self.pinball.costs(few) * (n / most))
+        usual = usual[np.flatnonzero(self.importance(few) <= HIGH_LEVERAGE)]
+        return Batch.join([usual, found.thinned(most).standing_for_all()])
+
     def gather(self, rows: Rows, theta: Vector, step: Vector | None, width: float) -> Gathered:
         def summarise(batch: Batch) -> Gathered:
             residuals, before, near = self.seen(batch, theta, step, width)
@@ -108,8 +130,9 @@ class Gatherer:
                 float(costs @ self.pinball.value(batch.y - self.null)),
                 float(turned @ residuals[kept]),
             )
-            importance = sum((self.engine.curve(draw)(own) ** 2 for draw in self.draws), np.ones(own.size))
-            found = Near(replace(own, y=residuals[kept], weights=costs[kept]), _hashes(own), importance)
+            found = Near(
+                replace(own, y=residuals[kept], weights=costs[kept]), _hashes(own), self.importance(own)
+            )
             return Gathered(found, self.engine.project(batch, pulls), totals)
 
         def merge(a: Gathered, b: Gathered) -> Gathered:
