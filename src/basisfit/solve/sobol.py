@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, spans
+from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, spans, upper_triangle
 
 #: Blocks of pairs of products are taken so that those of all the inputs hold about this many numbers.
 BLOCK_ENTRIES = 2_000_000
@@ -34,11 +34,11 @@ def of_products(summands: Sequence[Products], shares: Sequence[Vector]) -> Varia
     places = np.split(np.arange(count), np.cumsum(sizes)[:-1])
     for j, own in enumerate(shares):
         if parts := [(place, each[j]) for place, each in zip(places, summands, strict=True) if j in each]:
-            rows, curves = map(np.concatenate, zip(*parts, strict=True))
-            means[j, rows] = curves @ own
-            root = _narrow((curves - means[j, rows, None]) * np.sqrt(own))
+            held, curves = map(np.concatenate, zip(*parts, strict=True))
+            means[j, held] = curves @ own
+            root = _narrow((curves - means[j, held, None]) * np.sqrt(own))
             centred[j] = np.zeros((count, root.shape[1]))
-            centred[j][rows] = root
+            centred[j][held] = root
     before, after = _running_products(means), _running_products(means[::-1])[::-1]
     main = np.array([np.sum((before[j] * after[j] @ centred[j]) ** 2) for j in range(inputs)])
     whole, total = 0.0, np.zeros(inputs)
@@ -59,7 +59,7 @@ def of_products(summands: Sequence[Products], shares: Sequence[Vector]) -> Varia
 
 def _narrow(root: Matrix) -> Matrix:
     """With the same root @ root.T, and no more columns than rows."""
-    return root if root.shape[1] <= len(root) else np.linalg.qr(root.T, mode="r").T
+    return root if root.shape[1] <= len(root) else upper_triangle(root.T).T
 
 
 def _running_products(values: Matrix) -> Matrix:

@@ -18,7 +18,7 @@ from basisfit.result.estimate import Estimate
 from basisfit.result.marginal import Marginal
 
 #: An input's values are put in the first number of bins, or in the second if they have a cycle or many functions.
-BINS, MANY_FUNCTIONS = (64, 512), 50
+BINS, MANY_FUNCTIONS = (32, 512), 40
 
 
 def sources(estimate: Estimate) -> dict[str, tuple[str, ...]]:
