@@ -138,6 +138,16 @@ def test_what_is_shown_stays_short(large, tmp_path):
     assert "at each level of g, in rising order" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
+def test_serial_noise_is_not_hidden_by_the_levels_of_short_series():
+    rng, steps = np.random.default_rng(0), np.arange(8.0)
+    covariance = 0.7 ** abs(steps[:, None] - steps)
+    y = steps + rng.normal(size=(500, 1)) + rng.multivariate_normal(np.zeros(8), covariance, 500)
+    fit = bf.fit("y ~ t + random(g)", {"t": np.tile(steps, 500), "g": np.arange(4_000) // 8, "y": y.ravel()})
+    slope = (steps - steps.mean()) / np.sum((steps - steps.mean()) ** 2)
+    assert fit.noise == "serial(t, by=g)"
+    assert fit.stderr[1] == pytest.approx(np.sqrt(slope @ covariance @ slope / 500), rel=0.15)
+
+
 def test_memory_is_linear_in_the_levels():
     def peak(levels):
         d = table(3 * levels, levels)

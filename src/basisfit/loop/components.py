@@ -1,5 +1,6 @@
 """The variances of the random terms of a solution, and how well the rows tell them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,46 +14,47 @@ from basisfit.result.random_effects import Component, RandomEffects
 #: REML nears a variance of 0 but never reaches it. It counts as 0 once the term has fewer degrees of freedom
 #: than the first number, and the second for each level.
 NO_EDF, NO_EDF_EACH = 1e-3, 1e-6
-#: Of the sum of squares of y.
+#: A fit that leaves less than this share of the squares of y is all but exact.
 NO_NOISE = 1e-6
 
 
 def with_random_effects(posterior: Posterior, solved: Solved, inverse: Inverse) -> Posterior:
     """`posterior` is for independent noise."""
-    assert solved.smoothing is not None
-    design, components = solved.learned.design, []
-    stiffness = 1.0 if solved.robust is None else solved.robust.mean_slope
-    noise = posterior.variance * float(posterior.inflation) ** 2
-    if (
-        isinstance(solved, Direct)
-        and solved.problem.known_scale
-        and solved.problem.meat is solved.robust is None
-    ):
-        noise = solved.smoothing.variance  # The penalties were found for this, whatever the errors allow for.
-    # With next to no noise a penalty stops at its least, and only the coefficients still tell their variance.
-    exact = solved.solution.rss < NO_NOISE * solved.tss and posterior.inflation > 0
-    for index in solved.learned.random_penalties:
-        own = solved.learned.penalties[index]
-        span = design.span_of(own.term)
-        penalty = float(solved.smoothing.weights[index] * own.diagonal[span.start]) / stiffness
-        variance, edf = noise / penalty, float(inverse.shares[span].sum())
-        if exact and edf > 0.5:
-            variance = float(np.sum(solved.solution.theta[span] ** 2)) / edf
-        components.append(Component(own.term, span.start, span.stop, variance, penalty))
-    if exact and np.isfinite(posterior.dof):
-        implied = max(each.variance * each.penalty for each in components) / float(posterior.inflation) ** 2
+    inflation, size = float(posterior.inflation) ** 2, solved.learned.design.size
+    exact = solved.solution.rss < NO_NOISE * solved.tss and inflation > 0
+    components = list(_components(solved, inverse.shares, posterior.variance * inflation, exact))
+    if exact and np.isfinite(posterior.dof):  # The other terms' errors must still have the levels' variance.
+        implied = max(each.variance * each.penalty for each in components) / inflation
         posterior = replace(posterior, variance=max(posterior.variance, implied))
     spread = _spread(components, posterior, inverse.shares)
-    effects = RandomEffects(tuple(components), spread, np.full(design.size, np.inf))
-    own_errors = np.ones(design.size, bool) if posterior.levels is None else posterior.levels.scales == 0
-    coordinates = posterior.coef_root[own_errors, : posterior.root.shape[1]].T
-    if len(coordinates) == posterior.root.shape[1]:
-        parts = [
-            np.einsum("ij,ij->j", coordinates, share @ coordinates)
-            for share in effects.shares(posterior.root)
-        ]
-        effects.dofs[own_errors] = effects.freedoms(np.array(parts), np.sum(coordinates**2, axis=0))
+    effects = RandomEffects(tuple(components), spread, np.full(size, np.inf))
+    dense = np.ones(size, bool) if posterior.levels is None else posterior.levels.scales == 0
+    coordinates = posterior.coef_root[dense, : posterior.root.shape[1]].T
+    parts = [
+        np.einsum("ij,ij->j", coordinates, share @ coordinates) for share in effects.shares(posterior.root)
+    ]
+    effects.dofs[dense] = effects.freedoms(np.array(parts), np.sum(coordinates**2, axis=0))
     return replace(posterior, random=effects)
+
+
+def _components(solved: Solved, shares: Vector, noise: float, exact: bool) -> Iterator[Component]:
+    """Given each coefficient's share of the degrees of freedom, and the variance of the noise.
+
+    Where the fit is all but `exact`, a penalty stops at its least, and only the coefficients tell their variance.
+    """
+    assert solved.smoothing is not None
+    stiffness = 1.0 if solved.robust is None else solved.robust.mean_slope
+    problem = solved.problem if isinstance(solved, Direct) and solved.robust is None else None
+    if problem is not None and problem.known_scale and problem.meat is None:
+        noise = solved.smoothing.variance  # The penalties were found for this, whatever the errors allow for.
+    for index in solved.learned.random_penalties:
+        own = solved.learned.penalties[index]
+        span = solved.learned.design.span_of(own.term)
+        penalty = float(solved.smoothing.weights[index] * own.diagonal[span.start]) / stiffness
+        variance, edf = noise / penalty, float(shares[span].sum())
+        if exact and edf > 0.5:
+            variance = float(np.sum(solved.solution.theta[span] ** 2)) / edf
+        yield Component(own.term, span.start, span.stop, variance, penalty)
 
 
 def standard_deviation(component: Component, solved: Solved, edf: float) -> float:

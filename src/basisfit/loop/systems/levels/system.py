@@ -62,20 +62,11 @@ def solve_levels(job: Job, formula: Formula, start: Vector | None = None) -> Abs
     raise _collinear(learned, cells, sums, lost, names)
 
 
-def _solved(
-    job: Job, learned: Learned, cells: Cells, sums: LevelSums, lost: Undetermined, start: Vector | None
-) -> Absorbed:
-    design, rest = learned.design, _without_levels(learned, cells.compact)
-    plain = sums_of(design, sums.gram, None, "normal equations, with the levels eliminated")
-    spans = {strand.term: span for strand, span in cells.spans.items()}
-    drawn = np.zeros(len(learned.penalties), bool)
-    drawn[[i for i in learned.random_penalties if learned.penalties[i].term in spans]] = True
-    ridges = [
-        Ridge(spans[each.term], float(each.diagonal.max()), each.weight)
-        for each, is_ridge in zip(learned.penalties, drawn, strict=True)
-        if is_ridge
-    ]
-    held = lost.held | ~cells.has_column
+def _problem(
+    job: Job, learned: Learned, rest: Learned, plain: Sums, sums: LevelSums, ridges: list[Ridge], held: Vector
+) -> LevelProblem:
+    """`rest` is what was learned of the other columns, and `plain` their sums."""
+    design = learned.design
     fixed = np.count_nonzero(~held) - sum(ridge.cells.stop - ridge.cells.start for ridge in ridges)
     others = Problem(
         plain.gram,
@@ -89,15 +80,30 @@ def _solved(
         only_random=0 < len(learned.random_penalties) == len(learned.penalties),
     )
     crossed = sums.crossed if design.has_intercept else np.ascontiguousarray(sums.crossed[:, 1:])
-    whole = LevelProblem(
+    return LevelProblem(
         others, penalties_of(job, rest), Blocked.of_groups(sums.within, sums.between), crossed, held, ridges
     )
-    warm = start is not None and len(start) == len(drawn)
-    fit = whole.best(start[drawn], start[~drawn]) if start is not None and warm else whole.best()
-    if (job.noise is not None and None in whole.penalties.weights) or (
-        job.noise is not None and job.noise.correlation
-    ):
-        fit = replace(whole, others=replace(others, meat=_meat(job, cells, fit))).at(fit.weights)
+
+
+def _solved(
+    job: Job, learned: Learned, cells: Cells, sums: LevelSums, lost: Undetermined, start: Vector | None
+) -> Absorbed:
+    design, rest = learned.design, _without_levels(learned, cells.compact)
+    plain = sums_of(design, sums.gram, None, "normal equations, with the levels eliminated")
+    spans = {strand.term: span for strand, span in cells.spans.items()}
+    drawn = np.zeros(len(learned.penalties), bool)
+    drawn[[i for i in learned.random_penalties if learned.penalties[i].term in spans]] = True
+    ridges = [
+        Ridge(spans[each.term], float(each.diagonal.max()), each.weight)
+        for each, is_ridge in zip(learned.penalties, drawn, strict=True)
+        if is_ridge
+    ]
+    whole = _problem(job, learned, rest, plain, sums, ridges, lost.held | ~cells.has_column)
+    fit = (
+        whole.best() if start is None or len(start) != len(drawn) else whole.best(start[drawn], start[~drawn])
+    )
+    if job.noise is not None:
+        fit = replace(whole, others=replace(whole.others, meat=_meat(job, cells, fit))).at(fit.weights)
 
     smoothing, own = None, fit.smoothing
     if ridges or own is not None:
