@@ -97,6 +97,8 @@ class Likelihood:
     values: Matrix
     diagonals: Matrix
     gaps: Vector
+    #: Which columns are random effects, if any. They are no curve, so their flexibility costs nothing.
+    random: Vector | None = None
     _start: Vector | None = field(default=None, init=False)
 
     @staticmethod
@@ -117,7 +119,7 @@ class Likelihood:
             diagonals += [np.where(levels > 1, levels**4.0, 0)] * bool(levels.max() > 1)
         penalties = np.reshape(diagonals, (-1, learned.design.size))
         kept = _refitted(solved, batch, gaps, penalties.sum(axis=0) > 0)
-        design = learned.design
+        design, random = learned.design, None
         if not kept[design.has_intercept :].any():
             columns, penalties = np.ones((1, batch.size)), np.empty((0, 1))
         else:
@@ -125,10 +127,12 @@ class Likelihood:
                 design.evaluate(batch)[kept] if solved.is_direct else Compact.of(design).formed(batch, kept)
             )
             penalties, theta = penalties[:, kept], theta[kept]
+            if learned.random_penalties:
+                random = learned.diagonals()[learned.random_penalties].any(axis=0)[kept]
             penalties = penalties[penalties.any(axis=1)]
             residuals = residuals + (theta * penalties.any(axis=0)) @ columns * batch.root_weights
         values = np.vstack([columns * batch.root_weights, residuals]) / sd
-        return Likelihood(np.asfortranarray(values), penalties, gaps)
+        return Likelihood(np.asfortranarray(values), penalties, gaps, random)
 
     def at(self, correlation: Correlation | None, afresh: bool = False) -> Evidence:
         values, determinant = (
@@ -141,7 +145,10 @@ class Likelihood:
         else:
             fit = restricted_fit(problem, self.diagonals, start=None if afresh else self._start)
         self._start = np.exp(fit.parameters)
-        return Evidence(correlation, fit, determinant, fit.score + determinant + FLEXIBILITY_COST * fit.edf)
+        edf = fit.edf
+        if self.random is not None:
+            edf -= float(np.sum((1 - fit.shrink * np.vecdot(fit.root, fit.root))[self.random]))
+        return Evidence(correlation, fit, determinant, fit.score + determinant + FLEXIBILITY_COST * edf)
 
     @cached_property
     def independent(self) -> Evidence:
