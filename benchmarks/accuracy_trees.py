@@ -87,6 +87,7 @@ def split(folder, case):
         table = pd.read_csv(Path(folder) / case.source)
     table = table.drop(columns=case.without.split()).dropna().reset_index(drop=True)
     y = table.pop(case.response).astype(float)
+    table = table.rename(columns={"y": "y_input"})
     table = table.astype(dict.fromkeys(table.select_dtypes(exclude=["number", "bool"]), "category"))
     table["y"] = np.log(y) if case.logged else y
     held = table.index % 5 == 2

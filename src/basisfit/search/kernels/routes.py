@@ -39,6 +39,8 @@ EXACT_ROWS = 10_000
 ORDINARY_COLUMNS, ORDINARY_WORK, LEAST_CENTRES = 1_500, 5e10, 200
 #: The counts of centres that are tried. The last keeps the fit under 1 GB.
 COUNTS = (400, 1_500, 3_000, 6_000)
+#: Detail takes several times the passes, so its rows × centres stay within this.
+DETAIL_ENTRIES = 5e8
 #: More centres are tried for as long as the last ones lowered the objective by this share.
 LEAST_GAIN = 0.03
 #: With more columns than this, Fourier modes are not chosen.
@@ -70,7 +72,7 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
 def _may_detail(job: Job, kernel: Kernel) -> bool:
     """Detail needs many centres, and would close the Fourier route to a kernel that could take it."""
     waves = job.survey.n > EXACT_ROWS and len(kernel.inputs) <= 3 and not kernel.factors
-    return kernel.centers in (None, "all") and not waves
+    return kernel.centers in (None, "all") and not waves and job.survey.n * COUNTS[1] <= DETAIL_ENTRIES
 
 
 def _smoothed(
@@ -115,6 +117,8 @@ def _solve_lone(job: Job, formula: Formula, term: int) -> Solved:
 
 def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
     """Each count starts afresh, so that fitting the chosen one alone gives the very same curve."""
+    (kernel,) = kernels_among(formula.terms[term])
+    counts = [count for count in COUNTS if not kernel.detail or count * job.survey.n <= DETAIL_ENTRIES]
 
     def attempt(step: int, earlier: float | None) -> tuple[int, OnKernel, bool]:
         """With whether more centres may help."""
@@ -127,7 +131,7 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
 
     def larger(latest: tuple[int, OnKernel, bool], _: object) -> tuple[int, OnKernel, bool] | None:
         step, solved, asking = latest
-        return attempt(step + 1, solved.objective) if asking and step + 1 < len(COUNTS) else None
+        return attempt(step + 1, solved.objective) if asking and step + 1 < len(counts) else None
 
     _, solved, asking = grow(attempt(0, None), larger)
     return (
