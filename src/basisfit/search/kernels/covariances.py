@@ -19,7 +19,7 @@ from basisfit.solve.problem import IllConditioned
 #: The bounds on penalty / K(x, x), for rows of weight 1. Below the first, Cholesky loses the noise.
 LEAST_PENALTY, MOST_PENALTY = 1e-10, 1e7
 #: Widths stay within this factor of where they start, and a weak prior has this spread in their logarithm.
-WIDTH_RANGE, WIDTH_SPREAD = 1e4, 3.0
+WIDTH_RANGE, WIDTH_SPREAD = 1e4, 2.0
 #: The weight of a prior that is level for wide widths, and falls as a power for narrow ones, which would let a
 #: stationary kernel pass for noise. Singling out one input of d costs about 2 log d.
 SPARSITY = 2.0
