@@ -58,6 +58,7 @@ class Job:
     #: For a family's working rows: whether their weights are true inverse variances.
     unit_noise: bool | None = None
     #: Their residuals are skewed, as in a share of a mean; and they come from no fit yet, only from each row's y.
+    #: A fit that is only `starting` seeks no sharp features.
     skewed: bool = False
     starting: bool = False
     #: Where they are of 0 and 1, each stands for as many observations as its weight: their number in all.

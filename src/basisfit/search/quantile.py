@@ -32,7 +32,8 @@ from basisfit.noise.outliers import within_range
 from basisfit.noise.pinball import Pinball
 from basisfit.noise.quantile import VARIANCE_KEY, Spread, Working, WorkingNoise
 from basisfit.result.records import QuantileRecord
-from basisfit.search.noise.choose import Search, choose_under_noise
+from basisfit.search.growth import growing
+from basisfit.search.noise.choose import Search, choose_under_noise, with_smooths_of
 from basisfit.search.noise.density import spread_about, spread_in_tail
 from basisfit.search.noise.find import described, find_noise
 from basisfit.search.noise.suspects import suspects
@@ -43,6 +44,8 @@ MOST_ROUNDS = 4
 SETTLED = 1.0
 #: Each step of the solver factorises a matrix of this size, for a kernel whose centres are not given.
 CENTRES = 300
+#: A spline that least squares grows beyond this size follows a signal that outliers cannot hide.
+MANY_KNOTS = 100
 #: The middle of the rows is fitted to this many of them.
 CENTRE_ROWS = 4_000
 #: With fewer rows than this beyond the curve for each of its degrees of freedom, the rows cannot place it.
@@ -132,24 +135,24 @@ class _Fitter:
     def chosen(self, search: Search) -> Inference:
         """A robust fit begins it, as rows tell more of their middle and their correlation than of any quantile."""
         job, before, again, few = self.job, None, search, self.job.survey.sample.size < self.job.survey.n
-        survey = job.survey.of_sample() if few else job.survey
-        robust = replace(job.with_options(loss=Huber()), survey=survey)
         with held_warnings():
-            pilot = choose_under_noise(robust, search)
+            pilot = _pilot(replace(job, survey=job.survey.of_sample()) if few else job, search)
             curve, noise = pilot.solved.curve(job.survey.n), pilot.noise
             spread = level = spread_about(job, curve, self.sample, noise.correlation if noise else None)
             if few:  # A sample holds no neighbouring rows.
                 before = self._fitted(self._moves(pilot.solved), level, _correlation_of(noise) or job.asked)
                 curve, spread, noise = before.solved.curve(job.survey.n), before.spread, before.noise
-        asked = _correlation_of(noise) or INDEPENDENT
+        asked, formula = _correlation_of(noise) or INDEPENDENT, job.formula
         for _ in range(MOST_ROUNDS):
             working = _on(
                 job, Working.of(self.pinball, curve, spread, self.sample, False, before is not None)
             )
             with held_warnings() as messages:
-                found = again(replace(working, noise=_noise(working, spread, noise)))
+                found = again(replace(working, formula=formula, noise=_noise(working, spread, noise)))
                 latest = self._fitted(self._moves(found.solved), level, asked)
             again = (found.resume if found.searched else None) or search  # Parameters need only be polished.
+            if _has_many_knots(job, found.solved):  # They stay, as placing them is slow.
+                formula = with_smooths_of(job.formula, found.solved.formula)
             if before is not None and _moved(before, latest) < SETTLED:
                 break
             before, spread, noise = latest, latest.spread, latest.noise
@@ -194,6 +197,22 @@ class _Fitter:
         solution = replace(solved.solution, rss=noise.variance * (job.survey.n - solved.smooth_edf()))
         solved = replace(solved, solution=solution, means=exact.means, method=exact.method)
         return _Round(solved, record, spread, working, replace(noise, dof=dof))
+
+
+def _pilot(job: Job, search: Search) -> Inference:
+    """Huber's fit, without a search for sharp features. Rows that ask for many knots would take it long to settle."""
+    job = replace(job, starting=True)
+    if growing(job.formula):
+        plain = choose_under_noise(
+            replace(job, survey=within_range(job.survey, str(job.formula.response))), search
+        )
+        if _has_many_knots(job, plain.solved):
+            return plain
+    return choose_under_noise(job.with_options(loss=Huber()), search)
+
+
+def _has_many_knots(job: Job, solved: Solved) -> bool:
+    return 0 < MANY_KNOTS * len(growing(job.formula)) < solved.learned.design.size
 
 
 def _inferred(latest: _Round, found: Inference | None) -> Inference:

@@ -102,7 +102,7 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         return again if job.held_back else uncorrelated()
     if noise is None:
         return first
-    if not _is_open(job, _with_smooths_of(job.formula, first.solved.formula)):
+    if not _is_open(job, with_smooths_of(job.formula, first.solved.formula)):
         return under_noise(job, first, noise)
     return partial(_under_level, job, first, noise, search)
 
@@ -156,7 +156,7 @@ def _under_level(job: Job, first: Inference, noise: Noise, search: Search) -> In
     """A kernel stays as it was tuned, and so does what must be allowed for that."""
     solved = first.solved
     if solved.smoothing is not None and solved.learned.design.size > MOST_RETUNED and not solved.allowances:
-        fixed = _with_smooths_of(job.formula, solved.formula, penalties=True)
+        fixed = with_smooths_of(job.formula, solved.formula, penalties=True)
         if _is_open(job, fixed):
             first = replace(
                 search(replace(job, formula=fixed, noise=noise, asked=INDEPENDENT)), written=job.formula
@@ -178,7 +178,7 @@ def _is_open(job: Job, formula: Formula) -> bool:
 def _searched_under(job: Job, first: Formula, noise: Noise, search: Search) -> Inference:
     formula = _with_variances_of(job.formula, first)
     if noise.correlation is None:  # The level has little say in how many functions a smooth term needs.
-        formula = _with_smooths_of(formula, first)
+        formula = with_smooths_of(formula, first)
     elif isinstance(noise.correlation, Cluster):
         formula = _knotted(formula, noise.correlation)
     found = search(
@@ -187,7 +187,7 @@ def _searched_under(job: Job, first: Formula, noise: Noise, search: Search) -> I
     return under_noise(job, replace(found, written=job.formula), noise)
 
 
-def _with_smooths_of(written: Formula, fitted: Formula, penalties: bool = False) -> Formula:
+def with_smooths_of(written: Formula, fitted: Formula, penalties: bool = False) -> Formula:
     def settled(basis: Basis, found: Basis) -> Basis:
         if not basis.smooth:
             return found if basis.random else basis
