@@ -196,3 +196,11 @@ def test_a_thermistor_between_its_set_points():
     law = 1 / np.polyval(np.polyfit(np.log(r), 1 / (t + 273.15), 4), np.log(between)) - 273.15
     fit = bf.fit("temp_c ~ kernel(resistance_kohm)", frame)
     assert np.abs(fit.predict({"resistance_kohm": between}) - law).max() < 5
+
+
+def test_a_varying_level_needs_only_the_centres_that_have_errors(monkeypatch):
+    monkeypatch.setattr("basisfit.loop.systems.kernel.sampled.MOST_ANCHORS", 60)
+    table, model = mixed(150)[0], f"y ~ b + {SHAPED}"
+    found = bf.fit(model, table, noise="varying(b)").interval(table)
+    monkeypatch.delattr("basisfit.loop.systems.kernel.solved.OnKernel.coordinates")
+    assert_allclose(found, bf.fit(model, table, noise="varying(b)").interval(table), rtol=1e-6)

@@ -70,7 +70,7 @@ class Witness:
 
 def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior) -> Sandwich | None:
     """None where the fit leaves nothing to be unsure of, or nothing by which to tell the noise."""
-    root, design, rows, dof = textbook.root, solved.learned.design, witness.rows, noise.dof
+    root, rows, dof = textbook.root, witness.rows, noise.dof
     if not root.size or not (textbook.variance * textbook.inflation > 0 and noise.variance > 0):
         return None
     known, found = None if textbook.searched else solved.noise_sums(), noise.variance
@@ -79,7 +79,7 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
             noise, variance=textbook.variance if noise.correlation is None else max(found, textbook.variance)
         )
 
-    coordinates = textbook.on_rows(design)
+    coordinates = solved.coordinates(textbook)
     sd, slope = _through_loss(noise, solved, witness.sample)
 
     def weighted(factor: Callable[[Batch], Vector | float]) -> Columns:

@@ -15,6 +15,7 @@ from basisfit.data.batch import Batch, RowValues
 from basisfit.model.learning import Learned
 from basisfit.model.terms import Formula
 from basisfit.result.kernel_gaps import Gap
+from basisfit.result.posterior import Posterior
 from basisfit.result.records import RobustScale
 from basisfit.solve.doubt import Doubt
 from basisfit.solve.problem import Optimum
@@ -168,6 +169,10 @@ class Solved(ABC):
         """The fitted values, for use on about this many rows."""
         centred, centre = engine_for(self.learned.design, rows).curve(self.solution.theta), self.centre
         return lambda batch: centred(batch) + centre
+
+    def coordinates(self, posterior: Posterior) -> Callable[[Batch], Matrix]:
+        """The function that gives the posterior's coordinates of the whole curve."""
+        return posterior.on_rows(self.learned.design)
 
     def leverage(self, batch: Batch) -> Vector:
         """Of each row, had it its full weight."""

@@ -222,7 +222,7 @@ class Marginal(Generic[Part]):
             parameters, score, likelihood, deviance, share, inverse_dof > 0, alpha, diagonal, differentiate
         )
 
-    def minimised(self, start: Evidence, rival: float = math.inf) -> Evidence:
+    def minimised(self, start: Evidence, rival: float = math.inf, most_steps: int = MOST_STEPS) -> Evidence:
         """Downhill from this start. It gives up once it has no prospect of scoring below the `rival`."""
 
         def enough(point: Evidence, _: Vector, promised: float) -> bool:
@@ -240,7 +240,7 @@ class Marginal(Generic[Part]):
             enough,
             secant=True,
             least_gain=least_gain,
-            most_steps=MOST_STEPS,
+            most_steps=most_steps,
         )
         best = newton.minimised(start)[0] if prior.free.any() else start
         return replace(best, diagonal=None, differentiate=None)

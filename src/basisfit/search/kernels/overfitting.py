@@ -25,7 +25,8 @@ WILD = 4.0
 INTERPOLATING, SMOOTH_ENOUGH = 0.2, 0.75
 #: Smoothing may raise the leave-one-out mean square by this share, and by this many of its standard errors.
 MOST_RISE, MOST_ERRORS = 0.1, 2.0
-FOLDS = 5
+#: Without a fold the optimum moves little, and Newton's first steps go most of the way.
+FOLDS, FOLD_STEPS = 5, 4
 #: With this many rows for each tuned value, tuning adds too little error to be worth measuring.
 AMPLE_ROWS = 60
 
@@ -120,7 +121,7 @@ def excess_error(marginal: Tuning, optimum: Vector, shift: Vector | float) -> fl
     for fold in range(FOLDS):
         held = np.arange(n) % FOLDS == fold
         others = marginal.on(np.flatnonzero(~held))
-        found = others.minimised(others.at(optimum)).parameters + shift
+        found = others.minimised(others.at(optimum), most_steps=FOLD_STEPS).parameters + shift
         squares[held] = marginal.surprises(found)[held] ** 2
     noise = whole.residuals @ whole.residuals / precisions.sum()
     excess = max(0.0, squares.sum() / marginal.dof / noise - 1)

@@ -22,7 +22,8 @@ from basisfit.loop.systems.kernel.solved import KernelInverse
 from basisfit.result.kernel_gaps import Gap, centre_factor
 from basisfit.solve.triangles import add_gram, divided, inverse_transpose, nudged_cholesky
 
-#: The uncertainty is worked out on this many of the centres at most.
+#: The uncertainty is worked out on this many of the centres at most. No such number spans the
+#: detail of a larger kernel, so that takes half as many, at an eighth of the cost.
 MOST_ANCHORS = 3_000
 BLOCK_ROWS = 1_024
 #: A row's leverage is judged on this many centres, and this share of a sample pays it no heed.
@@ -124,7 +125,8 @@ def sampled_inverse(
 ) -> KernelInverse:
     """From a sample that stands for all the rows. `explained` is a quicker way to yᵀWŷ there, for any y."""
     space = replace(space, device="cpu")
-    chosen, count = sample_positions(len(space.centres), MOST_ANCHORS), others.root.shape[1]
+    halved = space.function.detail is not None and len(space.centres) > MOST_ANCHORS
+    chosen, count = sample_positions(len(space.centres), MOST_ANCHORS // (1 + halved)), others.root.shape[1]
     diagonal = space.function.diagonal(space.function.points(sample.take(space.inputs)))
     # This much keeps a direction that is only rounding from counting as a degree of freedom.
     least = (1e-14 if penalty else 1e-11) * sample.size * float(np.median(sample.weights * diagonal))

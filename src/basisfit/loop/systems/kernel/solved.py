@@ -6,6 +6,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from basisfit.accumulate.kernel.products import products_for
 from basisfit.accumulate.passes import engine_for
 from basisfit.basis.kernel import KernelColumns, columns
 from basisfit.basis.kernel.neighbours import row_keys
@@ -16,6 +17,7 @@ from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.solved import Inverse, Solved
 from basisfit.loop.systems.kernel.others import Others
 from basisfit.result.kernel_gaps import Gap
+from basisfit.result.posterior import Posterior
 from basisfit.solve.significance import smooth_statistics
 
 #: With fewer rows, working the curve out again costs little.
@@ -82,6 +84,22 @@ class OnKernel(Solved):
             )
 
         return curve
+
+    def coordinates(self, posterior: Posterior) -> Callable[[Batch], Matrix]:
+        """Only the centres that the inverse covers have any, so K need not be worked out at the others."""
+        covered, design, term = self.own().covered, self.learned.design, self.others.term
+        if covered.all() or posterior.searched:
+            return super().coordinates(posterior)
+        space = cast(KernelColumns, design.of_term(term).spaces[0])
+        products = products_for(space.function, space.points[covered], len(covered))
+        beside = design.restricted([piece for piece in design.pieces if piece.term != term])
+        own, others = posterior.root[self.span][covered], np.delete(posterior.root, self.span, axis=0)
+
+        def coordinates(batch: Batch) -> Matrix:
+            found = own.T @ products.matrix(space.function.points(batch.take(space.inputs))).T
+            return found + others.T @ beside.evaluate(batch) if beside.pieces else found
+
+        return coordinates
 
     def inverse(self) -> Inverse:
         own, start = self.own(), self.span.start
