@@ -67,6 +67,8 @@ MODELS = {
     "matern32": "y ~ kernel(far, kind='matern32', width=200, penalty=0.1, centers=12)",
     "exponential": "y ~ kernel(x, kind='exponential', width=1, penalty=0.1, centers=12)",
     "polynomial_kernel": "y ~ kernel(x, n, kind='polynomial', degree=3, width=3, penalty=0.1, centers=8)",
+    "shaped_kernel": "y ~ kernel(x, z, factor(g), width=[1, 2, 3], warp=[[0, 0.7], [0, 0]], detail=0.1, "
+    "detail_width=[0.3, 1, 1], penalty=0.1, centers=2)",
     "product_kernel": "y ~ kernel(x, z, kind='product', degree=2, width=[1, 10], penalty=0.1, centers=8)",
     "kernel_modes": "y ~ kernel(x, width=0.4, penalty=0.1, modes=12)",
     "kernel_modes_2d": "y ~ kernel(x, z, width=[1, 10], penalty=0.1, modes=[4, 3])",

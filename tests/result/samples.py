@@ -19,7 +19,7 @@ from models import MODELS, table
 
 FOLDER = Path(__file__).parent / "saved"
 SAMPLED = """cubic no_intercept powers bare_monomials dates periodic_spline spline_by tensor_spline factors computed
-    matern52 product_kernel kernel_modes searched_period equation rational stiffened_spline"""
+    matern52 shaped_kernel product_kernel kernel_modes searched_period equation rational stiffened_spline"""
 
 
 def answers(fit, new):
@@ -46,8 +46,6 @@ if __name__ == "__main__":
     fits["selected"] = bf.fit(MODELS["cubic"], table(), select="forward", ridge=0.1)
     fits["replicates"] = bf.fit("log(y + 5) ~ n", table())
     fits["tuned_kernel"] = bf.fit("y ~ g * kernel(x, centers=5)", table())
-    shaped = "width=[1, 2, 3], warp=[[0.5, 0.2], [0, 0]], detail=0.1, detail_width=[0.3, 1, 1], penalty=0.1"
-    fits["shaped_kernel"] = bf.fit(f"y ~ kernel(x, z, factor(g), {shaped}, centers=6)", table())
     fits["noisy"] = bf.fit(MODELS["cubic"], table(), noise="serial(t) + varying(x)")
     fits["trend"] = bf.fit("y ~ spline(x, k=6)", table(), noise="serial(x)")
     x = np.linspace(1, 3, 9)
