@@ -14,6 +14,7 @@ from basisfit.fitting.fit import design_matrix, fit
 from basisfit.fitting.groups import fit_groups
 from basisfit.fitting.interpolate import interpolate
 from basisfit.fitting.many import fit_many
+from basisfit.fitting.suggest import suggest
 from basisfit.io import read
 from basisfit.model.vocabulary import (
     custom,
@@ -62,4 +63,5 @@ __all__ = [
     "segments",
     "sigmoid",
     "spline",
+    "suggest",
 ]

@@ -24,6 +24,7 @@ Text = str | None
 
 FITTING = [
     *options.FITTING,
+    option("--response", "COL", "With no model: what to explain, if not the last column."),
     option("--by", "COL", "Fit each group apart."),
     option("--curves", "COLS", "Fit each of these columns: a,b or '*'."),
     option("--ridge", "R", "A ridge penalty, or auto.", default="0"),
@@ -57,6 +58,7 @@ OUTPUT = [
 def fit(
     file: str,
     model: Text,
+    response: Text,
     by: Text,
     curves: Text,
     scheduler: Text,
@@ -89,12 +91,16 @@ def fit(
         )
     if scale is not None and not (plot or export):
         raise BasisfitError("--scale is that of --plot and --export. Add one of those, or leave it out.")
+    if response is not None and model is not None:
+        raise BasisfitError(
+            "--response is for when there is no model. Give it as the model's left side instead."
+        )
     # A slip in the model shows before a long read.
     has_response = model is None or parse(model)[0] is not None
     points = [_point(point, given["date_format"]) for point in given["through"]]
     settings = options.keywords(given)
     settings |= {"ridge": _value(given["ridge"]), "through": points or None}
-    expected = mentioned([model], given["weights"], given["sigma"], by)
+    expected = mentioned([model], given["weights"], given["sigma"], by, response)
     with options.opened(file, given, expected, scheduler) as table:
         if curves is not None and model is not None:
             from basisfit.cli.groups import run_curves
@@ -110,7 +116,7 @@ def fit(
                 raise BasisfitError("--by needs a model to fit to each group, such as 'y ~ poly(x, 2)'.")
             from basisfit.cli.compare import best_fit
 
-            result = best_fit(table, **settings)
+            result = best_fit(table, response, **settings)
         elif by is not None:
             from basisfit.cli.groups import run_groups
 

@@ -161,7 +161,7 @@ class Survey:
 
 def survey(rows: Rows) -> Survey:
     """Go over the rows once, refusing any that are bad."""
-    total, recipe = rows.table.rows, rows.recipe
+    total, recipe = rows.table.rows if rows.held is None else rows.held.size, rows.recipe
     response = None if recipe.response is None else recipe.response.text
     weights_column = quoted(recipe.weights) if recipe.weights and not recipe.sigma else WEIGHTS_KEY
 

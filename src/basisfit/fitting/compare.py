@@ -65,6 +65,10 @@ class Comparison(ResultTable):
         }
         for name in ("aic", "bic", "r2", "edf"):
             columns[name] = np.array([getattr(entry.fit, name, math.nan) for entry in entries])
+        for name in ("aic", "bic"):  # Those of other rows do not compare.
+            columns[name][[entry.fit is not None and entry.fit.n != self.best.n for entry in entries]] = (
+                math.nan
+            )
         columns["n"] = [entry.fit and entry.fit.n for entry in entries]
         columns["note"] = [
             " ".join(entry.warnings) if entry.error is None else f"not fitted: {entry.error}"

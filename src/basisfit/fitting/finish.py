@@ -47,6 +47,7 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
         theta=inference.theta,
         facts=_facts(job, inference, warnings),
         posterior=_later(inference, lambda: inference.reported),
+        quick_edf=None if inference.noise is None else _later(inference, lambda: inference.textbook.edf),
         records=_later(inference, lambda: inference.records),
         sample=job.survey.preview,
         params=_parameters(job, inference),

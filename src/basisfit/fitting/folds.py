@@ -53,8 +53,13 @@ def _only(rows: Rows, wanted: Callable[[Batch], Vector]) -> Rows:
     return rows.transformed(some)
 
 
-def folds_for(fitted: Sequence[tuple[Job, Fit]], cv: int | str | None) -> tuple[list[Job], Folds | None]:
-    """The jobs, made to read what the folds follow, and the folds. None is to leave out single rows."""
+def folds_for(
+    fitted: Sequence[tuple[Job, Fit]], cv: int | str | None, refitted: bool = False
+) -> tuple[list[Job], Folds | None]:
+    """The jobs, made to read what the folds follow, and the folds.
+
+    None is to leave out single rows, which cannot be if the models are to be `refitted`.
+    """
     # What a poor model misses can look like correlated noise, so the most plausible speaks for all.
     jobs, (source, fit) = [job for job, _ in fitted], min(fitted, key=lambda pair: pair[1].bic)
     if isinstance(cv, int) and cv > fit.n:
@@ -74,7 +79,8 @@ def folds_for(fitted: Sequence[tuple[Job, Fit]], cv: int | str | None) -> tuple[
         return jobs, by_clusters(count if cv else CLUSTER_FOLDS, correlation, source.survey)
     # A formula does not hold the columns that were selected, so leverages cannot repeat that choice. Nor are they
     # those of rows that are moved or whitened, and a quantile does not move in proportion to a row.
-    refitted = source.options.select or any(job.covariance or job.rows.recipe.sigma_x for job in jobs)
+    refitted = refitted or bool(source.options.select)
+    refitted = refitted or any(job.covariance or job.rows.recipe.sigma_x for job in jobs)
     # The curves of a low-rank term are too free for one step from the whole fit to show where they would go.
     refitted = refitted or any(lowranks_among(job.formula.bases()) for job in jobs)
     return jobs, scattered(count) if cv or refitted or fit.facts.quantile else None

@@ -84,6 +84,10 @@ class Validation:
         """Each fold is predicted by a fit that has not seen it."""
         return self._over(folds, self._fitted_to)
 
+    def of_other_rows(self, batch: Batch) -> Vector:
+        """The loss and the weight of rows that the fit has not seen."""
+        return self._predicting(self.job, self.fit, batch.size)(batch)[:2]
+
     def _over(self, folds: Folds, summariser: Callable[[Job], Callable[[Batch], Vector]]) -> float:
         found = np.zeros(3)
         with held_warnings():
@@ -105,7 +109,10 @@ class Validation:
         return (term[0].at({"period": record.period}),) if certain else term
 
     def _fitted_to(self, some: Job) -> Callable[[Batch], Vector]:
-        curve, known = Curve(fit_job(some)).for_rows(self.fit.n - some.survey.n), _known_levels(some)
+        return self._predicting(some, fit_job(some), self.fit.n - some.survey.n)
+
+    def _predicting(self, job: Job, fit: Fit, rows: int) -> Callable[[Batch], Vector]:
+        curve, known = Curve(fit).for_rows(rows), _known_levels(job)
         return lambda batch: self._sums(batch, curve(known(batch)) if batch.size else batch.y, 1.0)
 
     def _with_choices_of(self, some: Job) -> Callable[[Batch], Vector]:

@@ -66,6 +66,8 @@ class Estimate:
     params: Parameters = field(default_factory=lambda: NO_PARAMETERS)
     #: NaN if it is not known.
     largest: Lazy[float] = field(default_factory=lambda: Lazy.of(math.nan))
+    #: The posterior's, without waiting for its covariance under a noise model. It is not saved.
+    quick_edf: Lazy[float] | None = None
 
     def __post_init__(self) -> None:
         _frozen(self.coef), _frozen(self.theta)
@@ -101,7 +103,7 @@ class Estimate:
     @property
     def edf(self) -> float:
         """The effective degrees of freedom: the rank, less what penalties and constraints take."""
-        return self.posterior().edf
+        return self.posterior().edf if self.quick_edf is None else self.quick_edf()
 
     @property
     def family(self) -> str:

@@ -57,6 +57,8 @@ def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
         return Choice({})
     carried = {basis: min(basis.most_size(survey), most.get(basis, survey.n)) for basis in bases}
 
+    tried: list[Sizes] = []
+
     def attempt(largest: Sizes) -> _Attempt:
         chosen, doubt = _best_within(job, formula, largest)
         spare = {basis: spare_sizes(basis, largest[basis]) for basis in bases}
@@ -69,7 +71,10 @@ def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
         allowed = _affordable(formula, survey, chosen, wanted, COEFFICIENTS[1]) if asking else chosen
         if all(allowed[basis] <= largest[basis] for basis in asking):
             return None
-        return attempt(chosen | {basis: max(largest[basis], allowed[basis]) for basis in asking})
+        # A size that is held at its choice asks again, so two bases could take turns for ever.
+        tried.append(largest)
+        sizes = chosen | {basis: max(largest[basis], allowed[basis]) for basis in asking}
+        return None if sizes in tried else attempt(sizes)
 
     first = attempt(first_sizes(formula, survey, most))
     largest, chosen, asking, doubt = grow(first, larger)

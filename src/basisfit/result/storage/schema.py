@@ -329,6 +329,7 @@ NOT_STORED = {
     ("recipe", "for_noise"),
     ("recipe", "identifiers"),
     ("fit", "sample"),
+    ("fit", "quick_edf"),
     ("levels", "open"),
     ("finding", "rows"),
     ("recipe", "covariance"),
