@@ -102,6 +102,46 @@ def test_set_points_beside_another_input():
     assert_allclose(fit.predict({"x": grid, "z": 0 * grid}), np.log(grid), atol=0.15)
 
 
+def test_many_readings_at_each_time_are_still_a_series():
+    t = np.arange(120.0).repeat(6)
+    fits = [
+        bf.fit("x", t, autoregressive(rng, 120, 0.8).repeat(6) + rng.normal(0, 0.5, 720))
+        for rng in generators(20)
+    ]
+    assert sum(fit.noise == "serial(x)" for fit in fits) >= 19
+    assert sum(covers(fit, "x", 0) for fit in fits) >= 17
+
+
+def test_a_faint_drift_is_found_however_slow():
+    t = np.arange(9000.0)
+    fits = [
+        bf.fit("x", t, autoregressive(rng, 9000, 0.7) + 0.3 * autoregressive(rng, 9000, 0.999))
+        for rng in generators(10)
+    ]
+    assert sum(covers(fit, "x", 0) for fit in fits) >= 8
+
+
+@pytest.mark.parametrize("wave", [lambda u: 3 * np.exp(-4 * u) * np.cos(55 * u), lambda u: np.sin(70 * u**2)])
+def test_a_wave_that_fades_or_quickens_is_no_noise(wave):
+    u = np.linspace(0, 1, 400)
+    for rng in generators(6):
+        assert bf.fit("spline(x)", u, wave(u) + rng.normal(0, 0.25, 400)).noise == "independent"
+
+
+def test_a_model_that_takes_up_the_noise_does_not_decide_the_folds():
+    ranking = bf.compare(["y ~ t", "y ~ spline(t, k=60, penalty=0)"], logged(np.random.default_rng(0)))
+    assert ranking.best.formula == "y ~ t"
+
+
+def test_series_that_drift_together_show_no_false_trend():
+    rows, fits = {"t": np.arange(150.0).repeat(5), "g": np.tile(list("abcde"), 150)}, []
+    for rng in generators(10):
+        drifts = np.array([autoregressive(rng, 150, 0.8) for _ in range(6)])
+        fits.append(bf.fit("y ~ spline(t) + g", rows | {"y": (drifts[0] + drifts[1:]).T.ravel()}))
+    assert sum(fit.terms[0].pvalue < 0.05 for fit in fits) <= 2
+    assert "common to every g" in " ".join(fits[0].summary().split())
+
+
 def test_serial_noise_is_no_cycle_and_hides_no_faint_one():
     t, pvalues = np.arange(300.0), []
     for rng in generators(6):

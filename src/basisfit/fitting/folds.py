@@ -21,6 +21,7 @@ from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
 from basisfit.search.noise.find import with_set_points
+from basisfit.search.noise.likelihood import FEW_TERMS
 
 #: Clusters are often few, and each that is left out is missed, so they get more folds.
 USUAL_FOLDS, CLUSTER_FOLDS = 5, 10
@@ -62,6 +63,10 @@ def folds_for(
     """
     # What a poor model misses can look like correlated noise, so the most plausible speaks for all.
     jobs, (source, fit) = [job for job, _ in fitted], min(fitted, key=lambda pair: pair[1].bic)
+    if not any(basis.sizing() for basis in source.formula.bases()):
+        # But a large size that was given takes up real noise, and hides it.
+        lean = [pair for pair in fitted if pair[1].facts.correlated and pair[1].edf + FEW_TERMS < fit.edf]
+        source, fit = min(lean or [(source, fit)], key=lambda pair: pair[1].bic)
     if isinstance(cv, int) and cv > fit.n:
         raise BasisfitError(
             f"cv={cv} asks for more folds than the {fit.n:,} rows. Give fewer, or leave it out."

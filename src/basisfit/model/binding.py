@@ -10,6 +10,7 @@ from basisfit.basis.factor import Factor
 from basisfit.basis.parametric import Parametric
 from basisfit.basis.parametric.equation import Equation
 from basisfit.basis.protocol import Basis
+from basisfit.data.columns import Labels
 from basisfit.data.expression import DOT, Expression
 from basisfit.data.rows import Recipe
 from basisfit.data.table import Table
@@ -156,7 +157,10 @@ def _has_levels(name: str, table: Table) -> bool:
     """Text, or numbers that are declared to be categories. True and false count as numbers."""
     if table.kind(name) != "label":
         return False
-    return is_text(name, table) or len(next(table.chunks([(name, "label")])).columns[0].levels) > 2
+    if is_text(name, table):
+        return True
+    (labels,) = next(table.chunks([(name, "label")])).columns
+    return isinstance(labels, Labels) and len(labels.levels) > 2
 
 
 def _by_kind(basis: Basis, table: Table) -> Basis:

@@ -63,6 +63,10 @@ class TwoScales(Rival):
         low, high = np.array([shortest, shortest, -7, LEAST_ODDS]), np.array([longest, longest, 7, MOST_ODDS])
         memory, odds = math.log(self.memories[0]), min(self.odds, 3)
         starts = [(memory - 0.5, memory + 2.5, -1, odds + 0.5), (memory - 2, memory + 0.7, 0.5, odds + 1)]
+        # A faint drift may be slower by any factor.
+        starts += [
+            (memory - 0.2, slow, -2.5, min(self.odds, 5)) for slow in np.arange(longest - 2, memory + 3, -2.5)
+        ]
         return Range(low, high, [np.clip(start, low, high) for start in starts])
 
     def at(self, parameters: Vector) -> Self:

@@ -33,13 +33,18 @@ def white_share(log_odds: float) -> float:
 class Serial(Correlation):
     time: Expression
     by: Expression | None = None
+    #: The share of the variance that is a drift of all the series together, and its memory. Whitening leaves it.
+    common: tuple[float, float] | None = None
 
     def __str__(self) -> str:
         return f"serial({self.time})" if self.by is None else f"serial({self.time}, by={self.by})"
 
     def words(self) -> str:
         within = "" if self.by is None else f" within each {self.by}"
-        return f"{1 - self.white:.0%} correlated along {self.time}{within}, {self.fading()}"
+        together = (
+            "" if self.common is None else f"{self.common[0]:.0%} common to every {self.by}, and otherwise "
+        )
+        return f"{together}{1 - self.white:.0%} correlated along {self.time}{within}, {self.fading()}"
 
     def fading(self) -> str:
         """It ends in a time, so that a unit can follow."""
@@ -68,6 +73,15 @@ class Serial(Correlation):
         return replace(self, memories=(math.exp(parameters[0]),), white=white_share(parameters[1]))
 
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
+        own = self._own_covariance(rows, columns)
+        if self.common is None:
+            return own
+        share, memory = self.common
+        return (1 - share) * own + share * Serial(self.time, white=0, memories=(memory,)).covariance(
+            rows, columns
+        )
+
+    def _own_covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
         def summarise(batch: Batch) -> _Stretch | None:
             if not batch.size:
                 return None

@@ -21,7 +21,7 @@ from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula
 from basisfit.noise.cluster import Cluster
 from basisfit.noise.model import INDEPENDENT, UNCORRELATED, Noise
-from basisfit.search.growth import growing
+from basisfit.search.growth import growing, grown_as
 from basisfit.search.noise.screen import time_lines
 from basisfit.search.noise.suspects import Seen, Suspects, suspects
 
@@ -33,6 +33,9 @@ CONTORTED = 5.0
 
 #: Beyond this many, they lie close enough for a spline to need no knots of theirs.
 MOST_SET_POINTS = 40
+
+#: A curve that keeps this share of its functions under serial noise may need more of them.
+FULL = 0.6
 
 #: Beyond this many coefficients the penalties are kept under a varying level. They would take long to move little.
 MOST_RETUNED = 400
@@ -82,7 +85,9 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         if asked.auto and isinstance(cluster, Cluster) and _swings(job, pilot, cluster, search):
             pilot_job = replace(job, formula=_knotted(job.formula, cluster), asked=INDEPENDENT)
             pilot, suspected = search(pilot_job).solved, Suspects([cluster], [])
-    noise, missed = find_noise(pilot_job, pilot, suspected)
+    noise, missed, edf = find_noise(pilot_job, pilot, suspected)
+    if asked.auto and noise and pilot is first.solved and _needed_room(job, pilot, edf, search):
+        return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
     if noise is not None and noise.correlation is not None:
         if not _is_open(job, job.formula):
             return under_noise(job, first, noise)
@@ -105,6 +110,20 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if not _is_open(job, with_smooths_of(job.formula, first.solved.formula)):
         return under_noise(job, first, noise)
     return partial(_under_level, job, first, noise, search)
+
+
+def _needed_room(job: Job, solved: Solved, edf: float, search: Search) -> bool:
+    """Whether what passed for serial noise is gone once the splines that were held back are twice the size."""
+    if not job.held_back or edf < FULL * solved.learned.design.size:
+        return False
+
+    def doubled(basis: Basis) -> Basis:
+        held = basis.smooth and not basis.joint and basis.inputs[0].text in job.held_back
+        return basis.sized(min(2 * basis.count(job.survey), job.survey.n // 3)) if held else basis
+
+    formula = grown_as(job.formula, solved.formula).mapped(doubled)
+    larger = search(replace(job, formula=formula, asked=INDEPENDENT)).solved
+    return larger.smooth_edf() > solved.smooth_edf() and not suspects(job, larger).correlations
 
 
 def _noise_without_cycles(job: Job, search: Search) -> Noise | None:

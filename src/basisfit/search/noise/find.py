@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,10 @@ from basisfit.search.noise.suspects import Seen, Suspects, has_noise
 DECISIVE, MATERIAL = 7.0, 1.25
 #: A few smooth terms must beat it by this much for the pattern to be a lack of fit.
 MISFIT = 2.0
+#: Series drift together if that is at least this share of their variance.
+LEAST_COMMON = 0.12
+#: A serial model must beat clusters by this much.
+MEMORY_COST = 3.0
 #: A correlation that is decisive by less than this may be a curve with a few sharp bends.
 CLOSE_CALL = 24.0
 #: Each term of a curve that was chosen from the same rows must gain log n, and no less than this.
@@ -42,6 +47,8 @@ class Finding(NamedTuple):
     noise: Noise | None = None
     #: An input along which the residuals show a pattern that is no noise.
     missed: Expression | None = None
+    #: The degrees of freedom that the curve keeps under the correlation.
+    edf: float = 0.0
 
 
 class _Correlated(NamedTuple):
@@ -65,7 +72,7 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
         return Finding()
     for suspect in suspects.correlations:
         trial = _correlated(job, solved, with_set_points(job, suspect), None)
-        if not auto or (_is_decisive(trial) and (best is None or _gain(trial) > _gain(best))):
+        if not auto or (_is_decisive(trial) and (best is None or _merit(trial) > _merit(best))):
             best = trial
     fullest = best and _fullest(best)
     if (
@@ -92,12 +99,15 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
     if best is None and level is None:
         return Finding()
 
-    correlation, dof = None if fullest is None else fullest.found.correlation, level_dof
+    correlation, dof, edf = None, level_dof, 0.0
     if fullest is not None:
+        correlation, edf = fullest.found.correlation, fullest.found.fit.edf
         variance, dof = 1 / fullest.found.fit.misfit.precision, 1 / (1 / fullest.dof + 1 / level_dof)
+        if auto and (common := _common_drift(job, solved, fullest, level)) is not None:
+            correlation, variance, dof = common[0], common[1], min(dof, common[2])
     text, words = described(job, correlation, [] if level is None else inputs)
     curve = solved.curve(job.survey.n) if None in inputs else _no_curve
-    return Finding(Noise(text, words, variance, dof, correlation, level, curve))
+    return Finding(Noise(text, words, variance, dof, correlation, level, curve), edf=edf)
 
 
 def described(
@@ -168,8 +178,34 @@ def _fullest(simple: _Correlated) -> _Correlated:
     return best
 
 
+def _common_drift(
+    job: Job, solved: Solved, own: _Correlated, level: Level | None
+) -> tuple[Serial, float, float] | None:
+    """If the series also drift together: their correlation with that, its variance and its degrees of freedom."""
+    line = own.found.correlation
+    if not isinstance(line, Serial) or line.by is None:
+        return None
+    pooled = _correlated(job, solved, Serial(line.time), level)
+    residuals, drift = pooled.likelihood.residuals(pooled.found), pooled.found.correlation
+    assert isinstance(drift, Serial)
+    # Neighbours in time that belong to different series share nothing else.
+    series = line.places(pooled.seen.batch).series
+    products = (residuals[1:] * residuals[:-1])[series[1:] != series[:-1]]
+    if not _is_decisive(pooled) or len(products) < len(series) / 4:
+        return None
+    variance = max(residuals @ residuals / len(series), 1 / own.found.fit.misfit.precision)
+    if (share := min(float(products.mean() / variance), 0.95)) < LEAST_COMMON:
+        return None
+    return replace(line, common=(share, drift.memories[0])), variance, pooled.dof
+
+
 def _gain(trial: _Correlated) -> float:
     return trial.likelihood.independent.fit.score - trial.found.fit.score - trial.found.determinant
+
+
+def _merit(trial: _Correlated) -> float:
+    """Rows at one time are a cluster too, so a serial model pays for its memory."""
+    return _gain(trial) - MEMORY_COST * isinstance(trial.found.correlation, Serial)
 
 
 def _is_decisive(trial: _Correlated) -> bool:

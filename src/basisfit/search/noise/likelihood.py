@@ -128,7 +128,7 @@ class Likelihood:
             )
             penalties, theta = penalties[:, kept], theta[kept]
             if learned.random_penalties:
-                random = learned.diagonals()[learned.random_penalties].any(axis=0)[kept]
+                random = learned.diagonals()[learned.random_penalties].sum(axis=0)[kept] > 0
             penalties = penalties[penalties.any(axis=1)]
             residuals = residuals + (theta * penalties.any(axis=0)) @ columns * batch.root_weights
         values = np.vstack([columns * batch.root_weights, residuals]) / sd

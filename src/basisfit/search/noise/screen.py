@@ -30,12 +30,12 @@ def time_lines(recipe: Recipe, *batches: Batch) -> Iterator[Serial]:
     for name in dict.fromkeys(name for x in recipe.numbers for name in x.columns):
         time = Expression.column(name)
         for by in groupings:
-            if name in recipe.origins or all(_in_order(batch, time.text, by) for batch in batches):
+            if name in recipe.origins or all(in_order(batch, time.text, by) for batch in batches):
                 yield Serial(time, by)
 
 
-def _in_order(batch: Batch, key: str, by: Expression | None) -> bool:
-    """A few rows may be out of place, or files joined in the wrong order. A grid, which repeats its values, is not."""
+def in_order(batch: Batch, key: str, by: Expression | None = None, repeats: float = 4) -> bool:
+    """A few rows may be out of place, or files joined in the wrong order. A grid, with its many `repeats`, is not."""
     x = batch.values[key]
     if by is None:
         first = x[:12].tolist()
@@ -47,7 +47,7 @@ def _in_order(batch: Batch, key: str, by: Expression | None) -> bool:
         order = np.argsort(codes, kind="stable")
         steps = np.diff(x[order])[np.diff(codes[order]) == 0]
     back, forth = sorted([int(np.count_nonzero(steps > 0)), int(np.count_nonzero(steps < 0))])
-    if back > 1 + OUT_OF_PLACE * forth or forth <= len(steps) / 4:
+    if back > 1 + OUT_OF_PLACE * forth or forth <= len(steps) / repeats:
         return False
     return not back or len(np.unique(x)) > 0.7 * min(
         forth, batch.size / (1 if by is None else int(codes.max()) + 1)

@@ -15,6 +15,9 @@ from basisfit.noise.loss import NORMAL_MEDIAN
 #: A pattern is confined to a few places if the mean square of its bends exceeds their median square by this many
 #: standard errors more, and this logarithm more, at some scale than at the finest; or this many times at any scale.
 CONFINED_ERRORS, CONFINED_MARGIN, CONFINED_RATIO = 3.0, 0.3, 40.0
+#: A pattern changes along the rows if Bartlett's statistic among this many parts exceeds this, and log n. Serial
+#: noise of many kinds does so in under 1% of simulated series.
+PARTS, UNEVEN = 4, 14.0
 #: A spectral line stands this many times log n above the spectrum of the noise, and holds this share of the pattern.
 LINE, LINE_SHARE = 4.0, 0.25
 #: A spectrum that ends at some frequency must raise twice the log likelihood by this much.
@@ -25,10 +28,10 @@ LONGEST_GAP = 8
 
 
 def is_signal(ordered: Vector, gaps: Vector | None = None) -> bool:
-    """Whether these residuals, in order of time, hold a cycle, a local feature, or a curve too smooth for noise."""
+    """Whether these residuals, in order of time, hold a cycle, a feature, a changing wave, or too smooth a curve."""
     ordered = ordered - ordered.mean()
     ordered /= np.abs(ordered).max() or 1
-    if _is_confined(ordered) or _has_spectrum_of_signal(ordered, DECISIVE):
+    if _is_confined(ordered) or _is_uneven(ordered) or _has_spectrum_of_signal(ordered, DECISIVE):
         return True
     if gaps is None or not (usual := np.median(gaps)) < math.inf or not usual:
         return False
@@ -82,8 +85,7 @@ def _is_confined(ordered: Vector) -> bool:
     """Noise bends about as much everywhere. Heavy tails or a varying level show most at the finest scale."""
     sums, finest, width = np.append(0, np.cumsum(ordered)), math.inf, 1
     while len(ordered) >= 8 * width:
-        means = sums[width:] - sums[:-width]
-        squares = (means[2 * width :] - 2 * means[width:-width] + means[: -2 * width]) ** 2
+        squares = _bends(sums, width) ** 2
         excess = math.log(squares.mean() * NORMAL_MEDIAN**2 / (np.median(squares) + 1e-300) + 1e-300)
         finest = excess if width == 1 else finest
         error = 1.3 * math.sqrt(width / len(squares))
@@ -91,3 +93,25 @@ def _is_confined(ordered: Vector) -> bool:
             return True
         width *= 2
     return False
+
+
+def _is_uneven(ordered: Vector) -> bool:
+    """A chirp or a fading wave bends more in some parts than in others, beside how they bend at the finest scale."""
+    sums, width = np.append(0, np.cumsum(ordered)), 1
+    while len(ordered) >= 4 * PARTS * width:
+        squares = _bends(sums, width) ** 2
+        energies = np.add.reduceat(squares, np.arange(PARTS) * len(squares) // PARTS) + 1e-20
+        if width == 1:
+            finest = energies
+        ratios = energies / finest
+        unevenness = math.log(ratios.sum() / PARTS) - np.log(ratios).sum() / PARTS
+        if unevenness * len(squares) / width > UNEVEN + math.log(len(ordered)):
+            return True
+        width = max(width + 1, width * 3 // 2)
+    return False
+
+
+def _bends(sums: Vector, width: int) -> Vector:
+    """Second differences of the totals over runs of this width, from the running sums."""
+    totals = sums[width:] - sums[:-width]
+    return totals[2 * width :] - 2 * totals[width:-width] + totals[: -2 * width]

@@ -15,7 +15,15 @@ from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster, set_points
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
-from basisfit.search.noise.screen import ALIKE, MOST_INPUTS, is_alike, likeness, time_lines, varying_inputs
+from basisfit.search.noise.screen import (
+    ALIKE,
+    MOST_INPUTS,
+    in_order,
+    is_alike,
+    likeness,
+    time_lines,
+    varying_inputs,
+)
 from basisfit.search.noise.signal import is_signal
 
 #: With fewer rows than this, or fewer beyond the coefficients, nothing can be decisive.
@@ -89,7 +97,8 @@ def suspects(job: Job, solved: Solved) -> Suspects:
         taken = solved.smooth_edf() / survey.n * any(b.sizing() or b.smooth for b in job.formula.bases())
         correlations += _most_alike(lines, views, solved, taken)
     if asked.correlated:
-        correlations += _at_set_points(job, spread)
+        known = set(map(str, correlations))
+        correlations += [each for each in _at_set_points(job, spread) if str(each) not in known]
     return Suspects(
         correlations,
         varying_inputs(recipe, spread.batch, spread.curve, spread.residuals)
@@ -126,7 +135,7 @@ def _most_alike(lines: list[Serial], views: list[Seen], solved: Solved, taken: f
     return sorted(found, key=found.__getitem__, reverse=True)[:2]
 
 
-def _at_set_points(job: Job, seen: Seen) -> Iterator[Cluster]:
+def _at_set_points(job: Job, seen: Seen) -> Iterator[Correlation]:
     """Beside other inputs, most repeated values are no set points, so more must show.
 
     In a fixed model their rows are `seen` to miss it alike. In any other they scatter, as a curve might follow.
@@ -150,6 +159,12 @@ def _at_set_points(job: Job, seen: Seen) -> Iterator[Cluster]:
             continue
         if (points := set_points(np.sort(job.survey.sample.values[x.text]))) is not None:
             yield Cluster(x, *points)
+            if (
+                len(points[1]) >= LEAST_ROWS
+                and x.operation == "column"
+                and in_order(batch, x.text, repeats=batch.size)
+            ):
+                yield Serial(x)  # They may be times, with several readings at each.
 
 
 def is_noise_along(job: Job, solved: Solved, x: Expression) -> bool:
