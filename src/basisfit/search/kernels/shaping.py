@@ -74,7 +74,10 @@ def detailed(problem: Problem, stage: Stage, index: int) -> Stage:
     own = plain.named(stage.own(index))
     surprises = stage.marginal.surprises(stage.trial.parameters)
     numbers = plain.points(own)[:, : plain.function.first_factor]
-    fine = np.minimum(np.minimum(own.widths, 1) - 1, _finest(numbers, surprises, len(own.widths)))
+    finest = _finest(numbers, surprises, len(own.widths)) - 0.5
+    # Detail that began narrow in every input would look like noise, and the search would widen the one that counts.
+    others = own.widths.clip(-1, 1) if np.isfinite(finest).any() else np.minimum(own.widths, 1) - 1
+    fine = np.minimum(others, finest)
     broad = np.maximum(own.widths, own.widths / 2) + 0.3
     start = own._replace(widths=broad, detail=np.log([FIRST_DETAIL]), detail_widths=fine)
     # The detail is rough, which leaves the broad kernel free to be smooth.

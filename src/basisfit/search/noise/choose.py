@@ -89,7 +89,10 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if asked.auto and noise and pilot is first.solved and _needed_room(job, pilot, edf, search):
         return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
     if noise is not None and noise.correlation is not None:
-        if not _is_open(job, job.formula):
+        # A kernel whose detail is no such noise would lose it if it were tuned again, and predict worse.
+        kernels = kernels_among(first.solved.formula.bases())
+        detailed = asked.auto and pilot is first.solved and any(kernel.detail for kernel in kernels)
+        if detailed or not _is_open(job, job.formula):
             return under_noise(job, first, noise)
         return partial(_searched_under, job, first.solved.formula, noise, search)
     if stood_in:
