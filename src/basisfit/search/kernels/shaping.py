@@ -22,6 +22,8 @@ NEARLY_STRAIGHT = 0.6
 FIRST_DETAIL = 0.1
 #: Residuals that are alike within stretches of an input, by this many standard errors, show detail along it.
 TELLING = 4.0
+#: Such detail is on a scale of its own if its log width is this far below the broad kernel's.
+FAR_FINER = 4.0
 
 
 def best_kind(stage: Stage, index: int) -> Stage:
@@ -74,10 +76,11 @@ def detailed(problem: Problem, stage: Stage, index: int) -> Stage:
     own = plain.named(stage.own(index))
     surprises = stage.marginal.surprises(stage.trial.parameters)
     numbers = plain.points(own)[:, : plain.function.first_factor]
-    finest = _finest(numbers, surprises, len(own.widths)) - 0.5
-    # Detail that began narrow in every input would look like noise, and the search would widen the one that counts.
-    others = own.widths.clip(-1, 1) if np.isfinite(finest).any() else np.minimum(own.widths, 1) - 1
-    fine = np.minimum(others, finest)
+    finest = _finest(numbers, surprises, len(own.widths))
+    fine = np.minimum(np.minimum(own.widths, 1) - 1, finest)
+    if (finest < own.widths - FAR_FINER).any():
+        # If it began narrow in the others too it would look like noise, and the search would widen the one that counts.
+        fine = np.minimum(own.widths.clip(-1, 1), finest - 0.5)
     broad = np.maximum(own.widths, own.widths / 2) + 0.3
     start = own._replace(widths=broad, detail=np.log([FIRST_DETAIL]), detail_widths=fine)
     # The detail is rough, which leaves the broad kernel free to be smooth.
