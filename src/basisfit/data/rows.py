@@ -277,10 +277,11 @@ class Rows:
         table = self.table
         if (multiple := min((table.rows or 0) // (10 * CHUNK_ROWS), 4)) < 2:
             return CHUNK_ROWS
-        light = (
-            table.options is None and not table.remote and not self.transform and len(self.recipe.wanted) <= 3
-        )
-        return CHUNK_ROWS * (multiple if light else 1)
+        if table.options is not None or table.remote or self.transform or len(self.recipe.wanted) > 3:
+            return CHUNK_ROWS
+        columns = next(table.chunks(self.recipe.wanted)).columns
+        are_views = all(isinstance(column, np.ndarray) and not column.flags.owndata for column in columns)
+        return CHUNK_ROWS * (multiple if are_views else 1)
 
     def reduce(
         self,

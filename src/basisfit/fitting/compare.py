@@ -1,7 +1,7 @@
 """Ranking models by how well each predicts a row that it was not given."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -113,7 +113,16 @@ def compare(
     return Comparison(entries)
 
 
-def ranked(models: Any, data: Any, y: Any = None, cv: Any = None, **options: Any) -> list[Entry]:
+def ranked(
+    models: Any,
+    data: Any,
+    y: Any = None,
+    cv: Any = None,
+    *,
+    shortlist: Callable[[list[Entry]], list[Entry]] = list,
+    **options: Any,
+) -> list[Entry]:
+    """Of the models that could be fitted, those that are not on the `shortlist` are left out."""
     if cv is not None and not (isinstance(cv, str) and cv == "forward"):
         cv = whole_number(cv, 'cv, unless it is "forward",', 2, MOST_FOLDS)
     if isinstance(models, str | Model) or not isinstance(models, Iterable):
@@ -145,6 +154,7 @@ def ranked(models: Any, data: Any, y: Any = None, cv: Any = None, **options: Any
     fitted = [entry for entry in entries if entry.fit is not None]
     if not fitted:
         raise BasisfitError(f"none of the models could be fitted. {entries[0].name}: {entries[0].error}")
+    fitted = shortlist(fitted)
     _validate(fitted, cv)
     return _in_order(fitted) + [entry for entry in entries if entry.fit is None]
 

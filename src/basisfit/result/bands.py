@@ -52,7 +52,7 @@ def noise_variances(estimate: Estimate, batch: Batch) -> Vector:
     weights = (estimate.facts.common_weight or 1.0) if batch.weights is None else batch.weights
     variance, level = estimate.posterior().variance, estimate.posterior().level
     if level is not None and level.reads(batch):
-        return variance * level.variances(batch, Curve(estimate)(batch)) / weights
+        return variance * level.variances(batch, Curve(estimate).for_rows(batch.size)(batch)) / weights
     return np.broadcast_to(variance / weights, batch.size)
 
 

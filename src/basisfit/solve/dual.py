@@ -75,7 +75,7 @@ def solve_dual(dual: Dual) -> DualSolution:
             with suppress(IllConditioned, NotConverged):
                 inverse, name = approximate(dual)
                 with serial_blas():  # Its idle threads would spin through each product with K.
-                    return iterated(dual, inverse, name)
+                    return iterated(dual, inverse, name, TOLERANCE, MOST_STEPS)
     lower = cholesky(dual.whole(np.float64), dual.noise)
     if least < 1e-13 and lapack.dpocon(lower, dual.diagonal.sum(), uplo="L")[0] < 1e-14:
         raise IllConditioned
@@ -174,7 +174,7 @@ def _spanning_rows(dual: Dual) -> tuple[Indices, Matrix]:
 
 
 def iterated(
-    dual: Dual, inverse: Preconditioner, name: str, tolerance: float = TOLERANCE, most_steps: int = MOST_STEPS
+    dual: Dual, inverse: Preconditioner, name: str, tolerance: float, most_steps: int
 ) -> DualSolution:
     n, noise, shrink, solve = len(dual.y), dual.noise, _scaled_shrink(dual), _saddle_solver(dual, inverse)
     # Both equations are measured by the error in θ that their residuals could cause.

@@ -29,6 +29,8 @@ GIVEAWAY, LEAST_GIVEAWAY_ROWS = 0.99, 15
 #: A model that gives a warning must cut the error of the best that gives none to this share.
 FAR_BETTER = 0.8
 LEAST_CYCLES = 2
+#: A cycle is worth validating if it lowers AIC by this much, as the search finds as much in noise.
+CYCLE_GAIN = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,11 +123,14 @@ class Question:
     def _compared(self, tried: list[Candidate]) -> tuple[Sequence[Entry], Fit]:
         """The ranking, and the first model's fit to all the rows that it can use."""
         sides = {each.name: each.side for each in tried}
-        entries = [entry for entry in ranked(sides, self.table, self.y, **self.options) if entry.fit]
+        entries = [
+            entry
+            for entry in ranked(sides, self.table, self.y, shortlist=_hopeful, **self.options)
+            if entry.fit
+        ]
         # A model that failed or is in doubt was our own idea, so the user hears of it only if it is far better.
-        plausible = [entry for entry in entries if entry.fit and _repeats_enough(entry.fit)]
-        to_beat = FAR_BETTER * min((entry.loo for entry in plausible if not entry.warnings), default=math.inf)
-        entries = [entry for entry in plausible if not entry.warnings or entry.loo < to_beat] or entries
+        to_beat = FAR_BETTER * min((entry.loo for entry in entries if not entry.warnings), default=math.inf)
+        entries = [entry for entry in entries if not entry.warnings or entry.loo < to_beat] or entries
         assert entries[0].fit is not None
         entries = simplest_first(entries, Held(entries[0].fit.n, entries[0].fit.n))
         best = entries[0].fit
@@ -172,6 +177,14 @@ def _count_labels(table: Table, name: str) -> int:
         len(np.unique(present(chunk.columns[0]))) for chunk in table.chunks([(name, "label")], HEAD_ROWS)
     )
     return next((count for count in counts if count > 1), 2)
+
+
+def _hopeful(entries: list[Entry]) -> list[Entry]:
+    """A search for a period is slow to repeat in folds, so a cycle must first look real and beat the rest."""
+    fits = [(entry, entry.fit) for entry in entries if entry.fit and _repeats_enough(entry.fit)]
+    plain = [entry for entry, fit in fits if all(term.period_stderr is None for term in fit.terms)]
+    bar = min((fit.aic for entry, fit in fits if entry in plain), default=math.inf)
+    return [entry for entry, fit in fits if entry in plain or not fit.aic >= bar - CYCLE_GAIN] or entries
 
 
 def _repeats_enough(fit: Fit) -> bool:

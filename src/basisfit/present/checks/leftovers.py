@@ -87,9 +87,9 @@ class Leftovers:
 def relative_variances(estimate: Estimate, batch: Batch) -> Vector | None:
     """Of the rows' noise, if the fit's noise model has a level that varies and these rows tell it."""
     level = estimate.posterior().level
-    return (
-        level.variances(batch, Curve(estimate)(batch)) if level is not None and level.reads(batch) else None
-    )
+    if level is None or not level.reads(batch):
+        return None
+    return level.variances(batch, Curve(estimate).for_rows(batch.size)(batch))
 
 
 def influences(estimate: Estimate, seen: Seen) -> Vector:

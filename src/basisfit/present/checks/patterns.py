@@ -17,6 +17,8 @@ MOST_DEGREE, SPREAD_DEGREE = 10, 3
 #: With many rows, departures too small to matter are significant too. These are the least that do matter.
 LEAST_SHARE, LEAST_RATIO = 0.02, 1.5
 LEAST_FOR_SPREAD = 20
+#: The multiplications that allowing for the fit may take.
+MOST_WORK = 3e10
 
 
 def pattern(leftovers: Leftovers) -> Finding:
@@ -66,10 +68,14 @@ def _covariances(leftovers: Leftovers, probes: list[Matrix]) -> list[Matrix]:
     joined, ends = np.hstack(probes), np.cumsum([probe.shape[1] for probe in probes])[:-1]
 
     def halves() -> Iterator[tuple[slice, Matrix]]:
-        """B, where H = BᵀB, by blocks. Other rows than the fitted ones have none."""
+        """B, where H = BᵀB, by blocks. Other rows than the fitted ones have none.
+
+        Where it would take long it is left out, which only makes a pattern harder to show.
+        """
         coordinates = estimate.posterior().on_rows(estimate.design)
         width = max(estimate.posterior().root.shape)
-        for rows, part in blocks(batch, width) if leftovers.scene.is_fitted_data else ():
+        affordable = batch.size * estimate.posterior().root.size <= MOST_WORK
+        for rows, part in blocks(batch, width) if leftovers.scene.is_fitted_data and affordable else ():
             yield rows, coordinates(part) * part.root_weights
 
     absorbed = sum((half @ joined[rows] for rows, half in halves()), np.zeros((1, joined.shape[1])))
