@@ -117,3 +117,15 @@ def test_a_shape_is_held_at_the_least_loss():
     )
     assert pinball(fit.residuals(x, y), 0.8) == pytest.approx(-found.fun, rel=1e-5)
     assert "The shape binds" in fit.summary()
+
+
+@pytest.mark.parametrize("unit", [1e-40, 1e40])
+def test_a_shape_is_held_alike_in_any_units(unit):
+    x = np.linspace(0, 1, 600)
+    y = np.sin(9 * x) + 2 * x + np.random.default_rng(3).normal(0, 0.3, 600)
+    model = 'spline(x, k=45, penalty=0, shape="increasing")'
+    plain, scaled = (
+        pinball(bf.fit(model, x, y * each, sigma=0.3 * each, quantile=0.8).residuals(x, y * each), 0.8) / each
+        for each in (1.0, unit)
+    )
+    assert scaled == pytest.approx(plain, rel=1e-6)

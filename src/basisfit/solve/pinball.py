@@ -48,6 +48,27 @@ class Held(NamedTuple):
         return rooted @ rooted.T
 
 
+class Stacked(NamedTuple):
+    """Any columns, with more rows that are held below them."""
+
+    upper: Columns
+    lower: Held
+
+    def times(self, z: Vector) -> Vector:
+        return np.append(self.upper.times(z), self.lower.times(z))
+
+    def project(self, values: Vector) -> Vector:
+        upper, lower = self._parts(values)
+        return self.upper.project(upper) + self.lower.project(lower)
+
+    def gram(self, weights: Vector) -> Matrix:
+        upper, lower = self._parts(weights)
+        return self.upper.gram(upper) + self.lower.gram(lower)
+
+    def _parts(self, values: Vector) -> list[Vector]:
+        return np.split(values, [len(values) - self.lower.values.shape[1]])
+
+
 @dataclass(frozen=True, eq=False)
 class Programme:
     """Minimise Σ max(above · r, −below · r) + ½ zᵀ curvature z − pull · z, where r = y − Xz."""

@@ -7,19 +7,21 @@ import numpy as np
 from basisfit.accumulate.dense import Dense, blocks
 from basisfit.accumulate.engine import Engine
 from basisfit.accumulate.passes import engine_for
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, typical_size
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
 from basisfit.loop.shapes import Shapes
 from basisfit.loop.systems.direct import Direct, penalties_of
 from basisfit.noise.pinball import Pinball
-from basisfit.solve.pinball import Columns, Held, Programme
+from basisfit.solve.pinball import Columns, Held, Programme, Stacked
 
 #: With more columns than this, the compiled loops sum a spline's few nonzero values faster than BLAS sums all.
 MANY_COLUMNS = 40
-#: How often the lowest points of a shape join its constraints, and how many times the rows' pull breaking one costs.
-SHAPE_ROUNDS, SHAPE_COST = 10, 1e3
+#: How often the lowest points of a shape join its constraints.
+SHAPE_ROUNDS = 10
+#: How many times the rows' pull breaking one costs. Any cost that holds them is exact, and a low one takes fewer steps.
+SHAPE_COSTS = 0.1, 10.0, 1e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,38 +63,43 @@ class Moves:
         z = free.solve(rows.y)
         if self.shapes is None:
             return z
-        assert isinstance(free.columns, Held)
         exchange, points = self.shapes.exchange, np.empty((0, 2))
-        strength = SHAPE_COST * (
-            np.linalg.norm(np.abs(free.columns.values) @ rows.weights) + np.linalg.norm(force)
-        )
+        # Constraints are made as long as the rows, so that their slack is in the units of the residuals.
+        total = rows.weights.sum()
+        length = np.sqrt(free.columns.gram(rows.weights / total).trace()) or 1.0
+        pulls = total + np.linalg.norm(force) / length
         for _ in range(SHAPE_ROUNDS):
             if len(points) == len(points := exchange.tightened(points, theta + self.root @ z)):
                 break
-            # A constraint is a row that costs nothing on one side, and too much on the other.
             conditions, offsets = exchange.rows(points)
             reach = conditions @ self.root
-            lengths = np.linalg.norm(reach, axis=1)
+            lengths = np.linalg.norm(reach, axis=1) / length
             movable = lengths > 1e-12 * lengths.max()
             reach, slack = (
                 (reach.T / lengths.clip(1e-300))[:, movable],
                 (conditions @ theta + offsets)[movable],
             )
-            z = replace(
-                free,
-                columns=Held(np.hstack([free.columns.values, -reach])),
-                above=np.append(free.above, np.zeros(len(slack))),
-                below=np.append(free.below, np.full(len(slack), strength)),
-            ).solve(np.append(rows.y, slack / lengths[movable]))
+            z = _within(free, rows.y, Held(-reach), slack / lengths[movable], pulls)
         return z
 
     def _columns(self, rows: Batch) -> Columns:
         design, conditioned = self.plain.learned.design, self.plain.solution.condition < 1e6
-        if design.size > MANY_COLUMNS and design.has_intercept and conditioned and self.shapes is None:
+        if design.size > MANY_COLUMNS and design.has_intercept and conditioned:
             engine = engine_for(design, rows.size)
             if not isinstance(engine, Dense) and not any(each.joint for each in self.plain.formula.bases()):
                 return _ByEngine(engine, rows, self.root)
         return Held(np.hstack([self.root.T @ design.evaluate(part) for _, part in blocks(rows, design.size)]))
+
+
+def _within(free: Programme, y: Vector, constraints: Held, slack: Vector, pulls: float) -> Vector:
+    """A constraint is a row that costs nothing on one side, and too much on the other."""
+    columns, above = Stacked(free.columns, constraints), np.append(free.above, np.zeros(len(slack)))
+    for cost in SHAPE_COSTS:
+        below = np.append(free.below, np.full(len(slack), cost * pulls))
+        z = replace(free, columns=columns, above=above, below=below).solve(np.append(y, slack))
+        if (constraints.times(z) - slack <= 1e-10 * typical_size(y)).all():
+            break
+    return z
 
 
 @dataclass(frozen=True, eq=False)
