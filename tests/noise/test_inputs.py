@@ -32,6 +32,16 @@ def doubts(fit):
     return [each.name for each in fit.check() if not each.ok]
 
 
+@pytest.mark.parametrize("model", ["y ~ poly(x)", "y ~ spline(x)"])
+def test_a_curve_does_not_wind_towards_rows_whose_sigma_is_too_small(model):
+    data = rows(lambda x, z: np.sin(3 * x), n=3_000, sx=0.005, sy=0.6, seed=4)
+    with pytest.warns(bf.BasisfitWarning, match="χ²") as said:
+        fit = bf.fit(model, data, sigma=0.1, sigma_x=0.005)
+    assert len(said) == 1
+    x = np.linspace(1.05, 2.95, 200)
+    assert np.std(fit.predict({"x": x}) - np.sin(3 * x)) < 0.08
+
+
 def test_york_s_line():
     fit = bf.fit("y ~ x", PEARSON, sigma="1 / sqrt(wy)", sigma_x="1 / sqrt(wx)")
     assert fit.coef == pytest.approx([5.47991022, -0.48053341], abs=2e-7)

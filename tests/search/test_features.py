@@ -1,5 +1,7 @@
 """Splines resolve peaks, steps and kinks, and leave the rest smooth."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -8,6 +10,7 @@ from scipy.signal import lfilter
 
 import basisfit as bf
 from basisfit.basis.knots import bends
+from basisfit.search.features.residuals import Residuals
 from basisfit.solve.stiffness import Bending
 
 
@@ -166,3 +169,11 @@ def test_loud_noise_under_a_robust_loss_is_no_feature():
     x = rng.uniform(-1, 1, 10_000)
     fit = bf.fit("spline(x)", x, np.sin(3 * x) + rng.normal(0, 1.1 + x), loss="huber")
     assert fit.edf < 15 and "stiffness" not in fit.formula
+
+
+def test_a_bin_that_the_pass_leaves_empty_is_dropped():
+    sampled = Residuals.of(np.arange(3.0), np.zeros(3), np.ones(3), 0.0)
+    batch = SimpleNamespace(x=np.array([0.0, 0.4, 2.0]), y=np.array([1.0, 3.0, 5.0]), full_weights=np.ones(3))
+    rows = SimpleNamespace(reduce=lambda summarise, *_: summarise(batch))
+    left = sampled.of_all(rows, lambda batch: batch.x, lambda batch: batch.y)
+    assert np.array([left.x, left.means, left.weights]).tolist() == [[0.2, 2], [2, 5], [2, 1]]

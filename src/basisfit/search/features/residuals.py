@@ -67,8 +67,10 @@ class Residuals:
             parts = weights, weights * (x - first[bins]), weights * residuals_of(batch)
             return np.array([np.bincount(bins, part, len(first)) for part in parts])
 
-        totals, offsets, sums = rows.reduce(summarise, operator.add, "Binning")
-        return replace(self, x=first + offsets / totals, means=sums / totals, weights=totals)
+        binned = rows.reduce(summarise, operator.add, "Binning")
+        # With errors in x, a row of the sample may be moved a little otherwise in the pass, and leave its bin empty.
+        totals, offsets, sums = binned[:, filled := binned[0] > 0]
+        return replace(self, x=first[filled] + offsets / totals, means=sums / totals, weights=totals)
 
     @cached_property
     def precisions(self) -> Vector:

@@ -28,6 +28,8 @@ SETTLED, SETTLED_FEW, FEW_ROWS = 1e-2, 1e-6, 1_000
 ROUGHLY = 0.1
 #: A step is taken to be at most this share of the one before.
 SLOWEST = 0.95
+#: Beyond this many times the variance that sigma states, a curve would gain by winding towards the rows.
+EXCESS = 2.0
 
 
 class _Settled(NamedTuple):
@@ -42,12 +44,12 @@ def with_input_errors(job: Job, search: Search) -> Inference:
     """The noise model is looked for once the curve has settled. If it changes a choice, the curve settles again."""
     with held_warnings():
         solved = search(replace(job, asked=INDEPENDENT)).solved
-        last = _settled(job, search, solved, solved.solution.rss / job.survey.n or 1.0)
+        understated = _is_understated(job, solved)
+        last = _settled(job, search, solved, solved.solution.rss / job.survey.n or 1.0, understated)
     with held_warnings() as said:
         found = choose_under_noise(replace(last.moved, formula=job.formula), search)
-    if _distance(found.solved, last.solved.curve(20 * job.survey.n), last.moved, last.projection) > _enough(
-        job
-    ):
+    change = _distance(found.solved, last.solved.curve(20 * job.survey.n), last.moved, last.projection)
+    if understated or change > _enough(job):
         with held_warnings():
             chosen = replace(job, formula=_with_choices(job.formula, found.solved), noise=found.noise)
             last = _settled(chosen, search, found.solved, last.projection.variance)
@@ -63,22 +65,44 @@ def with_input_errors(job: Job, search: Search) -> Inference:
     return allowing_for(found, last.projection, survey, estimated=not job.known_scale)
 
 
+def _is_understated(job: Job, solved: Solved) -> bool:
+    """Whether there are choices to make, and the rows scatter far more than sigma and sigma_x say.
+
+    Sizes would then grow with every round, so they are chosen under the scatter that is seen, and held.
+    """
+    if not job.known_scale or _with_choices(job.formula, solved) == job.formula:
+        return False
+    seen = solved.solution.rss / job.survey.n
+    projection = Projection(job.rows.recipe, solved.curve(20 * job.survey.n), seen, ROUGHLY)
+    return seen > EXCESS and _variance_of_y(job, solved, projection) > EXCESS
+
+
+def _variance_of_y(job: Job, solved: Solved, projection: Projection) -> float:
+    sample = job.survey.sample
+    variance = projection.variance_of_y(
+        sample, sample.size * max(1 - solved.smooth_edf() / job.survey.n, 1e-3)
+    )
+    return max(variance, 1.0) if job.known_scale else variance
+
+
 def _enough(job: Job) -> float:
     costly = any(basis.parameters() or (basis.smooth and basis.joint) for basis in job.formula.bases())
     return SETTLED if job.survey.n > FEW_ROWS or costly or job.loss.robust else SETTLED_FEW
 
 
-def _settled(job: Job, search: Search, solved: Solved, variance: float) -> _Settled:
+def _settled(
+    job: Job, search: Search, solved: Solved, variance: float, understated: bool = False
+) -> _Settled:
     """From this fit and this guess at the variance of y."""
     survey, formula, enough, move = job.survey, job.formula, _enough(job), 0.0
-    variance = 1.0 if job.known_scale else variance
+    estimated = understated or not job.known_scale
+    variance = variance if estimated else 1.0
     for count in range(MOST_ROUNDS):
         # Each row is evaluated many times, which pays for the compiled loops. The first curve is only a guess.
         tolerance = enough / 10 if count else ROUGHLY
         projection = Projection(job.rows.recipe, solved.curve(20 * survey.n), variance, tolerance)
-        if not job.known_scale:
-            dof = survey.sample.size * max(1 - solved.smooth_edf() / survey.n, 1e-3)
-            variance = projection.variance_of_y(survey.sample, dof)
+        if estimated:
+            variance = _variance_of_y(job, solved, projection)
             projection = replace(projection, variance=variance)
         if count == CHOOSING_ROUNDS:
             formula = _with_choices(job.formula, solved)
