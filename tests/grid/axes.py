@@ -166,7 +166,7 @@ UNWRITABLE = {
     ("random", "times_spline"),
     *product(BASES.keys() - SPLINES, ["by_factor"]),
     *product(BASES.keys() - (SPLINES - {"spline_periodic"}), ["increasing", "concave_through"]),
-    ("factor", "sigma_x"),
+    *product(["factor", "random"], ["sigma_x"]),
     ("sigma_x", "quantile"),
     ("sigma_x", "serial_varying"),
     ("sigma_x", "tied_x"),  # A curve may wind through each tied x in many ways, so there is no one optimum.
@@ -175,7 +175,7 @@ UNWRITABLE = {
     ),
 }
 #: Pairs that take seconds each, which the quick slice leaves to the longer runs.
-SLOW = {*product(["kernel", "kernel_tuned"], ["thousands", "times_spline"])}
+SLOW = {*product(["kernel", "kernel_tuned"], ["thousands", "times_spline"]), ("kernel_centres", "thousands")}
 
 #: Where no new pair is at stake, the slice takes these: they are quick, and cannot hide behind a refusal.
 PREFERRED = {"auto", "squared", "dict", "hundreds", "ordinary"}

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import basisfit as bf
-from grid.axes import AXES, FORMS, LOW_RANK, Case
+from grid.axes import AXES, FORMS, LOW_RANK, UNWRITABLE, Case, pairs
 from grid.test_grid import check_exports, check_saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
@@ -31,12 +31,17 @@ class Multiplied(Case):
         return super().must_fit() and "select" not in self.options
 
 
+def writable_values(rng):
+    while True:
+        values = tuple(rng.choice(ALLOWED.get(name) or list(axis)) for name, axis in AXES.items())
+        if not pairs(values) & UNWRITABLE:
+            return values
+
+
 def drawn(count):
     rng = random.Random(seed := int(os.environ.get("BASISFIT_GRID_SEED", 0)))
     for i in range(count + int(os.environ.get("BASISFIT_GRID_CASES", 0))):
-        case = Multiplied(
-            tuple(rng.choice(ALLOWED.get(name) or list(axis)) for name, axis in AXES.items()), seed
-        )
+        case = Multiplied(writable_values(rng), seed)
         case.term = LOW_RANK[i % len(LOW_RANK)]
         yield pytest.param(case, id=f"{case.term}-{case}")
 
