@@ -36,6 +36,13 @@ def option(text, name):
     return found[1].strip('[]"').split(", ") if found else []
 
 
+def spline_size(text):
+    """A cubic spline that was sharpened at a feature lists its inner knots in place of k."""
+    if k := option(text, "k"):
+        return int(k[0])
+    return len(option(text, "knots")) + (1 if option(text, "period") else 4) if "knots=" in text else None
+
+
 class Reference:
     def __init__(self, case, fit):
         self.case, self.fit, self.table = case, fit, case.table()
@@ -125,7 +132,7 @@ class Reference:
     def smooth_columns(self, smooth, size, new):
         text = self.text(smooth)
         if smooth.startswith("spline") or option(text, "modes"):
-            whole = option(text, "k") == [str(size)]
+            whole = spline_size(text) == size
             return self.library_columns(text + " - 1" * whole, new)[:, -size:]
         return self.kernel(text, new["x"], self.centres(text, size))
 
@@ -162,7 +169,7 @@ class Reference:
         second = np.vstack([2 * second[0] - second[1], second, 2 * second[-1] - second[-2]])
         second[[0, -1]] *= 0.5**0.5  # The trapezium rule.
         _, values, vectors = np.linalg.svd(second / steps**0.5, full_matrices=False)
-        rank = int(option(text, "k")[0]) - (1 if period else 2)
+        rank = spline_size(text) - (1 if period else 2)
         return values[:rank, None] * vectors[:rank]
 
     def weight(self, smooth, others):
@@ -179,7 +186,7 @@ class Reference:
         """(R of the penalties that the manual defines, R of those whose size it leaves open).
 
         It does not say how a smooth's penalty is summed over a number that multiplies it, or what that of
-        a Fourier mode is. There, only the directions that no such penalty touches can be checked.
+        a Fourier mode or a varying stiffness is. There, only the directions that no such penalty touches can be checked.
         """
         size, blocks = len(self.margins), self.blocks()
         known, unknown, ridge = [np.zeros((0, size))], [np.zeros((0, size))], np.ones(size)
@@ -192,7 +199,7 @@ class Reference:
         for (smooth, others), block in blocks.items():
             if weight := smooth and self.weight(smooth, others):
                 root = self.roughness(smooth, len(block)) @ np.eye(size)[block]
-                if crossed or option(self.text(smooth), "modes"):
+                if crossed or option(self.text(smooth), "modes") or option(self.text(smooth), "stiffness"):
                     unknown.append(np.eye(size)[block] if smooth.startswith("kernel") else root)
                 else:
                     known.append(weight**0.5 * root)
