@@ -186,7 +186,8 @@ class Reference:
         """(R of the penalties that the manual defines, R of those whose size it leaves open).
 
         It does not say how a smooth's penalty is summed over a number that multiplies it, or what that of
-        a Fourier mode or a varying stiffness is. There, only the directions that no such penalty touches can be checked.
+        a Fourier mode or a varying stiffness is. There, only the directions that no such penalty touches
+        can be checked.
         """
         size, blocks = len(self.margins), self.blocks()
         known, unknown, ridge = [np.zeros((0, size))], [np.zeros((0, size))], np.ones(size)
