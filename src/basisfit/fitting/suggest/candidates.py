@@ -10,6 +10,8 @@ MOST_SMOOTHS, MOST_JOINT_INPUTS, MOST_KERNEL_INPUTS = 30, 12, 80
 LEAST_FLEXIBLE_ROWS = 200
 #: In more inputs, the degree of one polynomial takes longer to choose than a kernel does to beat it.
 MOST_GROWN_INPUTS = 3
+#: A factor with more levels does not get a curve for each, and beside counts or outcomes is a random one.
+FEW_LEVELS = 12
 LONGEST_NAME = 56
 
 
@@ -27,10 +29,10 @@ def is_wide(inputs: Sequence[Input], rows: int) -> bool:
     return len(inputs) >= max(5, rows / 3)
 
 
-def candidates(inputs: Sequence[Input], rows: int, raced: bool) -> list[Candidate]:
-    """Only a race can afford them all."""
+def candidates(inputs: Sequence[Input], rows: int, raced: bool, discrete: bool = False) -> list[Candidate]:
+    """Only a race can afford them all. A `discrete` response is of counts or outcomes."""
     curved, factors = [x for x in inputs if x.curved], [x.text for x in inputs if x.is_factor]
-    plain, texts = [x.text for x in inputs if not x.curved], [x.text for x in curved]
+    plain, texts = [_alone(x, discrete) for x in inputs if not x.curved], [x.text for x in curved]
     numbers, everything = [x.text for x in inputs if not x.is_factor], ", ".join(x.text for x in inputs)
 
     def beside(*terms: str) -> str:
@@ -54,7 +56,8 @@ def candidates(inputs: Sequence[Input], rows: int, raced: bool) -> list[Candidat
     if additive := 0 < len(curved) <= MOST_SMOOTHS and rows >= 3 * len(inputs):
         found += [named(beside(*(f"poly({x})" for x in texts)), "a poly of each"), splines]
     if len(curved) == 1:
-        found += [named(beside(*terms)) for terms in _of_one_curve(curved[0], factors)]
+        few = all(x.distinct <= FEW_LEVELS for x in inputs if x.is_factor)
+        found += [named(beside(*terms)) for terms in _of_one_curve(curved[0], factors if few else [])]
     elif 1 < len(curved) <= MOST_JOINT_INPUTS and rows >= 5 * len(inputs):
         degree = ", 2" if raced and len(curved) > MOST_GROWN_INPUTS else ""
         found.append(named(beside(f"poly({', '.join(texts)}{degree})"), f"poly(.{degree})"))
@@ -73,6 +76,13 @@ def candidates(inputs: Sequence[Input], rows: int, raced: bool) -> list[Candidat
             both = named(f"{kernel.side} + {splines.side}", "kernel(.) + spline(.)")
             found.append(both._replace(parts=(kernel.side, splines.side)))
     return list(dict.fromkeys(found))
+
+
+def _alone(x: Input, discrete: bool) -> str:
+    """Among many levels some will have no events, and as fixed ones their coefficients would be infinite."""
+    if not (discrete and x.is_factor and x.distinct > FEW_LEVELS):
+        return x.text
+    return x.text.replace("factor(", "random(", 1) if x.text.startswith("factor(") else f"random({x.text})"
 
 
 def _of_one_curve(x: Input, factors: list[str]) -> list[list[str]]:

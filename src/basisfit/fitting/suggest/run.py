@@ -91,7 +91,8 @@ class Question:
         inputs, rows = self.columns.inputs, self.columns.rows
         many = len(inputs) > 2 or sum(x.curved for x in inputs) > 1
         raced = many and rows >= (LEAST_WIDE_ROWS if is_wide(inputs, rows) else LEAST_RACED_ROWS)
-        tried = candidates(inputs, self._whole.survey.n if raced else rows, raced)
+        discrete = self._whole.family is not None and self._whole.family.discrete
+        tried = candidates(inputs, self._whole.survey.n if raced else rows, raced, discrete)
         names = distinct_names(each.name for each in tried)[0]
         tried = [each._replace(name=name) for each, name in zip(tried, names, strict=True)]
         entries, best = self._raced(tried) if raced else self._compared(tried)
@@ -129,7 +130,10 @@ class Question:
             if entry.fit
         ]
         # A model that failed or is in doubt was our own idea, so the user hears of it only if it is far better.
-        to_beat = FAR_BETTER * min((entry.loo for entry in entries if not entry.warnings), default=math.inf)
+        sure = [entry for entry in entries if not entry.warnings]
+        # What all but the constant are warned of, such as a level without events, is the data's doing.
+        alone = all(not entry.fit.terms for entry in sure if entry.fit) and len(entries) > 2
+        to_beat = (1 if alone else FAR_BETTER) * min((entry.loo for entry in sure), default=math.inf)
         entries = [entry for entry in entries if not entry.warnings or entry.loo < to_beat] or entries
         assert entries[0].fit is not None
         entries = simplest_first(entries, Held(entries[0].fit.n, entries[0].fit.n))
