@@ -55,13 +55,18 @@ def cases(count):
 
 
 @pytest.mark.parametrize("case", list(cases(30 + int(os.environ.get("BASISFIT_GRID_CASES", 0)))), ids=str)
-def test_case(case, tmp_path):
+def test_case(case, tmp_path, monkeypatch):
     try:
-        fit = case.fit(tmp_path)
+        fit = default = case.fit(tmp_path)
     except bf.BasisfitError:
         if case.must_fit():
             raise
         return
+    if fit.posterior().random is not None:
+        # The dense round does not average over random effects. loop/test_random.py holds that against glmer.
+        with monkeypatch.context() as patch:
+            patch.setattr("basisfit.loop.reweighting.scoring.blur_of", lambda *_: None)
+            fit = case.fit(tmp_path)
     reference, (_, mean, variance, _) = Reference(case, fit), FAMILIES[case.family]
     eta, rounding = reference.matrix @ fit.coef, 1e-13 * (abs(reference.matrix) @ abs(fit.coef)).max()
     assert_allclose(fit.predict(reference.rows), mean(eta), rtol=1e-8 + rounding, atol=1e-12)
@@ -81,6 +86,7 @@ def test_case(case, tmp_path):
         found = fit.stderr / np.sqrt(fit.dispersion)
         assert_allclose(found * units, expected * units, rtol=2e-3, atol=1e-6 * (expected * units).max())
 
+    fit = default
     new = {name: values[:40] for name, values in reference.rows.items()}
     assert fit.summary()
     if not case.is_custom:

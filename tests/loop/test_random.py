@@ -1,5 +1,7 @@
 """Random terms, against lme4's figures and a dense restricted likelihood."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -168,6 +170,50 @@ def test_each_family_finds_the_variance(family, levels):
     fit = bf.fit("y ~ x + random(g)", {"x": x, "g": g, "y": y}, family=family)
     assert fit.terms[1].sd == pytest.approx(effects.std(), rel=0.15)
     assert abs(fit.coef[1] - 1) < 3 * fit.stderr[1]
+
+
+def sparse_levels(family, levels, each, sd, intercept=0.0):
+    rng, n = np.random.default_rng(5), levels * each
+    g, x = np.repeat(np.arange(levels), each), rng.normal(size=n)
+    mean = np.exp(intercept + x + rng.normal(0, sd, levels)[g])
+    y = rng.binomial(1, mean / (1 + mean)) if family == "binomial" else rng.poisson(mean)
+    return {"x": x, "g": g, "y": y}
+
+
+def test_levels_of_few_binary_rows_match_the_integrated_likelihood():
+    """The answers are those of glmer with nAGQ = 15. Its default gives an sd of 0.758."""
+    fit = bf.fit("y ~ x + random(g)", sparse_levels("binomial", 1000, 4, 0.8), family="binomial")
+    assert_allclose([*fit.coef[:2], fit.terms[1].sd], [0.02336, 1.00354, 0.83157], atol=0.007)
+    assert_allclose(fit.stderr[:2], [0.04501, 0.04805], rtol=0.02)
+
+
+def test_sparse_counts_leave_no_bias_in_the_intercept_and_no_pattern():
+    fit = bf.fit("y ~ x + random(g)", sparse_levels("poisson", 2000, 3, 0.8, -1), family="poisson")
+    assert abs(fit.coef[0] + 1) < 2.5 * fit.stderr[0]
+    assert all(finding.ok for finding in fit.check())
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_levels_that_differ_hugely_converge(family):
+    fit = bf.fit("y ~ x + random(g)", sparse_levels(family, 60, 10, 4, -3), family=family)
+    assert 2.8 < fit.terms[1].sd < 5.5
+
+
+def test_overdispersion_does_not_multiply_the_variance_of_the_levels():
+    table = sparse_levels("poisson", 60, 10, 1)
+    plain = bf.fit("y ~ x + random(g)", table, family="poisson")
+    scaled = bf.fit("y ~ x + random(g)", table | {"y": 50 * table["y"]}, family="poisson")
+    assert_allclose(scaled.stderr[:2], plain.stderr[:2], rtol=0.1)
+    assert scaled.terms[1].sd == pytest.approx(plain.terms[1].sd, rel=0.05)
+
+
+@pytest.mark.parametrize("levels", [5, 60])
+def test_levels_without_events_do_not_leave_suggest_with_the_constant(levels):
+    table = sparse_levels("binomial", levels, 600 // levels, 1)
+    table = {"x": table["x"].round(), "g": table["g"].astype(str), "y": table["y"] * (table["g"] > 0)}
+    with warnings.catch_warnings(action="ignore"):
+        best = next(iter(bf.suggest(table, "y", family="binomial").fits.values()))
+    assert "x" in best.formula and ("random(g" in best.formula) == (levels > 5)
 
 
 def test_the_summary_has_the_sd_and_no_levels():

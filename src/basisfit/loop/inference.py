@@ -137,6 +137,8 @@ class Inference:
     #: Of each low-rank term.
     curves: tuple[FreeCurves, ...] = ()
     quantile: QuantileRecord | None = None
+    #: A root of what the estimation of a family's random variances adds to the covariance of `coef`.
+    variance_doubt: Matrix | None = None
 
     @cached_property
     def inverse(self) -> Inverse:
@@ -217,8 +219,11 @@ class Inference:
 
     @cached_property
     def reported(self) -> Posterior:
-        """The posterior, allowing for the choice of sizes and of columns."""
+        """The posterior, allowing for the choice of sizes, of columns and of variances."""
         posterior = self.posterior
+        if self.variance_doubt is not None and posterior.variance > 0:
+            extra = self.variance_doubt / math.sqrt(posterior.variance)
+            posterior = replace(posterior, coef_root=np.hstack([posterior.coef_root, extra]))
         if self._doubt is not None:
             extra = self.solved.learned.textbook(self._doubt.root)
             extra[self.exact] = 0.0

@@ -59,7 +59,7 @@ def observation_ends(
             each, divisor = family.distribution(means, weights[rows], dispersions[rows])
             for end, share in zip(ends, (beyond, 1 - beyond), strict=True):
                 end[rows] = _quantiles(each, masses / masses.sum(), share, family.discrete) / divisor
-    return ends[0], ends[1]
+    return ends[0] + 0.0, ends[1] + 0.0  # Adding 0 turns −0 into 0.
 
 
 def _quantiles(each: Any, masses: Vector, share: float, whole: bool) -> Vector:

@@ -16,6 +16,7 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
+from basisfit.loop.reweighting.blur import Blur, averaged, blur_of
 from basisfit.loop.reweighting.working import Information, Working, between, working_job
 from basisfit.noise.families import Family
 from basisfit.noise.families.protocol import total
@@ -28,6 +29,8 @@ MOST_CUTS = 12
 SAFE_MOVE = 0.7
 #: A curve that leaves its domain by less than this has only been rounded.
 ROUNDING = 1e-9
+#: The blur is left as it is after a usual move of less than this.
+STILL = 1e-4
 
 
 class Step(NamedTuple):
@@ -54,12 +57,19 @@ class Step(NamedTuple):
         return math.sqrt(self.moves / self.weight)
 
 
-def measured(family: Family, batch: Batch, before: Vector, after: Vector, deviances: bool = True) -> Step:
+def measured(
+    family: Family,
+    batch: Batch,
+    before: Vector,
+    after: Vector,
+    deviances: bool = True,
+    blur: Blur | None = None,
+) -> Step:
     change, (least, most) = after - before, family.support
     moves = change if family.link.unitless else change / (np.maximum(np.abs(before), np.abs(after)) + 1e-300)
     with np.errstate(all="ignore"):
         weights = batch.weighted(family.working(batch.y, before)[1])
-        first, last = [deviance(family, batch, eta) if deviances else 0.0 for eta in (before, after)]
+        first, last = [deviance(family, batch, eta, blur) if deviances else 0.0 for eta in (before, after)]
     sizes = np.abs(moves)
     outward = batch.y == np.where((change > 0) == family.link.rising, most, least)
     binary = deviances and not ((batch.y > least) & (batch.y < most)).any()
@@ -68,12 +78,12 @@ def measured(family: Family, batch: Batch, before: Vector, after: Vector, devian
     return Step(weights @ change**2, weights @ moves**2, weights.sum(), first, last, doubt, *longest)
 
 
-def deviance(family: Family, batch: Batch, eta: Vector) -> float:
+def deviance(family: Family, batch: Batch, eta: Vector, blur: Blur | None) -> float:
     """Infinite where the curve gives a mean that the family cannot have."""
     low, high = family.domain
     if not (low - ROUNDING <= eta.min(initial=low) and eta.max(initial=high) <= high + ROUNDING):
         return math.inf
-    return total(family.deviances(batch.y, family.mean(eta)), batch)
+    return total(averaged(blur, batch)(lambda eta: family.deviances(batch.y, family.mean(eta)), eta), batch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +102,8 @@ class Round:
     verified: bool = False
     #: What smooth terms have taken, by the latest weights that were not observed ones.
     edf: float = 0.0
+    #: Of its random terms, for the next round to average over.
+    blur: Blur | None = None
 
     @property
     def fitted(self) -> Inference:
@@ -134,7 +146,7 @@ class Scoring:
 
     def rows_at(self, last: Round, information: Information) -> Job:
         """A start that follows every row leaves residuals that are not of the family's variance."""
-        working = Working(last.family, last.curve, information, self.job.survey.n)
+        working = Working(last.family, last.curve, information, self.job.survey.n, last.blur)
         known = self.known_scale and last.inference is not None
         return replace(
             working_job(self.job, working, self.sample, last.eta, known), starting=last.inference is None
@@ -147,8 +159,8 @@ class Scoring:
         curve = solved.curve(n)
         edf = 0.0 if solved.smoothing is None else solved.smooth_edf()
         found = Round(last.family, curve, curve(self.sample), inference)
-        found = replace(found, edf=last.edf if information == "observed" else edf)
-        step = measured(last.family, self.sample, last.eta, found.eta, self.whole)
+        found = replace(found, edf=last.edf if information == "observed" else edf, blur=last.blur)
+        step = measured(last.family, self.sample, last.eta, found.eta, self.whole, last.blur)
         moved = _coefficient_move(last.inference, inference) if last.family.link.unitless else math.inf
         if self.whole or (max(moved, step.longest) < SAFE_MOVE and not verify):
             squares, verified = step.squares * n / self.sample.size, self.whole or moved < 1e-3
@@ -161,6 +173,13 @@ class Scoring:
         slack = 0.1 * step.deviance_before + 10 * min(variance, step.deviance_before / n + 1)
         ceiling = 1e300 if last.inference is None else step.deviance_before + slack
         if step.deviance <= ceiling:
+            if (
+                last.inference
+                and last.family.link.unitless
+                and information != "observed"
+                and step.usual > STILL
+            ):
+                found = replace(found, blur=blur_of(solved, self.sample, n, last.blur))
             return replace(found, step=step, length=math.sqrt(squares / variance), verified=verified)
         return self._cut_back(last, found, step, ceiling)
 
@@ -177,11 +196,13 @@ class Scoring:
         return replace(last, inference=found.inference, step=step, length=math.inf)
 
     def _measured(self, last: Round, found: Round) -> Step:
-        family, before, after = last.family, last.curve, found.curve
+        family, before, after, blur = last.family, last.curve, found.curve, last.blur
         if self.whole:
-            return measured(family, self.sample, last.eta, found.eta)
+            return measured(family, self.sample, last.eta, found.eta, blur=blur)
         return self.job.rows.reduce(
-            lambda batch: measured(family, batch, before(batch), after(batch)), operator.add, "Reweighting"
+            lambda batch: measured(family, batch, before(batch), after(batch), blur=blur),
+            operator.add,
+            "Reweighting",
         )
 
     def summed(
@@ -197,15 +218,16 @@ class Scoring:
         """With the family's parameter nearer its best for this curve, and that move added to the step's length.
 
         Beside penalties it maximises the restricted likelihood, for which each row has the mean leverage.
+        The blur stands for that of random terms.
         """
         family, survey = last.family, self.job.survey
         if (limits := family.parameter_range(survey.mean)) is None or last.inference is None:
             return last
-        leverage = last.edf / survey.total_weight
+        leverage = max(last.edf - (last.blur.edf if last.blur else 0.0), 0.0) / survey.total_weight
         first = value = math.log(family.parameter or 1.0)
         for _ in range(MOST_CUTS):
             family = replace(family, parameter=math.exp(value))
-            slope, bend, widening = self.summed(last, _parameter_sums(family)).tolist()
+            slope, bend, widening = self.summed(last, _parameter_sums(family, last.blur)).tolist()
             slope += leverage * widening / 2
             step = slope / max(-bend, abs(slope) / 1.5, 1e-300)
             earlier, value = value, float(np.clip(value + step, *np.log(limits)))
@@ -215,8 +237,10 @@ class Scoring:
         return replace(last, family=replace(family, parameter=math.exp(value)), length=length)
 
 
-def _parameter_sums(family: Family) -> Callable[[Batch, Vector], Vector]:
-    return lambda batch, eta: family.parameter_sums(batch, family.mean(eta))
+def _parameter_sums(family: Family, blur: Blur | None) -> Callable[[Batch, Vector], Vector]:
+    return lambda batch, eta: averaged(blur, batch)(
+        lambda eta: family.parameter_sums(batch, family.mean(eta)), eta
+    )
 
 
 def _coefficient_move(before: Inference | None, after: Inference) -> float:

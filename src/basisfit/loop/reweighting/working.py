@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.job import Job
+from basisfit.loop.reweighting.blur import Blur, averaged
 from basisfit.noise.families import Family
 
 #: A row's weight times its residual is its score, whatever the weight, so all of these have one fixed point.
@@ -31,19 +33,38 @@ class Working:
     curve: RowValues
     information: Information
     n: int
+    blur: Blur | None = None
 
     def __call__(self, batch: Batch) -> Batch:
         return self.at(batch, self.curve(batch))
 
     def at(self, batch: Batch, eta: Vector) -> Batch:
-        residuals, weights = self.family.working(batch.y, eta)
+        working = self._working(batch)
+        residuals, weights = working(eta)
         if self.information == "tempered":
             self._temper(batch.y, eta, residuals, weights)
         elif self.information == "observed" and not self.family.is_canonical:
-            ratios = np.maximum(self._observed(batch.y, eta) / weights, LEAST_OBSERVED)
+            ratios = np.maximum(self._observed(working, eta) / weights, LEAST_OBSERVED)
             residuals, weights = residuals / ratios, weights * ratios
         residuals += eta
         return replace(batch, y=residuals, weights=batch.weighted(weights))
+
+    def _working(self, batch: Batch) -> Callable[[Vector], tuple[Vector, Vector]]:
+        """The family's residuals and weights at any η, from its mean score and mean weight if it is blurred."""
+        sharp = partial(self.family.working, batch.y)
+        if self.blur is None:
+            return sharp
+        average = averaged(self.blur, batch)
+
+        def scored(eta: Vector) -> Vector:
+            residuals, weights = sharp(eta)
+            return np.array([residuals * weights, weights])
+
+        def blurred(eta: Vector) -> tuple[Vector, Vector]:
+            scores, weights = average(scored, eta)
+            return scores / weights, weights
+
+        return blurred
 
     def _temper(self, y: Vector, eta: Vector, residuals: Vector, weights: Vector) -> None:
         squares, cap = weights * residuals * residuals, max(LEAST_CAP, CAP_SHARE * self.n)
@@ -53,10 +74,10 @@ class Working:
             residuals[far] /= ratios
             weights[far] *= ratios
 
-    def _observed(self, y: Vector, eta: Vector) -> Vector:
+    def _observed(self, working: Callable[[Vector], tuple[Vector, Vector]], eta: Vector) -> Vector:
         """How fast the score falls with η. It only sets the length of a step, so a difference will do."""
         step = 1e-5 if self.family.link.unitless else 1e-5 * np.abs(eta) + 1e-300
-        below, above = (np.multiply(*self.family.working(y, eta + each)) for each in (-step, step))
+        below, above = (np.multiply(*working(eta + each)) for each in (-step, step))
         return (below - above) / (2 * step)
 
 

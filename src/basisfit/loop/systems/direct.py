@@ -61,6 +61,10 @@ class Direct(Solved):
     def smooth_edf(self) -> float:
         return float(self.solution.edf.sum())
 
+    def column_squares(self) -> Vector:
+        """The diagonal of ΦᵀWΦ."""
+        return self.problem.squares
+
     def noise_sums(self) -> tuple[Matrix, Matrix] | None:
         problem = self.problem
         if problem.meat is None or problem.triangle is not None or self.robust is not None:

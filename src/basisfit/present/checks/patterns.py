@@ -38,6 +38,8 @@ def pattern(leftovers: Leftovers) -> Finding:
     roots = leftovers.batch.root_weights[:, None]
     probes = [each.probes(degree) * roots for each, degree in tests]
     residuals, levels = leftovers.residuals, leftovers.levels
+    if shrunk and leftovers.scene.estimate.facts.family:
+        residuals = _balanced(leftovers)
     total = float(residuals @ (residuals if levels is None else residuals / levels))
     if levels is not None:  # The quiet rows then show a pattern best.
         probes = [probe / levels[:, None] for probe in probes]
@@ -62,27 +64,38 @@ def pattern(leftovers: Leftovers) -> Finding:
     return Finding(name, False, f"{text} {remedy}")
 
 
+def _halves(leftovers: Leftovers) -> Iterator[tuple[slice, Matrix]]:
+    """B, where H = BᵀB, by blocks. Other rows than the fitted ones have none.
+
+    Where it would take long it is left out, which only makes a pattern harder to show.
+    """
+    estimate, batch = leftovers.scene.estimate, leftovers.batch
+    coordinates = estimate.posterior().on_rows(estimate.design)
+    width = max(estimate.posterior().root.shape)
+    affordable = batch.size * estimate.posterior().root.size <= MOST_WORK
+    for rows, part in blocks(batch, width) if leftovers.scene.is_fitted_data and affordable else ():
+        yield rows, coordinates(part) * part.root_weights
+
+
+def _balanced(leftovers: Leftovers) -> Vector:
+    """Centred, and then times I − H. A family balances residuals that are averaged over the random effects."""
+    roots = leftovers.batch.root_weights
+    residuals = leftovers.residuals - roots * (roots @ leftovers.residuals) / (roots @ roots)
+    absorbed = np.sum([half @ residuals[rows] for rows, half in _halves(leftovers)], axis=0)
+    for rows, half in _halves(leftovers):
+        residuals[rows] -= absorbed @ half
+    return residuals
+
+
 def _covariances(leftovers: Leftovers, probes: list[Matrix]) -> list[Matrix]:
     """For each probe Z, that of the scores Zᵀr: Zᵀ(I − H)Z, or with D for a varying level, Zᵀ(I − H) D (I − H)Z."""
-    estimate, batch, levels = leftovers.scene.estimate, leftovers.batch, leftovers.levels
+    levels = leftovers.levels
     joined, ends = np.hstack(probes), np.cumsum([probe.shape[1] for probe in probes])[:-1]
-
-    def halves() -> Iterator[tuple[slice, Matrix]]:
-        """B, where H = BᵀB, by blocks. Other rows than the fitted ones have none.
-
-        Where it would take long it is left out, which only makes a pattern harder to show.
-        """
-        coordinates = estimate.posterior().on_rows(estimate.design)
-        width = max(estimate.posterior().root.shape)
-        affordable = batch.size * estimate.posterior().root.size <= MOST_WORK
-        for rows, part in blocks(batch, width) if leftovers.scene.is_fitted_data and affordable else ():
-            yield rows, coordinates(part) * part.root_weights
-
-    absorbed = sum((half @ joined[rows] for rows, half in halves()), np.zeros((1, joined.shape[1])))
+    absorbed = sum((half @ joined[rows] for rows, half in _halves(leftovers)), np.zeros((1, joined.shape[1])))
     if levels is None:
         return [z.T @ z - b.T @ b for z, b in zip(probes, np.hsplit(absorbed, ends), strict=True)]
     followed = np.zeros_like(joined)
-    for rows, half in halves():
+    for rows, half in _halves(leftovers):
         followed[rows] = half.T @ absorbed
     parts = zip(*(np.hsplit(each, ends) for each in (joined - followed, followed, absorbed)), strict=True)
     # What a penalty smooths away adds Zᵀ(H − H²)Z, which I − H holds already.

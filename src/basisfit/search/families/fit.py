@@ -16,7 +16,9 @@ from basisfit.loop.reweighting.separation import (
 )
 from basisfit.noise.model import INDEPENDENT, NoiseRequest
 from basisfit.result.records import FamilyRecord
+from basisfit.search.families.choice import Choice
 from basisfit.search.families.rounds import MOST_ROUNDS, SETTLED, chosen, chosen_under, converged, from_sample
+from basisfit.search.families.variances import variance_doubt
 from basisfit.search.noise.choose import Search
 
 #: A dispersion follows the curve if it rises with it by this many standard errors, among this many rows.
@@ -31,17 +33,21 @@ def with_family(job: Job, search: Search) -> Inference:
     trials = max(round(survey.total_weight), survey.n) if family.is_binary(survey.sample) else None
     scoring = Scoring(replace(job, asked=INDEPENDENT, trials=trials), counted or job.known_scale)
     with held_warnings():
-        last, choice = chosen(scoring, from_sample(scoring, search) or scoring.starting(family), search)
-        if not asked.auto and asked is not INDEPENDENT:
-            last, choice = chosen_under(asked, scoring, last, choice)
-        before, last = converged(scoring, last, choice)
+        start = from_sample(scoring, search) or scoring.starting(family)
+        before, last, choice = _fitted(asked, scoring, start, search)
         totals = totals_of(scoring, last)
         known = scoring.known_scale and not _is_overdispersed(job, last.fitted, totals)
+        if scoring.known_scale and not known and last.fitted.solved.learned.random_penalties:
+            # The levels' variance is told from the noise's, which is then not what it was taken for.
+            scoring = replace(scoring, known_scale=False)
+            before, last, choice = _fitted(asked, scoring, last, search)
+            totals = totals_of(scoring, last)
         if asked.auto and family.discrete and not known and _spreads_with_curve(scoring, last):
             last, choice = chosen_under(NoiseRequest(varying=(None,)), scoring, last, choice)
             before, last = converged(scoring, last, choice)
             totals = totals_of(scoring, last)
-    inference = replace(last.fitted, known_scale=known)
+        doubt = None if is_separating(last) else variance_doubt(scoring, last, choice)
+    inference = replace(last.fitted, known_scale=known, variance_doubt=doubt)
     if (noise := choice.inference.noise) is not None:
         inference = under_noise(scoring.rows_at(before, "expected"), inference, noise)
     for message in choice.warnings:
@@ -53,13 +59,23 @@ def with_family(job: Job, search: Search) -> Inference:
     found = choice.inference.solved
     solved = replace(
         inference.solved,
-        notes=(*found.notes, *_notes(job, scoring, last, known)),
+        notes=(*found.notes, *_notes(job, counted or job.known_scale, last, known)),
         allowances=found.allowances,
         largest=totals.largest_residual,
         method=f"{inference.solved.method}, reweighted",
     )
     record = _record(scoring, last, totals, search)
     return replace(inference, written=job.formula, solved=solved, family=record)
+
+
+def _fitted(
+    asked: NoiseRequest, scoring: Scoring, start: Round, search: Search
+) -> tuple[Round, Round, Choice]:
+    """The last two rounds, and what was chosen."""
+    last, choice = chosen(scoring, start, search)
+    if not asked.auto and asked is not INDEPENDENT:
+        last, choice = chosen_under(asked, scoring, last, choice)
+    return *converged(scoring, last, choice), choice
 
 
 def _is_overdispersed(job: Job, inference: Inference, totals: Totals) -> bool:
@@ -83,10 +99,10 @@ def _spreads_with_curve(scoring: Scoring, last: Round) -> bool:
     return rows.size >= LEAST_FOR_SPREAD and bool(parts.sum() > SPREADING * np.linalg.norm(parts))
 
 
-def _notes(job: Job, scoring: Scoring, last: Round, known: bool) -> list[str]:
+def _notes(job: Job, counted: bool, last: Round, known: bool) -> list[str]:
     family, notes = last.family, []
-    if family.discrete and not known and (job.asked.auto or scoring.known_scale):
-        cause = f"vary more than {family.title} counts do" if scoring.known_scale else "are not whole counts"
+    if family.discrete and not known and (job.asked.auto or counted):
+        cause = f"vary more than {family.title} counts do" if counted else "are not whole counts"
         notes.append(
             f"The rows {cause}, so the dispersion is estimated, and standard errors, intervals and p-values allow "
             'for it. noise="independent" gives the textbook.'

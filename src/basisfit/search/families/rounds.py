@@ -27,6 +27,8 @@ NEAR = 0.15
 ROUGH_ROUNDS, ROUGH = 5, 0.05
 #: The penalties are left as they are after so many rounds, or at a usual move of the second number.
 SMOOTHING_ROUNDS, SMOOTH = 15, 0.01
+#: A random term's variance and its blur feed each other, so more is left after a move of a given size.
+SMOOTH_RANDOM = 0.003
 MOST_ROUNDS = 100
 #: The last step, in standard errors: where a round takes long, and among few rows by whether the model is costly.
 SETTLED, SETTLED_FEW, FEW_ROWS = 1e-3, {False: 1e-8, True: 1e-5}, 1_000
@@ -96,7 +98,9 @@ def converged(scoring: Scoring, last: Round, choice: Choice) -> tuple[Round, Rou
     """The last two rounds."""
     job = scoring.job
     if choice.smoothing(job, last.fitted).formula != last.fitted.solved.formula or job.options.ridge is None:
-        last = _smoothed(scoring, last, choice, SMOOTHING_ROUNDS * bool(last.fitted.solved.smoothing), SMOOTH)
+        solved = last.fitted.solved
+        smooth = SMOOTH_RANDOM if solved.learned.random_penalties else SMOOTH
+        last = _smoothed(scoring, last, choice, SMOOTHING_ROUNDS * bool(solved.smoothing), smooth)
     fitted = last.fitted
     # Parameters are polished only so far, and a kernel's system may be iterative.
     costly = is_costly(job.formula)

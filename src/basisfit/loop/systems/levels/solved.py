@@ -30,6 +30,9 @@ class Absorbed(Direct):
 
     is_direct = False
 
+    def column_squares(self) -> Vector:
+        return self.cells.joined(self.fit.whole.others.squares, self.fit.whole.squares)
+
     def noise_sums(self) -> None:
         return None
 
