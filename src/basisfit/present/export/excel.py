@@ -144,6 +144,11 @@ class Excel(Infix):
     def function(self, name: str, operands: tuple[Node, ...]) -> Printed:
         if name == "^":  # In brackets, since Excel reads -a^2 as (-a)^2.
             return f"({self.text(operands[0], ATOM)}^{self.text(operands[1], ATOM)})", POWER
+        if name in ("min", "max") and any(isinstance(each, Element) for each in tree.walk(operands)):
+            # MIN and MAX would make one number of a whole array.
+            a, b = (self.text(each, ATOM) for each in operands)
+            below, above = (a, b) if name == "min" else (b, a)
+            return f"(({a}<{b})*{below}+({a}>={b})*{above})", ATOM
         if name in _TEMPLATES:
             return _TEMPLATES[name].format(*map(self.text, operands)), ATOM
         return f"{_FUNCTIONS.get(name, name.upper())}({','.join(map(self.text, operands))})", ATOM
