@@ -380,3 +380,9 @@ def test_a_loggers_own_noise_is_no_signal(logged_as):
 def test_a_dot_in_the_noise_is_refused():
     with pytest.raises(bf.BasisfitError, match="Name them"):
         bf.fit("y ~ t", logged(np.random.default_rng(0), 50), noise="varying(.)")
+
+
+def test_a_strong_slow_wave_is_not_taken_for_a_drift():
+    t = np.arange(600.0)
+    for rng in generators(8):
+        assert bf.fit("spline(x)", t, 2 * np.sin(t / 48) + autoregressive(rng, 600, 0.7)).edf > 6

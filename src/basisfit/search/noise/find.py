@@ -27,6 +27,9 @@ from basisfit.search.noise.suspects import Seen, Suspects, has_noise
 DECISIVE, MATERIAL = 7.0, 1.25
 #: A few smooth terms must beat it by this much for the pattern to be a lack of fit.
 MISFIT = 2.0
+#: A fuller form could pass for any slow curve, so it pays for each degree of freedom that it takes from one:
+#: this much if that doubles the variance of the noise.
+TAKEN_COST = 0.7
 #: Series drift together if that is at least this share of their variance.
 LEAST_COMMON = 0.12
 #: A serial model must beat clusters by this much.
@@ -173,8 +176,11 @@ def _fullest(simple: _Correlated) -> _Correlated:
     if isinstance(line := simple.found.correlation, Serial):
         for rival in rivals(line, likelihood.gaps):
             found, dof = likelihood.best(rival, score - rival.cost)
-            if found.score + rival.cost < score:
-                best, score = simple._replace(found=found, dof=dof), found.score + rival.cost
+            before, after = simple.found.fit, found.fit
+            louder = min(max(before.misfit.precision / after.misfit.precision - 1, 0), 2)
+            own = found.score + rival.cost + TAKEN_COST * louder * max(before.edf - after.edf, 0)
+            if own < score:
+                best, score = simple._replace(found=found, dof=dof), own
     return best
 
 
