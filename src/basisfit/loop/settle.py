@@ -34,6 +34,8 @@ def lone_kernel(job: Job, formula: Formula) -> int | None:
         return None
     constrained = job.points or job.options.select or formula.has_shapes()
     constrained = constrained or any(basis.is_offset or basis.random for basis in formula.bases())
+    # They may centre on the rows that they are given, and rows that sigma_x has moved are not the user's.
+    constrained = constrained or job.survey.unmoved is not None
     # Their inverse comes from a sample, which cannot show how neighbouring rows are correlated.
     correlated = job.noise is not None and job.noise.correlation is not None and job.survey.n > SAMPLE_ROWS
     correlated |= job.covariance is not None
