@@ -93,8 +93,9 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
         fullest = _fullest(best)
     # The simplest form decides whether there is a correlation at all, as a fuller one could pass for any curve.
     if auto and best is not None:
-        missed = _missed(job, solved, best) if _is_decisive(best) else None
-        if missed is not None or not _is_decisive(best):
+        decisive = level is None or _is_decisive(best)
+        missed = _missed(job, solved, best) if decisive else None
+        if missed is not None or not decisive:
             return Finding(
                 find_noise(job, solved, suspects._replace(correlations=[])).noise if missed is None else None,
                 missed,

@@ -181,7 +181,10 @@ class Likelihood:
             return promised < 0.1 or trial.score - 2 * promised > bar + 2
 
         best = Newton(at, low, high, 1.5, enough, most_steps=12).minimised(first)[0]
-        _, hessian, slopes = best.differences
+        if best.found.score >= bar:
+            return best.found, LEAST_DOF
+        _, hessian, neighbours = best.differences
+        slopes = np.array([a.log_variance() - b.log_variance() for a, b in neighbours]) / (2 * STEP)
         values, vectors = np.linalg.eigh(hessian / 2)
         variance = np.sum((slopes @ vectors) ** 2 / np.maximum(values, PRIOR_SPREAD**-2))
         return best.found, LEAST_DOF + 1 / (variance / 2 + best.found.fit.misfit.inverse_dof)
@@ -241,8 +244,8 @@ class _Trial:
         return self.differences[:2]
 
     @cached_property
-    def differences(self) -> tuple[Vector, Matrix, Vector]:
-        """The score's gradient and Hessian, and the gradient of the logarithm of the variance of a mean."""
+    def differences(self) -> "tuple[Vector, Matrix, list[tuple[_Trial, _Trial]]]":
+        """The score's gradient and Hessian, and the trials on either side along each parameter."""
         steps = STEP * np.eye(len(self.parameters))
         above, below = ([self.at(self.parameters + sign * step) for step in steps] for sign in (1, -1))
         ups, downs = (np.array([trial.score for trial in trials]) for trials in (above, below))
@@ -251,8 +254,7 @@ class _Trial:
             hessian[i, j] = hessian[j, i] = (
                 self.at(self.parameters + steps[i] + steps[j]).score - ups[i] - ups[j] + self.score
             )
-        slopes = np.array([a.log_variance() - b.log_variance() for a, b in zip(above, below, strict=True)])
-        return (ups - downs) / (2 * STEP), hessian / STEP**2, slopes / (2 * STEP)
+        return (ups - downs) / (2 * STEP), hessian / STEP**2, list(zip(above, below, strict=True))
 
     def log_variance(self) -> float:
         """Of what a slope is found from: the first cosine along the rows."""
