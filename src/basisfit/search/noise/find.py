@@ -29,7 +29,7 @@ DECISIVE, MATERIAL = 7.0, 1.25
 MISFIT = 2.0
 #: A fuller form could pass for any slow curve, so it pays for each degree of freedom that it takes from one:
 #: this much if that doubles the variance of the noise.
-TAKEN_COST = 0.7
+TAKEN_COST = 1.2
 #: Series drift together if that is at least this share of their variance.
 LEAST_COMMON = 0.12
 #: A serial model must beat clusters by this much.
