@@ -36,6 +36,8 @@ STRETCH_ROWS, STRETCHES, LEAST_SERIES = 4_000, 8, 40
 MOST_COLUMNS, MOST_PENALTIES = 400, 3
 #: Beside very many levels, so many of their columns are.
 MOST_SERIES = 160
+#: On a small share of the rows, so many of each penalty's smoothest functions are.
+MOST_SAMPLED = 60
 #: In doubt a pattern is noise: each degree of freedom that a curve takes from it must gain this much more.
 FLEXIBILITY_COST = 1.0
 #: The step of the differences, and the spread of a weak prior, in the parameters.
@@ -120,6 +122,11 @@ class Likelihood:
         penalties = np.reshape(diagonals, (-1, learned.design.size))
         kept = _refitted(solved, batch, gaps, penalties.sum(axis=0) > 0)
         design, random = learned.design, None
+        if isinstance(solved, Direct) and batch.size < solved.problem.n / 4 and not learned.random_penalties:
+            # Each of many wiggly functions takes next to nothing from a small sample of the rows.
+            for penalty in penalties:
+                own = np.flatnonzero(penalty)
+                kept[own[np.argsort(penalty[own])[MOST_SAMPLED:]]] = False
         if not kept[design.has_intercept :].any():
             columns, penalties = np.ones((1, batch.size)), np.empty((0, 1))
         else:
