@@ -222,3 +222,12 @@ def test_many_rows_from_any_source(family, tmp_path):
     covariance = np.linalg.inv(columns.T * (mean / shrink) @ columns)
     assert abs(covariance @ columns.T @ ((data["y"] - mean) / shrink)).max() < 1e-8
     assert_allclose(first.stderr, np.sqrt(covariance.diagonal()), rtol=1e-4)
+
+
+def test_a_few_rows_in_a_far_tail_do_not_run_away_among_many():
+    rng = np.random.default_rng(2)
+    x = np.append(rng.gamma(4, 2, 200_000), [44, 45, 46, 47])
+    y = np.append(rng.logistic(size=200_000) < np.log1p(x[:-4]) - 2 + 0.3 * np.sin(x[:-4]), [1, 0, 1, 1])
+    fit = bf.fit("y ~ spline(x, k=40)", {"x": x, "y": y}, family="binomial")
+    assert abs(np.sum(y - fit.predict(x))) < 0.01
+    assert 0.3 < fit.predict(45.5) < 0.97

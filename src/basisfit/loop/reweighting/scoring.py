@@ -171,6 +171,9 @@ class Scoring:
         variance = max(solved.solution.rss / n, least, 1e-300)
         # A penalty may ask for more deviance, by about its degrees of freedom. A start has none to compare.
         slack = 0.1 * step.deviance_before + 10 * min(variance, step.deviance_before / n + 1)
+        if not self.whole and information != "tempered" and not solved.learned.random_penalties:
+            # Among very many rows a share of the deviance would let those in a sparse tail run away.
+            slack = min(slack, (edf / 4 + 2) * min(variance, step.deviance_before / n))
         ceiling = 1e300 if last.inference is None else step.deviance_before + slack
         if step.deviance <= ceiling:
             if (
