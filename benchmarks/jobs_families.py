@@ -61,7 +61,7 @@ def ours_plain(model, data):
 def newton_cholesky(data):
     from sklearn.linear_model import PoissonRegressor
 
-    model = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-6)
+    model = PoissonRegressor(alpha=0, solver="newton-cholesky", tol=1e-9)
     model.fit(data["X"], data["y"], sample_weight=data.get("w"))
     return lambda: data["X"][PROBE] @ model.coef_ + model.intercept_
 

@@ -31,6 +31,8 @@ SAFE_MOVE = 0.7
 ROUNDING = 1e-9
 #: The blur is left as it is after a usual move of less than this.
 STILL = 1e-4
+#: Among many rows, a move of η beyond this must lower the deviance.
+FAR_MOVE = 3.0
 
 
 class Step(NamedTuple):
@@ -171,9 +173,14 @@ class Scoring:
         variance = max(solved.solution.rss / n, least, 1e-300)
         # A penalty may ask for more deviance, by about its degrees of freedom. A start has none to compare.
         slack = 0.1 * step.deviance_before + 10 * min(variance, step.deviance_before / n + 1)
-        if not self.whole and information != "tempered" and not solved.learned.random_penalties:
-            # Among very many rows a share of the deviance would let those in a sparse tail run away.
-            slack = min(slack, (edf / 4 + 2) * min(variance, step.deviance_before / n))
+        many = not self.whole and last.inference and last.family.link.unitless
+        if many and step.longest > FAR_MOVE and step.deviance > step.deviance_before + 0.01:
+            # Rows in a sparse tail can swing ever further and hardly show in the deviance of so many. A short step
+            # is always downhill.
+            share = FAR_MOVE / 2 / step.longest
+            curve, eta = between(last.curve, found.curve, share), last.eta + share * (found.eta - last.eta)
+            found = replace(found, curve=curve, eta=eta)
+            return replace(found, step=self._measured(last, found))
         ceiling = 1e300 if last.inference is None else step.deviance_before + slack
         if step.deviance <= ceiling:
             if (
