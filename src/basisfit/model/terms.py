@@ -73,6 +73,13 @@ class Formula:
     def has_shapes(self) -> bool:
         return any(basis.shapes() for basis in self.bases())
 
+    def merged(self, fitted: "Formula", pick: Callable[[Basis, Basis], Basis]) -> "Formula":
+        """With each basis replaced by pick(basis, found), where `found` is what became of it in a fit."""
+        pairs = zip(self.terms, fitted.terms, strict=True)
+        return replace(
+            self, terms=tuple(tuple(pick(*each) for each in zip(*pair, strict=True)) for pair in pairs)
+        )
+
     def mapped(self, change: Callable[[Basis], Basis]) -> "Formula":
         """With each basis replaced by change(basis)."""
         terms = tuple([tuple(map(change, term)) for term in self.terms])

@@ -1,7 +1,6 @@
 """Trying ever larger models, for as long as the data ask."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeVar
 
 from basisfit.basis.protocol import Basis
@@ -35,5 +34,4 @@ def grown_as(written: Formula, fitted: Formula) -> Formula:
     def grown(basis: Basis, found: Basis) -> Basis:
         return found.weighted(basis.weight()) if basis.bare() in bases else basis
 
-    pairs = zip(written.terms, fitted.terms, strict=True)
-    return replace(written, terms=tuple(tuple(map(grown, *terms)) for terms in pairs))
+    return written.merged(fitted, grown)

@@ -175,12 +175,8 @@ class Scoring:
         slack = 0.1 * step.deviance_before + 10 * min(variance, step.deviance_before / n + 1)
         many = not self.whole and last.inference and last.family.link.unitless
         if many and step.longest > FAR_MOVE and step.deviance > step.deviance_before + 0.01:
-            # Rows in a sparse tail can swing ever further and hardly show in the deviance of so many. A short step
-            # is always downhill.
-            share = FAR_MOVE / 2 / step.longest
-            curve, eta = between(last.curve, found.curve, share), last.eta + share * (found.eta - last.eta)
-            found = replace(found, curve=curve, eta=eta)
-            return replace(found, step=self._measured(last, found))
+            # Rows in a sparse tail can swing ever further and hardly show in the deviance of so many.
+            return self._part_way(last, found, FAR_MOVE / 2 / step.longest)
         ceiling = 1e300 if last.inference is None else step.deviance_before + slack
         if step.deviance <= ceiling:
             if (
@@ -199,11 +195,17 @@ class Scoring:
             last = self.starting(last.family, lambda batch: np.full(batch.size, level))
         cut = min(0.5, (step.longest + 1e-300) ** (-2 / MOST_CUTS))
         for share in cut ** np.arange(1, MOST_CUTS + 1):
-            curve = between(last.curve, found.curve, share)
-            trial = replace(found, curve=curve, eta=last.eta + share * (found.eta - last.eta))
-            if (step := self._measured(last, trial)).deviance <= ceiling:
-                return replace(trial, step=step)
+            trial = self._part_way(last, found, share)
+            assert trial.step is not None
+            if (step := trial.step).deviance <= ceiling:
+                return trial
         return replace(last, inference=found.inference, step=step, length=math.inf)
+
+    def _part_way(self, last: Round, found: Round, share: float) -> Round:
+        """This share of the step from one round to the other, measured on every row."""
+        curve, eta = between(last.curve, found.curve, share), last.eta + share * (found.eta - last.eta)
+        trial = replace(found, curve=curve, eta=eta)
+        return replace(trial, step=self._measured(last, trial))
 
     def _measured(self, last: Round, found: Round) -> Step:
         family, before, after, blur = last.family, last.curve, found.curve, last.blur

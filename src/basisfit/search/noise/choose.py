@@ -215,8 +215,7 @@ def with_smooths_of(written: Formula, fitted: Formula, penalties: bool = False) 
             return found if basis.random else basis
         return found if basis.joint or penalties else found.weighted(basis.weight())
 
-    pairs = zip(written.terms, fitted.terms, strict=True)
-    return replace(written, terms=tuple(tuple(map(settled, *terms)) for terms in pairs))
+    return written.merged(fitted, settled)
 
 
 def _with_variances_of(written: Formula, fitted: Formula) -> Formula:

@@ -140,6 +140,4 @@ def _distance(solved: Solved, curve: RowValues, moved: Job, projection: Projecti
 
 def _with_choices(written: Formula, solved: Solved) -> Formula:
     """With everything as it was chosen, but for parameters, which are part of the fit itself."""
-    pairs = zip(written.terms, solved.formula.terms, strict=True)
-    terms = [tuple(a if a.parameters() else b for a, b in zip(*pair, strict=True)) for pair in pairs]
-    return replace(written, terms=tuple(terms))
+    return written.merged(solved.formula, lambda basis, found: basis if basis.parameters() else found)

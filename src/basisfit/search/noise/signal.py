@@ -16,7 +16,7 @@ from basisfit.noise.loss import NORMAL_MEDIAN
 #: standard errors more, and this logarithm more, at some scale than at the finest; or this many times at any scale.
 CONFINED_ERRORS, CONFINED_MARGIN, CONFINED_RATIO = 3.0, 0.3, 40.0
 #: A pattern changes along the rows if Bartlett's statistic among this many parts exceeds this, and log n. Serial
-#: noise of many kinds does so in under 1% of simulated series.
+#: noise of many kinds seldom does so in simulation.
 PARTS, UNEVEN = 4, 17.0
 #: A spectral line stands this many times log n above the spectrum of the noise, and holds this share of the pattern.
 LINE, LINE_SHARE = 4.0, 0.25
