@@ -132,6 +132,46 @@ def test_rows_that_do_not_fit_on_the_gpu_are_sent_again(share, monkeypatch):
     on_gpu.check_fit("kernel(., width=0.5, penalty=0.1, centers=500) + factor(g)", 600_001, 4, 1e-3, True)
 
 
+def mixed_table(rows):
+    """A skewed input and a factor inside the kernel, with a measurement and a count that follow them."""
+    rng = np.random.default_rng(rows)
+    a, b, c, g = rng.exponential(size=rows), rng.random(rows), rng.random(rows), rng.integers(4, size=rows)
+    truth = np.sin(2 * np.log1p(3 * a)) + np.cos(4 * b + g) * c
+    columns = {"a": a, "b": b, "c": c, "g": np.array(list("pqrs"))[g]}
+    return columns | {"y": truth + rng.normal(0, 0.1, rows), "n": rng.poisson(np.exp(truth))}
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("model", "rows", "options"),
+    [
+        ("y ~ kernel(a, b, c, g)", 1_500, {}),
+        ("y ~ kernel(a, b, c, g)", 150_001, {}),
+        ("y ~ kernel(a, b, c, width=0.5, penalty=0.1, centers=700)", 60_001, {"noise": "cluster(g)"}),
+        ("n ~ kernel(a, b, c, width=0.5, penalty=1, centers=700)", 140_001, {"family": "poisson"}),
+    ],
+)
+def test_factors_tuning_noise_and_families_in_whole_fits(model, rows, options):
+    table = mixed_table(rows)
+    fit, expected = (bf.fit(model, table, device=device, **options) for device in ("cuda", "cpu"))
+    assert "GPU" in fit.facts.method
+    assert np.std(fit.predict(table) - expected.predict(table)) < 0.02 * expected.residual_sd
+
+
+@needs_gpu
+@pytest.mark.parametrize("inputs", ["a, b, c", "a, b, c, g"])
+def test_dask_workers_use_the_gpu(inputs):
+    distributed, frames = pytest.importorskip("distributed"), pytest.importorskip("dask.dataframe")
+    table = pytest.importorskip("pandas").DataFrame(mixed_table(200_003))
+    model = f"y ~ kernel({inputs}, width=0.5, penalty=0.1, centers=900)"
+    options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        fit = bf.fit(model, frames.from_pandas(table, npartitions=7), device="cuda")
+        assert all(client.run(lambda: "cupy" in sys.modules).values())
+    expected = bf.fit(model, table)
+    assert np.std(fit.predict(table) - expected.predict(table)) < 0.02 * expected.residual_sd
+
+
 @needs_gpu
 def test_the_fourier_route_still_wins():
     assert "FFT" in on_gpu.check_fit("kernel(., width=0.3, penalty=0.1)", 50_000, 2, 1e-12).facts.method
