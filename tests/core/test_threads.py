@@ -96,6 +96,16 @@ def test_only_tiny_and_wide_fits_leave_blas_its_threads(model, rows, options, th
         assert (seen, blas_threads()) == ([{threads}], {2})
 
 
+@pytest.mark.parametrize(("rows", "threads"), [(800, 1), (1_100, 2)])
+def test_a_large_exact_kernel_is_factored_with_every_thread(rows, threads, monkeypatch):
+    dual = importlib.import_module("basisfit.solve.dual")
+    x, seen, cholesky = np.random.default_rng(0).uniform(size=(rows, 2)), [], dual.cholesky
+    monkeypatch.setattr(dual, "cholesky", lambda *given: seen.append(blas_threads()) or cholesky(*given))
+    with threadpool_limits(2):
+        bf.fit('kernel(., width=0.2, penalty=0.01, centers="all") - 1', x, x[:, 0] ** 2)
+    assert seen == [{threads}]
+
+
 def test_reading_ahead_keeps_the_order_and_the_place_of_a_fault():
     def items():
         yield from range(5)

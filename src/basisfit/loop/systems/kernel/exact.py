@@ -13,6 +13,7 @@ from basisfit.basis.kernel.waves import kernel_label
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.memory import check_memory
 from basisfit.core.progress import Advance
+from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
 from basisfit.errors import BasisfitError, warn
@@ -55,7 +56,7 @@ def solve_exact(job: Job, kernel: Kernel, others: Others) -> KernelSolution:
     weights, y = rows.weights, rows.y - others.centre
     tiled = is_tiled(kernel, survey.n)
     solve = partial(_solve, space, penalty, others, rows, tiled)
-    with job.rows.progress.stage("Solving") as advance:
+    with job.rows.progress.stage("Solving") as advance, blas_for(survey.n):
         solution = solve(y, advance)
     if solution.lost and penalty == 0:
         warn(_why_singular(space, survey.n - solution.lost))
