@@ -21,27 +21,15 @@ def _evaluate(cells: Indices, offsets: Vector, cubics: Matrix, out: Vector) -> N
 
 
 @loop
-def multiply(cells: Indices, offsets: Vector, cubics: Matrix, products: Matrix) -> None:
-    """Each of the `products` (rank × rows) by its curve. `cubics` is (rank × cells × 4)."""
+def scale(cells: Indices, offsets: Vector, cubics: Matrix, products: Matrix, dividing: bool) -> None:
+    """Multiplies or divides each of the `products` (rank × rows) by its curve. `cubics` is (rank × cells × 4)."""
     values = np.empty(TILE)
     for start in range(0, len(cells), TILE):
         for r in range(len(products)):
             _evaluate(cells[start : start + TILE], offsets[start : start + TILE], cubics[r], values)
             own = products[r, start : start + TILE]
             for i in range(len(own)):
-                own[i] *= values[i]
-
-
-@loop
-def divide(cells: Indices, offsets: Vector, cubics: Matrix, products: Matrix) -> None:
-    """Undoes `multiply`."""
-    values = np.empty(TILE)
-    for start in range(0, len(cells), TILE):
-        for r in range(len(products)):
-            _evaluate(cells[start : start + TILE], offsets[start : start + TILE], cubics[r], values)
-            own = products[r, start : start + TILE]
-            for i in range(len(own)):
-                own[i] /= values[i]
+                own[i] = own[i] / values[i] if dividing else own[i] * values[i]
 
 
 @loop

@@ -45,10 +45,10 @@ class Input:
 
     def multiply(self, products: Matrix, curves: Matrix) -> None:
         """In place, by these combinations of the modes: one row of `curves` for each product."""
-        loops.multiply(self.cells, self.offsets, self._cubics(curves), products)
+        loops.scale(self.cells, self.offsets, self._cubics(curves), products, False)
 
     def divide(self, products: Matrix, curves: Matrix) -> None:
-        loops.divide(self.cells, self.offsets, self._cubics(curves), products)
+        loops.scale(self.cells, self.offsets, self._cubics(curves), products, True)
 
     def _cubics(self, curves: Matrix) -> Matrix:
         cells, powers, size = self.polynomials.shape
