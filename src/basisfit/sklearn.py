@@ -97,7 +97,7 @@ class _BasisPredictor(_BasisEstimator):
         model = given.pop("model")
         reading, options, _ = split_options(given)
         job = request(model, table, y, **reading).surveyed(options, False)
-        self.fit_ = fit_job(replace(job, may_separate=isinstance(self, ClassifierMixin)))
+        self.fit_ = fit_job(job.with_rounds(may_separate=isinstance(self, ClassifierMixin)))
         has_intercept = int(self.fit_.design.has_intercept)
         return float(self.fit_.coef[0]) if has_intercept else 0.0, self.fit_.coef[has_intercept:]
 

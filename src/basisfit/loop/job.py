@@ -1,7 +1,7 @@
 """What is to be fitted."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from basisfit.core.arrays import Vector
@@ -34,6 +34,25 @@ class Options:
 
 
 @dataclass(frozen=True, eq=False)
+class Rounds:
+    """What a family or a quantile, which is fitted in rounds on working rows, needs the loop to know."""
+
+    #: Whether those rows' weights are true inverse variances. None leaves that to `sigma`.
+    known_scale: bool | None = None
+    #: Their residuals are skewed, as in a share of a mean.
+    skewed: bool = False
+    #: They come from no fit yet, so no sharp features are sought in them.
+    starting: bool = False
+    #: Where they are of 0 and 1, each stands for as many observations as its weight: their number in all.
+    trials: int | None = None
+    #: From an earlier round: the candidates that selection kept, and a guess at the weights of the penalties.
+    selected: tuple[int, ...] | None = None
+    guess: Vector | None = None
+    #: Perfect separation ends the rounds, and is not refused.
+    may_separate: bool = False
+
+
+@dataclass(frozen=True, eq=False)
 class Job:
     """A formula as written, with its surveyed rows and options."""
 
@@ -52,24 +71,11 @@ class Job:
     source: str | None = None
     #: The rows are samples of a function.
     of_function: bool = False
-    #: None is least squares. Separation is refused where it is perfect, unless the rows `may_separate`.
+    #: None is least squares, as it is on a family's own working rows.
     family: Family | None = None
-    may_separate: bool = False
-    #: For a family's working rows: whether their weights are true inverse variances.
-    unit_noise: bool | None = None
-    #: Their residuals are skewed, as in a share of a mean; and they come from no fit yet, only from each row's y.
-    #: A fit that is only `starting` seeks no sharp features.
-    skewed: bool = False
-    starting: bool = False
-    #: Where they are of 0 and 1, each stands for as many observations as its weight: their number in all.
-    trials: int | None = None
-    #: From an earlier round: the candidates that selection kept, and a guess at the weights of the penalties.
-    selected: tuple[int, ...] | None = None
-    guess: Vector | None = None
+    rounds: Rounds = Rounds()
     #: A robust fit of more coefficients than this is only a trial, and need not settle closely.
     rough_beyond: float = math.inf
-    #: The inputs along which a search has kept a spline from following a pattern, as that may be serial noise.
-    held_back: set[str] = field(default_factory=set)
 
     @property
     def rows(self) -> Rows:
@@ -78,7 +84,7 @@ class Job:
     @property
     def observations(self) -> int:
         """What the sum of squares is to be held against."""
-        return self.trials or self.survey.n
+        return self.rounds.trials or self.survey.n
 
     @property
     def loss(self) -> Loss:
@@ -87,7 +93,8 @@ class Job:
     @property
     def known_scale(self) -> bool:
         """The weights are true inverse variances."""
-        return self.survey.rows.recipe.sigma if self.unit_noise is None else self.unit_noise
+        known = self.rounds.known_scale
+        return self.survey.rows.recipe.sigma if known is None else known
 
     @property
     def covariance(self) -> Covariance | None:
@@ -109,6 +116,9 @@ class Job:
 
     def with_options(self, **changes: Any) -> "Job":
         return replace(self, options=replace(self.options, **changes))
+
+    def with_rounds(self, **changes: Any) -> "Job":
+        return replace(self, rounds=replace(self.rounds, **changes))
 
     def plain(self) -> "Job":
         """Least squares on the same rows, with no ridge and no constraint."""

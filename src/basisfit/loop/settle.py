@@ -47,7 +47,7 @@ def solve_directly(job: Job, formula: Formula, start: Vector | None = None) -> D
     if (absorbed := solved_by_levels(job, formula, start)) is not None:
         return absorbed
     first = first_round(job)
-    solved = solve_direct(first, formula, job.guess if start is None else start)
+    solved = solve_direct(first, formula, job.rounds.guess if start is None else start)
     problem, chosen = solved.problem, any(penalty.weight is None for penalty in solved.learned.penalties)
     work = (problem.n + 100 * problem.size) * problem.size**2  # Each of REML's trials is a QR too.
     if chosen and problem.triangle is None and work <= QUICK_QR and solved.is_exact:

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -120,6 +120,8 @@ class Solved(ABC):
     notes: tuple[str, ...] = ()
     #: By the position of each term with a tuned kernel.
     allowances: Mapping[int, Allowance] = field(default_factory=dict)
+    #: The inputs along which a search kept a spline from following a pattern, as that may be serial noise.
+    held_back: frozenset[str] = frozenset()
 
     #: Its columns are few enough to be evaluated and factorised.
     is_direct: ClassVar[bool] = False
@@ -149,6 +151,9 @@ class Solved(ABC):
 
     def noting(self, notes: list[str]) -> "Solved":
         return replace(self, notes=(*self.notes, *notes))
+
+    def holding_back(self, inputs: Set[str]) -> Self:
+        return self if inputs <= self.held_back else replace(self, held_back=self.held_back | inputs)
 
     def noise_sums(self) -> tuple[Matrix, Matrix] | None:
         """ΦᵀWΦ and the covariance of ΦᵀWy, if it has them to full accuracy."""

@@ -73,6 +73,7 @@ def polish(
             Parameter(u.written, fitted[u.written], u.name, value, u.is_free(value), u.false_alarm)
             for u, value in zip(unknowns, values.tolist(), strict=True)
         ]
+        solved = solved.holding_back(grown[0].state.solved.held_back) if grown else solved
         state = linearise(job, solved, parameters)
         refit = _Refit(values, state.distance, state, (grown[0].warnings if grown else []) + messages)
         if not grown and growing(formula) and refit.score < NEAR * state.variance:

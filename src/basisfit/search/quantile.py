@@ -58,7 +58,7 @@ def at_quantile(job: Job, search: Search) -> Inference:
     _check(job)
     pinball, formula = Pinball.of(tau, job.survey), job.formula.mapped(lambda basis: _bounded(job, basis))
     fitter = _Fitter(
-        replace(job, formula=formula, unit_noise=False),
+        replace(job.with_rounds(known_scale=False), formula=formula),
         pinball,
         pinball.sample(job.survey),
     )
@@ -201,7 +201,7 @@ class _Fitter:
 
 def _pilot(job: Job, search: Search) -> Inference:
     """Huber's fit, without a search for sharp features. Rows that ask for many knots would take it long to settle."""
-    job = replace(job, starting=True)
+    job = job.with_rounds(starting=True)
     if growing(job.formula):
         plain = choose_under_noise(
             replace(job, survey=within_range(job.survey, str(job.formula.response))), search

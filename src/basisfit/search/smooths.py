@@ -40,9 +40,8 @@ def solve_splines(job: Job, formula: Formula) -> Direct:
     elif convex == job.loss and not shaped:
         solved = _grown(job, formula)
     else:
-        solved = _solve(
-            job, _grown(replace(job.with_options(loss=convex), shaped=False), formula).learned.formula
-        )
+        grown = _grown(replace(job.with_options(loss=convex), shaped=False), formula)
+        solved = _solve(job, grown.learned.formula).holding_back(grown.held_back)
     return solved if convex == job.loss and not job.options.select else _repeatable(job, solved)
 
 
@@ -61,10 +60,12 @@ def _grown(job: Job, formula: Formula) -> Direct:
     with held_warnings() as messages:
         even = _evenly_grown(trial, formula)
     solved = resolve_features(trial, formula, even, _solve)
-    for message in messages if solved is even else ():  # The pattern that they speak of was the feature.
+    # If there is a feature, it was the pattern that they speak of.
+    for message in messages if solved.learned is even.learned else ():
         warn(message)
     if solved.robust is not None and solved.problem.size > ROUGH_BEYOND:
-        return _solve(job, solved.learned.formula, solved.smoothing and solved.smoothing.weights)
+        settled = _solve(job, solved.learned.formula, solved.smoothing and solved.smoothing.weights)
+        return settled.holding_back(solved.held_back)
     return solved
 
 
@@ -78,13 +79,13 @@ def _evenly_grown(job: Job, formula: Formula) -> Direct:
     if plain.problem.size <= solved.problem.size:
         return solved
     larger = _solve(job, plain.learned.formula)
-    return larger if improves(larger, solved) else solved
+    return (larger if improves(larger, solved) else solved).holding_back(solved.held_back | plain.held_back)
 
 
 def _repeatable(job: Job, solved: Direct) -> Direct:
     """Refit with the chosen penalties fixed, so that refitting `fit.formula` finds the same local optimum."""
     if solved.smoothing is None or all(penalty.weight is not None for penalty in solved.learned.penalties):
         return solved
-    again = _solve(job, solved.formula)
+    again = _solve(job, solved.formula).holding_back(solved.held_back)
     assert again.smoothing is not None
     return replace(again, smoothing=again.smoothing._replace(converged=solved.smoothing.converged))

@@ -53,6 +53,7 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
     rooms = {basis: _room(job, formula, basis) for basis in growing(formula)}
     if not rooms:
         return solve(job, formula, None)
+    held_back: set[str] = set()
 
     def larger(latest: tuple[Sizes, Direct], best: tuple[Sizes, Direct]) -> tuple[Sizes, Direct] | None:
         sizes, solved = latest
@@ -62,6 +63,7 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
         alike = _likeness_along(job, solved, sizes)
         patterned = {basis for basis, errors in alike.items() if errors > PATTERNED}
         noisy = {basis for basis in patterned if is_noise_along(job, solved, basis.inputs[0])}
+        held_back.update(basis.inputs[0].text for basis in noisy)
         asking = (patterned - noisy) | (_crowded(solved, sizes) if latest is best else set())
         asking -= noisy if job.noise is None else set()
         grown = _grown(job, formula, sizes, {basis: rooms[basis] for basis in rooms if basis in asking})
@@ -75,7 +77,8 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
 
     sizes = _first_sizes(job, formula, rooms)
     first = sizes, solve(job, with_sizes(formula, sizes), None)
-    return grow(first, larger, lambda latest, best: improves(latest[1], best[1], LEAST_GAIN))[1]
+    _, solved = grow(first, larger, lambda latest, best: improves(latest[1], best[1], LEAST_GAIN))
+    return solved.holding_back(held_back)
 
 
 def _first_sizes(job: Job, formula: Formula, rooms: dict[Basis, _Room]) -> Sizes:

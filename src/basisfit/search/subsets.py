@@ -52,9 +52,11 @@ def solve_selected(job: Job, formula: Formula, start: Vector | None) -> Direct:
         return settled(own, start_job, plain)
 
     # The columns that stay may be too few to pass through the points.
-    solved = solved_on((), None) if job.selected is None else solved_on(job.selected, job.points)
+    solved = (
+        solved_on((), None) if job.rounds.selected is None else solved_on(job.rounds.selected, job.points)
+    )
     tried: list[tuple[int, ...]] = [()] if pins is None else []
-    for _ in range(MOST_ROUNDS if job.selected is None else 0):
+    for _ in range(MOST_ROUNDS if job.rounds.selected is None else 0):
         chosen = _search(solved.as_evidence(), candidates, dictionary, pins).best(tried[-1] if tried else ())
         if chosen in tried:
             break

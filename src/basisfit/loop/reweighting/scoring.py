@@ -150,9 +150,8 @@ class Scoring:
         """A start that follows every row leaves residuals that are not of the family's variance."""
         working = Working(last.family, last.curve, information, self.job.survey.n, last.blur)
         known = self.known_scale and last.inference is not None
-        return replace(
-            working_job(self.job, working, self.sample, last.eta, known), starting=last.inference is None
-        )
+        job = self.job.with_rounds(starting=last.inference is None)
+        return working_job(job, working, self.sample, last.eta, known)
 
     def advanced(self, last: Round, fit: Fitter, information: Information, verify: bool = False) -> Round:
         """The next round. A step that the sample cannot vouch for is checked on every row, and cut back."""

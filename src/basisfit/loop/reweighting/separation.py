@@ -52,7 +52,7 @@ def at_limit(job: Job, before: Inference, last: Inference, reached: Round) -> In
         if moves[design.span_of(term)].max(initial=0) > 1e-4 * moves.max()
     ]
     cause, response = listed(names) or "the intercept", job.formula.response
-    if _is_perfect(reached) and not job.may_separate:
+    if _is_perfect(reached) and not job.rounds.may_separate:
         raise BasisfitError(
             f"perfect separation: {response} is predicted without error by {cause}, so the likelihood has no "
             "maximum and the coefficients would be infinite. Use a smaller model, or give ridge=1 to hold plain "

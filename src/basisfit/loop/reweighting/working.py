@@ -85,7 +85,7 @@ def working_job(job: Job, working: Working, sample: Batch, eta: Vector, known_sc
     """Least squares on the working rows, given η on the survey's sample."""
     survey = replace(job.survey.working(working, working.at(sample, eta)), counts=working.family.discrete)
     skewed = working.family.link.unitless and math.isfinite(working.family.support[0])
-    return replace(job, survey=survey, family=None, unit_noise=known_scale, skewed=skewed)
+    return replace(job.with_rounds(known_scale=known_scale, skewed=skewed), survey=survey, family=None)
 
 
 def between(first: RowValues, second: RowValues, share: float) -> Callable[[Batch], Vector]:

@@ -36,19 +36,19 @@ class Choice:
     def smoothed(self, last: Inference, near: bool, job: Job) -> Inference:
         """Unless the `last` fit is near, its weights may lie on a plateau that REML would not leave."""
         smoothing, job = last.solved.smoothing, self.smoothing(job, last)
-        return self.resume(replace(job, guess=smoothing.weights) if smoothing and near else job)
+        return self.resume(job.with_rounds(guess=smoothing.weights) if smoothing and near else job)
 
     def smoothing(self, job: Job, last: Inference) -> Job:
         """With the penalties still open. Those that were chosen under a noise model would be lost without it."""
         if self.inference.noise is not None:
             return self.fixed(job, self.inference)
-        return replace(job, formula=_kept(job.formula, last, False), selected=self._selected)
+        return replace(job.with_rounds(selected=self._selected), formula=_kept(job.formula, last, False))
 
     def fixed(self, job: Job, last: Inference) -> Job:
         smoothing, count = last.solved.smoothing, len(last.solved.learned.penalties)
         if job.options.ridge is None and smoothing is not None:
             job = job.with_options(ridge=float(smoothing.weights[count:].sum()))
-        return replace(job, formula=_kept(job.formula, last, True), selected=self._selected)
+        return replace(job.with_rounds(selected=self._selected), formula=_kept(job.formula, last, True))
 
 
 def _kept(written: Formula, last: Inference, penalties: bool) -> Formula:

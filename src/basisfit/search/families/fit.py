@@ -31,7 +31,7 @@ def with_family(job: Job, search: Search) -> Inference:
     counted = family.is_counted(job.survey.sample) or (family.discrete and asked is INDEPENDENT)
     survey = job.survey
     trials = max(round(survey.total_weight), survey.n) if family.is_binary(survey.sample) else None
-    scoring = Scoring(replace(job, asked=INDEPENDENT, trials=trials), counted or job.known_scale)
+    scoring = Scoring(replace(job.with_rounds(trials=trials), asked=INDEPENDENT), counted or job.known_scale)
     with held_warnings():
         start = from_sample(scoring, search) or scoring.starting(family)
         before, last, choice = _fitted(asked, scoring, start, search)

@@ -67,7 +67,7 @@ def chosen_under(asked: NoiseRequest, scoring: Scoring, last: Round, choice: Cho
     """Chosen again, with that noise model found on the working rows."""
 
     def search(rows: Job) -> Inference:
-        return choose_under_noise(replace(rows, asked=asked, unit_noise=False), choice.search)
+        return choose_under_noise(replace(rows.with_rounds(known_scale=False), asked=asked), choice.search)
 
     last, found = chosen(scoring, _roughly(scoring, last, choice), search)
     return last, replace(found, search=choice.search)
@@ -144,8 +144,8 @@ def from_sample(scoring: Scoring, search: Search) -> Round | None:
         or sum(map(len, survey.levels.values())) * ROWS_PER_COEFFICIENT > sample.size
     ):
         return None
-    trials = job.trials and job.trials * sample.size // survey.n
-    small = replace(scoring, job=replace(job, survey=survey.of_sample(), trials=trials))
+    trials = job.rounds.trials and job.rounds.trials * sample.size // survey.n
+    small = replace(scoring, job=replace(job.with_rounds(trials=trials), survey=survey.of_sample()))
     assert job.family is not None
     try:
         last, choice = chosen(small, small.starting(job.family), search)

@@ -35,7 +35,7 @@ WIGGLY = 100
 def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaSolver) -> Direct:
     """`solved` is the formula as `written`, grown. It is returned as it is unless a spline has sharp features."""
     # A robust fit that is exact but for some rows may have taken a feature for outliers.
-    if solved.smoothing is None or job.starting or replace(solved, robust=None).is_exact:
+    if solved.smoothing is None or job.rounds.starting or replace(solved, robust=None).is_exact:
         return solved
     learned, start, sharper = solved.learned, solved.smoothing.weights.copy(), {}
     users = [learned.formula.terms[each.term][each.position].bare() for each in learned.penalties]
@@ -45,6 +45,7 @@ def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaS
     left, stepped = sample.y - curve(sample), usual_jump(sample.y)
     for basis in (each for each in growing(written) if each.inputs[0] not in claimed):
         if stepped and is_noise_along(job, solved, basis.inputs[0]):
+            solved = solved.holding_back({basis.inputs[0].text})
             continue  # The jumps of a coarse reading are no features.
         if (spline := _Spline.of(written, basis, solved)) and (found := spline.sharpened(job, curve, left)):
             sharper[spline.basis], weight = spline.merged(found)
@@ -54,7 +55,7 @@ def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaS
     formula = learned.formula.mapped(
         lambda each: sharper[each.bare()].accompanied(each.companion()) if each.bare() in sharper else each
     )
-    return solve(job, formula, start)
+    return solve(job, formula, start).holding_back(solved.held_back)
 
 
 @dataclass(frozen=True, eq=False)

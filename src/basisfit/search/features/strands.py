@@ -94,10 +94,11 @@ def strands_of(job: Job, solved: Direct, margin: int, curve: RowValues, left: Ve
             cleaned = _without_outliers(sample, x_of, residuals, robust.found.scale)
             held, residuals = partial(_of_batch, cleaned, residuals_of), cleaned(sample, residuals)
         least = (NOISELESS * np.abs(theta).max()) ** 2 * solved.problem.total_weight / survey.n + 1e-290
-        if job.unit_noise:  # Most neighbours among sparse counts are equal, which shows none of their noise.
+        # Most neighbours among sparse counts are equal, which shows none of their noise.
+        if job.rounds.known_scale:
             least = max(least, min(1.0, solved.solution.rss / survey.n))
         sampled = replace(
-            Residuals.of(x_of(sample), residuals, sample.full_weights, least), skewed=job.skewed
+            Residuals.of(x_of(sample), residuals, sample.full_weights, least), skewed=job.rounds.skewed
         )
         if len(sampled.x) >= FEWEST_VALUES:
             rows = None if survey.sample.size == survey.n else job.rows.transformed(keep)

@@ -59,9 +59,10 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
     formula, allowances, silent = tuned(job, formula, term is not None and _may_detail(job, written[0]))
     if term is None:
         solved = solve_design(job, _bounded(job, formula))
+    elif any(b.smooth and (b.sizing() or b.weight() is None) for b in formula.bases()):
+        formula, allowances, held_back = _smoothed(job, formula, allowances, term, solve_design)
+        solved = _solve_lone(job, formula, term).holding_back(held_back)
     else:
-        if any(b.smooth and (b.sizing() or b.weight() is None) for b in formula.bases()):
-            formula, allowances = _smoothed(job, formula, allowances, term, solve_design)
         solved = _solve_lone(job, formula, term)
     solved = replace(solved, allowances=allowances)
     if any(kernel.width is None and not kernel.raw for kernel in written):
@@ -81,7 +82,7 @@ def _smoothed(
     allowances: dict[int, Allowance],
     term: int,
     solve_design: Callable[[Job, Formula], Solved],
-) -> tuple[Formula, dict[int, Allowance]]:
+) -> tuple[Formula, dict[int, Allowance], frozenset[str]]:
     """What the smooths still leave open is chosen on all the rows, with a bounded number of centres."""
     (kernel,) = kernels_among(formula.terms[term])
     count = LEAST_CENTRES if kernel.penalty is None else None
@@ -92,7 +93,11 @@ def _smoothed(
     if kernel.penalty is None:
         kernel = kernel.weighted(terms[term][0].weight())
         allowances = allowances or {term: Allowance(infer(job, solved).records[term].pvalue, math.inf)}
-    return replace(formula, terms=(*terms[:term], (kernel,), *terms[term + 1 :])), allowances
+    return (
+        replace(formula, terms=(*terms[:term], (kernel,), *terms[term + 1 :])),
+        allowances,
+        solved.held_back,
+    )
 
 
 def _changed(formula: Formula, change: Callable[[Kernel], Kernel]) -> Formula:

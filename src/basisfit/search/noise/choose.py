@@ -107,7 +107,7 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if asked.auto and suspected.correlations and ((flexible and missed is not None) or growing(job.formula)):
         # Splines were held back for a serial model that did not come, and a level is judged beside the whole curve.
         again = partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
-        return again if job.held_back else uncorrelated()
+        return again if first.solved.held_back or pilot.held_back else uncorrelated()
     if noise is None:
         return first
     if not _is_open(job, with_smooths_of(job.formula, first.solved.formula)):
@@ -117,11 +117,11 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
 
 def _needed_room(job: Job, solved: Solved, edf: float, search: Search) -> bool:
     """Whether what passed for serial noise is gone once the splines that were held back are twice the size."""
-    if not job.held_back or edf < FULL * solved.learned.design.size:
+    if not solved.held_back or edf < FULL * solved.learned.design.size:
         return False
 
     def doubled(basis: Basis) -> Basis:
-        held = basis.smooth and not basis.joint and basis.inputs[0].text in job.held_back
+        held = basis.smooth and not basis.joint and basis.inputs[0].text in solved.held_back
         return basis.sized(min(2 * basis.count(job.survey), job.survey.n // 3)) if held else basis
 
     formula = grown_as(job.formula, solved.formula).mapped(doubled)

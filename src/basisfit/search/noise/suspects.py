@@ -185,7 +185,4 @@ def is_noise_along(job: Job, solved: Solved, x: Expression) -> bool:
         return False
     seen = Seen.of(solved, survey.sample)
     seen = seen.at(lines[0].places(seen.batch).order())
-    if is_signal(seen.dithered(seen.bounded(solved)), lines[0].places(seen.batch).gaps()):
-        return False
-    job.held_back.add(x.text)
-    return True
+    return not is_signal(seen.dithered(seen.bounded(solved)), lines[0].places(seen.batch).gaps())

@@ -50,7 +50,7 @@ def solve_levels(job: Job, formula: Formula, start: Vector | None = None) -> Abs
         if lost.causes and design.size <= MOST_COEFFICIENTS:
             return None
         with suppress(IllConditioned), blas_for(design.width):
-            solved = _solved(job, learned, cells, sums, lost, job.guess if start is None else start)
+            solved = _solved(job, learned, cells, sums, lost, job.rounds.guess if start is None else start)
             for cause in lost.causes:
                 warn(
                     f"{cause}, so some coefficients are set to 0, and those that depend on that have no "
