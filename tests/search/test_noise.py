@@ -8,6 +8,7 @@ from scipy.signal import butter, lfilter
 from scipy.stats import t as student
 
 import basisfit as bf
+from basisfit.search.noise.shapes import is_simpler_than_noise
 from support import public
 
 pytestmark = pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
@@ -189,6 +190,23 @@ def test_a_rough_signal_is_no_noise(name):
     x = np.linspace(0, 1, 600)
     fit = bf.fit("spline(x)", x, SIGNALS[name](x) + np.random.default_rng(1).normal(0, 0.1, 600))
     assert np.sqrt(np.mean((fit.predict(x) - SIGNALS[name](x)) ** 2)) < 0.06
+
+
+@pytest.mark.parametrize("even", [True, False])
+@pytest.mark.parametrize(
+    "shape",
+    [lambda u: 2 * (3 * u % 1), lambda u: np.sign(np.cos(12 * u)), lambda u: np.sin(17 * u) + np.cos(47 * u)],
+)
+def test_steps_and_waves_on_few_sorted_rows_are_no_noise(shape, even):
+    for rng in generators(3):
+        x = np.linspace(0, 1, 110) if even else np.sort(rng.random(110))
+        assert "serial" not in bf.fit("spline(x)", x, shape(x) + rng.normal(0, 0.2, 110)).noise
+
+
+def test_a_shock_that_fades_is_noise():
+    for rng in generators(4):
+        shocks = rng.normal(size=150) + 9 * (np.arange(150) == rng.integers(20, 130))
+        assert not is_simpler_than_noise(lfilter([1], [1, -0.8], shocks), np.ones(150), shocks, 0.0)
 
 
 def test_independent_noise_keeps_the_textbook():

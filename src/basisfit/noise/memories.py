@@ -12,6 +12,8 @@ from basisfit.noise.serial import LEAST_ODDS, MOST_ODDS, Serial, memory_range, w
 
 #: A long memory is a sum of parts whose time constants are about this far apart, as a logarithm.
 SPACING = 1.9
+#: Where the parts do not die away, this many more are taken to follow the longest.
+UNSEEN_PARTS = 2.0
 #: A series must span this many of its shortest memories to tell one form from another, as a logarithm.
 LEAST_SPAN = 5.0
 
@@ -37,7 +39,7 @@ class LongMemory(Rival):
     cost = -2.0
 
     def fading(self) -> str:
-        return f"with a long memory, on every scale up to {self.memories[-1]:.3g}"
+        return f"with a long memory, on every scale up to {self.memories[-2]:.3g}"
 
     def range(self, gaps: Vector) -> Range:
         """The parameters are four times that power, and the logarithm of the odds of the shared part."""
@@ -46,6 +48,8 @@ class LongMemory(Rival):
 
     def at(self, parameters: Vector) -> Self:
         shares = (np.array(self.memories) / self.memories[0]) ** (-parameters[0] / 4)
+        # The last part stands for all that are longer than the series. The rows cannot show those, yet share them.
+        shares[-1] /= max(1 - shares[-1] / shares[-2], 1 / UNSEEN_PARTS)
         return replace(self, shares=tuple(shares / shares.sum()), white=white_share(parameters[1]))
 
 
@@ -105,7 +109,7 @@ def rivals(simple: Serial, gaps: Vector) -> list[Rival]:
         return []
     scales = np.exp(np.linspace(shortest + 1.2, longest, 1 + round((longest - shortest - 1.2) / SPACING)))
     return [
-        replace(LongMemory.like(simple), memories=tuple(scales)),
+        replace(LongMemory.like(simple), memories=(*scales, scales[-1] * math.exp(SPACING))),
         TwoScales.like(simple),
         Lagged.like(simple),
     ]

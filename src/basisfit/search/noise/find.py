@@ -20,6 +20,7 @@ from basisfit.noise.serial import Serial
 from basisfit.noise.varying import Level, fit_level, robust_variance
 from basisfit.search.noise.likelihood import Evidence, Likelihood, correlated_sample, few_series
 from basisfit.search.noise.screen import likeness, varying_inputs
+from basisfit.search.noise.shapes import is_simpler_than_noise
 from basisfit.search.noise.signal import is_signal
 from basisfit.search.noise.suspects import Seen, Suspects, has_noise
 
@@ -243,7 +244,9 @@ def _missed(job: Job, solved: Solved, trial: _Correlated) -> Expression | None:
     cost = max(math.log(n), LEAST_TERM_COST) * (edf - trial.found.fit.edf - 1) * n / max(n - edf, 1)
     if gain > max(cost, 0) or _is_smoother_than_noise(trial, correlation):
         return x
-    return x if is_signal(trial.seen.dithered(likelihood.residuals(trial.found)), likelihood.gaps) else None
+    pattern = trial.seen.dithered(likelihood.residuals(trial.found))
+    simpler = is_simpler_than_noise(pattern, likelihood.gaps, innovations, trial.found.determinant)
+    return x if simpler or is_signal(pattern, likelihood.gaps) else None
 
 
 def _is_smoother_than_noise(trial: _Correlated, line: Serial) -> bool:
