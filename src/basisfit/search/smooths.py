@@ -56,12 +56,12 @@ def _solve(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
 def _grown(job: Job, formula: Formula) -> Direct:
     from basisfit.search.features.find import resolve_features
 
-    trial = replace(job, rough_beyond=ROUGH_BEYOND)
     with held_warnings() as messages:
-        even = _evenly_grown(trial, formula)
-    solved = resolve_features(trial, formula, even, _solve)
-    # If there is a feature, it was the pattern that they speak of.
-    for message in messages if solved.learned is even.learned else ():
+        even = _evenly_grown(replace(job, rough_beyond=ROUGH_BEYOND), formula)
+    solved = resolve_features(job, formula, even, _solve)
+    if solved.learned is not even.learned:  # The feature was the pattern that the warnings speak of.
+        return solved
+    for message in messages:
         warn(message)
     if solved.robust is not None and solved.problem.size > ROUGH_BEYOND:
         settled = _solve(job, solved.learned.formula, solved.smoothing and solved.smoothing.weights)
@@ -71,15 +71,21 @@ def _grown(job: Job, formula: Formula) -> Direct:
 
 def _evenly_grown(job: Job, formula: Formula) -> Direct:
     """Among few rows, a peak too narrow for the basis looks like outliers. Least squares still grows for it."""
-    solved = grow_splines(job, formula, _solve)
+    tried = set()
+
+    def solve(job: Job, formula: Formula, start: Vector | None) -> Direct:
+        tried.add(formula)
+        return _solve(job, formula, start)
+
+    solved = grow_splines(job, formula, solve)
     if not job.loss.robust or job.survey.n > SAMPLE_ROWS or job.options.select or solved.smoothing is None:
         return solved
     with held_warnings():
         plain = grow_splines(first_round(job), formula, solve_direct)
-    if plain.problem.size <= solved.problem.size:
+    if plain.problem.size <= solved.problem.size or plain.learned.formula in tried:
         return solved
     larger = _solve(job, plain.learned.formula)
-    return (larger if improves(larger, solved) else solved).holding_back(solved.held_back | plain.held_back)
+    return (larger if improves(larger, solved) else solved).holding_back(plain.held_back)
 
 
 def _repeatable(job: Job, solved: Direct) -> Direct:

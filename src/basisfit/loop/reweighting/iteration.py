@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.accumulate.passes import engine_for
+from basisfit.accumulate.passes import COMPILED_ENTRIES, engine_for
 from basisfit.core.arrays import Vector
 from basisfit.data.rows import Rows
 from basisfit.loop.job import Job
+from basisfit.loop.reweighting.held import HeldWeigher, Stepper
 from basisfit.loop.reweighting.passes import Weighed, Weigher
 from basisfit.loop.reweighting.scale import Scaler
 from basisfit.loop.reweighting.ties import Ties
@@ -23,12 +25,15 @@ from basisfit.solve.acceleration import Anderson
 from basisfit.solve.penalised import Penalties, solve_penalised
 from basisfit.solve.problem import IllConditioned, Problem, Solution
 from basisfit.solve.reml import Smoothing
+from basisfit.solve.spectrum import Spectrum
 
 MOST_FULL_STEPS, MOST_STEPS = 100, 600
 #: The smoothness is left as it is after this many steps, or once the curve moves by this share of the scale.
 MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
 #: The share and the steps for a fit that is only a trial.
 TRIAL_LIMITS = 0.03, 8
+#: Up to this many rows for each column, holding the columns beats the compiled loops, whose sums must be rotated.
+HELD_ROWS = 5
 
 #: Imposes the shapes on a problem's free solution.
 Hold = Callable[[Problem, Solution], Solution]
@@ -51,14 +56,22 @@ class Iteration:
     plain: Direct
     loss: Loss
     hold: Hold | None = None
+    spectrum: Spectrum | None = None
 
     def __post_init__(self) -> None:
         design, self.base = self.plain.learned.design, self.plain.problem
         engine = engine_for(design.with_intercept(), self.base.n)
         self.weigher = Weigher(engine, design.has_intercept, self.plain.centre, self.loss)
-        self.sample = self.job.survey.sample
+        self.sample, self.stepper = self.job.survey.sample, None
         self.by_qr = self.base.triangle is not None
         self.penalties = penalties_of(self.job, self.plain.learned, self.plain.subset)
+        n, size = self.base.n, self.base.size
+        is_free = self.hold is None and self.base.pins is None and self.penalties.rotation is None
+        if is_free and n == self.sample.size and (n * size < COMPILED_ENTRIES or n < HELD_ROWS * size):
+            self.weigher = HeldWeigher(
+                engine, design.has_intercept, self.plain.centre, self.loss, self.sample
+            )
+            self.stepper = Stepper(self.weigher.columns, self.base)
         pinned = np.empty(0) if self.job.points is None else self.job.points.batch.y
         ties = Ties(self.sample, bool(self.plain.shrink.any()), pinned)
         jitter = (
@@ -98,8 +111,9 @@ class Iteration:
             weighed, true_ratio = self.scaler.weigh(theta, ratio, self.by_qr, skipped)
             if choosing:
                 # While the scale still falls, the last weights may lie on a plateau far from the best.
-                start = smoothing.weights if smoothing and moved < 0.05 else None
-                smoothing = self._solve(weighed.pseudo(self.base), self.penalties, start)[1]
+                is_near = moved < 0.05 or weighed.totals.weights == self.base.n
+                start = smoothing.weights if smoothing and is_near else None
+                smoothing = self._chosen(weighed.pseudo(self.base), start)
             solution = self._step(weighed, smoothing)
             step = solution.theta - theta
             moved = max(self._length(step) / weighed.scale, abs(true_ratio / ratio - 1))
@@ -119,6 +133,20 @@ class Iteration:
             theta, ratio = image[:-1], image[-1]
         near = moved < 1e-4 or self._length(step) < 1e-6 * self._length(theta)
         return FixedPoint(solution, weighed, smoothing, near)
+
+    def _chosen(self, pseudo: Problem, start: Vector | None) -> Smoothing | None:
+        """The penalties' weights. Pseudo-data change only the response, so one spectrum serves every step."""
+        penalties, smoothing, found = self.penalties, self.plain.smoothing, None
+        is_plain = all(
+            each is None for each in (penalties.rotation, pseudo.pins, pseudo.meat, pseudo.triangle)
+        )
+        if smoothing and is_plain and len(penalties.weights) == 1 and not pseudo.exacting:
+            with suppress(IllConditioned):
+                self.spectrum = self.spectrum or Spectrum(self.base, penalties.diagonals[0])
+                found = self.spectrum.best_weight(pseudo, None if start is None else start[0])
+        if smoothing is None or found is None:
+            return self._solve(pseudo, penalties, start)[1]
+        return smoothing._replace(weights=np.array([found]), converged=True)
 
     def solved(self, optimum: FixedPoint) -> Direct:
         """With Huber's covariance, which he calls H1 (Robust Statistics, 1981, section 7.6)."""
@@ -157,8 +185,12 @@ class Iteration:
 
     def _step(self, weighed: Weighed, smoothing: Smoothing | None, rows: Rows | None = None) -> Solution:
         """The solution with these weights. `rows` is the sample, if only that was weighed."""
-        share = weighed.totals.rows / self.base.n
-        problem = weighed.reweighted(self.base, share, 1e-14 if rows is None else 1e-4)
+        share, anchor = weighed.totals.rows / self.base.n, 1e-14 if rows is None else 1e-4
+        if self.stepper is not None:
+            weights = np.array(self._fixed(smoothing).weights, float)
+            with suppress(IllConditioned):
+                return self.stepper.step(weighed, weights @ self.penalties.diagonals, anchor)
+        problem = weighed.reweighted(self.base, share, anchor)
         try:
             solution = solve_penalised(problem, self._fixed(smoothing), direct.solve)[0]
         except IllConditioned:
@@ -168,7 +200,7 @@ class Iteration:
             again = self.weigher.weigh(rows or self.job.rows, weighed.theta, weighed.scale, True, None)
             return self._step(again, smoothing, rows)
         if not self.by_qr:  # The gradient came from residuals, so it can correct the normal equations.
-            slope = weighed.gram[-1, :-1] / share - problem.gram[:-1, :-1] @ (solution.theta - weighed.theta)
+            slope = weighed.gradient / share - problem.gram[:-1, :-1] @ (solution.theta - weighed.theta)
             solution = replace(
                 solution,
                 theta=solution.theta + solution.root @ ((slope - solution.penalty_gradient) @ solution.root),
@@ -205,7 +237,7 @@ class Iteration:
     def student_reml(self, optimum: FixedPoint) -> float:
         """−2 log restricted likelihood, were the noise Student's t on 2 degrees of freedom."""
         solution, least = optimum.solution, self.scaler.least(optimum.solution.theta) ** 2
-        squares = self.weigher.residuals(solution.theta, self.sample)[1] ** 2
+        squares = self.scaler.sizes(solution.theta) ** 2
         penalty = solution.theta @ solution.penalty_gradient
         variance = optimum.weighed.scale**2
         for _ in range(20):  # To the scale that suits that distribution best.

@@ -16,6 +16,8 @@ from basisfit.solve.elemental import least_median
 
 #: Random exact fits are tried as starts up to this many coefficients. Beyond it, few would miss every outlier.
 MOST_ELEMENTAL = 40
+#: A curve through every row has no rival in a stiff one whose scale is this many times its own.
+EXACT_LEAD = 1e3
 
 
 def reweighted(job: Job, plain: Direct, hold: Hold | None) -> Direct:
@@ -23,7 +25,7 @@ def reweighted(job: Job, plain: Direct, hold: Hold | None) -> Direct:
     loop = Iteration(job, plain, job.loss.convex(), hold)
     best = _convex_optimum(loop)
     if loop.loss != job.loss:
-        ties, loop = loop.scaler.ties, Iteration(job, plain, job.loss, hold)
+        ties, loop = loop.scaler.ties, replace(loop, loss=job.loss)
         loop.scaler.ties = ties
         best = _resistant_optimum(loop, best)
     return loop.solved(best)
@@ -41,6 +43,8 @@ def _convex_optimum(loop: Iteration) -> FixedPoint:
     # An outlier at the end of the data can draw the curve to it, bit by bit, and the smoothness down.
     # Tukey's loss from a stiff curve never lets that begin, but may miss a true peak. So try both.
     stiff = loop.on_sample(theta, best.smoothing._replace(weights=_stiff_weights(loop)), 1.0)
+    if loop.plain.is_exact and loop.scaler.of_sample(stiff) > EXACT_LEAD * best.weighed.scale:
+        return best
     wary = replace(loop, loss=Tukey()).iterate(stiff, roughly=True)
     assert wary.smoothing is not None
     if np.all(wary.smoothing.weights <= 10 * best.smoothing.weights):

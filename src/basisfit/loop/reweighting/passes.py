@@ -1,5 +1,7 @@
 """One pass of a robust fit: residuals, their weights, the weighted sums and the median, all at once."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -39,25 +41,30 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Weighed:
-    """The rows as seen from θ. `gram` and `triangle` are of [Φ r], each row weighted by ψ(z) / z too."""
+    """The rows as seen from θ, each weighted by ψ(z) / z too."""
 
     theta: Vector
     scale: float
-    gram: Matrix
-    triangle: Matrix | None
+    #: ΦᵀWr.
+    gradient: Vector
     totals: Totals
-    tally: Tally | None
+    #: Gives the Gram matrix of [Φ r], and its triangle if the pass is by QR.
+    summed: Callable[[], tuple[Matrix, Matrix | None]]
+    tally: Tally | None = None
+    #: Each row's ψ(z) / z, where the rows are held.
+    weights: Vector | None = None
 
     def reweighted(self, base: Problem, share: float = 1.0, anchor: float = 1e-14) -> Problem:
         """The weighted problem whose solution is the next θ, where these rows are this `share` of all.
 
         A trace of the `base` problem anchors at θ whatever the rows no longer determine.
         """
-        gram, triangle = self.gram / share, None
+        gram, triangle = self.summed()
+        gram = gram / share
         gram[:-1, :-1] += anchor * base.gram[:-1, :-1]
-        if self.triangle is not None:
+        if triangle is not None:
             held = _design_root(base) * np.sqrt(anchor)
-            triangle = np.vstack([self.triangle / np.sqrt(share), np.pad(held, ((0, 0), (0, 1)))])
+            triangle = np.vstack([triangle / np.sqrt(share), np.pad(held, ((0, 0), (0, 1)))])
         return self._in_response(base, gram, triangle)
 
     def pseudo(self, base: Problem) -> Problem:
@@ -65,7 +72,7 @@ class Weighed:
 
         It has the robust fit's solution and variance, so REML, tests and selection apply to it as they are.
         """
-        m, squares, gradient = self.totals.mean_slope, self.totals.influence_squares, self.gram[-1, :-1]
+        m, squares, gradient = self.totals.mean_slope, self.totals.influence_squares, self.gradient
         gram, triangle = base.gram * m, None
         gram[-1] = gram[:, -1] = np.append(gradient, squares / m)
         if base.triangle is not None:
@@ -107,6 +114,9 @@ class Weigher:
         residuals -= self.engine.curve(theta if self.has_intercept else np.append(0.0, theta))(batch)
         return residuals, batch.whitened(np.abs(residuals))
 
+    def sizes(self, theta: Vector, batch: Batch) -> Vector:
+        return self.residuals(theta, batch)[1]
+
     def jitter(self, theta: Vector, sample: Batch) -> float:
         """The root mean square by which rounding sets the curve apart from Φθ. No step can be trusted below it.
 
@@ -120,36 +130,34 @@ class Weigher:
     def weigh(self, rows: Rows, theta: Vector, scale: float, by_qr: bool, window: Window | None) -> Weighed:
         """One pass. It tallies the residuals' sizes too, if there is a window."""
 
-        def summarise(batch: Batch) -> tuple[Matrix, Vector, Tally | None]:
+        def summarise(batch: Batch) -> tuple[Matrix, Totals, Tally | None]:
             residuals, size = self.residuals(theta, batch)
-            weights = self.loss.weights(size / scale)
-            slopes, influence = self.loss.slopes(weights), size * weights
-            totals = [
-                batch.size,
-                weights.sum(),
-                slopes.sum(),
-                slopes @ slopes,
-                influence @ influence,
-                size @ size,
-            ]
-            counts = [np.count_nonzero(weights < DISCOUNTED), np.count_nonzero(weights == 0)]
+            weights, totals = self.weights_and_totals(size, scale)
             part = replace(batch, y=residuals, weights=batch.weighted(weights))
             sums = self._triangle(part) if by_qr else self.engine.sums(part, 0.0)
-            return sums, np.array(totals + counts), None if window is None else Tally.of(size, window)
+            return sums, totals, None if window is None else Tally.of(size, window)
 
         def merge(a: tuple, b: tuple) -> tuple:
-            return merge_triangles(a[0], b[0]) if by_qr else a[0] + b[0], a[1] + b[1], a[2] and a[2] + b[2]
+            totals = Totals(*map(operator.add, a[1], b[1]))
+            return merge_triangles(a[0], b[0]) if by_qr else a[0] + b[0], totals, a[2] and a[2] + b[2]
 
         sums, totals, tally = rows.reduce(summarise, merge, "Reweighting", self.engine.chunk_rows())
         first = 0 if self.has_intercept else 1
         triangle = sums[:, first:] if by_qr else None
         gram = self.engine.gram(sums)[first:, first:] if triangle is None else triangle.T @ triangle
-        return Weighed(theta, scale, gram, triangle, Totals(*totals.tolist()), tally)
+        return Weighed(theta, scale, gram[-1, :-1], totals, lambda: (gram, triangle), tally)
+
+    def weights_and_totals(self, sizes: Vector, scale: float) -> tuple[Vector, Totals]:
+        weights = self.loss.weights(sizes / scale)
+        slopes, influence = self.loss.slopes(weights), sizes * weights
+        sums = weights.sum(), slopes.sum(), slopes @ slopes, influence @ influence, sizes @ sizes
+        counts = np.count_nonzero(weights < DISCOUNTED), np.count_nonzero(weights == 0)
+        return weights, Totals(*map(float, (len(sizes), *sums, *counts)))
 
     def tally(self, rows: Rows, theta: Vector, window: Window) -> Tally:
         """A pass for the median alone."""
         return rows.reduce(
-            lambda batch: Tally.of(self.residuals(theta, batch)[1], window), Tally.__add__, "Reweighting"
+            lambda batch: Tally.of(self.sizes(theta, batch), window), Tally.__add__, "Reweighting"
         )
 
     @cached_property

@@ -52,7 +52,7 @@ class Scaler:
 
     def sizes(self, theta: Vector) -> Vector:
         """Of the sample's residuals."""
-        return self.weigher.residuals(theta, self.sample)[1]
+        return self.weigher.sizes(theta, self.sample)
 
     def weigh(self, theta: Vector, ratio: float, by_qr: bool, skipped: int) -> tuple[Weighed, float]:
         """The pass, and the true ratio. Among many rows, a few `skipped` would make no difference."""

@@ -1,0 +1,91 @@
+"""Reweighting few rows. Their columns are held, and one factorisation serves for as long as the weights stay near."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
+from basisfit.data.batch import Batch
+from basisfit.data.rows import Rows
+from basisfit.loop.reweighting.median import Window
+from basisfit.loop.reweighting.passes import Weighed, Weigher, weighted_rows
+from basisfit.solve import direct
+from basisfit.solve.problem import Problem, Solution
+
+#: A factorisation is used again until the weight of some row or penalty has changed by this factor.
+STALE = 1.4
+#: The stiffest functions are each stepped alone, as far as their degrees of freedom add up to less than this.
+ALONE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class HeldWeigher(Weigher):
+    """For a sample that is all the rows. It sums the products of their columns only if they are asked for."""
+
+    sample: Batch
+
+    @cached_property
+    def columns(self) -> Matrix:
+        """√W Φ, as (columns × rows)."""
+        return weighted_rows(self.engine, self.sample, self.centre).T[int(not self.has_intercept) : -1]
+
+    @cached_property
+    def _y(self) -> Vector:
+        return self.sample.whitened(self.sample.y - self.centre)
+
+    def sizes(self, theta: Vector, batch: Batch) -> Vector:
+        return np.abs(self._y - theta @ self.columns)
+
+    def weigh(self, rows: Rows, theta: Vector, scale: float, by_qr: bool, window: Window | None) -> Weighed:
+        residuals = self._y - theta @ self.columns
+        weights, totals = self.weights_and_totals(np.abs(residuals), scale)
+        return Weighed(
+            theta,
+            scale,
+            self.columns @ (weights * residuals),
+            totals,
+            lambda: Weigher.weigh(self, rows, theta, scale, by_qr, None).summed(),
+            weights=weights,
+        )
+
+
+class _Factor(NamedTuple):
+    #: The weights of the rows and then of the functions' penalties, at which it was made.
+    weights: Vector
+    #: The functions that are solved together, and their solution.
+    together: Indices
+    solution: Solution
+
+
+@dataclass(eq=False)
+class Stepper:
+    """Steps from the exact gradient, so an inexact matrix changes the way there and not where it ends."""
+
+    columns: Matrix
+    base: Problem
+    factor: _Factor | None = None
+
+    def step(self, weighed: Weighed, shrink: Vector, anchor: float) -> Solution:
+        """Its `root` and `rss` are not to be used. It may raise IllConditioned."""
+        assert weighed.weights is not None
+        now, factor = np.append(weighed.weights + anchor, shrink), self.factor
+        if factor is None or (now > STALE * factor.weights).any() or (factor.weights > STALE * now).any():
+            factor = self.factor = self._factorised(weighed.weights + anchor, shrink)
+        _, together, solution = factor
+        slope = weighed.gradient - shrink * weighed.theta
+        step, edf = slope / (self.base.squares + shrink), np.zeros(len(shrink))
+        step[together], edf[together] = solution.root @ (slope[together] @ solution.root), solution.edf
+        theta = weighed.theta + step
+        return replace(solution, theta=theta, edf=edf, penalty_gradient=shrink * theta)
+
+    def _factorised(self, weights: Vector, shrink: Vector) -> _Factor:
+        freedom = self.base.squares / (self.base.squares + shrink)
+        order = freedom.argsort()
+        together = np.sort(order[np.cumsum(freedom[order]) > min(ALONE, freedom.max() / 2)])
+        rooted = np.zeros((len(together) + 1, len(weights)))
+        np.multiply(self.columns[together], np.sqrt(weights), out=rooted[:-1])
+        problem = Problem(rooted @ rooted.T, None, self.base.n, self.base.total_weight)
+        solution = direct.solve(problem, shrink[together] if shrink.any() else None)
+        return _Factor(np.append(weights, shrink), together, solution)

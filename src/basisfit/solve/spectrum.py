@@ -1,0 +1,61 @@
+"""REML for one penalty and many responses. One eigendecomposition serves them all (Demmler and Reinsch 1975)."""
+
+import math
+
+import numpy as np
+
+from basisfit.core.arrays import EPSILON, Vector
+from basisfit.solve.direct import inverse_root
+from basisfit.solve.problem import Problem
+from basisfit.solve.reml import TOLERANCE, weight_range
+
+#: In log λ: the spacing of the grid, and how far from the middle of the range the eigenvalues can be trusted.
+SPACING, TRUSTED = 0.5, 30.0
+
+
+class Spectrum:
+    """The directions in which both a problem's ΦᵀWΦ and a penalty are diagonal."""
+
+    def __init__(self, problem: Problem, diagonal: Vector) -> None:
+        low, self.middle, high = weight_range(problem.squares, diagonal, factorised=False)
+        shrink, rank = math.exp(self.middle) * diagonal, np.count_nonzero(diagonal)
+        root = inverse_root(problem.gram[:-1, :-1] + np.diag(shrink + 1e-12 * problem.squares))
+        stiffness, directions = np.linalg.eigh((root.T * shrink) @ root)
+        self.root, self.directions, self.stiffness = root, directions, stiffness.clip(0, 1)
+        self.stiffness[:-rank] = 0
+        self.rank, self.dof = rank, max(problem.n - problem.size + rank, 1)
+        self.total_weight = problem.total_weight
+        self.steps = np.arange(max(low - self.middle, -TRUSTED), min(high - self.middle, TRUSTED), SPACING)
+        sizes = 1 - self.stiffness + np.exp(self.steps)[:, None] * self.stiffness
+        self.kept, self.determinants = 1 / sizes, np.log(sizes).sum(axis=1) - rank * self.steps
+
+    def best_weight(self, problem: Problem, start: float | None = None) -> float | None:
+        """For the same rows with any response, their weights times any one number, and an unknown noise level.
+
+        It is the optimum downhill of `start`, or else the best of all. None if that lies out of reach.
+        """
+        multiple, total = problem.total_weight / self.total_weight, problem.gram[-1, -1]
+        squares = (problem.gram[-1, :-1] @ self.root @ self.directions) ** 2 / multiple
+        floor, middle = 900 * EPSILON * total + 1e-290, self.middle + math.log(multiple)
+        scores = self.dof * np.log((total - self.kept @ squares).clip(0) + floor) + self.determinants
+        if start is None:  # On a plateau, the least weight that is as good as any.
+            at = int(np.argmax(scores <= scores.min() + TOLERANCE))
+        else:
+            at = int(np.abs(self.steps + middle - math.log(start)).argmin())
+        for way in 1, -1:
+            while 0 <= at + way < len(scores) and scores[at + way] < scores[at] - TOLERANCE * SPACING:
+                at += way
+        if at in (0, len(scores) - 1):
+            return None
+        step = self.steps[at]
+        for _ in range(3):
+            sizes = 1 - self.stiffness + (stiff := math.exp(step) * self.stiffness)
+            shares, fitted = stiff / sizes, squares / sizes
+            deviance = max(total - fitted.sum(), 0) + floor
+            strain = fitted @ shares / deviance
+            slope = self.dof * strain + shares.sum() - self.rank
+            if abs(slope) <= TOLERANCE:
+                break
+            bend = (fitted * shares) @ (1 - 2 * shares) / deviance - strain**2
+            step -= slope / max(self.dof * bend + shares @ (1 - shares), abs(slope) / SPACING)
+        return math.exp(middle + step)
