@@ -84,24 +84,26 @@ def power_coefficients(axis: Recurrence) -> Double:
 
     Every float is a ratio of integers with a power of two below, so the recurrence runs without rounding.
     """
-    high, low = np.zeros((2, axis.size, axis.size))
-    high[0, 0] = 1.0
+    size = axis.size
+    high, low = [1.0] + [0.0] * (size * size - 1), [0.0] * (size * size)
     # Pₖ has the coefficients `current` / `denominator`, and Pₖ₋₁ has `previous` over the same.
-    previous, current, denominator = [0], [1], 1
+    previous, current, denominator = [0, 0], [1, 0], 1
     for k, (shift, scale, back) in enumerate(axis.steps(), start=1):
-        (shift_top, shift_bottom), (scale_top, scale_bottom) = (
-            shift.as_integer_ratio(),
-            scale.as_integer_ratio(),
-        )
-        grown = shift_bottom * scale_bottom
-        following = [
-            scale_top * (shift_bottom * lower - shift_top * same) - (grown * before if back else 0)
-            for lower, same, before in zip([0, *current], [*current, 0], [*previous, 0], strict=True)
-        ]
-        previous, current, denominator = [grown * c for c in current] + [0], following, denominator * grown
-        for j, numerator in enumerate(current):
-            high[j, k], low[j, k] = _rounded(numerator, denominator)
-    return Double(high, low)
+        shift_top, shift_bottom = shift.as_integer_ratio()
+        scale_top, scale_bottom = scale.as_integer_ratio()
+        grown, lower = shift_bottom * scale_bottom, 0
+        denominator *= grown
+        for j in range(k + 1):
+            same = current[j]
+            exact = scale_top * (shift_bottom * lower - shift_top * same) - (
+                grown * previous[j] if back else 0
+            )
+            previous[j], current[j], lower = grown * same, exact, same
+            high[j * size + k], low[j * size + k] = _rounded(exact, denominator)
+        previous.append(0)
+        current.append(0)
+    both = np.array([high, low]).reshape(2, size, size)
+    return Double(both[0], both[1])
 
 
 def _rounded(numerator: int, denominator: int) -> tuple[float, float]:

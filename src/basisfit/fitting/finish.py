@@ -79,7 +79,7 @@ def _warn(job: Job, inference: Inference) -> None:
     solved, coef = inference.solved, inference.coef
     if solved.solution.null.size:
         warn(deficiency.explain(job.formula, solved, job.survey))
-    if not math.isfinite(np.abs(coef).max()):
+    if np.count_nonzero(np.isfinite(coef)) < len(coef):
         warn(
             f"the coefficient of {solved.learned.textbook.names[np.isfinite(coef).argmin()]} is too large for a "
             "float. Predictions and exports are not affected. For usable coefficients, change the input's units."

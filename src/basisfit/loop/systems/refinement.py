@@ -11,6 +11,7 @@ from basisfit.core.double import Double
 from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
+from basisfit.solve.direct import SMALL
 from basisfit.solve.refine import corrected, needs_refinement, refine_precisely
 
 #: Up to this many rows and entries of Φ, residuals are taken to 30 digits.
@@ -41,30 +42,41 @@ def refined(job: Job, solved: Direct) -> Direct:
         return replace(solved, solution=solution, precise_theta=theta, precise_root=root, method=method)
     # Converting to powers magnifies the error in θ. Converting to B-splines does not.
     if not needs_refinement(problem, solution, 4 if exact_basis else 6):
-        return solved
+        # θ has lost more in the sums than its conversion would lose in float64.
+        quick = (
+            exact_basis and problem.size <= SMALL and solved.smoothing is None and _converts_plainly(solved)
+        )
+        return replace(solved, float64_suffices=True) if quick else solved
     sums = residual_sums(design, rows, problem.n, solved.centre, solution.theta)
     return replace(solved, solution=corrected(problem, solution, *sums), method=method)
+
+
+def _converts_plainly(solved: Direct) -> bool:
+    """Whether one matrix of ordinary floats takes a full-rank, unconstrained θ to the textbook coefficients."""
+    problem = solved.problem
+    if problem.pins is not None or problem.triangle is not None or solved.subset is not None:
+        return False
+    largest = np.maximum.reduce(np.abs(solved.learned.textbook.matrix), axis=None)
+    return bool(largest < 1e100) and not solved.solution.null.size
 
 
 def _float64_suffices(job: Job, solved: Direct) -> bool:
     """Whether one step of refinement in float64 leaves 13 digits or more in each coefficient and standard error."""
     problem, solution = solved.problem, solved.solution
-    plain = problem.pins is None and problem.triangle is None and solved.subset is None
-    if problem.n <= FEW_ROWS or solution.condition > 100 or solution.null.size or not plain:
+    if problem.n <= FEW_ROWS or solution.condition > 100 or not _converts_plainly(solved):
         return False
     # Rounding acts as independent noise on each row, so it reaches the coefficients as their standard errors do.
     theta, heaviest = solution.theta, job.survey.ranges.get(WEIGHTS_KEY, (1, 1))[1]
-    size = math.sqrt(heaviest) * (
-        float(np.abs(theta) @ np.sqrt(np.arange(1, len(theta) + 1))) + abs(solved.centre)
-    )
+    sizes = [abs(value) * math.sqrt(k) for k, value in enumerate(theta.tolist(), start=1)]
+    size = math.sqrt(heaviest) * (sum(sizes) + abs(solved.centre))
     noise = EPSILON * (size + math.sqrt(solution.rss) * (problem.n**-0.5 + 0.1))  # Long sums round more.
     if noise > FLOAT_ERROR * math.sqrt(solution.rss):
         return False
-    if not np.abs(matrix := solved.learned.textbook.matrix).max() < 1e100:
-        return False
-    terms, root = matrix * theta, matrix @ solution.root
-    terms[0, 0] += solved.centre
-    # The conversion adds up these terms, and rounds each.
-    errors = noise * np.hypot.reduce(root, axis=1, initial=0) + EPSILON * (np.abs(terms).sum(axis=1))
+    matrix, plain = solved.learned.textbook.matrix, theta.copy()
+    plain[0] += solved.centre
+    # The conversion adds up a term for each of θ, and rounds each.
+    errors = noise * np.hypot.reduce(matrix @ solution.root, axis=1) + EPSILON * (
+        np.abs(matrix) @ np.abs(plain)
+    )
     errors[0] += EPSILON * abs(solved.centre)
-    return bool((errors <= 5 * FLOAT_ERROR * np.abs(terms.sum(axis=1))).all())
+    return np.count_nonzero(errors <= 5 * FLOAT_ERROR * np.abs(matrix @ plain)) == len(errors)

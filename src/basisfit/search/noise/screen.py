@@ -10,7 +10,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
-from basisfit.data.expression import Expression
+from basisfit.data.expression import Expression, quoted
 from basisfit.data.rows import Recipe, label_key
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import MOST_LEVELS
@@ -27,11 +27,10 @@ MOST_GROUPINGS, MOST_INPUTS = 3, 3
 def time_lines(recipe: Recipe, *batches: Batch) -> Iterator[Serial]:
     """Along each date, and each number in whose order the rows arrive, either as a whole or within a factor."""
     groupings = [None, *recipe.labels[:MOST_GROUPINGS]]
-    for name in dict.fromkeys(name for x in recipe.numbers for name in x.columns):
-        time = Expression.column(name)
+    for name in dict.fromkeys([name for x in recipe.numbers for name in x.columns]):
         for by in groupings:
-            if name in recipe.origins or all(in_order(batch, time.text, by) for batch in batches):
-                yield Serial(time, by)
+            if name in recipe.origins or all(in_order(batch, quoted(name), by) for batch in batches):
+                yield Serial(Expression.column(name), by)
 
 
 def in_order(batch: Batch, key: str, by: Expression | None = None, repeats: float = 4) -> bool:
@@ -72,8 +71,9 @@ def is_alike(ordered: Vector, taken: float) -> bool:
 def varying_inputs(recipe: Recipe, batch: Batch, curve: Vector, residuals: Vector) -> list[Expression | None]:
     """What the residuals' size decisively varies with, the strongest first. None is the curve."""
     sizes = np.abs(residuals)
-    np.minimum(sizes, 3 * sizes.sum() / batch.size, out=sizes)  # A few outliers are no change of level.
-    sizes -= sizes.sum() / batch.size
+    # A few outliers are no change of level.
+    np.minimum(sizes, 3 / batch.size * float(np.add.reduce(sizes)), out=sizes)
+    sizes -= float(np.add.reduce(sizes)) / batch.size
     if not (spread := math.sqrt(sizes @ sizes / batch.size)):
         return []
     excesses: dict[Expression | None, float] = {
