@@ -70,6 +70,11 @@ class Bending:
         return Bent(self, log_stiffness, float(score), rows, upper)
 
     @cached_property
+    def involved(self) -> Indices:
+        """(3 × bends): the coefficients that each bend is made of."""
+        return np.argpartition(self.bends == 0, 2, axis=1)[:, :3].T
+
+    @cached_property
     def neighbours(self) -> Indices:
         """(2 × pairs): each bend, and the one before it."""
         each = np.arange(len(self.lengths))
@@ -99,7 +104,9 @@ class Bent:
     @cached_property
     def _learned(self) -> Matrix:
         """The prior covariance of the standardised bends, less their posterior one."""
-        spread, prior = self.rows @ self._root, np.eye(len(self.rows))
+        each, root = np.arange(len(self.rows)), np.ascontiguousarray(self._root)
+        spread = sum(self.rows[each, at, None] * root[at] for at in self.bending.involved)
+        prior = np.eye(len(each))
         if self.bending.cyclic:
             deviations = np.sqrt(self.bending.lengths / np.exp(self.parameters))
             prior -= np.outer(deviations, deviations) / (deviations @ deviations)
