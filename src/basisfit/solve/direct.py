@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.solve.problem import MOST_CONDITION, IllConditioned, Problem, Solution
 
 #: Up to this size NumPy's general inverse costs less than importing SciPy's triangular one.
@@ -17,10 +18,10 @@ def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
     """Minimise ‖√W (y − Φθ)‖² + Σ shrinkⱼ θⱼ². Without a triangle, this may raise IllConditioned."""
     if problem.triangle is not None:
         return _by_svd(problem, np.zeros(problem.size) if shrink is None else shrink)
-    matrix, squares = problem.gram[:-1, :-1], problem.squares
-    if shrink is not None:
-        matrix, squares = matrix + np.diag(shrink), squares + shrink
-    root = inverse_root(matrix)
+    if shrink is None:
+        root, squares = inverse_root(problem.gram[:-1, :-1]), problem.squares
+    else:
+        root, squares = Cholesky.of(problem, shrink).root, problem.squares + shrink
     variances = np.vecdot(root, root)
     condition = float(variances @ squares)
     if not condition <= (MOST_CONDITION if shrink is None else MOST_PENALISED_CONDITION):
@@ -33,18 +34,60 @@ def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
     )
 
 
+class Cholesky:
+    """LLᵀ = ΦᵀWΦ + diag(shrink). The inverse costs as much again, so it waits until it is asked for."""
+
+    def __init__(self, gram: Matrix, shrink: Vector) -> None:
+        matrix = gram[:-1, :-1].copy()
+        matrix.flat[:: len(gram)] += shrink
+        self.shrink, self._lower = shrink, _lower(matrix, overwrite=True)
+        self.log_determinant = 2 * np.log(self._lower.diagonal()).sum()
+        if len(matrix) <= SMALL:
+            #: L⁻¹ΦᵀWy.
+            self.explained = gram[-1, :-1] @ self.root
+        else:
+            from scipy.linalg import blas
+
+            self.explained = blas.dtrsv(self._lower, gram[-1, :-1], lower=True)
+
+    @staticmethod
+    def of(problem: Problem, shrink: Vector) -> "Cholesky":
+        if problem.size <= SMALL:
+            return Cholesky(problem.gram, shrink)
+        if not any(np.all(abs(each.shrink - shrink) <= 4 * EPSILON * shrink) for each in problem.latest):
+            problem.latest[:] = [Cholesky(problem.gram, shrink)]
+        return problem.latest[0]
+
+    @cached_property
+    def root(self) -> Matrix:
+        return _inverted(self._lower)
+
+
 def inverse_root(matrix: Matrix) -> Matrix:
     """The upper triangle W with WWᵀ = matrix⁻¹."""
+    return _inverted(_lower(matrix))
+
+
+def _lower(matrix: Matrix, overwrite: bool = False) -> Matrix:
     if len(matrix) <= SMALL:
         try:
-            return np.linalg.inv(np.linalg.cholesky(matrix).T)
+            return np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
             raise IllConditioned from None
     from scipy.linalg import lapack
 
-    lower, failed = lapack.dpotrf(matrix.T, lower=True)
+    lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=overwrite)
     if failed:
         raise IllConditioned
+    return lower
+
+
+def _inverted(lower: Matrix) -> Matrix:
+    """L⁻ᵀ, which may be written over L."""
+    if len(lower) <= SMALL:
+        return np.linalg.inv(lower.T)
+    from scipy.linalg import lapack
+
     return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
 
 

@@ -1,6 +1,7 @@
 """What the solvers take and give."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,8 @@ class Problem:
     exacting: bool = False
     #: Every penalty is a random term's.
     only_random: bool = False
+    #: The latest `direct.Cholesky` of it. A search for the penalty ends with the one that the solution needs.
+    latest: list[Any] = field(default_factory=list, init=False, repr=False)
 
     @property
     def size(self) -> int:

@@ -4,6 +4,7 @@ Every penalty is diagonal, so its determinant and all the traces are sums over c
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,15 +12,18 @@ import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
-from basisfit.solve.direct import SMALL, inverse_root
+from basisfit.solve.direct import SMALL, Cholesky, inverse_root
 from basisfit.solve.likelihood import Misfit, misfit
 from basisfit.solve.newton import Newton
-from basisfit.solve.pins import conditioned
-from basisfit.solve.problem import IllConditioned, Problem
+from basisfit.solve.pins import Conditioned, conditioned
+from basisfit.solve.problem import MOST_CONDITION, IllConditioned, Problem
 
 MOST_STEPS, LONGEST_STEP, MOST_CUTS = 100, 5.0, 7
 #: On the gradient of −2 log likelihood, which is in degrees of freedom.
 TOLERANCE, EXACTING_TOLERANCE = 5e-3, 1e-5
+#: A search for several weights also ends when the score has under this much left to lose, where 1 is what moving
+#: one of them by its standard error costs. Below the second number of coefficients, it falls with a step's time.
+LEAST_GAIN, COSTLY_SIZE = 0.5, 1_500
 #: More weights than the first number need the second of spare rows each.
 FEW_WEIGHTS, ROWS_PER_WEIGHT = 4, 8
 #: Keeps λ within the range of a float.
@@ -65,8 +69,8 @@ def restricted_fit(
         guesses = [middle + step for step in first_steps(low - middle, high - middle, thorough)]
     point = min((likelihood.at(np.clip(guess, low, high)) for guess in guesses), key=lambda each: each.score)
 
-    def enough(_: "RestrictedFit", gradient: Vector, promised: float) -> bool:
-        return not np.any(np.abs(gradient) > likelihood.tolerance)
+    def enough(point: "RestrictedFit", gradient: Vector, promised: float) -> bool:
+        return point.is_settled or not np.any(np.abs(gradient) > likelihood.tolerance)
 
     newton = Newton(
         likelihood.at,
@@ -137,6 +141,12 @@ class _Likelihood:
     def tolerance(self) -> float:
         return EXACTING_TOLERANCE if self.problem.exacting else TOLERANCE
 
+    @property
+    def least_gain(self) -> float:
+        if self.problem.exacting or len(self.diagonals) < 2 or self.problem.size <= 4 * SMALL:
+            return 0.0
+        return LEAST_GAIN * min(1, self.problem.size / COSTLY_SIZE) ** 3
+
     @cached_property
     def penalised(self) -> Vector:
         return self.diagonals.any(axis=0) | (self.fixed > 0)
@@ -153,30 +163,40 @@ class _Likelihood:
         squares, factorised = self.problem.squares, self.problem.triangle is not None
         return tuple(np.array([weight_range(squares, each, factorised) for each in self.diagonals]).T)
 
+    @cached_property
+    def floor(self) -> Vector:
+        """The least penalty on each column. It gives a Φ that lacks rank a determinant, whatever λ is.
+
+        A wide problem goes without where it can, so that the solution may share the search's last factor.
+        """
+        problem, plain = self.problem, np.flatnonzero(~self.penalised)
+        if problem.triangle is not None:
+            return 1e-24 * problem.squares
+        if problem.size > max(2 * SMALL, 2 * len(plain)):
+            with suppress(IllConditioned):
+                root = inverse_root(problem.gram[np.ix_(plain, plain)])
+                if np.vecdot(root, root) @ problem.squares[plain] < MOST_CONDITION:
+                    return 1e-12 * problem.squares * self.penalised
+        return 1e-12 * problem.squares
+
     def at(self, log_weights: Vector) -> "RestrictedFit":
-        problem, size = self.problem, self.problem.size
+        problem = self.problem
         parts = np.exp(log_weights)[:, None] * self.diagonals
         shrink = self.fixed + parts.sum(axis=0)
-        total = problem.gram[-1, -1]
-        # The tiny ridge gives a Φ that lacks rank a determinant, by a factor that λ does not affect.
+        total, floored = problem.gram[-1, -1], np.maximum(shrink, self.floor)
+        factor: Cholesky | _Stacked
         if problem.triangle is None:
-            matrix = problem.gram[:-1, :-1].copy()
-            matrix.flat[:: size + 1] += shrink + 1e-12 * problem.squares
-            root = inverse_root(matrix)
-            explained = problem.gram[-1, :-1] @ root
-            deviance, error = total - explained @ explained, 30 * EPSILON * total
+            factor = Cholesky.of(problem, floored)
+            deviance, error = total - factor.explained @ factor.explained, 30 * EPSILON * total
         else:
-            ridge = np.diag(np.sqrt(np.append(shrink + 1e-24 * problem.squares, 0)))
-            upper = upper_triangle(np.vstack([problem.triangle, ridge]))
-            root, explained = np.linalg.inv(upper[:-1, :-1]), upper[:-1, -1]
-            deviance, error = upper[-1, -1] ** 2, 1e-24 * total
+            factor = _Stacked(problem.triangle, floored)
+            deviance, error = factor.deviance, 1e-24 * total
         if not np.isfinite(deviance):
             raise IllConditioned
-        theta = root @ explained
-        determinants = -2 * np.log(np.abs(root.diagonal())).sum() - np.log(shrink[self.penalised]).sum()
+        determinants, pinned = factor.log_determinant - np.log(shrink[self.penalised]).sum(), None
         if problem.pins is not None:  # Their likelihood is that of rows without noise.
-            theta, root, _, cost, log_determinant = conditioned(theta, root, problem.pins)
-            deviance, determinants = deviance + cost, determinants + log_determinant
+            pinned = conditioned(factor.root @ factor.explained, factor.root, problem.pins)
+            deviance, determinants = deviance + pinned.cost, determinants + pinned.log_determinant
         deviance = max(deviance, 0) + 30 * error + 1e-290  # Exact data would otherwise send the log to −∞.
         if problem.known_scale and problem.only_random:  # Whatever scatter is left over is theirs to take up.
             found = Misfit(float(deviance), 1.0, 0.0)
@@ -184,8 +204,18 @@ class _Likelihood:
             found = misfit(float(deviance), self.dof, problem.known_scale)
         score, score_error = float(found.score + determinants), 100 * found.precision * error
         return RestrictedFit(
-            log_weights, score, score_error, parts, shrink, root, theta, found, self.tolerance
+            log_weights, score, score_error, parts, shrink, factor, pinned, found, self.tolerance, self.least_gain
         )
+
+
+class _Stacked:
+    """What `Cholesky` gives, but by QR of a triangle on top of the penalty's root."""
+
+    def __init__(self, triangle: Matrix, shrink: Vector) -> None:
+        upper = upper_triangle(np.vstack([triangle, np.diag(np.sqrt(np.append(shrink, 0)))]))
+        self.root, self.explained = np.linalg.inv(upper[:-1, :-1]), upper[:-1, -1]
+        self.log_determinant = -2 * np.log(np.abs(self.root.diagonal())).sum()
+        self.deviance = upper[-1, -1] ** 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,38 +227,74 @@ class RestrictedFit:
     #: λⱼ times each penalty's diagonal, and the whole penalty's diagonal.
     parts: Matrix
     shrink: Vector
-    root: Matrix
-    theta: Vector
+    factor: Cholesky | _Stacked
+    pinned: Conditioned | None
     misfit: Misfit
     tolerance: float
+    least_gain: float
     converged: bool = True
 
     @property
+    def root(self) -> Matrix:
+        return (self.pinned or self.factor).root
+
+    @cached_property
+    def theta(self) -> Vector:
+        return self.root @ self.factor.explained if self.pinned is None else self.pinned.theta
+
+    @cached_property
+    def variances(self) -> Vector:
+        return np.vecdot(self.root, self.root)
+
+    @property
     def edf(self) -> float:
-        return float(self.root.shape[1] - self.shrink @ np.vecdot(self.root, self.root))
+        return float(self.root.shape[1] - self.shrink @ self.variances)
+
+    @cached_property
+    def _balance(self) -> tuple[Matrix, Vector, Vector]:
+        """Each penalty's share of each column's, its value over σ², and its edf. The last two meet at the best λ."""
+        shares = np.divide(self.parts, self.shrink, out=np.zeros_like(self.parts), where=self.shrink > 0)
+        strains = self.misfit.precision * (self.parts @ self.theta**2)
+        return shares, strains, shares.sum(axis=1) - self.parts @ self.variances
+
+    @cached_property
+    def is_settled(self) -> bool:
+        """Whether the score is level, or has too little left to lose for a step to be worth its time."""
+        _, strains, edf = self._balance
+        gradient = strains - edf
+        if not (sloping := np.abs(gradient) > self.tolerance / 4).any() or not self.least_gain:
+            return bool(np.abs(gradient).max() <= self.tolerance)
+        # A term with next to no freedom may have much to gain from a lower λ, but no more than that from a higher.
+        gains = (gradient / edf.clip(1e-12)) ** 2 * edf.clip(1)
+        gains = np.where(gradient < 0, np.minimum(gains, -gradient), gains)
+        return bool(np.abs(gradient).max() <= self.tolerance or gains[sloping].sum() < self.least_gain)
 
     def derivatives(self) -> tuple[Vector, Matrix]:
-        """Of misfit + log|ΦᵀWΦ + S| − log|S|₊ in log λ."""
-        parts, (_, precision, inverse_dof) = self.parts, self.misfit
-        shares = np.divide(parts, self.shrink, out=np.zeros_like(parts), where=self.shrink > 0)
-        pulls, variances = parts * self.theta, np.einsum("ij,ij->i", self.root, self.root)
-        strains = precision * (pulls @ self.theta)
-        gradient = strains + parts @ variances - shares.sum(axis=1)
-        if np.abs(gradient).max() <= self.tolerance:  # The search ends here, so the costly part is spared.
-            return gradient, np.eye(len(gradient))
-        moves = pulls @ self.root
-        hessian = np.diag(gradient) + shares @ shares.T - self._squared_covariance(parts, variances)
-        return gradient, hessian - 2 * precision * (moves @ moves.T) - inverse_dof * np.outer(
-            strains, strains
-        )
+        """Of misfit + log|ΦᵀWΦ + S| − log|S|₊ in log λ. For several weights, the Hessian is so only at the best.
 
-    def _squared_covariance(self, rows: Matrix, variances: Vector) -> Matrix:
-        """rows (V ∘ V) rowsᵀ, where V = root rootᵀ. A triangular root gives half of V for a third of the work."""
-        root = self.root
-        if len(root) <= 2 * SMALL or root.shape[0] != root.shape[1] or root[-1, :-1].any():
-            return rows @ (root @ root.T) ** 2 @ rows.T
+        Their steps are Newton's on log(strain / edf) = 0, which is nearly linear both where the rows fix a term and
+        where its penalty has all but removed it. On the score itself, log λ would move by 1 a step there.
+        """
+        (shares, strains, edf), (_, precision, inverse_dof) = self._balance, self.misfit
+        gradient = strains - edf
+        if self.is_settled:  # The search ends here, so the costly part is spared.
+            return gradient, np.eye(len(gradient))
+        moves = (self.parts * self.theta) @ self.root
+        of_edf = shares @ shares.T - self._squared_covariance()
+        of_strains = 2 * precision * (moves @ moves.T) + inverse_dof * np.outer(strains, strains)
+        if len(gradient) == 1:
+            return gradient, gradient + of_edf - of_strains
+        logs = np.log(strains.clip(1e-12) / edf.clip(1e-12)) + 1e-30
+        a, b = np.sqrt(np.expm1(logs) / logs), np.sqrt(-np.expm1(-logs) / logs)
+        return gradient, of_edf * np.outer(a, a) - of_strains * np.outer(b, b)
+
+    def _squared_covariance(self) -> Matrix:
+        """parts (V ∘ V) partsᵀ, where V = root rootᵀ. A triangular root gives half of V for a third of the work."""
+        root, parts = self.root, self.parts
+        if len(root) <= 2 * SMALL or self.pinned is not None:
+            return parts @ (root @ root.T) ** 2 @ parts.T
         from scipy.linalg import lapack
 
         half = lapack.dlauum(root.T, lower=True)[0]
-        product = rows @ np.square(half, out=half) @ rows.T
-        return product + product.T - (rows * variances**2) @ rows.T
+        product = parts @ np.square(half, out=half) @ parts.T
+        return product + product.T - (parts * self.variances**2) @ parts.T
