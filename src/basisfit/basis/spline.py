@@ -11,7 +11,7 @@ from basisfit.basis.knots import bends, bsplines, place_edges
 from basisfit.basis.options import call_text, period_length
 from basisfit.basis.protocol import Basis, Coding, Setting, Sizing, Space, Weight
 from basisfit.basis.structure import Piecewise
-from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
 from basisfit.data.dates import parse_duration
 from basisfit.data.survey import Survey
@@ -19,6 +19,10 @@ from basisfit.errors import BasisfitError
 
 MOST_FUNCTIONS, MOST_STIFFNESS = 2_000, 1e60
 FIRST_SIZE, LAST_SIZE = 20, 640
+#: A survey keeps this many learned splines, and no more than this sum of their squared sizes.
+MOST_KEPT, KEPT_ENTRIES = 500, 1_000_000
+#: Beyond this many functions, those with over this share of the greatest penalty are found by a quicker method.
+MANY_FUNCTIONS, WIGGLY = 64, 1e-4
 
 
 @cache
@@ -85,6 +89,17 @@ class Spline(Basis):
         return self.sized(min(FIRST_SIZE, self.most_size(survey))) if self.sizing() else self
 
     def learn(self, survey: Survey, setting: Setting) -> Space:
+        known, x = survey.splines, survey.sample.values[self.inputs[0].text]
+        key = replace(self, by=None, penalty=None, shape=()), survey.ranges[self.inputs[0].text]
+        if (found := known.get(key)) is None or not np.array_equal(found[1], x):
+            found = self._learn(survey).centred_on(x), x
+            # Rounds and refits come back to the same few, but a search for knots never does.
+            if len(known) > MOST_KEPT or sum(each.size**2 for each, _ in list(known.values())) > KEPT_ENTRIES:
+                known.clear()
+            known[key] = found
+        return found[0]
+
+    def _learn(self, survey: Survey) -> "BSplines":
         (x,) = self.inputs
         period = None if self.period is None else period_length(self.period, x, survey)
         if self.knots is None:
@@ -99,7 +114,7 @@ class Spline(Basis):
             raise BasisfitError(
                 f"stiffness= of spline({x}) lists {len(self.stiffness)} numbers, but these knots need {needed}."
             )
-        return space.centred_on(survey.sample.values[x.text])
+        return space
 
     def _values(self, survey: Survey) -> Vector:
         """The distinct values from one end of the domain to the other."""
@@ -192,7 +207,7 @@ class BSplines(Space):
         return self._coded(whole, *self._modes)
 
     def unpenalised_coding(self, whole: bool = False) -> Coding:
-        flat, wiggly = self._orthonormal
+        flat, wiggly = self._orthonormal(self._mass())
         marks = np.repeat([0.0, 1.0], [flat.shape[1], wiggly.shape[1]])
         return self._coded(whole, np.hstack([flat, wiggly]), marks)
 
@@ -210,38 +225,60 @@ class BSplines(Space):
 
     @property
     def _centres(self) -> Vector:
-        return self._mass.sum(axis=1) if self.means is None else self.means
+        return self._mass().sum(axis=1) if self.means is None else self.means
 
-    @cached_property
-    def _orthonormal(self) -> tuple[Matrix, Matrix]:
-        """Orthonormal functions: those that the penalty is known to leave alone, the constant first, and the rest."""
-        lower = np.linalg.cholesky(self._mass)
-        null = np.ones((len(lower), 1))
+    def _orthonormal(self, mass: Matrix, span: Matrix | None = None) -> tuple[Matrix, Matrix]:
+        """Orthonormal functions: those that the penalty is known to leave alone, the constant first, and the rest.
+
+        The rest are within a `span` of orthonormal functions, if one is given.
+        """
+        null = np.ones((len(mass), 1))
         if self.period is None:
-            knots = np.pad(self.edges - self.edges[0], self.degree - 1, "edge")
+            knots = (
+                self.edges[np.arange(1 - self.degree, self.size).clip(0, len(self.edges) - 1)] - self.edges[0]
+            )
             line = np.convolve(knots, np.ones(self.degree), "valid")  # Greville's points give f = x.
-            null = np.column_stack([null, line])
-        rotation = np.linalg.qr(lower.T @ null, mode="complete")[0]
-        flat, wiggly = np.hsplit(np.linalg.solve(lower.T, rotation), [null.shape[1]])
+            null = np.column_stack([null, line - mass.sum(axis=0) @ line])
+        pushed = mass @ null
+        span = np.linalg.inv(np.linalg.cholesky(mass).T) if span is None else span
+        rest = span @ np.linalg.qr(span.T @ pushed, mode="complete")[0][:, null.shape[1] :]
+        flat = null / np.sqrt(np.sum(null * pushed, axis=0))
         flat[:, 0] = 1.0
-        return flat, wiggly
+        return flat, rest
 
     @cached_property
     def _modes(self) -> tuple[Matrix, Vector]:
-        """The Demmler–Reinsch basis, from the constant to the most wiggly, and the penalty on each function."""
-        flat, wiggly = self._orthonormal
-        if not wiggly.size:
-            return flat, np.zeros(len(flat))
-        _, roots, directions = np.linalg.svd(self._roughness().T @ wiggly, full_matrices=False)
-        roots = np.maximum(roots, EPSILON * roots[0])[::-1]
-        return np.hstack([flat, wiggly @ directions[::-1].T]), np.append(np.zeros(flat.shape[1]), roots**2)
+        """The Demmler–Reinsch basis, from the constant to the most wiggly, and the penalty on each function.
 
-    @cached_property
+        An eigendecomposition loses the small penalties to rounding, so those come from an SVD of their root.
+        """
+        mass, roughness = self._mass(), self._roughness()
+        span, wiggly, large = None, np.empty((len(mass), 0)), np.empty(0)
+        if len(mass) > MANY_FUNCTIONS and not self.stiffness:
+            from scipy.linalg import eigh
+
+            values, vectors = eigh(roughness @ roughness.T, mass, check_finite=False)
+            count = max(3, int(values.searchsorted(WIGGLY * values[-1])))
+            span, wiggly, large = vectors[:, :count], vectors[:, count:], values[count:]
+        flat, smooth = self._orthonormal(mass, span)
+        if not smooth.size:
+            return flat, np.zeros(len(flat))
+        _, roots, directions = np.linalg.svd(upper_triangle(roughness.T @ smooth), full_matrices=False)
+        roots = np.maximum(roots, EPSILON * roots[0])[::-1]
+        functions = np.hstack([flat, smooth @ directions[::-1].T, wiggly])
+        return functions, np.concatenate([np.zeros(flat.shape[1]), roots**2, large])
+
     def _mass(self) -> Matrix:
-        root = self._at_gauss_points(
-            self.degree + 1, 0, np.full(len(self.edges) - 1, 1 / (len(self.edges) - 1))
+        """The mean product of each two B-splines."""
+        (points, weights), cells = _gauss_points(self.degree + 1), len(self.edges) - 1
+        values = np.vander((points + 1) / 2, increasing=True) @ self._piecewise.polynomials[1:-1]
+        count = self.size if self.period is None else cells
+        index = (np.arange(cells)[:, None] + np.arange(self.degree + 1)) % count
+        places, products = (
+            index[:, :, None] * count + index[:, None],
+            values.mT * (weights / 2 / cells) @ values,
         )
-        return root @ root.T
+        return np.bincount(places.ravel(), products.ravel(), count**2).reshape(count, count)
 
     def _roughness(self) -> Matrix:
         """D, such that ‖Dᵀc‖² is ∫f″², or at degree 1 the squared jumps in slope, with x mapped to [0, 1]."""

@@ -72,8 +72,9 @@ class Survey:
     _distinct: dict[str, Vector] = field(default_factory=dict)
     #: Each row is a count, which tells its own noise.
     counts: bool = False
-    #: What bases have learned of the levels, which is too slow to learn again for each trial.
+    #: What bases have learned of the levels, and the latest splines, which are too slow to learn for each trial.
     of_levels: dict[Any, Any] = field(default_factory=dict)
+    splines: dict[Any, Any] = field(default_factory=dict)
     #: Where errors in the inputs have moved the rows: the survey of them as they were read. Bases learn from that.
     unmoved: "Survey | None" = None
 

@@ -204,7 +204,16 @@ class _Likelihood:
             found = misfit(float(deviance), self.dof, problem.known_scale)
         score, score_error = float(found.score + determinants), 100 * found.precision * error
         return RestrictedFit(
-            log_weights, score, score_error, parts, shrink, factor, pinned, found, self.tolerance, self.least_gain
+            log_weights,
+            score,
+            score_error,
+            parts,
+            shrink,
+            factor,
+            pinned,
+            found,
+            self.tolerance,
+            self.least_gain,
         )
 
 

@@ -23,6 +23,8 @@ from basisfit.model.design import Design, along, space_coefficients
 #: Up to this many functions, each start of a run has its own sums. No two updates then overlap in part,
 #: which would stall the processor. Beyond it that would take too much memory, and overlaps are rare.
 MOST_SPREAD = 520
+#: The sums are combined this many columns at a time for each piece, since each piece adds calls to a band.
+BAND = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +113,15 @@ class LocalEngine(Engine):
 
     def gram(self, sums: Matrix) -> Matrix:
         raw, size = self.offsets[-1], self.design.size
-        half = self.to_free(self.to_free(sums[:raw, :raw]).T)
-        gram = np.empty((size + 1, size + 1))
-        gram[:size, :size] = half + half.T
+        once, gram = np.empty((raw, size)), np.empty((size + 1, size + 1))
+        # A band at a time, so that it stays in cache while it is combined and transposed.
+        for band in spans(raw, BAND * len(self.design.pieces)):
+            once[band] = self.to_free(sums[:raw, band] + sums[band, :raw].T).T
+        for band in spans(size, BAND * len(self.design.pieces)):
+            columns = self.to_free(np.ascontiguousarray(once[:, band]))[band.start :]
+            square = columns[: band.stop - band.start]
+            square[:] = (square + square.T) / 2
+            gram[band.start : size, band], gram[band, band.start : size] = columns, columns.T
         gram[size] = gram[:, size] = np.append(self.to_free(sums[-1, :raw, None]), sums[-1, -1])
         return gram
 
@@ -156,13 +164,19 @@ class LocalEngine(Engine):
         design, columns = self.design, raw.shape[1]
         out = np.empty((design.size, columns))
         for block, offset in zip(self.blocks, self.offsets, strict=False):
+            # By the functions taken along the first axes, which many of a product's pieces share.
+            done: dict[tuple[int, ...], Matrix] = {
+                (): raw[offset : offset + math.prod(block.shape)].reshape(*block.shape, columns)
+            }
             for index in block.pieces:
-                piece = design.pieces[index]
-                values = raw[offset : offset + math.prod(block.shape)].reshape(*block.shape, columns)
+                piece, taken = design.pieces[index], tuple[int, ...]()
                 free_of = dict(zip(piece.margins, piece.free, strict=True))
                 for axis, margin in enumerate(block.margins):
-                    free = free_of.get(margin, design.spaces[margin].constant()[:, None])
-                    values = (
+                    values, free = done[taken], free_of.get(margin)
+                    if (taken := (*taken, id(free))) in done:
+                        continue
+                    free = design.spaces[margin].constant()[:, None] if free is None else free
+                    done[taken] = (
                         values[(slice(None),) * axis + (free,)]
                         if isinstance(free, slice)
                         else along(free.T, values, axis)
@@ -170,7 +184,7 @@ class LocalEngine(Engine):
                 order = [
                     block.margins.index(m) for m in (*piece.margins, *set(block.margins) - set(piece.margins))
                 ]
-                out[design.spans[index]] = values.transpose(*order, -1).reshape(piece.size, columns)
+                out[design.spans[index]] = done[taken].transpose(*order, -1).reshape(piece.size, columns)
         out[self._dense_columns] = raw[self.offsets[-2] :]
         return out
 

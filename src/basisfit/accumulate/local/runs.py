@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from basisfit.accumulate.local import RUN
 from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Indices, Matrix, aligned, read_only
-from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 
 
@@ -99,32 +99,34 @@ class _PiecewiseMargin(Margin):
         from basisfit.accumulate.local.loops import evaluate_cells
 
         x = read_only(self.piecewise.wrapped(batch.values[self.space.inputs[0]]))
-        for r, polynomials in enumerate(self._polynomials):
+        if (tables := _tables.get(self.piecewise)) is None:
+            tables = _tables[self.piecewise] = _polynomials(self.piecewise), _lookup(self.piecewise)
+        for r, polynomials in enumerate(tables[0]):
             runs.widths[r] = RUN
-            evaluate_cells(x, *self._lookup, polynomials, offset + r * RUN, runs.starts[r], runs.values[r])
+            evaluate_cells(x, *tables[1], polynomials, offset + r * RUN, runs.starts[r], runs.values[r])
 
-    @cached_property
-    def _polynomials(self) -> list[Matrix]:
-        """For each run, (cells × powers × 4), with at least the four powers that the loop unrolls."""
-        whole = self.piecewise.polynomials
-        padded = np.pad(whole, ((0, 0), (0, max(0, 4 - whole.shape[1])), (0, -self.width % RUN)))
-        runs = aligned(padded.shape[2] // RUN, *padded.shape[:2], RUN)
-        runs[:] = np.split(padded, len(runs), axis=2)
-        return list(runs)
 
-    @cached_property
-    def _lookup(self) -> tuple[float, float, Indices, Matrix]:
-        """Equal bins over the edges, the first cell that each can hold, and a row of facts for each cell."""
-        piecewise = self.piecewise
-        edges, bins = piecewise.edges, 16 * len(piecewise.edges)
-        upper = np.concatenate([edges[:-1], [np.nextafter(edges[-1], np.inf), np.inf]])
-        low, scale = edges[0], bins / (edges[-1] - edges[0])
-        # The loop's own arithmetic bins the edges, so rounding cannot put a cell out of its reach.
-        binned = np.clip((upper[:-1] - low) * scale, 0, bins).astype(np.intp)
-        first_cells = binned.searchsorted(np.arange(bins + 2)).astype(np.int32)
-        return (
-            low,
-            scale,
-            first_cells,
-            np.column_stack([upper, piecewise.origins, piecewise.scales, piecewise.first]),
-        )
+_Lookup = tuple[float, float, Indices, Matrix]
+#: A search makes many engines of the same spaces.
+_tables: WeakKeyDictionary[Piecewise, tuple[list[Matrix], _Lookup]] = WeakKeyDictionary()
+
+
+def _polynomials(piecewise: Piecewise) -> list[Matrix]:
+    """For each run, (cells × powers × 4), with at least the four powers that the loop unrolls."""
+    cells, powers, width = piecewise.polynomials.shape
+    runs = list(aligned(-(-width // RUN), cells, max(powers, 4), RUN, zeros=True))
+    for run, start in zip(runs, range(0, width, RUN), strict=True):
+        run[:, :powers, : width - start] = piecewise.polynomials[:, :, start : start + RUN]
+    return runs
+
+
+def _lookup(piecewise: Piecewise) -> _Lookup:
+    """Equal bins over the edges, the first cell that each can hold, and a row of facts for each cell."""
+    edges, bins = piecewise.edges, 16 * len(piecewise.edges)
+    upper = np.concatenate([edges[:-1], [np.nextafter(edges[-1], np.inf), np.inf]])
+    low, scale = edges[0], bins / (edges[-1] - edges[0])
+    # The loop's own arithmetic bins the edges, so rounding cannot put a cell out of its reach.
+    binned = np.clip((upper[:-1] - low) * scale, 0, bins).astype(np.intp)
+    first_cells = binned.searchsorted(np.arange(bins + 2)).astype(np.int32)
+    cells = np.column_stack([upper, piecewise.origins, piecewise.scales, piecewise.first])
+    return low, scale, first_cells, cells
