@@ -8,6 +8,7 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import basisfit as bf
 from basisfit.cli import main
@@ -148,6 +149,37 @@ def test_a_deficient_group_warns_once():
         table = bf.fit_groups("y ~ x", frame, by="g").table()
     assert len(said) == 1
     assert [bool(note) for note in table["note"]] == [True] * 3 + [False] * 9
+
+
+def _late_rows(frame):
+    return frame.iloc[[0, 2, 1, 4, 3, *range(5, len(frame))]]
+
+
+def _shuffled_dates(frame):
+    return frame.assign(t=pd.to_datetime(frame.t, unit="D")).sample(frac=1, random_state=0)
+
+
+def _alternating_series(frame):
+    mirrored = frame.assign(f="q", y=-frame.y, t=frame.t + 1000)
+    return pd.concat([frame, mirrored]).sort_index(kind="stable")
+
+
+def _shuffled_set_points(frame):
+    means = frame.y.groupby(frame.t // 12).transform("first")
+    return frame.assign(t=frame.t // 12, y=means + np.sin(frame.t**2) / 5).sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize("arranged", [_late_rows, _shuffled_dates, _alternating_series, _shuffled_set_points])
+def test_one_of_many_groups_gets_the_noise_that_its_own_fit_finds(arranged):
+    rng, parts = np.random.default_rng(0), []
+    for g in range(60):
+        y = lfilter([1], [1, -0.85], rng.normal(size=120))
+        part = arranged(pd.DataFrame({"t": np.arange(120), "f": "p", "g": g, "y": y}))
+        parts.append(part if g == 7 else part.assign(y=rng.normal(size=len(part))))
+    model = "y ~ t + f" if arranged is _alternating_series else "y ~ t"
+    alone, table = bf.fit(model, parts[7]), bf.fit_groups(model, pd.concat(parts), by="g").table()
+    assert alone.noise != "independent"
+    assert table["se(t)"][7] == pytest.approx(alone.stderr[1])
 
 
 def test_more_groups_than_a_factor_may_have():

@@ -113,7 +113,6 @@ class Batched(Together):
 
     def _surprises(self, batch: Batch, columns: Matrix, theta: Matrix, root: Matrix, n: Indices) -> Vector:
         residuals = np.einsum("igr,ig->gr", columns, np.vstack([-theta, np.ones(len(n))]))
-        times = [x.reshape(residuals.shape) for x in batch.values.values() if isinstance(x, np.ndarray)]
         probes = None
         if self.recipe.weights is None:
             probes = np.einsum("ijm,im->jm", root, np.vecdot(columns[:-1], sizes := np.abs(residuals)))[1:]
@@ -122,7 +121,7 @@ class Batched(Together):
                 total, squares = bend.sum(axis=1), np.vecdot(bend, bend)
                 along = np.vecdot(bend, sizes) - total * sizes.sum(axis=1) / n
                 probes = np.vstack([probes, along / np.sqrt(squares - total**2 / n + 1e-9 * squares)])
-        return surprises(residuals, n, times, probes)
+        return surprises(self.recipe, batch, residuals, n, probes)
 
     def _evaluate(self, batch: Batch, domains: list[tuple[Vector, Vector]], out: Matrix) -> None:
         def values_of(space: Space) -> Matrix:

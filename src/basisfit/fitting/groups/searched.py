@@ -122,6 +122,7 @@ class Searched(Together):
     ) -> tuple[Vector, Estimates]:
         shape = len(groups), -1
         x, y = [batch.values[each.text].reshape(shape) for each in self.basis.inputs], batch.y.reshape(shape)
+        order = None
         if (x[0][:, 1:] < x[0][:, :-1]).any():
             padded = x[0] if n[0] == n[-1] else np.where(np.arange(y.shape[1]) < n[:, None], x[0], np.inf)
             order = (padded.argsort(axis=1) + y.shape[1] * np.arange(len(y))[:, None]).ravel()
@@ -147,27 +148,29 @@ class Searched(Together):
         values, errors = self._reported(found)
         errors *= 1.0 if self.recipe.sigma else noise
         safe = (found.pattern < DECISIVE) & in_range(total, tss, *values, *errors) & (found.rss > 1e-16 * tss)
-        order = np.roll(np.arange(problem.limits.shape[1], found.values.shape[1]), self.intercept)
-        coef = found.values.T[order]
-        stderr = np.sqrt(found.inverse[:, order, order].T) * (1.0 if self.recipe.sigma else noise)
+        linear = np.roll(np.arange(problem.limits.shape[1], found.values.shape[1]), self.intercept)
+        coef = found.values.T[linear]
+        stderr = np.sqrt(found.inverse[:, linear, linear].T) * (1.0 if self.recipe.sigma else noise)
         for values_of_x, origin in zip(x, self.origins, strict=True):
             # With another origin, a group's own fit has other columns, which `stacked` asks for.
             apart = self.basis.origin(values_of_x.min(axis=1), values_of_x.max(axis=1)) != np.full(
                 len(n), origin
             )
             coef[self.intercept :, apart] = math.nan
-        surprise = self._surprises(found.residuals, n, batch) if self.screens else np.zeros(len(n))
+        surprise = self._surprises(batch, order, found.residuals, n) if self.screens else np.zeros(len(n))
         return safe, Estimates(groups, n, coef, stderr, 1 - found.rss / tss, noise, surprise, values, errors)
 
-    def _surprises(self, residuals: Matrix, n: Indices, batch: Batch) -> Vector:
-        """The residuals are in the order of x, so slow waves along them probe for a level that varies."""
-        times, probes = [batch.values[x.text].reshape(residuals.shape) for x in self.basis.inputs], None
+    def _surprises(self, batch: Batch, order: Indices | None, residuals: Matrix, n: Indices) -> Vector:
+        """The residuals are in the `order` of x, so slow waves along them probe for a level that varies."""
+        probes = None
         if self.recipe.weights is None:
             lengths = n[:1] if n[0] == n[-1] else n
             angles = np.arange(0.5, residuals.shape[1]) * math.pi / lengths[:, None]
             sizes = np.abs(residuals)
             probes = np.array([np.vecdot(sizes, np.cos(k * angles)) for k in (1, 2)]) * np.sqrt(2 / n)
-        return surprises(residuals, n, times, probes)
+        if order is not None:
+            residuals.put(order, residuals.copy())
+        return surprises(self.recipe, batch, residuals, n, probes)
 
     def _answers(
         self, problem: Projection, n: Indices, candidates: Matrix, rows: int, tolerance: float

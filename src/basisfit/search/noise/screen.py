@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -46,11 +47,16 @@ def in_order(batch: Batch, key: str, by: Expression | None = None, repeats: floa
         order = np.argsort(codes, kind="stable")
         steps = np.diff(x[order])[np.diff(codes[order]) == 0]
     back, forth = sorted([int(np.count_nonzero(steps > 0)), int(np.count_nonzero(steps < 0))])
-    if back > 1 + OUT_OF_PLACE * forth or forth <= len(steps) / repeats:
+    if not runs_one_way(back, forth) or forth <= len(steps) / repeats:
         return False
     return not back or len(np.unique(x)) > 0.7 * min(
         forth, batch.size / (1 if by is None else int(codes.max()) + 1)
     )
+
+
+def runs_one_way(ups: Any, downs: Any) -> Any:
+    """Whether so many steps in time, up and down, are those of rows in order. Arrays give an answer for each."""
+    return (ups <= 1 + OUT_OF_PLACE * downs) | (downs <= 1 + OUT_OF_PLACE * ups)
 
 
 def likeness(ordered: Vector, taken: float = 0.0) -> float:
