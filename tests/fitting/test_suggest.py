@@ -26,6 +26,7 @@ def test_a_plane_gets_the_linear_model_on_every_row():
     assert ranking["loo"][0] == pytest.approx(0.1, rel=0.3)
     assert "Took the last column, y, for the response; y= names another." in ranking.notes
     assert "Trying models" in stages
+    assert not any("pairs" in name for name in ranking.fits)
 
 
 def test_inputs_that_act_together_are_found():

@@ -49,6 +49,12 @@ class Runner(Entry):
     candidate: Candidate = field(kw_only=True)
     #: Its loss and the weight of the rows, in each heat that it ran.
     sums: list[Vector] = field(default_factory=list)
+    found_pairs: bool = False
+
+    @property
+    def is_twin(self) -> bool:
+        """Whether, for want of pairs, it has only repeated the additive model."""
+        return self.candidate.paired and not self.found_pairs
 
     def error_in(self, heats: slice) -> float:
         """As in `compare`: the root of the mean loss, or for a quantile the mean."""
@@ -98,7 +104,7 @@ class Race:
             raise BasisfitError(f"none of the models could be fitted. {first.name}: {first.error}")
         out = [_rescaled(each, running[0]) for each in self._runners if each.fit and each not in running]
         best, *others = simplest_first(running, held)
-        return [best, *sorted([*others, *out], key=_ERROR)]
+        return [best, *sorted((each for each in [*others, *out] if not each.is_twin), key=_ERROR)]
 
     def side_for(self, candidate: Candidate, rows: Batch | None = None) -> str:
         """With the pairs that these rows show, or else all the rows."""
@@ -154,7 +160,9 @@ class Race:
             if not runner.sums and parts and not max(parts) < PARTS_NEAR * min(parts):
                 continue
             with runner.attempt():
-                job = self._job(self.side_for(runner.candidate, rows), rows, self._noise)
+                side = self.side_for(runner.candidate, rows)
+                runner.found_pairs |= side != runner.candidate.side
+                job = self._job(side, rows, self._noise)
                 runner.fit = fit_job(job)
                 runner.sums.append(Validation(job, runner.fit, scale, family).of_other_rows(tested))
                 runner.loo = runner.error_in(slice(-1 if afresh else 0, None))
