@@ -123,6 +123,7 @@ class BasisRegressor(RegressorMixin, _BasisPredictor):
         self,
         model: str | Model = DEFAULT_MODEL,
         *,
+        sigma: float | str | None = None,
         sigma_x: Any = None,
         noise: str = "auto",
         family: str | None = None,
@@ -139,6 +140,7 @@ class BasisRegressor(RegressorMixin, _BasisPredictor):
         device: str = "cpu",
     ) -> None:
         self.model = model
+        self.sigma = sigma
         self.sigma_x = sigma_x
         self.noise = noise
         self.family = family

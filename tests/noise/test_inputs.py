@@ -133,6 +133,8 @@ def test_every_front_end_and_a_saved_fit(tmp_path, capsys):
     ).best.coef == pytest.approx(fit.coef)
     regressor = BasisRegressor("x", sigma_x=0.3).fit(frame[["x"]], frame.y)
     assert regressor.coef_ == pytest.approx(bf.fit("y ~ x", frame, sigma_x=0.3).coef[1:])
+    regressor = BasisRegressor("x", **options).fit(frame[["x", "sx", "wy"]], frame.y)
+    assert regressor.fit_.stderr == pytest.approx(fit.stderr)
 
     frame.to_csv(tmp_path / "york.csv", index=False)
     with pytest.raises(SystemExit):
