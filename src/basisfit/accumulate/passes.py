@@ -29,12 +29,17 @@ def engine_for(design: Design, rows: int) -> Engine:
 def _forming_engine(design: Design, rows: int) -> Engine:
     if rows * design.size < COMPILED_ENTRIES:
         return Dense(design)
-    from basisfit.accumulate.kernel.engines import kernel_engine
-    from basisfit.accumulate.local.engine import local_engine
     from basisfit.accumulate.separable.engine import separable_engine
 
-    compiled = separable_engine(design) or local_engine(design) or kernel_engine(design, rows, engine_for)
-    return compiled or Dense(design)
+    if separable := separable_engine(design):
+        return separable
+    from basisfit.accumulate.local.engine import local_engine
+
+    if local := local_engine(design):
+        return local
+    from basisfit.accumulate.kernel.engines import kernel_engine
+
+    return kernel_engine(design, rows, engine_for) or Dense(design)
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ def scrambled(numbers: Indices) -> Indices:
 def sampled(batch: Batch, offset: int, total: int, size: int) -> Batch:
     """The batch's share of a sample of `total` rows, of which it holds those from `offset` on."""
     if total <= size:
-        return batch[sample_positions(batch.size, size)]
+        return thinned(batch, size)
     positions = sample_positions(total, size)
     first, last = positions.searchsorted((offset, offset + batch.size))
     return batch[positions[first:last] - offset].trimmed()

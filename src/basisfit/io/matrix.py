@@ -1,12 +1,10 @@
 """Many curves on the same rows, as one array with a column for each."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix
-from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.io.memory.values import as_array
 
@@ -37,8 +35,3 @@ def as_curves(data: Any, rows: int | None, measure: str) -> Matrix:
             f"Y has {len(curves):,} rows, but {measure} has {rows:,}. Curves are columns. {way}."
         )
     return curves.reshape(len(curves), -1)
-
-
-def columns_as_curves(table: Table, names: Sequence[str]) -> Matrix:
-    chunks = table.chunks([(name, "number") for name in names])
-    return np.hstack([np.array(chunk.columns, float) for chunk in chunks]).T
