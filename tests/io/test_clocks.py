@@ -41,6 +41,28 @@ def test_a_long_log_in_blocks_and_groups(saved, small_blocks):
     assert [fits[1].predict([t])[0] for t in ("45:00", "1970-01-02 21:00")] == pytest.approx([45 / 24] * 2)
 
 
+def test_a_log_with_its_newest_row_first(saved, small_blocks):
+    hours = np.arange(20, 54, 0.25)
+    for data in (log(hours[::-1]), saved(log(hours[::-1]).write_csv(time_format="%H:%M:%S"))):
+        fit = bf.fit("y ~ t", data)
+        assert fit.coef == pytest.approx([0, 1], abs=1e-9) and "pass midnight" in fit.summary()
+        assert fit.predict(["12:00"]) == pytest.approx([1.5])
+
+
+@pytest.mark.parametrize("form", ["{:02}:{:02}", "{}:{:02}.0"])
+@pytest.mark.parametrize("seconds", [range(3590, 3610), range(9000, 0, -5), range(0, 4000, 2)])
+def test_minutes_and_seconds_that_wrap_are_refused(saved, small_blocks, form, seconds):
+    path = saved("t,y\n" + "".join(f"{form.format(s // 60 % 60, s % 60)},{s}\n" for s in seconds))
+    with pytest.raises(bf.BasisfitError, match="without their hours"):
+        bf.fit("y ~ t", path)
+    assert len(values(bf.read(path, date_format="%H:%M"), "t")) == len(seconds)
+
+
+def test_a_stopwatch_that_is_restarted_is_no_wrap(saved):
+    rows = "".join(f"{minute}:00.0,{minute}\n" for minute in [*range(0, 60, 5)] * 2)
+    assert bf.fit("y ~ t", saved(f"t,y\n{rows}")).coef == pytest.approx([0, 1440], abs=1e-9)
+
+
 def test_shuffled_times_stay_as_they_are():
     rng = np.random.default_rng(0)
     for _ in range(30):

@@ -222,6 +222,19 @@ def test_statistics_below_a_mean_are_skipped_but_not_otherwise(saved):
     assert values(saved(rows + "SD,8\nTotal,36\n"), "x") == list(range(9))
 
 
+@pytest.mark.parametrize("top", ["Mean,3.5", "Average:,3.5\nSD,2.4\n", "N,8\nTotal,28"])
+@pytest.mark.parametrize("label", ["s{}", "{}"])
+def test_a_summary_on_top_is_skipped(saved, top, label):
+    path = saved(f"id,x\n{top}\n" + "".join(f"{label.format(i)},{i}\n" for i in range(8)))
+    assert values(path, "x") == list(range(8))
+    assert "above the data" in bf.fit("x ~ 1", path).summary()
+
+
+def test_a_label_on_top_that_is_no_summary_stays(saved):
+    assert values(saved("id,x\nSD,0\nNE,1\nKS,2\n"), "x") == [0, 1, 2]
+    assert values(saved("id,x\nmean,0\npeak,1\nmean,2\npeak,3\n"), "x") == [0, 1, 2, 3]
+
+
 @pytest.mark.parametrize("stamp", ["2024-03-1{} 10:00:00 CET", "Sun Mar 1{} 10:00:00 2024"])
 def test_spaces_inside_an_odd_time_do_not_separate(saved, stamp):
     text = "time,temp\n" + "".join(f"{stamp.format(i)},{i}.5\n" for i in range(4))

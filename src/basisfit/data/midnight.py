@@ -20,8 +20,10 @@ MOST_COLUMNS = 100
 
 @dataclass(frozen=True)
 class _Log:
-    #: The first row of each new day.
+    #: The first row past each midnight.
     midnights: Indices
+    #: 1, or −1 if the newest row comes first.
+    direction: int
     #: Its first and last time, in days.
     span: tuple[float, float]
 
@@ -31,7 +33,8 @@ def unwrapped(table: Table, names: Collection[str], factors: Collection[str]) ->
     if table.options and is_clock(table.options.date_format):
         return table
     for name in names:
-        if (log := _log(table, name)) and not _starts_anew(table, name, factors, log.midnights):
+        log = _log(table, name, 1) or _log(table, name, -1)
+        if log and not _starts_anew(table, name, factors, log.midnights):
             table.note(
                 f"the times in column {name!r} pass midnight at {table.locate(int(log.midnights[0]))}, so they "
                 "were read as one log. To keep them as times of day, give their format with --date-format "
@@ -41,8 +44,8 @@ def unwrapped(table: Table, names: Collection[str], factors: Collection[str]) ->
     return table
 
 
-def _log(table: Table, name: str) -> _Log | None:
-    """None unless each step back is, modulo a day, at most twice the median step forward."""
+def _log(table: Table, name: str, direction: int) -> _Log | None:
+    """None unless each step against this direction is, modulo a day, at most twice the median step in it."""
     forward: Counter[int] = Counter()
     midnights: list[int] = []
     longest, first, last = 0, None, np.empty(0, np.int64)
@@ -52,7 +55,7 @@ def _log(table: Table, name: str) -> _Log | None:
             return None
         rows = np.flatnonzero(~times.missing())
         ticks = np.append(last, times.instants[rows].astype("M8[us]").view(np.int64))
-        steps, rows = np.diff(ticks), rows[1 - len(last) :]
+        steps, rows = direction * np.diff(ticks), rows[1 - len(last) :]
         longest = max(longest, (steps[steps < 0] + _DAY).max(initial=0))
         # Shuffled times step so far that their median would excuse anything.
         if 2 * longest > _DAY or (ticks > _DAY).any():
@@ -71,8 +74,9 @@ def _log(table: Table, name: str) -> _Log | None:
             "at midnight, so they were read as times of one day. If they are not, give their dates too"
         )
         return None
-    ends = Origin(CLOCK_DAY).days(Times(np.array([first, last[0] + _DAY * len(midnights)]).astype("M8[us]")))
-    return _Log(np.array(midnights), (float(ends[0]), float(ends[1])))
+    start, end = np.array([first, last[0]])[::direction]
+    ends = Origin(CLOCK_DAY).days(Times(np.array([start, end + _DAY * len(midnights)]).astype("M8[us]")))
+    return _Log(np.array(midnights), direction, (float(ends[0]), float(ends[1])))
 
 
 def _starts_anew(table: Table, clock: str, factors: Collection[str], midnights: Indices) -> bool:
@@ -142,7 +146,8 @@ class _Unwrapped(Overlay):
 
 def _shifter(wanted: Wanted, name: str, log: _Log) -> Callable[[Chunk], Chunk]:
     def shift(chunk: Chunk) -> Chunk:
-        days = log.midnights.searchsorted(chunk.start + np.arange(chunk.size), "right").astype("m8[D]")
+        passed = log.midnights.searchsorted(chunk.start + np.arange(chunk.size), "right")
+        days = (passed if log.direction > 0 else len(log.midnights) - passed).astype("m8[D]")
         columns: Sequence[Column] = [
             replace(column, instants=column.instants + days, log=log.span)
             if isinstance(column, Times) and key[0] == name

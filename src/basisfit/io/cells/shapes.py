@@ -44,6 +44,7 @@ def number_pattern(decimal: str) -> str:
 
 is_missing = re.compile(MISSING).fullmatch
 _NUMBER = re.compile(rf"{number_pattern('.')}|{number_pattern(',')}|(?i:[-+]?inf(?:inity)?)")
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,99}(?:\.[0-9]{1,99})?")
 # A column of such cells is meant as numbers, so it must be read or refused, and never become a factor.
 _NEARLY_NUMBER = re.compile(
     rf"[(<>~]?\s?(?:{CURRENCY}\s?)?[-+−–－(]?{CURRENCY}?[.,]?\d[\d.,．，'’\s]*(?:[eE][-+]?\d+)?"
@@ -88,12 +89,14 @@ def cell_kind(cell: str) -> Kind:
     return "time" if date_format(cell) else "number" if _NEARLY_NUMBER.fullmatch(cell) else "label"
 
 
-def column_kind(cells: Iterable[str]) -> Kind:
+def column_kind(cells: Sequence[str]) -> Kind:
     """The kind of most cells. Labels must outnumber the rest, so that a typing slip makes no factor.
 
     A single word among many different numbers, such as ND, marks a missing one however often it comes.
     Beside labels and no numbers, "<25" is the first of some bands, and no reading below a limit.
     """
+    if all(map(_PLAIN_NUMBER.fullmatch, cells)):  # The usual case, several times as fast.
+        return "number"
     votes: Counter[Kind] = Counter()
     distinct: Counter[Kind] = Counter()
     limits = 0

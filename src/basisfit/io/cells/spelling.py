@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
+from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.forks import require_polars
 from basisfit.data.columns import Column, Kind, wrong_kind
@@ -21,6 +22,8 @@ from basisfit.io.cells.times import TimeParser, has_short_year
 Parser = Callable[[pl.Series], Column]
 #: A spreadsheet's count of days since 1900, or a date without separators.
 _DAY_NUMBER = r"^([2-5]\d{4}([.,]\d+)?|(19|20)\d\d[01]\d[0-3]\d)$"
+#: In seconds. After a longer step past 59:59, a stopwatch may have been started again.
+LONGEST_WRAP = 60
 
 
 @dataclass(eq=False)
@@ -51,6 +54,7 @@ class Spelling:
         if kind == "label":
             return self._labels()
         if 2 * self.sample.str.contains(r"^[^/]{0,12}\d:\d\d").sum() > len(self.sample) and self._times.clock:
+            self._check_hours()
             if kind == "number":
                 self.notes.append(f"the durations in column {self.name!r} count in days")
             return self._times if kind == "time" else self._times.days
@@ -164,6 +168,26 @@ class Spelling:
             raise BasisfitError(f"it would be odd to read {reading}. Save four-digit years; or {way}.")
         self.notes.append(f"read {reading}; {way}")
 
+    def _check_hours(self) -> None:
+        """Minutes and seconds that go steadily on from 59:59 to 00:00 have lost their hours."""
+        for cells in () if self.options.date_format else self._filled():
+            parts = cells.str.extract_groups(r"^([0-5]?[0-9]):([0-5][0-9])(?:[.,][0-9]+)?$").struct.unnest()
+            if parts["1"].has_nulls():
+                return
+            steps = np.diff(parts.cast(pl.Int64).to_numpy() @ [60, 1])
+            if not _turns(steps):
+                continue
+            onward = (steps + 1800) % 3600 - 1800
+            wraps = np.flatnonzero(onward != steps)
+            if _turns(onward) or np.abs(onward[wraps]).max() > LONGEST_WRAP:
+                return
+            before, after = map(quoted, cells.slice(int(wraps[0]), 2))
+            raise BasisfitError(
+                f"the times in column {self.name!r} go from {before} to {after}, like minutes and seconds without "
+                "their hours. Save the hours too, or keep them as they are with --date-format '%H:%M' "
+                "(date_format= in bf.read)."
+            )
+
     def _time_parser(self) -> TimeParser:
         if self._formatted and self._fits_format:
             return self._formatted
@@ -206,6 +230,10 @@ class Spelling:
                 f"{other} first. Say which with --date-format (date_format= in bf.read): {formats}."
             )
         return parsers[0]
+
+
+def _turns(steps: Vector) -> bool:
+    return bool(steps.max(initial=0) > 0 > steps.min(initial=0))
 
 
 def _looks_year_first(cells: pl.Series) -> bool:

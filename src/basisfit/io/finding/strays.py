@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from basisfit.io.cells.shapes import cell_kind, is_missing
 from basisfit.io.finding.outline import Row, TableOutline
@@ -58,6 +59,13 @@ class Strays:
             or any(_SUMMARY.fullmatch(row[column]) for column in self.shape.valued)
         )
 
+    def heading(self, rows: Sequence[Row]) -> list[Row]:
+        """The first rows, if they hold a total or mean of the others, with any statistics beside it."""
+        words = (self._word(row) for row in rows)
+        named = list(takewhile(lambda word: _SUMMARY.fullmatch(word) or _STATISTIC.fullmatch(word), words))
+        is_summary = any(map(_SUMMARY.fullmatch, named)) and len(named) < len(rows)
+        return list(rows[: len(named) * is_summary])
+
     def footer(self, last_rows: Iterable[Row]) -> list[Row]:
         """The totals, remarks and other tables that follow this one, given its rows from the last one back."""
         seen: list[Row] = []
@@ -66,8 +74,7 @@ class Strays:
             if not (filled := row.filled()):
                 sure = len(seen) if seen and not in_other and self._is_detail(seen[-1]) else sure
                 continue
-            word = row[filled[0]] if self.shape.valued and row[filled[0]] not in self.levels else ""
-            words.add(word[:3].lower())
+            words.add((word := self._word(row))[:3].lower())
             if self._heads_another(row):
                 sure, in_other = len(seen) + 1, False
             elif in_other:
@@ -81,6 +88,11 @@ class Strays:
                 break
             seen.append(row)
         return seen[:sure][::-1]
+
+    def _word(self, row: Row) -> str:
+        """The first cell that is filled, unless it is a level."""
+        first = next(filter(None, row.cells), "")
+        return first if self.shape.valued and first not in self.levels else ""
 
     def _is_total(self, row: Row, word: str) -> bool:
         return bool(_SUMMARY.fullmatch(word) or _SUBTOTAL.fullmatch(word[:80])) or row.cells == self.margin
@@ -103,11 +115,11 @@ class Strays:
         return text.startswith("```") or is_short or (is_alone and is_words and bool(valued))
 
     def _adds_up(self, rows: Sequence[Row], column: int) -> bool:
-        """Whether the first "total" among these labels is alone on top, or the sum of the rows next to it."""
+        """Whether the first "total" among these labels is the sum of the rows next to it."""
         marked = {label for label in {row[column] for row in rows} if _TOTAL.fullmatch(label[:80])}
         places = [i for i, row in enumerate(rows) if row[column] in marked]
-        if not places or (places == [0] and _SUMMARY.fullmatch(rows[0][column])):
-            return bool(places)
+        if not places:
+            return False
         parts = rows[: places[0]] or rows[1 : [*places, len(rows)][1]]
         return any(self._sums(parts, rows[places[0]]))
 

@@ -62,6 +62,10 @@ class Delimited(Source):
         self.ends_loosely = "" in ends or (ends and self.spare - 1 not in outline.shape.valued)
         above = [line for line in lines[: outline.start - 1] if not (self.comments and line.startswith("#"))]
         self.strays = Strays(outline, above)
+        if heading := self.strays.heading(outline.data):
+            outline.skipped += heading
+            outline.data = outline.data[len(heading) :]
+            outline.start = outline.data[0].line
         strays = self._without_strays("\n".join(lines[outline.start - 1 :]).encode(), outline.start)[1]
         strays += self.strays.footer(reversed(outline.data)) if self.is_short else []
         dropped = {row.line for row in strays}
@@ -99,7 +103,10 @@ class Delimited(Source):
 
     def _blocks(self, wanted: list[int], floats: set[int]) -> Iterator[Block]:
         above = 0 if self.file.start else self.outline.start - 1
-        for data, is_last in self.file.blocks(above):
+        texts = self.file.blocks(above)
+        for data, is_last in (
+            texts if self.is_short else ahead(texts)
+        ):  # Decoding goes on while Polars parses.
             notes = []
             if self.comments and b"#" in data:
                 self._refuse_reordered(data, above)
