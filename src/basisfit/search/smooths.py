@@ -29,20 +29,12 @@ def solve_smooths(job: Job, formula: Formula) -> Solved:
 
 
 def solve_splines(job: Job, formula: Formula) -> Direct:
-    """Sizes are chosen under a loss that has one optimum, and without the shapes."""
-    if shaped := formula.has_shapes():
+    if formula.has_shapes():
         from basisfit.loop.shapes import check_shapes
 
         check_shapes(formula)
-    convex = job.loss.convex()
-    if not growing(formula):
-        solved = _solve(job, formula)
-    elif convex == job.loss and not shaped:
-        solved = _grown(job, formula)
-    else:
-        grown = _grown(replace(job.with_options(loss=convex), shaped=False), formula)
-        solved = _solve(job, grown.learned.formula).holding_back(grown.held_back)
-    return solved if convex == job.loss and not job.options.select else _repeatable(job, solved)
+    solved = _grown(job, formula) if growing(formula) else _solve(job, formula)
+    return solved if job.loss.convex() == job.loss and not job.options.select else _repeatable(job, solved)
 
 
 def _solve(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
@@ -54,19 +46,22 @@ def _solve(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
 
 
 def _grown(job: Job, formula: Formula) -> Direct:
+    """Sizes are chosen under a loss that has one optimum, and without the shapes."""
     from basisfit.search.features.find import resolve_features
 
+    trial = replace(job.with_options(loss=job.loss.convex()), shaped=False, rough_beyond=ROUGH_BEYOND)
     with held_warnings() as messages:
-        even = _evenly_grown(replace(job, rough_beyond=ROUGH_BEYOND), formula)
+        even = _evenly_grown(trial, formula)
     solved = resolve_features(job, formula, even, _solve)
     if solved.learned is not even.learned:  # The feature was the pattern that the warnings speak of.
         return solved
     for message in messages:
         warn(message)
-    if solved.robust is not None and solved.problem.size > ROUGH_BEYOND:
-        settled = _solve(job, solved.learned.formula, solved.smoothing and solved.smoothing.weights)
-        return settled.holding_back(solved.held_back)
-    return solved
+    is_rough = solved.robust is not None and solved.problem.size > ROUGH_BEYOND
+    if not is_rough and trial.loss == job.loss and not formula.has_shapes():
+        return solved
+    start = solved.smoothing and solved.smoothing.weights
+    return _solve(job, solved.learned.formula, start).holding_back(solved.held_back)
 
 
 def _evenly_grown(job: Job, formula: Formula) -> Direct:

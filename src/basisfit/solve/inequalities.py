@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.polynomial import polynomial
 
-from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
 from basisfit.solve.problem import Contradiction, Problem, Solution
 
 #: The search ends after this many rounds, or this many that do not halve the deepest dip.
@@ -21,6 +21,8 @@ MOST_ROUNDS, MOST_IDLE = 200, 5
 TOLERANCE = 1e-13
 #: A value that θ can move by only this share of the most is fixed by pins.
 IMMOVABLE = 1e-14
+#: No part of the curve moves more than this many times as cheaply as most do.
+MOST_UNEVEN = 1e6
 #: Binding points within this share of a cell are one place where the polynomial touches zero.
 SAME_PLACE = 0.02
 
@@ -76,15 +78,18 @@ class Exchange:
             self.points = self.points[:0]
             return free
         # The cost of θ + root z is ‖z‖². What the data leave undetermined moves at almost no cost.
-        root = np.hstack([free.root, free.null * 1e4 * np.abs(free.root).max(initial=1e-100)])
-        theta, self.points = self._nearest_meeting(free.theta, root, self.points, -30.0, -0.25)
-        theta = self._filled(theta, np.linalg.qr(root)[0], strictly=problem.pins is None)
+        seen = self._tempered(free.root)
+        root = np.hstack([seen, free.null * 1e4 * np.abs(seen).max(initial=1e-100)])
+        strictly = problem.pins is None
+        theta, self.points = self._meeting(free.theta, root, self.points, -30.0, strictly)
+        # An ill-conditioned root leaves small dips, which a step in orthonormal directions fills.
+        theta = self._meeting(theta, np.linalg.qr(root)[0], self.points[:0], 1.0, strictly, 2.0)[0]
 
         step = theta - free.theta
         rss = free.rss - 2 * float(step @ free.penalty_gradient) + float(step @ problem.gram[:-1, :-1] @ step)
         if problem.triangle is not None:
             rss = problem.residual_squares(theta)
-        return replace(free, theta=theta, rss=max(rss, 0.0), edf=self._edf(problem, free))
+        return replace(free, theta=theta, rss=max(rss, 0.0), edf=self._edf(problem, seen, free.edf))
 
     def tightened(self, points: Matrix, theta: Vector) -> Matrix:
         """For a solver of its own: these points and the dips of θ. With the first dip come several in every cell."""
@@ -101,15 +106,23 @@ class Exchange:
         """Whether a condition comes within a millionth of the curve's size of 0."""
         return bool(len(self._dips(theta, 1e-6 / TOLERANCE)[0]))
 
-    def _filled(self, theta: Vector, directions: Matrix, strictly: bool) -> Vector:
-        """An ill-conditioned root leaves small dips, which a step in orthonormal directions fills.
+    def _tempered(self, root: Matrix) -> Matrix:
+        """With a slight cost on moving the curve where the rows hardly see it. Such moves would take all the digits."""
+        reach = np.vstack([each.curve for each in self.conditions]) @ root
+        lengths = np.linalg.norm(reach, axis=1)
+        longest = MOST_UNEVEN * np.quantile(lengths[lengths > 0], 0.25) if lengths.any() else 0.0
+        if lengths.max(initial=0) <= longest:
+            return root
+        return root @ np.linalg.inv(upper_triangle(np.vstack([reach / longest, np.eye(root.shape[1])])))
 
-        Where it can, the step goes just past zero, so that rounding in a prediction cannot undo the shape.
-        """
+    def _meeting(
+        self, start: Vector, root: Matrix, points: Matrix, least: float, strictly: bool, aim: float = 6.0
+    ) -> tuple[Vector, Matrix]:
+        """Where it can, it aims just past zero, so that rounding in a prediction cannot undo the shape."""
         if strictly:
             with suppress(Contradiction):
-                return self._nearest_meeting(theta, directions, self.points[:0], 1.0, 2.0)[0]
-        return self._nearest_meeting(theta, directions, self.points[:0], -1.0, -0.25)[0]
+                return self._nearest_meeting(start, root, points, least, aim)
+        return self._nearest_meeting(start, root, points, min(least, -1.0), -0.25)
 
     def _nearest_meeting(
         self, start: Vector, root: Matrix, points: Matrix, least: float, aim: float
@@ -168,15 +181,15 @@ class Exchange:
             offsets.append(np.full(len(along), condition.offset))
         return np.vstack(rows), np.concatenate(offsets)
 
-    def _edf(self, problem: Problem, free: Solution) -> Vector:
+    def _edf(self, problem: Problem, root: Matrix, free: Vector) -> Vector:
         """That of the fit with the binding constraints as equalities (Meyer and Woodroofe 2000)."""
-        if not len(self.points) or not free.root.size:
-            return free.edf
+        if not len(self.points) or not root.size:
+            return free
         gaps = np.diff(self.points, axis=0, prepend=-1)
-        rows = self.rows(self.points[(gaps[:, 0] > 0) | (gaps[:, 1] > SAME_PLACE)])[0] @ free.root
+        rows = self.rows(self.points[(gaps[:, 0] > 0) | (gaps[:, 1] > SAME_PLACE)])[0] @ root
         _, values, right = np.linalg.svd(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300), False)
-        lost = free.root @ right[values > 1e-9].T
-        shares = free.edf - np.einsum("ij,ij->i", lost, problem.gram[:-1, :-1] @ lost)
+        lost = root @ right[values > 1e-9].T
+        shares = free - np.einsum("ij,ij->i", lost, problem.gram[:-1, :-1] @ lost)
         return shares if shares.sum() > 0 else np.zeros(len(shares))  # Any less is rounding.
 
 
@@ -186,6 +199,7 @@ def _shortest(rows: Matrix, bounds: Vector, guess: float) -> tuple[Vector, Vecto
     Lawson and Hanson (1974, chapter 23) reduce this to nonnegative least squares. That works by QR, so it
     copes with the nearly parallel rows that a flat stretch or a heavy penalty gives.
     """
+    from scipy.linalg import lstsq
     from scipy.optimize import nnls
 
     norms = np.linalg.norm(rows, axis=1)
@@ -199,7 +213,7 @@ def _shortest(rows: Matrix, bounds: Vector, guess: float) -> tuple[Vector, Vecto
         multipliers, miss = nnls(np.vstack([rows.T, bounds / length]), target, maxiter=50 * len(rows) + 100)
         binding = multipliers > 0
         if miss > 0.1:
-            return np.linalg.lstsq(rows[binding], bounds[binding], rcond=1e-15)[0], binding
+            return lstsq(rows[binding], bounds[binding], 1e-15, lapack_driver="gelsy")[0], binding
         if miss < 1e-11:
             break
         length /= miss
