@@ -140,7 +140,7 @@ class Fit(Estimate):
     def export(
         self, language: str, *, name: str | None = None, dtype: Any = "float64", scale: str | None = None
     ) -> str:
-        """The curve as "python" or "c" source, an "excel" formula, or "latex".
+        """The curve as "python", "c" or "javascript" source, an "excel" formula, or "latex".
 
         `name` is the function's, in place of predict. With dtype="float32", C needs no double arithmetic.
         """

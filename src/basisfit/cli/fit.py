@@ -40,7 +40,7 @@ OUTPUT = [
     option("--plot", "F", "Draw the fit to a PNG, SVG or PDF file."),
     option("--report", "F", "Write an HTML report."),
     option("--save", "F", "Save the fit, for basisfit predict."),
-    option("--export", "LANGUAGE", "Print python, c, excel or latex."),
+    option("--export", "LANGUAGE", "Print python, c, javascript, excel or latex."),
     options.SCALE,
     option("--name", "NAME", "The exported function's name."),
     option("--dtype", "TYPE", "float32, for C without doubles.", default="float64"),

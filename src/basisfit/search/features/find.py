@@ -56,7 +56,9 @@ def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaS
         lambda each: sharper[each.bare()].accompanied(each.companion()) if each.bare() in sharper else each
     )
     # A spline with knots of its own follows what it had been held back from.
-    return solve(job, formula, start).holding_back(solved.held_back - {each.inputs[0].text for each in sharper})
+    return solve(job, formula, start).holding_back(
+        solved.held_back - {each.inputs[0].text for each in sharper}
+    )
 
 
 @dataclass(frozen=True, eq=False)
