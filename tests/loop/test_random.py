@@ -187,6 +187,22 @@ def test_levels_of_few_binary_rows_match_the_integrated_likelihood():
     assert_allclose(fit.stderr[:2], [0.04501, 0.04805], rtol=0.02)
 
 
+@pytest.mark.parametrize(
+    ("family", "each", "expected"),
+    [("binomial", 3, [-1.826, 0.957, 1.910]), ("poisson", 2, [-1.944, 1.002, 2.014])],
+)
+def test_a_large_variance_on_sparse_rows_matches_the_integrated_likelihood(family, each, expected):
+    """The answers maximise the likelihood integrated on a fine grid. A normal blur gives an sd 8% lower."""
+    fit = bf.fit("y ~ x + random(g)", sparse_levels(family, 1000, each, 2, -2), family=family)
+    assert_allclose([*fit.coef[:2], fit.terms[1].sd], expected, rtol=0.01)
+
+
+def test_wide_effects_converge_under_a_link_with_a_steep_side():
+    table = sparse_levels("binomial", 30, 6, 5, -3)
+    fit = bf.fit("y ~ x + random(g)", table, family="binomial", link="cloglog")
+    assert fit.terms[1].sd > 2 and np.isfinite(fit.stderr).all()
+
+
 def test_sparse_counts_leave_no_bias_in_the_intercept_and_no_pattern():
     fit = bf.fit("y ~ x + random(g)", sparse_levels("poisson", 2000, 3, 0.8, -1), family="poisson")
     assert abs(fit.coef[0] + 1) < 2.5 * fit.stderr[0]

@@ -231,3 +231,12 @@ def test_a_few_rows_in_a_far_tail_do_not_run_away_among_many():
     fit = bf.fit("y ~ spline(x, k=40)", {"x": x, "y": y}, family="binomial")
     assert abs(np.sum(y - fit.predict(x))) < 0.01
     assert 0.3 < fit.predict(45.5) < 0.97
+
+
+def test_an_unlikely_row_in_a_far_tail_does_not_set_the_smoothness():
+    """Steps that were cut short again and again used up the rounds that choose the penalty."""
+    rng = np.random.default_rng(100_000)
+    x = rng.gamma(4, 2, 100_000)
+    y = (rng.logistic(size=len(x)) < np.log1p(x) - 2 + 0.3 * np.sin(x)) & (x < 40)
+    fit = bf.fit("y ~ spline(x, k=20)", {"x": x, "y": y}, family="binomial")
+    assert fit.edf < 18

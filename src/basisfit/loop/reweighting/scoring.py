@@ -7,85 +7,34 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, RowValues
+from basisfit.data.table import CHUNK_ROWS
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
-from basisfit.loop.reweighting.blur import Blur, averaged, blur_of
+from basisfit.loop.reweighting.blur import Blur, blur_of
+from basisfit.loop.reweighting.step import Step, measured, rises, shares_to_try
 from basisfit.loop.reweighting.working import Information, Working, between, working_job
 from basisfit.noise.families import Family
-from basisfit.noise.families.protocol import total
 
 Fitter = Callable[[Job], Inference]
+Sum = TypeVar("Sum", Step, Vector)
 
-#: A step is cut back at most this many times. After half of them, no row moves by more than 1.
-MOST_CUTS = 12
 #: No row can have overshot, in or beyond the sample, if neither it nor any inner coefficient moved by this much.
 SAFE_MOVE = 0.7
-#: A curve that leaves its domain by less than this has only been rounded.
-ROUNDING = 1e-9
+#: A step may raise the penalised deviance by this much, in units of the dispersion.
+SLACK = 0.01
 #: The blur is left as it is after a usual move of less than this.
 STILL = 1e-4
-#: Among many rows, a move of η beyond this must lower the deviance.
-FAR_MOVE = 3.0
-
-
-class Step(NamedTuple):
-    """From one curve to the next. A move is in η, or as a share of η where that has units."""
-
-    #: Σ w (Δη)², Σ w move² and Σ w, for the working weights.
-    squares: float
-    moves: float
-    weight: float
-    #: At each end, or 0 where they were not worked out.
-    deviance_before: float
-    deviance: float
-    #: The most by which a mean lies from its row's y, if every y is on the edge of its range, and otherwise 1.
-    doubt: float
-    #: The longest move, and the longest that was not of a row on the edge of its range towards that edge.
-    longest: float
-    longest_inward: float
-
-    def __add__(self, other: "Step") -> "Step":  # type: ignore[override]
-        return Step(*map(operator.add, self[:5], other[:5]), *map(max, self[5:], other[5:]))
-
-    @property
-    def usual(self) -> float:
-        return math.sqrt(self.moves / self.weight)
-
-
-def measured(
-    family: Family,
-    batch: Batch,
-    before: Vector,
-    after: Vector,
-    deviances: bool = True,
-    blur: Blur | None = None,
-) -> Step:
-    change, (least, most) = after - before, family.support
-    moves = change if family.link.unitless else change / (np.maximum(np.abs(before), np.abs(after)) + 1e-300)
-    with np.errstate(all="ignore"):
-        weights = batch.weighted(family.working(batch.y, before)[1])
-        first, last = [deviance(family, batch, eta, blur) if deviances else 0.0 for eta in (before, after)]
-    sizes = np.abs(moves)
-    outward = batch.y == np.where((change > 0) == family.link.rising, most, least)
-    binary = deviances and not ((batch.y > least) & (batch.y < most)).any()
-    doubt = float(np.abs(batch.y - family.mean(after)).max(initial=0)) if binary else 1.0
-    longest = (float(each.max(initial=0)) for each in (sizes, sizes * ~outward))
-    return Step(weights @ change**2, weights @ moves**2, weights.sum(), first, last, doubt, *longest)
-
-
-def deviance(family: Family, batch: Batch, eta: Vector, blur: Blur | None) -> float:
-    """Infinite where the curve gives a mean that the family cannot have."""
-    low, high = family.domain
-    if not (low - ROUNDING <= eta.min(initial=low) and eta.max(initial=high) <= high + ROUNDING):
-        return math.inf
-    return total(averaged(blur, batch)(lambda eta: family.deviances(batch.y, family.mean(eta)), eta), batch)
+#: Steps are carried on if each is over this share of the last, at this cosine to it, and by at most so many more.
+SLOW, PARALLEL, MOST_AHEAD = 0.5, 0.95, 20
+MOST_PARAMETER_STEPS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +44,7 @@ class Round:
     family: Family
     curve: RowValues
     eta: Vector
-    #: What gave it, and the step there. Neither is known of a start.
+    #: What gave it, and the step there. Neither is known of a start, nor a step that was cut back.
     inference: Inference | None = None
     step: Step | None = None
     #: The step's length in standard errors, or infinite if it was cut back, so that the curve is no fit's.
@@ -114,7 +63,8 @@ class Round:
 
     @property
     def usual_move(self) -> float:
-        return math.inf if self.step is None or self.length == math.inf else self.step.usual
+        """Of the curve, or of its blur, which shows the rows that have little weight."""
+        return math.inf if self.step is None else max(self.step.usual, self.blur.move if self.blur else 0.0)
 
     @property
     def longest_move(self) -> float:
@@ -146,84 +96,101 @@ class Scoring:
         curve = curve or (lambda batch: family.link(family.start(batch, average)))
         return Round(family, curve, curve(self.sample))
 
+    def working(self, last: Round, information: Information) -> Working:
+        return Working(last.family, last.curve, information, self.job.survey.n, last.blur)
+
     def rows_at(self, last: Round, information: Information) -> Job:
         """A start that follows every row leaves residuals that are not of the family's variance."""
-        working = Working(last.family, last.curve, information, self.job.survey.n, last.blur)
         known = self.known_scale and last.inference is not None
         job = self.job.with_rounds(starting=last.inference is None)
-        return working_job(job, working, self.sample, last.eta, known)
+        return working_job(job, self.working(last, information), self.sample, last.eta, known)
 
     def advanced(self, last: Round, fit: Fitter, information: Information, verify: bool = False) -> Round:
-        """The next round. A step that the sample cannot vouch for is checked on every row, and cut back."""
+        """The next round. A step that the sample cannot vouch for is measured on every row, and may be cut back."""
         inference = fit(self.rows_at(last, information))
-        solved, n = inference.solved, self.job.survey.n
+        solved, family, n = inference.solved, last.family, self.job.survey.n
         curve = solved.curve(n)
         edf = 0.0 if solved.smoothing is None else solved.smooth_edf()
-        found = Round(last.family, curve, curve(self.sample), inference)
+        found = Round(family, curve, curve(self.sample), inference)
         found = replace(found, edf=last.edf if information == "observed" else edf, blur=last.blur)
-        step = measured(last.family, self.sample, last.eta, found.eta, self.whole, last.blur)
-        moved = _coefficient_move(last.inference, inference) if last.family.link.unitless else math.inf
-        if self.whole or (max(moved, step.longest) < SAFE_MOVE and not verify):
-            squares, verified = step.squares * n / self.sample.size, self.whole or moved < 1e-3
+        # A start that follows every row has a deviance that no curve can match.
+        working = self.working(last, information) if last.inference else None
+        measure = partial(measured, family, working=working)
+        moved = _coefficient_move(last.inference, inference) if family.link.unitless else math.inf
+        step = None if self.whole else measured(family, self.sample, last.eta, found.eta, whole=False)
+        if step is not None and max(moved, step.longest) < SAFE_MOVE and not verify:
+            squares, verified = step.squares * n / self.sample.size, moved < 1e-3
         else:
-            step = self._measured(last, found)
+            step = self._along(last, found, measure)
             squares, verified = step.squares, True
         least = min(1.0, self.job.survey.total_weight / n) if self.known_scale else 1e-12 * solved.tss / n
         variance = max(solved.solution.rss / n, least, 1e-300)
-        # A penalty may ask for more deviance, by about its degrees of freedom. A start has none to compare.
-        slack = 0.1 * step.deviance_before + 10 * min(variance, step.deviance_before / n + 1)
-        many = not self.whole and last.inference and last.family.link.unitless
-        if many and step.longest > FAR_MOVE and step.deviance > step.deviance_before + 0.01:
-            # Rows in a sparse tail can swing ever further and hardly show in the deviance of so many.
-            return self._part_way(last, found, FAR_MOVE / 2 / step.longest)
-        ceiling = 1e300 if last.inference is None else step.deviance_before + slack
-        if step.deviance <= ceiling:
-            if (
-                last.inference
-                and last.family.link.unitless
-                and information != "observed"
-                and step.usual > STILL
-            ):
-                found = replace(found, blur=blur_of(solved, self.sample, n, last.blur))
-            return replace(found, step=step, length=math.sqrt(squares / variance), verified=verified)
-        return self._cut_back(last, found, step, ceiling)
+        if not step.rise <= SLACK * min(variance, 1):
+            return self._cut_back(last, found, information, step.longest)
+        found = replace(found, step=step, length=math.sqrt(squares / variance), verified=verified)
+        if last.blur is not None and last.blur.frozen:
+            return found
+        if last.inference and family.link.unitless and information != "observed" and found.usual_move > STILL:
+            found = replace(found, blur=blur_of(solved, self.sample, n, last.blur))
+        return self._shaped(found)
 
-    def _cut_back(self, last: Round, found: Round, step: Step, ceiling: float) -> Round:
+    def _shaped(self, last: Round) -> Round:
+        """A wide blur takes its shape at this curve, from a pass."""
+        if (blur := last.blur) is None or blur.frozen or not blur.shaped_nodes:
+            return last
+        sums = self.summed(last, partial(blur.level_sums, last.family), rows=blur.levels)
+        return replace(last, blur=blur.shaped(sums))
+
+    def ahead(self, first: Round, second: Round, last: Round) -> Round:
+        """Where three rounds in turn are heading, if each step is the one before in small (Aitken 1926).
+
+        Large variances and their effects feed each other, and would take dozens of rounds to settle.
+        """
+        if last.blur is None or second.blur is None or last.step is None or second.step is None:
+            return last
+        earlier, later = second.eta - first.eta, last.eta - second.eta
+        ratio = (earlier @ later) / (earlier @ earlier + 1e-300)
+        if ratio < SLOW or ratio * (earlier @ later) < PARALLEL**2 * (later @ later):
+            return last
+        share = 1 + min(ratio / max(1 - ratio, 1 / MOST_AHEAD), 1 / last.step.longest)
+        curve, eta = between(second.curve, last.curve, share), second.eta + share * later
+        found = replace(last, curve=curve, eta=eta, step=None, length=math.inf)
+        return self._shaped(replace(found, blur=last.blur.beyond(second.blur, share)))
+
+    def _cut_back(self, last: Round, found: Round, information: Information, longest: float) -> Round:
+        """The line search: one pass tries every share of the step."""
         if last.inference is None:  # The constant is a curve that every row allows.
             level = float(last.family.link(self.job.survey.mean))
             last = self.starting(last.family, lambda batch: np.full(batch.size, level))
-        cut = min(0.5, (step.longest + 1e-300) ** (-2 / MOST_CUTS))
-        for share in cut ** np.arange(1, MOST_CUTS + 1):
-            trial = self._part_way(last, found, share)
-            assert trial.step is not None
-            if (step := trial.step).deviance <= ceiling:
-                return trial
-        return replace(last, inference=found.inference, step=step, length=math.inf)
-
-    def _part_way(self, last: Round, found: Round, share: float) -> Round:
-        """This share of the step from one round to the other, measured on every row."""
+        shares = shares_to_try(longest)
+        tried = self._along(last, found, partial(rises, self.working(last, information), shares))
+        share = shares[np.nan_to_num(tried, nan=math.inf).argmin()] if np.isfinite(tried).any() else 0.0
         curve, eta = between(last.curve, found.curve, share), last.eta + share * (found.eta - last.eta)
-        trial = replace(found, curve=curve, eta=eta)
-        return replace(trial, step=self._measured(last, trial))
+        return self._shaped(replace(found, curve=curve, eta=eta))
 
-    def _measured(self, last: Round, found: Round) -> Step:
-        family, before, after, blur = last.family, last.curve, found.curve, last.blur
+    def _along(self, last: Round, found: Round, summarise: Callable[[Batch, Vector, Vector], Sum]) -> Sum:
+        """A pass over the rows with their η at both ends of a step."""
         if self.whole:
-            return measured(family, self.sample, last.eta, found.eta, blur=blur)
+            return summarise(self.sample, last.eta, found.eta)
+        before, after = last.curve, found.curve
         return self.job.rows.reduce(
-            lambda batch: measured(family, batch, before(batch), after(batch), blur=blur),
-            operator.add,
-            "Reweighting",
+            lambda batch: summarise(batch, before(batch), after(batch)), operator.add, "Reweighting"
         )
 
     def summed(
-        self, last: Round, summarise: Callable[[Batch, Vector], Vector], merge: Callable = operator.add
+        self,
+        last: Round,
+        summarise: Callable[[Batch, Vector], Vector],
+        merge: Callable = operator.add,
+        rows: int = 0,
     ) -> Vector:
-        """A pass over the rows with their η."""
+        """A pass over the rows with their η, in chunks of at least so many `rows`."""
         if self.whole:
             return summarise(self.sample, last.eta)
         curve = last.curve
-        return self.job.rows.reduce(lambda batch: summarise(batch, curve(batch)), merge, "Reweighting")
+        return self.job.rows.reduce(
+            lambda batch: summarise(batch, curve(batch)), merge, "Reweighting", rows=max(rows, CHUNK_ROWS)
+        )
 
     def with_parameter(self, last: Round) -> Round:
         """With the family's parameter nearer its best for this curve, and that move added to the step's length.
@@ -232,13 +199,13 @@ class Scoring:
         The blur stands for that of random terms.
         """
         family, survey = last.family, self.job.survey
-        if (limits := family.parameter_range(survey.mean)) is None or last.inference is None:
+        if (limits := family.parameter_range(survey.mean)) is None or last.step is None:
             return last
         leverage = max(last.edf - (last.blur.edf if last.blur else 0.0), 0.0) / survey.total_weight
         first = value = math.log(family.parameter or 1.0)
-        for _ in range(MOST_CUTS):
+        for _ in range(MOST_PARAMETER_STEPS):
             family = replace(family, parameter=math.exp(value))
-            slope, bend, widening = self.summed(last, _parameter_sums(family, last.blur)).tolist()
+            slope, bend, widening = self.summed(last, partial(_parameter_sums, family, last.blur)).tolist()
             slope += leverage * widening / 2
             step = slope / max(-bend, abs(slope) / 1.5, 1e-300)
             earlier, value = value, float(np.clip(value + step, *np.log(limits)))
@@ -248,10 +215,14 @@ class Scoring:
         return replace(last, family=replace(family, parameter=math.exp(value)), length=length)
 
 
-def _parameter_sums(family: Family, blur: Blur | None) -> Callable[[Batch, Vector], Vector]:
-    return lambda batch, eta: averaged(blur, batch)(
-        lambda eta: family.parameter_sums(batch, family.mean(eta)), eta
+def _parameter_sums(family: Family, blur: Blur | None, batch: Batch, eta: Vector) -> Vector:
+    if blur is None:
+        return family.parameter_sums(batch, family.mean(eta))
+    parts = (
+        family.parameter_sums(replace(batch, weights=batch.full_weights * share), family.mean(each))
+        for each, share in blur.at_nodes(batch, eta)
     )
+    return np.asarray(sum(parts))
 
 
 def _coefficient_move(before: Inference | None, after: Inference) -> float:

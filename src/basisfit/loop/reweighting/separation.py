@@ -1,6 +1,5 @@
 """Separation: the likelihood rises for ever as the mean of some rows goes to the edge of its range."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -30,7 +29,7 @@ def is_separating(last: Round) -> bool:
 def _is_perfect(last: Round) -> bool:
     """Every row is 0 or 1, and has been given nearly all the probability."""
     step = last.step
-    return step is not None and step.doubt < PERFECT and last.length < math.inf
+    return step is not None and step.doubt < PERFECT
 
 
 def warn_if_held_by_penalty(job: Job, reached: Round) -> None:

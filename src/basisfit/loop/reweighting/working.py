@@ -11,7 +11,7 @@ import numpy as np
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.job import Job
-from basisfit.loop.reweighting.blur import Blur, averaged
+from basisfit.loop.reweighting.blur import Blur
 from basisfit.noise.families import Family
 
 #: A row's weight times its residual is its score, whatever the weight, so all of these have one fixed point.
@@ -38,7 +38,7 @@ class Working:
     def __call__(self, batch: Batch) -> Batch:
         return self.at(batch, self.curve(batch))
 
-    def at(self, batch: Batch, eta: Vector) -> Batch:
+    def at(self, batch: Batch, eta: Vector, least_factor: float = 0.0) -> Batch:
         working = self._working(batch)
         residuals, weights = working(eta)
         if self.information == "tempered":
@@ -46,25 +46,27 @@ class Working:
         elif self.information == "observed" and not self.family.is_canonical:
             ratios = np.maximum(self._observed(working, eta) / weights, LEAST_OBSERVED)
             residuals, weights = residuals / ratios, weights * ratios
+        if self.blur is not None:
+            factors = np.maximum(self.blur.factors(batch), least_factor)
+            factors = (
+                np.minimum(factors, 1) if self.information == "observed" else factors
+            )  # It has the rest.
+            residuals, weights = residuals / factors, weights * factors
         residuals += eta
         return replace(batch, y=residuals, weights=batch.weighted(weights))
 
+    def deviances(self, batch: Batch, eta: Vector) -> Vector:
+        """Of each row, with its weight. Twice its score is how fast that falls with η."""
+        nodes = [(eta, 1.0)] if self.blur is None else self.blur.at_nodes(batch, eta)
+        return batch.weighted(
+            np.asarray(sum(share * self.family.deviances_at(batch.y, each) for each, share in nodes))
+        )
+
     def _working(self, batch: Batch) -> Callable[[Vector], tuple[Vector, Vector]]:
-        """The family's residuals and weights at any η, from its mean score and mean weight if it is blurred."""
-        sharp = partial(self.family.working, batch.y)
+        """The family's residuals and weights at any η."""
         if self.blur is None:
-            return sharp
-        average = averaged(self.blur, batch)
-
-        def scored(eta: Vector) -> Vector:
-            residuals, weights = sharp(eta)
-            return np.array([residuals * weights, weights])
-
-        def blurred(eta: Vector) -> tuple[Vector, Vector]:
-            scores, weights = average(scored, eta)
-            return scores / weights, weights
-
-        return blurred
+            return partial(self.family.working, batch.y)
+        return partial(self.blur.working, self.family, batch)
 
     def _temper(self, y: Vector, eta: Vector, residuals: Vector, weights: Vector) -> None:
         squares, cap = weights * residuals * residuals, max(LEAST_CAP, CAP_SHARE * self.n)

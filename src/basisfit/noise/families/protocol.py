@@ -122,6 +122,14 @@ class Family(ABC):
             weights = weights / (1 + np.abs(eta - held) * (np.abs(residuals) < 2)) ** 4
         return residuals, weights
 
+    def deviances_at(self, y: Vector, eta: Vector) -> Vector:
+        """Beyond the `limits` they go on at the slope that they have there."""
+        held = self._held(eta)
+        found = self.deviances(y, self.link.mean(held))
+        if held is not eta and self.link.unitless:
+            found -= 2 * np.multiply(*self.working(y, eta)) * (eta - held)
+        return found
+
     def _held(self, eta: Vector) -> Vector:
         (low, high), (least, most) = self.limits, bounds(eta.ravel())
         return eta if low <= least and most <= high else eta.clip(low, high)

@@ -8,12 +8,13 @@ from basisfit.errors import BasisfitError, held_warnings
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.likelihood import totals_of
-from basisfit.loop.reweighting.scoring import Round, Scoring, measured
+from basisfit.loop.reweighting.scoring import Round, Scoring
 from basisfit.loop.reweighting.separation import (
     RUNNING,
     SPENT,
     is_separating,
 )
+from basisfit.loop.reweighting.step import measured
 from basisfit.loop.reweighting.working import Information
 from basisfit.noise.model import NoiseRequest
 from basisfit.search.families.choice import Choice, is_costly
@@ -28,8 +29,9 @@ ROUGH_ROUNDS, ROUGH = 5, 0.05
 #: The penalties are left as they are after so many rounds, or at a usual move of the second number.
 SMOOTHING_ROUNDS, SMOOTH = 15, 0.01
 #: A random term's variance and its blur feed each other, so more is left after a move of a given size.
-SMOOTH_RANDOM = 0.003
-MOST_ROUNDS = 100
+RANDOM_ROUNDS, SMOOTH_RANDOM = 40, 0.001
+#: Once they are, a blur that has not come to rest in the first number of rounds is left as it is.
+BLURRING_ROUNDS, MOST_ROUNDS = 25, 100
 #: The last step, in standard errors: where a round takes long, and among few rows by whether the model is costly.
 SETTLED, SETTLED_FEW, FEW_ROWS = 1e-3, {False: 1e-8, True: 1e-5}, 1_000
 #: Among many rows a move as small as this will do too. It leaves about its square as the error in η.
@@ -55,7 +57,10 @@ def chosen(scoring: Scoring, last: Round, search: Search) -> tuple[Round, Choice
         if repeated and choice.key == list(tried)[-1]:
             return last, choice
         last = _roughly(scoring, last, choice)
-        if first.inference and measured(last.family, scoring.sample, last.eta, first.eta, False).usual < NEAR:
+        if (
+            first.inference
+            and measured(last.family, scoring.sample, last.eta, first.eta, whole=False).usual < NEAR
+        ):
             return last, choice
         tried[choice.key] = last, choice
         if repeated:
@@ -81,9 +86,12 @@ def _bic(scoring: Scoring, last: Round) -> float:
 
 def _smoothed(scoring: Scoring, last: Round, choice: Choice, rounds: int, enough: float) -> Round:
     """Rounds that each choose the penalties again, by REML on the working rows (Wood and others 2017)."""
+    recent: list[Round] = []
     for _ in range(rounds):
         if last.usual_move < enough:
             break
+        if len(recent := [*recent[-2:], last]) == 3:
+            last = recent[-1] = scoring.ahead(*recent)
         near = last.usual_move < NEAR or scoring.job.survey.n > MANY_ROWS
         last = scoring.advanced(last, partial(choice.smoothed, last.fitted, near), "tempered")
         last = scoring.with_parameter(last)
@@ -99,13 +107,19 @@ def converged(scoring: Scoring, last: Round, choice: Choice) -> tuple[Round, Rou
     job = scoring.job
     if choice.smoothing(job, last.fitted).formula != last.fitted.solved.formula or job.options.ridge is None:
         solved = last.fitted.solved
-        smooth = SMOOTH_RANDOM if solved.learned.random_penalties else SMOOTH
-        last = _smoothed(scoring, last, choice, SMOOTHING_ROUNDS * bool(solved.smoothing), smooth)
+        if solved.learned.random_penalties:
+            last = _smoothed(scoring, last, choice, RANDOM_ROUNDS, SMOOTH_RANDOM)
+        elif solved.smoothing:
+            last = _smoothed(scoring, last, choice, SMOOTHING_ROUNDS, SMOOTH)
     fitted = last.fitted
     # Parameters are polished only so far, and a kernel's system may be iterative.
     costly = is_costly(job.formula)
     enough = SETTLED if job.survey.n > (FEW_ROWS if costly else MANY_ROWS) else SETTLED_FEW[costly]
     for count in range(MOST_ROUNDS):
+        if last.blur and last.blur.shape:  # Each round then gains a digit at best.
+            enough = SETTLED
+        if count == BLURRING_ROUNDS and last.blur is not None:
+            last = replace(last, blur=last.blur.freezing())
         before, near = last, last.family.is_canonical or last.length < math.sqrt(enough)
         information: Information = "expected" if near else "observed"
         last = scoring.advanced(

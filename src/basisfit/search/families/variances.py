@@ -26,7 +26,7 @@ LEAST_BLUR = 0.15
 def variance_doubt(scoring: Scoring, last: Round, choice: Choice) -> Matrix | None:
     """A root of the covariance that the textbook coefficients gain."""
     formula, fitted = scoring.job.formula, last.fitted
-    if last.blur is None or is_costly(formula) or last.blur.deviations(scoring.sample).max() < LEAST_BLUR:
+    if last.blur is None or is_costly(formula) or np.abs(last.blur.parts(scoring.sample)).max() < LEAST_BLUR:
         return None
     learned = fitted.solved.learned
     terms = {index: learned.penalties[index].term for index in learned.random_penalties}
@@ -50,7 +50,7 @@ def _with_more_variance(scoring: Scoring, last: Round, choice: Choice, index: in
     weights = solved.smoothing.weights.copy()
     weights[index] *= math.exp(-STEP)
     wider = replace(last.fitted, solved=replace(solved, smoothing=solved.smoothing._replace(weights=weights)))
-    last = replace(last, blur=replace(last.blur, revisions=0))
+    last = replace(last, blur=replace(last.blur, frozen=False))
     for count in range(MOST_ROUNDS):
         last = scoring.advanced(last, lambda rows: choice.resume(choice.fixed(rows, wider)), "expected")
         if count and last.usual_move < ENOUGH:
