@@ -134,6 +134,17 @@ def test_fine_detail_in_one_input_is_found_beside_a_broad_surface():
     assert rms(fit.predict(x[1000:]) - curve[1000:]) < 0.25
 
 
+@pytest.mark.parametrize(("every_row", "kept"), [(True, True), (False, False)])
+def test_detail_that_is_nowhere_narrower_needs_every_row_for_a_centre(every_row, kept, monkeypatch):
+    monkeypatch.setattr("basisfit.search.kernels.shaping.TILED_ROWS", range(1000 if every_row else 100))
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=(400, 2))
+    r = cdist(x, x) * np.sqrt(3)
+    rough = np.linalg.cholesky((1 + r) * np.exp(-r) + 1e-10 * np.eye(400)) @ rng.normal(size=400)
+    fit = bf.fit("kernel(.)", x, np.sin(7 * x[:, 0]) * np.cos(6 * x[:, 1]) + 0.3 * rough, noise="independent")
+    assert ("detail" in fit.formula) == kept
+
+
 def test_tiles_give_the_exact_fit_to_within_their_tolerance(monkeypatch):
     monkeypatch.setattr("basisfit.loop.systems.kernel.exact.TILED_ROWS", range(1000))
     monkeypatch.setattr("basisfit.solve.tiled.RANK", 50)

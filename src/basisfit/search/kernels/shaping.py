@@ -8,6 +8,7 @@ import numpy as np
 from basisfit.basis.kernel import spreads
 from basisfit.basis.kernel.warp import ingredients
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.loop.systems.kernel.exact import TILED_ROWS
 from basisfit.search.kernels.problem import Problem, Stage
 
 #: The kinds that are tried, and widths that make each about as wide as the others.
@@ -70,7 +71,7 @@ def _straightened(stage: Stage, index: int) -> Stage:
 
 def detailed(problem: Problem, stage: Stage, index: int) -> Stage:
     """At its optimum, with a second, narrower kernel added if that gains enough."""
-    plain = stage.marginal.covariances[index]
+    kernel, plain = problem.kernels[index], stage.marginal.covariances[index]
     if stage.marginal.dof < DETAIL_ROWS or plain.free.sum() < 2:
         return stage.minimised() if problem.has_more else stage
     own = plain.named(stage.own(index))
@@ -91,9 +92,15 @@ def detailed(problem: Problem, stage: Stage, index: int) -> Stage:
         rows = both.marginal.covariances[index]
         stage = both.changed(index, replace(plain, x=rows.x, sides=rows.sides), stage.own(index))
     both = both.minimised(stage.trial.score - LEAST_DETAIL_GAIN)
+    rival = both.trial.score + LEAST_DETAIL_GAIN
+    # One that is nowhere narrower only roughens the curve between rows. Fewer centres than rows cannot follow that,
+    # and its kinks spoil their columns for the smooth part.
+    narrower = both.marginal.covariances[index].named(both.own(index)).detail_widths < own.widths.clip(max=0)
+    if not narrower.any() and problem.job.survey.n >= TILED_ROWS.stop and kernel.centers is None:
+        rival = math.inf
     if problem.has_more:
-        stage = stage.minimised(both.trial.score + LEAST_DETAIL_GAIN)
-    return both if both.trial.score < stage.trial.score - LEAST_DETAIL_GAIN else stage
+        stage = stage.minimised(rival)
+    return both if rival < stage.trial.score else stage
 
 
 def _finest(points: Matrix, residuals: Vector, count: int) -> Vector:
