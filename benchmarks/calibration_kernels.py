@@ -24,6 +24,10 @@ def wave(x):
     return np.sin(2 * x[:, 0])
 
 
+def wave_and_slopes(x):
+    return wave(x) + 0.05 * x[:, 1:].sum(axis=1)
+
+
 def saddle(x):
     return x[:, 0] * x[:, 1]
 
@@ -134,6 +138,7 @@ SCENARIOS = {
     "A wave, 8 rows": (100, partial(surface, wave, 8, 1, 0.1)),
     "A wave, 30 rows": (60, partial(surface, wave, 30, 1, 0.3)),
     "A wave in 1 of 15 inputs, 150 rows": (30, partial(surface, wave, 150, 15, 0.5)),
+    "A wave and 15 faint slopes, 150 rows": (30, partial(surface, wave_and_slopes, 150, 16, 0.5)),
     "A faint wave, 100 rows × 5": (60, partial(surface, wave, 100, 5, 2.5)),
     "A faint wave, 40,000 rows": (3, partial(surface, wave, 40_000, 1, 25)),
     "A saddle in 2 of 20 inputs, 150 rows": (30, partial(surface, saddle, 150, 20, 0.5)),

@@ -134,15 +134,35 @@ def test_fine_detail_in_one_input_is_found_beside_a_broad_surface():
     assert rms(fit.predict(x[1000:]) - curve[1000:]) < 0.25
 
 
-@pytest.mark.parametrize(("every_row", "kept"), [(True, True), (False, False)])
-def test_detail_that_is_nowhere_narrower_needs_every_row_for_a_centre(every_row, kept, monkeypatch):
-    monkeypatch.setattr("basisfit.search.kernels.shaping.TILED_ROWS", range(1000 if every_row else 100))
+def test_centres_get_no_detail_that_is_nowhere_narrower(monkeypatch):
+    monkeypatch.setattr("basisfit.search.kernels.routes.COUNTS", (100, 200))
+    table = pl.read_csv(public("real/kin40k.csv.gz"))
+    assert "detail" not in bf.fit("y ~ kernel(.)", table, noise="independent").formula
+
+
+def test_idle_inputs_among_many_are_left_out_and_the_formula_repeats_the_fit():
     rng = np.random.default_rng(0)
-    x = rng.uniform(size=(400, 2))
-    r = cdist(x, x) * np.sqrt(3)
-    rough = np.linalg.cholesky((1 + r) * np.exp(-r) + 1e-10 * np.eye(400)) @ rng.normal(size=400)
-    fit = bf.fit("kernel(.)", x, np.sin(7 * x[:, 0]) * np.cos(6 * x[:, 1]) + 0.3 * rough, noise="independent")
-    assert ("detail" in fit.formula) == kept
+    table = {f"x{k}": rng.lognormal(size=400) for k in range(24)} | {"same": np.ones(400)}
+    table |= {name: rng.choice(["p", "q", "r"], 400) for name in ("g", "h")}
+    curve = np.sin(2 * np.log(table["x7"])) + (table["h"] == "q")
+    rows, new = (pl.DataFrame(table | {"y": curve + rng.normal(0, 0.3, 400)})[i::2] for i in (0, 1))
+    fit = bf.fit("y ~ kernel(.)", rows, weights=np.linspace(0.8, 1.2, 200))
+    assert rms(fit.predict(new) - curve[1::2]) < 0.12
+    assert_allclose(
+        fit.predict(new.with_columns(x3=-pl.col("x3"), g=pl.lit("p"))), fit.predict(new), atol=1e-9
+    )
+    assert np.array_equal(bf.fit(fit.formula, rows, weights=np.linspace(0.8, 1.2, 200)).coef, fit.coef)
+
+
+def test_the_bands_allow_for_faint_inputs_that_were_left_out():
+    covered = []
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(450, 16))
+        curve = np.sin(2 * x[:, 0]) + 0.05 * x[:, 1:].sum(axis=1)
+        lower, upper = bf.fit("kernel(.)", x[:150], curve[:150] + rng.normal(0, 0.5, 150)).interval(x[150:])
+        covered.append((lower < curve[150:]) & (curve[150:] < upper))
+    assert np.mean(covered) > 0.9
 
 
 def test_tiles_give_the_exact_fit_to_within_their_tolerance(monkeypatch):

@@ -71,12 +71,16 @@ class Gap:
 
     def _kernels(self, batch: Batch) -> Iterator[tuple[KernelFunction, Matrix, Matrix]]:
         """Each with the rows as its points, and L⁻¹K(centres, rows)."""
+        from basisfit.accumulate.kernel.products import products_for
         from basisfit.solve.triangles import divided
 
         for space, lower in zip((self.space, *self.others), self.lowers, strict=True):
             points = space.function.points(batch.take(space.inputs))
-            values = space.function.matrix(points, space.points).T
-            yield space.function, points, divided(lower, values, overwrite=True) if values.size else values
+            values = np.empty((len(lower), batch.size))
+            if values.size:
+                products = products_for(space.function, space.points, batch.size)
+                values = divided(lower, products.matrix(points).T, overwrite=True)
+            yield space.function, points, values
 
     def _beside(self, batch: Batch) -> Matrix:
         """(functions × rows): what multiplies the kernels, each over the root of its penalty."""

@@ -12,8 +12,8 @@ from basisfit.accumulate.kernel.gpu.summed import Summed
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.core.arrays import Matrix
 
-#: Below this many values of K in all, NumPy is done before the compiled loops could be loaded.
-COMPILED_ENTRIES = 1_000_000
+#: Below this many values of K in all, of up to so many inputs, NumPy is done before the compiled loops could be loaded.
+COMPILED_ENTRIES, FEW_INPUTS = 1_000_000, 4
 
 
 def products_for(
@@ -22,5 +22,6 @@ def products_for(
     """The fastest way for this many rows in all."""
     if device != "cpu":
         return (OnGpu if function.euclidean else Summed)(function, centres, real, card=card_for(device))
-    compiled = function.stationary and rows * len(centres) >= COMPILED_ENTRIES
+    entries = rows * len(centres) * max(1, len(function.width) / FEW_INPUTS)
+    compiled = function.stationary and entries >= COMPILED_ENTRIES
     return (Compiled if compiled else Products)(function, centres, real)

@@ -170,11 +170,11 @@ def horner(coefficients: Sequence[float], t: Matrix) -> Any:
 
 
 def _stationary(function: KernelFunction, z: Matrix, x: Matrix, orders: Sequence[int]) -> Matrix:
-    squares, caps = np.zeros((z.shape[1], x.shape[1])), function.caps
+    squares, caps, numbers = np.zeros((z.shape[1], x.shape[1])), function.caps, function.first_factor
     for k in range(len(x)):
         gap = x[k] - z[k]
         np.square(gap, out=gap)
-        squares += gap if k < function.first_factor else np.minimum(gap, caps[k], out=gap)
+        squares += gap if k < numbers else np.minimum(gap, caps[k], out=gap)
     np.minimum(squares, 1e12, out=squares)  # Far away the kernel is 0, and not ∞ × 0.
     if not any(orders):
         return radial(function.kind, squares)

@@ -13,6 +13,8 @@ JUDGED_POINTS = 200
 NARROW = 0.25
 #: With more inputs than the first, time must also make the second share of r² from one row to the next.
 FEW_INPUTS, TIME_ALONE = 3, 0.5
+#: An input has no say once its width is this many times its extent, since r² then loses it to rounding.
+IDLE_WIDTH = 1e8
 
 
 def row_keys(values: Matrix) -> Vector:
@@ -35,6 +37,12 @@ def neighbourhoods(points: Matrix, caps: Vector, count: int) -> list[Indices]:
         return cut(rows[:middle], count // 2) + cut(rows[middle:], count - count // 2)
 
     return cut(np.arange(len(points)), count)
+
+
+def has_say(kernel: Kernel, survey: Survey) -> Vector:
+    """For each input of a tuned kernel, whether it is narrow enough to move the curve at all."""
+    widths = np.minimum(kernel.width or 0.0, kernel.detail_width or np.inf)
+    return widths < IDLE_WIDTH * extents(survey, kernel.keys)
 
 
 def follows_neighbours(kernel: Kernel, survey: Survey, time: int) -> bool:

@@ -6,9 +6,11 @@ import numpy as np
 
 from basisfit.accumulate.passes import engine_for
 from basisfit.basis.kernel import kernels_among
+from basisfit.basis.kernel.neighbours import has_say
 from basisfit.basis.kernel.waves import kernel_label
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
+from basisfit.data.survey import Survey
 from basisfit.loop.solved import Solved
 
 ROWS, MOST_LISTED = 128, 12
@@ -16,11 +18,14 @@ ROWS, MOST_LISTED = 128, 12
 IDLE = 0.002
 
 
-def relevance_notes(solved: Solved, sample: Batch, silent: Collection[tuple[str, ...]]) -> list[str]:
+def relevance_notes(solved: Solved, survey: Survey, silent: Collection[tuple[str, ...]]) -> list[str]:
     """Each input's share of how much the curve moves when that input alone is shuffled among the rows."""
-    few, design, notes = thinned(sample, ROWS), solved.learned.design, []
+    few, design, notes = thinned(survey.sample, ROWS), solved.learned.design, []
     order = np.random.default_rng(0).permutation(few.size)
-    for margin in sorted(set(map(solved.learned.margin, kernels_among(solved.learned.formula.bases())))):
+    kernels = {
+        solved.learned.margin(kernel): kernel for kernel in kernels_among(solved.learned.formula.bases())
+    }
+    for margin, kernel in sorted(kernels.items()):
         if (space := design.spaces[margin]).inputs in silent:
             notes.append(f"Tuning found no more in {kernel_label(space.inputs)} than it would in noise.")
         if len(space.inputs) < 2 or space.inputs in silent:
@@ -30,9 +35,10 @@ def relevance_notes(solved: Solved, sample: Batch, silent: Collection[tuple[str,
         curve = engine_for(own, few.size * len(space.inputs)).curve(
             np.concatenate([solved.solution.theta[design.spans[i]] for i in used])
         )
-        plain = curve(few)
-        shuffled = (Batch({**few.values, key: few.values[key][order]}, few.size) for key in space.inputs)
-        moves = np.array([np.sum((curve(batch) - plain) ** 2) for batch in shuffled])
+        plain, moves = curve(few), np.zeros(len(space.inputs))
+        for k in np.flatnonzero(has_say(kernel, survey)):
+            shuffled = {**few.values, space.inputs[k]: few.values[space.inputs[k]][order]}
+            moves[k] = np.sum((curve(Batch(shuffled, few.size)) - plain) ** 2)
         if moves.sum() > 0:
             notes.append(_sentence(space.inputs, moves / moves.sum()))
     return notes

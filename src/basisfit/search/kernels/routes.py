@@ -66,7 +66,7 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
         solved = _solve_lone(job, formula, term)
     solved = replace(solved, allowances=allowances)
     if any(kernel.width is None and not kernel.raw for kernel in written):
-        return solved.noting(relevance_notes(solved, job.survey.sample, silent))
+        return solved.noting(relevance_notes(solved, job.survey, silent))
     return solved
 
 

@@ -17,6 +17,8 @@ RELATIVE_WIDTHS = {"gaussian": 1.0, "matern52": 1.6, "matern32": 2.4}
 LEAST_GAIN, LEAST_DETAIL_GAIN = 2.0, 6.0
 #: Fewer rows than these cannot tell a warp, or a second set of widths.
 WARP_ROWS, DETAIL_ROWS = 20, 150
+#: Only this many inputs are tried with a warp: those that count the most.
+MOST_WARPS = 40
 #: A warp that keeps this share of its input as it is, is tried without.
 NEARLY_STRAIGHT = 0.6
 #: Where its search starts, the detail has this share of the broad kernel's variance.
@@ -44,7 +46,9 @@ def best_kind(stage: Stage, index: int) -> Stage:
 def warped(problem: Problem, stage: Stage, index: int) -> Stage:
     """With a warp for each input, but for those that are better straight, if they gain enough together."""
     survey, kernel, plain = problem.job.survey, problem.kernels[index], stage.marginal.covariances[index]
-    warps = tuple(filter(None, (ingredients(survey, x.text, k) for k, x in enumerate(kernel.inputs))))
+    narrowest = np.argsort(plain.named(stage.own(index)).widths[: len(kernel.inputs)], kind="stable")
+    chosen = sorted(narrowest[:MOST_WARPS].tolist())
+    warps = tuple(filter(None, (ingredients(survey, kernel.keys[k], k) for k in chosen)))
     if not warps or stage.marginal.dof < WARP_ROWS:
         return stage
     # A warp has its input's standard deviation, which wild values may have made far larger than its spread.

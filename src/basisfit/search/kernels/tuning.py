@@ -4,6 +4,7 @@ The other terms are fixed effects there, so the kernel is tuned to what they lea
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from basisfit.search.kernels.overfitting import Test, excess_error, smoothing, t
 from basisfit.search.kernels.problem import Problem, Stage, Tuning
 from basisfit.search.kernels.rows import pool_of
 from basisfit.search.kernels.shaping import best_kind, detailed, warped
+from basisfit.search.kernels.sifting import sifted, with_idle_inputs
 from basisfit.solve.marginal import Evidence
 
 #: Where the search starts, the noise has this share of a kernel's variance.
@@ -47,6 +49,8 @@ class Tuned(NamedTuple):
 
 
 class _Optimum(NamedTuple):
+    #: As they were written, less any idle inputs.
+    kernels: Sequence[Kernel]
     batch: Batch
     marginal: Tuning
     parameters: Vector
@@ -56,6 +60,8 @@ class _Optimum(NamedTuple):
     silent: list[int]
     #: What is added to the parameters to keep the fit from interpolating.
     shift: Vector | float = 0.0
+    #: What the inputs that were left out may hold, in units of the noise's variance.
+    given_up: float = 0.0
     #: The other terms left something by which to judge the kernels, and the rows.
     informed: bool = True
 
@@ -77,7 +83,10 @@ def tuned(job: Job, formula: Formula, may_detail: bool) -> Tuned:
         if not best.informed or (usual := _usual(best)).all():
             break
         best = _best(replace(problem, pool=best.batch[np.flatnonzero(usual)]), may_detail)
-    found = {bare: _filled(kernel, best, i, is_sample) for i, (bare, kernel) in enumerate(kernels.items())}
+    found = {
+        bare: with_idle_inputs(_filled(best, i, is_sample), kernel, job.survey)
+        for i, (bare, kernel) in enumerate(kernels.items())
+    }
 
     def filled(basis: Basis, alone: bool) -> Basis:
         """In a product, REML is left to choose the penalty."""
@@ -102,8 +111,8 @@ def _rounded(values: Vector) -> tuple[float, ...]:
     return tuple(float(f"{value:.10g}") for value in values)
 
 
-def _filled(kernel: Kernel, best: _Optimum, index: int, is_sample: bool) -> Kernel:
-    covariance = best.marginal.covariances[index]
+def _filled(best: _Optimum, index: int, is_sample: bool) -> Kernel:
+    kernel, covariance = best.kernels[index], best.marginal.covariances[index]
     function, own = (
         covariance.function,
         covariance.named(best.marginal.split(best.parameters + best.shift)[index]),
@@ -133,7 +142,7 @@ def _allowances(
 ) -> dict[int, Allowance]:
     """The `kernels` are as tuned. One that is in several terms has its gap in the first."""
     batch = best.batch
-    excess = Lazy(partial(excess_error, best.marginal, best.parameters, best.shift))
+    excess = Lazy(partial(_unseen_error, best))
     allowances: dict[int, Allowance] = {}
     share = 1 / max(1, len(best.tests) - len(best.silent))
     for index, test in best.tests.items():
@@ -154,6 +163,10 @@ def _allowances(
     return allowances
 
 
+def _unseen_error(best: _Optimum) -> float:
+    return best.given_up + excess_error(best.marginal, best.parameters, best.shift)
+
+
 def _gaps(term: int, space: KernelColumns, size: float, variance: Lazy[float]) -> tuple[Gap, ...]:
     return (Gap(term, space, size / variance()),) if size and variance() > 1e-9 else ()
 
@@ -165,11 +178,13 @@ def _best(problem: Problem, may_detail: bool) -> _Optimum:
         problem = replace(problem, advance=advance)
         batch, marginal = problem.first()
         if marginal.dof <= 1 or np.linalg.norm(marginal.y) <= 1e-14 * np.linalg.norm(batch.whitened(batch.y)):
+            start = _start(marginal, FIRST_RATIO)
             return _Optimum(
-                batch, replace(marginal, advance=None), _start(marginal, FIRST_RATIO), {}, [], informed=False
+                problem.kernels, batch, replace(marginal, advance=None), start, {}, [], informed=False
             )
         trial = marginal.minimised(_first_trial(marginal))
         stage = Stage(batch, *_without_cancelling(job, batch, marginal, trial))
+        problem, stage, given_up = sifted(problem, stage)
         shapeless = [index for index, kernel in enumerate(problem.kernels) if kernel.kind is None]
         for index in shapeless:
             stage = best_kind(stage, index)
@@ -187,7 +202,16 @@ def _best(problem: Problem, may_detail: bool) -> _Optimum:
         batch, marginal, trial = stage
         telling = job.noise is None and batch.size >= TELLING_SHARE * job.survey.n
         shift = smoothing(marginal, trial) if telling else 0.0
-    return _Optimum(batch, replace(marginal, advance=None), trial.parameters, tests, silent, shift)
+    return _Optimum(
+        problem.kernels,
+        batch,
+        replace(marginal, advance=None),
+        trial.parameters,
+        tests,
+        silent,
+        shift,
+        given_up,
+    )
 
 
 def _tested(stage: Stage) -> tuple[Stage, dict[int, Test], list[int]]:

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
 from basisfit.basis.factor import Factor
 from basisfit.basis.kernel import kernels_among
-from basisfit.basis.kernel.neighbours import follows_neighbours
+from basisfit.basis.kernel.neighbours import follows_neighbours, has_say
 from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import Spline
 from basisfit.data.batch import Batch
@@ -164,14 +164,15 @@ def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
 
 
 def _stand_ins(job: Job, written: Basis, found: Basis, times: set[Expression]) -> list[Basis]:
-    """A spline of each input, for a tuned kernel that has only one or that is narrow in time."""
+    """A spline of each input with a say, for a tuned kernel that has only one or that is narrow in time."""
     if not any(None in (kernel.width, kernel.penalty) for kernel in kernels_among([written])):
         return [written]
     (kernel,) = kernels_among([found])
     along = [k for k, x in enumerate(kernel.inputs) if x in times]
     if len(kernel.keys) > 1 and not any(follows_neighbours(kernel, job.survey, k) for k in along):
         return [written]
-    return [*(Spline((x,)) for x in kernel.inputs), *(Factor((x,)) for x in kernel.factors)]
+    each = [*(Spline((x,)) for x in kernel.inputs), *(Factor((x,)) for x in kernel.factors)]
+    return list(compress(each, has_say(kernel, job.survey))) or each
 
 
 def _under_level(job: Job, first: Inference, noise: Noise, search: Search) -> Inference:

@@ -86,11 +86,11 @@ class OnKernel(Solved):
         return curve
 
     def coordinates(self, posterior: Posterior) -> Callable[[Batch], Matrix]:
-        """Only the centres that the inverse covers have any, so K need not be worked out at the others."""
+        """By the compiled loops. Only the centres that the inverse covers have any, so K is left out at the others."""
         covered, design, term = self.own().covered, self.learned.design, self.others.term
-        if covered.all() or posterior.searched:
+        space = design.of_term(term).spaces[0]
+        if not isinstance(space, KernelColumns) or posterior.searched:
             return super().coordinates(posterior)
-        space = cast(KernelColumns, design.of_term(term).spaces[0])
         products = products_for(space.function, space.points[covered], len(covered))
         beside = design.restricted([piece for piece in design.pieces if piece.term != term])
         own, others = posterior.root[self.span][covered], np.delete(posterior.root, self.span, axis=0)

@@ -1,0 +1,93 @@
+"""Leaving out a kernel's idle inputs, where a few of many do as well as all.
+
+The prior lets no width grow without bound, so each idle input keeps a slope of its own, and would get a warp and a
+detail too. Among very many, those fit the noise and take nearly all of the time.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.basis.kernel import Kernel, extents, spreads
+from basisfit.basis.kernel.neighbours import IDLE_WIDTH
+from basisfit.core.arrays import Indices
+from basisfit.data.survey import Survey
+from basisfit.search.kernels.overfitting import tested
+from basisfit.search.kernels.problem import Problem, Stage
+from basisfit.search.kernels.rows import Sample
+
+#: Among at least the first count of inputs, these many of the narrowest are tried alone, up to that share of all.
+MANY_INPUTS, COUNTS, MOST_SHARE = 10, (1, 2, 3, 5, 8, 13, 21), 1 / 4
+
+
+class Sifted(NamedTuple):
+    problem: Problem
+    stage: Stage
+    #: The share of the noise's variance that the other inputs explained. Many may each have a faint effect.
+    given_up: float = 0.0
+
+
+def sifted(problem: Problem, stage: Stage) -> Sifted:
+    """On the best few inputs of a lone kernel, if they outweigh the number of ways to choose them."""
+    (kernel, *others), covariance = problem.kernels, stage.marginal.covariances[0]
+    total = int(covariance.free.sum())
+    # Rows that tuning does not see may show more inputs to count.
+    if others or kernel.kind or total < MANY_INPUTS or stage.batch.size < problem.pool.size:
+        return Sifted(problem, stage)
+    if stage.trial.residuals is None or not tested(stage.marginal, stage.trial, 0).passed:
+        return Sifted(problem, stage)
+    order = np.argsort(
+        np.where(covariance.free, covariance.named(stage.own(0)).widths, np.inf), kind="stable"
+    )
+    best, least = Sifted(problem, stage), stage.trial.score
+    for count in (count for count in COUNTS if count <= MOST_SHARE * total):
+        charge = 2 * math.log(math.comb(total, count))
+        fewer, start = _on_inputs(problem, stage, np.sort(order[:count]))
+        found = start.minimised(least - charge)
+        if found.trial.score + charge < least:
+            given_up = max(0.0, 1 - stage.trial.deviance / found.trial.deviance)
+            best, least = Sifted(fewer, found, given_up), found.trial.score + charge
+        elif best.problem is not problem:
+            break
+    return best
+
+
+def _on_inputs(problem: Problem, stage: Stage, kept: Indices) -> tuple[Problem, Stage]:
+    """On the same blocks of rows, and at the same widths."""
+    (kernel,), (whole,), numbers = problem.kernels, stage.marginal.covariances, len(problem.kernels[0].inputs)
+    fewer = kernel.mixing(
+        [kernel.inputs[k] for k in kept if k < numbers],
+        [kernel.factors[k - numbers] for k in kept if k >= numbers],
+    )
+    formula = problem.formula.mapped(lambda basis: fewer if basis.bare() == kernel.bare() else basis)
+    problem = replace(problem, formula=formula, kernels=[fewer])
+    (covariance,), own = problem.plain(), whole.named(stage.own(0))
+    assert stage.marginal.blocks is not None
+    batch, marginal = problem.on(
+        Sample(stage.batch, stage.marginal.blocks), [replace(covariance, least=whole.least)]
+    )
+    widths = own.widths[kept] + np.log(whole.function.width[kept] / covariance.function.width)
+    return problem, Stage(batch, marginal, marginal.at(np.append(own.penalty, widths)))
+
+
+def with_idle_inputs(tuned: Kernel, written: Kernel, survey: Survey) -> Kernel:
+    """With all the inputs that were written. Those that were left out are too wide to have a say."""
+    if tuned.keys == written.keys:
+        return tuned
+    kept = [written.keys.index(key) for key in tuned.keys]
+    sizes = np.maximum(extents(survey, written.keys), spreads(survey, written.keys))
+
+    def spread(widths: float | tuple[float, ...] | None) -> tuple[float, ...]:
+        every = 10 ** np.ceil(np.log10(IDLE_WIDTH * sizes))
+        every[kept] = widths
+        return tuple(every.tolist())
+
+    warps = dict(zip(tuned.inputs, tuned.warp or (), strict=False))
+    return replace(
+        tuned.mixing(written.inputs, written.factors),
+        width=spread(tuned.width),
+        warp=tuned.warp and tuple(warps.get(x, (0.0, 0.0)) for x in written.inputs),
+        detail_width=tuned.detail_width and spread(tuned.detail_width),
+    )
