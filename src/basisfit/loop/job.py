@@ -74,7 +74,7 @@ class Job:
     #: None is least squares, as it is on a family's own working rows.
     family: Family | None = None
     rounds: Rounds = Rounds()
-    #: A robust fit of more coefficients than this is only a trial, and need not settle closely.
+    #: A fit of more coefficients than this is only a trial, and need not settle closely or be refined.
     rough_beyond: float = math.inf
 
     @property

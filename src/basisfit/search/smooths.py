@@ -10,6 +10,7 @@ from basisfit.loop.job import Job
 from basisfit.loop.settle import first_round, solve_directly
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct, solve_direct
+from basisfit.loop.systems.refinement import refined
 from basisfit.model.terms import Formula
 from basisfit.search.growth import growing
 from basisfit.search.splines import grow_splines, improves
@@ -59,7 +60,7 @@ def _grown(job: Job, formula: Formula) -> Direct:
         warn(message)
     is_rough = solved.robust is not None and solved.problem.size > ROUGH_BEYOND
     if not is_rough and trial.loss == job.loss and not formula.has_shapes():
-        return solved
+        return refined(job, solved) if solved.unrefined else solved
     start = solved.smoothing and solved.smoothing.weights
     return _solve(job, solved.learned.formula, start).holding_back(solved.held_back)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,14 +21,16 @@ from basisfit.search.noise.suspects import is_noise_along
 
 #: Growth stops at this many coefficients, where choosing the smoothness takes some seconds.
 MOST_COEFFICIENTS = 1_700
+#: Beyond this share of that, a step takes a good part of the time of the last.
+NEAR_LIMIT = 0.65
 #: Or sooner beside very many levels, each of which has a sum for each coefficient.
 MOST_LEVEL_SUMS = 50_000_000
 #: With up to this many, choosing the smoothness is quick however few the rows.
 QUICK_COEFFICIENTS = 250
 #: The first size of a margin, where its product has two or more splines.
 FIRST_SIZES = {2: 10, 3: 5}
-#: A spline is crowded if it uses more than this share of its functions.
-CROWDED = 0.45
+#: A spline is crowded if it uses more than the first share of its functions, and far too small at the second.
+CROWDED, SATURATED = 0.45, 0.8
 #: Residuals show a pattern if neighbours correlate by this many standard errors, and deserve a warning at
 #: this correlation.
 PATTERNED, STRONG_CORRELATION = 4, 0.3
@@ -54,19 +57,24 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
     if not rooms:
         return solve(job, formula, None)
     held_back: set[str] = set()
+    order_of = cache(partial(order_along, job.survey.sample))
 
     def larger(latest: tuple[Sizes, Direct], best: tuple[Sizes, Direct]) -> tuple[Sizes, Direct] | None:
         sizes, solved = latest
         if solved.smoothing is None or solved.is_exact:
             return None
         # A basis far too small cannot tell the signal from noise, so the residuals get a say as well.
-        alike = _likeness_along(job, solved, sizes)
+        alike = _likeness_along(job, solved, {basis: order_of(basis) for basis in rooms})
         patterned = {basis for basis, errors in alike.items() if errors > PATTERNED}
         noisy = {basis for basis in patterned if is_noise_along(job, solved, basis.inputs[0])}
         held_back.update(basis.inputs[0].text for basis in noisy)
-        asking = (patterned - noisy) | (_crowded(solved, sizes) if latest is best else set())
+        used = _used(solved, sizes) if latest is best else {}
+        asking = (patterned - noisy) | {basis for basis, share in used.items() if share > CROWDED}
         asking -= noisy if job.noise is None else set()
-        grown = _grown(job, formula, sizes, {basis: rooms[basis] for basis in rooms if basis in asking})
+        pressing = any(alike[basis] > 2 * PATTERNED or used.get(basis, 0) > SATURATED for basis in asking)
+        grown = _grown(
+            job, formula, sizes, {basis: rooms[basis] for basis in rooms if basis in asking}, pressing
+        )
         if grown != sizes:
             return grown, solve(job, with_sizes(formula, grown), solved.smoothing.weights)
         for basis, room in rooms.items():
@@ -116,21 +124,20 @@ def with_sizes(formula: Formula, sizes: Sizes) -> Formula:
     return formula.mapped(lambda basis: basis.sized(sizes[basis.bare()]) if basis.bare() in sizes else basis)
 
 
-def _crowded(solved: Direct, sizes: Sizes) -> set[Basis]:
-    """The splines whose wiggliest functions the penalty has not put to rest."""
-    learned, crowded = solved.learned, set()
+def _used(solved: Direct, sizes: Sizes) -> dict[Basis, float]:
+    """The share of each spline's functions that the penalty has not put to rest, in the curve that keeps most."""
+    learned, used = solved.learned, dict.fromkeys(sizes, 0.0)
     margins = {learned.margin(basis.sized(size)): basis for basis, size in sizes.items()}
     for piece, span in learned.design.placed():
         edf = solved.solution.edf[span].reshape(piece.shape)
         for axis, margin in enumerate(piece.margins):
             if margin in margins and edf.size and learned.is_penalised(piece.term):
                 along = np.moveaxis(edf, axis, 0).reshape(piece.shape[axis], -1)
-                if along.mean(axis=0).max() > CROWDED:
-                    crowded.add(margins[margin])
-    return crowded
+                used[margins[margin]] = max(used[margins[margin]], along.mean(axis=0).max())
+    return used
 
 
-def _likeness_along(job: Job, solved: Direct, sizes: Sizes) -> dict[Basis, float]:
+def _likeness_along(job: Job, solved: Direct, orders: dict[Basis, Indices]) -> dict[Basis, float]:
     """How alike neighbouring residuals are along each spline's input."""
     sample = job.survey.sample
     residuals = (sample.y - solved.curve(sample.size)(sample)) * sample.root_weights
@@ -138,7 +145,8 @@ def _likeness_along(job: Job, solved: Direct, sizes: Sizes) -> dict[Basis, float
         residuals = residuals.clip(-2 * solved.robust.found.scale, 2 * solved.robust.found.scale)
     if not job.survey.counts:  # The largest of those may be all the events that there are.
         residuals = residuals.clip(*np.quantile(residuals, [0.01, 0.99]))
-    return {basis: likeness(residuals[order_along(sample, basis)] - residuals.mean()) for basis in sizes}
+    residuals = residuals - residuals.mean()
+    return {basis: likeness(residuals[order]) for basis, order in orders.items()}
 
 
 def order_along(batch: Batch, spline: Basis) -> Indices:
@@ -160,19 +168,35 @@ def sizes_in_turn(job: Job, spline: Basis) -> list[int]:
     return sizes
 
 
-def _grown(job: Job, formula: Formula, sizes: Sizes, asking: dict[Basis, _Room]) -> Sizes:
-    """Larger sizes for the splines that ask, within the limit."""
+def _grown(
+    job: Job, formula: Formula, sizes: Sizes, asking: dict[Basis, _Room], pressing: bool = False
+) -> Sizes:
+    """Larger sizes for the splines that ask, within the limit.
+
+    Steps near the limit are the slowest and gain the least. So where the need is `pressing`, they are taken as one.
+    """
     levels = count_levels(formula, job.survey) if job.survey.levels else 0
     most = min(MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))
-    for pace in (1.0, 0.6, 0.3):
-        larger = sizes | {
-            basis: min(room.most, round(sizes[basis] * 2 ** (pace / room.partners**0.7)))
-            for basis, room in asking.items()
-            if sizes[basis] < room.most
-        }
-        if count_dense(with_sizes(formula, larger), job.survey) <= most:
-            return larger
-    return sizes
+
+    def count(sizes: Sizes) -> int:
+        return count_dense(with_sizes(formula, sizes), job.survey)
+
+    def after(sizes: Sizes) -> Sizes:
+        for pace in (1.0, 0.6, 0.3):
+            larger = sizes | {
+                basis: min(room.most, round(sizes[basis] * 2 ** (pace / room.partners**0.7)))
+                for basis, room in asking.items()
+                if sizes[basis] < room.most
+            }
+            if count(larger) <= most:
+                return larger
+        return sizes
+
+    larger = after(sizes)
+    if pressing and count(larger) > NEAR_LIMIT * MOST_COEFFICIENTS:
+        while (further := after(larger)) != larger:
+            larger = further
+    return larger
 
 
 def _warn_unresolved(spline: Basis, size: int) -> None:

@@ -4,29 +4,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from basisfit.core.arrays import EPSILON, Matrix, Vector
-from basisfit.core.cached import cached_property
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.solve.factors import SMALL, Factor, inverse_root
 from basisfit.solve.problem import MOST_CONDITION, IllConditioned, Problem, Solution
 
-#: Up to this size NumPy's general inverse costs less than importing SciPy's triangular one.
-SMALL = 48
+#: A singular value under this share of the largest is rounding.
+LEAST_NOISE = 4e-14
 #: A penalised fit is read through its curve, which rounding affects far less than its coefficients.
 MOST_PENALISED_CONDITION = 1e11
 
 
 def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
     """Minimise ‖√W (y − Φθ)‖² + Σ shrinkⱼ θⱼ². Without a triangle, this may raise IllConditioned."""
-    if problem.triangle is not None:
+    if problem.triangle is not None and (shrink is None or not _has_full_rank(problem, shrink)):
         return _by_svd(problem, np.zeros(problem.size) if shrink is None else shrink)
     if shrink is None:
         root, squares = inverse_root(problem.gram[:-1, :-1]), problem.squares
+        theta = root @ (problem.gram[-1, :-1] @ root)
     else:
-        root, squares = Cholesky.of(problem, shrink).root, problem.squares + shrink
+        factor, squares = Factor.of(problem, shrink), problem.squares + shrink
+        root, theta = factor.root, factor.theta
     variances = np.vecdot(root, root)
     condition = float(variances @ squares)
-    if not condition <= (MOST_CONDITION if shrink is None else MOST_PENALISED_CONDITION):
+    most = MOST_CONDITION if shrink is None else MOST_PENALISED_CONDITION
+    if problem.triangle is None and not condition <= most:
         raise IllConditioned
-    theta = root @ (problem.gram[-1, :-1] @ root)
     edf = np.ones(len(theta)) if shrink is None else 1 - shrink * variances
     pull = np.zeros(len(theta)) if shrink is None else shrink * theta
     return Solution(
@@ -34,61 +36,15 @@ def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
     )
 
 
-class Cholesky:
-    """LLᵀ = ΦᵀWΦ + diag(shrink). The inverse costs as much again, so it waits until it is asked for."""
-
-    def __init__(self, gram: Matrix, shrink: Vector) -> None:
-        matrix = gram[:-1, :-1].copy()
-        matrix.flat[:: len(gram)] += shrink
-        self.shrink, self._lower = shrink, _lower(matrix, overwrite=True)
-        self.log_determinant = 2 * np.log(self._lower.diagonal()).sum()
-        if len(matrix) <= SMALL:
-            #: L⁻¹ΦᵀWy.
-            self.explained = gram[-1, :-1] @ self.root
-        else:
-            from scipy.linalg import blas
-
-            self.explained = blas.dtrsv(self._lower, gram[-1, :-1], lower=True)
-
-    @staticmethod
-    def of(problem: Problem, shrink: Vector) -> "Cholesky":
-        if problem.size <= SMALL:
-            return Cholesky(problem.gram, shrink)
-        if not any(np.all(abs(each.shrink - shrink) <= 4 * EPSILON * shrink) for each in problem.latest):
-            problem.latest[:] = [Cholesky(problem.gram, shrink)]
-        return problem.latest[0]
-
-    @cached_property
-    def root(self) -> Matrix:
-        return _inverted(self._lower)
-
-
-def inverse_root(matrix: Matrix) -> Matrix:
-    """The upper triangle W with WWᵀ = matrix⁻¹."""
-    return _inverted(_lower(matrix))
-
-
-def _lower(matrix: Matrix, overwrite: bool = False) -> Matrix:
-    if len(matrix) <= SMALL:
-        try:
-            return np.linalg.cholesky(matrix)
-        except np.linalg.LinAlgError:
-            raise IllConditioned from None
-    from scipy.linalg import lapack
-
-    lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=overwrite)
-    if failed:
-        raise IllConditioned
-    return lower
-
-
-def _inverted(lower: Matrix) -> Matrix:
-    """L⁻ᵀ, which may be written over L."""
-    if len(lower) <= SMALL:
-        return np.linalg.inv(lower.T)
-    from scipy.linalg import lapack
-
-    return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
+def _has_full_rank(problem: Problem, shrink: Vector) -> bool:
+    """Whether QR alone shows that a slow SVD would find no singular value small enough to drop."""
+    if problem.size <= SMALL:
+        return False
+    factor, noise = Factor.of(problem, shrink), max(problem.noise, LEAST_NOISE)
+    squares = problem.squares + shrink
+    if not np.all(factor.pivots > noise * np.sqrt(np.maximum(squares, problem.total_weight))):
+        return False
+    return bool(np.vecdot(factor.root, factor.root) @ squares * problem.size * noise**2 < 1)
 
 
 def _by_svd(problem: Problem, shrink: Vector) -> Solution:
@@ -97,7 +53,7 @@ def _by_svd(problem: Problem, shrink: Vector) -> Solution:
     # Scaling would magnify a column that is nothing but rounding, such as sin(πx) at whole x.
     live = norms > problem.noise * np.sqrt(problem.total_weight)
     left, values, right = np.linalg.svd(stacked[:, :-1][:, live] / norms[live], full_matrices=False)
-    rank = int(np.sum(values > max(problem.noise, 4e-14) * values.max(initial=0)))
+    rank = int(np.sum(values > max(problem.noise, LEAST_NOISE) * values.max(initial=0)))
     directions = np.zeros((problem.size, len(values)))
     directions[live] = right.T / norms[live, None]
     root = directions[:, :rank] / values[:rank]

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.solve.direct import inverse_root
+from basisfit.solve.factors import inverse_root
 from basisfit.solve.pins import observed
 from basisfit.solve.problem import Problem
 from basisfit.solve.reml import Smoothing, choose_weights

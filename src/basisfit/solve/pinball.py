@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, typical_size
-from basisfit.solve.direct import inverse_root
+from basisfit.solve.factors import inverse_root
 from basisfit.solve.problem import IllConditioned
 
 MOST_STEPS, MOST_RESTARTS = 200, 40

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
 
 #: The normal equations are trusted, after one step of refinement, up to this `Solution.condition`.
@@ -35,7 +35,7 @@ class Problem:
     exacting: bool = False
     #: Every penalty is a random term's.
     only_random: bool = False
-    #: The latest `direct.Cholesky` of it. A search for the penalty ends with the one that the solution needs.
+    #: The latest `Factor` of it. A search for the penalty ends with the one that the solution needs.
     latest: list[Any] = field(default_factory=list, init=False, repr=False)
 
     @property
@@ -47,12 +47,21 @@ class Problem:
         """Each column's sum of squares, but no less than the error of `gram` makes meaningful."""
         return np.maximum(self.gram.diagonal()[:-1], 1e-6 * self.total_weight)
 
+    @cached_property
+    def upper(self) -> Matrix:
+        """The `triangle` as a square upper one, which it is not once rows are added or columns combined."""
+        assert self.triangle is not None
+        upper, rows = np.zeros(self.gram.shape, order="F"), self.triangle
+        rows = upper_triangle(rows) if len(rows) > len(upper) or np.tril(rows, -1).any() else rows
+        upper[: len(rows)] = rows
+        return upper
+
     def residual_squares(self, theta: Vector) -> float:
         if self.triangle is not None:
             residuals = self.triangle[:, :-1] @ theta - self.triangle[:, -1]
             return float(residuals @ residuals)
         gram = self.gram
-        return max(0.0, float(gram[-1, -1] - theta @ (2 * gram[-1, :-1] - gram[:-1, :-1] @ theta)))
+        return max(0.0, float(gram[-1, -1] - theta @ (2 * gram[-1, :-1] - np.vecdot(gram[:-1, :-1], theta))))
 
     def transformed(self, basis: Matrix) -> "Problem":
         """The problem in φ, where θ = basis @ φ."""

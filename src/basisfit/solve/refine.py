@@ -6,7 +6,7 @@ import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.double import Double, Sliced
-from basisfit.solve.direct import inverse_root
+from basisfit.solve.factors import inverse_root
 from basisfit.solve.problem import Problem, Solution
 
 MOST_STEPS = 8

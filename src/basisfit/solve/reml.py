@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
+from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.cached import cached_property
-from basisfit.solve.direct import SMALL, Cholesky, inverse_root
+from basisfit.solve.factors import SMALL, Factor, inverse_root
 from basisfit.solve.likelihood import Misfit, misfit
 from basisfit.solve.newton import Newton
 from basisfit.solve.pins import Conditioned, conditioned
@@ -170,32 +170,26 @@ class _Likelihood:
         A wide problem goes without where it can, so that the solution may share the search's last factor.
         """
         problem, plain = self.problem, np.flatnonzero(~self.penalised)
-        if problem.triangle is not None:
-            return 1e-24 * problem.squares
+        least = (1e-12 if problem.triangle is None else 1e-24) * problem.squares
         if problem.size > max(2 * SMALL, 2 * len(plain)):
             with suppress(IllConditioned):
                 root = inverse_root(problem.gram[np.ix_(plain, plain)])
                 if np.vecdot(root, root) @ problem.squares[plain] < MOST_CONDITION:
-                    return 1e-12 * problem.squares * self.penalised
-        return 1e-12 * problem.squares
+                    return least * self.penalised
+        return least
 
     def at(self, log_weights: Vector) -> "RestrictedFit":
         problem = self.problem
         parts = np.exp(log_weights)[:, None] * self.diagonals
         shrink = self.fixed + parts.sum(axis=0)
-        total, floored = problem.gram[-1, -1], np.maximum(shrink, self.floor)
-        factor: Cholesky | _Stacked
-        if problem.triangle is None:
-            factor = Cholesky.of(problem, floored)
-            deviance, error = total - factor.explained @ factor.explained, 30 * EPSILON * total
-        else:
-            factor = _Stacked(problem.triangle, floored)
-            deviance, error = factor.deviance, 1e-24 * total
+        factor = Factor.of(problem, np.maximum(shrink, self.floor))
+        deviance = factor.deviance
+        error = (30 * EPSILON if problem.triangle is None else 1e-24) * problem.gram[-1, -1]
         if not np.isfinite(deviance):
             raise IllConditioned
-        determinants, pinned = factor.log_determinant - np.log(shrink[self.penalised]).sum(), None
+        determinants, pinned = 2 * np.log(factor.pivots).sum() - np.log(shrink[self.penalised]).sum(), None
         if problem.pins is not None:  # Their likelihood is that of rows without noise.
-            pinned = conditioned(factor.root @ factor.explained, factor.root, problem.pins)
+            pinned = conditioned(factor.theta, factor.root, problem.pins)
             deviance, determinants = deviance + pinned.cost, determinants + pinned.log_determinant
         deviance = max(deviance, 0) + 30 * error + 1e-290  # Exact data would otherwise send the log to −∞.
         if problem.known_scale and problem.only_random:  # Whatever scatter is left over is theirs to take up.
@@ -217,16 +211,6 @@ class _Likelihood:
         )
 
 
-class _Stacked:
-    """What `Cholesky` gives, but by QR of a triangle on top of the penalty's root."""
-
-    def __init__(self, triangle: Matrix, shrink: Vector) -> None:
-        upper = upper_triangle(np.vstack([triangle, np.diag(np.sqrt(np.append(shrink, 0)))]))
-        self.root, self.explained = np.linalg.inv(upper[:-1, :-1]), upper[:-1, -1]
-        self.log_determinant = -2 * np.log(np.abs(self.root.diagonal())).sum()
-        self.deviance = upper[-1, -1] ** 2
-
-
 @dataclass(frozen=True, eq=False)
 class RestrictedFit:
     #: log λ.
@@ -236,7 +220,7 @@ class RestrictedFit:
     #: λⱼ times each penalty's diagonal, and the whole penalty's diagonal.
     parts: Matrix
     shrink: Vector
-    factor: Cholesky | _Stacked
+    factor: Factor
     pinned: Conditioned | None
     misfit: Misfit
     tolerance: float
@@ -249,7 +233,7 @@ class RestrictedFit:
 
     @cached_property
     def theta(self) -> Vector:
-        return self.root @ self.factor.explained if self.pinned is None else self.pinned.theta
+        return (self.pinned or self.factor).theta
 
     @cached_property
     def variances(self) -> Vector:
@@ -288,22 +272,18 @@ class RestrictedFit:
         gradient = strains - edf
         if self.is_settled:  # The search ends here, so the costly part is spared.
             return gradient, np.eye(len(gradient))
-        moves = (self.parts * self.theta) @ self.root
-        of_edf = shares @ shares.T - self._squared_covariance()
-        of_strains = 2 * precision * (moves @ moves.T) + inverse_dof * np.outer(strains, strains)
+        parts, root = self.parts, self.root
+        if len(root) > 2 * SMALL and self.pinned is None:
+            pulled, squared = self.factor.products(
+                parts * self.theta, parts / self.factor.shrink.clip(1e-300)
+            )
+        else:
+            moves = (parts * self.theta) @ root
+            pulled, squared = moves @ moves.T, parts @ (root @ root.T) ** 2 @ parts.T
+        of_edf = shares @ shares.T - squared
+        of_strains = 2 * precision * pulled + inverse_dof * np.outer(strains, strains)
         if len(gradient) == 1:
             return gradient, gradient + of_edf - of_strains
         logs = np.log(strains.clip(1e-12) / edf.clip(1e-12)) + 1e-30
         a, b = np.sqrt(np.expm1(logs) / logs), np.sqrt(-np.expm1(-logs) / logs)
         return gradient, of_edf * np.outer(a, a) - of_strains * np.outer(b, b)
-
-    def _squared_covariance(self) -> Matrix:
-        """parts (V ∘ V) partsᵀ, where V = root rootᵀ. A triangular root gives half of V for a third of the work."""
-        root, parts = self.root, self.parts
-        if len(root) <= 2 * SMALL or self.pinned is not None:
-            return parts @ (root @ root.T) ** 2 @ parts.T
-        from scipy.linalg import lapack
-
-        half = lapack.dlauum(root.T, lower=True)[0]
-        product = parts @ np.square(half, out=half) @ parts.T
-        return product + product.T - (parts * self.variances**2) @ parts.T

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Vector
-from basisfit.solve.direct import inverse_root
+from basisfit.solve.factors import inverse_root
 from basisfit.solve.problem import Problem
 from basisfit.solve.reml import TOLERANCE, weight_range
 

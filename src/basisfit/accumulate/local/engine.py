@@ -16,6 +16,7 @@ from basisfit.accumulate.local.runs import Margin, Runs, dense_runs, margin_of
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Matrix, Vector, aligned, read_only, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.threads import ordered_map
 from basisfit.data.batch import Batch
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.model.design import Design, along, space_coefficients
@@ -23,8 +24,8 @@ from basisfit.model.design import Design, along, space_coefficients
 #: Up to this many functions, each start of a run has its own sums. No two updates then overlap in part,
 #: which would stall the processor. Beyond it that would take too much memory, and overlaps are rare.
 MOST_SPREAD = 520
-#: The sums are combined this many columns at a time for each piece, since each piece adds calls to a band.
-BAND = 16
+#: The sums are combined in bands of this many entries, but with this many columns for each piece, which adds calls.
+BAND_ENTRIES, BAND = 100_000, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,14 +115,20 @@ class LocalEngine(Engine):
     def gram(self, sums: Matrix) -> Matrix:
         raw, size = self.offsets[-1], self.design.size
         once, gram = np.empty((raw, size)), np.empty((size + 1, size + 1))
-        # A band at a time, so that it stays in cache while it is combined and transposed.
-        for band in spans(raw, BAND * len(self.design.pieces)):
+
+        def first(band: slice) -> None:
             once[band] = self.to_free(sums[:raw, band] + sums[band, :raw].T).T
-        for band in spans(size, BAND * len(self.design.pieces)):
+
+        def second(band: slice) -> None:
             columns = self.to_free(np.ascontiguousarray(once[:, band]))[band.start :]
             square = columns[: band.stop - band.start]
             square[:] = (square + square.T) / 2
             gram[band.start : size, band], gram[band, band.start : size] = columns, columns.T
+
+        # A band at a time, so that it stays in cache while it is combined and transposed.
+        for combine, count in (first, raw), (second, size):
+            bands = spans(count, max(BAND * len(self.design.pieces), BAND_ENTRIES // raw))
+            list((ordered_map if len(bands) > 3 else map)(combine, bands))
         gram[size] = gram[:, size] = np.append(self.to_free(sums[-1, :raw, None]), sums[-1, -1])
         return gram
 

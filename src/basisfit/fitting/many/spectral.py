@@ -13,7 +13,7 @@ from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.model.learning import Learned
 from basisfit.solve import reml
-from basisfit.solve.direct import SMALL
+from basisfit.solve.factors import SMALL
 from basisfit.solve.likelihood import allowing_scatter
 
 #: Of √W Φ with columns of one length. Beyond it, an ordinary fit takes more care.

@@ -42,6 +42,8 @@ class Direct(Solved):
     precise_root: Double | None = None
     #: The points that the curve passes through.
     pinned_rows: Batch | None = None
+    #: It was a trial, and so went without a pass of refinement that it needs.
+    unrefined: bool = False
 
     is_direct = True
 

@@ -11,7 +11,7 @@ from basisfit.core.double import Double
 from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
-from basisfit.solve.direct import SMALL
+from basisfit.solve.factors import SMALL
 from basisfit.solve.refine import corrected, needs_refinement, refine_precisely
 
 #: Up to this many rows and entries of Φ, residuals are taken to 30 digits.
@@ -47,8 +47,10 @@ def refined(job: Job, solved: Direct) -> Direct:
             exact_basis and problem.size <= SMALL and solved.smoothing is None and _converts_plainly(solved)
         )
         return replace(solved, float64_suffices=True) if quick else solved
+    if problem.size > job.rough_beyond and solution.rss > 1e-6 * problem.gram[-1, -1]:
+        return replace(solved, unrefined=True)
     sums = residual_sums(design, rows, problem.n, solved.centre, solution.theta)
-    return replace(solved, solution=corrected(problem, solution, *sums), method=method)
+    return replace(solved, solution=corrected(problem, solution, *sums), method=method, unrefined=False)
 
 
 def _converts_plainly(solved: Direct) -> bool:

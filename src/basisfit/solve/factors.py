@@ -1,0 +1,117 @@
+"""The triangular factor of a penalised problem. Its inverse costs as much again, so waits until it is asked for.
+
+NumPy and SciPy each bring a BLAS, whose idle threads spin and hold up the other's. So all that follows a large
+factorisation goes through SciPy's, or through `vecdot`, which starts no threads.
+"""
+
+import numpy as np
+
+from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
+from basisfit.core.cached import cached_property
+from basisfit.solve.problem import IllConditioned, Problem
+
+#: Up to this size NumPy's general inverse costs less than importing SciPy's triangular one.
+SMALL = 48
+#: From this size on, a Hessian is slow enough to be worth taking in single precision.
+SINGLE = 600
+
+
+class Factor:
+    """LLᵀ = ΦᵀWΦ + diag(shrink): by Cholesky, or by QR where the problem has a triangle."""
+
+    #: L⁻¹ΦᵀWy, and the penalised sum of squares that is left.
+    explained: Vector
+    deviance: float
+
+    def __init__(self, problem: Problem, shrink: Vector) -> None:
+        self.shrink, gram = shrink, problem.gram
+        if problem.triangle is None:
+            matrix = gram[:-1, :-1].copy()
+            matrix.flat[:: len(gram)] += shrink
+            self._lower = _cholesky(matrix, overwrite=True)
+            self.explained = self._divided(gram[-1, :-1])
+            self.deviance = gram[-1, -1] - self.explained @ self.explained
+        else:
+            upper = _stacked(problem, np.diag(np.sqrt(np.append(shrink, 0))))
+            self._lower = np.asfortranarray(upper[:-1, :-1].T)
+            self.explained, self.deviance = upper[:-1, -1].copy(), upper[-1, -1] ** 2
+        self.pivots = np.abs(self._lower.diagonal())
+
+    @staticmethod
+    def of(problem: Problem, shrink: Vector) -> "Factor":
+        if problem.size <= SMALL:
+            return Factor(problem, shrink)
+        if not any(np.all(abs(each.shrink - shrink) <= 4 * EPSILON * shrink) for each in problem.latest):
+            problem.latest[:] = [Factor(problem, shrink)]
+        return problem.latest[0]
+
+    @cached_property
+    def root(self) -> Matrix:
+        return _inverted(self._lower)
+
+    @property
+    def theta(self) -> Vector:
+        return np.vecdot(self.root, self.explained)
+
+    def _divided(self, values: Vector) -> Vector:
+        if len(values) <= SMALL:
+            return values @ self.root
+        from scipy.linalg import blas
+
+        return blas.dtrsv(self._lower, values, lower=True)
+
+    def products(self, pulls: Matrix, shares: Matrix) -> tuple[Matrix, Matrix]:
+        """pulls V pullsᵀ, and shares (M ∘ M) sharesᵀ, where V is the inverse and M = √S V √S.
+
+        A triangular root gives half of M for a third of the work.
+        """
+        from scipy.linalg import get_blas_funcs, lapack
+
+        moves = get_blas_funcs("trmm")(1.0, self.root.T, pulls.T, lower=True)
+        scaled = np.empty(self.root.shape, np.float32 if len(moves) >= SINGLE else float)
+        np.multiply(self.root, np.sqrt(self.shrink)[:, None], out=scaled, casting="same_kind")
+        half = lapack.get_lapack_funcs("lauum", [scaled])(scaled.T, lower=True, overwrite_c=True)[0]
+        np.fill_diagonal(half, 0)  # It is near 1 where a term is all but removed, and wanted to every digit.
+        product = shares @ get_blas_funcs("trmm", [half])(
+            1.0, np.square(half, out=half), shares.T, lower=True
+        )
+        diagonal = self.shrink * np.vecdot(self.root, self.root)
+        return moves.T @ moves, product + product.T + (shares * diagonal**2) @ shares.T
+
+
+def inverse_root(matrix: Matrix) -> Matrix:
+    """The upper triangle W with WWᵀ = matrix⁻¹."""
+    return _inverted(_cholesky(matrix))
+
+
+def _stacked(problem: Problem, diagonal: Matrix) -> Matrix:
+    """R of the problem's triangle on top of this diagonal matrix."""
+    assert problem.triangle is not None
+    if problem.size <= SMALL:
+        return upper_triangle(np.vstack([problem.triangle, diagonal]))
+    from scipy.linalg import lapack
+
+    return np.asarray(lapack.dtpqrt(len(diagonal), 32, problem.upper, diagonal.T, overwrite_b=True)[0])
+
+
+def _cholesky(matrix: Matrix, overwrite: bool = False) -> Matrix:
+    if len(matrix) <= SMALL:
+        try:
+            return np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            raise IllConditioned from None
+    from scipy.linalg import lapack
+
+    lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=overwrite)
+    if failed:
+        raise IllConditioned
+    return lower
+
+
+def _inverted(lower: Matrix) -> Matrix:
+    """L⁻ᵀ, which may be written over L."""
+    if len(lower) <= SMALL:
+        return np.linalg.inv(lower.T)
+    from scipy.linalg import lapack
+
+    return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
