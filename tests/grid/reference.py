@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 from scipy.linalg import null_space
-from scipy.optimize import lsq_linear, nnls
+from scipy.optimize import brentq, lsq_linear, nnls
 from scipy.stats import norm
 
 import basisfit as bf
@@ -61,17 +61,32 @@ class Reference:
     def move_to_the_curve(self, sx):
         """Errors in x make least squares on each row's nearest point, with y carried along the tangent."""
         x, sd, moves = self.rows["x"], 1 / self.root_weights, 0.0
+        multiple = 1.0  # The variance of y, as a multiple of what sigma says.
 
         def curve(at):
             return self.fit.predict(self.rows | {"x": at})
 
         for _ in range(30):
             slopes = (curve(x + moves + 1e-3 * sx) - curve(x + moves - 1e-3 * sx)) / (2e-3 * sx)
-            residuals, variances = self.y - curve(x + moves) + slopes * moves, sd**2 + (slopes * sx) ** 2
-            moves = (moves + slopes * sx**2 * residuals / variances) / 2
+            residuals, known = self.y - curve(x + moves) + slopes * moves, (slopes * sx) ** 2
+            if re.search(r"(spline|kernel|atoms)\(", self.fit.formula):
+                multiple = max(1, self.scatter((residuals / sd) ** 2, known / sd**2) - 1)
+            variances = sd**2 + known / multiple
+            moves = (moves + slopes * sx**2 * residuals / variances / multiple) / 2
         self.fitted_rows = self.rows | {"x": x + moves}
         self.matrix, self.residuals = self.columns(self.fitted_rows), residuals
         self.y, self.root_weights = curve(x + moves) + residuals, variances**-0.5
+
+    def scatter(self, squares, known):
+        """The v at which squares / (v + known) have the mean, or under a robust loss the median, of noise."""
+        squares = squares / max(1 - self.fit.edf / len(squares), 1e-3)
+        if "loss" in self.case.options:
+            return np.median(squares / norm.ppf(0.75) ** 2 - known)
+
+        def excess(v):
+            return np.mean(squares / (v + known)) - 1
+
+        return brentq(excess, 1, squares.mean() + 1) if excess(1) > 0 else 1
 
     def whitened(self, values, robust_weights=1.0):
         """Rows are along the first axis."""

@@ -26,12 +26,6 @@ CASES = [*covering_cases(SEED), *random_cases(SEED, int(os.environ.get("BASISFIT
 #: Compiling takes a while, so few cases do it.
 IN_C = {str(case) for case in CASES[::12]}
 REFUSED = {}
-#: Cases of the default slice that are known to miss a check.
-KNOWN_FAULTS = {
-    "spline_periodic-alone-sigma_x-huber-serial-free-pandas-thousands-tiny": "0.01 from the reference's optimum",
-    "spline_chosen-sum-sigma-tukey-serial_varying-concave_through-csv-thousands-one_level": "convex by 3e-5",
-    "fourier_searched-plus_spline-sigma-huber-cluster-select_ridge-csv-dozen-ordinary": "a refit selects anew",
-}
 
 
 def fit_or_refusal(case, folder):
@@ -46,9 +40,7 @@ def fit_or_refusal(case, folder):
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_case(case, tmp_path, request):
-    if SEED == 0 and str(case) in KNOWN_FAULTS:
-        request.applymarker(pytest.mark.xfail(reason=KNOWN_FAULTS[str(case)], raises=AssertionError))
+def test_case(case, tmp_path):
     if (fit := fit_or_refusal(case, tmp_path)) is None:
         return
     reference = Reference(case, fit)

@@ -153,3 +153,16 @@ def test_thermistor_has_one_inverse_at_every_level():
 def test_contradictions_are_named(model, through, message):
     with pytest.raises(bf.BasisfitError, match=message):
         bf.fit(model, *wavy(0)[:2], through=through)
+
+
+def test_a_shape_holds_on_exact_steps_that_deny_it():
+    from scipy.optimize import isotonic_regression
+
+    x = np.arange(300) / 300
+    y = np.floor(5 * x) % 3
+    fit = bf.fit('spline(x, shape="increasing")', x, y, noise="independent")
+    assert np.diff(fit.predict(np.linspace(0, x[-1], 5000))).min() >= -1e-12
+    assert np.sum(fit.residuals(x, y) ** 2) == pytest.approx(
+        np.sum((isotonic_regression(y).x - y) ** 2), rel=1e-3
+    )
+    assert 1 < fit.edf < 6

@@ -158,3 +158,14 @@ def test_every_front_end_and_a_saved_fit(tmp_path, capsys):
 def test_refusals(model, options, message):
     with pytest.raises(bf.BasisfitError, match=message):
         bf.fit(model, PEARSON, **options)
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_a_spline_does_not_wind_towards_rows_that_scatter_beyond_sigma(loss):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 4, 1500)
+    y = np.sin(x) + rng.normal(0, 1.5, len(x))
+    with pytest.warns(bf.BasisfitWarning, match="sigma is too small"):
+        fit = bf.fit("spline(x, k=12, penalty=0)", x, y, sigma=0.15, sigma_x=0.02, loss=loss)
+    plain = bf.fit("spline(x, k=12, penalty=0)", x, y, loss=loss)
+    assert np.abs(fit.predict(x) - plain.predict(x)).mean() < 0.02

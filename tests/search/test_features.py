@@ -177,3 +177,12 @@ def test_a_bin_that_the_pass_leaves_empty_is_dropped():
     rows = SimpleNamespace(reduce=lambda summarise, *_: summarise(batch))
     left = sampled.of_all(rows, lambda batch: batch.x, lambda batch: batch.y)
     assert np.array([left.x, left.means, left.weights]).tolist() == [[0.2, 2], [2, 5], [2, 1]]
+
+
+def test_a_chance_run_among_many_outliers_is_no_feature():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 1, 2000)
+    wild = rng.random(len(x)) < 0.1
+    wild[700:706] = True
+    fit = bf.fit("spline(x)", x, np.sin(5 * x) + rng.normal(0, 0.1, len(x)) + 6 * wild, loss="tukey")
+    assert np.abs(fit.predict(x) - np.sin(5 * x)).max() < 0.05

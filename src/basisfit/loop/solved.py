@@ -50,6 +50,11 @@ class Subset(NamedTuple):
     #: Works out what the choice adds to the error.
     doubt: Callable[[], Doubt] | None = None
 
+    @property
+    def selected(self) -> tuple[int, ...]:
+        """The positions among the candidates of those that are kept."""
+        return tuple(np.flatnonzero(self.kept[self.candidates]).tolist())
+
     def allowing_for_choice(self, pvalue: float, columns: slice, doubt: Doubt) -> float:
         """A term's p-value, times the number of sets of as many of its columns (Bonferroni).
 

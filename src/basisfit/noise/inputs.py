@@ -15,6 +15,7 @@ from basisfit.data.batch import Batch
 from basisfit.data.deviations import sigma_key
 from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe
+from basisfit.noise.loss import NORMAL_MEDIAN
 
 #: Slopes are central differences over this share of an input's standard deviation.
 STEP = 1e-3
@@ -106,13 +107,16 @@ class Projection:
                 whole[..., places] = part
         return found
 
-    def variance_of_y(self, batch: Batch, dof: float) -> float:
-        """The `variance` at which the squared distances of these rows add up to `dof`."""
+    def variance_of_y(self, batch: Batch, dof: float, robust: bool) -> float:
+        """The `variance` at which the squared distances of these rows add up to `dof`, or have that median."""
         moves, heights, slopes = self.nearest(batch)
         squares = (batch.y - heights + _dot(slopes, moves)) ** 2 * batch.full_weights
         known = _dot(slopes, slopes) * batch.full_weights
         # Where the errors in x explain all the scatter, y keeps a little, or a level stretch would decide the fit.
-        variance = max(1e-4 * float(known.mean()), 1e-12 * float(squares.mean()), 1e-200)
+        typical = np.median if robust else np.mean
+        variance = max(1e-4 * float(known.mean()), 1e-12 * float(typical(squares)), 1e-200)
+        if robust:
+            return max(variance, float(np.median(squares * (batch.size / dof / NORMAL_MEDIAN**2) - known)))
         for _ in range(100):  # Newton's method on the reciprocal of the sum, which is nearly straight.
             parts = squares / (variance + known)
             if (total := float(parts.sum())) <= dof * (1 + 1e-10):

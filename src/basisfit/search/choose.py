@@ -55,7 +55,12 @@ def choose(job: Job) -> Inference:
         from basisfit.search.noise.inputs import with_input_errors
 
         return with_input_errors(job, _search)
-    return choose_under_noise(job, _search)
+    found = choose_under_noise(job, _search)
+    if job.options.select and not found.curves:
+        from basisfit.search.reselection import reselected
+
+        return reselected(job, found, _search)
+    return found
 
 
 def _search(job: Job) -> Inference:

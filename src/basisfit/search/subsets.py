@@ -75,8 +75,8 @@ def _doubt(solved: Direct, dictionary: Matrix, pins: Matrix | None, unit: float)
     """In all the columns: those that stay make up for what they can of any change in the others."""
     solved = solved.as_evidence()
     assert solved.subset is not None
-    candidates, chosen = solved.subset.candidates, solved.subset.kept[solved.subset.candidates]
-    doubt = _search(solved, candidates, dictionary, pins).doubt(tuple(np.flatnonzero(chosen).tolist()))
+    candidates = solved.subset.candidates
+    doubt = _search(solved, candidates, dictionary, pins).doubt(solved.subset.selected)
     columns = replace(solved.problem.factorised(), pins=pins).stacked(solved.shrink)[:, :-1]
     root, norms = (
         np.zeros((len(candidates), doubt.root.shape[1])),

@@ -23,6 +23,8 @@ TOLERANCE = 1e-13
 IMMOVABLE = 1e-14
 #: No part of the curve moves more than this many times as cheaply as most do.
 MOST_UNEVEN = 1e6
+#: Filling the last dips moves the curve by at most this many times rounding.
+LONGEST_FILL = 1e7
 #: Binding points within this share of a cell are one place where the polynomial touches zero.
 SAME_PLACE = 0.02
 
@@ -80,10 +82,13 @@ class Exchange:
         # The cost of θ + root z is ‖z‖². What the data leave undetermined moves at almost no cost.
         seen = self._tempered(free.root)
         root = np.hstack([seen, free.null * 1e4 * np.abs(seen).max(initial=1e-100)])
-        strictly = problem.pins is None
-        theta, self.points = self._meeting(free.theta, root, self.points, -30.0, strictly)
-        # An ill-conditioned root leaves small dips, which a step in orthonormal directions fills.
-        theta = self._meeting(theta, np.linalg.qr(root)[0], self.points[:0], 1.0, strictly, 2.0)[0]
+        theta = None
+        if problem.pins is None:  # Aiming just past zero leaves few dips to fill.
+            with suppress(Contradiction):
+                theta, self.points = self._nearest_meeting(free.theta, root, self.points, -30.0, 6.0)
+        if theta is None:
+            theta, self.points = self._nearest_meeting(free.theta, root, self.points, -30.0, -0.25)
+        theta = self._filled(theta, np.linalg.qr(root)[0])
 
         step = theta - free.theta
         rss = free.rss - 2 * float(step @ free.penalty_gradient) + float(step @ problem.gram[:-1, :-1] @ step)
@@ -115,14 +120,17 @@ class Exchange:
             return root
         return root @ np.linalg.inv(upper_triangle(np.vstack([reach / longest, np.eye(root.shape[1])])))
 
-    def _meeting(
-        self, start: Vector, root: Matrix, points: Matrix, least: float, strictly: bool, aim: float = 6.0
-    ) -> tuple[Vector, Matrix]:
-        """Where it can, it aims just past zero, so that rounding in a prediction cannot undo the shape."""
-        if strictly:
-            with suppress(Contradiction):
-                return self._nearest_meeting(start, root, points, least, aim)
-        return self._nearest_meeting(start, root, points, min(least, -1.0), -0.25)
+    def _filled(self, theta: Vector, directions: Matrix) -> Vector:
+        """An ill-conditioned root leaves small dips, which a step in orthonormal directions fills.
+
+        It goes just past zero, so that rounding cannot undo the shape, unless pins make that a long way.
+        """
+        with suppress(Contradiction):
+            strict = self._nearest_meeting(theta, directions, self.points[:0], 1.0, 2.0)[0]
+            moved = max(np.abs(each.curve @ (strict - theta)).max() for each in self.conditions)
+            if moved <= LONGEST_FILL * self._rounding(theta):
+                return strict
+        return self._nearest_meeting(theta, directions, self.points[:0], -1.0, -0.25)[0]
 
     def _nearest_meeting(
         self, start: Vector, root: Matrix, points: Matrix, least: float, aim: float

@@ -105,7 +105,9 @@ class Bent:
     def _learned(self) -> Matrix:
         """The prior covariance of the standardised bends, less their posterior one."""
         each, root = np.arange(len(self.rows)), np.ascontiguousarray(self._root)
-        spread = sum(self.rows[each, at, None] * root[at] for at in self.bending.involved)
+        spread = np.zeros(self.rows.shape)
+        for at in self.bending.involved:
+            spread += self.rows[each, at, None] * root[at]
         prior = np.eye(len(each))
         if self.bending.cyclic:
             deviations = np.sqrt(self.bending.lengths / np.exp(self.parameters))

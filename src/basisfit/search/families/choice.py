@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
 from basisfit.loop.inference import Inference
@@ -31,7 +29,7 @@ class Choice:
     @property
     def _selected(self) -> tuple[int, ...] | None:
         subset = self.inference.solved.subset
-        return None if subset is None else tuple(np.flatnonzero(subset.kept[subset.candidates]).tolist())
+        return subset and subset.selected
 
     def smoothed(self, last: Inference, near: bool, job: Job) -> Inference:
         """Unless the `last` fit is near, its weights may lie on a plateau that REML would not leave."""

@@ -24,9 +24,11 @@ from basisfit.search.features.residuals import Residuals
 FEWEST_VALUES = 40
 #: Only this many of a factor's levels are examined, the commonest first.
 MOST_LEVELS = 12
-#: A robust fit measures each row from the median of this many, and takes it for an outlier at this many scales.
+#: A robust fit measures each row from the median of this many or more, and takes it for an outlier at this many scales.
 #: With fewer, ordinary rows would give way to medians, which are alike and so pass for a feature.
 MEDIAN_OF, REACH = 9, 4.0
+#: It takes more where outliers are so common that they would be most of that many this often, or else this many.
+CHANCE_RUNS, MOST_MEDIAN_OF = 0.02, 41
 #: Where the noise is louder than the fit's scale, the scale is that of this many rows around.
 SCALE_OF = 64
 #: Noise under this share of the spread of y counts as none.
@@ -133,12 +135,25 @@ def _without_outliers(sample: Batch, x_of: RowValues, residuals: Vector, scale: 
     x, medians = x[order], _running_median(residuals[order], MEDIAN_OF, 1)
     sizes, step = np.abs(residuals[order] - medians) * sample.root_weights[order], SCALE_OF // 4
     scales = np.maximum(_running_median(sizes, SCALE_OF, step) / NORMAL_MEDIAN, scale)
+    wild = (residuals[order] - medians)[sizes > REACH * np.interp(x, x[::step], scales)]
+    share = max(np.count_nonzero(wild > 0), np.count_nonzero(wild < 0)) / len(x)
+    if (count := _outvoting(share, len(x))) > MEDIAN_OF:
+        medians = _running_median(residuals[order], count, 1)
 
     def cleaned(batch: Batch, residuals: Vector) -> Vector:
         middle, reach = np.interp(x_of(batch), x, medians), REACH * np.interp(x_of(batch), x[::step], scales)
         return np.where(np.abs(residuals - middle) * batch.root_weights > reach, middle, residuals)
 
     return cleaned
+
+
+def _outvoting(share: float, n: int) -> int:
+    """How many neighbours it takes for no run of outliers among n rows to be most of them by chance."""
+    for count in range(MEDIAN_OF, MOST_MEDIAN_OF, 2):
+        half = count // 2  # A run begins where one outlier joins as many others, and a usual row drops out.
+        if n * math.comb(2 * half, half) * (share * (1 - share)) ** (half + 1) < CHANCE_RUNS:
+            return count
+    return MOST_MEDIAN_OF
 
 
 def _of_batch(cleaned: _Cleaner, residuals_of: RowValues, batch: Batch) -> Vector:

@@ -70,19 +70,24 @@ def _is_understated(job: Job, solved: Solved) -> bool:
 
     Sizes would then grow with every round, so they are chosen under the scatter that is seen, and held.
     """
-    if not job.known_scale or _with_choices(job.formula, solved) == job.formula:
+    if not job.known_scale or _is_flexible(job) or _with_choices(job.formula, solved) == job.formula:
         return False
     seen = solved.solution.rss / job.survey.n
     projection = Projection(job.rows.recipe, solved.curve(20 * job.survey.n), seen, ROUGHLY)
-    return seen > EXCESS and _variance_of_y(job, solved, projection) > EXCESS
+    return seen > EXCESS and _variance_of_y(job, solved, projection) > 1
 
 
 def _variance_of_y(job: Job, solved: Solved, projection: Projection) -> float:
+    """Where sigma states it, that and whatever scatter there is beyond the `EXCESS`."""
     sample = job.survey.sample
-    variance = projection.variance_of_y(
-        sample, sample.size * max(1 - solved.smooth_edf() / job.survey.n, 1e-3)
-    )
-    return max(variance, 1.0) if job.known_scale else variance
+    dof = sample.size * max(1 - solved.smooth_edf() / job.survey.n, 1e-3)
+    variance = projection.variance_of_y(sample, dof, job.loss.robust)
+    return 1 + max(variance - EXCESS, 0.0) if job.known_scale else variance
+
+
+def _is_flexible(job: Job) -> bool:
+    """Such a curve can wind even at a given size and penalty, so its rows are always moved as they scatter."""
+    return any(basis.smooth for basis in job.formula.bases())
 
 
 def _enough(job: Job) -> float:
@@ -95,7 +100,7 @@ def _settled(
 ) -> _Settled:
     """From this fit and this guess at the variance of y."""
     survey, formula, enough, move = job.survey, job.formula, _enough(job), 0.0
-    estimated = understated or not job.known_scale
+    estimated = understated or not job.known_scale or _is_flexible(job)
     variance = variance if estimated else 1.0
     for count in range(MOST_ROUNDS):
         # Each row is evaluated many times, which pays for the compiled loops. The first curve is only a guess.
