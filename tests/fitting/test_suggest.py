@@ -6,6 +6,8 @@ import pytest
 
 import basisfit as bf
 from basisfit.cli import main
+from basisfit.fitting.suggest.columns import sorted_out
+from basisfit.io import open_table
 
 
 def table(curve, rows=150, inputs="abc", seed=0):
@@ -49,6 +51,26 @@ def test_columns_that_only_name_the_rows_are_left_out():
         "Left out order_id, which looks like an identifier.",
         "Left out unit, which never varies.",
     )
+
+
+def test_a_sorted_table_is_judged_by_all_its_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("basisfit.fitting.suggest.columns.JUDGED_ROWS", 500)
+    monkeypatch.setattr("basisfit.io.sources.textfile.BLOCK_BYTES", 1 << 18)
+    row = np.arange(30_000)
+    columns = {
+        "falling": 29_998.5 - row,
+        "level": row // 2_500 / 2,
+        "late": np.where(row < 9_000, np.nan, np.sin(row)),
+        "rare": np.where(row == 20_001, "b", "a"),
+        "n": row + 1,
+        "unit": 2.0,
+    }
+    (frame := pd.DataFrame(columns)).to_csv(tmp_path / "rows.csv", index=False)
+    for data in (frame, tmp_path / "rows.csv"):
+        found = sorted_out(open_table(data), list(columns))
+        falling, level, late, rare = found.inputs
+        assert not falling.positive and level.distinct == 12 and late.curved and rare.distinct == 2
+        assert (found.unused, found.rows) == ({"n": "numbers the rows", "unit": "never varies"}, 30_000)
 
 
 def test_an_input_that_gives_the_response_away_is_named():

@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Indices, Vector
+from basisfit.data.batch import joined
 from basisfit.data.columns import Column, Labels, Times
 from basisfit.data.expression import quoted
-from basisfit.data.table import Table
+from basisfit.data.sample import scrambled
+from basisfit.data.table import Chunk, Table
+from basisfit.present.variables import ranks
 
-#: Columns are judged by this many rows at the top.
-HEAD_ROWS = 20_000
+#: Columns are judged by about this many rows, from all over the table, since its top may be sorted.
+JUDGED_ROWS = 20_000
 #: A number column needs this many values for a curve, and a factor may have this many levels.
 LEAST_VALUES, MOST_LEVELS = 6, 100
 #: Among fewer rows, numbers that are shuffled may fill their range by chance.
@@ -42,22 +45,54 @@ class Sorted(NamedTuple):
     inputs: list[Input]
     #: The other columns, each with the reason.
     unused: dict[str, str]
-    #: How many were looked at: all, or else HEAD_ROWS.
     rows: int
 
 
+class _Judged(NamedTuple):
+    """A sample of so many `rows`, in their order. It holds the least and greatest value of each column."""
+
+    rows: int
+    positions: Indices
+    columns: Sequence[Column]
+
+    @staticmethod
+    def of(chunk: Chunk) -> "_Judged":
+        return _Judged(chunk.size, chunk.start + np.arange(chunk.size), chunk.columns).thinned()
+
+    def merged(self, later: "_Judged") -> "_Judged":
+        columns = list(map(joined, zip(self.columns, later.columns, strict=True)))
+        return _Judged(self.rows + later.rows, np.append(self.positions, later.positions), columns).thinned()
+
+    def thinned(self) -> "_Judged":
+        if len(lots := scrambled(self.positions)) <= JUDGED_ROWS:
+            return self
+        kept = lots < np.partition(lots, JUDGED_ROWS)[JUDGED_ROWS]
+        for column in self.columns:
+            if len(values := present(column)):
+                kept[np.flatnonzero(~_missing(column))[[values.argmin(), values.argmax()]]] = True
+        columns = [column[np.flatnonzero(kept)] for column in self.columns]
+        trimmed = [column.trimmed() if isinstance(column, Labels) else column for column in columns]
+        return _Judged(self.rows, self.positions[kept], trimmed)
+
+
 def sorted_out(table: Table, names: Sequence[str]) -> Sorted:
-    head = next(table.chunks([(name, table.kind(name)) for name in names], HEAD_ROWS))
-    inputs, unused = [], {}
-    for name, column in zip(names, head.columns, strict=True):
+    wanted = [(name, table.kind(name)) for name in names]
+    judged = table.reduce(wanted, _Judged.of, _Judged.merged, lambda _: None)
+    inputs, unused, size = [], {}, len(judged.positions)
+    for name, column in zip(names, judged.columns, strict=True):
         values, kind = present(column), table.kind(name)
         distinct = len(np.unique(values))
         whole = kind == "number" and bool((values == np.round(values)).all())
         # Whole numbers under such a name are labels, whose sizes mean nothing.
         coded = whole and len(names) > 1 and table.named and bool(_IDENTIFIER.fullmatch(name))
-        if reason := _objection(values, kind == "label", distinct, head.size, alone=len(names) == 1):
+        if reason := _objection(values, kind == "label", distinct, size, alone=len(names) == 1):
             unused[name] = reason
-        elif whole and len(names) > 1 and _numbers_rows(values, distinct) and not _TIME.fullmatch(name):
+        elif (
+            whole
+            and len(names) > 1
+            and not _TIME.fullmatch(name)
+            and _numbers_rows(values, distinct, judged.rows / size)
+        ):
             unused[name] = "numbers the rows"
         elif coded and distinct > min(MOST_LEVELS, len(values) / 2):
             unused[name] = "looks like an identifier"
@@ -66,7 +101,7 @@ def sorted_out(table: Table, names: Sequence[str]) -> Sorted:
             inputs.append(
                 Input(text, coded or kind == "label", distinct, kind == "number" and bool(values.min() > 0))
             )
-    return Sorted(inputs, unused, head.size)
+    return Sorted(inputs, unused, judged.rows)
 
 
 def present(column: Column) -> Vector:
@@ -75,9 +110,12 @@ def present(column: Column) -> Vector:
     return column[~np.isnan(column)]
 
 
+def _missing(column: Column) -> Vector:
+    return column.missing() if isinstance(column, Labels | Times) else np.isnan(column)
+
+
 def _objection(values: Vector, text: bool, distinct: int, rows: int, alone: bool) -> str | None:
-    whole = rows < HEAD_ROWS // 2  # The top of a longer table may be sorted, and so not typical.
-    if distinct < 2 and (whole or not distinct):
+    if distinct < 2:
         return "never varies" if distinct else "is empty"
     if len(values) < rows / 2 and not alone:
         return "is mostly empty"
@@ -86,19 +124,13 @@ def _objection(values: Vector, text: bool, distinct: int, rows: int, alone: bool
     return None
 
 
-def _numbers_rows(values: Vector, distinct: int) -> bool:
-    """Whole numbers that count the rows, of which some may be gone, or all shuffled."""
-    if distinct < len(values) or np.ptp(values) >= 2 * len(values):
+def _numbers_rows(values: Vector, distinct: int, rows_each: float) -> bool:
+    """Whole numbers that count the rows, of which some may be gone, or all shuffled. Each stands for `rows_each`."""
+    if distinct < len(values) or np.ptp(values) >= 2 * len(values) * rows_each:
         return False
     return len(values) >= LEAST_SHUFFLED or bool(
         len(values) > 4 and values[0] in (0, 1) and (np.diff(values) > 0).all()
     )
-
-
-def ranks(values: Vector) -> Vector:
-    """From −1 to 1, with ties alike."""
-    _, position, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return ((2 * np.cumsum(counts) - counts) / len(values) - 1)[position]
 
 
 def share_explained(column: Vector | Labels, y: Vector) -> float:
@@ -109,5 +141,7 @@ def share_explained(column: Vector | Labels, y: Vector) -> float:
     shuffled = np.random.default_rng(0).permutation(len(y))  # Ties must not keep the order of the rows.
     steps = np.diff(ranked[shuffled[np.argsort(x[shuffled], kind="stable")]])
     along = ranks(x)
-    monotone = 0.0 if isinstance(column, Labels) or not along.any() else np.corrcoef(along, ranked)[0, 1] ** 2
+    monotone = (
+        0.0 if isinstance(column, Labels) or not np.ptp(along) else np.corrcoef(along, ranked)[0, 1] ** 2
+    )
     return float(max(monotone, 1 - np.mean(steps**2) / (2 * total)))

@@ -12,7 +12,8 @@ from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
 from basisfit.data.sample import thinned
 from basisfit.fitted import Fit
-from basisfit.fitting.suggest.columns import Input, ranks
+from basisfit.fitting.suggest.columns import Input
+from basisfit.present.variables import ranks
 from basisfit.result.curve import Curve
 
 MOST_PAIRS, FALSE_ALARMS = 6, 0.01
@@ -54,7 +55,7 @@ def _probes(column: Vector | Labels) -> Matrix:
         commonest = np.argsort(-np.bincount(column.codes))[:PROBED_LEVELS]
         values = (column.codes[:, None] == commonest).astype(float)
     else:
-        values = np.polynomial.legendre.legvander(ranks(column), DEGREE)[:, 1:]
+        values = np.polynomial.legendre.legvander(2 * ranks(column) - 1, DEGREE)[:, 1:]
     left, sizes, _ = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
     return left[:, sizes > 1e-8 * math.sqrt(len(values))]
 

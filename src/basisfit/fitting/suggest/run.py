@@ -16,7 +16,7 @@ from basisfit.fitting.compare import Comparison, Entry, ranked
 from basisfit.fitting.fit import fit
 from basisfit.fitting.request import Request, request, split_options
 from basisfit.fitting.suggest.candidates import Candidate, candidates, is_wide
-from basisfit.fitting.suggest.columns import HEAD_ROWS, Sorted, present, share_explained, sorted_out
+from basisfit.fitting.suggest.columns import Sorted, present, share_explained, sorted_out
 from basisfit.fitting.suggest.ties import Held, simplest_first
 from basisfit.io import open_table
 from basisfit.loop.job import Job
@@ -177,9 +177,7 @@ def _last_column(table: Table, reading: Mapping[str, Any]) -> str:
 
 
 def _count_labels(table: Table, name: str) -> int:
-    counts = (
-        len(np.unique(present(chunk.columns[0]))) for chunk in table.chunks([(name, "label")], HEAD_ROWS)
-    )
+    counts = (len(np.unique(present(chunk.columns[0]))) for chunk in table.chunks([(name, "label")]))
     return next((count for count in counts if count > 1), 2)
 
 

@@ -42,9 +42,9 @@ class Direction:
     def groups(self) -> Iterator[tuple[str, Vector]]:
         """Its levels, or else its fifths, each with words for where it lies."""
         parts = self.values if self.is_factor else (5 * self.ranks).astype(int)
-        for part in np.unique(parts):
-            if np.count_nonzero(inside := parts == part) > 2:
-                middle = float(np.median(self.values[inside]))
+        for part in sorted(set(parts.tolist())):  # np.unique and np.median would import numpy.ma.
+            if (count := np.count_nonzero(inside := parts == part)) > 2:
+                middle = float(np.sort(self.values[inside])[[(count - 1) // 2, count // 2]].mean())
                 named = self.variable is not None and (self.is_factor or self.variable.origin is not None)
                 text = self.variable.text(middle) if self.variable and named else f"{middle:.4g}"
                 yield text if self.is_factor else f"near {text}", inside
