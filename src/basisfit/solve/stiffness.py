@@ -16,6 +16,8 @@ from basisfit.solve.newton import Newton
 TIE, GRADUAL = 2.0, 2.0
 #: A bend's penalty stays between these multiples of the weight of all the rows.
 SOFTEST, STIFFEST = 1e-14, 1e6
+#: The search ends when a step promises less than this in all, or than this for each bend.
+LEAST_GAIN, GAIN_PER_BEND = 0.1, 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +51,8 @@ class Bending:
         """The best log stiffnesses downhill of these."""
         whole = np.sum(self.triangle[:, :-1] ** 2) * self.lengths / np.sum(self.bends**2, axis=1)
         low, high = np.log(SOFTEST * whole), np.log(STIFFEST * whole)
-        newton = Newton(
-            self.at, low, high, 4.0, lambda *found: found[2] < 0.1, least_gain=0.02, most_steps=30
-        )
+        gain = max(LEAST_GAIN, len(start) * GAIN_PER_BEND)
+        newton = Newton(self.at, low, high, 4.0, lambda *found: found[2] < gain, least_gain=gain / 5, most_steps=30)
         return newton.minimised(self.at(start.clip(low, high)))[0]
 
     def at(self, log_stiffness: Vector) -> "Bent":

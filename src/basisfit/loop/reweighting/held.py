@@ -16,6 +16,8 @@ from basisfit.solve.problem import Problem, Solution
 
 #: A factorisation is used again until the weight of some row or penalty has changed by this factor.
 STALE = 1.4
+#: Only rows of less weight than this are taken out of the least-squares matrix.
+NEARLY_WHOLE = 0.9
 #: The stiffest functions are each stepped alone, as far as their degrees of freedom add up to less than this.
 ALONE = 1e-3
 
@@ -84,8 +86,11 @@ class Stepper:
         freedom = self.base.squares / (self.base.squares + shrink)
         order = freedom.argsort()
         together = np.sort(order[np.cumsum(freedom[order]) > min(ALONE, freedom.max() / 2)])
-        rooted = np.zeros((len(together) + 1, len(weights)))
-        np.multiply(self.columns[together], np.sqrt(weights), out=rooted[:-1])
-        problem = Problem(rooted @ rooted.T, None, self.base.n, self.base.total_weight)
+        lighter = np.flatnonzero(weights < NEARLY_WHOLE)
+        lost = self.columns[:, lighter][together] * np.sqrt(1 - weights[lighter])
+        kept = np.append(together, -1)
+        gram = self.base.gram[kept][:, kept]
+        gram[:-1, :-1] -= lost @ lost.T
+        problem = Problem(gram, None, self.base.n, self.base.total_weight)
         solution = direct.solve(problem, shrink[together] if shrink.any() else None)
-        return _Factor(np.append(weights, shrink), together, solution)
+        return _Factor(np.append(np.where(weights < NEARLY_WHOLE, weights, 1.0), shrink), together, solution)

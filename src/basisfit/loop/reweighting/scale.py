@@ -14,6 +14,8 @@ from basisfit.noise.loss import NORMAL_MEDIAN
 
 #: With this many coefficients for each row, the scale is wholly that of the rows that the curve cannot pass through.
 CROWDED = 0.4
+#: REML cannot tell residuals under this share of the spread of y from none, and its penalty may leave that much.
+UNRESOLVED = 3e-11
 
 
 @dataclass(eq=False)
@@ -39,7 +41,8 @@ class Scaler:
     def least(self, theta: Vector) -> float:
         """Residuals below this are rounding error, which makes no row an outlier."""
         size = 1e-13 * float(np.abs(theta).sum()) + 2 * EPSILON * abs(self.weigher.centre)
-        return size * self.ties.root_weight + 100 * self.jitter + 1e-140
+        unresolved = UNRESOLVED * self.ties.spread if self.ties.smooth else 0.0
+        return size * self.ties.root_weight + unresolved + 100 * self.jitter + 1e-140
 
     def of_sample(self, theta: Vector, skipped: int = 0) -> float:
         """The scale of the sample's residuals, the `skipped` smallest aside."""

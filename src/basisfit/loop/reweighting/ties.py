@@ -75,7 +75,7 @@ class Ties:
         fading = ordered[len(sizes) // 2] / max(ordered[len(sizes) // 5] - rounding, 1e-100 * rounding)
         if fading < 5:
             return 0.0
-        small = ordered[: ordered.searchsorted(SMALL_MISFIT * self._spread)]
+        small = ordered[: ordered.searchsorted(SMALL_MISFIT * self.spread)]
         return min(fading / 5 - 1, 1) * MISFIT_SHARE * math.sqrt(small @ small / len(sizes))
 
     @cached_property
@@ -88,5 +88,6 @@ class Ties:
         return np.unique(self.sample.y, return_counts=True)
 
     @cached_property
-    def _spread(self) -> float:
+    def spread(self) -> float:
+        """Of y, outliers aside."""
         return float(np.ptp(np.quantile(self.sample.y, [0.1, 0.9]))) * self.root_weight
