@@ -220,6 +220,8 @@ class Basis(ABC):
     straight: ClassVar[bool] = False
     #: Its functions are placed among the rows and penalised, so they differ from one table to another.
     smooth: ClassVar[bool] = False
+    #: Its penalty is on curvature, which says only roughly how large each function is in the true curve.
+    bends: ClassVar[bool] = False
     #: Its coefficients are drawn at random with one variance, which its penalty stands for.
     random: ClassVar[bool] = False
     #: It is the right side of an equation, so the model is written with = in place of ~.

@@ -44,7 +44,7 @@ class Spline(Basis):
     stiffness: tuple[float, ...] | None = None
 
     absorbs = True
-    smooth = True
+    smooth = bends = True
 
     def __str__(self) -> str:
         return call_text(

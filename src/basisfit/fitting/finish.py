@@ -47,7 +47,9 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
         theta=inference.theta,
         facts=_facts(job, inference, warnings),
         posterior=_later(inference, lambda: inference.reported),
-        quick_edf=None if inference.noise is None else _later(inference, lambda: inference.textbook.edf),
+        quick_edf=_later(inference, lambda: inference.textbook.edf)
+        if inference.noise or solved.smoothing
+        else None,
         records=_later(inference, lambda: inference.records),
         sample=job.survey.preview,
         params=_parameters(job, inference),
@@ -114,7 +116,7 @@ def _warn_of_sigma(job: Job, inference: Inference) -> None:
         return ratio if is_far_from_one(ratio, dof) else None
 
     # The exact edf may cost as much as the fit did, so a rough one comes first.
-    if mismatch(solved.smooth_edf()) is None or (ratio := mismatch(inference.posterior.edf)) is None:
+    if mismatch(solved.smooth_edf()) is None or (ratio := mismatch(inference.textbook.edf)) is None:
         return
     cause = "the model misses something or sigma is too small" if ratio > 1 else "sigma is too large"
     units = sigma_units(job.rows.recipe)

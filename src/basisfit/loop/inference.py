@@ -146,6 +146,13 @@ class Inference:
 
     @cached_property
     def posterior(self) -> Posterior:
+        if self.solved.smoothing is None:
+            return self._under_noise()
+        from basisfit.loop.roughness import over_roughness
+
+        return over_roughness(self._under_noise(), self.textbook, self.solved, self.written)
+
+    def _under_noise(self) -> Posterior:
         if self._sandwich is None:
             return self.textbook
         textbook, solved = self.textbook, self.solved
@@ -339,6 +346,8 @@ class Inference:
                 theta, root = self.coef, textbook.coef_root[:, :count] / (textbook.inflation or 1)
             if not np.isfinite(root[columns]).all():
                 return math.nan
+            if isinstance(posterior.inflation, np.ndarray):  # So that one column's test is its coefficient's.
+                scale, mixing = posterior.variance, posterior.inflation[:count]
             statistic, rank = wald_statistic(
                 theta[columns], root[columns] if mixing is None else root[columns] @ mixing
             )

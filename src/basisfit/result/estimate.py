@@ -66,7 +66,7 @@ class Estimate:
     params: Parameters = field(default_factory=lambda: NO_PARAMETERS)
     #: NaN if it is not known.
     largest: Lazy[float] = field(default_factory=lambda: Lazy.of(math.nan))
-    #: The posterior's, without waiting for its covariance under a noise model. It is not saved.
+    #: The posterior's, without waiting for its covariance. It is not saved.
     quick_edf: Lazy[float] | None = None
 
     def __post_init__(self) -> None:
@@ -198,7 +198,7 @@ class Estimate:
 
     @cached_property
     def cov(self) -> Matrix:
-        """The covariance of `coef`. For penalised terms it is the Bayesian one, which allows for their bias."""
+        """The covariance of `coef`. For penalised terms it allows for the bias of smoothing."""
         if len(self.coef) > MOST_COEFFICIENTS and self.design.strands:
             raise BasisfitError(
                 f"cov is limited to {MOST_COEFFICIENTS:,} coefficients, and this fit has {len(self.coef):,}. Use "

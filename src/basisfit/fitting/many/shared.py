@@ -19,8 +19,10 @@ from basisfit.fitting.groups.together import Estimates, in_range
 from basisfit.fitting.many.screen import Screen
 from basisfit.fitting.many.spectral import Smoothed, Spectral
 from basisfit.loop.job import Job
+from basisfit.loop.roughness import chosen_smooths
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula
+from basisfit.solve.roughness import Components
 
 #: REML cannot be followed where the residuals hold less than this share of the squares.
 EXACT = 1e-9
@@ -111,12 +113,23 @@ class Shared:
         safe = smoothed.converged & (tss > 1e-20 * level**2) & in_range(tss, level)
         return Trial(spectral, curves, z * kept, kept, rss, tss, surprise, safe, *smoothed[:2], residuals)
 
+    def _variances(self, trial: Trial, sd: Vector | float) -> Matrix:
+        """Of each coordinate, in units of the noise's."""
+        spectral, variances = trial.spectral, trial.kept.copy()
+        for columns in chosen_smooths(self.job.formula, spectral.learned):
+            own = spectral.stiffness > 0
+            information, kept = 1 / np.sum(spectral.root[columns][:, own] ** 2, axis=0), trial.kept[own]
+            squares = (trial.fitted[own] / (kept * sd)) ** 2
+            found = Components(spectral.stiffness[own] * information, information, kept, squares)
+            variances[own] = found.mean_square_errors()
+        return variances
+
     def part(self, trial: Trial) -> Part:
         """Of the curves that are safe."""
         spectral, n, count = trial.spectral, self.batch.size, len(trial.curves)
         noise = np.sqrt(trial.rss / (dof := n - trial.kept.sum(axis=0)))
-        stderr = np.sqrt(spectral.textbook_root**2 @ trial.kept)
-        stderr *= 1.0 if self.job.known_scale else noise
+        sd = 1.0 if self.job.known_scale else noise
+        stderr = sd * np.sqrt(spectral.textbook_root**2 @ self._variances(trial, sd))
         coef, none = spectral.textbook_root @ trial.fitted, np.empty((0, count))
         safe = (
             trial.safe

@@ -1,0 +1,47 @@
+"""A posterior whose splines allow for the bias that the data show, where their smoothness was chosen."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from basisfit.core.arrays import Vector
+from basisfit.loop.solved import Solved
+from basisfit.loop.systems.direct import Direct
+from basisfit.model.learning import Learned
+from basisfit.model.terms import Formula
+from basisfit.result.posterior import Posterior
+from basisfit.solve.roughness import error_ratios
+
+
+def chosen_smooths(written: Formula, learned: Learned) -> list[Vector]:
+    """Which columns each has. The penalties of a product share theirs, and each level of `by` has its own."""
+    smooths: list[Vector] = []
+    for index, term in enumerate(written.terms):
+        own = [each for each in learned.penalties if each.term == index]
+        if all(term[each.position].bends and term[each.position].weight() is None for each in own):
+            for columns in (each.diagonal > 0 for each in own):
+                shared = [each for each in smooths if each @ columns]
+                smooths = [each for each in smooths if not each @ columns]
+                smooths.append(np.any([columns, *shared], axis=0))
+    return smooths
+
+
+def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, written: Formula) -> Posterior:
+    """`textbook` is the posterior without its noise model."""
+    # Under a shape that binds, θ no longer shows what the data say of each component.
+    if not isinstance(solved, Direct) or solved.bound or not posterior.variance * textbook.inflation > 0:
+        return posterior
+    shrink = solved.shrink / (1.0 if solved.robust is None else solved.robust.mean_slope)
+    smooths = [each for each in chosen_smooths(written, solved.learned) if shrink[each].all()]
+    if not smooths:
+        return posterior
+    root, count = posterior.root, posterior.root.shape[1]
+    theta = solved.solution.theta / math.sqrt(posterior.variance)
+    found = [error_ratios(theta[each], root[each], shrink[each], posterior.inflated) for each in smooths]
+    directions, ratios = (np.hstack(each) for each in zip(*found, strict=True))
+    change = (posterior.inflated(directions) * (ratios - 1)).T
+    coef_root = posterior.coef_root.copy()
+    coef_root[:, :count] += textbook.coef_root[:, :count] @ directions @ change / textbook.inflation
+    inflation = posterior.inflated(np.eye(count)).T + directions @ change
+    return replace(posterior, coef_root=coef_root, inflation=inflation)

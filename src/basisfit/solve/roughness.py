@@ -1,0 +1,73 @@
+"""The error of a smoothed curve, averaged over how rough the true one may be.
+
+Where information and penalty are both diagonal, the data give each component as zⱼ = θⱼ + noise of variance 1, and the
+fit keeps the share sⱼ of it. The Bayesian variance of its error is sⱼ. That takes the penalty's weight as known, and
+θⱼ² to fall as 1 / roughness, though a smooth curve's fall far faster. Here they fall as a power of it, and both the
+power and the roughness at which they sink into the noise are averaged over by their likelihood.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from basisfit.core.arrays import Matrix, Vector
+
+#: The first is the penalty's own, and the odds are those before the data are seen.
+POWERS, ODDS = np.array([1, 1.5, 2, 3]), np.array([0.5, 1, 1, 1])
+#: In logarithms, how far the cut-off may lie beyond the smoothest and the roughest component.
+MARGIN = 2.0
+#: Where the data or the penalty have less than this share in a component, it is lost in rounding.
+LEAST_SHARE = 1e-11
+
+
+class Components(NamedTuple):
+    """Of one smooth. The last axis of `kept` and `squares` runs over curves."""
+
+    #: Each one's penalty, and its information, for a function of size 1.
+    roughness: Vector
+    information: Vector
+    #: s and z².
+    kept: Matrix
+    squares: Matrix
+
+    def mean_square_errors(self) -> Matrix:
+        """Of each sz, as an estimate of θ."""
+        logs = np.log(self.roughness)
+        # The more components, the more sharply they can place the cut-off.
+        cutoffs = np.arange(logs.min() - MARGIN, logs.max() + MARGIN, min(0.7, 3 / math.sqrt(len(logs))))
+        falls = np.multiply.outer(POWERS, logs - cutoffs[:, None]).reshape(-1, len(logs))
+        # (priors × components). What lies in a gap of the data is poorly known, but no smaller for that.
+        precisions = np.exp(falls.clip(-200, 200)) * (self.information.mean() / self.information)
+        # Under each prior, θ is normal with mean (1 − lost) z and variance 1 − lost.
+        lost = precisions / (1 + precisions)
+        scores = lost @ self.squares - np.log(lost).sum(axis=1, keepdims=True)
+        weights = np.exp((scores.min(axis=0) - scores) / 2) * np.repeat(ODDS, len(cutoffs))[:, None]
+        weights /= weights.sum(axis=0)
+        mean, square = lost.T @ weights, (lost**2).T @ weights
+        bias = np.maximum(square - mean**2, 0) + (1 - mean - self.kept) ** 2
+        return (1 / (1 + precisions)).T @ weights + bias * self.squares
+
+
+def error_ratios(
+    theta: Vector, root: Matrix, penalty: Vector, inflated: Callable[[Matrix], Matrix]
+) -> tuple[Matrix, Vector]:
+    """A smooth's components as directions among the root's columns, and by what to multiply the error along each.
+
+    `root` has the smooth's rows of a root of the inverse, θ is in units of the noise, and `inflated` is the
+    posterior's.
+    """
+    scales = np.sqrt(penalty)
+    scaled = scales[:, None] * root
+    lost, vectors = np.linalg.eigh(scaled @ scaled.T)
+    usable = np.minimum(lost, 1 - lost) > LEAST_SHARE
+    lost, vectors = lost[usable], vectors[:, usable]
+    directions = scaled.T @ vectors / np.sqrt(lost)
+    if not usable.any():
+        return directions, lost
+    kept, variances = 1 - lost, np.sum(inflated(directions) ** 2, axis=0)
+    squares = (scales * theta @ vectors) ** 2 / (kept * lost * variances)
+    roughness = 1 / (1 / penalty @ vectors**2)
+    found = Components(roughness, roughness * kept / lost, kept[:, None], squares[:, None])
+    return directions, np.sqrt(found.mean_square_errors()[:, 0] / kept)
