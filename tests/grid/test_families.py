@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import basisfit as bf
 from grid.axes import AXES, FAMILIES, SLOW, UNWRITABLE, Case, pairs
 from grid.reference import Reference
-from grid.test_grid import SEED, check_exports, check_formula, check_saved
+from grid.test_grid import SEED, bayesian, check_exports, check_formula, check_saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
 
@@ -64,9 +64,8 @@ def test_case(case, tmp_path, monkeypatch):
         return
     if fit.posterior().random is not None:
         # The dense round does not average over random effects. loop/test_random.py holds that against glmer.
-        with monkeypatch.context() as patch:
-            patch.setattr("basisfit.loop.reweighting.scoring.blur_of", lambda *_: None)
-            fit = case.fit(tmp_path)
+        monkeypatch.setattr("basisfit.loop.reweighting.scoring.blur_of", lambda *_: None)
+        fit = case.fit(tmp_path)
     reference, (_, mean, variance, _) = Reference(case, fit), FAMILIES[case.family]
     eta, rounding = reference.matrix @ fit.coef, 1e-13 * (abs(reference.matrix) @ abs(fit.coef)).max()
     assert_allclose(fit.predict(reference.rows), mean(eta), rtol=1e-8 + rounding, atol=1e-12)
@@ -83,9 +82,10 @@ def test_case(case, tmp_path, monkeypatch):
     plain = fit.noise == "independent" and not (case.shape or "select" in case.options or fit.facts.warnings)
     if plain and root is not None:
         expected, units = np.hypot.reduce(root, axis=1, initial=0), abs(reference.matrix).max(axis=0)
-        found = fit.stderr / np.sqrt(fit.dispersion)
+        found = bayesian(case, fit, tmp_path).stderr / np.sqrt(fit.dispersion)
         assert_allclose(found * units, expected * units, rtol=2e-3, atol=1e-6 * (expected * units).max())
 
+    monkeypatch.undo()
     fit = default
     new = {name: values[:40] for name, values in reference.rows.items()}
     assert fit.summary()

@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -50,7 +51,8 @@ def test_case(case, tmp_path):
     check_coefficients(case, fit, reference, 1e-8 * size + rounding)
     # With errors in x, a fit stops within a few hundredths of a standard error. The noise is about 0.2.
     slack = rounding + ("sigma_x" in case.options) * 0.03 * 0.2 * case.y_unit / np.sqrt(fit.n)
-    check_optimum(case, fit, reference, size, slack)
+    check_optimum(case, fit, reference, size, slack, tmp_path)
+    check_delta_method(fit, reference)
     new = {name: values[:40] for name, values in reference.rows.items()}
     assert fit.summary()
     if not case.is_custom:  # It has no text, so it cannot be refitted, saved or exported.
@@ -79,7 +81,7 @@ def check_coefficients(case, fit, reference, tolerance):
         assert (reference.shape_rows() @ fit.coef).min() >= -100 * tolerance
 
 
-def check_optimum(case, fit, reference, size, rounding):
+def check_optimum(case, fit, reference, size, rounding, folder):
     loss, weighted = case.options.get("loss", "squared"), reference.residuals * reference.root_weights
     is_exact = reference.scale() < (1e-7 * size + rounding) * reference.root_weights.max()
     if "quantile" in case.options:
@@ -108,7 +110,28 @@ def check_optimum(case, fit, reference, size, rounding):
         and not case.shape
         and not is_exact
     ):
-        check_standard_errors(case, fit, reference, root)
+        check_standard_errors(case, bayesian(case, fit, folder), reference, root)
+
+
+def bayesian(case, fit, folder):
+    """The same fit with its splines' smoothness taken as known. loop/test_roughness.py tests what that leaves out."""
+    if "spline" not in fit.formula or np.ndim(fit.posterior().inflation) == 0:
+        return fit
+    with mock.patch("basisfit.loop.roughness.chosen_smooths", return_value=[]):
+        again = case.fit(folder)
+        again.posterior()
+    assert_array_equal(again.coef, fit.coef)
+    return again
+
+
+def check_delta_method(fit, reference):
+    posterior, rows = fit.posterior(), reference.fitted_rows
+    if not (posterior.searched or posterior.gaps) and posterior.coef_root.shape == posterior.root.shape:
+        expected = np.hypot.reduce(reference.matrix @ posterior.coef_root, axis=1, initial=0)
+        rounding = 1e-12 * (abs(reference.matrix) @ fit.stderr).max()
+        if np.isfinite(expected).all() and posterior.levels is None and np.ndim(posterior.inflation):
+            found = fit.predict(rows, stderr=True)[1]
+            assert_allclose(found, expected * posterior.variance**0.5, rtol=1e-5, atol=rounding)
 
 
 def check_standard_errors(case, fit, reference, root):

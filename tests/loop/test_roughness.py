@@ -1,0 +1,70 @@
+"""The errors of a spline whose smoothness was chosen."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import basisfit as bf
+from basisfit.solve.roughness import MARGIN, ODDS, POWERS, Components
+
+AT = np.linspace(0.05, 0.95, 19)
+
+
+def table(seed, n=200):
+    rng = np.random.default_rng(seed)
+    x, z = np.append([0, 1], rng.random(n - 2)), rng.random(n)
+    y = np.sin(2 * np.pi * x) + rng.normal(0, 0.2, n)
+    return {"x": x, "z": (x + z) / 2, "g": np.resize(["a", "b"], n), "y": y}
+
+
+def test_they_are_the_mean_square_errors_of_curves_drawn_from_the_prior():
+    rng, roughness, count = np.random.default_rng(0), np.arange(1.5, 13) ** 4, 40_000
+    information = rng.uniform(0.2, 1.8, len(roughness))
+    cutoffs = np.exp(rng.uniform(np.log(roughness[0]) - MARGIN, np.log(roughness[-1]) + MARGIN, count))
+    sizes = (cutoffs / roughness[:, None]) ** rng.choice(POWERS, count, p=ODDS / ODDS.sum())
+    theta = rng.normal(0, np.sqrt(sizes * information[:, None] / information.mean()))
+    z, kept = theta + rng.normal(size=theta.shape), 1 / (1 + roughness[:, None] / 300)
+    stated = Components(roughness, information, kept, z**2).mean_square_errors()
+    assert_allclose(np.mean((kept * z - theta) ** 2 / stated, axis=1), 1, atol=0.1)
+
+
+def test_slopes_of_a_smooth_curve_are_not_over_covered():
+    fits = [bf.fit("y ~ spline(x)", table(seed), noise="independent") for seed in range(80)]
+    slopes, errors = np.moveaxis([fit.derivative(AT, stderr=True) for fit in fits], 1, 0)
+    assert 0.94 < np.mean(abs(slopes - 2 * np.pi * np.cos(2 * np.pi * AT)) < 1.97 * errors) < 0.98
+
+
+def test_a_faint_curve_that_is_left_straight_stays_in_the_band():
+    x, covered = np.linspace(0, 1, 100), []
+    truth = 0.08 * np.cos(2 * np.pi * x)
+    for seed in range(60):
+        fit = bf.fit("spline(x)", x, truth + np.random.default_rng(seed).normal(0, 0.3, 100))
+        lower, upper = fit.interval(x)
+        covered.append(np.mean((lower < truth) & (truth < upper)))
+    assert np.mean(covered) > 0.9
+
+
+def test_a_given_penalty_has_the_bayesian_covariance():
+    data = table(0)
+    light, heavy = (bf.fit(f"y ~ spline(x, k=12, penalty={weight})", data) for weight in (1e-3, 2e-3))
+    precisions = [np.linalg.inv(fit.cov) * fit.residual_sd**2 for fit in (light, heavy)]
+    matrix = light.matrix(data)
+    assert_allclose(2 * precisions[0] - precisions[1], matrix.T @ matrix, atol=1e-6)
+
+
+def test_the_band_in_a_gap_stays_wide():
+    data = table(1, 400)
+    data = {name: values[abs(data["x"] - 0.5) > 0.2] for name, values in data.items()}
+    fit = bf.fit("y ~ spline(x)", data)
+    inside, beside = fit.predict([0.5, 0.15], stderr=True)[1]
+    assert inside > 2 * beside
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}, {"noise": "serial(x)"}], ids=str)
+@pytest.mark.parametrize("model", ["spline(x) + z", "spline(x, by=g) + z", "spline(x) * spline(z) + g"])
+def test_one_covariance_serves_every_answer(model, options):
+    data = table(2)
+    fit = bf.fit(f"y ~ {model}", data, **options)
+    matrix = fit.matrix(data)
+    assert_allclose(fit.predict(data, stderr=True)[1] ** 2, np.vecdot(matrix @ fit.cov, matrix), rtol=1e-7)
+    assert fit.terms[-1].pvalue == pytest.approx(fit.pvalues[-1], rel=1e-6)
