@@ -13,6 +13,9 @@ from basisfit.model.terms import Formula
 from basisfit.result.posterior import Posterior
 from basisfit.solve.roughness import error_ratios
 
+#: A smooth with more functions keeps the Bayesian covariance. Its components would cost more than its fit did.
+MOST_FUNCTIONS = 200
+
 
 def chosen_smooths(written: Formula, learned: Learned) -> list[Vector]:
     """Which columns each has. The penalties of a product share theirs, and each level of `by` has its own."""
@@ -24,7 +27,7 @@ def chosen_smooths(written: Formula, learned: Learned) -> list[Vector]:
                 shared = [each for each in smooths if each @ columns]
                 smooths = [each for each in smooths if not each @ columns]
                 smooths.append(np.any([columns, *shared], axis=0))
-    return smooths
+    return [each for each in smooths if each.sum() <= MOST_FUNCTIONS]
 
 
 def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, written: Formula) -> Posterior:
@@ -41,7 +44,7 @@ def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, wr
     found = [error_ratios(theta[each], root[each], shrink[each], posterior.inflated) for each in smooths]
     directions, ratios = (np.hstack(each) for each in zip(*found, strict=True))
     change = (posterior.inflated(directions) * (ratios - 1)).T
+    inflation = directions @ change + posterior.inflated(np.eye(count)).T
     coef_root = posterior.coef_root.copy()
-    coef_root[:, :count] += textbook.coef_root[:, :count] @ directions @ change / textbook.inflation
-    inflation = posterior.inflated(np.eye(count)).T + directions @ change
+    coef_root[:, :count] = textbook.coef_root[:, :count] @ (inflation / textbook.inflation)
     return replace(posterior, coef_root=coef_root, inflation=inflation)

@@ -81,7 +81,7 @@ def leverages(estimate: Estimate, batch: Batch) -> Matrix:
     if posterior.levels is not None:
         curve = Curve(estimate)
         for rows, part in blocks(batch, estimate.width):
-            coordinates, unspanned = errors([Functional.at(curve, part)])
+            coordinates, unspanned = errors([Functional.at(curve, part)], posterior)
             out[:, rows] = curve(part), part.weighted(np.sum(coordinates**2, axis=0) + unspanned)
         return out
     for rows, part in blocks(batch, max(posterior.root.shape)):

@@ -21,6 +21,7 @@ from basisfit.model.design import Design
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.forecast import Wander
 from basisfit.result.kernel_gaps import Gap
+from basisfit.result.posterior import Posterior
 from basisfit.result.random_effects import Unfitted
 
 if TYPE_CHECKING:
@@ -90,12 +91,11 @@ class Errors(NamedTuple):
     unspanned: Vector
 
 
-def errors(parts: Sequence[Functional]) -> Errors:
+def errors(parts: Sequence[Functional], posterior: Posterior) -> Errors:
     """Of the total of these functionals, which have the same number of sums."""
-    estimate = parts[0].curve.estimate
-    posterior, count = estimate.posterior(), parts[0].weights.shape[1]
+    estimate, count = parts[0].curve.estimate, parts[0].weights.shape[1]
     if posterior.levels is not None:
-        return _beside_levels(parts, posterior.levels)
+        return _beside_levels(parts, posterior, posterior.levels)
     fixed = posterior.held()
     coordinates = np.zeros((1, count))
     slack, sizes = np.zeros((posterior.null.shape[1], count)), np.ones(count)
@@ -103,7 +103,7 @@ def errors(parts: Sequence[Functional]) -> Errors:
         curve, columns = part.curve, part.of(part.curve.columns)
         coordinates = coordinates + fixed.coordinates(columns, part.part(slice(1)).rows, curve.positions)
         if posterior.searched:
-            coordinates += (plain := part.by_differences()).of(_drift(plain.curve))
+            coordinates += (plain := part.by_differences()).of(_drift(plain.curve, posterior))
         if posterior.null.size:
             slack += posterior.null[curve.positions].T @ columns
             sizes = np.maximum(sizes, np.abs(columns).max(axis=0))
@@ -114,12 +114,12 @@ def errors(parts: Sequence[Functional]) -> Errors:
     return Errors(coordinates, unspanned + sum(_unfitted(parts)))
 
 
-def _beside_levels(parts: Sequence[Functional], levels: "LevelErrors") -> Errors:
+def _beside_levels(parts: Sequence[Functional], posterior: Posterior, levels: "LevelErrors") -> Errors:
     """`errors` where very many levels were eliminated. Their columns stay sparse."""
     from scipy.sparse import csr_array
 
     estimate, count = parts[0].curve.estimate, parts[0].weights.shape[1]
-    posterior, coordinates, rows, centrings = estimate.posterior(), np.zeros((1, count)), [], []
+    coordinates, rows, centrings = np.zeros((1, count)), [], []
     for part in parts:
         curve, size = part.curve, part.rows.size
         assert curve.compact is not None
@@ -155,7 +155,7 @@ def freedoms(functional: Functional, noise: Vector | float = 0.0) -> Vector:
     parts, totals = np.empty((len(posterior.random_shares), count)), np.empty(count)
     for sums in spans(count, _block(functional.curve)):
         own = [functional.part(sums=sums)]
-        coordinates, unspanned = errors(own)
+        coordinates, unspanned = errors(own, posterior)
         totals[sums] = np.sum(coordinates**2, axis=0) + unspanned
         for part, share, unfitted in zip(parts, posterior.random_shares, _unfitted(own), strict=True):
             part[sums] = np.einsum("ij,ij->j", coordinates, share @ coordinates) + unfitted
@@ -165,11 +165,11 @@ def freedoms(functional: Functional, noise: Vector | float = 0.0) -> Vector:
 
 def variances(*parts: Functional) -> Vector:
     """Of each sum of the total of these functionals. It is NaN where the data do not determine the sum."""
-    posterior, (length, count) = parts[0].curve.estimate.posterior(), parts[0].weights.shape
+    posterior, (length, count) = parts[0].curve.estimate.posterior().folded, parts[0].weights.shape
     out = np.empty(count)
     for sums in spans(count, max(1, _block(parts[0].curve) // length)):
         with np.errstate(all="ignore"):  # A slope may be infinite, as that of sqrt is at 0.
-            found = errors([part.part(sums=sums) for part in parts])
+            found = errors([part.part(sums=sums) for part in parts], posterior)
             out[sums] = posterior.variances(found.coordinates) + posterior.variance * found.unspanned
     return out
 
@@ -193,9 +193,8 @@ def _width(curve: Curve) -> int:
     return 1 + sum(len(flex.root) for flex in curve.estimate.posterior().flexes)
 
 
-def _drift(curve: Curve) -> RowFunction:
+def _drift(curve: Curve, posterior: Posterior) -> RowFunction:
     """What the searched parameters add to the coordinates of each row."""
-    posterior = curve.estimate.posterior()
     fixed = posterior.held()
 
     def added(rows: Batch) -> Matrix:

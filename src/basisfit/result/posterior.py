@@ -115,6 +115,19 @@ class Posterior:
         return replace(self, drifts=(), flexes=())
 
     @cached_property
+    def folded(self) -> "Posterior":
+        """The same errors with any matrix of `inflation` taken into the roots, which spares each row a product."""
+        if not isinstance(by := self.inflation, np.ndarray):
+            return replace(self)  # Holding itself would keep it from being freed.
+        return replace(
+            self,
+            root=self.root @ by,
+            drifts=tuple(replace(each, root=each.root @ by) for each in self.drifts),
+            flexes=tuple(replace(each, root=each.root @ by) for each in self.flexes),
+            inflation=1.0,
+        )
+
+    @cached_property
     def random_shares(self) -> list[Matrix]:
         return [] if self.random is None else self.random.shares(self.root)
 

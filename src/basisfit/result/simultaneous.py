@@ -30,8 +30,9 @@ def simultaneous_quantile(estimate: Estimate, level: float, asked: Batch) -> flo
     count = int(np.clip(POINTS_EACH * estimate.width, LEAST_POINTS, MOST_POINTS))
     rows = domain.rows(domain.scattered(count if len(domain.columns) < 2 else MOST_POINTS))
     curve, batches = Curve(estimate), [rows[np.flatnonzero(defined_rows(rows))], asked]
-    found = [errors([Functional.at(curve, batch)]) for batch in batches if batch.size]
-    coordinates = estimate.posterior().inflated(np.hstack([each.coordinates for each in found]))
+    posterior = estimate.posterior().folded
+    found = [errors([Functional.at(curve, batch)], posterior) for batch in batches if batch.size]
+    coordinates = posterior.inflated(np.hstack([each.coordinates for each in found]))
     peaks, rank = _peaks(coordinates, np.concatenate([each.unspanned for each in found]))
 
     def missed(width: float) -> float:
