@@ -32,6 +32,25 @@ def products(a: Matrix, b: Matrix) -> Matrix:
     return np.vecdot(a[..., None, :], b[..., None, :, :]) if few else a @ b.mT
 
 
+def row_lengths(rows: Matrix) -> Vector:
+    """Even where the squares of their entries would overflow."""
+    if rows.size < 400:
+        return np.hypot.reduce(rows, axis=1, initial=0)
+    largest = np.maximum.reduce(np.abs(rows), axis=1, initial=1e-300)
+    scaled = rows / largest[:, None]
+    return np.sqrt(np.vecdot(scaled, scaled)) * largest
+
+
+def filled_rows_times(rows: Matrix, matrix: Matrix) -> Matrix:
+    """rows @ matrix, without the work for those that are all 0 or all NaN, as most of a large kernel's root are."""
+    filled = (np.abs(rows) > 0).any(axis=1)
+    if filled.all():
+        return rows @ matrix
+    out = rows.sum(axis=1, keepdims=True).repeat(matrix.shape[1], axis=1)
+    out[filled] = rows[filled] @ matrix
+    return out
+
+
 def aligned(*shape: int, zeros: bool = False) -> Matrix:
     """A new array that starts on a cache line, so that no vector load or store straddles two."""
     size = math.prod(shape)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, filled_rows_times
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
 from basisfit.core.tails import tail
@@ -338,7 +338,8 @@ class Inference:
             scale, mixing = found.smoothed, found.root[:count] / math.sqrt(found.smoothed)
         rank: float
         if self.solved.is_smooth(term):
-            statistics, rank = self.solved.smooth_test(term, theta, root if mixing is None else root @ mixing)
+            mixed = root if mixing is None else filled_rows_times(root, mixing)
+            statistics, rank = self.solved.smooth_test(term, theta, mixed)
         else:
             pieces = [index for index, piece in enumerate(learned.design.pieces) if piece.term == term]
             # The inner basis is the better conditioned, and tests the same unless others spill into the term.

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, filled_rows_times, row_lengths
 from basisfit.data.batch import Batch
 from basisfit.data.rows import AnyRows
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import Columns
 from basisfit.noise.loss import LOSSES
-from basisfit.noise.model import Noise, gram
+from basisfit.noise.model import Noise, gram, grams
 from basisfit.noise.varying import Level
 from basisfit.result.posterior import Posterior
 
@@ -36,12 +36,10 @@ class Sandwich(NamedTuple):
 
     def applied(self, textbook: Posterior) -> Posterior:
         inflation = self.root / math.sqrt(self.variance)
-        coef_root = textbook.coef_root[:, : len(inflation)] @ (inflation / textbook.inflation)
+        coef_root = filled_rows_times(textbook.coef_root[:, : len(inflation)], inflation / textbook.inflation)
         coef_root = np.hstack([coef_root, textbook.coef_root[:, len(inflation) :]])
         with np.errstate(all="ignore"):
-            ratios = np.hypot.reduce(coef_root, axis=1, initial=0) / np.hypot.reduce(
-                textbook.coef_root, axis=1, initial=0
-            )
+            ratios = row_lengths(coef_root) / row_lengths(textbook.coef_root)
             ratios = ratios[np.isfinite(ratios)] * math.sqrt(self.variance / (textbook.variance or math.nan))
         return replace(
             textbook,
@@ -87,6 +85,8 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
 
     if known is not None and not isinstance(noise.correlation, Cluster):
         seen, meat = root.T @ known[0] @ root, root.T @ known[1] @ root * (noise.variance / found)
+    elif noise.correlation is None:
+        seen, meat = grams(rows, weighted(lambda batch: 1.0), sd)
     else:
         seen = gram(rows, weighted(lambda batch: 1.0))
         if isinstance(noise.correlation, Cluster):

@@ -82,9 +82,21 @@ class Noise:
 
 def gram(rows: AnyRows, columns: Columns) -> Matrix:
     """CCᵀ over all the rows."""
+    return grams(rows, columns)[0]
+
+
+def grams(rows: AnyRows, columns: Columns, *scales: RowValues) -> Matrix:
+    """CCᵀ, and the same with the rows times each of these scales, from one pass."""
 
     def summarise(batch: Batch) -> Matrix:
-        parts = (columns(part) for _, part in blocks(batch, len(columns(batch[:1]))))
-        return np.asarray(sum(values @ values.T for values in parts))
+        size = len(columns(batch[:1]))
+        totals = np.zeros((1 + len(scales), size, size))
+        for _, part in blocks(batch, size):
+            values = columns(part)
+            for total, each in zip(
+                totals, [values, *(values * scale(part) for scale in scales)], strict=True
+            ):
+                total += each @ each.T
+        return totals
 
     return rows.reduce(summarise, operator.add, "Correlating")

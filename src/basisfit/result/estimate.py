@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, row_lengths
 from basisfit.core.cached import cached_property
 from basisfit.core.lazy import Lazy
 from basisfit.core.memory import check_memory
@@ -26,15 +26,6 @@ from basisfit.result.review import Review
 def _frozen(array: Vector) -> Vector:
     array.flags.writeable = False
     return array
-
-
-def _lengths(rows: Matrix) -> Vector:
-    """Of each row, even where the squares of its entries would overflow."""
-    if rows.size < 400:
-        return np.hypot.reduce(rows, axis=1, initial=0)
-    largest = np.maximum.reduce(np.abs(rows), axis=1, initial=1e-300)
-    scaled = rows / largest[:, None]
-    return np.sqrt(np.vecdot(scaled, scaled)) * largest
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -217,7 +208,7 @@ class Estimate:
         """The standard error of each coefficient."""
         posterior = self.posterior()
         if posterior.levels is None:
-            lengths = _lengths(posterior.coef_root)
+            lengths = row_lengths(posterior.coef_root)
         else:
             lengths = np.sqrt(
                 np.einsum("ij,ij->i", *[posterior.coef_root] * 2) + posterior.levels.coef_variances()

@@ -11,7 +11,6 @@ from basisfit.data.batch import Batch
 from basisfit.present.scene import Scene, Seen
 from basisfit.present.variables import Variable, ranks
 from basisfit.result.bands import row_weights
-from basisfit.result.curve import Curve
 from basisfit.result.estimate import Estimate
 
 MOST_INPUTS, MOST_LEVELS = 20, 30
@@ -76,7 +75,8 @@ class Leftovers:
 
     @cached_property
     def levels(self) -> Vector | None:
-        return relative_variances(self.scene.estimate, self.batch)
+        assert self.scene.sample is not None
+        return relative_variances(self.scene.estimate, self.scene.sample.working)
 
     @property
     def edf(self) -> float:
@@ -84,12 +84,12 @@ class Leftovers:
         return self.batch.size * self.scene.estimate.edf / self.scene.n * self.scene.is_fitted_data
 
 
-def relative_variances(estimate: Estimate, batch: Batch) -> Vector | None:
+def relative_variances(estimate: Estimate, seen: Seen) -> Vector | None:
     """Of the rows' noise, if the fit's noise model has a level that varies and these rows tell it."""
     level = estimate.posterior().level
-    if level is None or not level.reads(batch):
+    if level is None or not level.reads(seen.batch):
         return None
-    return level.variances(batch, Curve(estimate).for_rows(batch.size)(batch))
+    return level.variances(seen.batch, seen.fitted)
 
 
 def influences(estimate: Estimate, seen: Seen) -> Vector:

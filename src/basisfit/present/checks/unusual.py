@@ -75,7 +75,7 @@ def unusual_rows(scene: Scene) -> list[Finding]:
         cook = squares * leverage / np.maximum(1 - leverage, 1e-9) / edf
         cook *= (leverage > remote) | (deleted > missing)
         # A row sways the curve whatever its noise, but it is far out only for that noise.
-        if (levels := relative_variances(estimate, batch)) is not None:
+        if (levels := relative_variances(estimate, Seen(batch, seen.curve))) is not None:
             deleted = np.sqrt(squares * unskewed * variance / (estimate.posterior().variance * levels))
         return Flagged.among(batch, cook, far_cook), Flagged.among(batch, deleted, far_t)
 
