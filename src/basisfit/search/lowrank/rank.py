@@ -31,7 +31,7 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
         if latest is not best or best.rank >= (MOST_CHOSEN_RANK if rank is None else rank):
             return None
         trial = one_more(problem, best, 0)
-        if trial.score > best.score - least and problem.n * len(problem.inputs) <= RETRIED_ENTRIES:
+        if trial.score > best.score - least and problem.inputs.cells.size <= RETRIED_ENTRIES:
             trial = min(trial, one_more(problem, best, 1), key=lambda each: each.score)
         trials.append(trial)
         return trial
@@ -39,7 +39,7 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
     def improves(latest: Products, best: Products) -> bool:
         return latest.score < best.score - (0 if rank else least) and not _is_spike(problem, latest, best)
 
-    if problem.sizes.max() == 1 or not problem.y.any():
+    if problem.inputs.sizes.max() == 1 or not problem.y.any():
         return first, 0.0
     best = grow(first, larger, improves)
     return best if best is first else settled(problem, best), _doubt(problem, best, trials[-1])

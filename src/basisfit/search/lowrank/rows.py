@@ -5,33 +5,38 @@ from dataclasses import replace
 
 import numpy as np
 
-from basisfit.basis.lowrank import FoundCurves, Margin, pieces_of
+from basisfit.basis.lowrank import FoundCurves, pieces_of
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct
-from basisfit.solve.lowrank.problem import Input, Problem
+from basisfit.solve.lowrank.problem import Inputs, Problem
 
 #: With more entries than this in their columns, the other terms take turns with the curves instead.
 MOST_BESIDE = 5_000_000
 
 
-def inputs_of(found: FoundCurves, rows: Batch) -> list[Input]:
-    return [_input(space, modes, rows) for space, modes in found.margins]
+def inputs_of(found: FoundCurves, rows: Batch) -> Inputs:
+    shape, pieces = (len(found.margins), rows.size), []
+    cells, offsets = np.empty(shape, np.int32), np.zeros(shape)
+    for j, (space, modes) in enumerate(found.margins):
+        x = rows.values[space.inputs[0]]
+        if isinstance(levels := space.structure(), Indicators):
+            cells[j] = levels.codes(x)
+            pieces.append(modes[:, None])
+        else:
+            cells[j], offsets[j] = (own := pieces_of(space, modes.T)).located(x)
+            pieces.append(own.polynomials)
+    counts, powers, sizes = np.array([each.shape for each in pieces]).T.copy()
+    firsts, cubics = np.cumsum(counts) - counts, np.zeros((sizes.max(), counts.sum(), 4))
+    for first, count, power, size, each in zip(firsts, counts, powers, sizes, pieces, strict=True):
+        cubics[:size, first : first + count, :power] = each.transpose(2, 0, 1)
+    return Inputs(cells, offsets, cubics, firsts, counts, sizes, powers > 1)
 
 
-def _input(space: Margin, modes: Matrix, rows: Batch) -> Input:
-    x = rows.values[space.inputs[0]]
-    if isinstance(levels := space.structure(), Indicators):
-        return Input(levels.codes(x).astype(np.int32), np.zeros(rows.size), modes[:, None])
-    pieces = pieces_of(space, modes.T)
-    cells, offsets = pieces.located(x)
-    return Input(cells.astype(np.int32), offsets, pieces.polynomials)
-
-
-def problem_of(job: Job, solved: Solved, term: int, inputs: list[Input], rows: Batch) -> Problem:
+def problem_of(job: Job, solved: Solved, term: int, inputs: Inputs, rows: Batch) -> Problem:
     design, weights = solved.learned.design, rows.full_weights
     residuals, noise = rows.y - solved.curve(rows.size)(rows), (1.0 if job.known_scale else 0.0, math.inf)
     if solved.robust is not None:

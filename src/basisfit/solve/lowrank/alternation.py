@@ -7,15 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.solve.lowrank import prior
+from basisfit.solve.lowrank import loops, prior
 from basisfit.solve.lowrank.problem import Problem
 
 #: A sweep has gained nothing if the score fell by less than the first, or by the second for each row.
 LEAST_GAIN, LEAST_GAIN_PER_ROW = 0.1, 1e-4
 #: Gains are averaged over this many sweeps.
 WINDOW = 4
-#: Where the rows have no say, a sweep changes a curve's mean by about this much at most.
-MEAN_STEP = 0.1
 #: In −2 log evidence.
 AMPLITUDE_COST = 3.0
 FIRST_STRIDE, LONGEST_STRIDE = 0.5, 8.0
@@ -69,7 +67,7 @@ class Products:
 
 
 def no_products(problem: Problem) -> Products:
-    shape, rss = (0, len(problem.inputs), int(problem.sizes.max())), float(problem.weights @ problem.y**2)
+    shape, rss = (0, *problem.shape), float(problem.weights @ problem.y**2)
     empty = np.empty(shape)
     return Products(
         empty, np.empty(0), empty[..., 1:], problem.variance(rss, 0), empty[..., 0], problem.misfit(rss)
@@ -78,6 +76,15 @@ def no_products(problem: Problem) -> Products:
 
 def normalised(curves: Matrix) -> Matrix:
     return curves / np.linalg.norm(curves, axis=2, keepdims=True)
+
+
+class _Says(NamedTuple):
+    """What the rows say of each mode, with the others of its input left free, times the noise variance."""
+
+    precisions: Matrix
+    pulls: Matrix
+    #: For each input, what its log determinant has beyond that of modes that are uncorrelated.
+    overlaps: Vector
 
 
 class _Trial(NamedTuple):
@@ -95,13 +102,10 @@ class Alternation:
     def __init__(self, problem: Problem, start: Products) -> None:
         self.problem, self.state = problem, replace(start, score=math.inf)
         self.scores: list[float] = []
-        self._ordered = np.array([each.ordered for each in problem.inputs])
         self._stride, self._previous, self._sweeps = FIRST_STRIDE, start.curves, 0
         self._products = problem.products(start.curves) * start.amplitudes[:, None]
-        #: What the rows say of each mode, with the others of its input left free, times the noise variance.
-        self._precisions, self._pulls = np.zeros((2, *start.variances.shape))
-        #: For each input, what its log determinant has beyond that of modes that are uncorrelated.
-        self._overlaps = np.zeros(len(problem.inputs))
+        shape = start.variances.shape
+        self._says = _Says(np.zeros(shape), np.zeros(shape), np.zeros(shape[1]))
 
     @property
     def gain(self) -> float:
@@ -129,8 +133,19 @@ class Alternation:
         problem, before = self.problem, self.state
         curves, y = before.curves.copy(), problem.y + problem.explained(self._products.sum(axis=0))
         every = not adapt or not self.scores or not self._sweeps % FULL_SWEEPS
-        for position in np.flatnonzero((before.edf.max(axis=0) > IDLE_EDF) | every).tolist():
-            self._solve(position, curves, y)
+        inputs, variances = problem.inputs, np.ascontiguousarray(before.variances)
+        positions = np.flatnonzero(((before.edf.max(axis=0) > IDLE_EDF) | every) & (inputs.sizes > 1))
+        loops.sweep(
+            inputs,
+            positions,
+            y,
+            problem.weights,
+            float(before.noise),
+            variances,
+            curves,
+            self._products,
+            self._says,
+        )
         self._sweeps += 1
         lengths = np.linalg.norm(curves, axis=2).clip(1e-100)
         amplitudes = before.amplitudes * lengths.prod(axis=1)
@@ -145,50 +160,25 @@ class Alternation:
 
     def _adapt(self, before: Products, rss: float) -> None:
         """Choose the prior, and score the state."""
-        state, values = self.state, self._pulls / (self._precisions + before.noise / before.variances)
-        found = prior.chosen(self._precisions / state.noise, self._pulls / state.noise, values, self._ordered)
+        state, (precisions, pulls, overlaps) = self.state, self._says
+        values = pulls / (precisions + before.noise / before.variances)
+        found = prior.chosen(
+            precisions / state.noise, pulls / state.noise, values, self.problem.inputs.ordered
+        )
         variances = found.variances
         if (
             len(self.scores) > 1
         ):  # Two curves that could stand in for each other must not both give way at once.
             variances = np.maximum(variances, np.sqrt(variances * before.variances))
-        occam = max(found.occam + self._overlaps.sum(), 0) + AMPLITUDE_COST * state.rank
+        occam = max(found.occam + overlaps.sum(), 0) + AMPLITUDE_COST * state.rank
         score = self.problem.misfit(rss) + occam
         self.scores.append(score)
         ratios = np.abs(before.amplitudes / state.amplitudes).clip(0.1, 10)[:, None, None]
-        self._precisions /= ratios**2  # All these are relative to the amplitudes.
-        self._pulls /= ratios
+        precisions /= ratios**2  # All these are relative to the amplitudes.
+        pulls /= ratios
         self.state = replace(
             state, variances=variances * ratios**2, edf=found.edf, doubt=found.doubt, score=score
         )
-
-    def _solve(self, position: int, curves: Matrix, y: Vector) -> None:
-        """For one input's curves, in place."""
-        own, state, products = self.problem.inputs[position], self.state, self._products
-        rank, size = state.rank, own.size
-        if size == 1:
-            return
-        own.divide(products, curves[:, position])
-        gram, side = own.normal_equations(products, y, self.problem.weights)
-        diagonal = gram.reshape(-1)[:: rank * size + 1]
-        penalty = np.empty((rank, size))
-        penalty[:, 1:] = state.noise / state.variances[:, position, : size - 1]
-        penalty[:, 0] = 0.0
-        # A pull towards the old curves, which moves no optimum, holds products that the rows cannot tell apart.
-        damping = np.tile(1e-11 * diagonal.reshape(rank, size).max(axis=1, keepdims=True) + 1e-290, size)
-        damping[:, 0] += state.noise / MEAN_STEP**2
-        side += (damping * curves[:, position, :size]).ravel()
-        diagonal += (penalty + damping).ravel()
-        inverse = np.linalg.inv(gram)
-        found, spread = (inverse @ side).reshape(rank, size), np.abs(inverse.diagonal()).reshape(rank, size)
-        determinants = np.linalg.slogdet(gram)[1] - np.linalg.slogdet(gram[::size, ::size])[1]
-        self._overlaps[position] = determinants + np.log(spread[:, 1:]).sum()
-        precisions = 1 / spread - penalty
-        informed = precisions > 1e-10 * penalty
-        self._precisions[:, position, : size - 1] = (precisions * informed)[:, 1:]
-        self._pulls[:, position, : size - 1] = (found / spread * informed)[:, 1:]
-        curves[:, position, :size] = found
-        own.multiply(products, found)
 
     def _strode(self, swept: Products) -> _Trial:
         """The curves after a stride, or without."""

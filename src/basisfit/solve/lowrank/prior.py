@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.jit import loop
 
 SIZES = np.append(0.0, 3.0 * 4.0 ** -np.arange(16))
 REACHES = np.array([0.8, 1.5, 2.5, 4.0, 7.0, 14.0])
@@ -50,9 +51,7 @@ def chosen(precisions: Matrix, pulls: Matrix, values: Matrix, ordered: Vector) -
     scores = pulls**2 / np.maximum(precisions, 1e-300)
     shares, occam, doubt = np.empty_like(precisions), 0.0, 0.0
     for r in range(rank):
-        odds = (precisions[r][:, None] * spectra)[:, None] * SIZES[:, None, None]
-        kept = odds / (1 + odds)
-        gains = ((kept @ scores[r][:, None, :, None])[..., 0] - np.log1p(odds).sum(axis=3)) / 2
+        kept, gains = _on_grid(precisions[r][:, None] * spectra, scores[r], SIZES)
         weights, evidence = _pooled(gains)
         weights, kept = weights.reshape(count, 1, -1), kept.reshape(count, -1, modes)
         shares[r] = (weights @ kept)[:, 0]
@@ -62,6 +61,28 @@ def chosen(precisions: Matrix, pulls: Matrix, values: Matrix, ordered: Vector) -
     informed = precisions > 0
     variances = np.where(informed, shares / (1 - shares) / np.where(informed, precisions, 1), LEAST_SHARE)
     return Prior(np.minimum(variances, SIZES[1]), (shares * informed).sum(axis=2), occam, doubt)
+
+
+@loop
+def _on_grid(odds: Matrix, scores: Matrix, sizes: Vector) -> tuple[Matrix, Matrix]:
+    """By input, size and reach: the share of each mode that is kept, and the log Bayes factor.
+
+    The `odds` (inputs × reaches × modes) are the prior variances over the rows' own, at a size of 1.
+    """
+    count, reaches, modes = odds.shape
+    kept, gains = np.empty((count, len(sizes), reaches, modes)), np.empty((count, len(sizes), reaches))
+    for j in range(count):
+        for s in range(len(sizes)):
+            for c in range(reaches):
+                gain, product = 0.0, 1.0
+                for k in range(modes):
+                    own = sizes[s] * odds[j, c, k]
+                    kept[j, s, c, k] = share = own / (1 + own)
+                    gain, product = gain + share * scores[j, k], product * (1 + own)
+                    if product > 1e100:  # Logarithms are dear, so they wait until the product might overflow.
+                        gain, product = gain - np.log(product), 1.0
+                gains[j, s, c] = (gain - np.log(product)) / 2
+    return kept, gains
 
 
 def _pooled(gains: Matrix) -> tuple[Matrix, float]:

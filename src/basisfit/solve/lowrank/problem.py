@@ -1,9 +1,8 @@
 """The rows as alternating least squares sees them, and a sum of products on them."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,70 +10,37 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.solve.lowrank import loops
 
-_HANKEL = np.add.outer(np.arange(4), np.arange(4))
 
+class Inputs(NamedTuple):
+    """Each input's modes: orthonormal functions, the constant 1 first, that are cubics on each of its cells."""
 
-@cache
-def _pair_places(rank: int) -> Indices:
-    r, s = np.indices((rank, rank))
-    return np.maximum(r, s) * (np.maximum(r, s) + 1) // 2 + np.minimum(r, s)
-
-
-@dataclass(frozen=True, eq=False)
-class Input:
-    """One input's modes: orthonormal functions, the constant 1 first, that are polynomials on each cell."""
-
-    #: Of each row: its cell, and its place in that from 0 to 1.
+    #: (inputs × rows): each row's cell, and its place in that from 0 to 1. A factor has a cell for each level.
     cells: Indices
-    offsets: Vector
-    #: (cells × powers × modes). A factor has one power, and a cell for each level.
-    polynomials: Matrix
+    offsets: Matrix
+    #: (modes × the cells of all inputs × powers), padded with 0.
+    modes: Matrix
+    #: Of each input: where its cells start, how many cells and modes it has, and whether each mode is rougher than
+    #: the one before.
+    firsts: Indices
+    counts: Indices
+    sizes: Indices
+    ordered: Vector
 
-    @property
-    def size(self) -> int:
-        return int(self.polynomials.shape[2])
+    def at(self, position: int, row: int) -> Vector:
+        """The value of each mode of one input, padded with 0."""
+        cubics = self.modes[:, self.firsts[position] + self.cells[position, row]]
+        return cubics @ self.offsets[position, row] ** np.arange(4)
 
-    @property
-    def ordered(self) -> bool:
-        """Each mode is rougher than the one before."""
-        return bool(self.polynomials.shape[1] > 1)
-
-    def at(self, row: int) -> Vector:
-        """Each mode's value."""
-        return np.polynomial.polynomial.polyval(self.offsets[row], self.polynomials[self.cells[row]])
-
-    def multiply(self, products: Matrix, curves: Matrix) -> None:
-        """In place, by these combinations of the modes: one row of `curves` for each product."""
-        loops.scale(self.cells, self.offsets, self._cubics(curves), products, False)
-
-    def divide(self, products: Matrix, curves: Matrix) -> None:
-        loops.scale(self.cells, self.offsets, self._cubics(curves), products, True)
-
-    def _cubics(self, curves: Matrix) -> Matrix:
-        cells, powers, size = self.polynomials.shape
-        out = np.zeros((len(curves), cells, 4))
-        out[:, :, :powers] = (curves[:, :size] @ self.polynomials.reshape(-1, size).T).reshape(
-            -1, cells, powers
-        )
-        return out
-
-    def normal_equations(self, rests: Matrix, y: Vector, weights: Vector) -> tuple[Matrix, Vector]:
-        """For the columns restᵣ · modeₖ, with k varying fastest."""
-        (cells, powers, size), rank = self.polynomials.shape, len(rests)
-        pairs, sides = np.zeros((cells, rank * (rank + 1) // 2, 8)), np.zeros((cells, rank, 4))
-        loops.moments(self.cells, self.offsets, rests, y, weights, pairs, sides)
-        modes = self.polynomials.reshape(-1, size)
-        halves = pairs.transpose(1, 0, 2)[:, :, _HANKEL[:powers, :powers]] @ self.polynomials
-        blocks = modes.T @ halves.reshape(len(halves), -1, size)
-        gram = blocks[_pair_places(rank)].transpose(0, 2, 1, 3).reshape(rank * size, -1)
-        return gram, (sides[:, :, :powers].transpose(1, 0, 2).reshape(rank, -1) @ modes).ravel()
+    def only(self, positions: Indices) -> "Inputs":
+        cells, offsets, modes, *others = self
+        return Inputs(cells[positions], offsets[positions], modes, *(each[positions] for each in others))
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """With the products' sum L, the residuals are y − (I − H) L, where H = UᵀUW is the other terms' hat matrix."""
 
-    inputs: Sequence[Input]
+    inputs: Inputs
     y: Vector
     weights: Vector
     #: U, as (coefficients × rows).
@@ -86,9 +52,10 @@ class Problem:
     def n(self) -> int:
         return len(self.y)
 
-    @cached_property
-    def sizes(self) -> Indices:
-        return np.array([each.size for each in self.inputs])
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of inputs, and the most modes that one has."""
+        return len(self.inputs.sizes), int(self.inputs.sizes.max())
 
     @cached_property
     def rounding(self) -> float:
@@ -124,10 +91,8 @@ class Problem:
     def products(self, curves: Matrix) -> Matrix:
         """(rank × rows), from curves as in `Products`."""
         out = np.ones((len(curves), self.n))
-        for position in np.flatnonzero(
-            curves[:, :, 1:].any(axis=(0, 2)) | (curves[:, :, 0] != 1).any(axis=0)
-        ):
-            self.inputs[int(position)].multiply(out, curves[:, position])
+        moving = curves[:, :, 1:].any(axis=(0, 2)) | (curves[:, :, 0] != 1).any(axis=0)
+        loops.multiply(self.inputs, np.flatnonzero(moving), np.ascontiguousarray(curves), out)
         return out
 
     def total(self, curves: Matrix, amplitudes: Vector) -> Vector:
@@ -140,5 +105,5 @@ class Problem:
         ridge = np.diag(penalties + 1e-12 * gram.diagonal() + 1e-290)
         return np.linalg.solve(gram - overlap @ overlap.T + ridge, weighted @ self.y)
 
-    def of_inputs(self, positions: Sequence[int] | Indices) -> "Problem":
-        return replace(self, inputs=[self.inputs[position] for position in positions])
+    def of_inputs(self, positions: Indices) -> "Problem":
+        return replace(self, inputs=self.inputs.only(positions))

@@ -7,7 +7,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.threads import ordered_map
-from basisfit.solve.lowrank import prior
+from basisfit.solve.lowrank import loops, prior
 from basisfit.solve.lowrank.alternation import Alternation, Products, normalised
 from basisfit.solve.lowrank.problem import Problem
 
@@ -44,7 +44,7 @@ def _score(trial: Alternation) -> float:
 def _starts(problem: Problem, state: Products, rng: np.random.Generator) -> Iterator[Products]:
     """These products and one more, each with a prior mild enough for a faint pattern to grow."""
     residuals = problem.residuals(problem.total(state.curves, state.amplitudes))
-    rest, count = replace(problem, y=residuals), len(problem.inputs)
+    rest, count = replace(problem, y=residuals), problem.shape[0]
     spread = np.sqrt(np.average(residuals**2, weights=problem.weights))
     # Curves near 1, whose product shows in each input's own effect.
     for sign in (1, -1):
@@ -72,9 +72,8 @@ def _random(
     problem: Problem, rng: np.random.Generator, size: float, amplitude: float, noise: float
 ) -> Products:
     """One product, whose curves stray from 1 with about this variance."""
-    modes, count = int(problem.sizes.max()), len(problem.inputs)
-    ordered = np.array([each.ordered for each in problem.inputs])
-    variances = prior.mild(ordered, modes - 1, 1.0) * (np.arange(1, modes) < problem.sizes[:, None])
+    (count, modes), inputs = problem.shape, problem.inputs
+    variances = prior.mild(inputs.ordered, modes - 1, 1.0) * (np.arange(1, modes) < inputs.sizes[:, None])
     variances /= np.maximum(variances.sum(axis=1, keepdims=True), 1)
     curves = np.column_stack([np.ones(count), rng.normal(size=variances.shape) * np.sqrt(size * variances)])
     variances = np.maximum(variances * max(size, 1 / count), 1e-12)
@@ -94,8 +93,8 @@ def _sparse(problem: Problem, rng: np.random.Generator, noise: float) -> Product
         few = problem.of_inputs(chosen)
         start, row = _random(few, rng, 3.0, np.sqrt(noise), noise), rng.choice(largest)
         if attempt % 3:  # A bump about a row with a large residual overlaps the product that made that.
-            for curve, variances, each in zip(start.curves[0], start.variances[0], few.inputs, strict=True):
-                curve[: each.size] = each.at(row) * np.append(1, variances / variances.max())[: each.size]
+            for j, (curve, variances) in enumerate(zip(start.curves[0], start.variances[0], strict=True)):
+                curve[:] = few.inputs.at(j, row)[: len(curve)] * np.append(1, variances / variances.max())
             start = replace(start, curves=normalised(start.curves))
         trials.append((Alternation(few, start).swept(SPARSE_SWEEPS, adapting=1).state, chosen))
     found, chosen = min(trials, key=lambda each: each[0].score)
@@ -112,12 +111,13 @@ def _by_promise(problem: Problem) -> Indices:
     """The inputs, by how much the residuals and their size depend on each."""
     white = problem.y * np.sqrt(problem.weights)
     signals = np.array([_standardised(white), _standardised(np.sqrt(np.abs(white)))])
-    ones, scores = np.ones(problem.n), []
-    for each in problem.inputs:
-        gram, side = each.normal_equations(np.vstack([ones, signals]), ones, ones)
-        low = slice(1, LOW_MODES if each.ordered else each.size)
+    inputs, ones, scores = problem.inputs, np.ones(problem.n), []
+    rests = np.vstack([ones, signals])
+    for j, size in enumerate(inputs.sizes.tolist()):
+        gram, side = loops.normal_equations(inputs, j, rests, ones, ones)
+        low = slice(1, LOW_MODES if inputs.ordered[j] else size)
         sums: Matrix = side.reshape(3, -1)[1:, low]
-        squares = np.sum(sums**2 / (gram.diagonal()[: each.size][low] + 1e-300))
+        squares = np.sum(sums**2 / (gram.diagonal()[:size][low] + 1e-300))
         scores.append((squares - sums.size) / np.sqrt(sums.size) if sums.size else -np.inf)
     return np.argsort(scores)[::-1]
 
