@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -70,39 +70,33 @@ class _Correlated(NamedTuple):
         )[0][0]
 
 
-def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
+def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = True) -> Finding:
+    """Unless `levelled`, correlated noise is of one level."""
     auto, inputs, best = job.asked.auto, suspects.varying, None
     if not auto and not _can_tell(job, solved):
         return Finding()
     for suspect in suspects.correlations:
-        trial = _correlated(job, solved, with_set_points(job, suspect), None)
+        trial = _correlated(job, solved, with_set_points(job, suspect), None, best)
         if not auto or (_is_decisive(trial) and (best is None or _merit(trial) > _merit(best))):
             best = trial
-    fullest = best and _fullest(best)
-    if (
-        auto and fullest and not job.rows.recipe.level_is_stated
-    ):  # Correlated residuals have correlated sizes.
-        inputs = varying_inputs(
-            job.rows.recipe, fullest.seen.batch, fullest.seen.curve, fullest.innovations()
-        )
-    level, level_dof, variance = (
-        _level(job, solved, fullest, inputs) if inputs else (None, math.inf, math.nan)
-    )
+    # Correlated residuals have correlated sizes, so a level must show in their innovations.
+    if screened := auto and best is not None and not job.rows.recipe.level_is_stated:
+        inputs = _varying(job, cast(_Correlated, best)) if levelled else []
+    level, level_dof, variance = _level(job, solved, best, inputs) if inputs else (None, math.inf, math.nan)
     if best is not None and level is not None:
         assert best.found.correlation is not None
         best = _correlated(job, solved, best.found.correlation, level)
-        fullest = _fullest(best)
     # The simplest form decides whether there is a correlation at all, as a fuller one could pass for any curve.
     if auto and best is not None:
-        decisive = level is None or _is_decisive(best)
-        missed = _missed(job, solved, best) if decisive else None
-        if missed is not None or not decisive:
-            return Finding(
-                find_noise(job, solved, suspects._replace(correlations=[])).noise if missed is None else None,
-                missed,
-            )
+        if level is not None and not _is_decisive(best):
+            return Finding(find_noise(job, solved, suspects._replace(correlations=[])).noise)
+        if (missed := _missed(job, solved, best)) is not None:
+            return Finding(None, missed)
     if best is None and level is None:
         return Finding()
+    fullest = best and _fullest(best)
+    if screened and level is not None and fullest and fullest is not best and not _varying(job, fullest):
+        return find_noise(job, solved, suspects, levelled=False)
 
     correlation, dof, edf = None, level_dof, 0.0
     if fullest is not None:
@@ -113,6 +107,14 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects) -> Finding:
     text, words = described(job, correlation, [] if level is None else inputs)
     curve = solved.curve(job.survey.n) if None in inputs else _no_curve
     return Finding(Noise(text, words, variance, dof, correlation, level, curve), edf=edf)
+
+
+def _varying(job: Job, trial: _Correlated) -> list[Expression | None]:
+    correlation, likelihood = cast(Correlation, trial.found.correlation), trial.likelihood
+    innovations = correlation.whitened((likelihood.residuals(trial.found) * trial.sd)[None], likelihood.gaps)[
+        0
+    ][0]
+    return varying_inputs(job.rows.recipe, trial.seen.batch, trial.seen.curve, innovations)
 
 
 def described(
@@ -156,7 +158,10 @@ def with_set_points(job: Job, correlation: Correlation) -> Correlation:
     return correlation
 
 
-def _correlated(job: Job, solved: Solved, correlation: Correlation, level: Level | None) -> _Correlated:
+def _correlated(
+    job: Job, solved: Solved, correlation: Correlation, level: Level | None, rival: _Correlated | None = None
+) -> _Correlated:
+    """The search is given up if it is unlikely to gain half of what a `rival` has."""
     seen = Seen.of(solved, few_series(solved, correlation, correlated_sample(job.survey, correlation)))
     sd = np.ones(seen.batch.size) if level is None else np.sqrt(level.variances(seen.batch, seen.curve))
     if solved.robust is not None:
@@ -169,7 +174,13 @@ def _correlated(job: Job, solved: Solved, correlation: Correlation, level: Level
             f'in noise="{correlation}", no two rows share a series or cluster. Check the column.'
         )
     likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
-    return _Correlated(seen, sd, likelihood, *likelihood.best(correlation))
+    bar = math.inf
+    if (
+        rival is not None
+        and (gain := rival.likelihood.independent.score - rival.found.score) > 2 * CLOSE_CALL
+    ):
+        bar = likelihood.independent.score - gain / 2
+    return _Correlated(seen, sd, likelihood, *likelihood.best(correlation, bar))
 
 
 def _fullest(simple: _Correlated) -> _Correlated:
