@@ -58,6 +58,19 @@ def test_minutes_and_seconds_that_wrap_are_refused(saved, small_blocks, form, se
     assert len(values(bf.read(path, date_format="%H:%M"), "t")) == len(seconds)
 
 
+@pytest.mark.parametrize("form", ["{}:{:02}", "{:02}:{:02}:30"])
+def test_a_clock_without_its_pm_is_refused(saved, form):
+    def table(hour):
+        return saved(
+            "t,y\n" + "".join(f"{form.format(hour(m // 60), m % 60)},{m}\n" for m in range(600, 900, 15))
+        )
+
+    assert bf.fit("y ~ t", table(lambda h: h)).coef[1] == pytest.approx(1440)
+    with pytest.raises(bf.BasisfitError, match="without AM or PM"):
+        bf.fit("y ~ t", path := table(lambda h: (h - 1) % 12 + 1))
+    assert bf.fit("y ~ t", bf.read(path, date_format="%H:%M")).n == 20
+
+
 def test_a_stopwatch_that_is_restarted_is_no_wrap(saved):
     rows = "".join(f"{minute}:00.0,{minute}\n" for minute in [*range(0, 60, 5)] * 2)
     assert bf.fit("y ~ t", saved(f"t,y\n{rows}")).coef == pytest.approx([0, 1440], abs=1e-9)

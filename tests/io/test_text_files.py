@@ -222,12 +222,34 @@ def test_statistics_below_a_mean_are_skipped_but_not_otherwise(saved):
     assert values(saved(rows + "SD,8\nTotal,36\n"), "x") == list(range(9))
 
 
-@pytest.mark.parametrize("top", ["Mean,3.5", "Average:,3.5\nSD,2.4\n", "N,8\nTotal,28"])
+@pytest.mark.parametrize("top", ["Mean,3.5", "Average:,3.5\nSD,2.4\n", "N,8\nTotal,28", "Min,0\nMax,7"])
 @pytest.mark.parametrize("label", ["s{}", "{}"])
 def test_a_summary_on_top_is_skipped(saved, top, label):
     path = saved(f"id,x\n{top}\n" + "".join(f"{label.format(i)},{i}\n" for i in range(8)))
     assert values(path, "x") == list(range(8))
     assert "above the data" in bf.fit("x ~ 1", path).summary()
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "{a}{b}3.5,9.7,Mean\n",
+        "3.5,9.7,Overall mean\n{a}{b}",
+        "{a}2,2.33,Mean\n{b}5,17,Mean\n",
+        "{a}2,2.33,Average of a\n{b}5,17,Average of b\n",
+        "{a}{b}3.5,9.67,Moyenne\n",
+        "21,58,All\n{a}{b}",
+        "3.5,9.67,\n{a}{b}",
+    ],
+)
+def test_a_row_that_sums_up_others_is_known_by_its_numbers(saved, layout):
+    text = layout.format(a="1,1,p\n2,2,q\n3,4,r\n", b="4,7,s\n5,11,t\n6,33,u\n")
+    assert values(saved(f"x,y,id\n{text}"), "y") == [1, 2, 4, 7, 11, 33]
+
+
+def test_a_mean_that_is_one_of_several_statistics_stays(saved):
+    text = "x,stat,y\n" + "".join(f"{x},low,{x}\n{x},high,{x + 9}\n{x},mean,{x + 4.5}\n" for x in range(1, 4))
+    assert len(values(saved(text), "y")) == 9
 
 
 def test_a_label_on_top_that_is_no_summary_stays(saved):

@@ -22,7 +22,12 @@ from basisfit.io.cells.times import TimeParser, has_short_year
 Parser = Callable[[pl.Series], Column]
 #: A spreadsheet's count of days since 1900, or a date without separators.
 _DAY_NUMBER = r"^([2-5]\d{4}([.,]\d+)?|(19|20)\d\d[01]\d[0-3]\d)$"
-#: In seconds. After a longer step past 59:59, a stopwatch may have been started again.
+#: Times that have lost their largest part: their first two fields, and the period in units of the second.
+_WRAPPING = [
+    (r"^([0-5]?[0-9]):([0-5][0-9])(?:[.,][0-9]+)?$", 60 * 60, "minutes and seconds without their hours"),
+    (r"^(0?[1-9]|1[0-2]):([0-5][0-9])(?::[0-9.,]+)?$", 12 * 60, "a 12-hour clock without AM or PM"),
+]
+#: In those units. After a longer step past the period's end, a stopwatch may have been started again.
 LONGEST_WRAP = 60
 
 
@@ -54,7 +59,8 @@ class Spelling:
         if kind == "label":
             return self._labels()
         if 2 * self.sample.str.contains(r"^[^/]{0,12}\d:\d\d").sum() > len(self.sample) and self._times.clock:
-            self._check_hours()
+            for wrapping in _WRAPPING:
+                self._refuse_wrapping(*wrapping)
             if kind == "number":
                 self.notes.append(f"the durations in column {self.name!r} count in days")
             return self._times if kind == "time" else self._times.days
@@ -168,24 +174,23 @@ class Spelling:
             raise BasisfitError(f"it would be odd to read {reading}. Save four-digit years; or {way}.")
         self.notes.append(f"read {reading}; {way}")
 
-    def _check_hours(self) -> None:
-        """Minutes and seconds that go steadily on from 59:59 to 00:00 have lost their hours."""
+    def _refuse_wrapping(self, pattern: str, period: int, what: str) -> None:
+        """If such times go steadily on from the end of their period to its start. Midnight is another matter."""
         for cells in () if self.options.date_format else self._filled():
-            parts = cells.str.extract_groups(r"^([0-5]?[0-9]):([0-5][0-9])(?:[.,][0-9]+)?$").struct.unnest()
+            parts = cells.str.extract_groups(pattern).struct.unnest()
             if parts["1"].has_nulls():
                 return
             steps = np.diff(parts.cast(pl.Int64).to_numpy() @ [60, 1])
             if not _turns(steps):
                 continue
-            onward = (steps + 1800) % 3600 - 1800
+            onward = (steps + period // 2) % period - period // 2
             wraps = np.flatnonzero(onward != steps)
             if _turns(onward) or np.abs(onward[wraps]).max() > LONGEST_WRAP:
                 return
             before, after = map(quoted, cells.slice(int(wraps[0]), 2))
             raise BasisfitError(
-                f"the times in column {self.name!r} go from {before} to {after}, like minutes and seconds without "
-                "their hours. Save the hours too, or keep them as they are with --date-format '%H:%M' "
-                "(date_format= in bf.read)."
+                f"the times in column {self.name!r} go from {before} to {after}, like {what}. Save them in full, "
+                "or keep them as they are with --date-format '%H:%M' (date_format= in bf.read)."
             )
 
     def _time_parser(self) -> TimeParser:
@@ -200,7 +205,9 @@ class Spelling:
             clock=is_clock(form),
         )
         if form == "%H:%M":
-            self.notes.append(f"read column {self.name!r} as hours and minutes")
+            self.notes.append(
+                f"read column {self.name!r} as hours and minutes; for minutes and seconds, write 12:34.0"
+            )
         given = self.options.date_format or ""
         if given.startswith(("%d", "%m")):  # It does not fit this column, but still tells the order.
             return replace(parser, order="dmy" if given.startswith("%d") else "mdy")

@@ -4,17 +4,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 
 from basisfit.io.cells.shapes import cell_kind, is_missing
 from basisfit.io.finding.outline import Row, TableOutline
 
 _SUMS = "total|totale|totals|sum|summe|gesamt|合计|总计|合計|小计|итого"
-_TOTAL = re.compile(rf"(?:.*\W|sub|zwischen)?(?:{_SUMS})\b.*", re.I)
+_MEANS = "means?|averages?|avg|mittelwert|moyenne|promedio|平均[值値]?"
+_TOTAL = re.compile(rf"(?:.*\W|sub|zwischen)?(?:{_SUMS}|{_MEANS})\b.*", re.I)
 _SUBTOTAL = re.compile(r"(?:.*\W)?(?:sub[- ]?totals?|grand total|zwischensumme|小计)\b.*", re.I)
-_SUMMARY = re.compile(rf"(?:{_SUMS}|mean|average|avg|mittelwert):?", re.I)
+_SUMMARY = re.compile(rf"(?:{_SUMS}|{_MEANS}):?", re.I)
 #: Part of each of those words. Polars finds a few plain strings far faster than words in any case.
 _CLUES = "otal|OTAL|[sS]um|SUM|[mM]ean|MEAN|[aA]vg|AVG|erage|ERAGE|esamt|ESAMT|elwert|计|計|того|ТОГО"
+_CLUES += "|oyenne|OYENNE|romedio|ROMEDIO|平均"
 #: These could name a row of data, so they count only below one of the above.
 _STATISTIC = re.compile(
     r"(?:s\.?d|sem?|cv|rsd|st(?:d|andard)?\.? ?(?:dev(?:iation)?|err(?:or)?)?|var(?:iance)?|median|min(?:imum)?"
@@ -40,12 +41,16 @@ class Strays:
         cells = [row[column] for row in outline.data for column in labels[:20]]
         #: Repeated labels are levels, even if they are words such as "mean".
         self.levels = {cell for cell, count in Counter(cells).items() if count > 1}
-        #: The columns in which "North total" or the like marks a total.
+        #: The columns in which "North total", "Mean of A" or the like marks a row that sums up others.
         self.totalled = [*self.shape.valued, *(c for c in labels[:20] if self._adds_up(outline.data, c))]
-        *parts, last = outline.data or [Row(0, [])]
-        is_bare = any(last[c].lower() in ("", "all") and all(row[c] for row in parts) for c in labels[:20])
-        #: The last row, if its label is empty or "All" and each of its numbers is the sum of those above.
-        self.margin = last.cells if is_bare and all(self._sums(parts, last) or [False]) else None
+        data = outline.data or [Row(0, [])]
+        #: The first or last row, if its label is empty or "All" and each of its numbers sums up the others.
+        self.margins = [
+            edge.cells
+            for edge, parts in ((data[0], data[1:]), (data[-1], data[:-1]))
+            if any(edge[c].lower() in ("", "all") and all(row[c] for row in parts) for c in labels[:20])
+            if all(self._sums(parts, edge) or [False]) or self._averages(parts, edge)
+        ]
 
     def includes(self, row: Row, text: str) -> bool:
         if text in self.above or not self.shape.valued:
@@ -60,11 +65,14 @@ class Strays:
         )
 
     def heading(self, rows: Sequence[Row]) -> list[Row]:
-        """The first rows, if they hold a total or mean of the others, with any statistics beside it."""
-        words = (self._word(row) for row in rows)
-        named = list(takewhile(lambda word: _SUMMARY.fullmatch(word) or _STATISTIC.fullmatch(word), words))
-        is_summary = any(map(_SUMMARY.fullmatch, named)) and len(named) < len(rows)
-        return list(rows[: len(named) * is_summary])
+        """The first rows, if they hold a total, a mean or the range of the others, with any statistics beside it."""
+        words, count, sure = set[str](), 0, False
+        for row in rows:
+            words.add((word := self._word(row))[:3].lower())
+            if not ((is_total := self._is_total(row, word)) or _STATISTIC.fullmatch(word)):
+                return list(rows[: count * sure])
+            count, sure = count + 1, sure or is_total or {"min", "max"} <= words
+        return []
 
     def footer(self, last_rows: Iterable[Row]) -> list[Row]:
         """The totals, remarks and other tables that follow this one, given its rows from the last one back."""
@@ -95,7 +103,7 @@ class Strays:
         return first if self.shape.valued and first not in self.levels else ""
 
     def _is_total(self, row: Row, word: str) -> bool:
-        return bool(_SUMMARY.fullmatch(word) or _SUBTOTAL.fullmatch(word[:80])) or row.cells == self.margin
+        return bool(_SUMMARY.fullmatch(word) or _SUBTOTAL.fullmatch(word[:80])) or row.cells in self.margins
 
     def _heads_another(self, row: Row) -> bool:
         """Whether it has only words, and more than this table has columns, but not this table's names."""
@@ -115,18 +123,41 @@ class Strays:
         return text.startswith("```") or is_short or (is_alone and is_words and bool(valued))
 
     def _adds_up(self, rows: Sequence[Row], column: int) -> bool:
-        """Whether the first "total" among these labels is the sum of the rows next to it."""
+        """Whether the first "total" or "mean" among these labels is that of the rows next to it."""
         marked = {label for label in {row[column] for row in rows} if _TOTAL.fullmatch(label[:80])}
         places = [i for i, row in enumerate(rows) if row[column] in marked]
         if not places:
             return False
         parts = rows[: places[0]] or rows[1 : [*places, len(rows)][1]]
-        return any(self._sums(parts, rows[places[0]]))
+        if re.search(_MEANS, (first := rows[places[0]])[column], re.I):
+            return self._averages(parts, first)
+        return any(self._sums(parts, first))
 
     def _sums(self, parts: Sequence[Row], total: Row) -> list[bool]:
         """For each number in this row, whether it is the sum of those in the others."""
         numbers = [(c, _amount(total[c])) for c in self.shape.valued if _amount(total[c]) and len(parts) > 1]
         return [math.isclose(sum(_amount(row[c]) for row in parts), n, rel_tol=1e-3) for c, n in numbers]
+
+    def _averages(self, parts: Sequence[Row], mean: Row) -> bool:
+        """Whether each number in this row is the mean of those in the others, as far as its decimals go."""
+        columns = {c: [_amount(row[c]) for row in parts if not is_missing(row[c])] for c in self.shape.valued}
+        varying = {c: values for c, values in columns.items() if len(set(values)) > 1 and _amount(mean[c])}
+        # Between just two rows, such as a low and a high, a mean is a level like them.
+        return (
+            len(parts) > 2
+            and bool(varying)
+            and all(
+                math.isclose(
+                    sum(values) / len(values), _amount(mean[c]), rel_tol=1e-4, abs_tol=_rounding(mean[c])
+                )
+                for c, values in varying.items()
+            )
+        )
+
+
+def _rounding(cell: str) -> float:
+    decimals = re.search(r"[.,](\d+)$", cell)
+    return 0.501 * 0.1 ** len(decimals[1]) if decimals else 0.0
 
 
 def _amount(cell: str) -> float:
