@@ -87,35 +87,6 @@ def restricted_fit(
     return point if promised <= max(1e-3, point.score_error) else replace(point, converged=False)
 
 
-def scanned_fit(problem: Problem, diagonal: Vector) -> "RestrictedFit":
-    """`restricted_fit` for one penalty and an unknown noise level, where it is needed many times over.
-
-    One eigendecomposition gives the likelihood at every weight (Demmler and Reinsch 1975).
-    """
-    low, middle, high = weight_range(problem.squares, diagonal, factorised=False)
-    likelihood, shrink = (
-        _Likelihood(problem, diagonal[None], np.zeros(problem.size)),
-        np.exp(middle) * diagonal,
-    )
-    root = inverse_root(problem.gram[:-1, :-1] + np.diag(shrink + 1e-12 * problem.squares))
-    stiffness, directions = np.linalg.eigh((root.T * shrink) @ root)
-    rank, total = np.count_nonzero(diagonal), problem.gram[-1, -1]
-    squares = (problem.gram[-1, :-1] @ root @ directions) ** 2
-    rest, squares, stiffness = total - squares[:-rank].sum(), squares[-rank:], stiffness[-rank:].clip(0, 1)
-
-    def scores(steps: Vector) -> Vector:
-        sizes = 1 - stiffness + np.exp(steps)[:, None] * stiffness
-        deviance = np.maximum(rest - (1 / sizes) @ squares, 0) + 900 * EPSILON * total + 1e-290
-        return likelihood.dof * np.log(deviance) + np.log(sizes).sum(axis=1) - rank * steps
-
-    steps = np.arange(low - middle, high - middle, 0.7)
-    steps = steps[scores(steps).argmin()] + np.arange(-8, 9) / 10
-    best = min(max(int((found := scores(steps)).argmin()), 1), len(steps) - 2)
-    before, at, after = found[best - 1 : best + 2].tolist()
-    vertex = (before - after) / max(before - 2 * at + after, abs(before - after), 1e-300) / 2
-    return likelihood.at(np.array([middle + steps[best] + vertex / 10]))
-
-
 def weight_range(squares: Vector, diagonal: Vector, factorised: bool) -> Vector:
     """For log λ: where the penalty is negligible, where it damps half the functions, and all."""
     ratios = np.sort(np.log(squares[diagonal > 0]) - np.log(diagonal[diagonal > 0]))

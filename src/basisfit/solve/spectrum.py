@@ -7,10 +7,17 @@ import numpy as np
 from basisfit.core.arrays import EPSILON, Vector
 from basisfit.solve.factors import inverse_root
 from basisfit.solve.problem import Problem
-from basisfit.solve.reml import TOLERANCE, weight_range
+from basisfit.solve.reml import TOLERANCE, RestrictedFit, restricted_fit, weight_range
 
 #: In log λ: the spacing of the grid, and how far from the middle of the range the eigenvalues can be trusted.
 SPACING, TRUSTED = 0.5, 30.0
+
+
+def scanned_fit(problem: Problem, diagonal: Vector) -> RestrictedFit:
+    """`restricted_fit` for one penalty and an unknown noise level, with a score that is smooth in the problem."""
+    if (weight := Spectrum(problem, diagonal).best_weight(problem, flat=1e-7)) is None:
+        return restricted_fit(problem, diagonal[None])
+    return restricted_fit(problem, np.empty((0, problem.size)), weight * diagonal)
 
 
 class Spectrum:
@@ -29,32 +36,35 @@ class Spectrum:
         sizes = 1 - self.stiffness + np.exp(self.steps)[:, None] * self.stiffness
         self.kept, self.determinants = 1 / sizes, np.log(sizes).sum(axis=1) - rank * self.steps
 
-    def best_weight(self, problem: Problem, start: float | None = None) -> float | None:
+    def best_weight(
+        self, problem: Problem, start: float | None = None, flat: float = TOLERANCE
+    ) -> float | None:
         """For the same rows with any response, their weights times any one number, and an unknown noise level.
 
-        It is the optimum downhill of `start`, or else the best of all. None if that lies out of reach.
+        It is the optimum downhill of `start`, or else the best of all. None if that lies out of reach. A slope
+        of the score below `flat` counts as none.
         """
         multiple, total = problem.total_weight / self.total_weight, problem.gram[-1, -1]
         squares = (problem.gram[-1, :-1] @ self.root @ self.directions) ** 2 / multiple
         floor, middle = 900 * EPSILON * total + 1e-290, self.middle + math.log(multiple)
         scores = self.dof * np.log((total - self.kept @ squares).clip(0) + floor) + self.determinants
         if start is None:  # On a plateau, the least weight that is as good as any.
-            at = int(np.argmax(scores <= scores.min() + TOLERANCE))
+            at = int(np.argmax(scores <= scores.min() + flat))
         else:
             at = int(np.abs(self.steps + middle - math.log(start)).argmin())
         for way in 1, -1:
-            while 0 <= at + way < len(scores) and scores[at + way] < scores[at] - TOLERANCE * SPACING:
+            while 0 <= at + way < len(scores) and scores[at + way] < scores[at] - flat * SPACING:
                 at += way
-        if at in (0, len(scores) - 1):
+        step, is_inside = self.steps[at], 0 < at < len(scores) - 1
+        if abs(step) >= TRUSTED - SPACING and abs(scores[at] - scores[at - 1 if at else 1]) > TOLERANCE:
             return None
-        step = self.steps[at]
-        for _ in range(3):
+        for _ in range(3 if is_inside else 0):
             sizes = 1 - self.stiffness + (stiff := math.exp(step) * self.stiffness)
             shares, fitted = stiff / sizes, squares / sizes
             deviance = max(total - fitted.sum(), 0) + floor
             strain = fitted @ shares / deviance
             slope = self.dof * strain + shares.sum() - self.rank
-            if abs(slope) <= TOLERANCE:
+            if abs(slope) <= flat:
                 break
             bend = (fitted * shares) @ (1 - 2 * shares) / deviance - strain**2
             step -= slope / max(self.dof * bend + shares @ (1 - shares), abs(slope) / SPACING)

@@ -52,7 +52,9 @@ class Bending:
         whole = np.sum(self.triangle[:, :-1] ** 2) * self.lengths / np.sum(self.bends**2, axis=1)
         low, high = np.log(SOFTEST * whole), np.log(STIFFEST * whole)
         gain = max(LEAST_GAIN, len(start) * GAIN_PER_BEND)
-        newton = Newton(self.at, low, high, 4.0, lambda *found: found[2] < gain, least_gain=gain / 5, most_steps=30)
+        newton = Newton(
+            self.at, low, high, 4.0, lambda *found: found[2] < gain, least_gain=gain / 5, most_steps=30
+        )
         return newton.minimised(self.at(start.clip(low, high)))[0]
 
     def at(self, log_stiffness: Vector) -> "Bent":

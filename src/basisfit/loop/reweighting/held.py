@@ -12,7 +12,7 @@ from basisfit.data.rows import Rows
 from basisfit.loop.reweighting.median import Window
 from basisfit.loop.reweighting.passes import Weighed, Weigher, weighted_rows
 from basisfit.solve import direct
-from basisfit.solve.problem import Problem, Solution
+from basisfit.solve.problem import IllConditioned, Problem, Solution
 
 #: A factorisation is used again until the weight of some row or penalty has changed by this factor.
 STALE = 1.4
@@ -93,4 +93,10 @@ class Stepper:
         gram[:-1, :-1] -= lost @ lost.T
         problem = Problem(gram, None, self.base.n, self.base.total_weight)
         solution = direct.solve(problem, shrink[together] if shrink.any() else None)
+        # The subtraction leaves the rounding of the whole matrix, however little is left of that.
+        if (
+            np.vecdot(solution.root, solution.root) @ self.base.squares[together]
+            > direct.MOST_PENALISED_CONDITION
+        ):
+            raise IllConditioned
         return _Factor(np.append(np.where(weights < NEARLY_WHOLE, weights, 1.0), shrink), together, solution)

@@ -99,6 +99,8 @@ class Iteration:
 
     def _iterated(self, theta: Vector, given: Smoothing | None, roughly: bool) -> FixedPoint:
         tolerance = math.inf if roughly else min(1e-10 * math.sqrt(self.base.n), 1e-7)
+        if self.loss != self.job.loss:  # It is only the start of another.
+            tolerance = max(tolerance, SETTLED)
         anderson, units = Anderson(), np.sqrt(self.base.squares / self.base.n)
         smoothing, choosing = given or self.plain.smoothing, not given and None in self.penalties.weights
         is_trial = self.base.size > self.job.rough_beyond

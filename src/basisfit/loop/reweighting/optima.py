@@ -18,6 +18,8 @@ from basisfit.solve.elemental import least_median
 MOST_ELEMENTAL = 40
 #: A curve through every row has no rival in a stiff one whose scale is this many times its own.
 EXACT_LEAD = 1e3
+#: A stiffer curve that is this far behind, in twice the log likelihood, is not worth settling.
+HOPELESS = 50.0
 
 
 def reweighted(job: Job, plain: Direct, hold: Hold | None) -> Direct:
@@ -49,7 +51,10 @@ def _convex_optimum(loop: Iteration) -> FixedPoint:
     assert wary.smoothing is not None
     if np.all(wary.smoothing.weights <= 10 * best.smoothing.weights):
         return best
-    return min(best, loop.iterate(wary.solution.theta, wary.smoothing), key=loop.student_reml)
+    if loop.student_reml(wary) > (score := loop.student_reml(best)) + HOPELESS:
+        return best
+    other = loop.iterate(wary.solution.theta, wary.smoothing)
+    return other if loop.student_reml(other) < score else best
 
 
 def _resistant_optimum(loop: Iteration, huber: FixedPoint) -> FixedPoint:

@@ -27,7 +27,8 @@ from basisfit.search.sizes import levels_of, unsized
 from basisfit.solve.nested import leading_fits
 from basisfit.solve.newton import Newton
 from basisfit.solve.problem import Problem
-from basisfit.solve.reml import RestrictedFit, restricted_fit, scanned_fit
+from basisfit.solve.reml import RestrictedFit, restricted_fit
+from basisfit.solve.spectrum import scanned_fit
 
 #: Of more rows than a survey's sample, about this many are taken in stretches, and as many spread over the rest.
 STRETCH_ROWS, STRETCHES, LEAST_SERIES = 4_000, 8, 40
