@@ -175,13 +175,14 @@ class Iteration:
             smoothing = smoothing._replace(converged=optimum.smoothing.converged)
             if n == self.sample.size:  # Pseudo-data would not show what it costs to call a few rows outliers.
                 smoothing = smoothing._replace(score=self.student_reml(optimum))
+        is_rounding = weighed.scale < 3 * self.scaler.least(optimum.solution.theta)
         solution = replace(free, theta=optimum.solution.theta, rss=totals.rss, edf=edf)
         return replace(
             self.plain,
             problem=problem,
             solution=solution,
             smoothing=smoothing,
-            robust=Reweighted(found, m, inflation, optimum.converged, kept_slope),
+            robust=Reweighted(found, m, inflation, optimum.converged, kept_slope, is_rounding),
             bound=edf is not free.edf,
         )
 
