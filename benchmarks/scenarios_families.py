@@ -6,9 +6,9 @@ from scipy.special import expit, ndtri
 from scipy.stats import norm, poisson
 
 
-def drawn(n, curve, family, draw):
+def drawn(n, curve, family, draw, trials):
     def table(rng):
-        x, z, w = *rng.uniform(size=(2, n)), rng.integers(5, 30, n)
+        x, z, w = *rng.uniform(size=(2, n)), trials(rng, n)
         mean = expit(curve(x)) if family == "binomial" else np.exp(curve(x))
         return {"x": x, "z": z, "w": w, "id": np.arange(n) // 10, "truth": mean, "y": draw(rng, mean, w)}
 
@@ -38,6 +38,11 @@ def shares(spread=None):
     return draw
 
 
+def unequal(rng, n):
+    """From a few trials to thousands."""
+    return np.ceil(rng.lognormal(4, 1.2, n)).astype(int)
+
+
 def amounts(shape):
     return lambda rng, mean, _: rng.gamma(shape, mean / shape)
 
@@ -54,10 +59,10 @@ def running_counts(rng):
     return {"x": x, "z": autoregressive(rng, 400, 0.9), "truth": mean, "y": y}
 
 
-def scenario(name, model, n, curve, family, draw, **options):
+def scenario(name, model, n, curve, family, draw, trials=lambda rng, n: rng.integers(5, 30, n), **options):
     idle = 1 if "z" in model else None
     return Scenario(
-        name, f"y ~ {model}", drawn(n, curve, family, draw), idle, None, {"family": family} | options
+        name, f"y ~ {model}", drawn(n, curve, family, draw, trials), idle, None, {"family": family} | options
     )
 
 
@@ -79,6 +84,9 @@ FAMILY_SCENARIOS = [
     scenario("binomial, kernel", "kernel(x)", 200, raised(0, 2), "binomial", events),
     scenario("binomial, trials", ADDITIVE, 100, raised(0), "binomial", shares(), weights="w"),
     scenario("binomial, overdispersed", ADDITIVE, 100, raised(0), "binomial", shares(8), weights="w"),
+    scenario(
+        "binomial, unequal trials", "x + z", 150, slope(-2, 1), "binomial", shares(30), unequal, weights="w"
+    ),
     scenario(
         "binomial, clusters", "x + z", 400, slope(-1, 2), "binomial", shared_events, noise="cluster(id)"
     ),

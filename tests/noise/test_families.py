@@ -240,3 +240,20 @@ def test_an_unlikely_row_in_a_far_tail_does_not_set_the_smoothness():
     y = (rng.logistic(size=len(x)) < np.log1p(x) - 2 + 0.3 * np.sin(x)) & (x < 40)
     fit = bf.fit("y ~ spline(x, k=20)", {"x": x, "y": y}, family="binomial")
     assert fit.edf < 18
+
+
+def test_a_dispersion_that_rises_with_the_trials_is_followed(tmp_path):
+    rng, x = np.random.default_rng(0), np.linspace(0, 1, 2000)
+    trials, mean = np.ceil(rng.lognormal(4, 1, 2000)), 1 / (1 + np.exp(1 - x))
+    y = rng.binomial(trials.astype(int), rng.beta(29 * mean, 29 * (1 - mean))) / trials
+    fit = bf.fit("y ~ x", {"x": x, "y": y, "n": trials}, family="binomial", weights="n")
+    columns, weights = np.column_stack([x**0, x]), trials * mean * (1 - mean)
+    bread = np.linalg.inv(columns.T * weights @ columns)
+    covariance = bread @ (columns.T * (weights * (1 + (trials - 1) / 30)) @ columns) @ bread
+    assert fit.noise == "varying(n)"
+    assert_allclose(fit.stderr, np.sqrt(covariance.diagonal()), rtol=0.1)
+    fit.save(tmp_path / "a.fit")
+    lower, upper = bf.load(tmp_path / "a.fit").interval({"x": x, "n": trials}, "observation", level=0.9)
+    inside = (lower <= y) & (y <= upper)
+    assert all(0.86 < inside[rows].mean() < 0.97 for rows in (trials < 30, trials > 150))
+    assert all(finding.ok for finding in fit.check())

@@ -25,6 +25,9 @@ from basisfit.solve.reml import restricted_fit
 
 #: The key in a batch under which the curve's own value is an input. No expression is spelled like it.
 CURVE_KEY = "the curve"
+#: Likewise the logarithm of a count's weight, which is its trials or its exposure, and the input that stands for that.
+TRIALS_KEY = "`the trials`"
+TRIALS = Expression("column", name="the trials")
 MOST_CELLS, ROWS_PER_CELL, MOST_STEPS = 12, 12, 25
 #: No variance counts as less than this share of the mean.
 FLOOR = 1e-5
@@ -58,17 +61,23 @@ class Level:
 
     def reads(self, batch: Batch) -> bool:
         """Whether the batch has its columns."""
-        return all(
-            key in batch.values or key == CURVE_KEY for space in self.design.spaces for key in space.inputs
-        )
+        known = {*with_trials(batch).values, CURVE_KEY}
+        return all(key in known for space in self.design.spaces for key in space.inputs)
 
     def variances(self, batch: Batch, curve: Vector) -> Vector:
         """Beyond the fitted rows it stays as it is at their edge."""
-        values = {**batch.values, CURVE_KEY: curve}
+        values = {**with_trials(batch).values, CURVE_KEY: curve}
         for space in self.design.spaces:
             if (edges := getattr(space.structure(), "edges", None)) is not None:
                 values[space.inputs[0]] = values[space.inputs[0]].clip(edges[0], edges[-1])
         return np.exp(engine_for(self.design, batch.size).curve(self.theta)(replace(batch, values=values)))
+
+
+def with_trials(batch: Batch) -> Batch:
+    """A family's working rows have other weights, and keep their trials in this way."""
+    if batch.weights is None or TRIALS_KEY in batch.values:
+        return batch
+    return replace(batch, values={**batch.values, TRIALS_KEY: np.log(batch.weights)})
 
 
 def fit_level(
@@ -104,7 +113,7 @@ def fit_level(
         else:
             working = fitted + np.minimum((squares + FLOOR) * np.exp(-fitted) - 1, 30)
     theta = point.theta - np.eye(1, design.size)[0] * math.log(np.exp(fitted).mean())
-    columns_read = [x for x in inputs if x is not None]
+    columns_read = [x for x in inputs if x is not None and x is not TRIALS]
     numbers = tuple(x for x in columns_read if label_key(x) not in levels)
     origins = {name: origins[name] for x in numbers for name in x.columns if name in origins}
     return Level(

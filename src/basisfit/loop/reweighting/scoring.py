@@ -76,6 +76,8 @@ class Scoring:
     job: Job
     #: The dispersion is 1, unless the rows decisively show more.
     known_scale: bool
+    #: The dispersion varies with the rows' weights.
+    by_trials: bool = False
 
     @cached_property
     def sample(self) -> Batch:
@@ -97,7 +99,7 @@ class Scoring:
         return Round(family, curve, curve(self.sample))
 
     def working(self, last: Round, information: Information) -> Working:
-        return Working(last.family, last.curve, information, self.job.survey.n, last.blur)
+        return Working(last.family, last.curve, information, self.job.survey.n, last.blur, self.by_trials)
 
     def rows_at(self, last: Round, information: Information) -> Job:
         """A start that follows every row leaves residuals that are not of the family's variance."""

@@ -13,6 +13,7 @@ from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.blur import Blur
 from basisfit.noise.families import Family
+from basisfit.noise.varying import with_trials
 
 #: A row's weight times its residual is its score, whatever the weight, so all of these have one fixed point.
 #: "expected" weights give the textbook covariance, and "observed" ones are Newton's method. "tempered" ones
@@ -34,6 +35,8 @@ class Working:
     information: Information
     n: int
     blur: Blur | None = None
+    #: The rows keep their own weights as an input, for a noise model.
+    keeps_trials: bool = False
 
     def __call__(self, batch: Batch) -> Batch:
         return self.at(batch, self.curve(batch))
@@ -53,7 +56,8 @@ class Working:
             )  # It has the rest.
             residuals, weights = residuals / factors, weights * factors
         residuals += eta
-        return replace(batch, y=residuals, weights=batch.weighted(weights))
+        rows = with_trials(batch) if self.keeps_trials else batch
+        return replace(rows, y=residuals, weights=batch.weighted(weights))
 
     def deviances(self, batch: Batch, eta: Vector) -> Vector:
         """Of each row, with its weight. Twice its score is how fast that falls with η."""

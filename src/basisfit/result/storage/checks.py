@@ -27,7 +27,7 @@ from basisfit.data.expression import EXTREMES, FUNCTIONS, OPERATIONS, Expression
 from basisfit.data.rows import Recipe, label_key
 from basisfit.model.design import INTERCEPT, Design
 from basisfit.noise.loss import LOSSES
-from basisfit.noise.varying import CURVE_KEY, Level
+from basisfit.noise.varying import CURVE_KEY, TRIALS_KEY, Level
 from basisfit.result.atom_set import MOST_ATOMS, AtomSet
 from basisfit.result.estimate import Estimate
 from basisfit.result.flex import Flex
@@ -334,7 +334,10 @@ def _gap(gap: Gap) -> None:
 @check.register
 def _level(level: Level) -> None:
     require(len(level.theta) == level.design.size and _finite(level.theta), "a noise level does not match")
-    numbers, labels = {CURVE_KEY, *(x.text for x in level.numbers)}, set(map(label_key, level.labels))
+    numbers, labels = (
+        {CURVE_KEY, TRIALS_KEY, *(x.text for x in level.numbers)},
+        set(map(label_key, level.labels)),
+    )
     for space in level.design.spaces:
         known = labels if isinstance(space.structure(), Indicators) else numbers
         require(known.issuperset(space.inputs), "a noise level reads an unknown input")

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from basisfit.errors import held_warnings, warn
 from basisfit.loop.inference import Inference, under_noise
 from basisfit.loop.job import Job
@@ -15,14 +13,13 @@ from basisfit.loop.reweighting.separation import (
     warn_if_held_by_penalty,
 )
 from basisfit.noise.model import INDEPENDENT, NoiseRequest
+from basisfit.noise.varying import TRIALS
 from basisfit.result.records import FamilyRecord
 from basisfit.search.families.choice import Choice
+from basisfit.search.families.dispersion import as_well_known, dispersion_inputs, is_overdispersed
 from basisfit.search.families.rounds import MOST_ROUNDS, SETTLED, chosen, chosen_under, converged, from_sample
 from basisfit.search.families.variances import variance_doubt
 from basisfit.search.noise.choose import Search
-
-#: A dispersion follows the curve if it rises with it by this many standard errors, among this many rows.
-SPREADING, LEAST_FOR_SPREAD = 2.5, 50
 
 
 def with_family(job: Job, search: Search) -> Inference:
@@ -36,20 +33,22 @@ def with_family(job: Job, search: Search) -> Inference:
         start = from_sample(scoring, search) or scoring.starting(family)
         before, last, choice = _fitted(asked, scoring, start, search)
         totals = totals_of(scoring, last)
-        known = scoring.known_scale and not _is_overdispersed(job, last.fitted, totals)
+        known = scoring.known_scale and not is_overdispersed(job, last.fitted, totals)
         if scoring.known_scale and not known and last.fitted.solved.learned.random_penalties:
             # The levels' variance is told from the noise's, which is then not what it was taken for.
             scoring = replace(scoring, known_scale=False)
             before, last, choice = _fitted(asked, scoring, last, search)
             totals = totals_of(scoring, last)
-        if asked.auto and family.discrete and not known and _spreads_with_curve(scoring, last):
-            last, choice = chosen_under(NoiseRequest(varying=(None,)), scoring, last, choice)
+        if asked.auto and family.discrete and not known and (inputs := dispersion_inputs(scoring, last)):
+            scoring = replace(scoring, by_trials=TRIALS in inputs)
+            last, choice = chosen_under(NoiseRequest(varying=inputs), scoring, last, choice)
             before, last = converged(scoring, last, choice)
             totals = totals_of(scoring, last)
         doubt = None if is_separating(last) else variance_doubt(scoring, last, choice)
     inference = replace(last.fitted, known_scale=known, variance_doubt=doubt)
     if (noise := choice.inference.noise) is not None:
-        inference = under_noise(scoring.rows_at(before, "expected"), inference, noise)
+        rows = scoring.rows_at(before, "expected")
+        inference = under_noise(rows, inference, as_well_known(noise, rows.survey.sample, last.eta))
     for message in choice.warnings:
         warn(message)
     if is_separating(last):
@@ -76,27 +75,6 @@ def _fitted(
     if not asked.auto and asked is not INDEPENDENT:
         last, choice = chosen_under(asked, scoring, last, choice)
     return *converged(scoring, last, choice), choice
-
-
-def _is_overdispersed(job: Job, inference: Inference, totals: Totals) -> bool:
-    assert job.family is not None
-    if job.asked.varying:
-        return True
-    if job.asked is INDEPENDENT or not job.family.discrete or job.family.is_binary(job.survey.sample):
-        return False
-    if job.family.parameter_range(job.survey.mean):  # That has taken it up.
-        return False
-    solved, n = inference.solved, job.survey.n
-    edf = solved.smooth_edf() or inference.inverse.edf
-    return totals.shows_overdispersion(n, edf) and solved.solution.rss > n - edf
-
-
-def _spreads_with_curve(scoring: Scoring, last: Round) -> bool:
-    """Whether the dispersion rises with the mean, as it does where rows differ by factors that are not in the model."""
-    rows = scoring.rows_at(last, "expected").survey.sample
-    squares = rows.weighted((rows.y - last.eta) ** 2)
-    parts = (squares - squares.mean()) * (last.eta - last.eta.mean())
-    return rows.size >= LEAST_FOR_SPREAD and bool(parts.sum() > SPREADING * np.linalg.norm(parts))
 
 
 def _notes(job: Job, counted: bool, last: Round, known: bool) -> list[str]:

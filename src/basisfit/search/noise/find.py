@@ -17,7 +17,7 @@ from basisfit.noise.correlation import Correlation
 from basisfit.noise.memories import Lagged, rivals
 from basisfit.noise.model import Noise
 from basisfit.noise.serial import Serial
-from basisfit.noise.varying import Level, fit_level, robust_variance
+from basisfit.noise.varying import TRIALS, Level, fit_level, robust_variance
 from basisfit.search.noise.likelihood import Evidence, Likelihood, correlated_sample, few_series
 from basisfit.search.noise.screen import likeness, varying_inputs
 from basisfit.search.noise.shapes import is_simpler_than_noise
@@ -125,8 +125,9 @@ def described(
     if isinstance(correlation, Serial) and correlation.time.name in job.rows.recipe.origins:
         words[0] += " days"
     if inputs:
-        texts.append(f"varying({', '.join(str(x or job.formula.response) for x in inputs)})")
-        words.append(f"of a level that varies with {' and '.join(str(x or 'the curve') for x in inputs)}")
+        names = [job.rows.recipe.weights if x is TRIALS else x for x in inputs]
+        texts.append(f"varying({', '.join(str(x or job.formula.response) for x in names)})")
+        words.append(f"of a level that varies with {' and '.join(str(x or 'the curve') for x in names)}")
     return " + ".join(texts), ", and ".join(words)
 
 
