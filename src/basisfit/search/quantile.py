@@ -194,7 +194,7 @@ class _Fitter:
         noise = _noise(working, spread, _correlated(working, solved, asked))
         dof = max(2.0, 1 / (1 / noise.dof + 1 / max(made.count, 1) + spread.doubt))
         # The variance of the working rows is known, so their residuals are not asked.
-        solution = replace(solved.solution, rss=noise.variance * (job.survey.n - solved.smooth_edf()))
+        solution = replace(solved.solution, rss=noise.variance * max(job.survey.n - solved.smooth_edf(), 0))
         solved = replace(solved, solution=solution, means=exact.means, method=exact.method)
         return _Round(solved, record, spread, working, replace(noise, dof=dof))
 
