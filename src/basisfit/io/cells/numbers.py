@@ -155,9 +155,10 @@ def bare(cells: pl.Series, percent: bool = True, ledger: bool = True) -> pl.Seri
 
 def decimal_shown(cells: pl.Series) -> str | None:
     """The decimal mark of most of the cells that can be read in only one way."""
+    plain = r"^-?[0-9]*\.([0-9][0-9]?|[0-9]{4,})$"
+    if not cells.str.contains(",", literal=True).any() and cells.str.contains(plain).any():
+        return "."  # The usual case, without the cost of compiling the full patterns.
     if not len(marked := cells.filter(cells.str.contains("[.,．，]"))):
         return None
-    if not marked.str.contains(",").any() and marked.str.contains(r"^-?\d*\.(\d\d?|\d{4,})$").any():
-        return "."  # The usual case, without the cost of compiling the full patterns.
     point, comma = (bare(marked).str.contains(f"^(?:{number_pattern(mark)})$").sum() for mark in ".,")
     return None if point == comma else "." if point > comma else ","
