@@ -312,6 +312,14 @@ def test_serial_noise_widens_the_errors_and_adds_no_component():
     assert 2.2 < fit.params["tau1"].stderr / textbook.params["tau1"].stderr < 5
 
 
+@pytest.mark.parametrize("term", ["peaks(x)", "segments(x)"])
+def test_a_random_walk_is_not_taken_for_components(term):
+    y = np.random.default_rng(0).normal(size=300).cumsum()
+    fit = bf.fit(f"y ~ {term}", {"x": np.arange(300.0), "y": y})
+    assert "serial" in fit.noise
+    assert fit.edf <= 7
+
+
 def test_the_noise_of_counts_adds_no_peak():
     x = np.linspace(0, 10, 500)
     mean = 5 + sum(gaussian(x, center, 900, 0.15) for center in np.arange(1, 10, 1.2))

@@ -44,6 +44,28 @@ def slope(x: Expression, name: str) -> Expression:
     return of(x)
 
 
+def gradient(x: Expression, names: Sequence[str]) -> list[Expression]:
+    """The slope along each name, from the top down, so that what the names share is worked out once."""
+    below: dict[int, Expression] = {}
+
+    def visit(node: Expression) -> None:
+        if id(node) not in below and not set(names).isdisjoint(node.columns):
+            for operand in node.operands:
+                visit(operand)
+            below[id(node)] = node
+
+    visit(x)
+    along, found = {id(x): ONE}, dict.fromkeys(names, ZERO)
+    for node in reversed(below.values()):
+        if node.operation == "column":
+            found[node.name] += along[id(node)]
+        for i, operand in enumerate(node.operands):
+            if id(operand) in below:
+                alone = [along[id(node)] if k == i else ZERO for k in range(len(node.operands))]
+                along[id(operand)] = along.get(id(operand), ZERO) + _chain_rule(node, alone)
+    return list(found.values())
+
+
 def _chain_rule(x: Expression, slopes: list[Expression]) -> Expression:
     (u, *others), (du, *d_others) = x.operands, slopes
     match x.operation:

@@ -117,6 +117,8 @@ def descend(
             damping[which] * np.where(gain > 0.6 * expected, 0.1, np.where(gain > 0.25 * expected, 0.7, 2.5)),
             np.maximum(8 * damping[which], 1e-11),
         )
+        if race:  # As beside a kink, shorter steps could gain nothing that counts.
+            damping[which[~better & (np.abs(expected) < tolerance * here.rss)]] = MOST_DAMPING
         for whole, part in zip(best, trial, strict=True):
             whole[which[better]] = part[better]
     return best, arrived

@@ -10,7 +10,7 @@ import numpy as np
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix
 from basisfit.core.cached import cached_property
-from basisfit.data.algebra import ZERO, Tape, slope
+from basisfit.data.algebra import ZERO, Tape, gradient, slope
 from basisfit.data.expression import Expression
 from basisfit.data.jets import Jets
 
@@ -79,11 +79,8 @@ class Template:
     @cached_property
     def _tape(self) -> Tape:
         """The functions, and then the slopes of their combination, whose coefficients are named *0, *1, …."""
-        slopes = [
-            sum((Expression.column(f"*{j}") * slope(f, name) for j, f in enumerate(self.functions)), ZERO)
-            for name in self.searched
-        ]
-        return Tape(self.functions, slopes)
+        combination = sum((Expression.column(f"*{j}") * f for j, f in enumerate(self.functions)), ZERO)
+        return Tape(self.functions, gradient(combination, self.searched))
 
     def arrays(self, x: Sequence[Any]) -> list[Any]:
         """From the inputs as a batch holds them."""

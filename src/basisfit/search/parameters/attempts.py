@@ -18,7 +18,7 @@ from basisfit.model.terms import Formula
 from basisfit.search.found import Found, stiffest
 from basisfit.search.noise.find import DECISIVE
 from basisfit.search.parameters.conventions import conventional, ordered
-from basisfit.search.parameters.explore import Explorer, cancelling_charge
+from basisfit.search.parameters.explore import MOST_STEPS, Explorer, cancelling_charge
 from basisfit.search.parameters.levels import by_levels
 from basisfit.search.parameters.projection import Projection
 from basisfit.search.parameters.rows import SearchRows
@@ -61,6 +61,8 @@ class Attempts:
     formula: Formula
     rows: SearchRows
     find_rest: Callable[[Job, Formula], Found]
+    #: Of each descent.
+    most_steps: int = MOST_STEPS
 
     def at(self, bases: Bases, earlier: Attempt, sweeps: bool) -> Attempt:
         """A flexible background can swallow a component, and beside a stiff one a component can pose as background."""
@@ -110,8 +112,9 @@ class Attempts:
                 float(criterion(found.rss[0], size + len(problem.others))),
                 self._serial_gain(problem, found),
             )
-        # Residuals that are large and alike near a peak may pass for either noise, so only the likelier counts.
-        score, gain = score - (varying := self._varying_gain(problem, found)), max(gain - varying, 0.0)
+        if varying := self._varying_gain(problem, found):
+            # Residuals that are large and alike near a peak may pass for either noise, so only the likelier counts.
+            score, gain = score - varying, max(gain - varying, 0.0)
         if sweeps and count:
             found = self._finished(problem, list(bases.values()), found)
         named = {
@@ -144,7 +147,10 @@ class Attempts:
         return problem
 
     def _serial_gain(self, problem: Projection, found: Local) -> float:
-        """By how much correlated noise would lower the score, where it has been found or is yet to be looked for."""
+        """By how much correlated noise would lower the score, where it has been found or is yet to be looked for.
+
+        Where it has been found, this leaves out a determinant that all attempts share, and so may be negative.
+        """
         noise, asked, batch = self.job.noise, self.job.asked, self.rows.batch
         if (
             not any(basis.sizing() for basis in self.formula.bases())
@@ -187,7 +193,7 @@ class Attempts:
             found = problem.local(np.empty((1, 0)))
         else:
             effort = 2 if any(basis.arbitrary for basis in bases.values()) else 1
-            explorer = Explorer(problem, effort)
+            explorer = Explorer(problem, effort, self.most_steps)
             found = explorer.best(_guesses(problem, bases, given, earlier, effort), sweeps)
             if sweeps and found.rss[0] < np.inf and any(basis.kinked for basis in bases.values()):
                 found = explorer.zoomed(found)

@@ -17,6 +17,8 @@ from basisfit.solve.marquardt import Local
 #: By the number of parameters that are drawn: how many draws, and from how many of the best to descend.
 EFFORT = {1: (48, 3), 2: (240, 8), 3: (600, 16), 4: (900, 24)}
 MOST_SWEEPS = 8
+#: The steps of a descent on all the rows, and of one on the coarse rows for each unit of effort.
+MOST_STEPS, COARSE_STEPS = 200, 30
 #: A sweep redraws at most this many sets of parameters.
 MOST_MOVES = 12
 #: Among more named components than this, each descent is dear. A sweep then descends from its best few draws
@@ -42,6 +44,7 @@ class Explorer:
     fine: Projection
     #: Named terms have few optima for each component. An equation may have any number, and gets more draws.
     effort: int = 1
+    most_steps: int = MOST_STEPS
     random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
     @cached_property
@@ -51,7 +54,9 @@ class Explorer:
     def best(self, guesses: Matrix, sweeps: bool) -> Local:
         """The least sum of squares found, as one trial. Among equals, that from the earliest guess wins."""
         starts = np.vstack([self.promising(guess, None) for guess in guesses])
-        found = self.coarse.descended(starts, 1e-6, 30 * self.effort)
+        steps = min(self.most_steps, COARSE_STEPS * self.effort)
+        found = self.coarse.descended(starts, 1e-6, steps)
+        tolerance = 1e-10 if sweeps else 1e-6  # Without sweeps it is only to be scored.
         # A draw gives every level the same value, which would undo what they have found.
         idle, sweeps = 0, sweeps and not any(s.level for p in self.fine.parts for s in p.template.parameters)
         many = self.effort == 1 and len(self.fine.components) > FEW_COMPONENTS
@@ -66,7 +71,7 @@ class Explorer:
             found = Local(
                 *map(
                     np.concatenate,
-                    zip(found, self.coarse.descended(starts, 1e-6, 30 * self.effort), strict=True),
+                    zip(found, self.coarse.descended(starts, 1e-6, steps), strict=True),
                 )
             )
             idle = (
@@ -79,7 +84,7 @@ class Explorer:
         finalists = self._finalists(found)
         if self.coarse is not self.fine:  # What the user gave may show only on all the rows.
             finalists = np.vstack([guesses[:1][~np.isnan(guesses[:1]).any(axis=1)], finalists])
-        return self._leader(self.fine.descended(finalists, 1e-10, 200), self.fine)
+        return self._leader(self.fine.descended(finalists, tolerance, self.most_steps), self.fine)
 
     def zoomed(self, found: Local) -> Local:
         """Where the curve has kinks or jumps, slopes see no further than the next row. So scan along each parameter."""

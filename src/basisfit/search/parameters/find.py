@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from basisfit.search.parameters.spikes import with_spacing, without_spikes
 PATIENCE, SERIAL_PATIENCE = 2, 7
 #: Only this many counts have their components drawn afresh, until one is chosen.
 SWEPT = 3
+#: Each way to leave out a component gets this many steps, and then the best goes on.
+BRIEF_STEPS = 6
 #: Peaks of both signs must gain this much in deviance over peaks of one.
 MIXED_CHARGE = 12.0
 
@@ -97,8 +100,11 @@ def _counted(attempts: Attempts, basis: Basis, ladder: list[Parametric], first: 
             {**best.named, basis: dict(zip(names, each, strict=True))}
             for each in best.bases[basis].lessened()
         ]
-        trials = [attempts.beside(bases, best._replace(named=named), sweeps=False) for named in fewer]
-        nearest = min(trials, key=lambda each: each.cautious, default=best)
+        brief = replace(attempts, most_steps=BRIEF_STEPS)
+        trials = [brief.beside(bases, best._replace(named=named), sweeps=False) for named in fewer]
+        if not trials:
+            return None
+        nearest = attempts.beside(bases, min(trials, key=lambda each: each.cautious), sweeps=False)
         return attempts.beside(bases, nearest, sweeps=True) if nearest.cautious < best.cautious else None
 
     grow(first, larger, lambda latest, best: latest.score < best.score and latest.resolved)
