@@ -69,7 +69,10 @@ class Spline(Basis):
         return None if given else Sizing(False, self.least_size, FIRST_SIZE, LAST_SIZE, MOST_FUNCTIONS)
 
     def sized(self, size: int) -> "Spline":
-        return replace(self, k=size)
+        """A cubic that is to have three functions becomes a parabola."""
+        return replace(
+            self, k=size, degree=2 if size == self.degree == 3 and not self.period else self.degree
+        )
 
     def knotted(self, knots: tuple[float, ...], stiffness: tuple[float, ...] | None = None) -> "Spline":
         return replace(self, k=None, knots=knots, stiffness=stiffness)

@@ -21,9 +21,9 @@ from basisfit.solve.problem import MOST_CONDITION, IllConditioned, Problem
 MOST_STEPS, LONGEST_STEP, MOST_CUTS = 100, 5.0, 7
 #: On the gradient of −2 log likelihood, which is in degrees of freedom.
 TOLERANCE, EXACTING_TOLERANCE = 5e-3, 1e-5
-#: A search for several weights also ends when the score has under this much left to lose, where 1 is what moving
-#: one of them by its standard error costs. Below the second number of coefficients, it falls with a step's time.
-LEAST_GAIN, COSTLY_SIZE = 0.5, 1_500
+#: A search for several weights also ends when the score has under this much left to lose for each, where 1 is what
+#: moving one by its standard error costs. Below the second number of coefficients, it falls with a step's time.
+LEAST_GAIN, COSTLY_SIZE = 0.125, 1_500
 #: More weights than the first number need the second of spare rows each.
 FEW_WEIGHTS, ROWS_PER_WEIGHT = 4, 8
 #: Keeps λ within the range of a float.
@@ -116,7 +116,7 @@ class _Likelihood:
     def least_gain(self) -> float:
         if self.problem.exacting or len(self.diagonals) < 2 or self.problem.size <= 4 * SMALL:
             return 0.0
-        return LEAST_GAIN * min(1, self.problem.size / COSTLY_SIZE) ** 3
+        return LEAST_GAIN * len(self.diagonals) * min(1, self.problem.size / COSTLY_SIZE) ** 3
 
     @cached_property
     def penalised(self) -> Vector:
@@ -257,4 +257,7 @@ class RestrictedFit:
             return gradient, gradient + of_edf - of_strains
         logs = np.log(strains.clip(1e-12) / edf.clip(1e-12)) + 1e-30
         a, b = np.sqrt(np.expm1(logs) / logs), np.sqrt(-np.expm1(-logs) / logs)
-        return gradient, of_edf * np.outer(a, a) - of_strains * np.outer(b, b)
+        hessian = of_edf * np.outer(a, a) - of_strains * np.outer(b, b)
+        # A λ rises only until its slope is negligible. Any further, and a later search could not find the way back.
+        least = -gradient / np.log((-2 * gradient / self.tolerance).clip(np.e))
+        return gradient, hessian + np.diag(np.where(gradient < 0, (least - hessian.diagonal()).clip(0), 0))

@@ -14,6 +14,7 @@ from basisfit.fitting.many.spectral import Spectral
 from basisfit.search import splines
 from basisfit.search.features.find import MARGIN, UNEVEN, unevenness
 from basisfit.search.features.residuals import NARROWEST
+from basisfit.search.ladder import Ladder, with_sizes
 from basisfit.search.noise.signal import is_signal
 
 #: Pure noise passes a fit's first look for a feature in a few curves of each hundred, but not in this share.
@@ -33,7 +34,7 @@ class Growth:
 
     @cached_property
     def _sizes(self) -> Sequence[int]:
-        return splines.sizes_in_turn(self.shared.job, self.basis)
+        return Ladder(self.shared.job, self.shared.job.formula).in_turn(self.basis)
 
     @cached_property
     def _order(self) -> Indices:
@@ -48,7 +49,7 @@ class Growth:
             np.ones(len(curves), bool),
         )
         for step, size in enumerate(self._sizes):
-            formula = splines.with_sizes(self.shared.job.formula, {self.basis: size})
+            formula = with_sizes(self.shared.job.formula, {self.basis: size})
             if not len(going) or (spectral := self.shared.at(formula)) is None:
                 break
             trial = self.shared.trial(spectral, curves[going], y.take(going, axis=1) if step else y, start)
