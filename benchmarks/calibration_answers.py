@@ -20,6 +20,8 @@ CURVES = {
     "bump": lambda x: x + 2 * np.exp(-(((x - 0.5) / 0.1) ** 2)),
     "logistic": lambda x: 2 / (1 + np.exp(-20 * (x - 0.4))),
     "Runge": lambda x: 2 / (1 + 25 * (2 * x - 1) ** 2),
+    "kink": lambda x: 3 * np.abs(x - 0.45),
+    "line": lambda x: x,
 }
 ROWS = [
     ("poly(x, 3)", "cubic"),

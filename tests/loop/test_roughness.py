@@ -52,6 +52,16 @@ def test_a_given_penalty_has_the_bayesian_covariance():
     assert_allclose(2 * precisions[0] - precisions[1], matrix.T @ matrix, atol=1e-6)
 
 
+@pytest.mark.parametrize("model", ["spline(x)", "g + spline(x, by=g)"])
+def test_only_slopes_away_from_the_ends_get_smaller_errors(model):
+    data, new = table(3, 2000), {"x": [0, *AT, 1] * 2, "g": np.repeat(["a", "b"], len(AT) + 2)}
+    fit = bf.fit(f"y ~ {model}", data)
+    chosen, given = (each.derivative(new, "x", stderr=True)[1] for each in (fit, bf.fit(fit.formula, data)))
+    ratios = (chosen / given).reshape(2, -1)
+    assert (ratios[:, 1:-1].mean(axis=1) < 0.9).all()
+    assert_allclose(ratios[:, [0, -1]], 1.02, atol=0.04)
+
+
 def test_the_band_in_a_gap_stays_wide():
     data = table(1, 400)
     data = {name: values[abs(data["x"] - 0.5) > 0.2] for name, values in data.items()}

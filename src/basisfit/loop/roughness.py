@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.learning import Learned
 from basisfit.model.terms import Formula
 from basisfit.result.posterior import Posterior
-from basisfit.solve.roughness import error_ratios
+from basisfit.solve.roughness import error_map
 
 #: A smooth with more functions keeps the Bayesian covariance. Its components would cost more than its fit did.
 MOST_FUNCTIONS = 200
@@ -30,6 +30,23 @@ def chosen_smooths(written: Formula, learned: Learned) -> list[Vector]:
     return [each for each in smooths if each.sum() <= MOST_FUNCTIONS]
 
 
+def end_slopes(learned: Learned, columns: Vector) -> Matrix:
+    """(columns × ends), each to a scale of its own. A product has two for each function of the other margins."""
+    piece, span = next(each for each in learned.design.placed() if columns[each[1]].any())
+    places, found = np.array(np.unravel_index(np.flatnonzero(columns[span]), piece.shape)), []
+    for axis, margin in enumerate(piece.margins):
+        space, free = learned.design.spaces[margin], piece.free[axis]
+        if learned.textbook.layout.bases[margin].bends and space.cycle() is None:
+            assert not isinstance(free, slice)
+            slopes = space.evaluate([space.landmarks(0)[[0, -1]]], [1])
+            slopes = free.T @ (slopes / np.abs(slopes).max(axis=0))
+            others = np.ravel_multi_index(
+                tuple(places * (np.arange(len(places)) != axis)[:, None]), piece.shape
+            )
+            found += [slopes[places[axis]] * (others == each)[:, None] for each in set(others.tolist())]
+    return np.hstack([np.empty((places.shape[1], 0)), *found])
+
+
 def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, written: Formula) -> Posterior:
     """`textbook` is the posterior without its noise model."""
     # Under a shape that binds, θ no longer shows what the data say of each component.
@@ -41,10 +58,12 @@ def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, wr
         return posterior
     root, count = posterior.root, posterior.root.shape[1]
     theta = solved.solution.theta / math.sqrt(posterior.variance)
-    found = [error_ratios(theta[each], root[each], shrink[each], posterior.inflated) for each in smooths]
-    directions, ratios = (np.hstack(each) for each in zip(*found, strict=True))
-    change = (posterior.inflated(directions) * (ratios - 1)).T
-    inflation = directions @ change + posterior.inflated(np.eye(count)).T
+    found = [
+        error_map(theta[each], root[each], shrink[each], end_slopes(solved.learned, each), posterior.inflated)
+        for each in smooths
+    ]
+    directions, changes = (np.hstack(each) for each in zip(*found, strict=True))
+    inflation = directions @ posterior.inflated(changes).T + posterior.inflated(np.eye(count)).T
     coef_root = posterior.coef_root.copy()
     coef_root[:, :count] = textbook.coef_root[:, :count] @ (inflation / textbook.inflation)
     return replace(posterior, coef_root=coef_root, inflation=inflation)

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, upper_triangle
 
 #: The first is the penalty's own, and the odds are those before the data are seen.
-POWERS, ODDS = np.array([1, 1.5, 2, 3]), np.array([0.5, 1, 1, 1])
+POWERS, ODDS = np.array([1, 1.5, 2, 3]), np.array([1, 3, 3, 3])
 #: In logarithms, how far the cut-off may lie beyond the smoothest and the roughest component.
 MARGIN = 2.0
 #: Where the data or the penalty have less than this share in a component, it is lost in rounding.
@@ -42,21 +42,30 @@ class Components(NamedTuple):
         precisions = np.exp(falls.clip(-200, 200)) * (self.information.mean() / self.information)
         # Under each prior, θ is normal with mean (1 − lost) z and variance 1 − lost.
         lost = precisions / (1 + precisions)
-        scores = lost @ self.squares - np.log(lost).sum(axis=1, keepdims=True)
-        weights = np.exp((scores.min(axis=0) - scores) / 2) * np.repeat(ODDS, len(cutoffs))[:, None]
-        weights /= weights.sum(axis=0)
-        mean, square = lost.T @ weights, (lost**2).T @ weights
+        constants = np.log(lost).sum(axis=1) / 2 + np.repeat(np.log(ODDS), len(cutoffs))
+        weights = -lost / 2 @ self.squares + constants[:, None]
+        np.exp(weights - weights.max(axis=0), out=weights)
+        mean, square = np.vsplit(np.hstack([lost, lost**2]).T @ weights / weights.sum(axis=0), 2)
         bias = np.maximum(square - mean**2, 0) + (1 - mean - self.kept) ** 2
-        return (1 / (1 + precisions)).T @ weights + bias * self.squares
+        return np.maximum(1 - mean, 0) + bias * self.squares
+
+    def end_errors(self, variances: Matrix, slopes: Matrix) -> list[Matrix]:
+        """Errors that the components share, one for each column of their `slopes` at an end of the curve.
+
+        The penalty straightens a curve at its ends, however smooth it is, and there the biases of all the components
+        add up. So those slopes get back what these `variances` take from the Bayesian ones.
+        """
+        taken = np.maximum(self.kept - variances, 0)
+        return [taken * each[:, None] / np.sqrt(each**2 @ taken + 1e-300) for each in slopes.T]
 
 
-def error_ratios(
-    theta: Vector, root: Matrix, penalty: Vector, inflated: Callable[[Matrix], Matrix]
-) -> tuple[Matrix, Vector]:
-    """A smooth's components as directions among the root's columns, and by what to multiply the error along each.
+def error_map(
+    theta: Vector, root: Matrix, penalty: Vector, slopes: Matrix, inflated: Callable[[Matrix], Matrix]
+) -> tuple[Matrix, Matrix]:
+    """D and C, such that I + DCᵀ takes the Bayesian errors of one smooth to the averaged ones.
 
-    `root` has the smooth's rows of a root of the inverse, θ is in units of the noise, and `inflated` is the
-    posterior's.
+    It acts on the columns of a root of the inverse, of which `root` has the smooth's rows. θ is in units of the noise,
+    `slopes` are those of its functions at its ends, and `inflated` is the posterior's.
     """
     scales = np.sqrt(penalty)
     scaled = scales[:, None] * root
@@ -65,9 +74,13 @@ def error_ratios(
     lost, vectors = lost[usable], vectors[:, usable]
     directions = scaled.T @ vectors / np.sqrt(lost)
     if not usable.any():
-        return directions, lost
-    kept, variances = 1 - lost, np.sum(inflated(directions) ** 2, axis=0)
-    squares = (scales * theta @ vectors) ** 2 / (kept * lost * variances)
+        return directions, directions
+    kept, noise = 1 - lost, np.sum(inflated(directions) ** 2, axis=0)
+    squares = (scales * theta @ vectors) ** 2 / (kept * lost * noise)
     roughness = 1 / (1 / penalty @ vectors**2)
     found = Components(roughness, roughness * kept / lost, kept[:, None], squares[:, None])
-    return directions, np.sqrt(found.mean_square_errors()[:, 0] / kept)
+    variances, sizes = found.mean_square_errors(), np.sqrt(found.kept)
+    shared = found.end_errors(variances, directions.T @ (root.T @ slopes) / sizes)
+    upper = upper_triangle((np.hstack([np.diagflat(np.sqrt(variances)), *shared]) / sizes).T)
+    upper *= np.sign(upper.diagonal())[:, None]
+    return directions, directions @ (upper - np.eye(len(kept)))

@@ -19,7 +19,7 @@ from basisfit.fitting.groups.together import Estimates, in_range
 from basisfit.fitting.many.screen import Screen
 from basisfit.fitting.many.spectral import Smoothed, Spectral
 from basisfit.loop.job import Job
-from basisfit.loop.roughness import chosen_smooths
+from basisfit.loop.roughness import chosen_smooths, end_slopes
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula
 from basisfit.solve.roughness import Components
@@ -114,22 +114,27 @@ class Shared:
         return Trial(spectral, curves, z * kept, kept, rss, tss, surprise, safe, *smoothed[:2], residuals)
 
     def _variances(self, trial: Trial, sd: Vector | float) -> Matrix:
-        """Of each coordinate, in units of the noise's."""
-        spectral, variances = trial.spectral, trial.kept.copy()
-        for columns in chosen_smooths(self.job.formula, spectral.learned):
-            own = spectral.stiffness > 0
-            information, kept = 1 / np.sum(spectral.root[columns][:, own] ** 2, axis=0), trial.kept[own]
-            squares = (trial.fitted[own] / (kept * sd)) ** 2
-            found = Components(spectral.stiffness[own] * information, information, kept, squares)
-            variances[own] = found.mean_square_errors()
-        return variances
+        """Of each textbook coefficient, in units of the noise's."""
+        spectral, textbook = trial.spectral, trial.spectral.textbook_root
+        if not (smooths := chosen_smooths(self.job.formula, spectral.learned)):
+            return textbook**2 @ trial.kept
+        (columns,), own = smooths, spectral.stiffness > 0
+        functions, kept = spectral.root[columns][:, own], trial.kept[own]
+        information, squares = 1 / np.sum(functions**2, axis=0), (trial.fitted[own] / (kept * sd)) ** 2
+        found, variances = (
+            Components(spectral.stiffness[own] * information, information, kept, squares),
+            trial.kept.copy(),
+        )
+        variances[own] = found.mean_square_errors()
+        shared = found.end_errors(variances[own], functions.T @ end_slopes(spectral.learned, columns))
+        return textbook**2 @ variances + sum((textbook[:, own] @ each) ** 2 for each in shared)
 
     def part(self, trial: Trial) -> Part:
         """Of the curves that are safe."""
         spectral, n, count = trial.spectral, self.batch.size, len(trial.curves)
         noise = np.sqrt(trial.rss / (dof := n - trial.kept.sum(axis=0)))
         sd = 1.0 if self.job.known_scale else noise
-        stderr = sd * np.sqrt(spectral.textbook_root**2 @ self._variances(trial, sd))
+        stderr = sd * np.sqrt(self._variances(trial, sd))
         coef, none = spectral.textbook_root @ trial.fitted, np.empty((0, count))
         safe = (
             trial.safe
