@@ -243,7 +243,12 @@ class BSplines(Space):
             line = np.convolve(knots, np.ones(self.degree), "valid")  # Greville's points give f = x.
             null = np.column_stack([null, line - mass.sum(axis=0) @ line])
         pushed = mass @ null
-        span = np.linalg.inv(np.linalg.cholesky(mass).T) if span is None else span
+        if span is None and len(mass) > MANY_FUNCTIONS:
+            from scipy.linalg import lapack
+
+            span = lapack.dtrtri(lapack.dpotrf(mass)[0])[0]
+        elif span is None:
+            span = np.linalg.inv(np.linalg.cholesky(mass).T)
         rest = span @ np.linalg.qr(span.T @ pushed, mode="complete")[0][:, null.shape[1] :]
         flat = null / np.sqrt(np.sum(null * pushed, axis=0))
         flat[:, 0] = 1.0

@@ -98,17 +98,20 @@ class LocalEngine(Engine):
     def sums(self, batch: Batch, centre: float) -> Matrix:
         from basisfit.accumulate.local import loops
 
-        size, spread = self.padded, self.padded <= MOST_SPREAD
+        size, spread = self.padded, self.padded <= MOST_SPREAD and self.run_count > 1
         sums = np.zeros((size + 1, size))
         table = aligned(size, size, RUN, zeros=True) if spread else sums
         strides = (size * RUN, RUN) if spread else (1, size)
-        projections, squares = aligned(size, RUN, zeros=True), 0.0
+        own, squares = aligned(size, RUN + 1, RUN, zeros=True), 0.0
         for _, part, runs in self.runs(batch):
             y, weights = read_only(part.y), read_only(np.empty(0) if part.weights is None else part.weights)
-            squares += loops.add_sums(*runs, y, centre, weights, table.ravel(), *strides, projections)
+            squares += loops.add_sums(*runs, y, centre, weights, table.ravel(), *strides, own)
         if spread:
             loops.fold(table, sums)
-        sums[size] = _folded(projections)
+        starts = np.arange(size - RUN + 1)
+        for i, j in np.ndindex(RUN, RUN):  # The whole is these sums plus their transpose.
+            sums[starts + i, starts + j] += own[starts, i, j] / 2
+        sums[size] = _folded(own[:, RUN])
         sums[size, -1] = squares
         return sums
 

@@ -25,7 +25,7 @@ def evaluate_cells(
 ) -> None:
     """Find each x's cell, and evaluate its four polynomials. A cell is (upper edge, origin, scale, first)."""
     bins, powers, one = float(len(first_cells) - 2), polynomials.shape[1], np.uint64(1)
-    final = np.uint64(len(cells) - 1)
+    final, facts, four = np.uint64(len(cells) - 1), cells.ravel(), np.uint64(4)
     for i in range(len(x)):
         position = (x[i] - low) * scale
         starts[i] = np.int32(min(position, bins) if position > 0.0 else 0.0)  # NaN must find a cell too.
@@ -34,8 +34,12 @@ def evaluate_cells(
         cell, last = np.uint64(first_cells[place]), np.uint64(first_cells[place + one])
         while last > cell + one:  # Rare, unless the knots crowd together.
             middle = (cell + last) >> one
-            cell, last = (middle + one, last) if x[i] >= cells[middle, 0] else (cell, middle)
-        cell = min(cell + np.uint64(x[i] >= cells[cell, 0]), final)  # Infinity is past the last edge.
+            cell, last = (middle + one, last) if x[i] >= facts[four * middle] else (cell, middle)
+        starts[i] = min(
+            cell + np.uint64(x[i] >= facts[four * cell]), final
+        )  # Infinity is past the last edge.
+    for i in range(len(x)):  # Short loops let the processor work on many rows at once.
+        cell = np.uint64(starts[i])
         u, base = splat((x[i] - cells[cell, 1]) * cells[cell, 2]), np.intp(cell) * powers * RUN
         value = load(polynomials, base + (powers - 1) * RUN)
         if powers > 4:
@@ -106,9 +110,12 @@ def add_sums(
     table: Vector,
     across: int,
     down: int,
-    by_start: Matrix,
+    own: Matrix,
 ) -> float:
-    """Add to the products and the projections of y − centre, and return its squares. No weights is all ones."""
+    """Add to the products and the projections of y − centre, and return its squares. No weights is all ones.
+
+    Those of a run with itself, and then with y, lie together in `own`, which is (starts × 5 × 4).
+    """
     these_weights, weighted, squares = np.ones(TILE), np.empty(TILE), 0.0
     for start in range(0, len(y), TILE):
         these_y, given = y[start : start + TILE], weights[start : start + TILE]
@@ -116,8 +123,25 @@ def add_sums(
             these_weights[i] = given[i]
         squares += _weigh(these_y, centre, these_weights, weighted)
         _add_products(starts, values, widths, start, these_weights[: len(these_y)], table, across, down)
-        add_projections(starts, values, start, weighted[: len(these_y)], by_start)
+        _add_own(starts, values, widths, start, these_weights, weighted[: len(these_y)], own)
     return squares
+
+
+@loop
+def _add_own(
+    starts: Indices, values: Matrix, widths: Indices, start: int, weights: Vector, y: Vector, own: Matrix
+) -> None:
+    for r in range(len(starts)):
+        these_starts, these, wide = starts[r, start:], values[r, start:].ravel(), widths[r] > 1
+        for i in range(len(y)):
+            at, run = these_starts[i] * (RUN + 1) * RUN, load(these, i * RUN)
+            weighted = times(splat(weights[i]), run)
+            store(own, at + RUN * RUN, times_plus(splat(y[i]), run, load(own, at + RUN * RUN)))
+            store(own, at, times_plus(splat(these[i * RUN]), weighted, load(own, at)))
+            if wide:
+                for k in range(1, RUN):
+                    factor = splat(these[np.uint64(i * RUN + k)])
+                    store(own, at + k * RUN, times_plus(factor, weighted, load(own, at + k * RUN)))
 
 
 @summing_loop
@@ -142,31 +166,28 @@ def _add_products(
     across: int,
     down: int,
 ) -> None:
-    """Add half of ΦᵀWΦ for the rows from `start`: the whole is this plus its transpose.
+    """Add the products of each two runs, in one order only, for the rows from `start`.
 
     The sums of function i with the run that starts at j lie at table[i · down + j · across].
     """
+    places = np.empty(len(weights), np.intp)
     for first in range(len(widths)):
-        for second in range(first, len(widths)):
+        for second in range(first + 1, len(widths)):
             a, b = (first, second) if widths[first] <= widths[second] else (second, first)
             a_starts, b_starts = starts[a, start:], starts[b, start:]
-            a_values, b_values = values[a, start:], values[b, start:]
-            share = 0.5 if a == b else 1.0
+            a_values, b_values = values[a, start:].ravel(), values[b, start:]
+            for i in range(len(weights)):
+                places[i] = a_starts[i] * down + b_starts[i] * across
             if widths[a] == 1:
                 for i in range(len(weights)):
-                    at = a_starts[i] * down + b_starts[i] * across
-                    factor = splat(share * weights[i] * a_values[i, 0])
+                    at, factor = places[i], splat(weights[i] * a_values[np.uint64(i * RUN)])
                     store(table, at, times_plus(factor, load(b_values, i * RUN), load(table, at)))
                 continue
             for i in range(len(weights)):
-                at = a_starts[i] * down + b_starts[i] * across
-                run = times(splat(share * weights[i]), load(b_values, i * RUN))
+                at, run = places[i], times(splat(weights[i]), load(b_values, i * RUN))
                 for k in range(RUN):
-                    store(
-                        table,
-                        at + k * down,
-                        times_plus(splat(a_values[i, k]), run, load(table, at + k * down)),
-                    )
+                    factor = splat(a_values[np.uint64(i * RUN + k)])
+                    store(table, at + k * down, times_plus(factor, run, load(table, at + k * down)))
 
 
 @loop
