@@ -5,6 +5,7 @@ The fit depends on the rows only through b = ΦᵀWy, which is normal with the m
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.solve.factors import inverse_root
 from basisfit.solve.pins import observed
-from basisfit.solve.problem import Problem
+from basisfit.solve.problem import MOST_CONDITION, IllConditioned, Problem
 from basisfit.solve.reml import Smoothing, choose_weights
 
 #: A direction of θ that the rows see less than this share of is left out.
@@ -22,13 +23,10 @@ UNSEEN = 1e-11
 def effective(problem: Problem, factorised: bool = False) -> Problem:
     """The problem with independent noise of variance 1 that tells as much of θ as b does."""
     assert problem.meat is not None
-    norms = np.sqrt(problem.squares)
-    values, vectors = np.linalg.eigh(problem.gram[:-1, :-1] / np.outer(norms, norms))
-    seen = values > UNSEEN * values[-1]
-    orthonormal = vectors[:, seen] / np.sqrt(values[seen]) / norms[:, None]
-    variances, directions = np.linalg.eigh(orthonormal.T @ problem.meat @ orthonormal)
-    variances = np.maximum(variances, 1e-9 * variances.max(initial=0))
-    rows = (orthonormal @ (directions / np.sqrt(variances))).T @ problem.gram[:-1]
+    orthonormal = _orthonormal(problem)
+    covariance = orthonormal.T @ problem.meat @ orthonormal
+    covariance.flat[:: len(covariance) + 1] += 1e-9 * covariance.diagonal().max(initial=0)
+    rows = (orthonormal @ inverse_root(covariance)).T @ problem.gram[:-1]
     # The rest of the rows are as their noise model says.
     rows = np.vstack(
         [rows, np.eye(1, problem.size + 1, problem.size) * np.sqrt(max(problem.n - len(rows), 0))]
@@ -38,6 +36,18 @@ def effective(problem: Problem, factorised: bool = False) -> Problem:
     # The sums lose the residuals to rounding under a large trend.
     triangle = rows if factorised or gram[-1, -1] > 1e9 * problem.n else None
     return replace(problem, gram=gram, triangle=triangle, total_weight=weight, known_scale=True, meat=None)
+
+
+def _orthonormal(problem: Problem) -> Matrix:
+    """The directions of θ that the rows see, each of length 1 on them."""
+    gram, norms = problem.gram[:-1, :-1], np.sqrt(problem.squares)
+    with suppress(IllConditioned):
+        root = inverse_root(gram)
+        if np.vecdot(root, root) @ problem.squares < MOST_CONDITION:
+            return root
+    values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
+    seen = values > UNSEEN * values[-1]
+    return np.asarray(vectors[:, seen] / np.sqrt(values[seen]) / norms[:, None])
 
 
 def choose_plain_weights(problem: Problem, diagonals: Matrix, given: Sequence[float | None]) -> Smoothing:

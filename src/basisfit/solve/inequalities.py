@@ -25,6 +25,8 @@ IMMOVABLE = 1e-14
 MOST_UNEVEN = 1e6
 #: Filling the last dips moves the curve by at most this many times rounding.
 LONGEST_FILL = 1e7
+#: Where this share of the cells dip, holding those would only push the dips along, so every knot is held at once.
+WIDESPREAD = 0.1
 #: Binding points within this share of a cell are one place where the polynomial touches zero.
 SAME_PLACE = 0.02
 
@@ -100,12 +102,17 @@ class Exchange:
         """For a solver of its own: these points and the dips of θ. With the first dip come several in every cell."""
         if not len(dips := self._dips(theta, -1e5)[0]):
             return points
-        even = [
-            (index, place)
-            for index, condition in enumerate(self.conditions)
-            for place in np.arange(4 * len(condition.table) + 1) / 4
-        ]
-        return np.unique(np.vstack([points if len(points) else even, dips]), axis=0)
+        return np.unique(np.vstack([points if len(points) else self._spaced(4), dips]), axis=0)
+
+    def _spaced(self, count: int) -> Matrix:
+        """So many points to a cell, from its edge on."""
+        return np.array(
+            [
+                (index, place)
+                for index, condition in enumerate(self.conditions)
+                for place in np.arange(count * len(condition.table) + 1) / count
+            ]
+        )
 
     def touches(self, theta: Vector) -> bool:
         """Whether a condition comes within a millionth of the curve's size of 0."""
@@ -141,12 +148,15 @@ class Exchange:
         allow the shape from seeming to forbid it.
         """
         theta, binding, shallowest, idle, length = start, points, math.inf, 0, 0.0
-        points, widest = np.vstack([points, self.pinned]), np.abs(root).max(initial=0)
+        points, widest, is_level = np.vstack([points, self.pinned]), np.abs(root).max(initial=0), False
         for _ in range(MOST_ROUNDS):
             dips, depth = self._dips(theta, least)
             shallowest, idle = (depth, 0) if depth < shallowest / 2 else (shallowest, idle + 1)
-            if not len(dips) or (idle > MOST_IDLE and depth < 1e5):
+            is_first_search = least < -1  # What it leaves is filled afterwards.
+            if not len(dips) or (depth < 1e5 and (idle > MOST_IDLE or (is_first_search and is_level))):
                 break
+            if theta is start and is_first_search and len(dips) > WIDESPREAD * len(knots := self._spaced(1)):
+                dips = np.vstack([dips, knots])
             count, points = len(points), np.unique(np.vstack([points, dips]), axis=0)
             if len(points) == count and theta is not start:
                 break
@@ -158,6 +168,7 @@ class Exchange:
                 shift, binds = _shortest(reach, bounds, length)
             except Contradiction as found:
                 raise Contradiction(sorted({int(points[i, 0]) for i in found.args[0]})) from None
+            is_level = bool(np.linalg.norm(shift) <= length * (1 + 1e-12))
             theta, binding, length = start + root @ shift, points[binds], float(np.linalg.norm(shift))
         else:
             raise Contradiction(np.unique(dips[:, 0]).astype(int).tolist())
