@@ -27,6 +27,7 @@ MODELS = {
     "poly(x0)": (1, {}),
     "spline(x0)": (1, {}),
     "spline(x0), Huber": (1, {"loss": "huber"}),
+    "spline(x0), Tukey": (1, {"loss": "tukey"}),
     'spline(x0, shape="increasing")': (1, {}),
     'spline(x0) + fourier(x0, period="auto")': (1, {}),
     "kernel(x0)": (1, {}),

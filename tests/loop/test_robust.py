@@ -143,3 +143,15 @@ def test_a_flexible_tukey_fit_survives_a_third_of_the_rows_shifted(model):
         y = np.sin(3 * x) + rng.normal(0, 0.1, 400) + (np.arange(400) < 130)
         found += np.mean((bf.fit(model, x, y, loss="tukey").predict(x) - np.sin(3 * x)) ** 2) < 0.01
     assert found >= 27
+
+
+def test_a_spline_is_reweighted_without_a_search_at_each_step(monkeypatch):
+    from basisfit.solve.factors import Factor
+
+    made, make = [], Factor.__init__
+    monkeypatch.setattr(Factor, "__init__", lambda *arguments: made.append(1) or make(*arguments))
+    rng, x = np.random.default_rng(0), np.linspace(0, 1, 300)
+    y = np.sin(40 * x) + 0.1 * rng.standard_t(2, len(x))
+    fit = bf.fit("spline(x, k=100)", x, y, loss="huber", noise="independent")
+    assert np.std(fit.predict(x) - np.sin(40 * x)) < 0.08
+    assert len(made) < 60, len(made)
