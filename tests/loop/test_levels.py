@@ -178,3 +178,27 @@ def test_levels_that_the_rows_do_not_determine():
         bf.fit("y ~ x + s + factor(g)", d)
     with pytest.raises(bf.BasisfitError, match='with loss="huber" the limit is 10,000'):
         bf.fit("y ~ x + random(g)", d, loss="huber")
+
+
+def peak_memory(model, table):
+    bf.fit(model, {name: values[:20_000] for name, values in table.items()}).stderr  # noqa: B018
+    tracemalloc.start()
+    try:
+        assert np.isfinite(bf.fit(model, table).stderr).all()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_memory_is_that_of_the_levels_and_their_distinct_pairs():
+    rng, n = np.random.default_rng(0), 1_200_000
+    table = {
+        "g": rng.integers(0, 20_000, n),
+        "h": rng.integers(0, 500, n),
+        "x": rng.random(n),
+        "y": rng.random(n),
+    }
+    half, model = {name: values[: n // 2] for name, values in table.items()}, "y ~ x + factor(g) + factor(h)"
+    assert peak_memory(model, table) - peak_memory(model, half) < 50 * n / 2
+    table["g"] = np.arange(n) % 200_000
+    assert peak_memory("y ~ spline(x, k=40) + factor(g)", table) < 200_000 * (5 * 8 * 40 + 300)

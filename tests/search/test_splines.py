@@ -303,3 +303,11 @@ def test_a_table_pasted_twice_is_still_smoothed(seed):
     assert bf.fit("spline(x)", np.tile(x, 2), np.tile(y, 2)).edf == pytest.approx(
         bf.fit("spline(x)", x, y).edf, abs=1
     )
+
+
+def test_a_tail_beyond_the_sample_gets_knots():
+    rng = np.random.default_rng(1)
+    x = rng.gamma(4, 2, 500_000)
+    fit = bf.fit("y ~ spline(x, k=60)", {"x": x, "y": np.sin(x) + rng.normal(0, 0.05, len(x))})
+    far = np.sort(x)[-100:-10]
+    assert np.abs(fit.predict(far) - np.sin(far)).max() < 0.1

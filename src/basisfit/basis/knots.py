@@ -1,11 +1,15 @@
 """Where a spline's knots go, and the B-splines that they give."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import Matrix, Vector
+
+#: So many of a sample's outermost values show how fast its tail falls off.
+TAIL_VALUES = 20
 
 
 def place_edges(distinct: Vector, cells: int, degree: int, periodic: bool) -> Vector:
@@ -26,6 +30,23 @@ def place_edges(distinct: Vector, cells: int, degree: int, periodic: bool) -> Ve
         lengths = capped / capped.sum() + 1 / len(gaps)
     along = np.concatenate([[0], np.cumsum(lengths)])
     return np.interp(shares * along[-1], along, distinct)
+
+
+def with_unseen_tails(distinct: Vector, multiple: float) -> Vector:
+    """A sample's values, between the least and greatest of so many times its rows. Each end gap gets values as far
+    as a tail that falls off as the sample's does would have rows there.
+
+    Otherwise that gap would be one cell, with hundreds of rows, however many knots there were.
+    """
+    if multiple < 2 or len(distinct) < 10 * TAIL_VALUES:
+        return distinct
+    found = []
+    for outward in (distinct[::-1], distinct):
+        end, last, tail = outward[-1], outward[-2], outward[-TAIL_VALUES - 2 : -1]
+        scale = np.mean(tail[1:] - tail[0])
+        reach = min(math.log(multiple), (end - last) / scale - 0.25) if scale else 0.0
+        found.append(last + scale * np.arange(0.25, reach, 0.25))
+    return np.union1d(distinct, np.concatenate(found))
 
 
 def _longest_counted(gaps: Vector, cells: int) -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis.knots import bends, bsplines, place_edges
+from basisfit.basis.knots import bends, bsplines, place_edges, with_unseen_tails
 from basisfit.basis.options import call_text, period_length
 from basisfit.basis.protocol import Basis, Coding, Setting, Sizing, Space, Weight
 from basisfit.basis.structure import Piecewise
@@ -93,7 +93,8 @@ class Spline(Basis):
 
     def learn(self, survey: Survey, setting: Setting) -> Space:
         known, x = survey.splines, survey.sample.values[self.inputs[0].text]
-        key = replace(self, by=None, penalty=None, shape=()), survey.ranges[self.inputs[0].text]
+        plain = replace(self, by=None, penalty=0 if self.penalty == 0 else None, shape=())
+        key = plain, survey.ranges[self.inputs[0].text]
         if (found := known.get(key)) is None or not np.array_equal(found[1], x):
             found = self._learn(survey).centred_on(x), x
             # Rounds and refits come back to the same few, but a search for knots never does.
@@ -107,7 +108,12 @@ class Spline(Basis):
         period = None if self.period is None else period_length(self.period, x, survey)
         if self.knots is None:
             cells = self.count(survey) + 1 - (self.degree if period is None else 0)
-            edges = place_edges(self._values(survey), cells, self.degree, period is not None)
+            values = self._values(survey)
+            if (
+                period is None and self.penalty != 0
+            ):  # Only a penalty can fill a cell that turns out to be empty.
+                values = with_unseen_tails(values, (survey.ranged_rows or survey.n) / survey.sample.size)
+            edges = place_edges(values, cells, self.degree, period is not None)
         else:
             edges = self._given_edges(*survey.ranges[x.text], period)
         if not (np.diff(edges) > 0).all():

@@ -75,6 +75,8 @@ class Survey:
     #: What bases have learned of the levels, and the latest splines, which are too slow to learn for each trial.
     of_levels: dict[Any, Any] = field(default_factory=dict)
     splines: dict[Any, Any] = field(default_factory=dict)
+    #: How many rows its ranges are from, where it has only a sample of those.
+    ranged_rows: int | None = None
     #: Where errors in the inputs have moved the rows: the survey of them as they were read. Bases learn from that.
     unmoved: "Survey | None" = None
 
@@ -128,6 +130,7 @@ class Survey:
             self,
             rows=replace(self.rows, held=sample),
             n=sample.size,
+            ranged_rows=self.ranged_rows or self.n,
             total_weight=self.total_weight * share,
             total_log_weight=self.total_log_weight * share,
             preview=sample,

@@ -1,26 +1,8 @@
 """Compiled loops that add rows to the sums of their levels."""
 
-import numpy as np
-
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.jit import loop
 from basisfit.core.simd import LANES, load, splat, store, times_plus
-
-
-@loop
-def renumber(cells: Indices, count: int, places: Indices, present: Indices) -> int:
-    """List the cells that are `present`, rising, and give each row the place of its own there. Returns how many."""
-    numbers = np.zeros(count, np.int32)
-    for cell in cells:
-        numbers[cell] = 1
-    found = 0
-    for cell in range(count):
-        present[found], used = cell, numbers[cell]
-        numbers[cell] = found
-        found += used
-    for i in range(len(cells)):
-        places[i] = numbers[cells[i]]
-    return found
 
 
 @loop
@@ -49,19 +31,3 @@ def add_runs(places: Indices, weights: Vector, starts: Indices, values: Matrix, 
                 at,
                 times_plus(splat(weights[i]), load(values, (r * count + i) * LANES), load(table, at)),
             )
-
-
-@loop
-def add_values(places: Indices, weights: Vector, values: Vector, table: Matrix, column: int) -> None:
-    """Likewise for one column."""
-    own = table[:, column]
-    for i in range(len(places)):
-        own[np.uint32(places[i])] += weights[i] * values[i]
-
-
-@loop
-def add_rows(places: Indices, values: Matrix, table: Matrix) -> None:
-    for i in range(len(places)):
-        row, added = table[places[i]], values[i]
-        for j in range(len(row)):
-            row[j] += added[j]

@@ -7,7 +7,7 @@ import numpy as np
 
 from basisfit.basis.knots import Bends, bends
 from basisfit.basis.spline import BSplines
-from basisfit.core.arrays import Vector, upper_triangle
+from basisfit.core.arrays import Matrix, Vector, spans, upper_triangle
 from basisfit.search.features.residuals import Residuals, Stretch
 from basisfit.search.growth import grow
 from basisfit.search.noise.signal import is_signal
@@ -23,6 +23,7 @@ LEAST_GAIN = 6.0
 CROWDED = 0.5
 #: How many of the stretches that stand out get knots in one round.
 MOST_STRETCHES = 30
+BLOCK_ROWS = 500
 
 
 class Sharpened(NamedTuple):
@@ -76,7 +77,7 @@ def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round | None:
         noise = left if earlier is None else earlier.left
         own = bends(space.edges, space.degree, space.period is not None)
         values = space.textbook([left.x], whole=True)
-        triangle = upper_triangle((np.vstack([values, y]) * np.sqrt(noise.precisions)).T)
+        triangle = _triangle(values, y, np.sqrt(noise.precisions))
         bending = Bending(triangle, own.matrix, own.lengths, space.period is not None)
         start = (
             bending.uniform().parameters
@@ -100,6 +101,17 @@ def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round | None:
     # Knots that began to follow correlated noise would hide the correlation, and go on.
     coarse = fitted(first, None, [])
     return None if coarse.left.is_correlated_noise() else grow(coarse, larger)
+
+
+def _triangle(values: Matrix, y: Vector, roots: Vector) -> Matrix:
+    """R of √W [Φ y], for rows at rising x. A block of them has few of the functions, and is reduced on those."""
+    parts = []
+    for rows in spans(len(y), BLOCK_ROWS):
+        used = np.flatnonzero(values[:, rows].any(axis=1))
+        own = upper_triangle((np.vstack([values[used, rows], y[rows]]) * roots[rows]).T)
+        parts.append(np.zeros((len(own), len(values) + 1)))
+        parts[-1][:, np.append(used, -1)] = own
+    return upper_triangle(np.vstack(parts))
 
 
 def _refined(trial: _Round, stretches: list[Stretch]) -> Vector:

@@ -66,12 +66,12 @@ class Blocked:
 
     @staticmethod
     def of_groups(within: Sequence[Matrix], upper: Any) -> "Blocked":
-        """From each group's blocks, and the upper triangle of what lies between groups."""
+        """From each group's blocks, and the upper triangle of what lies between groups, less the first's columns."""
         count, shapes = len(within[0]) * within[0].shape[2], [each.shape[1:] for each in within[1:]]
         if not shapes:
             return Blocked(within[0], sparse.csr_array((count, 0)), sparse.csr_array((0, 0)), [])
-        ends, others = upper.indptr[: count + 1], upper[count:, count:]
-        arrays = upper.data[: ends[-1]], upper.indices[: ends[-1]] - count, ends
+        ends, others = upper.indptr[: count + 1], upper[count:]
+        arrays = upper.data[: ends[-1]], upper.indices[: ends[-1]], ends
         rest = sparse.block_diag(list(map(block_matrix, within[1:])), "csr") + others + others.T
         return Blocked(within[0], sparse.csr_array(arrays, (count, rest.shape[0])), rest, shapes)
 
@@ -183,20 +183,43 @@ class Eliminated:
     def log_determinant(self) -> float:
         return self.own_log_determinant + self.rest.log_determinant
 
+    @property
+    def count(self) -> int:
+        """Of the first group's cells."""
+        return int(self.inverse.shape[0])
+
+    @property
+    def is_diagonal(self) -> bool:
+        return bool(self.inverse.nnz == self.count)
+
+    def first_solved(self, values: Matrix, rows: slice) -> Matrix:
+        """These rows of D⁻¹ times the first group's rows of a matrix."""
+        if self.is_diagonal:
+            return values[rows] * self.inverse.data[rows, None]
+        return self.inverse[rows] @ values[: self.count]
+
     def solve(self, values: Matrix) -> Matrix:
         """K⁻¹ times a matrix."""
-        count = self.inverse.shape[0]
-        diagonal = self.inverse.nnz == count
-        first = values[:count] * self.inverse.data[:, None] if diagonal else self.inverse @ values[:count]
+        count = self.count
+        first = self.first_solved(values, slice(0, count))
         if count == len(values):
             return first
         rest = self.rest.solve(values[count:] - self.pulled.T @ values[:count])
         first -= self.pulled @ rest
         return np.vstack([first, rest])
 
+    def rough_variances(self) -> Vector:
+        """The diagonal of K⁻¹, well enough for sums over many levels."""
+        if not (others := self.pulled.shape[1]):
+            return self.inverse.diagonal()
+        rest = self.rest.covariance(rough=True)
+        own = self.inverse.diagonal() + rest.variances(self.pulled)
+        return np.append(own, rest.variances(sparse.eye_array(others, format="csr")))
+
     def covariance(self, rough: bool = False) -> Staged:
         """K⁻¹. A `rough` one need only give sums over many levels."""
-        own, others = SparseRows.of(self.inverse), self.pulled.shape[1]
+        own, (_, others) = SparseRows.of(self.inverse), self.pulled.shape
         own = SparseRows(np.pad(own.starts, (0, others), "edge"), own.columns, own.values, own.width + others)
-        following = sparse.vstack([-self.pulled, sparse.eye_array(others, format="csr")], "csr")
+        following = sparse.vstack([self.pulled, -sparse.eye_array(others, format="csr")], "csr")
+        following.data *= -1
         return Staged(own, SparseRows.of(following), self.rest.covariance(rough))

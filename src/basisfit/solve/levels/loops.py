@@ -46,17 +46,18 @@ def quadratic_forms(starts: Indices, columns: Indices, values: Vector, matrix: M
 
 @loop
 def connect(
-    starts: Indices, columns: Indices, first: int, last: int, low: int, high: int, roots: Indices
+    starts: Indices, columns: Indices, offset: int, first: int, last: int, low: int, high: int, roots: Indices
 ) -> None:
     """Join the rows from `first` to `last` with their columns from `low` to `high`, which come after them.
 
+    The `columns` count from the `offset`.
     `roots` starts as each one's own number, and ends as the greatest in its connected set.
     """
     for row in range(first, last):
         own = row
         for a in range(starts[row], starts[row + 1]):
-            if low <= columns[a] < high:
-                other = int(columns[a])
+            other = columns[a] + offset
+            if low <= other < high:
                 while roots[other] != other:
                     roots[other] = roots[roots[other]]
                     other = int(roots[other])

@@ -15,6 +15,7 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.solve import direct
 from basisfit.solve.levels.elimination import Blocked, Eliminated
+from basisfit.solve.levels.following import Crossed, Following
 from basisfit.solve.newton import Newton
 from basisfit.solve.penalised import Penalties, solve_penalised
 from basisfit.solve.pins import observed
@@ -23,8 +24,8 @@ from basisfit.solve.reml import LONGEST_STEP, RestrictedFit, Smoothing, restrict
 
 #: In log λ: how far below and above the levels' own squares a penalty may lie.
 LOWEST, HIGHEST = 23, 16
-#: The search ends once it has less to gain than this for each level, or the second number if its score is estimated.
-GAIN_EACH, ESTIMATED_GAIN = 1e-10, 0.02
+#: A search whose score is estimated ends once it has less than this to gain.
+ESTIMATED_GAIN = 0.02
 #: Once the levels are taken out, the other columns may have lost this much of their size.
 MOST_CANCELLATION = 1e13
 
@@ -44,7 +45,7 @@ class LevelProblem:
     penalties: Penalties
     #: ZᵀWZ and ZᵀW[X y].
     blocked: Blocked
-    crossed: Matrix
+    crossed: Crossed
     #: The cells whose coefficients are held at 0.
     held: Vector
     ridges: list[Ridge]
@@ -64,9 +65,8 @@ class LevelProblem:
         for ridge, weight in zip(self.ridges, weights, strict=True):
             shrink[ridge.cells] += weight * ridge.size
         factor = self.blocked.factorised(shrink)
-        following = factor.solve(self.crossed)
-        taken = self.crossed.T @ following
-        gram = self.others.gram - (taken + taken.T) / 2
+        following = Following.of(factor, self.crossed)
+        gram = self.others.gram - (following.taken + following.taken.T) / 2
         gram[-1, -1] = max(gram[-1, -1], 1e-16 * self.others.gram[-1, -1])
         problem = replace(self.others, gram=gram)
         solution, smoothing = solve_penalised(problem, self.penalties, direct.solve, start)
@@ -80,8 +80,8 @@ class LevelProblem:
         usual = squares.sum() / (self.others.n + np.count_nonzero(~self.held))
         return math.log(squares.mean()) - LOWEST, math.log(usual), math.log(squares.max()) + HIGHEST
 
-    def best(self, guess: Vector | None = None, start: Vector | None = None) -> "LevelFit":
-        """From a `guess` at the ridges' weights, and a `start` for the others."""
+    def best(self, guess: Vector | None = None, start: Vector | None = None, digits: int = 5) -> "LevelFit":
+        """From a `guess` at the ridges' weights, and a `start` for the others, to about so many `digits`."""
         free = np.array([ridge.weight is None for ridge in self.ridges], bool)
         weights = np.array([ridge.weight or 0.0 for ridge in self.ridges])
         if not free.any():
@@ -102,7 +102,7 @@ class LevelProblem:
         if (point := trial(first)).fit is None:
             raise IllConditioned
         fewest = min(ridge.cells.stop - ridge.cells.start for ridge in self.ridges)
-        least = GAIN_EACH * (100 + fewest) if point.fit.factor.exact else ESTIMATED_GAIN
+        least = 100.0**-digits * (100 + fewest) if point.fit.factor.exact else ESTIMATED_GAIN
         newton = Newton(
             trial, low, high, LONGEST_STEP, lambda _, gradient, promised: promised < least, most_cuts=4
         )
@@ -122,8 +122,7 @@ class LevelFit:
     #: The diagonal of the levels' penalty S, and K = ZᵀWZ + S.
     shrink: Vector
     factor: Eliminated
-    #: K⁻¹ZᵀW[X y].
-    following: Matrix
+    following: Following
     #: Of X, with the levels eliminated.
     problem: Problem
     solution: Solution
@@ -133,29 +132,27 @@ class LevelFit:
     @cached_property
     def levels(self) -> Vector:
         """Their coefficients."""
-        return np.where(self.whole.held, 0.0, self.following @ np.append(-self.solution.theta, 1))
-
-    def root(self) -> Matrix:
-        """The rows that the levels add to the solution's root. Given X's coefficients, their covariance is K⁻¹."""
-        return self.following @ np.pad(-self.solution.root, ((0, 1), (0, 0)))
+        return np.where(self.whole.held, 0.0, self.following.times(np.append(-self.solution.theta, 1)))
 
     @cached_property
-    def _given_others(self) -> Vector:
-        """The diagonal of K⁻¹."""
-        return self.factor.covariance(rough=True).diagonal()
+    def _shares_given_others(self) -> Vector:
+        """Each level's share of the degrees of freedom, were X's coefficients known."""
+        free = 1.0 - self.whole.held
+        return free * (1 - self.shrink * self.factor.rough_variances()) if self.whole.ridges else free
 
-    def _ridge_edf(self, cells: slice) -> float:
-        """The sum of their `edf`, without forming the root."""
-        own, root = self.following[cells], self.solution.root
-        variances = self._given_others[cells].sum() + np.vdot((own.T @ own)[:-1, :-1] @ root, root)
-        return float(len(own) - self.shrink[cells.start] * variances)
+    @cached_property
+    def _ridge_edf(self) -> list[float]:
+        root, found = self.solution.root, []
+        for cells, _, _ in self.whole.ridges:
+            through = np.vdot(self.following.squares(cells)[:-1, :-1] @ root, root)
+            found.append(float(self._shares_given_others[cells].sum() - self.shrink[cells.start] * through))
+        return found
 
-    def edf(self, root: Matrix) -> Vector:
-        """Each level's share, given their `root`."""
-        found = 1.0 - self.whole.held
-        if self.whole.ridges:
-            variances = self._given_others + np.einsum("ij,ij->i", root, root)
-            found *= 1 - self.shrink * variances
+    def edf(self) -> Vector:
+        """Each level's share. What the other columns take from a ridge is spread over its levels."""
+        found = self._shares_given_others.copy()
+        for ridge, total in zip(self.whole.ridges, self._ridge_edf, strict=True):
+            found[ridge.cells] *= total / (found[ridge.cells].sum() or 1)
         return found
 
     @property
@@ -197,12 +194,9 @@ class LevelFit:
         pulls = np.zeros((len(self.levels), len(ridges)))
         for column, ridge in zip(pulls.T, ridges, strict=True):
             column[ridge.cells] = self.shrink[ridge.cells] * self.levels[ridge.cells]
-        strains, through = (
-            precision * (self.levels @ pulls),
-            self.solution.root.T @ (pulls.T @ self.following).T[:-1],
-        )
-        gradient = strains - [self._ridge_edf(ridge.cells) for ridge in ridges]
-        spread = pulls.T @ self.factor.solve(pulls) + through.T @ through
+        strains, moves = precision * (self.levels @ pulls), self.factor.solve(pulls)
+        through = self.solution.root.T @ self.whole.crossed.projected(moves)[:-1]
+        gradient, spread = strains - self._ridge_edf, pulls.T @ moves + through.T @ through
         return gradient, np.diag(strains) - precision * spread - inverse_dof * np.outer(strains, strains)
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.accumulate.levels.sums import LevelSums
-from basisfit.core.arrays import Indices, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.model.strands import Compact, Strand
 from basisfit.solve.levels.elimination import swept
+from basisfit.solve.levels.following import Following
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,15 @@ class Cells:
         out[self.compact.columns] = others
         for strand, span in self.spans.items():
             out[strand.span] = levels[span][strand.has_column] if any(strand.firsts) else levels[span]
+        return out
+
+    def leaving(self, following: Following, moves: Matrix) -> Matrix:
+        """A row for each column of the design: these moves of the other coefficients, and how the levels follow."""
+        out, padded = np.empty((self.compact.size, moves.shape[1])), np.pad(-moves, ((0, 1), (0, 0)))
+        out[self.compact.columns], places = moves, np.cumsum(self.has_column) - 1
+        for rows, block in following.blocks_times(padded):
+            kept = self.has_column[rows]
+            out[self.columns[places[rows][kept]]] = block[kept]
         return out
 
     def of_levels(self, values: Vector) -> Vector:
@@ -97,9 +107,8 @@ def _connected(sums: LevelSums, first: slice, second: slice) -> tuple[int, Indic
     from basisfit.solve.levels.loops import connect
 
     earlier, later = sorted([first, second], key=lambda span: span.start)
-    roots = np.arange(sums.between.shape[0], dtype=np.int32)
-    connect(
-        *SparseRows.of(sums.between).arrays[:2], earlier.start, earlier.stop, later.start, later.stop, roots
-    )
+    (count, columns), (starts, places, _) = sums.between.shape, SparseRows.of(sums.between).arrays
+    roots = np.arange(count, dtype=np.int32)
+    connect(starts, places, count - columns, earlier.start, earlier.stop, later.start, later.stop, roots)
     sets = np.append(roots[first], roots[second])
     return int(np.count_nonzero(roots[later] == np.arange(later.start, later.stop))), sets

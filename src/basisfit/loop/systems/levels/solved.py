@@ -20,7 +20,9 @@ CERTAIN_GAIN = 2_000
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Absorbed(Direct):
-    """Its `solution` has every column. Its `sums` and `problem` are those of the `rest`."""
+    """Its `solution` has every column, but leaves its large root to `inverse`. Its `sums` and `problem` are those of
+    the `rest`.
+    """
 
     #: The other columns, with the levels eliminated.
     rest: Direct
@@ -42,8 +44,12 @@ class Absorbed(Direct):
 
     def inverse(self) -> Inverse:
         cells, shares, others = self.cells, self.solution.edf, np.zeros(self.rest.problem.size)
-        places = cells.columns, np.flatnonzero(cells.has_column)
-        placing = csr_array((np.ones(len(cells.columns)), places), (len(shares), len(cells.has_column)))
+        places = np.array(
+            [cells.columns, np.flatnonzero(cells.has_column)], np.int32
+        )  # Wider ones would spread.
+        placing = csr_array(
+            (np.ones(len(cells.columns)), tuple(places)), (len(shares), len(cells.has_column))
+        )
         scales = self.learned.textbook(cells.joined(others, np.ones(len(cells.has_column))))
         errors = LevelErrors(
             self.fit.factor.covariance().mapped(placing), scales, int(self.undetermined.held.sum())
@@ -52,7 +58,8 @@ class Absorbed(Direct):
         omitted[0] |= (
             self.learned.design.has_intercept and self.undetermined.relative[~cells.has_column].any()
         )
-        return Inverse(self.solution.root, float(shares.sum()), shares, omitted=omitted, levels=errors)
+        root = cells.leaving(self.fit.following, self.fit.solution.root)
+        return Inverse(root, float(shares.sum()), shares, omitted=omitted, levels=errors)
 
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
         columns = self.cells.compact.columns

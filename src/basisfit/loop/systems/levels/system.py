@@ -23,6 +23,7 @@ from basisfit.model.learning import Learned, learn
 from basisfit.model.strands import Compact
 from basisfit.model.terms import MOST_COEFFICIENTS, Formula, term_text
 from basisfit.solve.levels.elimination import Blocked
+from basisfit.solve.levels.following import Crossed, Following
 from basisfit.solve.levels.reml import LevelFit, LevelProblem, Ridge
 from basisfit.solve.problem import IllConditioned, Problem, Solution
 from basisfit.solve.reml import Smoothing
@@ -37,7 +38,7 @@ def solve_levels(job: Job, formula: Formula, start: Vector | None = None) -> Abs
         learned = learn(formula, job.survey, careful, absorbing=True)
         design, names = learned.design, tuple(map(term_text, formula.terms))
         check_memory(
-            6 * design.size * design.width,
+            4 * design.size * design.width,
             f"a model of {design.size - design.width:,} levels beside {design.width:,} other columns",
             "Give the other terms fewer functions.",
         )
@@ -50,7 +51,7 @@ def solve_levels(job: Job, formula: Formula, start: Vector | None = None) -> Abs
         if lost.causes and design.size <= MOST_COEFFICIENTS:
             return None
         with suppress(IllConditioned), blas_for(design.width):
-            solved = _solved(job, learned, cells, sums, lost, job.rounds.guess if start is None else start)
+            solved = _solved(job, learned, cells, sums, lost, start)
             for cause in lost.causes:
                 warn(
                     f"{cause}, so some coefficients are set to 0, and those that depend on that have no "
@@ -79,7 +80,7 @@ def _problem(
         exacting=bool(rest.random_penalties),
         only_random=0 < len(learned.random_penalties) == len(learned.penalties),
     )
-    crossed = sums.crossed if design.has_intercept else np.ascontiguousarray(sums.crossed[:, 1:])
+    crossed = Crossed(sums.table, sums.conversion[:, not design.has_intercept :])
     return LevelProblem(
         others, penalties_of(job, rest), Blocked.of_groups(sums.within, sums.between), crossed, held, ridges
     )
@@ -99,8 +100,12 @@ def _solved(
         if is_ridge
     ]
     whole = _problem(job, learned, rest, plain, sums, ridges, lost.held | ~cells.has_column)
+    # A spline's next size hardly moves the variances, and their fifth digit is not worth another elimination.
+    start, digits = (job.rounds.guess, 5) if start is None else (start, 4)
     fit = (
-        whole.best() if start is None or len(start) != len(drawn) else whole.best(start[drawn], start[~drawn])
+        whole.best()
+        if start is None or len(start) != len(drawn)
+        else whole.best(start[drawn], start[~drawn], digits)
     )
     if job.noise is not None:
         fit = replace(whole, others=replace(whole.others, meat=_meat(job, cells, fit))).at(fit.weights)
@@ -112,7 +117,7 @@ def _solved(
         smoothing = Smoothing(
             weights, fit.score, fit.converged and (own is None or own.converged), fit.variance
         )
-    inner, gram, root = fit.solution, fit.problem.gram, fit.root()
+    inner, gram = fit.solution, fit.problem.gram
     # What is left of the columns is centred on what is left of the constant.
     means = gram[0] / np.sqrt(gram[0, 0] * plain.total_weight) if design.has_intercept else plain.means * 0
     left = Sums(gram, None, plain.total_weight, means, plain.method)
@@ -132,16 +137,16 @@ def _solved(
         cells.joined(inner.theta, fit.levels),
         np.empty((design.size, 0)),
         fit.rss,
-        cells.joined(inner.root, root),
+        np.empty((design.size, 0)),
         inner.condition,
-        cells.joined(inner.edf, fit.edf(root)),
+        cells.joined(inner.edf, fit.edf()),
         cells.joined(inner.penalty_gradient, fit.shrink * fit.levels),
     )
     return Absorbed(
         learned=learned,
         centre=centre,
         solution=solution,
-        means=cells.joined(plain.means[:-1], sums.crossed[:, 0] / plain.total_weight),
+        means=cells.joined(plain.means[:-1], sums.totals / plain.total_weight),
         tss=tss,
         method=plain.method,
         smoothing=smoothing,
@@ -175,18 +180,19 @@ def _without_levels(learned: Learned, compact: Compact) -> Learned:
 
 def _meat(job: Job, cells: Cells, fit: LevelFit) -> Matrix:
     """The covariance of XᵀWy once the levels are eliminated: from the noise, and from the random levels."""
-    noise, compact, following = job.noise, cells.compact, fit.following[:, :-1]
+    noise, compact = job.noise, cells.compact
     assert noise is not None
-    leaving = cells.joined(np.eye(following.shape[1]), -following)
+    leaving = cells.leaving(fit.following, np.eye(fit.problem.size))
 
     def columns(batch: Batch) -> Matrix:
         return compact.times(compact.design.evaluate(batch), batch, leaving) * (
             batch.root_weights * noise.sd(batch)
         )
 
+    drawn = sum(fit.shrink[each.cells.start] * fit.following.squares(each.cells) for each in fit.whole.ridges)
     return (
         noise.covariance(job.rows, columns)
-        + fit.variance * (following.T * (fit.shrink * ~fit.whole.held)) @ following
+        + fit.variance * (drawn + np.zeros_like(fit.problem.gram))[:-1, :-1]
     )
 
 
@@ -200,9 +206,9 @@ def _refined(job: Job, solved: Absorbed) -> Absorbed:
         return solved
     pull, squares = residual_sums(design, job.rows, job.survey.n, solved.centre, solution.theta)
     gradient = pull - solution.penalty_gradient
-    step = solution.root @ (gradient @ solution.root)
     own = fit.factor.solve(cells.of_levels(gradient)[:, None])[:, 0]
-    step += cells.joined(np.zeros(others.size), own * ~fit.whole.held)
+    move = root @ ((gradient[cells.compact.columns] - fit.whole.crossed.projected(own)[:-1]) @ root)
+    step = cells.joined(move, (own - fit.following.times(np.append(move, 0))) * ~fit.whole.held)
     rss = max(squares - float(step @ (pull + solution.penalty_gradient + solved.shrink * step)), 0.0)
     solution = replace(solution, theta=solution.theta + step, rss=rss)
     return replace(solved, solution=solution, method=f"{solved.method}, refined")
@@ -219,8 +225,10 @@ def _collinear(
         shrink[span] += strand.term in random
     with suppress(IllConditioned):
         own = slice(0 if design.has_intercept else 1, -1)
-        crossed, gram = sums.crossed[:, own], sums.gram[own, own]
-        left = gram - crossed.T @ blocked.factorised(shrink * 1e30 * blocked.diagonal().max()).solve(crossed)
+        crossed, gram = Crossed(sums.table, sums.conversion[:, own]), sums.gram[own, own]
+        left = (
+            gram - Following.of(blocked.factorised(shrink * 1e30 * blocked.diagonal().max()), crossed).taken
+        )
         left += np.diag(learned.diagonals()[:, cells.compact.columns].any(axis=0) * gram.diagonal())
         norms = np.sqrt(np.maximum(gram.diagonal(), 1e-6 * sums.gram[0, 0]))
         involved = np.abs(np.linalg.eigh(left / np.outer(norms, norms))[1][:, 0]) > 1e-4
