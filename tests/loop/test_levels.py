@@ -148,17 +148,35 @@ def test_serial_noise_is_not_hidden_by_the_levels_of_short_series():
     assert fit.stderr[1] == pytest.approx(np.sqrt(slope @ covariance @ slope / 500), rel=0.15)
 
 
-def test_memory_is_linear_in_the_levels():
+def peak_memory(use):
+    tracemalloc.start()
+    try:
+        use()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("model", "most"), [("x + random(g) + factor(h)", 1_500), ("spline(x, k=60) + random(g)", 3_000)]
+)
+def test_memory_is_linear_in_the_levels(model, most):
     def peak(levels):
         d = table(3 * levels, levels)
-        tracemalloc.start()
-        bf.fit("y ~ x + random(g) + factor(h)", d).interval(rows_of(d, 0, 1_000))
-        found = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return found
+        return peak_memory(lambda: bf.fit(f"y ~ {model}", d).interval(rows_of(d, 0, 1_000)))
 
     peak(500)
-    assert peak(40_000) < 1_500 * 40_000
+    assert peak(40_000) < most * 40_000
+
+
+def test_memory_grows_with_the_rows_only_by_their_distinct_pairs_of_levels():
+    def peak(n):
+        rng = np.random.default_rng(0)
+        d = {"g": rng.integers(0, 10_000, n), "h": rng.integers(0, 500, n), "y": rng.random(n)}
+        return peak_memory(lambda: bf.fit("y ~ factor(g) + factor(h)", d).stderr)
+
+    peak(30_000)
+    assert peak(1_400_000) - peak(700_000) < 45 * 700_000
 
 
 def test_levels_that_the_rows_do_not_determine():
@@ -178,27 +196,3 @@ def test_levels_that_the_rows_do_not_determine():
         bf.fit("y ~ x + s + factor(g)", d)
     with pytest.raises(bf.BasisfitError, match='with loss="huber" the limit is 10,000'):
         bf.fit("y ~ x + random(g)", d, loss="huber")
-
-
-def peak_memory(model, table):
-    bf.fit(model, {name: values[:20_000] for name, values in table.items()}).stderr  # noqa: B018
-    tracemalloc.start()
-    try:
-        assert np.isfinite(bf.fit(model, table).stderr).all()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-def test_memory_is_that_of_the_levels_and_their_distinct_pairs():
-    rng, n = np.random.default_rng(0), 1_200_000
-    table = {
-        "g": rng.integers(0, 20_000, n),
-        "h": rng.integers(0, 500, n),
-        "x": rng.random(n),
-        "y": rng.random(n),
-    }
-    half, model = {name: values[: n // 2] for name, values in table.items()}, "y ~ x + factor(g) + factor(h)"
-    assert peak_memory(model, table) - peak_memory(model, half) < 50 * n / 2
-    table["g"] = np.arange(n) % 200_000
-    assert peak_memory("y ~ spline(x, k=40) + factor(g)", table) < 200_000 * (5 * 8 * 40 + 300)

@@ -10,6 +10,11 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import basisfit as bf
+from basisfit.data.batch import Batch
+from basisfit.loop.reweighting.step import rises, shares_to_try
+from basisfit.loop.reweighting.working import Working
+from basisfit.noise.families.distributions import Binomial
+from basisfit.noise.families.links import LINKS
 
 
 def table():
@@ -233,13 +238,22 @@ def test_a_few_rows_in_a_far_tail_do_not_run_away_among_many():
     assert 0.3 < fit.predict(45.5) < 0.97
 
 
-def test_an_unlikely_row_in_a_far_tail_does_not_set_the_smoothness():
-    """Steps that were cut short again and again used up the rounds that choose the penalty."""
-    rng = np.random.default_rng(100_000)
-    x = rng.gamma(4, 2, 100_000)
-    y = (rng.logistic(size=len(x)) < np.log1p(x) - 2 + 0.3 * np.sin(x)) & (x < 40)
-    fit = bf.fit("y ~ spline(x, k=20)", {"x": x, "y": y}, family="binomial")
-    assert fit.edf < 18
+def test_a_step_that_overshoots_is_cut_to_the_least_penalised_deviance():
+    """From far above, Newton's step for this ridge swings to far below."""
+    y, before, ridge = np.array([1.0, 0.0, 1.0]), 6.0, 0.01
+    working = Working(Binomial(LINKS["logit"]), None, "expected", 3)
+    batch, start = Batch({}, 3, y), np.full(3, before)
+    rows = working.at(batch, start)
+    after = rows.weights @ rows.y / (rows.weights.sum() + ridge)
+
+    def penalised(eta):
+        return 2 * np.sum(np.logaddexp(0, eta) - y * eta) + ridge * eta**2
+
+    shares = np.append(1, shares_to_try(abs(after - before)))
+    bounds = rises(working, shares, batch, start, np.full(3, after))
+    actual = np.array([penalised(before + share * (after - before)) for share in shares]) - penalised(before)
+    assert (actual <= bounds + 1e-9).all() and actual[0] > 0 > bounds.min()
+    assert actual[bounds.argmin()] < 0.4 * actual.min()
 
 
 def test_a_dispersion_that_rises_with_the_trials_is_followed(tmp_path):

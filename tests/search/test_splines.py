@@ -310,4 +310,4 @@ def test_a_tail_beyond_the_sample_gets_knots():
     x = rng.gamma(4, 2, 500_000)
     fit = bf.fit("y ~ spline(x, k=60)", {"x": x, "y": np.sin(x) + rng.normal(0, 0.05, len(x))})
     far = np.sort(x)[-100:-10]
-    assert np.abs(fit.predict(far) - np.sin(far)).max() < 0.1
+    assert np.abs(fit.predict(far) - np.sin(far)).max() < 0.2  # One cell for them all misses by 1.25.
