@@ -35,6 +35,22 @@ def test_sound_fits_seldom_raise_a_flag(model, options):
     assert count <= 5  # Of 150 checks, each meant to err once in 100.
 
 
+@pytest.mark.parametrize("model", ["spline(x) + spline(z)", "spline(x) * spline(z)"])
+def test_what_a_penalty_shrinks_is_no_pattern_along_the_fitted_values(model):
+    for seed in range(5):
+        x, z, noise = draws(seed=seed)
+        fit = bf.fit(model, {"x": x, "z": z}, np.sin(9 * x) + np.sin(9 * z) + 5 * noise)
+        assert "Pattern left in the residuals" not in flagged(fit)
+
+
+def test_smooths_that_act_together_leave_a_pattern_along_the_fitted_values():
+    x, z, noise = draws()
+    fit = bf.fit(
+        "spline(x) + spline(z)", {"x": x, "z": z}, np.exp((np.sin(9 * x) + np.sin(9 * z)) / 2) + noise
+    )
+    assert "depend on the fitted" in flagged(fit)["Pattern left in the residuals"]
+
+
 def test_a_missing_bend_is_traced_to_its_input():
     x, z, noise = draws()
     found = flagged(bf.fit("x + z", {"x": x, "z": z}, x + 2 * (z - 0.5) ** 2 + noise))

@@ -43,10 +43,16 @@ def pattern(leftovers: Leftovers) -> Finding:
     total = float(residuals @ (residuals if levels is None else residuals / levels))
     if levels is not None:  # The quiet rows then show a pattern best.
         probes = [probe / levels[:, None] for probe in probes]
-    scores = [
-        _added_variables(residuals @ probe, covariance, _squares(probe, levels), total, dof)
-        for probe, covariance in zip(probes, _covariances(leftovers, probes), strict=True)
+    probes = [
+        probe if each.variable else np.hstack([probe, _shrunken(leftovers)])
+        for (each, _), probe in zip(tests, probes, strict=True)
     ]
+    scores = []
+    for (each, _), probe, covariance in zip(tests, probes, _covariances(leftovers, probes), strict=True):
+        score = residuals @ probe
+        if each.variable is None:
+            score, covariance, probe = *_given_last(score, covariance), probe[:, :-1]
+        scores.append(_added_variables(score, covariance, _squares(probe, levels), total, dof))
     found = [
         (share, each)
         for (each, _), (pvalue, share) in zip(tests, scores, strict=True)
@@ -62,6 +68,20 @@ def pattern(leftovers: Leftovers) -> Finding:
     )
     text = f"The residuals still depend on {worst.label}, which accounts for {share:.0%} of their variance."
     return Finding(name, False, f"{text} {remedy}")
+
+
+def _shrunken(leftovers: Leftovers) -> Matrix:
+    """The fitted values as a probe of length 1. Under a penalty a sound fit's own residuals rise with them."""
+    assert leftovers.scene.sample is not None
+    fitted = leftovers.scene.sample.working.fitted
+    probe = (fitted - fitted.mean()) * leftovers.batch.root_weights * leftovers.scene.is_fitted_data
+    return probe[:, None] / (np.linalg.norm(probe) or 1)
+
+
+def _given_last(scores: Vector, covariance: Matrix) -> tuple[Vector, Matrix]:
+    """The other scores and their covariance, less what the last one explains, unless the fit has taken that up."""
+    shares = covariance[:-1, -1] / (covariance[-1, -1] if covariance[-1, -1] > 1e-9 else math.inf)
+    return scores[:-1] - shares * scores[-1], covariance[:-1, :-1] - np.outer(shares, covariance[-1, :-1])
 
 
 def _halves(leftovers: Leftovers) -> Iterator[tuple[slice, Matrix]]:
