@@ -1,6 +1,6 @@
 """The documented objective in dense NumPy, at the sizes, periods, widths and penalties that a fit chose.
 
-Columns are built from their names. Only B-splines, Fourier modes and the choice of centres are taken from
+Columns are built from their names. Only B-splines, Fourier modes, warps and the choice of centres are taken from
 `design_matrix`, since the manual does not say exactly where knots and centres go.
 """
 
@@ -152,6 +152,8 @@ class Reference:
         return self.kernel(text, new["x"], self.centres(text, size))
 
     def kernel(self, text, x, centres):
+        if "warp=" in text:
+            return self.library_columns(text, {"x": x, "z": np.zeros(len(x))})[:, -len(centres) :]
         (kind,), (width,) = option(text, "kind") or ["gaussian"], option(text, "width")
         return KERNELS[kind](abs(x[:, None] - centres) / float(width))
 
@@ -266,6 +268,8 @@ class Reference:
         known, unknown = self.penalties()
         # A penalty that dwarfs the rows is a constraint, and its gradient is lost in rounding.
         sizes = abs(self.root_weights[:, None] * self.matrix).max(axis=0)
+        # A B-spline that no row reaches is nothing but rounding, and its penalty alone places it.
+        sizes[np.char.startswith(fit.names, "spline") & (abs(self.matrix).max(axis=0) < 1e-14)] = 0
         rigid = (abs(known) > 1e8 * sizes)[:, sizes > 0].any(axis=1)
         known, unknown = known[~rigid], np.vstack([unknown, known[rigid]])
         is_known = not len(unknown)

@@ -32,6 +32,8 @@ MOST_FULL_STEPS, MOST_STEPS = 100, 600
 MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
 #: The share and the steps for a fit that is only a trial.
 TRIAL_LIMITS = 0.03, 8
+#: A shape is imposed to this share of the curve. Smaller steps end the iteration once so many have failed to shrink.
+SHAPE_ERROR, MOST_STALLS = 1e-7, 4
 #: Up to this many rows for each column, holding the columns beats the compiled loops, whose sums must be rotated.
 HELD_ROWS = 5
 
@@ -105,7 +107,7 @@ class Iteration:
         smoothing, choosing = given or self.plain.smoothing, not given and None in self.penalties.weights
         is_trial = self.base.size > self.job.rough_beyond
         settled, most_choosing = TRIAL_LIMITS if is_trial else (SETTLED, MOST_CHOOSING_STEPS)
-        moved, ratio, solution = math.inf, 1.0, self.plain.solution
+        moved, ratio, solution, stalls = math.inf, 1.0, self.plain.solution, 0
         for count in range(MOST_STEPS):
             # The fit makes about edf residuals small. Were they to count while the smoothness is chosen, a
             # smaller scale would ask for a closer fit, and that for a smaller scale, down to none.
@@ -118,11 +120,13 @@ class Iteration:
                 smoothing = self._chosen(weighed.pseudo(self.base), start)
             solution = self._step(weighed, smoothing)
             step = solution.theta - theta
-            moved = max(self._length(step) / weighed.scale, abs(true_ratio / ratio - 1))
+            earlier, moved = moved, max(self._length(step) / weighed.scale, abs(true_ratio / ratio - 1))
             rounding = self.scaler.least(theta) / weighed.scale / 30
+            if self.hold is not None and moved >= earlier:
+                stalls += self._length(step) < SHAPE_ERROR * self._length(theta)
             if choosing:
                 choosing = moved > max(settled, rounding) and count < most_choosing
-            elif moved <= tolerance + rounding:
+            elif moved <= tolerance + rounding or stalls > MOST_STALLS:
                 return FixedPoint(solution, weighed, smoothing, True)
             image = np.append(solution.theta, true_ratio)
             if count > MOST_FULL_STEPS:
