@@ -40,6 +40,7 @@ MODELS = {
     "rational(x0)": (1, {}),
     "spline(x0) * spline(x1)": (2, {}),
     "spline(x0) * spline(x1) * spline(x2)": (3, {}),
+    **{" * ".join(f"spline(x{j})" for j in range(count)): (count, {}) for count in (4, 5, 6)},
     "poly(.)": (8, {}),
     "spline(.)": (12, {}),
     "spline(.), wide": (95, {}),
