@@ -159,7 +159,7 @@ def test_factors_tuning_noise_and_families_in_whole_fits(model, rows, options):
 
 
 @needs_gpu
-@pytest.mark.parametrize("inputs", ["a, b, c", "a, b, c, g"])
+@pytest.mark.parametrize("inputs", ["a, b, c", "a, b, c, factor(g)"])
 def test_dask_workers_use_the_gpu(inputs):
     distributed, frames = pytest.importorskip("distributed"), pytest.importorskip("dask.dataframe")
     table = pytest.importorskip("pandas").DataFrame(mixed_table(200_003))

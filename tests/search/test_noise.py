@@ -203,6 +203,44 @@ def test_steps_and_waves_on_few_sorted_rows_are_no_noise(shape, even):
         assert "serial" not in bf.fit("spline(x)", x, shape(x) + rng.normal(0, 0.2, 110)).noise
 
 
+@pytest.mark.parametrize("wave", [lambda u: abs(u % 1 - 0.5), lambda u: np.sign(np.sin(4 * np.pi * u))])
+def test_a_clean_wave_of_any_shape_is_followed(wave):
+    x = np.linspace(0, 3.6, 900)
+    fit = bf.fit("spline(x)", x, wave(x) + np.random.default_rng(3).normal(0, 0.01, 900))
+    assert np.std(fit.predict(x) - wave(x)) < 0.1 * np.std(wave(x))
+
+
+@pytest.mark.parametrize("model", ["poly(x)", "spline(x)"])
+@pytest.mark.parametrize("row", [0, 170])
+def test_one_bad_reading_does_not_hide_a_drift(model, row):
+    x = np.arange(500.0)
+    for rng in generators(2):
+        fit = bf.fit(model, x, x / 200 + autoregressive(rng, 500, 0.88) + 12 * (x == row))
+        assert "serial" in fit.noise and fit.edf < 8
+
+
+@pytest.mark.parametrize(
+    "signal",
+    [lambda u: 20 / (1 + ((u - 0.3) / 0.01) ** 2), lambda u: 5 * np.cos(50 * u)],
+    ids=["peak", "wave"],
+)
+def test_serial_noise_is_found_beneath_a_signal(signal):
+    x, covered = np.linspace(0, 1, 600), []
+    for rng in generators(4):
+        fit = bf.fit("spline(x)", x, signal(x) + autoregressive(rng, 600, 0.8))
+        low, high = fit.interval(x)
+        covered.append(np.mean((low < signal(x)) & (signal(x) < high)))
+        assert np.std(fit.predict(x) - signal(x)) < 0.5 * np.std(signal(x))
+    assert np.mean(covered) > 0.88
+
+
+def test_short_series_with_levels_of_their_own():
+    rows = {"t": np.tile(np.arange(5.0), 70), "id": np.arange(70).repeat(5).astype(str)}
+    for rng in generators(4):
+        noise = np.concatenate([autoregressive(rng, 5, 0.75) for _ in range(70)])
+        assert bf.fit("y ~ factor(id) + t", rows | {"y": noise}).noise.startswith("serial(t, by=id)")
+
+
 def test_a_shock_that_fades_is_noise():
     for rng in generators(4):
         shocks = rng.normal(size=150) + 9 * (np.arange(150) == rng.integers(20, 130))

@@ -48,7 +48,8 @@ def serial(leftovers: Leftovers) -> Finding:
             name,
             False,
             f"{text}. Either the model misses a trend or a cycle, or the standard errors are "
-            f"{_understated(correlation)} times too small.",
+            f"{_understated(correlation)} times too small. If the rows are a series, name its time as in "
+            'noise="serial(t)", or noise="serial(t, by=run)" for several.',
         )
     if correlation + opposed < -max(chance, LEAST_CORRELATION):
         return Finding(

@@ -21,9 +21,11 @@ from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula
 from basisfit.noise.cluster import Cluster
 from basisfit.noise.model import INDEPENDENT, UNCORRELATED, Noise
+from basisfit.noise.serial import Serial
 from basisfit.search.growth import growing, grown_as
-from basisfit.search.noise.screen import time_lines
-from basisfit.search.noise.suspects import Seen, Suspects, suspects
+from basisfit.search.noise.screen import is_alike, time_lines
+from basisfit.search.noise.signal import is_signal
+from basisfit.search.noise.suspects import Seen, Suspects, residuals_along, suspects
 
 #: A spline swings between set points if one with a knot at each differs from it there by this many of its
 #: residual sd, and yet leaves no more than this many times its sum of squares.
@@ -36,6 +38,9 @@ MOST_SET_POINTS = 40
 
 #: A curve that keeps this share of its functions under serial noise may need more of them.
 FULL = 0.6
+
+#: A curve has outgrown another if it has this many times its degrees of freedom.
+OUTGROWN = 1.3
 
 #: Beyond this many coefficients the penalties are kept under a varying level. They would take long to move little.
 MOST_RETUNED = 400
@@ -85,7 +90,9 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         if asked.auto and isinstance(cluster, Cluster) and _swings(job, pilot, cluster, search):
             pilot_job = replace(job, formula=_knotted(job.formula, cluster), asked=INDEPENDENT)
             pilot, suspected = search(pilot_job).solved, Suspects([cluster], [])
-    noise, missed, edf = find_noise(pilot_job, pilot, suspected)
+    noise, missed, edf, beneath = find_noise(pilot_job, pilot, suspected)
+    if beneath is not None and pilot is first.solved:
+        return partial(_if_borne_out, job, pilot, beneath, search, True)
     if asked.auto and noise and pilot is first.solved and _needed_room(job, pilot, edf, search):
         return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
     if noise is not None and noise.correlation is not None:
@@ -94,6 +101,8 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         detailed = asked.auto and pilot is first.solved and any(kernel.detail for kernel in kernels)
         if detailed or not _is_open(job, job.formula):
             return under_noise(job, first, noise)
+        if asked.auto and pilot is first.solved and isinstance(noise.correlation, Serial):
+            return partial(_if_borne_out, job, pilot, noise, search, False)
         return partial(_searched_under, job, first.solved.formula, noise, search)
     if stood_in:
         return uncorrelated()
@@ -113,6 +122,23 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if not _is_open(job, with_smooths_of(job.formula, first.solved.formula)):
         return under_noise(job, first, noise)
     return partial(_under_level, job, first, noise, search)
+
+
+def _if_borne_out(job: Job, first: Solved, noise: Noise, search: Search, beneath: bool) -> Inference:
+    """The fit under serial noise, unless its curve shows that there was none.
+
+    That is in doubt for noise that was seen `beneath` a pattern, and where the curve has outgrown the `first`.
+    """
+    with held_warnings() as warnings:
+        found = _searched_under(job, first.formula, noise, search)
+    solved, line = found.solved, noise.correlation
+    if isinstance(line, Serial) and (beneath or solved.smooth_edf() > OUTGROWN * first.smooth_edf()):
+        left, gaps = residuals_along(job, solved, line)
+        if not is_alike(left, 0) or is_signal(left, gaps):
+            return choose_under_noise(replace(job, asked=UNCORRELATED), search)
+    for message in warnings:
+        warn(message)
+    return found
 
 
 def _needed_room(job: Job, solved: Solved, edf: float, search: Search) -> bool:

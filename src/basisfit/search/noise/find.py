@@ -19,9 +19,9 @@ from basisfit.noise.model import Noise
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import TRIALS, Level, fit_level, robust_variance
 from basisfit.search.noise.likelihood import Evidence, Likelihood, correlated_sample, few_series
-from basisfit.search.noise.screen import likeness, varying_inputs
+from basisfit.search.noise.screen import ALIKE, likeness, varying_inputs
 from basisfit.search.noise.shapes import is_simpler_than_noise
-from basisfit.search.noise.signal import is_signal
+from basisfit.search.noise.signal import beside_signal, despiked, is_signal
 from basisfit.search.noise.suspects import Seen, Suspects, has_noise
 
 #: A correlation must raise twice the log likelihood by this much, and multiply some variance by this much.
@@ -39,6 +39,8 @@ MEMORY_COST = 3.0
 CLOSE_CALL = 24.0
 #: Each term of a curve that was chosen from the same rows must gain log n, and no less than this.
 LEAST_TERM_COST = 5.0
+#: Serial noise is sought beneath a pattern in this many rows or more.
+LEAST_BENEATH = 120
 #: A level is adopted if it differs by this factor between the quiet and the noisy rows.
 MATERIAL_LEVEL = 1.3
 #: Under a robust loss, rows beyond this many of their own scales have no say in the correlation.
@@ -53,6 +55,8 @@ class Finding(NamedTuple):
     missed: Expression | None = None
     #: The degrees of freedom that the curve keeps under the correlation.
     edf: float = 0.0
+    #: Serial noise that may lie beneath such a pattern.
+    beneath: Noise | None = None
 
 
 class _Correlated(NamedTuple):
@@ -91,10 +95,12 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
         if level is not None and not _is_decisive(best):
             return Finding(find_noise(job, solved, suspects._replace(correlations=[])).noise)
         if (missed := _missed(job, solved, best)) is not None:
-            return Finding(None, missed)
+            return _beside_pattern(job, best, missed)
     if best is None and level is None:
         return Finding()
     fullest = best and _fullest(best)
+    if auto and best and fullest and _took_signal(job, best, fullest):
+        return _beside_pattern(job, fullest, cast(Correlation, best.found.correlation).along)
     if screened and level is not None and fullest and fullest is not best and not _varying(job, fullest):
         return find_noise(job, solved, suspects, levelled=False)
 
@@ -220,7 +226,7 @@ def _common_drift(
 
 
 def _gain(trial: _Correlated) -> float:
-    return trial.likelihood.independent.fit.score - trial.found.fit.score - trial.found.determinant
+    return trial.likelihood.gain(trial.found)
 
 
 def _merit(trial: _Correlated) -> float:
@@ -240,11 +246,8 @@ def _missed(job: Job, solved: Solved, trial: _Correlated) -> Expression | None:
     batch = trial.seen.batch
     if likelihood.smooth_gain(trial.found, batch.values[x.text], batch.root_weights / trial.sd) > MISFIT:
         return x
-    flexible = any(
-        b.sizing() and any(x.name in each.columns for each in b.inputs) for b in job.formula.bases()
-    )
     whole = trial.seen.batch.size > 0.9 * job.survey.n
-    if not (flexible and whole and isinstance(correlation, Serial)):
+    if not (_is_flexible(job, x) and whole and isinstance(correlation, Serial)):
         return None
     # The curve that took the pattern for signal is a rival too, with each of its degrees of freedom a term.
     n, residuals, innovations = trial.seen.batch.size, trial.seen.residuals / trial.sd, trial.innovations()
@@ -254,11 +257,43 @@ def _missed(job: Job, solved: Solved, trial: _Correlated) -> Expression | None:
     )
     edf = solved.smooth_edf()
     cost = max(math.log(n), LEAST_TERM_COST) * (edf - trial.found.fit.edf - 1) * n / max(n - edf, 1)
-    if gain > max(cost, 0) or _is_smoother_than_noise(trial, correlation):
-        return x
-    pattern = trial.seen.dithered(likelihood.residuals(trial.found))
-    simpler = is_simpler_than_noise(pattern, likelihood.gaps, innovations, trial.found.determinant)
-    return x if simpler or is_signal(pattern, likelihood.gaps) else None
+    signal = gain > max(cost, 0) or _is_smoother_than_noise(trial, correlation) or _is_plain_signal(trial)
+    return x if signal else None
+
+
+def _beside_pattern(job: Job, trial: _Correlated, missed: Expression) -> Finding:
+    """With any serial noise that shows where the pattern does not."""
+    line, pattern = trial.found.correlation, despiked(trial.likelihood.residuals(trial.found))
+    if not isinstance(line, Serial) or not _is_flexible(job, missed) or len(pattern) < LEAST_BENEATH:
+        return Finding(None, missed)
+    columns, left, gaps = beside_signal(pattern, trial.likelihood.gaps)
+    if not left.var() > 1e-12 * pattern.var() or likeness(left) < 2 * ALIKE or is_signal(left):
+        return Finding(None, missed)
+    found, dof = Likelihood(np.vstack([columns, left]), np.empty((0, len(columns))), gaps).best(line)
+    variance = float(np.mean(trial.sd**2)) / found.fit.misfit.precision
+    noise = Noise(*described(job, found.correlation, []), variance, dof, found.correlation, None, _no_curve)
+    return Finding(None, missed, beneath=noise)
+
+
+def _took_signal(job: Job, simple: _Correlated, fullest: _Correlated) -> bool:
+    """Whether a fuller form has taken from the curve what is plainly no noise."""
+    line = cast(Correlation, fullest.found.correlation)
+    if fullest.found.fit.edf > simple.found.fit.edf - 2 or not _is_flexible(job, line.along):
+        return False
+    return _is_plain_signal(fullest)
+
+
+def _is_plain_signal(trial: _Correlated) -> bool:
+    line, gaps = cast(Correlation, trial.found.correlation), trial.likelihood.gaps
+    pattern = despiked(trial.likelihood.residuals(trial.found))
+    innovations, pattern = line.whitened(pattern[None], gaps)[0][0], trial.seen.dithered(pattern)
+    return is_simpler_than_noise(pattern, gaps, innovations, trial.found.determinant) or is_signal(
+        pattern, gaps
+    )
+
+
+def _is_flexible(job: Job, x: Expression) -> bool:
+    return any(b.sizing() and any(x.name in each.columns for each in b.inputs) for b in job.formula.bases())
 
 
 def _is_smoother_than_noise(trial: _Correlated, line: Serial) -> bool:

@@ -197,6 +197,10 @@ class Likelihood:
         variance = np.sum((slopes @ vectors) ** 2 / np.maximum(values, PRIOR_SPREAD**-2))
         return best.found, LEAST_DOF + 1 / (variance / 2 + best.found.fit.misfit.inverse_dof)
 
+    def gain(self, found: Evidence) -> float:
+        """Over independent noise, in twice the restricted log likelihood."""
+        return self.independent.fit.score - found.fit.score - found.determinant
+
     def residuals(self, found: Evidence) -> Vector:
         return self.values[-1] - found.fit.theta @ self.values[:-1]
 
@@ -212,7 +216,11 @@ class Likelihood:
         )
 
     def smooth_gain(self, found: Evidence, x: Vector, scales: Vector) -> float:
-        """By how much a polynomial in x with independent noise beats the correlation, in BIC."""
+        """By how much a polynomial in x with independent noise beats the correlation, in BIC.
+
+        It must also gain half as much over independent noise as the correlation does. A level for each short series
+        would otherwise favour any polynomial, since the plain likelihood does not allow for fitting those.
+        """
         n, residuals = len(x), self.residuals(found)
         plain = self.values[:-1][~self.diagonals.any(axis=0)]
         scaled = 2 * (x - x.min()) / (np.ptp(x) or 1) - 1
@@ -231,7 +239,8 @@ class Likelihood:
         assert found.correlation is not None
         innovations = found.correlation.whitened(residuals[None], self.gaps)[0][0]
         own = n * math.log(innovations @ innovations / n + 1e-300) + found.determinant
-        return own - float(rival[(counts > 0) & (counts <= most)].min(initial=math.inf))
+        best = float(rival[(counts > 0) & (counts <= most)].min(initial=math.inf))
+        return min(own, float(rival[0]) - self.gain(found) / 2) - best
 
 
 def _inflations(correlation: Correlation, columns: Matrix, gaps: Vector) -> Vector:

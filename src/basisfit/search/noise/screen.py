@@ -20,6 +20,8 @@ from basisfit.noise.varying import MOST_LEVELS
 ALIKE = 2.2
 #: The level is held to vary where its χ² exceeds this, and this much more for each further degree of freedom.
 VARIES, EACH_WAVE, WAVES = 10.0, 3.5, 4
+#: Skewed noise may multiply the variance of that test by up to this much.
+MOST_SKEW = 2.0
 #: The share of steps in time that may go the wrong way.
 OUT_OF_PLACE = 0.05
 MOST_GROUPINGS, MOST_INPUTS = 3, 3
@@ -80,8 +82,11 @@ def varying_inputs(recipe: Recipe, batch: Batch, curve: Vector, residuals: Vecto
     # A few outliers are no change of level.
     np.minimum(sizes, 3 / batch.size * float(np.add.reduce(sizes)), out=sizes)
     sizes -= float(np.add.reduce(sizes)) / batch.size
-    if not (spread := math.sqrt(sizes @ sizes / batch.size)):
+    if not (squares := float(sizes @ sizes)):
         return []
+    # In skewed noise the curve's own error moves the sizes too.
+    moved = sizes - (2 * np.count_nonzero(residuals > 0) / batch.size - 1) * residuals
+    spread = math.sqrt(min(max(float(moved @ moved), squares), MOST_SKEW * squares) / batch.size)
     excesses: dict[Expression | None, float] = {
         x: _along(batch.values[x.text], sizes, spread) for x in recipe.numbers
     }

@@ -25,13 +25,22 @@ DECISIVE = 8.0
 BANDS = 60
 #: A gap counts for no more than this many usual ones.
 LONGEST_GAP = 8
+#: A pattern repeats if the share of it that differs a period later is under this, and if the logarithm of that share
+#: times the repeats, of which so many count, is below minus this. Serial noise of many kinds seldom does so.
+UNREPEATED, MOST_REPEATS, REPEATING = 0.4, 6, 4.5
+#: A lone reading is a glitch if it lies this many standard deviations from the mean of its neighbours.
+GLITCH = 5.0
+#: A series is cut into this many stretches, of which the quieter half hold no feature.
+STRETCHES = 6
 
 
 def is_signal(ordered: Vector, gaps: Vector | None = None) -> bool:
     """Whether these residuals, in order of time, hold a cycle, a feature, a changing wave, or too smooth a curve."""
     ordered = ordered - ordered.mean()
     ordered /= np.abs(ordered).max() or 1
-    if _is_confined(ordered) or _is_uneven(ordered) or _has_spectrum_of_signal(ordered, DECISIVE):
+    if _is_confined(ordered) or _is_uneven(ordered) or period_of(ordered):
+        return True
+    if _has_spectrum_of_signal(ordered, DECISIVE):
         return True
     if gaps is None or not (usual := np.median(gaps)) < math.inf or not usual:
         return False
@@ -39,6 +48,63 @@ def is_signal(ordered: Vector, gaps: Vector | None = None) -> bool:
     times = np.cumsum(np.minimum(gaps, LONGEST_GAP * usual))
     even = np.interp(np.linspace(times[0], times[-1], max(len(times) * 2 // 3, 8)), times, ordered)
     return bool(np.std(np.diff(times)) > 0.3 * usual) and _has_spectrum_of_signal(even, 2 * DECISIVE)
+
+
+def period_of(ordered: Vector) -> int:
+    """The rows after which a pattern of any shape comes round again, or 0."""
+    n = len(ordered)
+    if not len(lags := np.arange(1, int(n / 2.2))):
+        return 0
+    ordered, size = _less_line(ordered), 1 << (2 * n - 1).bit_length()
+    products, squares = np.fft.irfft(np.abs(np.fft.rfft(ordered, size)) ** 2)[lags], np.cumsum(ordered**2)
+    differing = 1 - 2 * products / (squares[n - 1 - lags] + squares[-1] - squares[lags - 1] + 1e-300)
+    returned = (np.maximum.accumulate(differing) > 1) & (differing < UNREPEATED)
+    evidence = -np.log(differing.clip(1e-9)) * np.minimum(n / lags - 1, MOST_REPEATS) * returned
+    return int(lags[evidence.argmax()]) if evidence.max() > REPEATING else 0
+
+
+def despiked(ordered: Vector) -> Vector:
+    """With each glitch put back between its neighbours. One row is no feature, and would pass for one."""
+    between, apart = (ordered[2:] + ordered[:-2]) / 2, np.abs(ordered[2:] - ordered[:-2])
+    sizes = np.abs(ordered[1:-1] - between)
+    if not len(sizes):
+        return ordered
+    bar = GLITCH * np.median(sizes) / NORMAL_MEDIAN
+    inner = np.where((sizes > bar) & (apart < 0.8 * sizes), between, ordered[1:-1])
+    # At either end there is one neighbour.
+    first, last = (
+        near if abs(end - near) > bar + 4 * abs(near - next_) else end
+        for end, near, next_ in (
+            (ordered[0], inner[0], inner[1 % len(inner)]),
+            (ordered[-1], inner[-1], inner[-2 % len(inner)]),
+        )
+    )
+    return np.concatenate([[first], inner, [last]])
+
+
+def beside_signal(ordered: Vector, gaps: Vector) -> tuple[Matrix, Vector, Vector]:
+    """What is left without a pattern: the change over a period, or else the quiet stretches, each less its line.
+
+    It gives the columns that were taken from that, what is left, and its gaps.
+    """
+    if period := period_of(ordered):
+        left = (ordered[period:] - ordered[:-period]) / math.sqrt(2)
+        return np.ones((1, len(left))), left, np.append(np.inf, gaps[period + 1 :])
+    length = len(ordered) // STRETCHES
+    stretches, steps = (each[: STRETCHES * length].reshape(STRETCHES, length) for each in (ordered, gaps))
+    stretches = _less_line(stretches)
+    quiet = np.sort(np.argsort(stretches.var(axis=1))[: STRETCHES // 2])
+    lines = np.kron(np.eye(len(quiet)), [np.ones(length), np.linspace(-1, 1, length)])
+    return lines, stretches[quiet].ravel(), np.where(np.arange(length), steps[quiet], np.inf).ravel()
+
+
+def _less_line(ordered: Matrix) -> Matrix:
+    line = np.linspace(-1, 1, ordered.shape[-1])
+    return (
+        ordered
+        - ordered.mean(axis=-1, keepdims=True)
+        - np.multiply.outer(ordered @ line / (line @ line), line)
+    )
 
 
 def _has_spectrum_of_signal(ordered: Vector, decisive: float) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
+from basisfit.data.rows import label_key
 from basisfit.data.sample import thinned
 from basisfit.data.survey import HEAD_ROWS
 from basisfit.loop.job import Job
@@ -24,7 +25,7 @@ from basisfit.search.noise.screen import (
     time_lines,
     varying_inputs,
 )
-from basisfit.search.noise.signal import is_signal
+from basisfit.search.noise.signal import despiked, is_signal, period_of
 
 #: With fewer rows than this, or fewer beyond the coefficients, nothing can be decisive.
 LEAST_ROWS, LEAST_SPARE = 20, 10
@@ -55,8 +56,11 @@ class Seen(NamedTuple):
         return self.residuals.clip(-CLIPPED * solved.robust.found.scale, CLIPPED * solved.robust.found.scale)
 
     def dithered(self, residuals: Vector) -> Vector:
-        """For rows in order. Coarse or held readings move in jumps, each of which would pass for a feature."""
-        if (jump := usual_jump(self.batch.y)) is None:
+        """For rows in order. Coarse or held readings move in jumps, each of which would pass for a feature.
+
+        Jumps that come round again are a wave.
+        """
+        if (jump := usual_jump(self.batch.y)) is None or period_of(residuals):
             return residuals
         return residuals + np.random.default_rng(0).normal(0, 0.8 * jump, len(residuals))
 
@@ -130,7 +134,9 @@ def _most_alike(lines: list[Serial], views: list[Seen], solved: Solved, taken: f
     for line in lines:
         for view in views:
             ordered = view.bounded(solved)[line.places(view.batch).order()]
-            if taken > ABSORBING or is_alike(ordered, taken * len(ordered)):
+            # A level of its own leaves the rows of a short series opposed.
+            levels = 0 if line.by is None else len(view.batch.values[label_key(line.by)].trimmed().levels)
+            if taken > ABSORBING or is_alike(ordered, taken * len(ordered) + levels):
                 found[line] = max(found.get(line, 0.0), likeness(ordered))
     return sorted(found, key=found.__getitem__, reverse=True)[:2]
 
@@ -181,8 +187,11 @@ def is_noise_along(job: Job, solved: Solved, x: Expression) -> bool:
         ]
     else:
         lines = [asked.correlation] if isinstance(asked.correlation, Serial) else []
-    if not lines:
-        return False
-    seen = Seen.of(solved, survey.sample)
-    seen = seen.at(lines[0].places(seen.batch).order())
-    return not is_signal(seen.dithered(seen.bounded(solved)), lines[0].places(seen.batch).gaps())
+    return bool(lines) and not is_signal(*residuals_along(job, solved, lines[0]))
+
+
+def residuals_along(job: Job, solved: Solved, line: Serial) -> tuple[Vector, Vector]:
+    """The sample's, in order and with nothing that would pass for a feature; and their gaps."""
+    seen = Seen.of(solved, job.survey.sample)
+    seen = seen.at(line.places(seen.batch).order())
+    return seen.dithered(despiked(seen.bounded(solved))), line.places(seen.batch).gaps()
