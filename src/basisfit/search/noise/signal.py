@@ -38,7 +38,7 @@ def is_signal(ordered: Vector, gaps: Vector | None = None) -> bool:
     """Whether these residuals, in order of time, hold a cycle, a feature, a changing wave, or too smooth a curve."""
     ordered = ordered - ordered.mean()
     ordered /= np.abs(ordered).max() or 1
-    if _is_confined(ordered) or _is_uneven(ordered) or period_of(ordered):
+    if is_confined(ordered, CONFINED_RATIO) or _is_uneven(ordered) or period_of(ordered):
         return True
     if _has_spectrum_of_signal(ordered, DECISIVE):
         return True
@@ -147,7 +147,7 @@ def _has_spectrum_of_signal(ordered: Vector, decisive: float) -> bool:
     return bool(pairs[lines].sum() / 3 > LINE_SHARE * (power.sum() - white * n) > 0)
 
 
-def _is_confined(ordered: Vector) -> bool:
+def is_confined(ordered: Vector, most_ratio: float = math.inf) -> bool:
     """Noise bends about as much everywhere. Heavy tails or a varying level show most at the finest scale."""
     sums, finest, width = np.append(0, np.cumsum(ordered)), math.inf, 1
     while len(ordered) >= 8 * width:
@@ -155,7 +155,7 @@ def _is_confined(ordered: Vector) -> bool:
         excess = math.log(squares.mean() * NORMAL_MEDIAN**2 / (np.median(squares) + 1e-300) + 1e-300)
         finest = excess if width == 1 else finest
         error = 1.3 * math.sqrt(width / len(squares))
-        if excess > min(max(finest, 0) + CONFINED_MARGIN + CONFINED_ERRORS * error, math.log(CONFINED_RATIO)):
+        if excess > min(max(finest, 0) + CONFINED_MARGIN + CONFINED_ERRORS * error, math.log(most_ratio)):
             return True
         width *= 2
     return False
