@@ -16,7 +16,7 @@ from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.model.terms import Formula
 from basisfit.search.found import Found, stiffest
-from basisfit.search.noise.find import DECISIVE
+from basisfit.search.noise.correlated import DECISIVE
 from basisfit.search.parameters.conventions import conventional, ordered
 from basisfit.search.parameters.explore import MOST_STEPS, Explorer, cancelling_charge
 from basisfit.search.parameters.levels import by_levels
