@@ -63,11 +63,11 @@ def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, wr
         for each in smooths
     ]
     directions, changes = (np.hstack(each) for each in zip(*found, strict=True))
-    # The change has low rank, so it is added, which spares a large model two products of full size.
     changes, inflation = posterior.inflated(changes).T, posterior.inflation
+    change, plain = directions @ changes, textbook.coef_root[:, :count]
+    # Beside a large surface the change has low rank, which spares a product of full size.
+    moved = plain @ directions @ changes if 2 * len(changes) < count else plain @ change
     coef_root = posterior.coef_root.copy()
-    coef_root[:, :count] += textbook.coef_root[:, :count] @ directions @ (changes / textbook.inflation)
-    inflation = directions @ changes + (
-        inflation if np.ndim(inflation) else np.diag(np.full(count, inflation))
-    )
+    coef_root[:, :count] += moved / textbook.inflation
+    inflation = change + (inflation if np.ndim(inflation) else np.diag(np.full(count, inflation)))
     return replace(posterior, coef_root=coef_root, inflation=inflation)

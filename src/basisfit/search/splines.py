@@ -74,11 +74,12 @@ def _grown(ladder: Ladder, sizes: Sizes, asking: dict[Basis, tuple[float, float]
     neediest = max(asking, key=asking.__getitem__)
     alike, used = asking[neediest][0], max(share for _, share in asking.values())
     # A function for each row can pass through them all, so only a pattern is a reason for more.
-    most = MOST_COEFFICIENTS if alike > PATTERNED else max(ladder.job.survey.n, QUICK_COEFFICIENTS)
+    supported = max(ladder.job.survey.n, QUICK_COEFFICIENTS)
+    most = MOST_COEFFICIENTS if alike > PATTERNED else supported
     grown = ladder.after(sizes, asking, most, pressing=alike > 2 * PATTERNED or used > SATURATED)
     # A product of many has no room for all to grow, and each is crowded while it has no knots.
     is_stuck = grown == sizes and min(sizes[basis] for basis in asking) <= FEWEST
-    return ladder.after(sizes, [neediest]) if is_stuck and alike > PATTERNED / 2 else grown
+    return ladder.after(sizes, [neediest], supported) if is_stuck and alike > PATTERNED / 2 else grown
 
 
 def improves(solved: Direct, rival: Direct, margin: float = 0.0) -> bool:
