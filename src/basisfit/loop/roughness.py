@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.learning import Learned
@@ -15,6 +15,7 @@ from basisfit.solve.roughness import error_map
 
 #: A smooth with more functions keeps the Bayesian covariance. Its components would cost more than its fit did.
 MOST_FUNCTIONS = 200
+BLOCK_ROWS = 4_000
 
 
 def chosen_smooths(written: Formula, learned: Learned) -> list[Vector]:
@@ -64,10 +65,11 @@ def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, wr
     ]
     directions, changes = (np.hstack(each) for each in zip(*found, strict=True))
     changes, inflation = posterior.inflated(changes).T, posterior.inflation
-    change, plain = directions @ changes, textbook.coef_root[:, :count]
-    # Beside a large surface the change has low rank, which spares a product of full size.
-    moved = plain @ directions @ changes if 2 * len(changes) < count else plain @ change
-    coef_root = posterior.coef_root.copy()
-    coef_root[:, :count] += moved / textbook.inflation
+    change, coef_root = directions @ changes, posterior.coef_root.copy()
+    for rows in spans(len(coef_root), BLOCK_ROWS):  # With very many levels, further copies would be felt.
+        plain = textbook.coef_root[rows, :count]
+        # Beside a large surface the change has low rank, which spares a product of full size.
+        moved = plain @ directions @ changes if 2 * len(changes) < count else plain @ change
+        coef_root[rows, :count] += moved / textbook.inflation
     inflation = change + (inflation if np.ndim(inflation) else np.diag(np.full(count, inflation)))
     return replace(posterior, coef_root=coef_root, inflation=inflation)
