@@ -16,8 +16,8 @@ from basisfit.solve.newton import Newton
 TIE, GRADUAL = 2.0, 2.0
 #: A bend's penalty stays between these multiples of the weight of all the rows.
 SOFTEST, STIFFEST = 1e-14, 1e6
-#: The search ends when a step promises less than this in all, or than this for each bend.
-LEAST_GAIN, GAIN_PER_BEND = 0.1, 0.005
+#: The search ends when a step promises less than this. Beyond so many bends, that grows with a step's time.
+LEAST_GAIN, QUICK_BENDS = 0.1, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Bending:
         """The best log stiffnesses downhill of these."""
         whole = np.sum(self.triangle[:, :-1] ** 2) * self.lengths / np.sum(self.bends**2, axis=1)
         low, high = np.log(SOFTEST * whole), np.log(STIFFEST * whole)
-        gain = max(LEAST_GAIN, len(start) * GAIN_PER_BEND)
+        gain = LEAST_GAIN * max(1, len(start) / QUICK_BENDS) ** 2
         newton = Newton(
             self.at, low, high, 4.0, lambda *found: found[2] < gain, least_gain=gain / 5, most_steps=30
         )
