@@ -139,6 +139,9 @@ def _common_drift(
     line = own.found.correlation
     if not isinstance(line, Serial) or line.by is None:
         return None
+    # What all share must show without the level too. With it, a drift that never forgets can pass for the curve itself.
+    if level is not None and not correlated_as(job, solved, Serial(line.time), None).is_decisive:
+        return None
     pooled = correlated_as(job, solved, Serial(line.time), level)
     residuals, drift = pooled.likelihood.residuals(pooled.found), pooled.found.correlation
     assert isinstance(drift, Serial)
