@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 from scipy.special import expit
 
 import basisfit as bf
@@ -271,3 +272,13 @@ def test_a_dispersion_that_rises_with_the_trials_is_followed(tmp_path):
     inside = (lower <= y) & (y <= upper)
     assert all(0.86 < inside[rows].mean() < 0.97 for rows in (trials < 30, trials > 150))
     assert all(finding.ok for finding in fit.check())
+
+
+@pytest.mark.parametrize("term", ["t", "spline(t)"])
+def test_daily_counts_that_drift_are_serial_unasked(term):
+    for rng in map(np.random.default_rng, (61, 62)):
+        drift = lfilter([0.15], [1, -0.85], rng.normal(size=500))[100:]
+        rows = {"t": np.arange(400.0), "y": rng.poisson(20 * np.exp(drift))}
+        fit, told = (bf.fit(f"y ~ {term}", rows, family="poisson", noise=n) for n in ("auto", "serial(t)"))
+        assert fit.noise == "serial(t)" and fit.edf < 6
+        assert fit.stderr == pytest.approx(told.stderr, rel=0.05)

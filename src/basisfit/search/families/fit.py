@@ -18,6 +18,7 @@ from basisfit.result.records import FamilyRecord
 from basisfit.search.families.choice import Choice
 from basisfit.search.families.dispersion import as_well_known, dispersion_inputs, is_overdispersed
 from basisfit.search.families.rounds import MOST_ROUNDS, SETTLED, chosen, chosen_under, converged, from_sample
+from basisfit.search.families.serial import serial_noise
 from basisfit.search.families.variances import variance_doubt
 from basisfit.search.noise.choose import Search
 
@@ -32,6 +33,10 @@ def with_family(job: Job, search: Search) -> Inference:
     with held_warnings():
         start = from_sample(scoring, search) or scoring.starting(family)
         before, last, choice = _fitted(asked, scoring, start, search)
+        if asked.auto and not is_separating(last) and (serial := serial_noise(scoring, last, search)):
+            asked, job = serial, replace(job, asked=serial)
+            last, choice = chosen_under(asked, scoring, last, choice)
+            before, last = converged(scoring, last, choice)
         totals = totals_of(scoring, last)
         known = scoring.known_scale and not is_overdispersed(job, last.fitted, totals)
         if scoring.known_scale and not known and last.fitted.solved.learned.random_penalties:
