@@ -19,8 +19,9 @@ from basisfit.result.posterior import Posterior
 
 #: A mode that its penalty leaves less than this share of a degree of freedom has no error worth keeping.
 LEAST_SHARE = 0.004
-#: The errors of this many modes stand for those of all, and their information may take this many multiplications.
-MOST_TANGENTS, MOST_WORK = 2_000, 8e10
+#: The errors of one mode for each row, within these counts, stand for those of all. Their information may take this
+#: many multiplications.
+MOST_TANGENTS, MOST_WORK = (700, 2_000), 8e10
 BLOCK_ROWS = 2_000
 
 
@@ -50,7 +51,8 @@ class FreeCurves:
         shares = information / (information + penalties)
         np.put_along_axis(shares, np.abs(found.curves).argmax(axis=2)[:, :, None], 0.0, axis=2)
         shares *= np.arange(shares.shape[2]) < np.array([[modes.shape[1]] for _, modes in found.margins])
-        kept = shares > max(LEAST_SHARE, np.sort(shares.ravel())[::-1][MOST_TANGENTS:].max(initial=0))
+        most = int(np.clip(self.rows.size, *MOST_TANGENTS))
+        kept = shares > max(LEAST_SHARE, np.sort(shares.ravel())[::-1][most:].max(initial=0))
         places = [np.nonzero(own) for own in kept.transpose(1, 0, 2)]
         modes = [
             each.T[k] * amplitudes[r, None] for (_, each), (r, k) in zip(found.margins, places, strict=True)

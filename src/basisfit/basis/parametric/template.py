@@ -16,6 +16,8 @@ from basisfit.data.jets import Jets
 
 #: A function this small, as the foot of a sigmoid is, has parts so large that their slopes overflow.
 OVERFLOWED = 1e-200
+#: From this many trials on, it pays to look for values that all of them share.
+MANY_TRIALS = 16
 
 
 def input_name(position: int) -> str:
@@ -92,9 +94,12 @@ class Template:
 
     def _variables(self, x: Sequence[Any], values: Matrix) -> dict[str, Any]:
         variables = {input_name(position): column for position, column in enumerate(x)}
+        # Many draws mostly differ in one component alone, and the others need be worked out only once.
+        many = values.ndim == 2 and len(values) >= MANY_TRIALS
+        shared = (values == values[0]).all(axis=0) if many else [False] * len(self.parameters)
         for i, (position, level, _) in enumerate(self.parameters):
             if level is None:
-                variables[self.searched[position]] = values[..., i, None]
+                variables[self.searched[position]] = (values[:1] if shared[i] else values)[..., i, None]
             elif level == 0:
                 variables[self.searched[position]] = values[..., i + x[-1]]
         return variables

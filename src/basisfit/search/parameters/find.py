@@ -17,8 +17,9 @@ from basisfit.search.parameters.attempts import MOST_SEARCHED, Attempt, Attempts
 from basisfit.search.parameters.rows import search_rows
 from basisfit.search.parameters.spikes import with_spacing, without_spikes
 
-#: Growth ends after this many counts in a row that do not help, or that serial noise explains as well.
-PATIENCE, SERIAL_PATIENCE = 2, 7
+#: Growth ends after this many counts in a row that do not help, or that serial noise explains as well: any such
+#: noise, or the one that was found.
+PATIENCE, SERIAL_PATIENCE, FOUND_PATIENCE = 2, 7, 3
 #: Only this many counts have their components drawn afresh, until one is chosen.
 SWEPT = 3
 #: Each way to leave out a component gets this many steps, and then the best goes on.
@@ -69,7 +70,8 @@ def _counted(attempts: Attempts, basis: Basis, ladder: list[Parametric], first: 
     Components that are still missing look like serial noise, so growth goes by the plain score. Serial noise looks
     like components, so the choice goes by the score that allows for it.
     """
-    survey, tried = attempts.job.survey, [first]
+    survey, noise, tried = attempts.job.survey, attempts.job.noise, [first]
+    patience = SERIAL_PATIENCE if noise is None or noise.correlation is None else FOUND_PATIENCE
 
     def rung(attempt: Attempt) -> int:
         return ladder.index(attempt.bases[basis].blank())
@@ -79,7 +81,7 @@ def _counted(attempts: Attempts, basis: Basis, ladder: list[Parametric], first: 
 
     def larger(latest: Attempt, best: Attempt) -> Attempt | None:
         at = rung(latest)
-        if at + 1 == len(ladder) or at - rung(best) >= PATIENCE or at - rung(chosen()) >= SERIAL_PATIENCE:
+        if at + 1 == len(ladder) or at - rung(best) >= PATIENCE or at - rung(chosen()) >= patience:
             return None
         if latest.exact and ladder[0].narrow:  # Peaks can approximate any curve without end.
             return None
