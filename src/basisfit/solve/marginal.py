@@ -19,7 +19,7 @@ from basisfit.core.threads import ordered_map
 from basisfit.solve.likelihood import misfit
 from basisfit.solve.newton import Newton
 from basisfit.solve.problem import IllConditioned
-from basisfit.solve.triangles import cholesky, divided, inverse_transpose
+from basisfit.solve.triangles import cholesky, divided, inverse_less, inverse_transpose
 
 MOST_STEPS = 40
 LONGEST_STEP = 2.0
@@ -263,19 +263,14 @@ def _slopes(blocks: list[_Block], explained: Matrix, alpha: Vector) -> tuple[Vec
     """Each tr(P ∂C), each ∂C α, and P times the latter, where P is the inverse covariance less explained explainedᵀ."""
 
     def own(block: _Block) -> tuple[Vector, Matrix, Matrix]:
-        inverse, part = _inverse(block.lower), explained[block.rows]
-        projector = inverse - (part * part.T if part.shape[1] == 1 else part @ part.T)
+        part = explained[block.rows]
+        projector = inverse_less(block.lower, part)
         traces, moves = map(
             np.hstack, zip(*[each(projector, alpha[block.rows]) for each in block.slopes], strict=True)
         )
-        return traces, moves, inverse @ moves
+        return traces, moves, projector @ moves + part @ (part.T @ moves)
 
     traces, *parts = zip(*ordered_map(own, blocks), strict=True)
     order = np.argsort(np.concatenate([block.rows for block in blocks]))
     moves, solved = (np.vstack(each)[order] for each in parts)
     return np.sum(traces, axis=0), moves, solved - explained @ (explained.T @ moves)
-
-
-def _inverse(lower: Matrix) -> Matrix:
-    root = inverse_transpose(lower)
-    return root @ root.T

@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.solve.problem import IllConditioned
 
 #: At these sizes LAPACK inverts a triangle far more slowly than it multiplies matrices.
 HALVED = range(80, 800)
+#: A triangle is mirrored in strips of this many rows, which stay in cache.
+MIRRORED = 64
 
 
 def cholesky(matrix: Matrix, shift: Vector | float = 0.0) -> Matrix:
@@ -63,6 +65,17 @@ def inverse_transpose(lower: Matrix) -> Matrix:
         )
         return out
     return np.triu(get_lapack_funcs("trtri", [lower])(lower, lower=True)[0].T)
+
+
+def inverse_less(lower: Matrix, columns: Matrix) -> Matrix:
+    """(LLᵀ)⁻¹ − columns columnsᵀ, with both its triangles."""
+    out = get_lapack_funcs("potri", [lower])(lower, lower=True)[0]
+    if columns.size:
+        get_blas_funcs("syrk", [out])(-1.0, columns, 1.0, out, lower=True, overwrite_c=True)
+    for part in spans(len(out), MIRRORED):
+        out[: part.start, part] = out[part, : part.start].T
+        out[part, part] = np.tril(out[part, part]) + np.tril(out[part, part], -1).T
+    return np.asarray(out.T)
 
 
 def add_gram(total: Matrix, block: Matrix) -> None:

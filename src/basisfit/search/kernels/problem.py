@@ -71,13 +71,13 @@ class Problem:
         """On the first sample, at the first widths."""
         covariances = self.plain()
         nothing = [np.zeros(1 + len(each.free)) for each in covariances]
-        return self.on(self._sample(covariances, nothing, rows.first_count(self.kernels)), covariances)
+        return self._on(self._sample(covariances, nothing, rows.first_count(self.kernels)), covariances)
 
     def resampled(self, stage: Stage) -> Stage:
         """On as many rows as tuning takes, in blocks of those that are neighbours by these parameters."""
         covariances, parameters = stage.marginal.covariances, stage.trial.parameters
         sample = self._sample(covariances, stage.marginal.split(parameters), rows.MOST_ROWS)
-        batch, marginal = self.on(sample, covariances)
+        batch, marginal = self._on(sample, covariances)
         return Stage(batch, marginal, marginal.at(parameters))
 
     def _sample(self, covariances: Sequence[KernelCovariance], parts: list[Vector], most: int) -> rows.Sample:
@@ -90,7 +90,7 @@ class Problem:
         cut = rows.may_cut(self.job, self.kernels)
         return rows.sample_of(self.pool, np.hstack(points), np.concatenate(caps), most, cut)
 
-    def on(self, sample: rows.Sample, like: Sequence[KernelCovariance]) -> tuple[Batch, Tuning]:
+    def _on(self, sample: rows.Sample, like: Sequence[KernelCovariance]) -> tuple[Batch, Tuning]:
         job, batch = self.job, sample.batch
         fixed = self._fixed_effects(batch)
         y = batch.root_weights * (batch.y - (job.survey.mean if self.formula.intercept else 0))

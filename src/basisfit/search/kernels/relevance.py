@@ -1,6 +1,7 @@
 """Which of a kernel's inputs count, for the summary."""
 
 from collections.abc import Collection
+from itertools import compress
 
 import numpy as np
 
@@ -8,12 +9,15 @@ from basisfit.accumulate.passes import engine_for
 from basisfit.basis.kernel import kernels_among
 from basisfit.basis.kernel.neighbours import has_say
 from basisfit.basis.kernel.waves import kernel_label
+from basisfit.core.arrays import spans
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
 from basisfit.data.survey import Survey
 from basisfit.loop.solved import Solved
 
 ROWS, MOST_LISTED = 128, 12
+#: This many shuffles go in one call, since each call warps every input.
+TOGETHER = 16
 #: An input with less than this share is idle.
 IDLE = 0.002
 
@@ -35,10 +39,12 @@ def relevance_notes(solved: Solved, survey: Survey, silent: Collection[tuple[str
         curve = engine_for(own, few.size * len(space.inputs)).curve(
             np.concatenate([solved.solution.theta[design.spans[i]] for i in used])
         )
-        plain, moves = curve(few), np.zeros(len(space.inputs))
-        for k in np.flatnonzero(has_say(kernel, survey)):
-            shuffled = {**few.values, space.inputs[k]: few.values[space.inputs[k]][order]}
-            moves[k] = np.sum((curve(Batch(shuffled, few.size)) - plain) ** 2)
+        moves, counting = np.zeros(len(space.inputs)), has_say(kernel, survey)
+        shuffled = [{key: few.values[key][order]} for key in compress(space.inputs, counting)]
+        batches = [Batch({**few.values, **changed}, few.size) for changed in [{}, *shuffled]]
+        joined = (Batch.join(batches[part]) for part in spans(len(batches), TOGETHER))
+        values = np.concatenate([curve(batch) for batch in joined]).reshape(len(batches), -1)
+        moves[counting] = np.sum((values[1:] - values[0]) ** 2, axis=1)
         if moves.sum() > 0:
             notes.append(_sentence(space.inputs, moves / moves.sum()))
     return notes

@@ -16,7 +16,6 @@ from basisfit.core.arrays import Indices
 from basisfit.data.survey import Survey
 from basisfit.search.kernels.overfitting import tested
 from basisfit.search.kernels.problem import Problem, Stage
-from basisfit.search.kernels.rows import Sample
 
 #: Among at least the first count of inputs, these many of the narrowest are tried alone, up to that share of all.
 MANY_INPUTS, COUNTS, MOST_SHARE = 10, (1, 2, 3, 5, 8, 13, 21), 1 / 4
@@ -64,12 +63,9 @@ def _on_inputs(problem: Problem, stage: Stage, kept: Indices) -> tuple[Problem, 
     formula = problem.formula.mapped(lambda basis: fewer if basis.bare() == kernel.bare() else basis)
     problem = replace(problem, formula=formula, kernels=[fewer])
     (covariance,), own = problem.plain(), whole.named(stage.own(0))
-    assert stage.marginal.blocks is not None
-    batch, marginal = problem.on(
-        Sample(stage.batch, stage.marginal.blocks), [replace(covariance, least=whole.least)]
-    )
+    covariance = replace(covariance, x=whole.x[:, kept], sides=whole.sides, least=whole.least)
     widths = own.widths[kept] + np.log(whole.function.width[kept] / covariance.function.width)
-    return problem, Stage(batch, marginal, marginal.at(np.append(own.penalty, widths)))
+    return problem, stage.changed(0, covariance, np.append(own.penalty, widths))
 
 
 def with_idle_inputs(tuned: Kernel, written: Kernel, survey: Survey) -> Kernel:
