@@ -262,3 +262,10 @@ def test_growth_that_fans_out_is_no_drift_common_to_the_subjects():
     frame = frame[np.random.default_rng(0).permutation(len(frame)) % 3 != 1]
     fit = bf.fit("weight ~ spline(Time) + random(Chick) + random(Chick):Time", frame)
     assert fit.terms[0].edf > 3
+
+
+def test_effects_are_the_modes_given_the_other_terms():
+    table = sparse_levels("poisson", 300, 2, 1.5, -1)
+    fit = bf.fit("y ~ x + random(g)", table, family="poisson")
+    scores = np.bincount(table["g"], table["y"] - fit.predict(table))
+    assert_allclose(scores, fit.coef[2:] / fit.terms[1].sd ** 2, atol=1e-3)

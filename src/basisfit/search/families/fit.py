@@ -17,6 +17,7 @@ from basisfit.noise.varying import TRIALS
 from basisfit.result.records import FamilyRecord
 from basisfit.search.families.choice import Choice
 from basisfit.search.families.dispersion import as_well_known, dispersion_inputs, is_overdispersed
+from basisfit.search.families.modes import at_modes
 from basisfit.search.families.rounds import MOST_ROUNDS, SETTLED, chosen, chosen_under, converged, from_sample
 from basisfit.search.families.serial import serial_noise
 from basisfit.search.families.variances import variance_doubt
@@ -60,6 +61,9 @@ def with_family(job: Job, search: Search) -> Inference:
         inference = at_limit(job, before.fitted, inference, last)
     else:
         warn_if_held_by_penalty(job, last)
+        if last.blur is not None:
+            last, inference = at_modes(scoring, last, inference)
+            totals = totals_of(scoring, last)
     found = choice.inference.solved
     solved = replace(
         inference.solved,
