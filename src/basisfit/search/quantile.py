@@ -14,6 +14,7 @@ from basisfit.basis.kernel import kernels_among
 from basisfit.basis.lowrank import lowranks_among
 from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
+from basisfit.basis.spline import Spline
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
 from basisfit.errors import BasisfitError, held_warnings, warn
@@ -26,6 +27,7 @@ from basisfit.loop.shapes import Shapes, check_shapes
 from basisfit.loop.solved import Solved, Subset
 from basisfit.loop.systems.direct import Direct, solve_direct, solve_sums, summarise
 from basisfit.model.learning import Learned, learn
+from basisfit.model.terms import Formula
 from basisfit.noise.loss import Huber
 from basisfit.noise.model import INDEPENDENT, Noise, NoiseRequest
 from basisfit.noise.outliers import within_range
@@ -136,13 +138,20 @@ class _Fitter:
         """A robust fit begins it, as rows tell more of their middle and their correlation than of any quantile."""
         job, before, again, few = self.job, None, search, self.job.survey.sample.size < self.job.survey.n
         with held_warnings():
-            pilot = _pilot(replace(job, survey=job.survey.of_sample()) if few else job, search)
+            sampled = replace(job.with_rounds(starting=True), survey=job.survey.of_sample()) if few else job
+            pilot = _pilot(sampled, search)
             curve, noise = pilot.solved.curve(job.survey.n), pilot.noise
             spread = level = spread_about(job, curve, self.sample, noise.correlation if noise else None)
             if few:  # A sample holds no neighbouring rows.
                 before = self._fitted(self._moves(pilot.solved), level, _correlation_of(noise) or job.asked)
                 curve, spread, noise = before.solved.curve(job.survey.n), before.spread, before.noise
         asked, formula = _correlation_of(noise) or INDEPENDENT, job.formula
+        # Working rows show little but their side of the curve. So they place a feature less well than the pilot,
+        # and a run of correlated ones would pass for one.
+        if _sharpened(pilot.solved.formula) > _sharpened(formula):
+            formula = with_smooths_of(formula, pilot.solved.formula)
+        if asked.correlation is not None and not few:
+            job = job.with_rounds(starting=True)
         for _ in range(MOST_ROUNDS):
             working = _on(
                 job, Working.of(self.pinball, curve, spread, self.sample, False, before is not None)
@@ -200,8 +209,7 @@ class _Fitter:
 
 
 def _pilot(job: Job, search: Search) -> Inference:
-    """Huber's fit, without a search for sharp features. Rows that ask for many knots would take it long to settle."""
-    job = job.with_rounds(starting=True)
+    """Huber's fit, or least squares where the rows ask for so many knots that it would take long to settle."""
     if growing(job.formula):
         plain = choose_under_noise(
             replace(job, survey=within_range(job.survey, str(job.formula.response))), search
@@ -209,6 +217,11 @@ def _pilot(job: Job, search: Search) -> Inference:
         if _has_many_knots(job, plain.solved):
             return plain
     return choose_under_noise(job.with_options(loss=Huber()), search)
+
+
+def _sharpened(formula: Formula) -> int:
+    """How many of its splines have a stiffness that varies."""
+    return sum(isinstance(basis, Spline) and bool(basis.stiffness) for basis in formula.bases())
 
 
 def _has_many_knots(job: Job, solved: Solved) -> bool:
