@@ -92,3 +92,9 @@ def test_a_kernel_that_all_but_interpolates_settles(loss, kernel, steps):
     fit, plain = bf.fit(model, x, y, loss=loss), bf.fit(model, x, y, noise="independent")
     assert np.median(np.abs(fit.predict(x) - plain.predict(x))) < 1e-2
     assert len(steps) < 200
+
+
+def test_the_misfit_of_exact_steps_is_no_noise():
+    x = np.arange(452) / 452
+    fit = bf.fit("spline(x)", x, y := np.floor(7 * x) % 3, loss="huber")
+    assert fit.noise == "independent" and np.std(fit.predict(x) - y) < 0.003

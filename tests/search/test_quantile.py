@@ -132,3 +132,11 @@ def test_it_has_no_band_for_an_observation_and_warns_of_too_few_rows():
         fit = bf.fit("y ~ x", fan(50, 9), quantile=0.99)
     with pytest.raises(bf.BasisfitError, match="does not say where a new observation falls"):
         fit.interval(GRID, "observation")
+
+
+def test_a_narrow_peak_among_outliers_is_followed():
+    rng = np.random.default_rng(3)
+    x = rng.uniform(0, 1, 300)
+    truth = x + 2 * np.exp(-(((x - 0.4) / 0.02) ** 2))
+    fit = bf.fit("spline(x)", x, truth + 0.1 * rng.standard_t(2, len(x)), quantile=0.5)
+    assert np.std(fit.predict(x) - truth) < 0.08

@@ -79,8 +79,8 @@ class Reweighted(NamedTuple):
     converged: bool
     #: Where rows that were ignored are left out of the inverse, W has each row's robust weight times this instead.
     kept_slope: float | None = None
-    #: The scale is only the floor that rounding sets.
-    is_rounding: bool = False
+    #: The scale is only the floor that rounding or the error of approximation sets.
+    noiseless: bool = False
 
 
 class Allowance(NamedTuple):

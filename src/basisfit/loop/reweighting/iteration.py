@@ -34,6 +34,8 @@ MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
 TRIAL_LIMITS = 0.03, 8
 #: A shape is imposed to this share of the curve. Smaller steps end the iteration once so many have failed to shrink.
 SHAPE_ERROR, MOST_STALLS = 1e-7, 4
+#: A curve has no functions to spare if it uses this share of them.
+SATURATED = 0.9
 #: Up to this many rows for each column, holding the columns beats the compiled loops, whose sums must be rotated.
 HELD_ROWS = 5
 
@@ -179,16 +181,25 @@ class Iteration:
             smoothing = smoothing._replace(converged=optimum.smoothing.converged)
             if n == self.sample.size:  # Pseudo-data would not show what it costs to call a few rows outliers.
                 smoothing = smoothing._replace(score=self.student_reml(optimum))
-        is_rounding = weighed.scale < 3 * self.scaler.least(optimum.solution.theta)
+        noiseless = self._is_noiseless(optimum.solution.theta, weighed.scale, float(edf.sum()))
         solution = replace(free, theta=optimum.solution.theta, rss=totals.rss, edf=edf)
         return replace(
             self.plain,
             problem=problem,
             solution=solution,
             smoothing=smoothing,
-            robust=Reweighted(found, m, inflation, optimum.converged, kept_slope, is_rounding),
+            robust=Reweighted(found, m, inflation, optimum.converged, kept_slope, noiseless),
             bound=edf is not free.edf,
         )
+
+    def _is_noiseless(self, theta: Vector, scale: float, edf: float) -> bool:
+        """Residuals fade away under a varying level too, but a spline then grows until it has functions to spare."""
+        floor = self.scaler.least(theta)
+        if edf > SATURATED * self.base.size and any(
+            b.smooth and b.sizing() for b in self.job.formula.bases()
+        ):
+            floor = max(floor, self.scaler.ties.of_misfit(self.scaler.sizes(theta), floor))
+        return scale < 3 * floor
 
     def _step(self, weighed: Weighed, smoothing: Smoothing | None, rows: Rows | None = None) -> Solution:
         """The solution with these weights. `rows` is the sample, if only that was weighed."""

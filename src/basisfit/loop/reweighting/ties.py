@@ -42,7 +42,7 @@ class Ties:
         if not self.floor and counts.max() > len(sizes) / 2:
             rest = self._of_scatter(sizes[self.sample.y != values[counts.argmax()]])
             self.floor = rest if np.median(sizes) < rest / 20 else 0.0
-        return max(self.floor, rounding, self._of_misfit(sizes, rounding) if self.smooth else 0.0)
+        return max(self.floor, rounding, self.of_misfit(sizes, rounding) if self.smooth else 0.0)
 
     def raised(self, sizes: Vector, rounding: float) -> bool:
         """Whether the iteration has ended with most rows exactly on the curve, and now has a floor to go on with."""
@@ -65,7 +65,7 @@ class Ties:
         low, median = np.quantile(rest, [0.1, 0.5]).tolist()
         return median / NORMAL_MEDIAN if low < median / 2 else 0.0
 
-    def _of_misfit(self, sizes: Vector, rounding: float) -> float:
+    def of_misfit(self, sizes: Vector, rounding: float) -> float:
         """Without noise, a closer fit to the easy half of the rows lowers the scale, which asks for a closer fit.
 
         The residuals then fade away from each sharp place, over many powers of ten. Those of noise have a median

@@ -115,7 +115,7 @@ def has_noise(job: Job, solved: Solved) -> bool:
     """Whether the residuals are more than rounding, and there are enough of them."""
     n, rss = job.survey.n, solved.solution.rss
     if solved.robust is not None:
-        rss = 0.0 if solved.robust.is_rounding else n * solved.robust.found.scale**2
+        rss = 0.0 if solved.robust.noiseless else n * solved.robust.found.scale**2
     floor = 1e-24 * job.survey.total_weight * solved.centre**2
     plain = (
         solved.learned.design.size
