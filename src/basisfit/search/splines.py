@@ -73,10 +73,17 @@ def _grown(ladder: Ladder, sizes: Sizes, asking: dict[Basis, tuple[float, float]
         return sizes
     neediest = max(asking, key=asking.__getitem__)
     alike, used = asking[neediest][0], max(share for _, share in asking.values())
+    pressing, supported = (
+        alike > 2 * PATTERNED or used > SATURATED,
+        max(ladder.job.survey.n, QUICK_COEFFICIENTS),
+    )
+    grown = ladder.after(sizes, asking, pressing=pressing)
     # A function for each row can pass through them all, so only a pattern is a reason for more.
-    supported = max(ladder.job.survey.n, QUICK_COEFFICIENTS)
-    most = MOST_COEFFICIENTS if alike > PATTERNED else supported
-    grown = ladder.after(sizes, asking, most, pressing=alike > 2 * PATTERNED or used > SATURATED)
+    if ladder.count(grown) > supported:
+        patterned = [basis for basis in asking if asking[basis][0] > PATTERNED]
+        grown = ladder.after(
+            sizes, patterned or asking, MOST_COEFFICIENTS if patterned else supported, pressing
+        )
     # A product of many has no room for all to grow, and each is crowded while it has no knots.
     is_stuck = grown == sizes and min(sizes[basis] for basis in asking) <= FEWEST
     return ladder.after(sizes, [neediest], supported) if is_stuck and alike > PATTERNED / 2 else grown
