@@ -60,4 +60,11 @@ RANDOM_SCENARIOS = [
     Scenario(
         "random: yes or no", LINE, subjects(40, 15, family="binomial"), 0, options={"family": "binomial"}
     ),
+    Scenario(
+        "random: yes or no, few rows",
+        LINE,
+        subjects(100, 3, 2, family="binomial"),
+        0,
+        options={"family": "binomial"},
+    ),
 ]

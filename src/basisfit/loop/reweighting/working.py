@@ -50,10 +50,9 @@ class Working:
             ratios = np.maximum(self._observed(working, eta) / weights, LEAST_OBSERVED)
             residuals, weights = residuals / ratios, weights * ratios
         if self.blur is not None:
-            factors = np.maximum(self.blur.factors(batch), least_factor)
-            factors = (
-                np.minimum(factors, 1) if self.information == "observed" else factors
-            )  # It has the rest.
+            # Observed weights already have whatever would make a factor more than 1.
+            most = 1 if self.information == "observed" else math.inf
+            factors = np.clip(self.blur.factors(batch), least_factor, most)
             residuals, weights = residuals / factors, weights * factors
         residuals += eta
         rows = with_trials(batch) if self.keeps_trials else batch

@@ -34,6 +34,8 @@ RANDOM_ROUNDS, SMOOTH_RANDOM = 40, 0.001
 BLURRING_ROUNDS, MOST_ROUNDS = 25, 100
 #: The last step, in standard errors: where a round takes long, and among few rows by whether the model is costly.
 SETTLED, SETTLED_FEW, FEW_ROWS = 1e-3, {False: 1e-8, True: 1e-5}, 1_000
+#: Or at the least under a blur with a shape, as each round then gains a digit at best.
+SETTLED_SHAPED = 1e-4
 #: Among many rows a move as small as this will do too. It leaves about its square as the error in η.
 SETTLED_MOVE = 1e-4
 #: Beyond this many rows the sample is fitted first, if it has the second number of rows for each coefficient.
@@ -116,8 +118,8 @@ def converged(scoring: Scoring, last: Round, choice: Choice) -> tuple[Round, Rou
     costly = is_costly(job.formula)
     enough = SETTLED if job.survey.n > (FEW_ROWS if costly else MANY_ROWS) else SETTLED_FEW[costly]
     for count in range(MOST_ROUNDS):
-        if last.blur and last.blur.shape:  # Each round then gains a digit at best.
-            enough = SETTLED
+        if last.blur and last.blur.shape:
+            enough = max(enough, SETTLED_SHAPED)
         if count == BLURRING_ROUNDS and last.blur is not None:
             last = replace(last, blur=last.blur.freezing())
         before, near = last, last.family.is_canonical or last.length < math.sqrt(enough)
