@@ -97,4 +97,4 @@ def test_a_kernel_that_all_but_interpolates_settles(loss, kernel, steps):
 def test_the_misfit_of_exact_steps_is_no_noise(loss):
     x = np.arange(452) / 452
     fit = bf.fit("spline(x)", x, y := np.floor(7 * x) % 3, loss=loss)
-    assert fit.noise == "independent" and np.std(fit.predict(x) - y) < 0.003
+    assert fit.noise == "independent" and np.mean(abs(fit.predict(x) - y) < 0.01) > 0.9

@@ -29,8 +29,6 @@ MOST_LEVELS = 12
 MEDIAN_OF, REACH = 9, 4.0
 #: It takes more where outliers are so common that they would be most of that many this often, or else this many.
 CHANCE_RUNS, MOST_MEDIAN_OF = 0.02, 41
-#: A row that is level with its neighbours, yet this many times as far off as an outlier, is beside a jump.
-JUMP = 10.0
 #: Where the noise is louder than the fit's scale, the scale is that of this many rows around.
 SCALE_OF = 64
 #: Noise under this share of the spread of y counts as none.
@@ -95,9 +93,7 @@ def strands_of(job: Job, solved: Direct, margin: int, curve: RowValues, left: Ve
             break
         held, residuals = residuals_of, keep(replace(survey.sample, y=left)).y
         if robust is not None:
-            cleaned = _without_outliers(
-                sample, x_of, Dense(own).curve(theta)(sample), residuals, robust.found.scale
-            )
+            cleaned = _without_outliers(sample, x_of, residuals, robust.found.scale)
             held, residuals = partial(_of_batch, cleaned, residuals_of), cleaned(sample, residuals)
         least = (NOISELESS * np.abs(theta).max()) ** 2 * solved.problem.total_weight / survey.n + 1e-290
         # Most neighbours among sparse counts are equal, which shows none of their noise.
@@ -133,38 +129,22 @@ def _levels(factors: list[Space], sample: Batch) -> list[Callable[[Batch], Batch
     return [keeping(cell) for cell in seen[np.argsort(-counts, kind="stable")[:MOST_LEVELS]]]
 
 
-def _without_outliers(
-    sample: Batch, x_of: RowValues, curve: Vector, residuals: Vector, scale: float
-) -> _Cleaner:
+def _without_outliers(sample: Batch, x_of: RowValues, residuals: Vector, scale: float) -> _Cleaner:
     """It replaces each wild residual by the sample's running median, which follows a feature but no outlier."""
     order = np.argsort(x := x_of(sample), kind="stable")
     x, medians = x[order], _running_median(residuals[order], MEDIAN_OF, 1)
     sizes, step = np.abs(residuals[order] - medians) * sample.root_weights[order], SCALE_OF // 4
     scales = np.maximum(_running_median(sizes, SCALE_OF, step) / NORMAL_MEDIAN, scale)
-    reaches = REACH * np.interp(x, x[::step], scales)
-    wild = (residuals[order] - medians)[sizes > reaches]
+    wild = (residuals[order] - medians)[sizes > REACH * np.interp(x, x[::step], scales)]
     share = max(np.count_nonzero(wild > 0), np.count_nonzero(wild < 0)) / len(x)
     if (count := _outvoting(share, len(x))) > MEDIAN_OF:
         medians = _running_median(residuals[order], count, 1)
-    # Beside a jump that the curve has rounded off, a lone residual is large though its row is level with one side.
-    reaches = reaches / sample.root_weights[order]
-    is_spared = _is_level_with_a_side((curve + residuals)[order], reaches, count // 2)
-    medians = np.where(
-        is_spared & (np.abs(residuals[order] - medians) > JUMP * reaches), residuals[order], medians
-    )
 
     def cleaned(batch: Batch, residuals: Vector) -> Vector:
         middle, reach = np.interp(x_of(batch), x, medians), REACH * np.interp(x_of(batch), x[::step], scales)
         return np.where(np.abs(residuals - middle) * batch.root_weights > reach, middle, residuals)
 
     return cleaned
-
-
-def _is_level_with_a_side(heights: Vector, reaches: Vector, count: int) -> Vector:
-    """Whether each is within its reach of all the `count` before it, or of all those after."""
-    around = np.lib.stride_tricks.sliding_window_view(np.pad(heights, count, "reflect"), 2 * count + 1)
-    is_near = np.abs(around - heights[:, None]) <= reaches[:, None]
-    return np.asarray(is_near[:, :count].all(axis=1) | is_near[:, -count:].all(axis=1))
 
 
 def _outvoting(share: float, n: int) -> int:
