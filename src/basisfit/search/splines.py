@@ -78,9 +78,10 @@ def _grown(ladder: Ladder, sizes: Sizes, asking: dict[Basis, tuple[float, float]
         max(ladder.job.survey.n, QUICK_COEFFICIENTS),
     )
     grown = ladder.after(sizes, asking, pressing=pressing)
-    # A function for each row can pass through them all, so only a pattern is a reason for more.
+    # A function for each row can pass through them all, so only a pattern is a reason for more. Under a noise model
+    # the residuals have one at any size.
     if ladder.count(grown) > supported:
-        patterned = [basis for basis in asking if asking[basis][0] > PATTERNED]
+        patterned = [basis for basis in asking if asking[basis][0] > PATTERNED and ladder.job.noise is None]
         grown = ladder.after(
             sizes, patterned or asking, MOST_COEFFICIENTS if patterned else supported, pressing
         )
