@@ -16,6 +16,8 @@ from basisfit.model.design import Design
 
 #: Below this many entries in Φ, NumPy is about as fast as the compiled loops, and needs no loading.
 COMPILED_ENTRIES = 500_000
+#: Up to this many rows for each column, an iteration that holds Φ beats those loops, whose sums must be rotated.
+HELD_ROWS = 5
 
 
 def engine_for(design: Design, rows: int) -> Engine:

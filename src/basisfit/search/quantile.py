@@ -146,9 +146,11 @@ class _Fitter:
                 before = self._fitted(self._moves(pilot.solved), level, _correlation_of(noise) or job.asked)
                 curve, spread, noise = before.solved.curve(job.survey.n), before.spread, before.noise
         asked, formula = _correlation_of(noise) or INDEPENDENT, job.formula
-        # Working rows show little but their side of the curve. So they place a feature less well than the pilot,
-        # and a run of correlated ones would pass for one.
-        if _sharpened(pilot.solved.formula) > _sharpened(formula):
+        # Working rows show little but their side of the curve. So they place many knots less well than the pilot,
+        # and a run of correlated ones would pass for a feature.
+        if _sharpened(pilot.solved.formula) > _sharpened(formula) or (
+            not few and _has_many_knots(job, pilot.solved)
+        ):
             formula = with_smooths_of(formula, pilot.solved.formula)
         if asked.correlation is not None and not few:
             job = job.with_rounds(starting=True)

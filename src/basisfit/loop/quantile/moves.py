@@ -6,7 +6,7 @@ import numpy as np
 
 from basisfit.accumulate.dense import Dense, blocks
 from basisfit.accumulate.engine import Engine
-from basisfit.accumulate.passes import engine_for
+from basisfit.accumulate.passes import HELD_ROWS, engine_for
 from basisfit.core.arrays import Matrix, Vector, typical_size
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
@@ -84,7 +84,7 @@ class Moves:
 
     def _columns(self, rows: Batch) -> Columns:
         design, conditioned = self.plain.learned.design, self.plain.solution.condition < 1e6
-        if design.size > MANY_COLUMNS and design.has_intercept and conditioned:
+        if MANY_COLUMNS < design.size < rows.size / HELD_ROWS and design.has_intercept and conditioned:
             engine = engine_for(design, rows.size)
             if not isinstance(engine, Dense) and not any(each.joint for each in self.plain.formula.bases()):
                 return _ByEngine(engine, rows, self.root)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.accumulate.passes import COMPILED_ENTRIES, engine_for
+from basisfit.accumulate.passes import COMPILED_ENTRIES, HELD_ROWS, engine_for
 from basisfit.core.arrays import Vector
 from basisfit.data.rows import Rows
 from basisfit.loop.job import Job
@@ -36,8 +36,6 @@ TRIAL_LIMITS = 0.03, 8
 SHAPE_ERROR, MOST_STALLS = 1e-7, 4
 #: A curve has no functions to spare if it uses this share of them.
 SATURATED = 0.9
-#: Up to this many rows for each column, holding the columns beats the compiled loops, whose sums must be rotated.
-HELD_ROWS = 5
 
 #: Imposes the shapes on a problem's free solution.
 Hold = Callable[[Problem, Solution], Solution]
