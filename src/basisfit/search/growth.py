@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from basisfit.basis.protocol import Basis
+from basisfit.basis.spline import Spline
 from basisfit.model.terms import Formula
 
 Candidate = TypeVar("Candidate")
@@ -25,6 +26,11 @@ def grow(
 def growing(formula: Formula) -> list[Basis]:
     """The distinct bare bases whose size is to grow."""
     return list(dict.fromkeys(b.bare() for b in formula.bases() if (how := b.sizing()) and not how.nested))
+
+
+def count_sharpened(formula: Formula) -> int:
+    """How many of its splines have a stiffness that varies."""
+    return sum(isinstance(basis, Spline) and bool(basis.stiffness) for basis in formula.bases())
 
 
 def grown_as(written: Formula, fitted: Formula) -> Formula:

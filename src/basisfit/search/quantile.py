@@ -14,7 +14,6 @@ from basisfit.basis.kernel import kernels_among
 from basisfit.basis.lowrank import lowranks_among
 from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
-from basisfit.basis.spline import Spline
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
 from basisfit.errors import BasisfitError, held_warnings, warn
@@ -27,14 +26,13 @@ from basisfit.loop.shapes import Shapes, check_shapes
 from basisfit.loop.solved import Solved, Subset
 from basisfit.loop.systems.direct import Direct, solve_direct, solve_sums, summarise
 from basisfit.model.learning import Learned, learn
-from basisfit.model.terms import Formula
 from basisfit.noise.loss import Huber
 from basisfit.noise.model import INDEPENDENT, Noise, NoiseRequest
 from basisfit.noise.outliers import within_range
 from basisfit.noise.pinball import Pinball
 from basisfit.noise.quantile import VARIANCE_KEY, Spread, Working, WorkingNoise
 from basisfit.result.records import QuantileRecord
-from basisfit.search.growth import growing
+from basisfit.search.growth import count_sharpened, growing
 from basisfit.search.noise.choose import Search, choose_under_noise, with_smooths_of
 from basisfit.search.noise.density import spread_about, spread_in_tail
 from basisfit.search.noise.find import described, find_noise
@@ -148,7 +146,7 @@ class _Fitter:
         asked, formula = _correlation_of(noise) or INDEPENDENT, job.formula
         # Working rows show little but their side of the curve. So they place many knots less well than the pilot,
         # and a run of correlated ones would pass for a feature.
-        if _sharpened(pilot.solved.formula) > _sharpened(formula) or (
+        if count_sharpened(pilot.solved.formula) > count_sharpened(formula) or (
             not few and _has_many_knots(job, pilot.solved)
         ):
             formula = with_smooths_of(formula, pilot.solved.formula)
@@ -219,11 +217,6 @@ def _pilot(job: Job, search: Search) -> Inference:
         if _has_many_knots(job, plain.solved):
             return plain
     return choose_under_noise(job.with_options(loss=Huber()), search)
-
-
-def _sharpened(formula: Formula) -> int:
-    """How many of its splines have a stiffness that varies."""
-    return sum(isinstance(basis, Spline) and bool(basis.stiffness) for basis in formula.bases())
 
 
 def _has_many_knots(job: Job, solved: Solved) -> bool:

@@ -16,6 +16,7 @@ from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster, set_points
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
+from basisfit.search.growth import count_sharpened
 from basisfit.search.noise.screen import (
     ALIKE,
     MOST_INPUTS,
@@ -116,6 +117,8 @@ def has_noise(job: Job, solved: Solved) -> bool:
     n, rss = job.survey.n, solved.solution.rss
     if solved.robust is not None:
         rss = 0.0 if solved.robust.noiseless else n * solved.robust.found.scale**2
+    # Knots are placed at features only until this share of the variance is left.
+    least = 1e-10 if solved.smoothing and count_sharpened(solved.learned.formula) else 1e-20
     floor = 1e-24 * job.survey.total_weight * solved.centre**2
     plain = (
         solved.learned.design.size
@@ -124,7 +127,7 @@ def has_noise(job: Job, solved: Solved) -> bool:
     )
     return (
         n - plain >= min(LEAST_SPARE, n / 2)
-        and rss > 1e-20 * solved.tss * (solved.robust is None) + floor + 1e-250
+        and rss > least * solved.tss * (solved.robust is None) + floor + 1e-250
     )
 
 
