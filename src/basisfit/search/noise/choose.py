@@ -42,9 +42,6 @@ FULL = 0.6
 #: A curve has outgrown another if it has this many times its degrees of freedom.
 OUTGROWN = 1.3
 
-#: What looks like signal is chance, unless it has this many times the variance of the noise beneath it.
-LOUDER = 2.0
-
 #: Beyond this many coefficients the penalties are kept under a varying level. They would take long to move little.
 MOST_RETUNED = 400
 
@@ -137,7 +134,7 @@ def _if_borne_out(job: Job, first: Solved, noise: Noise, search: Search, beneath
     solved, line = found.solved, noise.correlation
     if isinstance(line, Serial) and (beneath or solved.smooth_edf() > OUTGROWN * first.smooth_edf()):
         left, gaps = residuals_along(job, solved, line)
-        if not is_alike(left, 0) or (left.var() > LOUDER * noise.variance and is_signal(left, gaps)):
+        if not is_alike(left, 0) or is_signal(left, gaps):
             return choose_under_noise(replace(job, asked=UNCORRELATED), search)
     for message in warnings:
         warn(message)

@@ -13,6 +13,7 @@ from basisfit.data.sample import thinned
 from basisfit.data.survey import HEAD_ROWS
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
+from basisfit.loop.systems.direct import Direct
 from basisfit.noise.cluster import Cluster, set_points
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
@@ -114,6 +115,8 @@ def suspects(job: Job, solved: Solved) -> Suspects:
 
 def has_noise(job: Job, solved: Solved) -> bool:
     """Whether the residuals are more than rounding, and there are enough of them."""
+    if isinstance(solved, Direct) and solved.smoothing is not None and solved.is_exact:
+        return False  # What is left is the error of a spline's pieces.
     n, rss = job.survey.n, solved.solution.rss
     if solved.robust is not None:
         rss = 0.0 if solved.robust.noiseless else n * solved.robust.found.scale**2
