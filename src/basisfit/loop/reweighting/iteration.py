@@ -32,7 +32,8 @@ MOST_FULL_STEPS, MOST_STEPS = 100, 600
 MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
 #: The share and the steps for a fit that is only a trial.
 TRIAL_LIMITS = 0.03, 8
-#: A shape is imposed to this share of the curve. Smaller steps end the iteration once so many have failed to shrink.
+#: A shape is imposed to this share of the curve. Steps under that, or near rounding, end the iteration once so many
+#: have failed to shrink.
 SHAPE_ERROR, MOST_STALLS = 1e-7, 4
 #: A curve has no functions to spare if it uses this share of them.
 SATURATED = 0.9
@@ -115,17 +116,19 @@ class Iteration:
             weighed, true_ratio = self.scaler.weigh(theta, ratio, self.by_qr, skipped)
             if choosing:
                 # While the scale still falls, the last weights may lie on a plateau far from the best.
-                is_near = moved < 0.05 or weighed.totals.weights == self.base.n
+                is_near = moved < 0.05 or weighed.totals.weights == self.base.n or stalls
                 start = smoothing.weights if smoothing and is_near else None
                 smoothing = self._chosen(weighed.pseudo(self.base), start)
             solution = self._step(weighed, smoothing)
             step = solution.theta - theta
             earlier, moved = moved, max(self._length(step) / weighed.scale, abs(true_ratio / ratio - 1))
-            rounding = self.scaler.least(theta) / weighed.scale / 30
-            if self.hold is not None and moved >= earlier:
-                stalls += self._length(step) < SHAPE_ERROR * self._length(theta)
+            least = self.scaler.least(theta)
+            rounding = least / weighed.scale / 30
+            if moved >= earlier:
+                error = 0.0 if self.hold is None else SHAPE_ERROR * self._length(theta)
+                stalls += self._length(step) < max(error, 10 * least)
             if choosing:
-                choosing = moved > max(settled, rounding) and count < most_choosing
+                choosing = moved > max(settled, rounding) and count < most_choosing and stalls < MOST_STALLS
             elif moved <= tolerance + rounding or stalls > MOST_STALLS:
                 return FixedPoint(solution, weighed, smoothing, True)
             image = np.append(solution.theta, true_ratio)
