@@ -14,8 +14,8 @@ from basisfit.noise.loss import NORMAL_MEDIAN
 
 #: With this many coefficients for each row, the scale is wholly that of the rows that the curve cannot pass through.
 CROWDED = 0.4
-#: REML cannot tell residuals under this share of the spread of y from none, and its penalty may leave that much.
-UNRESOLVED = 3e-11
+#: On exact rows, the least penalty that REML resolves and rounding beside it may leave this share of the spread of y.
+UNRESOLVED = 1e-9
 
 
 @dataclass(eq=False)
