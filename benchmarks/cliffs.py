@@ -1,6 +1,6 @@
 """The slowest default fits of small, awkward tables: python benchmarks/cliffs.py [PATTERN ...] [--seed S] [--over T].
 
-Every model meets every table. Each fit that takes over T seconds of processor time is printed.
+Every model meets every table. Each fit that takes over T seconds is printed, with its processor time.
 """
 
 import argparse
@@ -73,16 +73,17 @@ def main():
             rows = table(
                 np.random.default_rng([arguments.seed, k]), curve, inputs, "g *" in model or "(g)" in model
             )
-            start, outcome = time.process_time(), ""
+            start, busy, outcome = time.perf_counter(), time.process_time(), ""
             try:
                 outcome = f"{len(bf.fit(f'y ~ {model}', rows, **options).stderr)} coefficients"
             except bf.BasisfitError:
                 outcome = "refused"
-            seconds, count = time.process_time() - start, count + 1
+            seconds, busy, count = time.perf_counter() - start, time.process_time() - busy, count + 1
             if seconds > arguments.over:
                 slow += 1
                 print(
-                    f"| `{label}` | {name}, {len(rows['y'])} rows | {seconds:.1f} s | {outcome} |", flush=True
+                    f"| `{label}` | {name}, {len(rows['y'])} rows | {seconds:.1f} s | {busy:.1f} s | {outcome} |",
+                    flush=True,
                 )
     print(f"{slow} of {count} fits took over {arguments.over:g} s.")
 

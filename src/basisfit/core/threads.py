@@ -22,6 +22,8 @@ Value = TypeVar("Value")
 
 #: BLAS starts no threads for a matrix that is within both of these, and gains from them at the third.
 TINY_ROWS, TINY_COLUMNS, WIDE_COLUMNS = 300, 30, 1_000
+#: A fit's searches alternate between NumPy's BLAS and SciPy's, whose idle threads spin and slow each other.
+WIDE_IN_FIT = 2_000
 
 _inside = ContextVar("inside_a_map", default=False)
 
@@ -222,7 +224,7 @@ def blas_for(size: int) -> AbstractContextManager[None]:
     Once woken, those threads spin for a while, and take a core from the next pass.
     """
     if limit := _fit_limit.get():
-        if size >= WIDE_COLUMNS:
+        if size >= WIDE_IN_FIT:
             limit.end()
         elif size > TINY_COLUMNS or limit.held:
             limit.hold()
