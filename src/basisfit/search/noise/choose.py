@@ -64,11 +64,7 @@ def choose_under_noise(job: Job, search: Search) -> Inference:
             again = partial(_searched_under, job, job.formula, noise, search)
         else:
             again = _reconsidered(job, inference, search)
-    if callable(again):
-        return again()
-    for message in warnings:
-        warn(message)
-    return again
+    return again() if callable(again) else _warned(again, warnings)
 
 
 def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
@@ -79,6 +75,12 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
 
     def uncorrelated() -> Outcome:
         return _reconsidered(replace(job, asked=UNCORRELATED), first, search)
+
+    def regrown() -> Outcome:
+        """Splines may have been held back for a serial model that did not come."""
+        if first.solved.held_back or pilot.held_back:
+            return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
+        return uncorrelated()
 
     if stood_in and not suspected.correlations:
         return uncorrelated()
@@ -92,7 +94,7 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
             pilot, suspected = search(pilot_job).solved, Suspects([cluster], [])
     noise, missed, edf, beneath = find_noise(pilot_job, pilot, suspected)
     if beneath is not None and pilot is first.solved:
-        return partial(_if_borne_out, job, pilot, beneath, search, True)
+        return _if_borne_out(job, pilot, beneath, search, beneath=True) or regrown()
     if asked.auto and noise and pilot is first.solved and _needed_room(job, pilot, edf, search):
         return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
     if noise is not None and noise.correlation is not None:
@@ -102,7 +104,7 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         if detailed or not _is_open(job, job.formula):
             return under_noise(job, first, noise)
         if asked.auto and pilot is first.solved and isinstance(noise.correlation, Serial):
-            return partial(_if_borne_out, job, pilot, noise, search, False)
+            return _if_borne_out(job, pilot, noise, search, beneath=False) or regrown()
         return partial(_searched_under, job, first.solved.formula, noise, search)
     if stood_in:
         return uncorrelated()
@@ -114,9 +116,7 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         )
         return replace(first, solved=first.solved.noting([note]))
     if asked.auto and suspected.correlations and ((flexible and missed is not None) or growing(job.formula)):
-        # Splines were held back for a serial model that did not come, and a level is judged beside the whole curve.
-        again = partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
-        return again if first.solved.held_back or pilot.held_back else uncorrelated()
+        return regrown()  # A level is judged beside the whole curve.
     if noise is None:
         return first
     if not _is_open(job, with_smooths_of(job.formula, first.solved.formula)):
@@ -124,7 +124,7 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     return partial(_under_level, job, first, noise, search)
 
 
-def _if_borne_out(job: Job, first: Solved, noise: Noise, search: Search, beneath: bool) -> Inference:
+def _if_borne_out(job: Job, first: Solved, noise: Noise, search: Search, beneath: bool) -> Outcome | None:
     """The fit under serial noise, unless its curve shows that there was none.
 
     That is in doubt for noise that was seen `beneath` a pattern, and where the curve has outgrown the `first`.
@@ -135,10 +135,14 @@ def _if_borne_out(job: Job, first: Solved, noise: Noise, search: Search, beneath
     if isinstance(line, Serial) and (beneath or solved.smooth_edf() > OUTGROWN * first.smooth_edf()):
         left, gaps = residuals_along(job, solved, line)
         if not is_alike(left, 0) or is_signal(left, gaps):
-            return choose_under_noise(replace(job, asked=UNCORRELATED), search)
+            return None
+    return partial(_warned, found, warnings)
+
+
+def _warned(inference: Inference, warnings: list[str]) -> Inference:
     for message in warnings:
         warn(message)
-    return found
+    return inference
 
 
 def _needed_room(job: Job, solved: Solved, edf: float, search: Search) -> bool:
