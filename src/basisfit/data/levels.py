@@ -34,8 +34,7 @@ class LevelTally:
         if self.levels is other.levels:
             levels, used = self.levels, self.used | other.used
         elif (numbers := self._numbers_with(other)) is not None:
-            numbers.sort(kind="stable")  # It is two rising runs, which this merges.
-            levels = WholeNumbers(numbers[np.append(True, numbers[1:] != numbers[:-1])[: len(numbers)]])
+            levels = WholeNumbers(_distinct(numbers))
             used = np.ones(len(levels), bool)
         else:
             found = dict.fromkeys([*self.levels, *other.levels] if self.declared else (), False)
@@ -46,7 +45,7 @@ class LevelTally:
     def texts(self) -> tuple[str, ...]:
         """Those in use, in declared or else sorted order."""
         if isinstance(self._checked().levels, WholeNumbers):
-            return tuple(map(str, self._whole().tolist()))
+            return tuple([f"{number}" for number in self._whole().tolist()])
         levels: list[Any] = self._in_use()
         words = [level for level in levels if isinstance(level, str)]
         if len(words) == len(levels):
@@ -59,8 +58,9 @@ class LevelTally:
         return list(compress(self.levels, self.used.tolist()))
 
     def _whole(self) -> Vector:
-        whole = isinstance(self.levels, WholeNumbers)
-        return np.asarray(self.levels.values[self.used] if whole else self._in_use(), np.int64)  # type: ignore[attr-defined]
+        if not isinstance(self.levels, WholeNumbers):
+            return np.asarray(self._in_use(), np.int64)
+        return np.asarray(self.levels.values if self.used.all() else self.levels.values[self.used], np.int64)
 
     def _numbers_with(self, other: "LevelTally") -> Vector | None:
         """The levels that either uses, if one holds them in an array and the other's can join them there."""
@@ -76,3 +76,13 @@ class LevelTally:
                 "leave it out of the model. Otherwise merge rare levels."
             )
         return self
+
+
+def _distinct(numbers: Vector) -> Vector:
+    """Sorted, from two rising runs. Ids that lie close together need no sorting."""
+    if len(numbers) and (span := int(numbers.max()) - (lowest := int(numbers.min()))) < 16 * len(numbers):
+        present = np.zeros(span + 1, bool)
+        present[numbers - lowest] = True
+        return np.flatnonzero(present) + lowest
+    numbers.sort(kind="stable")
+    return numbers[np.append(True, numbers[1:] != numbers[:-1])[: len(numbers)]]

@@ -49,7 +49,7 @@ class Cells:
         out[self.compact.columns], places = moves, np.cumsum(self.has_column) - 1
         for rows, block in following.blocks_times(padded):
             kept = self.has_column[rows]
-            out[self.columns[places[rows][kept]]] = block[kept]
+            out[self.columns[places[rows][kept]]] = block if kept.all() else block[kept]
         return out
 
     def of_levels(self, values: Vector) -> Vector:
