@@ -24,7 +24,7 @@ def test_they_are_the_mean_square_errors_of_curves_drawn_from_the_prior():
     sizes = (cutoffs / roughness[:, None]) ** rng.choice(POWERS, count, p=ODDS / ODDS.sum())
     theta = rng.normal(0, np.sqrt(sizes * information[:, None] / information.mean()))
     z, kept = theta + rng.normal(size=theta.shape), 1 / (1 + roughness[:, None] / 300)
-    stated = Components(roughness, information, kept, z**2).mean_square_errors()
+    stated = Components(roughness, information, kept, z).mean_square_errors()
     assert_allclose(np.mean((kept * z - theta) ** 2 / stated, axis=1), 1, atol=0.1)
 
 

@@ -20,21 +20,24 @@ POWERS, ODDS = np.array([1, 1.5, 2, 3]), np.array([1, 3, 3, 3])
 MARGIN = 2.0
 #: Where the data or the penalty have less than this share in a component, it is lost in rounding.
 LEAST_SHARE = 1e-11
+#: The fit that shows the bias at an end has a penalty so many times smaller. Its gap counts for what its square has
+#: beyond this many of its variances, and times this for the bias that it has itself.
+LOOSER, CHANCE, UNSEEN = 4.0, 0.5, 7.0
 
 
 class Components(NamedTuple):
-    """Of one smooth. The last axis of `kept` and `squares` runs over curves."""
+    """Of one smooth. The last axis of `kept` and `z` runs over curves."""
 
     #: Each one's penalty, and its information, for a function of size 1.
     roughness: Vector
     information: Vector
-    #: s and z².
+    #: s and z.
     kept: Matrix
-    squares: Matrix
+    z: Matrix
 
     def mean_square_errors(self) -> Matrix:
         """Of each sz, as an estimate of θ."""
-        logs = np.log(self.roughness)
+        logs, squares = np.log(self.roughness), self.z**2
         # The more components, the more sharply they can place the cut-off.
         cutoffs = np.arange(logs.min() - MARGIN, logs.max() + MARGIN, min(0.7, 3 / math.sqrt(len(logs))))
         falls = np.multiply.outer(POWERS, logs - cutoffs[:, None]).reshape(-1, len(logs))
@@ -43,20 +46,27 @@ class Components(NamedTuple):
         # Under each prior, θ is normal with mean (1 − lost) z and variance 1 − lost.
         lost = precisions / (1 + precisions)
         constants = np.log(lost).sum(axis=1) / 2 + np.repeat(np.log(ODDS), len(cutoffs))
-        weights = -lost / 2 @ self.squares + constants[:, None]
+        weights = -lost / 2 @ squares + constants[:, None]
         np.exp(weights - weights.max(axis=0), out=weights)
         mean, square = np.vsplit(np.hstack([lost, lost**2]).T @ weights / weights.sum(axis=0), 2)
         bias = np.maximum(square - mean**2, 0) + (1 - mean - self.kept) ** 2
-        return np.maximum(1 - mean, 0) + bias * self.squares
+        return np.maximum(1 - mean, 0) + bias * squares
 
     def end_errors(self, variances: Matrix, slopes: Matrix) -> list[Matrix]:
         """Errors that the components share, one for each column of their `slopes` at an end of the curve.
 
         The penalty straightens a curve at its ends, however smooth it is, and there the biases of all the components
-        add up. So those slopes get back what these `variances` take from the Bayesian ones.
+        add up. So those slopes get back what these `variances` take from the Bayesian ones. A curve that
+        steepens to its end has more bias still, which shows as a gap to the slope of a fit with less smoothing.
         """
         taken = np.maximum(self.kept - variances, 0)
-        return [taken * each[:, None] / np.sqrt(each**2 @ taken + 1e-300) for each in slopes.T]
+        freed, found = LOOSER * self.kept / (1 + (LOOSER - 1) * self.kept) - self.kept, []
+        for each in slopes.T:
+            gap, chance = each @ (freed * self.z), each**2 @ freed**2
+            excess = UNSEEN**2 * np.maximum(gap**2 - CHANCE * chance, 0)
+            found.append(taken * each[:, None] / np.sqrt(each**2 @ taken + 1e-300))
+            found.append(freed * each[:, None] * np.sqrt(excess) / (each**2 @ freed + 1e-300))
+        return found
 
 
 def error_map(
@@ -76,9 +86,9 @@ def error_map(
     if not usable.any():
         return directions, directions
     kept, noise = 1 - lost, np.sum(inflated(directions) ** 2, axis=0)
-    squares = (scales * theta @ vectors) ** 2 / (kept * lost * noise)
+    z = scales * theta @ vectors / np.sqrt(kept * lost * noise)
     roughness = 1 / (1 / penalty @ vectors**2)
-    found = Components(roughness, roughness * kept / lost, kept[:, None], squares[:, None])
+    found = Components(roughness, roughness * kept / lost, kept[:, None], z[:, None])
     variances, sizes = found.mean_square_errors(), np.sqrt(found.kept)
     shared = found.end_errors(variances, directions.T @ (root.T @ slopes) / sizes)
     upper = upper_triangle((np.hstack([np.diagflat(np.sqrt(variances)), *shared]) / sizes).T)

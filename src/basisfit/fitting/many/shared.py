@@ -120,9 +120,9 @@ class Shared:
             return textbook**2 @ trial.kept
         (columns,), own = smooths, spectral.stiffness > 0
         functions, kept = spectral.root[columns][:, own], trial.kept[own]
-        information, squares = 1 / np.sum(functions**2, axis=0), (trial.fitted[own] / (kept * sd)) ** 2
+        information, z = 1 / np.sum(functions**2, axis=0), trial.fitted[own] / (kept * sd)
         found, variances = (
-            Components(spectral.stiffness[own] * information, information, kept, squares),
+            Components(spectral.stiffness[own] * information, information, kept, z),
             trial.kept.copy(),
         )
         variances[own] = found.mean_square_errors()
