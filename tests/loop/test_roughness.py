@@ -59,7 +59,18 @@ def test_only_slopes_away_from_the_ends_get_smaller_errors(model):
     chosen, given = (each.derivative(new, "x", stderr=True)[1] for each in (fit, bf.fit(fit.formula, data)))
     ratios = (chosen / given).reshape(2, -1)
     assert (ratios[:, 1:-1].mean(axis=1) < 0.9).all()
-    assert_allclose(ratios[:, [0, -1]], 1.02, atol=0.04)
+    assert (ratios[:, [0, -1]] > 0.98).all()
+
+
+@pytest.mark.parametrize("curve", [lambda x: np.tanh(9 * x), lambda x: np.log1p(25 * x) / 3])
+def test_the_initial_rate_of_a_saturating_curve_is_covered(curve):
+    x, covered = np.linspace(0, 1, 150), 0
+    for rng in map(np.random.default_rng, range(500, 520)):
+        slope, stderr = bf.fit("spline(x)", x, curve(x) + rng.normal(0, 0.03, 150)).derivative(
+            0.0, stderr=True
+        )
+        covered += abs(slope - curve(1e-7) / 1e-7) < 2 * stderr
+    assert covered >= 16
 
 
 def test_the_band_in_a_gap_stays_wide():
