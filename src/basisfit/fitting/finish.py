@@ -61,7 +61,7 @@ def _later(inference: Inference, compute: Callable[[], Value]) -> Lazy[Value]:
     """It is worked out after the fit has given BLAS its threads back."""
 
     def value() -> Value:
-        with blas_for(len(inference.theta)):
+        with blas_for(inference.solved.learned.design.width):
             return compute()
 
     return Lazy(value)
