@@ -442,3 +442,9 @@ def test_a_strong_slow_wave_is_not_taken_for_a_drift():
     t = np.arange(600.0)
     for rng in generators(8):
         assert bf.fit("spline(x)", t, 2 * np.sin(t / 48) + autoregressive(rng, 600, 0.7)).edf > 6
+
+
+def test_a_drift_is_found_under_a_trend_ten_million_times_its_size():
+    x = np.arange(600.0)
+    fit = bf.fit("spline(x)", x, 1e5 * x + autoregressive(np.random.default_rng(8), 600, 0.85))
+    assert fit.noise == "serial(x)"

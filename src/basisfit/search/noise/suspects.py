@@ -116,7 +116,11 @@ def suspects(job: Job, solved: Solved) -> Suspects:
 def has_noise(job: Job, solved: Solved) -> bool:
     """Whether the residuals are more than rounding, and there are enough of them."""
     if isinstance(solved, Direct) and solved.smoothing is not None and solved.is_exact:
-        return False  # What is left is the error of a spline's pieces.
+        bends = (solved.solution.theta**2 * solved.column_squares()) @ (solved.shrink > 0)
+        if (
+            solved.solution.rss < 1e-9 * bends
+        ):  # It is the error of a spline's pieces, which a trend has none of.
+            return False
     n, rss = job.survey.n, solved.solution.rss
     if solved.robust is not None:
         rss = 0.0 if solved.robust.noiseless else n * solved.robust.found.scale**2
