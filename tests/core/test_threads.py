@@ -82,7 +82,7 @@ def blas_threads():
         ("spline(x1) + spline(x2)", 200, {"loss": "huber"}, 1),
         ("poly(x1, 3)", 20_000, {"loss": "tukey"}, 1),
         ("kernel(x1, width=0.2, penalty=0.01)", 800, {}, 1),
-        ("kernel(x1, x2, width=0.2, penalty=0.01)", 1_100, {}, 2),
+        ("kernel(x1, x2, width=0.2, penalty=0.01)", 2_100, {}, 2),
         ("poly(x1, 3)", 100, {}, 2),
     ],
 )
@@ -96,7 +96,7 @@ def test_only_tiny_and_wide_fits_leave_blas_its_threads(model, rows, options, th
         assert (seen, blas_threads()) == ([{threads}], {2})
 
 
-@pytest.mark.parametrize(("rows", "threads"), [(800, 1), (1_100, 2)])
+@pytest.mark.parametrize(("rows", "threads"), [(800, 1), (2_100, 2)])
 def test_a_large_exact_kernel_is_factored_with_every_thread(rows, threads, monkeypatch):
     dual = importlib.import_module("basisfit.solve.dual")
     x, seen, cholesky = np.random.default_rng(0).uniform(size=(rows, 2)), [], dual.cholesky

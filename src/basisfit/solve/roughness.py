@@ -61,6 +61,8 @@ class Components(NamedTuple):
         """
         taken = np.maximum(self.kept - variances, 0)
         freed, found = LOOSER * self.kept / (1 + (LOOSER - 1) * self.kept) - self.kept, []
+        # What lies in a gap of the data, or could be another term's, says nothing of the ends.
+        freed *= np.minimum(self.information / np.median(self.information), 1)[:, None] ** 2
         for each in slopes.T:
             gap, chance = each @ (freed * self.z), each**2 @ freed**2
             excess = UNSEEN**2 * np.maximum(gap**2 - CHANCE * chance, 0)
