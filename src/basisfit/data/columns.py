@@ -128,21 +128,30 @@ def wrong_kind(name: str, held: Kind, asked: Kind) -> BasisfitError:
     return BasisfitError(f"column {name!r} holds dates, but numbers are needed. Convert it to numbers first.")
 
 
+def close_together(values: Vector) -> tuple[int, Indices, Vector] | None:
+    """Whole numbers that lie so need no sorting: the least, each one's offset from it, and which offsets occur."""
+    if values.dtype.kind not in "iu" or not len(values):
+        return None
+    lowest, highest = values.min(), int(values.max())
+    if highest - int(lowest) >= 16 * len(values) or highest >= 2**62:
+        return None
+    offsets = np.subtract(values, lowest, dtype=np.intp, casting="unsafe")
+    present = np.zeros(highest - int(lowest) + 1, bool)
+    present[offsets] = True
+    return int(lowest), offsets, present
+
+
 def number_labels(values: Vector) -> Labels:
     """A factor whose levels are the distinct numbers, as Python values."""
     if values.dtype.kind == "b":
         return Labels(values.astype(np.intp), (False, True))
-    if values.dtype.kind in "iu" and len(values):
-        lowest, highest = values.min(), int(values.max())
-        if highest - int(lowest) < 16 * len(values) and highest < 2**62:  # The usual case needs no sorting.
-            codes = np.subtract(values, lowest, dtype=np.intp, casting="unsafe")
-            present = np.zeros(highest - int(lowest) + 1, bool)
-            present[codes] = True
-            if len(steps := np.flatnonzero(present)) < len(present):
-                places = np.empty(len(present), np.intp)
-                places[steps] = np.arange(len(steps))
-                codes = places.take(codes)
-            return Labels(codes, _levels_of(steps + int(lowest)))
+    if (close := close_together(values)) is not None:
+        lowest, codes, present = close
+        if len(steps := np.flatnonzero(present)) < len(present):
+            places = np.empty(len(present), np.intp)
+            places[steps] = np.arange(len(steps))
+            codes = places.take(codes)
+        return Labels(codes, _levels_of(steps + lowest))
     distinct, codes = np.unique(values, return_inverse=True)
     if len(distinct) and distinct[-1] != distinct[-1]:
         distinct = distinct[:-1]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Vector
-from basisfit.data.columns import Labels, Level, WholeNumbers, level_text
+from basisfit.data.columns import Labels, Level, WholeNumbers, close_together, level_text
 from basisfit.errors import BasisfitError
 
 MOST_LEVELS = 2_000_000
@@ -79,10 +79,9 @@ class LevelTally:
 
 
 def _distinct(numbers: Vector) -> Vector:
-    """Sorted, from two rising runs. Ids that lie close together need no sorting."""
-    if len(numbers) and (span := int(numbers.max()) - (lowest := int(numbers.min()))) < 16 * len(numbers):
-        present = np.zeros(span + 1, bool)
-        present[numbers - lowest] = True
+    """Sorted, from two rising runs."""
+    if (close := close_together(numbers)) is not None:
+        lowest, _, present = close
         return np.flatnonzero(present) + lowest
     numbers.sort(kind="stable")
     return numbers[np.append(True, numbers[1:] != numbers[:-1])[: len(numbers)]]

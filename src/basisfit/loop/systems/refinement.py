@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.accumulate.passes import residual_sums
-from basisfit.core.arrays import EPSILON
+from basisfit.core.arrays import EPSILON, row_lengths
 from basisfit.core.double import Double
 from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.loop.job import Job
@@ -77,8 +77,6 @@ def _float64_suffices(job: Job, solved: Direct) -> bool:
     matrix, plain = solved.learned.textbook.matrix, theta.copy()
     plain[0] += solved.centre
     # The conversion adds up a term for each of θ, and rounds each.
-    errors = noise * np.hypot.reduce(matrix @ solution.root, axis=1) + EPSILON * (
-        np.abs(matrix) @ np.abs(plain)
-    )
+    errors = noise * row_lengths(matrix @ solution.root) + EPSILON * (np.abs(matrix) @ np.abs(plain))
     errors[0] += EPSILON * abs(solved.centre)
     return np.count_nonzero(errors <= 5 * FLOAT_ERROR * np.abs(matrix @ plain)) == len(errors)

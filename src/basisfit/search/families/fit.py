@@ -36,8 +36,7 @@ def with_family(job: Job, search: Search) -> Inference:
         before, last, choice = _fitted(asked, scoring, start, search)
         if asked.auto and not is_separating(last) and (serial := serial_noise(scoring, last, search)):
             asked, job = serial, replace(job, asked=serial)
-            last, choice = chosen_under(asked, scoring, last, choice)
-            before, last = converged(scoring, last, choice)
+            before, last, choice = _fitted_under(asked, scoring, last, choice)
         totals = totals_of(scoring, last)
         known = scoring.known_scale and not is_overdispersed(job, last.fitted, totals)
         if scoring.known_scale and not known and last.fitted.solved.learned.random_penalties:
@@ -47,8 +46,7 @@ def with_family(job: Job, search: Search) -> Inference:
             totals = totals_of(scoring, last)
         if asked.auto and family.discrete and not known and (inputs := dispersion_inputs(scoring, last)):
             scoring = replace(scoring, by_trials=TRIALS in inputs)
-            last, choice = chosen_under(NoiseRequest(varying=inputs), scoring, last, choice)
-            before, last = converged(scoring, last, choice)
+            before, last, choice = _fitted_under(NoiseRequest(varying=inputs), scoring, last, choice)
             totals = totals_of(scoring, last)
         doubt = None if is_separating(last) else variance_doubt(scoring, last, choice)
     inference = replace(last.fitted, known_scale=known, variance_doubt=doubt)
@@ -82,7 +80,15 @@ def _fitted(
     """The last two rounds, and what was chosen."""
     last, choice = chosen(scoring, start, search)
     if not asked.auto and asked is not INDEPENDENT:
-        last, choice = chosen_under(asked, scoring, last, choice)
+        return _fitted_under(asked, scoring, last, choice)
+    return *converged(scoring, last, choice), choice
+
+
+def _fitted_under(
+    asked: NoiseRequest, scoring: Scoring, last: Round, choice: Choice
+) -> tuple[Round, Round, Choice]:
+    """The same, from a choice that was made without this noise model."""
+    last, choice = chosen_under(asked, scoring, last, choice)
     return *converged(scoring, last, choice), choice
 
 
