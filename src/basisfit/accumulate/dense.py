@@ -41,8 +41,11 @@ class Dense(Engine):
         return triangle
 
     def _weighted_blocks(self, batch: Batch, centre: float, width: int) -> Iterator[Matrix]:
+        """Each is written over the last, since fresh memory costs as much as the arithmetic."""
+        columns, room = self.design.size + 1, None
         for _, part in blocks(batch, width):
-            block = np.empty((self.design.size + 1, part.size))
+            room = np.empty(columns * (part.size + 1)) if room is None else room  # Parts differ by a row.
+            block = room[: columns * part.size].reshape(columns, part.size)
             self.design.evaluate(part, block[:-1])
             np.subtract(part.y, centre, out=block[-1])
             if part.weights is not None:

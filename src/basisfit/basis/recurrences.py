@@ -86,30 +86,32 @@ def power_coefficients(axis: Recurrence) -> Double:
     """
     size = axis.size
     high, low = [1.0] + [0.0] * (size * size - 1), [0.0] * (size * size)
-    # Pₖ has the coefficients `current` / `denominator`, and Pₖ₋₁ has `previous` over the same.
-    previous, current, denominator = [0, 0], [1, 0], 1
+    # Pₖ has the coefficients `current` / 2 ** `places`, and Pₖ₋₁ has `previous` over the same.
+    previous, current, places = [0, 0], [1, 0], 0
     for k, (shift, scale, back) in enumerate(axis.steps(), start=1):
         shift_top, shift_bottom = shift.as_integer_ratio()
         scale_top, scale_bottom = scale.as_integer_ratio()
         grown, lower = shift_bottom * scale_bottom, 0
-        denominator *= grown
+        places += grown.bit_length() - 1
         for j in range(k + 1):
             same = current[j]
             exact = scale_top * (shift_bottom * lower - shift_top * same) - (
                 grown * previous[j] if back else 0
             )
             previous[j], current[j], lower = grown * same, exact, same
-            high[j * size + k], low[j * size + k] = _rounded(exact, denominator)
+            high[j * size + k], low[j * size + k] = _rounded(exact, places)
         previous.append(0)
         current.append(0)
     both = np.array([high, low]).reshape(2, size, size)
     return Double(both[0], both[1])
 
 
-def _rounded(numerator: int, denominator: int) -> tuple[float, float]:
+def _rounded(numerator: int, places: int) -> tuple[float, float]:
+    """numerator / 2 ** places, as the sum of two floats."""
+    if (spare := numerator.bit_length() - 1000) > 0:
+        numerator, places = numerator >> spare, places - spare
+    high = float(numerator)
     try:
-        high = numerator / denominator
+        return math.ldexp(high, -places), math.ldexp(numerator - int(high), -places)
     except OverflowError:
         return math.nan, 0.0
-    top, bottom = high.as_integer_ratio()
-    return high, (numerator * bottom - top * denominator) / (denominator * bottom)

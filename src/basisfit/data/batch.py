@@ -42,6 +42,14 @@ class Batch:
         y, weights = (None if column is None else column[rows] for column in (self.y, self.weights))
         return Batch({key: column[rows] for key, column in self.values.items()}, size, y, weights)
 
+    def copied(self) -> "Batch":
+        """The inputs and the response, safe from whatever the user does to their arrays later."""
+        values = {
+            key: replace(x, codes=x.codes.copy()) if isinstance(x, Labels) else x.copy()
+            for key, x in self.values.items()
+        }
+        return Batch(values, self.size, self.y.copy())
+
     def trimmed(self) -> "Batch":
         """For a few rows that are kept, which must not hold on to every level of their chunk."""
         if not any(isinstance(x, Labels) and len(x.levels) > FEW_LEVELS for x in self.values.values()):

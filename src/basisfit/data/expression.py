@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,7 @@ NAME = r"(?:[A-Za-z_]|[^\x00-\x7f\s])(?:[\w.]|[^\x00-\x7f\s])*"
 _PLAIN_NAME = re.compile(NAME)
 
 
+@lru_cache(maxsize=1024)
 def quoted(name: str) -> str:
     """A column's name as model text. A backtick inside it is doubled."""
     return name if _PLAIN_NAME.fullmatch(name) else "`" + name.replace("`", "``") + "`"

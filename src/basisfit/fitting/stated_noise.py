@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -63,14 +64,10 @@ class Stated:
 
     def added_to(self, recipe: Recipe, alone: bool) -> Recipe:
         """Unless the model is `alone`, sigma_x may name other models' inputs too."""
-        if (weights := self.weights) is None and not self.sigma_x:
+        if self.weights is not None:
+            recipe = _weighted(recipe, self.weights, self.is_sigma)
+        if not self.sigma_x and self.covariance is None:
             return recipe
-        if weights is not None:
-            left = recipe.response
-            own_units = (
-                self.is_sigma and left is not None and left.operation != "column" and len(left.columns) == 1
-            )
-            recipe = replace(recipe.weighted_by(weights, self.is_sigma), propagated=own_units)
         return replace(recipe, sigma_x=self._by_input(recipe, alone), covariance=self.covariance)
 
     def _split(self, matrix: Any) -> Any:
@@ -120,6 +117,14 @@ class Stated:
                     f"{listed(inputs) or 'none'}."
                 )
         return found
+
+
+@lru_cache(maxsize=64)
+def _weighted(recipe: Recipe, weights: Expression, is_sigma: bool) -> Recipe:
+    """Remembered, so that many small fits share a recipe and all that it works out."""
+    left = recipe.response
+    own_units = is_sigma and left is not None and left.operation != "column" and len(left.columns) == 1
+    return replace(recipe.weighted_by(weights, is_sigma), propagated=own_units)
 
 
 def _is_matrix(sigma: Any) -> bool:

@@ -6,7 +6,6 @@ in each neighbourhood joins the few, and so on until none is left (Stiefel 1959)
 
 import math
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -48,7 +47,7 @@ def max_error_of(job: Job, solved: Solved) -> Lazy[float]:
     if rows.size < job.survey.n:
         if held is None or held.size * (len(held.values) + 1) > MOST_KEPT:
             return Lazy.of(math.nan)
-        rows = deepcopy(Batch(held.values, held.size, held.y))
+        rows = held.copied()
     return Lazy(lambda: largest_in(rows, solved.curve(rows.size)))
 
 

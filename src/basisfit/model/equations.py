@@ -29,6 +29,8 @@ class Hints:
 
     @staticmethod
     def of(start: Any, bounds: Any) -> "Hints":
+        if start is None and bounds is None:
+            return NO_HINTS
         for given, example in ((start, 'start={"tau": 2}'), (bounds, 'bounds={"tau": (0, None)}')):
             if given is not None and not (
                 isinstance(given, Mapping) and all(isinstance(k, str) for k in given)
@@ -53,8 +55,8 @@ class Hints:
         return list(dict.fromkeys(name for name, _ in (*self.start, *self.bounds)))
 
     def check_used(self, formulas: Sequence[Formula]) -> None:
-        bases = [basis for formula in formulas for basis in parametric_among(formula.bases())]
         for name in self.names:
+            bases = [basis for formula in formulas for basis in parametric_among(formula.bases())]
             if not any(basis.accepts(_stem(name)) for basis in bases):
                 known = list(dict.fromkeys(each for basis in bases for each in basis.least().settable()))
                 way_out = (

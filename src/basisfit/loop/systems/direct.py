@@ -88,7 +88,7 @@ class Direct(Solved):
     def inverse(self) -> Inverse:
         root, shares = self.solution.root, self.solution.edf
         edf = root.shape[1] if self.smoothing is None and not self.bound else shares.sum()
-        gaps = gaps_of(self.learned.design, self.shrink, self.pinned_rows)
+        gaps = () if self.smoothing is None else gaps_of(self.learned.design, self.shrink, self.pinned_rows)
         return Inverse(root, float(edf), shares, self.precise_root, gaps=gaps)
 
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
