@@ -137,3 +137,34 @@ def test_a_folder_may_hold_an_empty_file_and_names_in_another_case(saved):
     saved("x,y\n0,1\n1,3\n", "logs/1.csv"), saved("Y,X\n5,2\n", "logs/2.csv")
     fit = bf.fit("y ~ x", saved("", "logs/3.csv").parent)
     assert fit.n == 3 and fit.coef == pytest.approx([1, 2]) and "3.csv" in fit.summary()
+
+
+READINGS = [f"{t},{23.4 + 0.07 * (t * 7 % 5):.2f}" for t in range(1, 10)]
+DESCRIBED = ["count,9", "mean,23.5", "std,0.1", "min,23.4", "25%,23.5", "50%,23.5", "75%,23.6", "max,23.7"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [*READINGS, "10,2"],
+        [*READINGS, "45,212.00", ""],
+        [*DESCRIBED, *READINGS],
+        [*READINGS, *DESCRIBED],
+    ],
+)
+def test_a_broken_line_a_bare_total_and_quartiles_are_skipped_and_reported(saved, lines):
+    fit = bf.fit("y ~ x", saved("\n".join(["x,y", *lines])))
+    assert fit.n == 9 and "Skipped" in fit.summary()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [*READINGS, "10,2", ""],
+        [*READINGS, "10,23.5"],
+        [f"{t},{18 - t}" for t in range(10)],
+        [f"{x},{2 * x}" for x in [1, 1, 2, 4, 8, 16, 32, 64, 128, 256]],
+    ],
+)
+def test_a_last_row_that_only_resembles_those_is_data(saved, lines):
+    assert bf.fit("y ~ x", saved("\n".join(["x,y", *lines]))).n == 10

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from basisfit.io.cells.shapes import cell_kind, is_missing
 from basisfit.io.finding.outline import Row, TableOutline
@@ -22,6 +22,10 @@ _STATISTIC = re.compile(
     r"|max(?:imum)?|range|count|n)\.?:?",
     re.I,
 )
+#: And these only between a minimum and a maximum.
+_QUARTILE = re.compile(r"(?:25|50|75) ?%|q[1-3]|(?:1st|3rd) qu\w*\.?", re.I)
+#: So many rows must bear out a guess about a row that has no label. Standards of 0, 1, 2, 3, 4 and 10 add up too.
+LEAST_WITNESSES = 7
 
 
 class Strays:
@@ -51,6 +55,8 @@ class Strays:
             if any(edge[c].lower() in ("", "all") and all(row[c] for row in parts) for c in labels[:20])
             if all(self._sums(parts, edge) or [False]) or self._averages(parts, edge)
         ]
+        if self._is_bare_total(data[:-1], data[-1]):
+            self.margins.append(data[-1].cells)
 
     def includes(self, row: Row, text: str) -> bool:
         if text in self.above or not self.shape.valued:
@@ -69,7 +75,7 @@ class Strays:
         words, count, sure = set[str](), 0, False
         for row in rows:
             words.add((word := self._word(row))[:3].lower())
-            if not ((is_total := self._is_total(row, word)) or _STATISTIC.fullmatch(word)):
+            if not ((is_total := self._is_total(row, word)) or _is_statistic(word, words)):
                 return list(rows[: count * sure])
             count, sure = count + 1, sure or is_total or {"min", "max"} <= words
         return []
@@ -90,12 +96,26 @@ class Strays:
                     break
             elif self._is_total(row, word) or self._is_remark(row, filled):
                 sure = len(seen) + 1
-            elif _STATISTIC.fullmatch(word):
+            elif _is_statistic(word, words):
                 sure = len(seen) + 1 if {"min", "max"} <= words else sure
             elif not self._is_detail(row) and not (in_other := filled[-1] > self.last):
                 break
             seen.append(row)
         return seen[:sure][::-1]
+
+    def is_cut_short(self, last: Row, before: Sequence[Row]) -> bool:
+        """Whether a line that has no end stops within a number, as when a logger loses power: 2 for 23.45."""
+        column = len(last.cells) - 1
+        cells = [row[column] for row in before if self.shape.is_clean(row) and not is_missing(row[column])]
+        if (
+            self.shape.valued.get(column) != "number"
+            or len(cells) < LEAST_WITNESSES
+            or is_missing(last[column])
+        ):
+            return False
+        low, high = min(map(_amount, cells)), max(map(_amount, cells))
+        is_far = abs(_amount(last[column]) - (low + high) / 2) > 3 * (high - low)
+        return is_far and len(last[column]) < min(map(len, cells))
 
     def _word(self, row: Row) -> str:
         """The first cell that is filled, unless it is a level."""
@@ -133,6 +153,20 @@ class Strays:
             return self._averages(parts, first)
         return any(self._sums(parts, first))
 
+    def _is_bare_total(self, parts: Sequence[Row], total: Row) -> bool:
+        """Whether every column adds up to this row as far as its decimals go, which rows in proportion do not show."""
+        columns = [[_amount(row[c]) for row in (*parts, total)] for c in self.shape.valued]
+        if len(parts) < LEAST_WITNESSES or len(columns := [each for each in columns if each[-1]]) < 2:
+            return False
+        slack = max(_rounding(total[c]) for c in self.shape.valued) * math.sqrt(len(parts))
+        if not all(
+            math.isclose(sum(each[:-1]), each[-1], abs_tol=min(slack, 1e-3 * abs(each[-1])))
+            for each in columns
+        ):
+            return False
+        shares = [[value / each[-1] for value in each] for each in columns]
+        return any(max(row) - min(row) > 0.01 / len(parts) for row in zip(*shares, strict=True))
+
     def _sums(self, parts: Sequence[Row], total: Row) -> list[bool]:
         """For each number in this row, whether it is the sum of those in the others."""
         numbers = [(c, _amount(total[c])) for c in self.shape.valued if _amount(total[c]) and len(parts) > 1]
@@ -153,6 +187,12 @@ class Strays:
                 for c, values in varying.items()
             )
         )
+
+
+def _is_statistic(word: str, so_far: Set[str]) -> bool:
+    return bool(
+        _STATISTIC.fullmatch(word) or (_QUARTILE.fullmatch(word) and len({"min", "max"} & so_far) == 1)
+    )
 
 
 def _rounding(cell: str) -> float:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from basisfit.io.cells.numbers import decimal_shown
 from basisfit.io.cells.shapes import quoted
 from basisfit.io.finding.outline import BODY_ROWS, Row, TableOutline, skipped_note
 from basisfit.io.finding.separators import NONE, TAB, find_table
-from basisfit.io.finding.strays import Strays
+from basisfit.io.finding.strays import LEAST_WITNESSES, Strays
 from basisfit.io.sources.source import Block, Source
 from basisfit.io.sources.textfile import COMMENT_LINE, HEAD_BYTES, HEAD_LINES, TextFile, count
 
@@ -152,10 +153,16 @@ class Delimited(Source):
         return self.splitter.split([line], number)[0]
 
     def _without_footer(self, data: bytes) -> tuple[bytes, list[Row]]:
-        data = data.rstrip(b"\n") + b"\n"
+        has_end, data = data.endswith(b"\n"), data.rstrip(b"\n") + b"\n"
         tail = data[-(1 << 16) :].split(b"\n")[len(data) > 1 << 16 :]
-        rows = (self._row(line.decode(), -back) for back, line in enumerate(reversed(tail)))
-        if not (footer := self.strays.footer(rows)):
+
+        def rows() -> Iterator[Row]:
+            return (self._row(line.decode(), -back) for back, line in enumerate(reversed(tail)))
+
+        footer = self.strays.footer(rows())
+        if not footer and not has_end and (latest := list(islice(rows(), 1, 3 * LEAST_WITNESSES))):
+            footer = latest[:1] * self.strays.is_cut_short(latest[0], latest[1:])
+        if not footer:
             return data, []
         last, cut = data.count(b"\n") + 1, len(data) - len(b"\n".join(tail[footer[0].line - 1 :]))
         return data[:cut], [replace(row, line=last + row.line) for row in footer]
