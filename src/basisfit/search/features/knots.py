@@ -21,6 +21,8 @@ DECISIVE = 15.0
 LEAST_GAIN = 6.0
 #: A cell is halved if the bends there take more than this share of a degree of freedom each.
 CROWDED = 0.5
+#: Where no residuals stand out, each new knot beyond so many must lower AIC by this much.
+FREE_KNOTS, KNOT_COST = 80, 0.4
 #: How many of the stretches that stand out get knots in one round.
 MOST_STRETCHES = 30
 BLOCK_ROWS = 500
@@ -69,6 +71,13 @@ class _Round:
         """Values at the bends, interpolated to x."""
         return np.interp(x, self.bends.places, values, period=self.space.period)
 
+    def repays(self, coarser: "_Round") -> bool:
+        """Whether the knots that it adds lower AIC enough."""
+        gain = coarser.left.precisions @ (coarser.left.means**2 - self.left.means**2)
+        gain -= 2 * (self.bent.edf.sum() - coarser.bent.edf.sum())
+        added = self.space.size - max(coarser.space.size, FREE_KNOTS)
+        return bool(added <= 0 or gain > KNOT_COST * added)
+
 
 def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round | None:
     """For the binned responses y, of which an earlier curve has `left` these residuals. None if there is only noise."""
@@ -96,7 +105,9 @@ def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round | None:
         edges = _refined(latest, stretches)
         if latest.count == MOST_ROUNDS or not len(latest.space.edges) < len(edges) <= MOST_CELLS:
             return None
-        return fitted(replace(first, edges=edges), latest, stretches)
+        finer = fitted(replace(first, edges=edges), latest, stretches)
+        # Knots that follow the noise make it look quieter, and so would ask for ever more.
+        return finer if stretches or finer.repays(latest) else None
 
     # Knots that began to follow correlated noise would hide the correlation, and go on.
     coarse = fitted(first, None, [])
