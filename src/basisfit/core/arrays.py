@@ -51,11 +51,11 @@ def filled_rows_times(rows: Matrix, matrix: Matrix) -> Matrix:
     return out
 
 
-def aligned(*shape: int, zeros: bool = False) -> Matrix:
+def aligned(*shape: int, zeros: bool = False, real: type = np.float64) -> Matrix:
     """A new array that starts on a cache line, so that no vector load or store straddles two."""
     size = math.prod(shape)
-    flat = (np.zeros if zeros else np.empty)(size + 8)
-    offset = -flat.ctypes.data // 8 % 8
+    flat = (np.zeros if zeros else np.empty)(size + 16, real)
+    offset = -flat.ctypes.data % 64 // flat.itemsize
     return flat[offset : offset + size].reshape(shape)
 
 

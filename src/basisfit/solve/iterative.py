@@ -58,6 +58,11 @@ def minimise(
             guess = quadratic.precondition(residual)
             excess, earlier = float(residual @ guess), excess
             direction = guess + excess / earlier * direction
+            if not exact and excess**2 / earlier < aim(objective) < excess:
+                v = (
+                    v + length * direction
+                )  # The last step is much like the one before, and is checked anyway.
+                break
         residual, objective = quadratic.slope(v, True)
         excess = float(residual @ quadratic.precondition(residual))
         if excess <= SLACK * aim(objective):

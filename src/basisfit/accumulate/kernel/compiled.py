@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from basisfit.accumulate.kernel.base import Products, shape_of
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, aligned
 from basisfit.core.cached import cached_property
 from basisfit.core.threads import ordered_map
 
@@ -23,7 +23,9 @@ class Compiled(Products):
         tiles = -(-count // longest)
         length = -(-count // (32 * tiles)) * 32
         padded = self._padded(np.pad(self.centres, [(0, tiles * length - count), (0, 0)]))
-        return np.ascontiguousarray(padded.reshape(tiles, length, -1).transpose(0, 2, 1))
+        out = aligned(tiles, padded.shape[1], length, real=self.real)
+        out[:] = padded.reshape(tiles, length, -1).transpose(0, 2, 1)
+        return out
 
     @cached_property
     def _kernel(self) -> tuple[Matrix, Matrix]:
@@ -64,7 +66,7 @@ class Compiled(Products):
         return -size * sum(ordered_map(strip, reversed(range(len(tiled)))), np.zeros(len(theta)))
 
     def _tiled(self, theta: Vector) -> Matrix:
-        tiled = np.zeros(self._tiles.shape[::2], self.real)
+        tiled = aligned(*self._tiles.shape[::2], zeros=True, real=self.real)
         tiled.ravel()[: len(theta)] = theta
         return tiled
 
@@ -76,6 +78,6 @@ class Compiled(Products):
 
         tiles, theta = self._tiles[which], tiled[which]
         rows = min(64, max(8, BLOCK_BYTES // max(1, theta.nbytes)))
-        block, total = np.empty((len(tiles), rows, theta.shape[1]), self.real), np.zeros(theta.shape)
+        block, total = aligned(len(tiles), rows, theta.shape[1], real=self.real), np.zeros(theta.shape)
         products(*self._kernel, self._padded(points), tiles, theta, left, weights, total, block, chained)
         return total

@@ -16,53 +16,62 @@ from basisfit.core.jit import loop, summing_loop
 
 Array = Any
 single = np.float32
+LOG2_E = 1.4426950408889634
 
 
 @loop
-def _exp_double(x: Any) -> Any:
-    """exp(x) for x ≤ 0, as 2ᵏ exp(r) with |r| ≤ ½ log 2. The library's exp does not vectorise."""
-    shifted = np.float64(x * 1.4426950408889634 + 6755399441055744.0)  # Its lowest bits now hold k.
-    k = shifted - 6755399441055744.0
-    r = (x - k * 0.6931471803691238) - k * 1.9082149292705877e-10
-    r2 = r * r
-    r4 = r2 * r2
-    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
-    middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
-    high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600)
-    series = 1 + (r + r2 * (low + r4 * (middle + r4 * high)))
-    power = np.int64((shifted.view(np.int64) + 1023) << 52).view(np.float64)
-    return series * power if x > -300 else 0.0  # Products of smaller values would be subnormal, and slow.
+def _exp2_double(x: Any) -> Any:
+    """2ˣ for x ≤ 0, as 2ᵏ times Chebyshev's interpolant at x − k. The library's exp does not vectorise."""
+    shifted = np.float64(x + 6755399441055744.0)  # Its lowest bits now hold k.
+    r = x - (shifted - 6755399441055744.0)
+    q = r * r
+    low = (0.24022650695910097 + r * 0.0555041086648216) + q * (
+        0.009618129107606888 + r * 0.0013333558146416936
+    )
+    middle = (1.540353044173605e-4 + r * 1.525273382983612e-5) + q * (
+        1.321544258792169e-6 + r * 1.0178062445845774e-7
+    )
+    high = 7.072585949269223e-9 + r * 4.4549605981865186e-10
+    series = np.float64(1 + r * (0.6931471805599453 + r * (low + q * q * (middle + q * q * high))))
+    value = np.int64(series.view(np.int64) + (shifted.view(np.int64) << 52)).view(np.float64)
+    return value if x > -433 else 0.0  # Products of smaller values would be subnormal, and slow.
 
 
 @loop
-def _exp_single(x: Any) -> Any:
-    shifted = single(x * single(1.442695) + single(12582912))
-    k = shifted - single(12582912)
-    r = (x - k * single(0.69314575)) - k * single(1.4286068e-6)
-    r2 = r * r
-    low = single(1 / 2) + r * single(1 / 6)
-    high = (single(1 / 24) + r * single(1 / 120)) + r2 * single(1 / 720)
-    series = single(1) + (r + r2 * (low + r2 * high))
-    power = np.int32((shifted.view(np.int32) + 127) << 23).view(np.float32)
-    return series * power if x > single(-30) else single(0)
+def _exp2_single(x: Any) -> Any:
+    shifted = single(x + single(12582912))
+    r = x - (shifted - single(12582912))
+    q = r * r
+    high = (single(0.24022349) + r * single(0.05550381)) + q * (single(0.0096663685) + r * single(0.00133813))
+    series = single((single(1) + r * single(0.69314718)) + q * high)
+    value = np.int32(series.view(np.int32) + (shifted.view(np.int32) << 23)).view(np.float32)
+    return value if x > single(-43) else single(0)
 
 
 @loop
-def _exp(x: Any) -> Any:
+def _exp2(x: Any) -> Any:
     if isinstance(x, np.float32):
-        return _exp_single(x)
-    return _exp_double(x)
+        return _exp2_single(x)
+    return _exp2_double(x)
 
 
 @loop
 def _squares(point: Array, tile: Array, out: Array) -> None:
-    real = out.dtype.type
-    for k in range(0, len(tile), 4):
-        x0, x1, x2, x3 = point[k], point[k + 1], point[k + 2], point[k + 3]
-        z0, z1, z2, z3 = tile[k], tile[k + 1], tile[k + 2], tile[k + 3]
+    real, odd = out.dtype.type, len(tile) % 8
+    if odd:
+        x0, x1, x2, x3 = point[0], point[1], point[2], point[3]
         for j in range(len(out)):
-            a, b, c, d = x0 - z0[j], x1 - z1[j], x2 - z2[j], x3 - z3[j]
-            out[j] = (out[j] if k else real(0)) + a * a + b * b + c * c + d * d
+            a, b, c, d = x0 - tile[0, j], x1 - tile[1, j], x2 - tile[2, j], x3 - tile[3, j]
+            out[j] = a * a + b * b + c * c + d * d
+    for k in range(odd, len(tile), 8):
+        x, z = point[k : k + 8], tile[k : k + 8]
+        x0, x1, x2, x3, x4, x5, x6, x7 = x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]
+        for j in range(len(out)):
+            a, b, c, d = x0 - z[0, j], x1 - z[1, j], x2 - z[2, j], x3 - z[3, j]
+            e, f, g, h = x4 - z[4, j], x5 - z[5, j], x6 - z[6, j], x7 - z[7, j]
+            out[j] = ((out[j] if k else real(0)) + a * a + b * b + c * c + d * d) + (
+                e * e + f * f + g * g + h * h
+            )
 
 
 @loop
@@ -88,11 +97,11 @@ def _radial(shape: Array, out: Array) -> None:
     rate, p0, p1, p2 = shape[0], shape[1], shape[2], shape[3]
     if rate == 0:
         for j in range(len(out)):
-            out[j] = _exp(real(-0.5) * out[j])
+            out[j] = _exp2(real(-LOG2_E / 2) * out[j])
     else:
         for j in range(len(out)):
             t = rate * np.sqrt(out[j] if out[j] < real(1e12) else real(1e12))
-            out[j] = (p0 + t * (p1 + t * p2)) * _exp(-t)
+            out[j] = (p0 + t * (p1 + t * p2)) * _exp2(real(-LOG2_E) * t)
 
 
 @loop

@@ -54,17 +54,24 @@ def leveraged_sample(survey: Survey, space: KernelColumns, size: int) -> Batch:
         """Roughly: the row's weight, times what a few centres leave of K(x, x)."""
         points = probe.function.points(batch.take(probe.inputs))
         left = probe.function.diagonal(points)
-        for rows in spans(batch.size, 4 * BLOCK_ROWS):
+        for rows in spans(batch.size, BLOCK_ROWS):
             spanned = products.matrix(points[rows]) @ whitening
             left[rows] -= np.einsum("ij,ij->i", spanned, spanned)
         return batch.weighted(np.maximum(left, 1e-12))
 
     usual = float(np.mean(leverage(survey.sample)))
 
+    def chance(leverages: Vector) -> Vector:
+        return np.minimum(size / n * (EVEN_SHARE + (1 - EVEN_SHARE) * leverages / usual), 1)
+
     def share(batch: Batch) -> list[Batch]:
-        chances = np.minimum(size / n * (EVEN_SHARE + (1 - EVEN_SHARE) * leverage(batch) / usual), 1)
         # Multiples of the golden ratio are spread evenly, and do not depend on the chunks.
-        taken = np.flatnonzero(batch.positions() * 0.6180339887498949 % 1 < chances)
+        lots = batch.positions() * 0.6180339887498949 % 1
+        most = batch.weighted(probe.function.diagonal(probe.function.points(batch.take(probe.inputs))))
+        hopeful = np.flatnonzero(lots < chance(most))  # Most rows lose whatever their leverage is.
+        batch, lots = batch[hopeful], lots[hopeful]
+        chances = chance(leverage(batch))
+        taken = np.flatnonzero(lots < chances)
         part = batch[taken]
         return [replace(part, weights=part.full_weights / chances[taken])]
 
