@@ -87,6 +87,14 @@ def test_other_models_are_fitted_together(right):
     assert_agrees(groups, f"y ~ {right}", frame, weights="w", noise="independent")
 
 
+@pytest.mark.parametrize("right", ["x + offset(z)", "random(f) - 1", "x + z:random(f) - 1"])
+def test_pinned_and_shrunk_coefficients_stay_so_among_many_groups(right):
+    frame, model = sensors(groups=8), f"y ~ {right}"
+    groups = bf.fit_groups(model, frame, by="g", noise="independent")
+    alone = [bf.fit(model, part, noise="independent").coef for _, part in frame.groupby("g")]
+    assert groups.coef == pytest.approx(np.array(alone), rel=1e-9)
+
+
 def test_custom_functions_and_options():
     frame, model = sensors(), bf.custom("z", {"decay": lambda z: 50 * np.exp(-z)}) * "x"
     assert_agrees(bf.fit_groups(model, frame, "y", by="g"), model, frame, y="y")

@@ -40,7 +40,7 @@ class _Axis(NamedTuple):
 
 
 def can_batch(formula: Formula, options: Options) -> bool:
-    """Whether every group has the same textbook columns, and no penalty."""
+    """Whether every group has the same textbook columns."""
     plain = options.through is None and options == Options()
     return plain and not any(b.smooth or b.sizing() or b.parameters() or b.equates for b in formula.bases())
 
@@ -54,10 +54,10 @@ class Batched(Together):
 
     @staticmethod
     def like(formula: Formula, typical: Survey, screens: bool) -> "Batched | None":
-        """From the survey of one group, which gives the levels of any factors."""
+        """From the survey of one group, which gives the levels of any factors. Every coefficient must be free."""
         learned = learn(formula, replace(typical, ranges=dict.fromkeys(typical.ranges, (-1.0, 1.0))))
         design, textbook = learned.design, learned.textbook
-        if design.size > MOST_COLUMNS:
+        if design.size > MOST_COLUMNS or learned.known or learned.penalties:
             return None
         return Batched(
             typical.rows.recipe, design.size, screens, design, textbook(np.eye(design.size)), _axes(design)
