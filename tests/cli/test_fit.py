@@ -70,12 +70,15 @@ def test_options_reach_the_fit(run, tmp_path):
         (("absent.csv", "y ~ x"), "absent.csv"),
         (("bad.csv", "y ~ x"), "y is infinite in line 3"),
         (("bad.csv", "y ~ x", "--save", "./bad.csv"), "would overwrite the data"),
+        (("~/bad.csv", "y ~ x", "--save", "bad.csv"), "would overwrite the data"),
+        ((".", "y ~ x", "--report", "bad.csv"), "would overwrite the data"),
         ((POINTS, "y ~ x", "--plot", "nowhere/fit.png"), "no folder nowhere"),
         ((POINTS, "y ~ x", "--ridge", "lots"), "ridge"),
         ((POINTS, "y ~ x", "--loss", "l1"), '"huber"'),
     ],
 )
-def test_a_refusal_is_one_line_and_status_2(run, tmp_path, arguments, message):
+def test_a_refusal_is_one_line_and_status_2(run, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "bad.csv").write_text("x,y\n1,2\n2,inf\n3,4\n")
     status, out, err = run(*arguments)
     assert (status, out, err.count("\n")) == (2, "", 1)

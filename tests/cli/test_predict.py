@@ -92,6 +92,7 @@ def test_many_chunks_keep_their_order(run):
         ("line.fit old.csv", "no column 'x'"),
         ("bad.csv line.fit", "not a saved fit"),
         ("line.fit bad.csv -o ./bad.csv", "would overwrite the data"),
+        ("line.fit *.csv -o old.csv", "would overwrite the data"),
         ("line.fit bad.csv -o line.fit", "would overwrite the saved fit"),
         ("line.fit bad.csv -o out.parquet", "plain text"),
         ("line.fit bad.csv -o absent/out.csv", "cannot write"),

@@ -8,6 +8,7 @@ import click
 
 from basisfit.cli import options
 from basisfit.cli.command import Command, option
+from basisfit.cli.output import print_json, tell
 from basisfit.data.table import Table
 from basisfit.errors import warn
 from basisfit.fitted import Fit
@@ -35,7 +36,7 @@ def compare(file: str, models: Sequence[str], cv: str | None, as_json: bool, **g
         ranking = Comparison(ranked(list(models), table, cv=folds, **options.keywords(given)))
     if as_json:
         formulas = {name: fit.formula for name, fit in ranking.fits.items()}
-        options.print_json({"models": [row | {"formula": formulas.get(row["model"])} for row in ranking]})
+        print_json({"models": [row | {"formula": formulas.get(row["model"])} for row in ranking]})
     else:
         print(ranking.text())
 
@@ -46,7 +47,7 @@ def best_fit(table: Table, response: str | None, **fit_options: Any) -> Fit:
 
     question = Question.of(table, response, fit_options)
     for note in question.notes("--response"):
-        options.tell(note)
+        tell(note)
     for message in question.giveaways():
         warn(message)
     ranking = question.answered()

@@ -1,6 +1,5 @@
 """`basisfit fit`."""
 
-import os
 import sys
 from dataclasses import asdict
 from datetime import datetime
@@ -10,6 +9,7 @@ import click
 
 from basisfit.cli import options
 from basisfit.cli.command import Command, option, repeatable
+from basisfit.cli.output import check_outputs, print_code, print_json, tell
 from basisfit.cli.wording import for_command
 from basisfit.data.expression import quoted
 from basisfit.errors import BasisfitError
@@ -76,7 +76,7 @@ def fit(
 
     MODEL is such as 'y ~ poly(x, 2)'. With none, several are tried.
     """
-    _check_outputs(file, {"--plot": plot, "--report": report, "--save": save})
+    check_outputs({"--plot": plot, "--report": report, "--save": save}, file)
     if export is None and (name is not None or dtype != "float64"):
         raise BasisfitError("--name and --dtype describe exported code. Add --export c.")
     if by is not None and (plot or report or save or export):
@@ -135,11 +135,11 @@ def fit(
 
         write_report(result, report, words=for_command)
     if (as_json or code is not None) and result.facts.incomplete:
-        options.tell(incomplete_note(result.facts.incomplete))
+        tell(incomplete_note(result.facts.incomplete))
     if as_json:
-        options.print_json(record(result) | ({} if code is None else {"export": code}))
+        print_json(_record(result) | ({} if code is None else {"export": code}))
     elif code is not None:
-        options.print_code(code)
+        print_code(code)
     else:
         _print_summary(result, told=table.notes)
 
@@ -162,19 +162,6 @@ def _value(text: str) -> float | str:
         return text.strip()
 
 
-def _check_outputs(file: str, outputs: dict[str, Text]) -> None:
-    """Refuse before the fit what would fail, or destroy something, after it."""
-    taken = {os.path.realpath(file): "the data"}
-    for flag, path in outputs.items():
-        if path is not None:
-            target = os.path.realpath(os.path.expanduser(path))
-            if target in taken:
-                raise BasisfitError(f"{flag} {path} would overwrite {taken[target]}. Choose another name.")
-            if not os.path.isdir(os.path.dirname(target)):
-                raise BasisfitError(f"cannot write {path}: there is no folder {os.path.dirname(path)}.")
-            taken[target] = f"the file of {flag}"
-
-
 def _print_summary(result: Fit, told: tuple[str, ...]) -> None:
     # In a terminal the warnings are just above. A summary that goes to a file takes them along.
     warned = result.facts.warnings if sys.stdout.isatty() and sys.stderr.isatty() else ()
@@ -186,26 +173,11 @@ def _print_summary(result: Fit, told: tuple[str, ...]) -> None:
             print(f"\n{picture}")
 
 
-def record(result: Fit) -> dict[str, Any]:
+def _record(result: Fit) -> dict[str, Any]:
     """What --json prints."""
-    members = (
-        "formula",
-        "n",
-        "names",
-        "coef",
-        "stderr",
-        "pvalues",
-        "family",
-        "link",
-        "quantile",
-        "deviance",
-        "r2",
-        "residual_sd",
-        "loss",
-        "aic",
-        "bic",
-    )
-    return {name: getattr(result, name) for name in (*members, "edf", "rank")} | {
+    members = ["formula", "n", "names", "coef", "stderr", "pvalues", "family", "link", "quantile"]
+    members += ["deviance", "r2", "residual_sd", "loss", "aic", "bic", "edf", "rank"]
+    return {name: getattr(result, name) for name in members} | {
         "equation": result.equation(),
         "params": {name: each._asdict() for name, each in result.params.items()},
         "terms": [{k: v for k, v in asdict(term).items() if v is not None} for term in result.terms],

@@ -3,7 +3,7 @@
 from fnmatch import fnmatchcase
 from typing import Any
 
-from basisfit.cli import options
+from basisfit.cli.output import print_json
 from basisfit.data.table import Table, folded
 from basisfit.errors import BasisfitError
 from basisfit.fitting.groups import fit_groups
@@ -35,7 +35,7 @@ def run_curves(model: str, table: Table, listed: str, as_json: bool, **fit_optio
 def _show(groups: Groups, as_json: bool) -> None:
     results = groups.table()
     if as_json:
-        options.print_json(
+        print_json(
             {"model": groups.model, "by": groups.by[0], "groups": list(results), "notes": results.notes}
         )
     else:

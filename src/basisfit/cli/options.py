@@ -1,23 +1,19 @@
 """The arguments that several commands share."""
 
-import io
-import math
 import re
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import fields
 from typing import Any
 
 import click
-import numpy as np
 
 from basisfit.cli.command import option, repeatable
+from basisfit.cli.output import tell
 from basisfit.core.interrupts import listen
 from basisfit.data.table import ReadOptions, Table
 from basisfit.errors import BasisfitError
 from basisfit.io import on_cluster, open_table, read
-from basisfit.present.tables import printable
 
 FILE_HELP = "FILE is delimited text, Parquet or a workbook; a folder or glob; or - for standard input."
 WEIGHTS = [
@@ -110,31 +106,3 @@ def _hints(start: Sequence[str], bounds: Sequence[str]) -> dict[str, Any]:
 
     starts = {name: value for name, (value,) in named(start, "--start", "tau=2").items()}
     return {"start": starts or None, "bounds": named(bounds, "--bounds", "tau=0,10") or None}
-
-
-def tell(note: str) -> None:
-    print(f"Note: {printable(note)}", file=sys.stderr)
-
-
-def print_code(code: str) -> None:
-    """In UTF-8, which compilers expect of a file, whatever the system's own encoding."""
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")
-    print(code.rstrip("\n"))
-
-
-def print_json(value: Any) -> None:
-    """Strict JSON: a number that is undefined or infinite is null."""
-    import json
-
-    print(json.dumps(_plain(value), allow_nan=False))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return _plain(value.tolist())
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,6 +1,5 @@
 """`basisfit predict`: a saved fit applied to a table, one chunk at a time."""
 
-import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from basisfit.cli import options
 from basisfit.cli.command import Command, option, repeatable
+from basisfit.cli.output import check_outputs
 from basisfit.core.files import replacing
 from basisfit.data.columns import Column, Labels, Level, Times, level_text
 from basisfit.data.table import Table, Wanted
@@ -75,9 +75,7 @@ def predict(
         raise BasisfitError(
             f"-o writes plain text, which {output} should not hold. End the name in .csv or .tsv."
         )
-    for what, path in [("the data", file), ("the saved fit", saved)]:
-        if output is not None and _real(output) == _real(path):
-            raise BasisfitError(f"-o {output} would overwrite {what}. Choose another name.")
+    check_outputs({"-o": output}, file, saved)
     fit, asked = load(saved), _Asked(interval, level, simultaneous, weights, sigma)
     if not isinstance(fit, Fit):
         raise BasisfitError(
@@ -88,10 +86,6 @@ def predict(
         destination = nullcontext(sys.stdout.buffer) if output is None else replacing(output)
         with destination as stream:
             _write(blocks, stream, "\t" if (output or "").lower().endswith(".tsv") else ",")
-
-
-def _real(path: str) -> str:
-    return os.path.realpath(os.path.expanduser(path))
 
 
 class _Asked(NamedTuple):
