@@ -91,6 +91,7 @@ EXACT = {
     "tanh(x) * erf(x - 1)": lambda x: mpmath.tanh(x) * mpmath.erf(x - 1),
     "log1p(x^2) / log2(x + 2)": lambda x: mpmath.log1p(x**2) / mpmath.log(x + 2, 2),
     "max(x^2, 1, x) - min(sin(x), 0.8)": lambda x: max(x**2, 1, x) - min(mpmath.sin(x), 0.8),
+    "min(3 * x, 1 + x, 2 + x / 4, x^3)": lambda x: min(3 * x, 1 + x, 2 + x / 4, x**3),
     "(0.5 < x <= 2) * x^x + (x != 1)": lambda x: (0.5 < x <= 2) * x**x + 1,
 }
 
@@ -109,6 +110,17 @@ def test_functions_and_their_derivatives(text):
         assert_allclose(found, exact, rtol=1e-9, atol=1e-9)
         if order == 1:
             assert_allclose(slope(expression, "x").evaluate({"x": x}), exact, rtol=1e-9, atol=1e-9)
+
+
+def test_the_least_of_three_lines_has_the_errors_of_each_line():
+    x = np.linspace(0, 10, 200)
+    y = np.min([2 * x, 3 + 0.7 * x, np.full(200, 8)], axis=0) + np.random.default_rng(0).normal(0, 0.1, 200)
+    fit = bf.fit("y = min(a * x, b + c * x, d)", {"x": x, "y": y}, noise="independent")
+    a, b, c, d = (each.value for each in fit.params.values())
+    part = np.argmin([a * x, b + c * x, np.full(200, d)], axis=0)
+    tangents = np.array([x * (part == 0), part == 1, x * (part == 1), part == 2])
+    errors = np.sqrt(np.linalg.inv(tangents @ tangents.T).diagonal() * fit.facts.rss / 196)
+    assert_allclose([each.stderr for each in fit.params.values()], errors, rtol=1e-6)
 
 
 def test_start_and_bounds_in_compare_and_the_estimators():

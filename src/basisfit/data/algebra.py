@@ -86,8 +86,10 @@ def _chain_rule(x: Expression, slopes: list[Expression]) -> Expression:
             lower = Expression.of(v.value - 1) if v.operation == "number" else v - 1
             return v * du * u**lower + dv * call("log", u) * x
         case "min" | "max":
-            first = call("<" if x.operation == "min" else ">", u, others[0])
-            return du * first + d_others[0] * (1 - first)
+            for v, dv in zip(others, d_others, strict=True):
+                first = call("<" if x.operation == "min" else ">", u, v)
+                u, du = call(x.operation, u, v), du * first + dv * (1 - first)
+            return du
         case "voigt" | "dispersion":  # w′ = 2i / √π − 2zw, at z = u + iv.
             (v,), (dv,) = others, d_others
             real, imaginary = call("voigt", u, v), call("dispersion", u, v)
