@@ -41,6 +41,19 @@ def test_only_an_exact_name_is_a_column():
     assert list(bf.fit("y = a * exp(-x / b) + c", TIME, DATA["y"]).params) == ["a", "b", "c"]
 
 
+def test_a_column_may_be_called_pi():
+    data = {"time": TIME, "pi": DATA["T"], "y": 2 * TIME + 3 * DATA["T"]}
+    assert_allclose(bf.fit("y = a * time + b * pi", data).coef, [2, 3])
+
+
+def test_a_likely_slip_depends_on_the_table_and_not_on_earlier_fits():
+    model = "y = a * time + gh"
+    assert not bf.fit(model, {"time": TIME, "y": TIME + 1}).facts.warnings
+    with pytest.warns(bf.BasisfitWarning, match="Did you mean 'g'"):
+        bf.fit(model, DATA | {"y": TIME + 1})
+    assert not bf.fit(model, {"time": TIME, "y": TIME + 1}).facts.warnings
+
+
 def test_terms_add_to_an_equation_and_number_on():
     fit = bf.fit("y = a * exp(-time / tau) + factor(g)", DATA)
     assert fit.names == ("a", "g[p]", "g[q]") and fit.params["tau"].value == pytest.approx(2)

@@ -97,7 +97,7 @@ def matched(
             f"the equation multiplies or nests over {MOST_DEPTH} parts in a row, which is the limit."
         )
     declared = {*map(_stem, hints.names), *equation.indexed}
-    names = [name for name in equation.right.columns if name != "pi"]
+    names = [name for name in equation.right.columns if name != "pi" or name in table.names]
     columns = {*table.names, *(("x", "x1") if not table.named and "x2" not in table.names else ())}
     bound = equation.reading([name for name in names if name in columns and name not in declared])
     left = response.columns if response else ()

@@ -55,7 +55,7 @@ class Parametric(Basis):
     values: tuple[float, ...] | None = None
     held: tuple[tuple[str, float], ...] = ()
     #: A warning for each parameter that may be a column's name, mistyped.
-    slips: tuple[str, ...] = field(default=(), compare=False)
+    slips: tuple[str, ...] = ()
 
     space: ClassVar[type[Parametrised]] = Parametrised
     #: Its functions have kinks, so the loss need not be level at its least.
