@@ -26,6 +26,13 @@ def test_line_through_a_point(through):
     assert fit.edf == 1
 
 
+@pytest.mark.parametrize(("model", "tol"), [("spline(x, penalty=0)", None), ("spline(x)", 1e-2)])
+def test_an_array_of_points_with_an_unpenalised_spline(model, tol):
+    x, points = np.linspace(0, 3, 60), np.array([[0, 0.001], [3, 0.14]])
+    fit = bf.fit(model, x, np.sin(x), through=points, tol=tol)
+    assert_allclose(fit.predict(points[:, 0]), points[:, 1])
+
+
 def test_through_the_origin_is_no_intercept():
     pinned, plain = bf.fit("y ~ poly(x, 3)", noisy(), through=[(0, 0)]), bf.fit("y ~ poly(x, 3) - 1", noisy())
     assert pinned.coef[0] == 0

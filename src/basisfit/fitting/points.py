@@ -21,11 +21,11 @@ MOST_POINTS = 2_000
 
 
 def read_points(job: Job) -> Points:
-    through, response = job.options.through, job.formula.response
+    response = job.formula.response
     assert response is not None
     if len(response.columns) > 1 or response.columns[0] in job.formula.columns:
         response = Expression.column(response.text)  # No one column stands for the left side.
-    given = [_named(job, point, response.columns[0]) for point in _each_point(through)]
+    given = [_named(job, point, response.columns[0]) for point in job.options.through]
     recipe = replace(inputs_only(job.rows.recipe.for_new_rows()), response=response, refuse_missing=True)
     try:
         table = open_table({name: [point[name] for point in given] for name in given[0]})
@@ -35,7 +35,10 @@ def read_points(job: Job) -> Points:
         raise BasisfitError(f"in through=, {message}") from None
 
 
-def _each_point(through: Any) -> list[Any]:
+def each_point(through: Any) -> list[Any] | None:
+    """As a list, whatever held them, so that options can be compared. None if there are none."""
+    if isinstance(through, list | tuple) and not through:
+        return None
     if hasattr(through, "columns") and not isinstance(through, os.PathLike):
         through = {name: list(through[name]) for name in through.columns}
     if isinstance(through, Mapping):

@@ -16,7 +16,7 @@ from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.fitting.family_option import check_response, family_of, linked, with_classes
 from basisfit.fitting.noise_option import read_noise
-from basisfit.fitting.points import read_points
+from basisfit.fitting.points import each_point, read_points
 from basisfit.fitting.stated_noise import Stated, unused
 from basisfit.io import open_table, with_columns
 from basisfit.loop.job import Job, Options
@@ -59,7 +59,7 @@ def checked_options(
     return Options(
         None if auto else positive(ridge, 'ridge, unless it is "auto",', or_zero=True),
         LOSSES[one_of(loss, "loss", *LOSSES)],
-        None if isinstance(through, list | tuple) and not through else through,
+        None if through is None else each_point(through),
         one_of(select, "select", None, "forward"),
         pinned(one_of(device, "device", "cpu", "cuda")),
         tol=None if tol is None else positive(tol, "tol"),
