@@ -65,3 +65,8 @@ def test_the_spline_penalty_matches_quadrature(options):
         cells = np.linspace(edges[:-1] + 1e-11, edges[1:] - 1e-11, 201).T
         expected = sum(simpson(derivative(x, 2) ** 2, x=x) for x in cells) / length
     assert coding.penalty @ theta**2 == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_custom_function_need_not_be_hashable():
+    x, functions = np.arange(6.0), {"square": np.poly1d([1, 0, 0]), "line": np.polynomial.Polynomial([0, 1])}
+    assert bf.fit(bf.custom("x", functions), x, 1 + 2 * x**2 + 3 * x).coef == pytest.approx([1, 2, 3])

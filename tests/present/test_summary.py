@@ -75,6 +75,7 @@ def test_advice_is_in_the_command_s_words():
         (lambda: bf.fit("y ~ x", P, yerr=1), "Did you mean sigma="),
         (lambda: bf.fit("y ~ spline(x, df=4)", P), "Did you mean k="),
         (lambda: bf.spline("x", df=4), "Did you mean k="),
+        (lambda: bf.peaks("x", counts=2), "Did you mean count="),
         (lambda: bf.compare(["y ~ x"], P, wieghts=1), "Did you mean weights="),
     ],
 )

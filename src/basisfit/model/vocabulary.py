@@ -17,15 +17,22 @@ from basisfit.basis.polynomial import MOST_DEGREE, Line, Poly
 from basisfit.basis.powers import Powers
 from basisfit.basis.protocol import Basis, Weight
 from basisfit.basis.spline import MOST_FUNCTIONS, MOST_STIFFNESS, Spline
-from basisfit.core.keywords import refusing_unknown
+from basisfit.core.keywords import Function, refusing_unknown
 from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError
 from basisfit.model.terms import Model
 
 SHAPES = ("increasing", "decreasing", "convex", "concave", "positive")
+#: What model text may call.
+VOCABULARY: dict[str, Callable[..., Model]] = {}
 
 
-@refusing_unknown
+def _term(function: Function) -> Function:
+    VOCABULARY[function.__name__] = function
+    return refusing_unknown(function)
+
+
+@_term
 def poly(
     *inputs: str | int,
     degree: int | None = None,
@@ -53,7 +60,7 @@ def poly(
     return Model.of(Poly(columns, None if given is None else int(given), interactions))
 
 
-@refusing_unknown
+@_term
 def fourier(*inputs: str | int, harmonics: int | None = None, period: Period = None) -> Model:
     """sin t, cos t, sin 2t, cos 2t, … with t = 2πx / period, as in fourier("x", 2, period=12).
 
@@ -72,7 +79,7 @@ def fourier(*inputs: str | int, harmonics: int | None = None, period: Period = N
     return Model.of(Fourier(_single("fourier", columns), given, period))
 
 
-@refusing_unknown
+@_term
 def spline(
     *inputs: str,
     k: int | None = None,
@@ -125,7 +132,7 @@ def spline(
     return Model.of(replace(basis, k=k, knots=knots, by=companion, penalty=_weight(penalty), shape=shapes))
 
 
-@refusing_unknown
+@_term
 def kernel(
     *inputs: str | Model,
     kind: str | None = None,
@@ -155,7 +162,7 @@ def kernel(
     return Model.of(checked_shape(plain, factors, warp, detail, detail_width))
 
 
-@refusing_unknown
+@_term
 def lowrank(*inputs: str | Model, rank: int | None = None, k: int | None = None) -> Model:
     """A sum of `rank` products of one curve for each input, as in lowrank("a", "b", "c"). With no rank it is chosen.
 
@@ -170,7 +177,7 @@ def lowrank(*inputs: str | Model, rank: int | None = None, k: int | None = None)
     return Model.of(LowRank(numbers, factors, rank, k))
 
 
-@refusing_unknown
+@_term
 def interpolant(*inputs: str, shape: str | None = None) -> Model:
     """The curve or surface through every row, as in interpolant("x"). It must be the whole model.
 
@@ -184,13 +191,13 @@ def interpolant(*inputs: str, shape: str | None = None) -> Model:
     return Model.of(Interpolant(columns_of("interpolant", inputs), shape))
 
 
-@refusing_unknown
+@_term
 def factor(*inputs: str) -> Model:
     """One column for each level but the first, in sorted or declared order, as in factor("g")."""
     return Model.of(Factor(_single("factor", columns_of("factor", inputs))))
 
 
-@refusing_unknown
+@_term
 def random(*inputs: str, penalty: float | None = None) -> Model:
     """A random intercept for each level, as in random("id"). Times a column it is a random slope: random("id") & "x".
 
@@ -206,6 +213,7 @@ def random(*inputs: str, penalty: float | None = None) -> Model:
     return Model.of(Random(columns, None if penalty is None else options.positive(penalty, "penalty=")))
 
 
+@_term
 def decay(*inputs: str | int, count: int | None = None, by: str | None = None) -> Model:
     """Σ amplitudeᵢ exp(−t / tauᵢ) by rising tau, as in decay("t", 2). With no count it is chosen.
 
@@ -216,6 +224,7 @@ def decay(*inputs: str | int, count: int | None = None, by: str | None = None) -
     return _components(Decay, inputs, count, by)
 
 
+@_term
 def peaks(
     *inputs: str | int, count: int | None = None, kind: str = "gaussian", by: str | None = None
 ) -> Model:
@@ -232,6 +241,7 @@ def peaks(
     return _components(partial(Peaks, kind=kind), inputs, count, by)
 
 
+@_term
 def sigmoid(*inputs: str | int, count: int | None = None, by: str | None = None) -> Model:
     """rise / (1 + exp(−rate (x − midpoint))), as in sigmoid("x") or sigmoid("log(dose)"), or a sum of `count`.
 
@@ -242,6 +252,7 @@ def sigmoid(*inputs: str | int, count: int | None = None, by: str | None = None)
     return _components(Sigmoid, inputs, count, by, default=1)
 
 
+@_term
 def segments(*inputs: str | int, breaks: int | None = None, by: str | None = None) -> Model:
     """Joined straight lines with unknown breaks, as in segments("x", breaks=2). With no number it is chosen.
 
@@ -252,6 +263,7 @@ def segments(*inputs: str | int, breaks: int | None = None, by: str | None = Non
     return _components(Segments, inputs, breaks, by)
 
 
+@_term
 def rational(*inputs: str | int) -> Model:
     """A ratio of polynomials with no pole in the range of the data, as in rational("x", 3, 2).
 
@@ -285,11 +297,13 @@ def _components(
     return Model.of(Factor((levels,))) + kind(_single(name, columns), size=size, by=levels)
 
 
+@_term
 def offset(*inputs: str) -> Model:
     """A term whose coefficient is 1, as in offset("log(exposure)") for counts over unequal exposures."""
     return Model.of(Offset(_single("offset", columns_of("offset", inputs))))
 
 
+@refusing_unknown
 def custom(inputs: str | Sequence[str], functions: Mapping[str, Callable[..., Any]]) -> Model:
     """Your own basis functions, as in custom("x", {"decay": lambda x: np.exp(-x)}).
 
@@ -299,26 +313,16 @@ def custom(inputs: str | Sequence[str], functions: Mapping[str, Callable[..., An
     if not isinstance(functions, Mapping) or not functions or not all(map(callable, functions.values())):
         raise BasisfitError('custom takes named functions, as in bf.custom("x", {"decay": function}).')
     columns = columns_of("custom", inputs if options.is_list(inputs) else [inputs])
-    return Model.of(Custom(columns, tuple((str(name), function) for name, function in functions.items())))
+    return Model.of(Custom(columns, tuple((str(name), _hashable(f)) for name, f in functions.items())))
 
 
-#: What model text may call.
-VOCABULARY: dict[str, Callable[..., Model]] = {
-    "poly": poly,
-    "fourier": fourier,
-    "spline": spline,
-    "kernel": kernel,
-    "lowrank": lowrank,
-    "interpolant": interpolant,
-    "factor": factor,
-    "offset": offset,
-    "random": random,
-    "decay": decay,
-    "peaks": peaks,
-    "sigmoid": sigmoid,
-    "segments": segments,
-    "rational": rational,
-}
+def _hashable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A basis must be, and NumPy's polynomials are not."""
+    try:
+        hash(function)
+    except TypeError:
+        return partial(function)
+    return function
 
 
 def columns_of(function: str, inputs: Sequence[Any]) -> tuple[Expression, ...]:
