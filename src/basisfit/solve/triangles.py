@@ -68,8 +68,8 @@ def inverse_transpose(lower: Matrix) -> Matrix:
 
 
 def inverse_less(lower: Matrix, columns: Matrix) -> Matrix:
-    """(LLᵀ)⁻¹ − columns columnsᵀ, with both its triangles."""
-    out = get_lapack_funcs("potri", [lower])(lower, lower=True)[0]
+    """(LLᵀ)⁻¹ − columns columnsᵀ, with both its triangles. It is written over L."""
+    out = get_lapack_funcs("potri", [lower])(lower, lower=True, overwrite_c=True)[0]
     if columns.size:
         get_blas_funcs("syrk", [out])(-1.0, columns, 1.0, out, lower=True, overwrite_c=True)
     for part in spans(len(out), MIRRORED):

@@ -219,11 +219,12 @@ def spreads(survey: Survey, keys: Sequence[str]) -> Vector:
         if key in survey.levels:  # As for a column of 0s and 1s.
             found.append(0.5)
             continue
-        x, (low, high) = survey.sample.values[key], survey.ranges[key]
-        inner = x.clip(*np.quantile(x, [0.02, 0.98]))
-        if np.ptp(inner) > 0:
+        x, (low, high) = np.sort(survey.sample.values[key]), survey.ranges[key]
+        inner = x.clip(*np.interp([0.02, 0.98], np.linspace(0, 1, len(x)), x))
+        if inner[0] < inner[-1]:
             # On its own tiny scale, a rare 1 among 0s would be too far off for tuning to find that it is idle.
-            found.append(float(max(np.std(inner), np.diff(np.unique(x)).min() / 2)))
+            steps = np.diff(x)
+            found.append(float(max(np.std(inner), steps[steps > 0].min() / 2)))
         else:
             found.append((high - low) / 2 or CONSTANT_WIDTH * max(abs(low), 1))
     return np.array(found)

@@ -160,13 +160,10 @@ class KernelCovariance:
             """A row for each width and then each of the odds, with the trace first."""
             (kind, size, stretch), numbers = parts[index], points[:, :count]
             slope, found = self._slope(points, kind, size, stretch, matrices[index]), []
-            weighted, inputs = (
-                slope * projector,
-                np.append(np.arange(count), np.repeat(self.positions, 2)).astype(int),
-            )
+            weighted, bent = slope * projector, np.repeat(self.positions, 2).astype(int)
             bends = ((self._ingredients - points[:, self.positions, None]) * shares)[:, :, 1:]
-            moves = np.hstack([-numbers, bends.reshape(len(points), -1)]) * stretch[inputs]
-            rows = _rows(*number_slopes(slope, weighted, numbers * stretch[:count], inputs, moves, alpha))
+            bends = bends.reshape(len(points), -1) * stretch[bent]
+            rows = _rows(*number_slopes(slope, weighted, numbers * stretch[:count], bent, bends, alpha))
             if self.function.factors:
                 caps = (self.function.caps * stretch**2)[count:]
                 found.append(_rows(*factor_slopes(slope, weighted, self._levels, caps, alpha)))

@@ -56,7 +56,7 @@ class Problem:
     @property
     def has_more(self) -> bool:
         """Whether another sample than the first can tell more."""
-        return rows.may_cut(self.job, self.kernels) and self.pool.size > rows.WHOLE_ROWS
+        return self.job.noise is None and rows.may_cut(self.kernels) and self.pool.size > rows.WHOLE_ROWS
 
     def plain(self) -> list[KernelCovariance]:
         """At the first widths, and on no rows yet."""
@@ -71,24 +71,33 @@ class Problem:
         """On the first sample, at the first widths."""
         covariances = self.plain()
         nothing = [np.zeros(1 + len(each.free)) for each in covariances]
-        return self._on(self._sample(covariances, nothing, rows.first_count(self.kernels)), covariances)
+        return self._on(
+            self._sample(covariances, nothing, rows.first_count(self.kernels), rows.BLOCK_ROWS), covariances
+        )
 
-    def resampled(self, stage: Stage) -> Stage:
+    def resampled(self, stage: Stage, size: int = rows.BLOCK_ROWS) -> Stage:
         """On as many rows as tuning takes, in blocks of those that are neighbours by these parameters."""
         covariances, parameters = stage.marginal.covariances, stage.trial.parameters
-        sample = self._sample(covariances, stage.marginal.split(parameters), rows.MOST_ROWS)
+        sample = self._sample(
+            covariances, stage.marginal.split(parameters), max(rows.MOST_ROWS, rows.LEAST_BLOCKS * size), size
+        )
         batch, marginal = self._on(sample, covariances)
         return Stage(batch, marginal, marginal.at(parameters))
 
-    def _sample(self, covariances: Sequence[KernelCovariance], parts: list[Vector], most: int) -> rows.Sample:
+    def _sample(
+        self, covariances: Sequence[KernelCovariance], parts: list[Vector], most: int, size: int
+    ) -> rows.Sample:
         points, caps = [], []
         for kernel, covariance, parameters in zip(self.kernels, covariances, parts, strict=True):
             own, x = covariance.named(parameters), columns(self.pool, kernel.keys, covariance.function)
             stretch = np.exp(-np.minimum(own.widths, own.detail_widths if covariance.detailed else np.inf))
             points.append(replace(covariance, x=x).points(own) * stretch)
             caps.append(covariance.function.caps * stretch**2)
-        cut = rows.may_cut(self.job, self.kernels)
-        return rows.sample_of(self.pool, np.hstack(points), np.concatenate(caps), most, cut)
+        cut, noise = rows.may_cut(self.kernels), self.job.noise
+        sample = rows.sample_of(
+            self.pool, np.hstack(points), np.concatenate(caps), most, size, cut and noise is None
+        )
+        return rows.halved(sample.batch, noise.correlation) if cut and noise and noise.correlation else sample
 
     def _on(self, sample: rows.Sample, like: Sequence[KernelCovariance]) -> tuple[Batch, Tuning]:
         job, batch = self.job, sample.batch

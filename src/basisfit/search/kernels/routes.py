@@ -31,10 +31,12 @@ from basisfit.model.terms import Formula
 from basisfit.result.kernel_gaps import Gap
 from basisfit.search.growth import grow
 from basisfit.search.kernels.relevance import relevance_notes
-from basisfit.search.kernels.tuning import tuned
+from basisfit.search.kernels.tuning import Prospect, tuned
 
 #: Up to this many rows, every row is a centre unless the model says otherwise.
 EXACT_ROWS = 10_000
+#: From this many, a fit on centres takes far longer than its tuning.
+LONG_ROWS = 50_000
 #: The kernels of an ordinary design share this many columns, and a pass may take this many multiplications.
 ORDINARY_COLUMNS, ORDINARY_WORK, LEAST_CENTRES = 1_500, 5e10, 200
 #: The counts of centres that are tried. The last keeps the fit under 1 GB.
@@ -43,6 +45,8 @@ COUNTS = (400, 1_500, 3_000, 6_000)
 DETAIL_ENTRIES = 5e8
 #: More centres are tried for as long as the last ones lowered the objective by this share.
 LEAST_GAIN = 0.03
+#: Centres that miss fewer degrees of freedom than this do as well as every row.
+MOST_MISSED_EDF = 0.5
 #: With more columns than this, Fourier modes are not chosen.
 MOST_COLUMNS = 6_000
 #: The variance of the modes that are left out, as a share of the noise's: the first that fits is taken.
@@ -56,7 +60,9 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
         _check_gpu(job.options.device, term)
     if any(kernel.centers == "all" for kernel in written):
         check_exact(job.survey.n)
-    formula, allowances, silent = tuned(job, formula, term is not None and _may_detail(job, written[0]))
+    formula, allowances, silent = tuned(
+        job, formula, Prospect() if term is None else _prospect(job, written[0])
+    )
     if term is None:
         solved = solve_design(job, _bounded(job, formula))
     elif any(b.smooth and (b.sizing() or b.weight() is None) for b in formula.bases()):
@@ -70,10 +76,13 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
     return solved
 
 
-def _may_detail(job: Job, kernel: Kernel) -> bool:
+def _prospect(job: Job, kernel: Kernel) -> Prospect:
     """Detail needs many centres, and would close the Fourier route to a kernel that could take it."""
     waves = job.survey.n > EXACT_ROWS and len(kernel.inputs) <= 3 and not kernel.factors
-    return kernel.centers in (None, "all") and not waves and job.survey.n * COUNTS[1] <= DETAIL_ENTRIES
+    return Prospect(
+        kernel.centers in (None, "all") and not waves and job.survey.n * COUNTS[1] <= DETAIL_ENTRIES,
+        not waves and job.survey.n >= LONG_ROWS,
+    )
 
 
 def _smoothed(
@@ -108,6 +117,11 @@ def _solve_lone(job: Job, formula: Formula, term: int) -> Solved:
     (kernel,), survey = kernels_among(formula.terms[term]), job.survey
     if kernel.centers is not None or kernel.modes is not None:
         return solve(job, formula)
+    if job.noise is not None and 2 * LEAST_CENTRES < survey.n <= EXACT_ROWS:
+        # Errors under such noise cost the cube of the centres, and the curve that it leaves is seldom rough.
+        few = solve_kernel(job, _changed(formula, lambda _: replace(kernel, centers=LEAST_CENTRES)), term)
+        if _missed(job, few, term) * survey.n < MOST_MISSED_EDF:
+            return few
     if is_tiled(tiled := replace(kernel, centers=survey.n), survey.n):
         with suppress(BasisfitError):  # With too little noise for float32, the routes below will do.
             return solve(job, _changed(formula, lambda _: tiled))
@@ -131,7 +145,11 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
         count = solved.span.stop - solved.span.start
         earlier = solved.others.rss if earlier is None else earlier
         gaining = 1e-12 * solved.tss < solved.objective < (1 - LEAST_GAIN) * earlier
-        asking = gaining and count == COUNTS[step] and (count > COUNTS[1] or _falls_short(job, solved, term))
+        asking = (
+            gaining
+            and count == COUNTS[step]
+            and (count > COUNTS[1] or _missed(job, solved, term) >= LEAST_GAIN / 10)
+        )
         return step, solved, asking
 
     def larger(latest: tuple[int, OnKernel, bool], _: object) -> tuple[int, OnKernel, bool] | None:
@@ -144,16 +162,16 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
     )
 
 
-def _falls_short(job: Job, solved: OnKernel, term: int) -> bool:
-    """Whether what the centres miss of the kernel is enough, beside the noise, for more to help."""
+def _missed(job: Job, solved: OnKernel, term: int) -> float:
+    """The variance of the kernel that the centres miss, as a share of the noise's."""
     (kernel,), (space,) = (
         kernels_among(solved.formula.terms[term]),
         solved.learned.design.of_term(term).spaces,
     )
     if not kernel.penalty:
-        return True
+        return math.inf
     few, gap = thinned(job.survey.sample, 1_000), Gap(term, cast(KernelColumns, space), kernel.penalty)
-    return bool(np.mean(gap.variance(few) * few.root_weights**2) >= LEAST_GAIN / 10)
+    return float(np.mean(gap.variance(few) * few.root_weights**2))
 
 
 def with_modes(kernel: Kernel, survey: Survey) -> Kernel | None:

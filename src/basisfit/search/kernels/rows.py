@@ -17,13 +17,16 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
 from basisfit.loop.job import Job
+from basisfit.noise.correlation import Correlation
 
 #: Up to the first count the rows are one block. Beyond it there are two, or else blocks of about the second.
 WHOLE_ROWS, BLOCK_ROWS = 600, 300
 #: The search starts on the first count of rows, and ends on the second. They are drawn from a pool.
 FIRST_ROWS, MOST_ROWS, POOL_ROWS = 1_200, 3_000, 50_000
-#: One in this many blocks is spread over the data.
-SPREAD_EVERY = 6
+#: The fewer rows a block has, the narrower the widths that it asks for. A long fit can afford blocks of this many.
+LARGE_BLOCK_ROWS = 1_000
+#: A sample has at least the first count of blocks, and one in about the second is spread over the data.
+LEAST_BLOCKS, SPREAD_EVERY = 4, 6
 #: The product kind also costs the square of the rows for each input, and this bounds that.
 PRODUCT_ENTRIES = 6e7
 
@@ -51,9 +54,9 @@ def _firsts(values: Matrix) -> Indices:
     return np.unique(row_keys(values), return_index=True)[1]
 
 
-def may_cut(job: Job, kernels: Sequence[Kernel]) -> bool:
-    """Blocks are nearly independent only if K and the noise's covariance both fall with distance in the inputs."""
-    return job.noise is None and all(kernel.kind in (None, *STATIONARY) for kernel in kernels)
+def may_cut(kernels: Sequence[Kernel]) -> bool:
+    """Blocks are nearly independent only if K falls with distance."""
+    return all(kernel.kind in (None, *STATIONARY) for kernel in kernels)
 
 
 def first_count(kernels: Sequence[Kernel]) -> int:
@@ -61,12 +64,15 @@ def first_count(kernels: Sequence[Kernel]) -> int:
     return min(FIRST_ROWS, max(300, int(math.sqrt(PRODUCT_ENTRIES / max(1, inputs)))))
 
 
-def sample_of(pool: Batch, points: Matrix, caps: Vector, most: int, cut: bool = True) -> Sample:
-    """About `most` rows of the pool at most, in its order. Neighbours are near by these points and caps."""
+def sample_of(pool: Batch, points: Matrix, caps: Vector, most: int, size: int, cut: bool) -> Sample:
+    """About `most` rows of the pool at most, in its order. Neighbours are near by these points and caps.
+
+    They are taken in blocks of about this `size`, which count as one unless they are to be `cut`.
+    """
     if pool.size <= (min(most, WHOLE_ROWS) if cut else most):
         return Sample(pool, np.zeros(pool.size, np.intp))
     taken = min(most, pool.size)
-    count = 2 if pool.size <= min(most, 2 * WHOLE_ROWS) else max(4, math.ceil(taken / BLOCK_ROWS))
+    count = 2 if pool.size <= min(most, 2 * WHOLE_ROWS) else max(LEAST_BLOCKS, math.ceil(taken / size))
     size, spread, blocks = math.ceil(taken / count), round(count / SPREAD_EVERY), np.full(pool.size, -1)
     if spread:
         blocks[sample_positions(pool.size, spread * size)] = np.arange(spread * size) % spread
@@ -76,3 +82,10 @@ def sample_of(pool: Batch, points: Matrix, caps: Vector, most: int, cut: bool = 
         blocks[rest[groups[chosen]]] = number
     rows = np.flatnonzero(blocks >= 0)
     return Sample(pool[rows], blocks[rows] * cut)
+
+
+def halved(batch: Batch, correlation: Correlation) -> Sample:
+    """Cut in the middle of the noise's own order, which parts the fewest rows that share some of it."""
+    blocks = np.zeros(batch.size, np.intp)
+    blocks[correlation.places(batch).order()[batch.size // 2 :]] = batch.size > WHOLE_ROWS
+    return Sample(batch, blocks)

@@ -7,17 +7,18 @@ from basisfit.core.arrays import Indices, Matrix, Vector, spans
 
 
 def number_slopes(
-    slope: Matrix, weighted: Matrix, u: Matrix, inputs: Indices, moves: Matrix, alpha: Vector
+    slope: Matrix, weighted: Matrix, u: Matrix, bent: Indices, bends: Matrix, alpha: Vector
 ) -> tuple[Vector, Matrix]:
-    """Each parameter moves the points u along one of the `inputs`, by its column m of `moves`.
+    """Each log width moves the points by m = −uₖ, and each further parameter a `bent` input by its column of `bends`.
 
     Then ∂C = slope ∘ (uₖ − uₖᵀ) ∘ (m − mᵀ), and expanding that leaves products of matrices. `weighted` is P ∘ slope.
     """
-    own, ends = u[:, inputs], np.cumsum([1, u.shape[1], len(inputs)])
-    sums = slope @ (alpha[:, None] * np.hstack([np.ones((len(u), 1)), u, moves, own * moves]))
-    plain, of_points, of_moves, of_both = np.hsplit(sums, ends)
+    inputs = np.append(np.arange(u.shape[1]), bent)
+    own, moves, ends = u[:, inputs], np.hstack([-u, bends]), np.cumsum([1, u.shape[1], len(bent)])
+    sums = slope @ (alpha[:, None] * np.hstack([np.ones((len(u), 1)), u, bends, own * moves]))
+    plain, of_points, of_bends, of_both = np.hsplit(sums, ends)
     pull = u * weighted.sum(axis=1, keepdims=True) - weighted @ u
-    traces = 2 * np.sum(pull[:, inputs] * moves, axis=0)
+    traces, of_moves = 2 * np.sum(pull[:, inputs] * moves, axis=0), np.hstack([-of_points, of_bends])
     return traces, moves * (own * plain - of_points[:, inputs]) - own * of_moves + of_both
 
 

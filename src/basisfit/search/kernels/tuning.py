@@ -15,6 +15,7 @@ from basisfit.basis.kernel import Kernel, KernelColumns, columns, kernels_among
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.core.lazy import Lazy
+from basisfit.core.memory import reuse_freed_memory
 from basisfit.core.threads import serial_blas
 from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
@@ -24,7 +25,7 @@ from basisfit.noise.outliers import inliers
 from basisfit.result.kernel_gaps import Gap
 from basisfit.search.kernels.overfitting import Test, excess_error, smoothing, tested
 from basisfit.search.kernels.problem import Problem, Stage, Tuning
-from basisfit.search.kernels.rows import pool_of
+from basisfit.search.kernels.rows import LARGE_BLOCK_ROWS, pool_of
 from basisfit.search.kernels.shaping import best_kind, detailed, warped
 from basisfit.search.kernels.sifting import sifted, with_idle_inputs
 from basisfit.solve.marginal import Evidence
@@ -37,6 +38,15 @@ TELLING_SHARE = 1 / 3
 MOST_ROUNDS = 4
 #: Σ|θ| over this many rows is held near this multiple of the range of y, so that rounding stays below 1e-9 of it.
 SUMMED_ROWS, MOST_CANCELLING = 10_000, 2e6
+
+
+class Prospect(NamedTuple):
+    """Of the fit that will follow."""
+
+    #: It can have centres enough to follow a second, narrow kernel.
+    may_detail: bool = False
+    #: It takes many passes over many rows, beside which tuning costs little.
+    is_long: bool = False
 
 
 class Tuned(NamedTuple):
@@ -66,23 +76,22 @@ class _Optimum(NamedTuple):
     informed: bool = True
 
 
-def tuned(job: Job, formula: Formula, may_detail: bool) -> Tuned:
-    """`may_detail` says that the fit can have centres enough to follow a second, narrow kernel."""
+def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
     kernels: dict[Basis, Kernel] = {}
     for kernel in kernels_among(formula.bases()):
         kernel.check_shapes()
         kernels.setdefault(kernel.bare(), kernel)
     if all(kernel.raw or None not in (kernel.width, kernel.penalty) for kernel in kernels.values()):
         return Tuned(formula, {})
+    reuse_freed_memory()
     pool = pool_of(job, list(kernels.values()))
     problem = Problem(job, formula, list(kernels.values()), pool)
-    best = _best(problem, may_detail)
-    blocks = best.marginal.blocks
-    is_sample = best.batch.size < pool.size or (blocks is not None and bool(blocks.any()))
+    best = _best(problem, prospect)
+    is_sample = best.batch.size < pool.size or problem.has_more
     for _ in range(MOST_ROUNDS - 1 if job.loss.robust else 0):
         if not best.informed or (usual := _usual(best)).all():
             break
-        best = _best(replace(problem, pool=best.batch[np.flatnonzero(usual)]), may_detail)
+        best = _best(replace(problem, pool=best.batch[np.flatnonzero(usual)]), prospect)
     found = {
         bare: with_idle_inputs(_filled(best, i, is_sample), kernel, job.survey)
         for i, (bare, kernel) in enumerate(kernels.items())
@@ -172,7 +181,7 @@ def _gaps(term: int, space: KernelColumns, size: float, variance: Lazy[float]) -
 
 
 @serial_blas()  # Calls alternate between NumPy's BLAS and SciPy's, whose idle threads would slow each other.
-def _best(problem: Problem, may_detail: bool) -> _Optimum:
+def _best(problem: Problem, prospect: Prospect) -> _Optimum:
     job = problem.job
     with job.rows.progress.stage("Tuning") as advance:
         problem = replace(problem, advance=advance)
@@ -195,10 +204,12 @@ def _best(problem: Problem, may_detail: bool) -> _Optimum:
             stage = warped(problem, stage, index)
         if heard and problem.has_more:
             stage = problem.resampled(stage)
-        if may_detail and job.noise is None and shapeless == heard == [0]:
+        if prospect.may_detail and job.noise is None and shapeless == heard == [0]:
             stage = detailed(problem, stage, 0)
         elif heard and problem.has_more:
             stage = stage.minimised()
+        if heard and problem.has_more and prospect.is_long:
+            stage = problem.resampled(stage, LARGE_BLOCK_ROWS).minimised()
         batch, marginal, trial = stage
         telling = job.noise is None and batch.size >= TELLING_SHARE * job.survey.n
         shift = smoothing(marginal, trial) if telling else 0.0
