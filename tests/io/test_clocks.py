@@ -9,6 +9,7 @@ import pytest
 from reading import values
 
 import basisfit as bf
+from runners import in_javascript
 
 MIDNIGHT = "t,y\n23:58:00,1\n23:59:00,2\n00:00:00,3\n00:01:00,4\n"
 pytestmark = pytest.mark.filterwarnings("ignore:predicting beyond")
@@ -155,6 +156,8 @@ def test_exports_of_a_log_pass_midnight_too(saved):
     exec(fit.export("python"), scope := {})
     assert scope["predict"](["23:59", "00:01"]) == pytest.approx([2, 4])
     assert eval(fit.export("excel").lstrip("="), {"A2": 1 / 1440}) == pytest.approx(4)
+    (found,) = in_javascript([(fit, {"t": ["23:59", "0:01", "1970-01-02 00:00"]})])
+    assert found == pytest.approx([2, 4, 3])
 
 
 def test_a_time_alone_is_refused_by_a_fit_on_dates():

@@ -59,7 +59,8 @@ class JavaScript(Procedure):
         body, inputs = self.body(), self.curve.inputs
         tables = [f"const {table.name} = {literal(table.values, '[]', _item)};" for table in self.tables]
         helpers = [_DAYS] * any(x.origin is not None for x in inputs)
-        inside = indented([*helpers, *tables, *map(_conversion, inputs), *body])
+        start = [line for x in inputs for line in _conversion(x)]
+        inside = indented([*helpers, *tables, *start, *body])
         return "\n".join(
             [f"function {self.name}({', '.join(x.variable for x in inputs)}) {{", *inside, "}", ""]
         )
@@ -78,13 +79,19 @@ class JavaScript(Procedure):
         return [f"const {i} = {found};", f"if (0 > {i}) return NaN;"]
 
 
-def _conversion(x: Argument) -> str:
-    if (origin := x.origin) is None:
-        return f"{x.variable} = {'String' if x.is_text else 'Number'}({x.variable});"
+def _conversion(x: Argument) -> list[str]:
+    name, origin = x.variable, x.origin
+    if origin is None:
+        return [f"{name} = {'String' if x.is_text else 'Number'}({name});"]
     zone: Any = origin.zone
     if zone is None or zone.startswith(("+", "-")):
         zone = Origin(origin.day).timestamp() - origin.timestamp()
-    return f"{x.variable} = days({x.variable}, {origin.timestamp()}, {_item(zone)});"
+    days = f"{name} = days({name}, {origin.timestamp()}, {_item(zone)});"
+    if not origin.clock:
+        return [days]
+    dated = rf'{name} = "{origin.day}T" + {name}.trim().replace(/^\d:/, "0$&");'
+    next_day = [f"if ({origin.dawn()!r} > {name}) {name} += 1;"] if origin.log else []
+    return [rf"if (/^\s*\d+:/.test({name})) {{", *indented([dated, days, *next_day]), "}", days]
 
 
 def _item(value: Any) -> str:
