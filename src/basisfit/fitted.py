@@ -200,7 +200,9 @@ class Fit(Estimate):
         return notebook_view(self)
 
     def __repr__(self) -> str:
-        return f"<Fit {self.formula[:200]}: {self.n:,} rows, R² {self.r2:.6g}>"
+        from basisfit.present.tables import printable
+
+        return f"<Fit {printable(self.formula[:200])}: {self.n:,} rows, R² {self.r2:.6g}>"
 
 
 def load(path: FilePath) -> Fit | Any:

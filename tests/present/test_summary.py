@@ -82,3 +82,11 @@ def test_advice_is_in_the_command_s_words():
 def test_what_other_tools_write_gets_the_way_to_write_it_here(call, advice):
     with pytest.raises(bf.BasisfitError, match=advice):
         call()
+
+
+def test_names_are_only_names_to_the_summary_and_to_repr():
+    name, x = "a ~ \x1b[2J", np.linspace(0, 1, 12)
+    rows = {name: x, "y": 2 * x + np.resize([0.01, 0.02, -0.03], 12), "g": np.arange(12) % 2}
+    fit, groups = bf.fit(f"y = k * `{name}`", rows), bf.fit_groups(f"y ~ `{name}`", rows, by="g")
+    assert "Parameters: k." in fit.summary()
+    assert "\x1b" not in repr(fit) + repr(groups) + fit.summary()

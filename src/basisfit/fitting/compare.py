@@ -205,7 +205,7 @@ def _in_order(entries: list[Entry]) -> list[Entry]:
     for entry in sorted(entries, key=lambda entry: entry.loo):
         fit = entry.fit
         assert fit is not None
-        rounding = 1e-12 * max(map(abs, fit.facts.ranges[str(fit.recipe.response)]))
+        rounding = 1e-12 * max(map(abs, fit.facts.ranges[fit.left_side.text]))
         rounding *= fit.facts.family is None
         if entry.loo > max(least * (1 + TIE / fit.n), rounding):
             least = entry.loo

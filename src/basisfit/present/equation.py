@@ -15,10 +15,10 @@ MOST_PLACEHOLDERS = 8
 
 def equation(estimate: Estimate) -> str:
     """Parts with no short and faithful form, such as splines, appear as f(x)."""
-    short, response = ShortSum(estimate, MOST_SUMMANDS), estimate.recipe.response
+    short = ShortSum(estimate, MOST_SUMMANDS)
     parts = [PlainText().text(Apply("+", tuple(short.summands)))] if short.summands else []
     right = " + ".join(parts + _placeholders(estimate, short.hidden)) or "0"
-    text = f"{'y' if response is None else curve_text(estimate)} = {right}"
+    text = f"{curve_text(estimate)} = {right}"
     for name, origin in estimate.recipe.origins.items():
         text += f", with {quoted(name)} in days since {origin}"
     return one_line(text)

@@ -36,7 +36,7 @@ def parameter_remarks(estimate: Estimate) -> list[str]:
     if not params:
         return []
     lines = []
-    if " ~ " not in estimate.formula:
+    if estimate.is_equation:
         inputs = dict.fromkeys(name for x in estimate.recipe.inputs.values() for name in x.columns)
         names = dict.fromkeys(name.partition("[")[0] for name in params)
         lines.append(f"Inputs: {listed(list(inputs))}. Parameters: {listed(list(names))}.")

@@ -14,8 +14,6 @@ from basisfit.data.batch import Batch, Range
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey, survey
-from basisfit.errors import BasisfitError
-from basisfit.io import with_columns
 from basisfit.noise.families import Family
 from basisfit.noise.inputs import Projection
 from basisfit.noise.loss import DISCOUNTED
@@ -24,7 +22,7 @@ from basisfit.present.view import View
 from basisfit.result.bands import row_weights
 from basisfit.result.curve import RowFunction
 from basisfit.result.estimate import Estimate
-from basisfit.result.new_rows import open_new
+from basisfit.result.new_rows import open_observed
 from basisfit.result.scale import Scale
 
 Part = TypeVar("Part")
@@ -204,12 +202,9 @@ class Scene:
 
 
 def _rows(estimate: Estimate, data: Any) -> Rows:
+    x, y = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+    table = open_observed(estimate, x, y, "data=(x, y)")
     recipe = replace(estimate.recipe, refuse_missing=False)
-    assert recipe.response is not None
-    if isinstance(data, tuple) and len(data) == 2:
-        table = with_columns(open_new(estimate, data[0]), {recipe.response.columns[0]: data[1]})
-    elif not (table := open_new(estimate, data)).named:
-        raise BasisfitError("an array does not hold the response. Give that too, as in data=(x, y).")
     if not set(recipe.weight_columns) <= set(table.names):
         recipe = replace(recipe, weights=None, computed_weights=None, sigma=False, propagated=False)
         if (weight := estimate.facts.common_weight) is not None:

@@ -246,16 +246,13 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
         )
         lines.append(f"Weights: {estimate.recipe.weights}, taken as {taken}")
     if facts.weighting == "sigma":
-        given, units = (
-            "a covariance matrix" if facts.covariance else estimate.recipe.weights,
-            sigma_units(estimate.recipe),
-        )
-        taken = "known" if facts.quantile is None else "relative"
+        given = "a covariance matrix" if facts.covariance else estimate.recipe.weights
+        taken, units = "known" if facts.quantile is None else "relative", sigma_units(estimate.recipe)
         lines.append(f"Sigma: {given}, taken as {taken}{units and ', '}{units}")
     lines += [f"Sigma of {name}: {x.name or x.arithmetic()}" for name, x in estimate.recipe.sigma_x.items()]
-    if can_undo(estimate) and (left := estimate.recipe.response):
+    if can_undo(estimate):
         undone = meaning(estimate, scale_of(estimate, "original"))
-        lines.append(f"Results are of {left.arithmetic()}. Undoing that gives {undone}, not its mean.")
+        lines.append(f"Results are of {curve_text(estimate)}. Undoing that gives {undone}, not its mean.")
     lines += parameter_remarks(estimate)
     if facts.ridge is not None:
         lines.append(f"Ridge: {facts.ridge:.6g}")

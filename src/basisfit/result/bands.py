@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.accumulate.dense import blocks
-from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.tails import two_sided
 from basisfit.data.batch import Batch
@@ -58,9 +57,8 @@ def noise_variances(estimate: Estimate, batch: Batch) -> Vector:
 
 def sigma_follows_curve(estimate: Estimate) -> bool:
     """Whether sigma is a number, or computed from the response alone as sqrt(N) is. Then any new row's is known."""
-    recipe = estimate.recipe
-    stated, left = recipe.computed_weights, recipe.response
-    if not recipe.sigma or stated is None or left is None:
+    stated, left = estimate.recipe.computed_weights, estimate.left_side
+    if not estimate.recipe.sigma or stated is None:
         return False
     return set(stated.columns) <= set(left.columns) and (left.operation == "column" or can_undo(estimate))
 
@@ -95,7 +93,7 @@ def row_weights(estimate: Estimate, batch: Batch) -> Vector | None:
     """Each row's robustness weight, from 1 (full) to 0 (ignored). None for a fit by least squares."""
     if (robust := estimate.facts.robust) is None:
         return None
-    size = np.abs(batch.y - engine_for(estimate.design, batch.size).curve(estimate.theta)(batch))
+    size = np.abs(batch.y - Curve(estimate).for_rows(batch.size)(batch))
     return LOSSES[robust.loss].weights(size * batch.root_weights / robust.scale)
 
 

@@ -12,6 +12,7 @@ from basisfit.core.lazy import Lazy
 from basisfit.core.memory import check_memory
 from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe
 from basisfit.errors import BasisfitError, warn
 from basisfit.model.design import Design
@@ -67,6 +68,17 @@ class Estimate:
     def terms(self) -> tuple[TermRecord, ...]:
         """One record for each term as written, the intercept aside."""
         return self.records()
+
+    @property
+    def left_side(self) -> Expression:
+        """The response as the model has it: a column, or one that is computed."""
+        assert self.recipe.response is not None
+        return self.recipe.response
+
+    @property
+    def is_equation(self) -> bool:
+        """Whether the model is written with = in place of ~."""
+        return not self.formula.startswith(f"{self.left_side} ~ ")
 
     @property
     def noise(self) -> str:
@@ -238,8 +250,7 @@ def residual_variance(rss: float, dof: float) -> float:
 
 def response_spread(estimate: Estimate) -> float:
     """The scale against which an error in the curve is small: the range of y, unless that is 0."""
-    assert estimate.recipe.response is not None
-    low, high = estimate.facts.ranges[estimate.recipe.response.text]
+    low, high = estimate.facts.ranges[estimate.left_side.text]
     spread = high - low
     if (family := estimate.facts.family) is not None:
         link = family.model.link

@@ -14,8 +14,8 @@ from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe, label_key
 from basisfit.data.sample import thinned
 from basisfit.data.table import Chunk, Table, Wanted
-from basisfit.errors import warn
-from basisfit.io import open_table
+from basisfit.errors import BasisfitError, warn
+from basisfit.io import open_table, with_columns
 from basisfit.model.design import Design
 from basisfit.result.curve import RowFunction
 from basisfit.result.estimate import Estimate
@@ -23,6 +23,16 @@ from basisfit.result.estimate import Estimate
 
 def open_new(estimate: Estimate, new: Any) -> Table:
     return open_table(new, names=estimate.columns)
+
+
+def open_observed(estimate: Estimate, data: Any, y: Any, example: str) -> Table:
+    """Rows with their response, which is `y` unless that is None. The `example` shows how to give it."""
+    table = open_new(estimate, data)
+    if y is not None:
+        return with_columns(table, {estimate.left_side.columns[0]: y})
+    if not table.named:
+        raise BasisfitError(f"an array does not hold the response. Give that too, as in {example}.")
+    return table
 
 
 def inputs_only(recipe: Recipe, **changes: Any) -> Recipe:
@@ -88,8 +98,8 @@ def row_chunks(
     table: Table,
     recipe: Recipe,
     function: RowFunction,
-    shape: tuple[int, ...] = (),
-    fitted: Estimate | None = None,
+    shape: tuple[int, ...],
+    fitted: Estimate | None,
     out: Matrix | None = None,
     also: Wanted = (),
 ) -> Iterator[tuple[Chunk, Matrix]]:

@@ -14,12 +14,11 @@ from basisfit.core.memory import check_memory
 from basisfit.data.batch import Batch
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError, warn
-from basisfit.io import with_columns
 from basisfit.model.textbook import textbook_columns
 from basisfit.result.curve import Curve, RowFunction
 from basisfit.result.estimate import Estimate
 from basisfit.result.functionals import Functional, undetermined, variances
-from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new, recipe_of
+from basisfit.result.new_rows import all_rows, each_row, inputs_only, open_new, open_observed, recipe_of
 from basisfit.result.scale import mean_scale, scale_of
 
 
@@ -84,13 +83,8 @@ def matrix(estimate: Estimate, new: Any) -> Matrix:
 
 
 def residuals(estimate: Estimate, data: Any, y: Any = None) -> Vector:
-    table, response = open_new(estimate, data), estimate.recipe.response
-    assert response is not None
-    if y is not None:
-        table = with_columns(table, {response.columns[0]: y})
-    elif not table.named:
-        raise BasisfitError("an array does not hold the response. Give that too, as in residuals(x, y).")
-    recipe = inputs_only(estimate.recipe, response=response, classes=estimate.recipe.classes)
+    table = open_observed(estimate, data, y, "residuals(x, y)")
+    recipe = inputs_only(estimate.recipe, response=estimate.left_side, classes=estimate.recipe.classes)
     shown = scale_of(estimate, None)
     with checked_curve(estimate, table) as curve:
         return each_row(table, recipe, lambda batch: batch.y - shown.undone(curve(batch)))

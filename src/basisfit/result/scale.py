@@ -101,8 +101,7 @@ class MeanScale(Scale):
 
 def scale_of(estimate: Estimate, name: str | None) -> Scale:
     """The scale that a user names. None is that of the left side."""
-    left, family = estimate.recipe.response, estimate.facts.family
-    assert left is not None
+    left, family = estimate.left_side, estimate.facts.family
     if name is not None and not (isinstance(name, str) and name in ("original", "link")):
         raise BasisfitError(
             f'scale must be "original", "link", or None for that of the left side, not {name!r}.'
@@ -175,11 +174,11 @@ def sigma_units(recipe: Recipe) -> str:
 
 def sigma_rates(estimate: Estimate, values: Vector) -> Any:
     """What carries the sigma of a new observation to the left side, where that has these values."""
-    recipe, left = estimate.recipe, estimate.recipe.response
-    # Format 1 took sigma in the left side's own units.
+    recipe, left = estimate.recipe, estimate.left_side
     if estimate.facts.family is not None:
         return scale_of(estimate, None).rates(values)
-    if left is None or len(left.columns) > 1 or (recipe.sigma and not recipe.propagated):
+    # Format 1 took sigma in the left side's own units.
+    if len(left.columns) > 1 or (recipe.sigma and not recipe.propagated):
         return 1.0
     try:
         return _original(estimate, left).rates(values)

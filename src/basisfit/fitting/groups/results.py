@@ -18,6 +18,7 @@ from basisfit.fitting.groups.held import Key
 from basisfit.fitting.groups.parts import Entry, Part, predictions, stacked
 from basisfit.fitting.groups.together import Estimates
 from basisfit.present.result_table import ResultTable
+from basisfit.present.tables import printable
 
 
 class NoFit(BasisfitError, KeyError):
@@ -157,7 +158,8 @@ class Groups(Mapping[Key, Fit]):
         return ResultTable(columns, self._notes, len(labels))
 
     def __repr__(self) -> str:
-        return f"{self.model}, by {' and '.join(self.by)}\n\n{self.table()}"
+        title = printable(f"{self.model}, by {' and '.join(self.by)}")
+        return f"{title}\n\n{self.table()}"
 
     def _repr_html_(self) -> str:
         return self.table()._repr_html_()

@@ -40,14 +40,8 @@ def dispersion(estimate: Estimate, sample: Seen) -> Finding | None:
 
 def family_that_suits(estimate: Estimate, sample: Seen) -> list[Finding]:
     """For least squares on a response of 0 and 1, or of counts."""
-    facts, response, y = estimate.facts, estimate.recipe.response, sample.batch.y
-    if (
-        facts.family
-        or facts.quantile
-        or facts.approximation
-        or response is None
-        or facts.weighting == "sigma"
-    ):
+    facts, response, y = estimate.facts, estimate.left_side, sample.batch.y
+    if facts.family or facts.quantile or facts.approximation or facts.weighting == "sigma":
         return []
     low, high = facts.ranges[response.text]
     if low < 0 or low == high or (y != y.round()).any() or not np.abs(sample.residuals).max() > 1e-9:

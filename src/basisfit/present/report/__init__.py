@@ -29,9 +29,9 @@ def report(estimate: Estimate, path: FilePath, data: object = None, words: Wordi
 
     scene = Scene.of(estimate, data)
     written = " + ".join(estimate.term_names) or "1"
-    title = f"{estimate.recipe.response} ~ {written}" + ("" if estimate.design.has_intercept else " - 1")
-    if " ~ " not in estimate.formula:  # An equation has only the intercept that is written in it.
-        title = f"{estimate.recipe.response} = {written}"
+    title = f"{estimate.left_side} ~ {written}" + ("" if estimate.design.has_intercept else " - 1")
+    if estimate.is_equation:  # It has only the intercept that is written in it.
+        title = f"{estimate.left_side} = {written}"
     page = _render(
         "report.html",
         scene,
