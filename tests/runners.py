@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 from basisfit.data.columns import Times
-from basisfit.present.export import arguments
+from basisfit.present.arithmetic.arguments import arguments
 
 
 def program(name):

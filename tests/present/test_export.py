@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import basisfit as bf
-from basisfit.present.export import arguments
+from basisfit.present.arithmetic.arguments import arguments
 from models import MODELS, fitted, quietly, table
 from runners import in_c, in_javascript, in_python, in_spreadsheet, python_function
 from support import DATA, ROOT, P, public

@@ -10,7 +10,7 @@ import pytest
 import basisfit as bf
 from basisfit.cli import main
 from basisfit.data.columns import Times
-from basisfit.present.export import arguments
+from basisfit.present.arithmetic.arguments import arguments
 from models import MODELS, table
 from runners import program, rows
 from support import P, public

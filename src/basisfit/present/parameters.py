@@ -4,7 +4,7 @@ import numpy as np
 
 from basisfit.core.tails import two_sided
 from basisfit.data.table import listed
-from basisfit.present.tables import Listing, to_error
+from basisfit.present.tables import Listing, estimate_cells
 from basisfit.present.view import LEVEL
 from basisfit.result.estimate import Estimate
 from basisfit.result.parameters import Parameters
@@ -18,17 +18,14 @@ MOST_PAIRS = 6
 def parameter_table(params: Parameters, most: int) -> Listing:
     rows, reach = [], two_sided(LEVEL, params.dof)
     for name, (value, error) in list(params.items())[:most]:
-        interval, mark = "-", ""
+        ends, mark = [], ""
         if (half := reach * error) > 1e-13 * abs(value):
-            ends, profiled = (value - half, value + half), params.interval(name, LEVEL)
+            ends, profiled = [value - half, value + half], params.interval(name, LEVEL)
             if np.abs(np.subtract(ends, profiled)).max() > MISLEADING * half:
-                ends, mark = profiled, "profile"
-            interval = " to ".join(to_error(end, error, like=value) for end in ends)
-        rows.append((name, to_error(value, error), to_error(error, error), interval, mark))
-    width = 5 if any(row[4] for row in rows) else 4
+                ends, mark = list(profiled), "profile"
+        rows.append((name, *estimate_cells(value, error, ends), mark))
     header = "parameter", "value", "std error", f"{LEVEL:.0%} interval", ""
-    more = [f"… and {len(params) - most:,} more"] * (len(params) > most)
-    return Listing(header[:width], [row[:width] for row in rows], (0, 4), more)
+    return Listing.first_of(len(params), header, rows, (0, 4))
 
 
 def parameter_remarks(estimate: Estimate) -> list[str]:

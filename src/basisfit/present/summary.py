@@ -16,7 +16,16 @@ from basisfit.present.checks import WARNING, Wording, review
 from basisfit.present.equation import equation
 from basisfit.present.parameters import parameter_remarks, parameter_table
 from basisfit.present.scene import Scene
-from basisfit.present.tables import Listing, number, printable, probability, sentence, to_error, wrapped
+from basisfit.present.tables import (
+    Listing,
+    estimate_cells,
+    number,
+    printable,
+    probability,
+    sentence,
+    to_error,
+    wrapped,
+)
 from basisfit.present.view import LEVEL
 from basisfit.result.estimate import Estimate
 from basisfit.result.records import FamilyRecord, TermRecord
@@ -38,11 +47,8 @@ def _without_rows(said: Finding | str) -> str:
 
 def summary(estimate: Estimate, told: Collection[str] = (), words: Wording = _without_rows) -> str:
     """What the reader has been `told` already is left out. `words` puts advice in the caller's own terms."""
-    terms, coefficients, found = (
-        estimate.terms,
-        coefficient_table(estimate, MOST_ROWS),
-        review(Scene(estimate)),
-    )
+    terms, coefficients = estimate.terms, coefficient_table(estimate, MOST_ROWS)
+    found = review(Scene(estimate))
     doubts = [
         f"{WARNING if each.name == WARNING else 'Doubt'}: {words(each)}"
         for each in found.findings
@@ -107,39 +113,24 @@ def coefficient_table(estimate: Estimate, most: int) -> Listing:
 
     def row(j: int) -> tuple[str, ...]:
         value, error = float(estimate.coef[j]), float(estimate.stderr[j])
-        width = two_sided(LEVEL, estimate.posterior().coef_dof(j))
-        ends = (to_error(value + way * width * error, error, like=value) for way in (-1, 1))
-        interval = " to ".join(ends) if width * error > 1e-13 * abs(value) else "-"
-        figures = to_error(value, error), _error(error), interval, probability(estimate.pvalues[j])
-        return estimate.names[j], *figures
+        half = two_sided(LEVEL, estimate.posterior().coef_dof(j)) * error
+        ends = (value - half, value + half) if half > 1e-13 * abs(value) else ()
+        return estimate.names[j], *estimate_cells(value, error, ends), probability(estimate.pvalues[j])
 
     header = "column", "coefficient", "std error", f"{LEVEL:.0%} interval", "p-value"
-    return Listing(header, list(map(row, shown[:most])), footer=_more(len(shown) - most))
-
-
-def _error(error: float) -> str:
-    return to_error(error, error)
+    return Listing.first_of(len(shown), header, list(map(row, shown[:most])))
 
 
 def term_table(estimate: Estimate, most: int, brief: bool = False) -> Listing:
     """A `brief` one has the details of cycles and random terms only, under no heading."""
+
+    def row(term: TermRecord) -> tuple[str, ...]:
+        edf = f"{term.edf:.4g}" if term.edf < 1000 else f"{term.edf:,.0f}"
+        return term.name, edf, probability(term.pvalue), _details(term, brief)
+
     terms = [term for term in estimate.terms if not is_offset(term.name)]
-    rows = [
-        (
-            t.name,
-            f"{t.edf:.4g}" if t.edf < 1000 else f"{t.edf:,.0f}",
-            probability(t.pvalue),
-            _details(t, brief),
-        )
-        for t in terms[:most]
-    ]
-    width = 4 if any(row[3] for row in rows) else 3
-    header = ("term", "edf", "p-value", "" if brief else "details")
-    return Listing(header[:width], [row[:width] for row in rows], (0, 3), _more(len(terms) - most))
-
-
-def _more(count: int) -> list[str]:
-    return [f"… and {count:,} more"] if count > 0 else []
+    header = "term", "edf", "p-value", "" if brief else "details"
+    return Listing.first_of(len(terms), header, list(map(row, terms[:most])), (0, 3))
 
 
 def _details(term: TermRecord, brief: bool) -> str:
@@ -161,7 +152,7 @@ def _measured(value: Any, error: Any, digits: int) -> str:
         return f"({', '.join(map(_measured, value[:8], errors, repeat(digits)))}{', …' * (len(value) > 8)})"
     if error is None or not math.isfinite(error):
         return "-" if value is None else number(value, digits)
-    return f"{to_error(value, error)} ± {_error(error)}"
+    return f"{to_error(value, error)} ± {to_error(error, error)}"
 
 
 def quality(estimate: Estimate, found: Review) -> list[str]:

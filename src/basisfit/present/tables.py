@@ -4,7 +4,7 @@ import html
 import math
 import textwrap
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
@@ -31,6 +31,12 @@ def to_error(value: float, error: float, like: float | None = None) -> str:
     if 1e-4 <= max(abs(rounded if like is None else like), 10 * error) < 1e16 and place < 4:
         return f"{rounded:.{max(0, -place)}f}"
     return f"{rounded:.{int(f'{rounded:e}'.partition('e')[2]) - place}e}" if rounded else "0"
+
+
+def estimate_cells(value: float, error: float, ends: Iterable[float]) -> tuple[str, str, str]:
+    """A value, its standard error, and its interval if that has `ends`."""
+    interval = " to ".join(to_error(end, error, like=value) for end in ends)
+    return to_error(value, error), to_error(error, error), interval or "-"
 
 
 def sentence(text: str) -> str:
@@ -79,6 +85,15 @@ class Listing:
     words: Collection[int] = (0,)
     #: Lines that go below it.
     footer: Sequence[str] = ()
+
+    @staticmethod
+    def first_of(
+        total: int, header: Sequence[str], rows: Sequence[Sequence[str]], words: Collection[int] = (0,)
+    ) -> "Listing":
+        """The first rows of so many, without a last column that is empty."""
+        width = len(header) - (not any(row[-1] for row in rows))
+        more = [f"… and {total - len(rows):,} more"] if total > len(rows) else []
+        return Listing(header[:width], [row[:width] for row in rows], words, more)
 
     def text(self, most: int | None = None) -> str:
         """Words go on to more lines if the table would be wider than `most`."""

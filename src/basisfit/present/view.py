@@ -47,11 +47,8 @@ class View(Curve):
     @property
     def label(self) -> str:
         """What its values are."""
-        name, family, classes = (
-            label_of(self.scale.quantity),
-            self.estimate.facts.family,
-            self.estimate.recipe.classes,
-        )
+        family, classes = self.estimate.facts.family, self.estimate.recipe.classes
+        name = label_of(self.scale.quantity)
         name = f"{name} = {classes[1]}" if classes else name
         name = name if family is None or self.scale.steps else family.model.link.of(name)
         return ("" if self.term is None else "effect on ") + name

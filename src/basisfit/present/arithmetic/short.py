@@ -180,9 +180,8 @@ class ShortSum:
 
 
 def _has_names(space: Space) -> bool:
-    if any(
-        levels.open for levels in space.factors().values()
-    ):  # Random coefficients are not read one by one.
+    # Random coefficients are not read one by one.
+    if any(levels.open for levels in space.factors().values()):
         return False
     return isinstance(space.structure(), Separable | Indicators) or bool(space.named_functions())
 

@@ -5,6 +5,7 @@ They do without SciPy, which takes longer to load than a small fit does.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -40,7 +41,9 @@ def review(scene: Scene) -> Review:
 def _reviewed(scene: Scene) -> Review:
     estimate, sample, misfit = scene.estimate, scene.sample, None
     findings = [Finding(WARNING, False, message) for message in estimate.facts.warnings]
-    largest = math.nan if sample is None else scene.reduce(lambda s: _largest(s.residuals), _larger)
+    largest = (
+        math.nan if sample is None else scene.reduce(lambda s: _largest(s.residuals), partial(max, key=abs))
+    )
     if sample is None:
         findings.append(Finding.unchecked("Residuals", "this fit was saved without checks. Give its data=."))
     elif abs(largest) <= 1000 * EPSILON * np.abs(sample.batch.y).max():
@@ -48,13 +51,13 @@ def _reviewed(scene: Scene) -> Review:
     elif estimate.facts.approximation is not None:
         findings.append(Finding.unchecked("Residuals", "only the largest counts in an approximation."))
     elif (quantile := estimate.facts.quantile) is not None:
-        leftovers = Leftovers.of(scene)
+        leftovers = Leftovers(scene, sample)
         findings += [share_below(leftovers, quantile.tau), serial(leftovers)]
     elif sample.family and sample.batch.weights is not None and sample.family.is_binary(sample.batch):
         reason = "each row stands for many with one outcome. Fit their share, with the trials as weights."
         findings.append(Finding.unchecked("Residuals", reason))
     else:
-        leftovers = Leftovers.of(scene)
+        leftovers = Leftovers(scene, sample)
         misfit, replicates = lack_of_fit(leftovers)
         findings += [
             pattern(leftovers),
@@ -70,7 +73,3 @@ def _reviewed(scene: Scene) -> Review:
 
 def _largest(residuals: np.ndarray) -> float:
     return float(residuals[np.abs(residuals).argmax()]) if len(residuals) else 0.0
-
-
-def _larger(a: float, b: float) -> float:
-    return max(a, b, key=abs)

@@ -54,34 +54,38 @@ class Leftovers:
     """Of the sample's rows."""
 
     scene: Scene
-    batch: Batch
-    residuals: Vector
-    directions: list[Direction]
+    sample: Seen
 
-    @staticmethod
-    def of(scene: Scene) -> "Leftovers":
-        assert scene.sample is not None
-        batch, variables = scene.sample.working.batch, scene.view.variables
-        inputs = [Direction(v.label, v.read(batch), v) for v in variables if len(v.levels) <= MOST_LEVELS]
-        fitted = [
-            Direction(
-                f"the fitted {scene.response}",
-                scene.sample.working.fitted if scene.sample.family is None else scene.sample.means,
-            )
-        ] * (len(variables) > 1)
-        return Leftovers(
-            scene, batch, influences(scene.estimate, scene.sample), inputs[:MOST_INPUTS] + fitted
-        )
+    @property
+    def estimate(self) -> Estimate:
+        return self.scene.estimate
+
+    @property
+    def batch(self) -> Batch:
+        return self.sample.working.batch
+
+    @cached_property
+    def residuals(self) -> Vector:
+        return influences(self.estimate, self.sample)
+
+    @cached_property
+    def directions(self) -> list[Direction]:
+        sample, variables = self.sample, self.scene.view.variables
+        inputs = [v for v in variables if len(v.levels) <= MOST_LEVELS][:MOST_INPUTS]
+        found = [Direction(v.label, v.read(self.batch), v) for v in inputs]
+        if len(variables) > 1:
+            fitted = sample.working.fitted if sample.family is None else sample.means
+            found.append(Direction(f"the fitted {self.scene.response}", fitted))
+        return found
 
     @cached_property
     def levels(self) -> Vector | None:
-        assert self.scene.sample is not None
-        return relative_variances(self.scene.estimate, self.scene.sample.working)
+        return relative_variances(self.estimate, self.sample.working)
 
     @property
     def edf(self) -> float:
         """The degrees of freedom that the fit has taken from these rows."""
-        return self.batch.size * self.scene.estimate.edf / self.scene.n * self.scene.is_fitted_data
+        return self.batch.size * self.estimate.edf / self.scene.n * self.scene.is_fitted_data
 
 
 def relative_variances(estimate: Estimate, seen: Seen) -> Vector | None:

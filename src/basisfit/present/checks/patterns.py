@@ -23,12 +23,12 @@ MOST_WORK = 3e10
 
 def pattern(leftovers: Leftovers) -> Finding:
     name, dof = "Pattern left in the residuals", leftovers.batch.size - leftovers.edf
-    if leftovers.scene.estimate.facts.correlated:
+    if leftovers.estimate.facts.correlated:
         return Finding.unchecked(
             name, "noise that rows share leaves patterns of its own, which the fit allows for."
         )
     # Random effects are shrunk, which leaves residuals that rise with the fitted values.
-    shrunk = leftovers.scene.estimate.posterior().random is not None
+    shrunk = leftovers.estimate.posterior().random is not None
     directions = [each for each in leftovers.directions if each.variable or not shrunk]
     if not directions or dof < 3:
         return Finding.unchecked(name, "this needs an input, and three more rows than coefficients.")
@@ -38,7 +38,7 @@ def pattern(leftovers: Leftovers) -> Finding:
     roots = leftovers.batch.root_weights[:, None]
     probes = [each.probes(degree) * roots for each, degree in tests]
     residuals, levels = leftovers.residuals, leftovers.levels
-    if shrunk and leftovers.scene.estimate.facts.family:
+    if shrunk and leftovers.estimate.facts.family:
         residuals = _balanced(leftovers)
     total = float(residuals @ (residuals if levels is None else residuals / levels))
     if levels is not None:  # The quiet rows then show a pattern best.
@@ -72,8 +72,7 @@ def pattern(leftovers: Leftovers) -> Finding:
 
 def _shrunken(leftovers: Leftovers) -> Matrix:
     """The fitted values as a probe of length 1. Under a penalty a sound fit's own residuals rise with them."""
-    assert leftovers.scene.sample is not None
-    fitted = leftovers.scene.sample.working.fitted
+    fitted = leftovers.sample.working.fitted
     probe = (fitted - fitted.mean()) * leftovers.batch.root_weights * leftovers.scene.is_fitted_data
     return probe[:, None] / (np.linalg.norm(probe) or 1)
 
@@ -89,7 +88,7 @@ def _halves(leftovers: Leftovers) -> Iterator[tuple[slice, Matrix]]:
 
     Where it would take long it is left out, which only makes a pattern harder to show.
     """
-    estimate, batch = leftovers.scene.estimate, leftovers.batch
+    estimate, batch = leftovers.estimate, leftovers.batch
     coordinates = estimate.posterior().on_rows(estimate.design)
     width = max(estimate.posterior().root.shape)
     affordable = batch.size * estimate.posterior().root.size <= MOST_WORK
@@ -129,10 +128,10 @@ def _squares(probe: Matrix, levels: Vector | None = None) -> float:
 
 def lack_of_fit(leftovers: Leftovers) -> tuple[LackOfFit | None, list[Finding]]:
     """Where some rows have the same inputs, their scatter is the noise alone, whatever the model."""
-    if (facts := leftovers.scene.estimate.facts).covariance:
+    if (facts := leftovers.estimate.facts).covariance:
         return None, []
     batch, groups = leftovers.batch, np.zeros(leftovers.batch.size, np.intp)
-    for key in leftovers.scene.estimate.recipe.inputs:
+    for key in leftovers.estimate.recipe.inputs:
         values = column.codes if isinstance(column := batch.values[key], Labels) else column
         groups = np.unique(
             groups * batch.size + np.unique(values, return_inverse=True)[1], return_inverse=True
@@ -166,9 +165,9 @@ def lack_of_fit(leftovers: Leftovers) -> tuple[LackOfFit | None, list[Finding]]:
 def spread(leftovers: Leftovers) -> Finding:
     """Koenker's (1981) form of the Breusch–Pagan test, on the residuals' sizes, which tails sway less."""
     name, discounted = "Unequal variance", leftovers.scene.discounted
-    if leftovers.scene.estimate.posterior().level is not None:
+    if leftovers.estimate.posterior().level is not None:
         return Finding(name, True, "The level of the noise varies, and the fit allows for that.")
-    if leftovers.scene.estimate.facts.correlated:
+    if leftovers.estimate.facts.correlated:
         return Finding.unchecked(name, "noise that rows share has stretches of large residuals of its own.")
     kept = np.ones(leftovers.batch.size, bool) if discounted is None else ~discounted
     if not leftovers.directions or (count := int(kept.sum())) < LEAST_FOR_SPREAD:

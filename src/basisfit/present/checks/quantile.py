@@ -15,16 +15,15 @@ LEAST_GAP = 0.25
 
 def share_below(leftovers: Leftovers, tau: float) -> Finding:
     """In all, and in each fifth or level of each input. A row on the curve counts for whichever side is short."""
-    name, scene = "Share below the curve", leftovers.scene
-    assert scene.sample is not None
-    residuals, y = scene.sample.residuals, scene.sample.batch.y
-    on = np.abs(residuals) <= 1e-7 * np.median(np.abs(residuals)) + 1e-11 * np.abs(y)
-    below, places = (residuals < 0) & ~on, [("", np.ones(len(y), bool))]
-    overall = _nearest_share(below, on, tau)
-    if scene.estimate.facts.correlated:
+    name = "Share below the curve"
+    if leftovers.estimate.facts.correlated:
         return Finding.unchecked(
             name, "noise that rows share leaves runs of its own, which the fit allows for."
         )
+    residuals, y = leftovers.sample.residuals, leftovers.sample.batch.y
+    on = np.abs(residuals) <= 1e-7 * np.median(np.abs(residuals)) + 1e-11 * np.abs(y)
+    below, places = (residuals < 0) & ~on, [("", np.ones(len(y), bool))]
+    overall = _nearest_share(below, on, tau)
     places += [
         (f" where {each.label} is {place}", inside)
         for each in leftovers.directions

@@ -16,7 +16,7 @@ Run = tuple[float, float, float, float] | None
 
 
 def serial(leftovers: Leftovers) -> Finding:
-    scene, estimate = leftovers.scene, leftovers.scene.estimate
+    scene, estimate = leftovers.scene, leftovers.estimate
     name, count, order = "Serial correlation", len(leftovers.residuals), "row"
     if estimate.facts.correlated:
         return Finding(name, True, "Rows share some of their noise, and the fit allows for that.")

@@ -3,7 +3,6 @@
 from typing import Any
 
 from basisfit.errors import BasisfitError
-from basisfit.present.arithmetic.arguments import arguments
 from basisfit.present.export.c import C, SingleC
 from basisfit.present.export.excel import Excel
 from basisfit.present.export.latex import Latex
@@ -12,8 +11,6 @@ from basisfit.present.export.python import Python
 from basisfit.present.export.script import JavaScript
 from basisfit.result.estimate import Estimate
 from basisfit.result.scale import scale_of
-
-__all__ = ["arguments", "export"]
 
 LANGUAGES: dict[str, type[Python | C | Excel | Latex | JavaScript]] = {
     "python": Python,

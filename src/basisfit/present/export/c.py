@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from basisfit.core.tree import Array, Cell, Level, Node
+from basisfit.core.tree import Array, Cell, Level
 from basisfit.data.expression import COMPARISONS
 from basisfit.errors import BasisfitError, warn
 from basisfit.present.arithmetic.infix import ATOM, Printed
@@ -35,7 +35,6 @@ _FUNCTIONS = {
     "abs": "fabs({})",
     "^": "pow({}, {})",
     "clip": "(fabs({0}) > {1} ? copysign({1}, {0}) : {0})",
-    "fmod": "fmod({}, {})",
     "mod": "fmod(fmod({0}, {1}) + {1}, {1})",
     "min": "fmin({}, {})",
     "max": "fmax({}, {})",
@@ -110,11 +109,8 @@ class SingleC(C):
         with np.errstate(over="ignore"):
             return f"{np.float32(value + 0.0)!s}f", ATOM
 
-    def function(self, name: str, operands: tuple[Node, ...]) -> Printed:
-        template = re.sub(r"(\w)\(", r"\1f(", self.functions.get(name, name + "({})")).replace(
-            "double", "float"
-        )
-        return template.format(*map(self.text, operands)), ATOM
+    def template(self, function: str, operands: int) -> str:
+        return re.sub(r"(\w)\(", r"\1f(", super().template(function, operands)).replace("double", "float")
 
     def accuracy(self) -> list[str]:
         largest, approximation = self.estimate.largest(), self.estimate.facts.approximation

@@ -47,7 +47,7 @@ class Procedure(Infix):
     defined_elsewhere: ClassVar[frozenset[str]] = frozenset()
     most_cancellation: ClassVar[float] = MOST_CANCELLATION
 
-    def __init__(self, estimate: Estimate, scale: Scale, name: str = "predict") -> None:
+    def __init__(self, estimate: Estimate, scale: Scale, name: str) -> None:
         if not (isinstance(name, str) and re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,62}", name)):
             raise BasisfitError(
                 f"name must be letters, digits and _, starting with a letter, not {name!r:.80}."
@@ -153,7 +153,10 @@ class Procedure(Infix):
         return repr(float(value) + 0.0), ATOM
 
     def function(self, name: str, operands: tuple[Node, ...]) -> Printed:
-        return self.functions.get(name, self.library + name + "({})").format(*map(self.text, operands)), ATOM
+        return self.template(name, len(operands)).format(*map(self.text, operands)), ATOM
+
+    def template(self, function: str, operands: int) -> str:
+        return self.functions.get(function, f"{self.library}{function}({', '.join(['{}'] * operands)})")
 
     def sum(self, parts: list[str]) -> str:
         fits = sum(map(len, parts)) < WIDTH - 28

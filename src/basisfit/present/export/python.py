@@ -11,8 +11,6 @@ _USED = "predict math np float int str range dict zip map isinstance enumerate d
 _FUNCTIONS = {
     "^": "np.power({}, {})",
     "clip": "np.clip({0}, -{1}, {1})",
-    "fmod": "np.fmod({}, {})",
-    "mod": "np.mod({}, {})",
     "atan": "np.arctan({})",
     "erf": "np.vectorize(math.erf, otypes=[float])({})",
     "min": "np.minimum({}, {})",

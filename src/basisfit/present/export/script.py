@@ -20,8 +20,6 @@ _FUNCTIONS = {
     "clip": "Math.min(Math.max({0}, -{1}), {1})",
     "fmod": "(({}) % {})",
     "mod": "((({0}) % {1} + {1}) % {1})",
-    "min": "Math.min({}, {})",
-    "max": "Math.max({}, {})",
     # JavaScript has no erf. This is its series of positive terms (Abramowitz and Stegun 7.1.6), by Horner's rule.
     "erf": "((z) => Math.abs(z) > 6 ? Math.sign(z) : 2 / Math.sqrt(Math.PI) * z * Math.exp(-z * z)"
     " * [...Array(120).keys()].reduceRight((sum, k) => 1 + sum * 2 * z * z / (2 * k + 3), 1))({})",

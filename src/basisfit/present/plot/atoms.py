@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from basisfit.core.files import FilePath
 from basisfit.present.plot.figure import format_of, laid_out, write
 from basisfit.present.plot.lettering import heading, legend
-from basisfit.present.plot.panel import PALETTE, Panel
+from basisfit.present.plot.panel import PALETTE, Panel, baseline
 from basisfit.result.atom_set import AtomSet
 
 #: More atoms than the first would tangle, so each gets a small panel.
@@ -37,7 +37,7 @@ def _panel(found: AtomSet, shown: range) -> Panel:
         order, names = np.argsort(found.x), [f"atom {j + 1}" for j in shown]
         ax.set_prop_cycle(color=PALETTE)
         lines = ax.plot(found.x[order], found.atoms[order][:, shown], linewidth=1.3)
-        ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
+        baseline(ax)
         if len(shown) == 1:
             heading(ax, names[0])
         else:

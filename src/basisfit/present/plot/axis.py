@@ -47,8 +47,8 @@ class Ruler:
     def _shows_dates(self) -> bool:
         return self.variable.origin is not None and (not self.folded or self.variable.period in _CALENDAR)
 
-    def mark(self, ax: Axes, which: str = "x", aside: str = "") -> None:
-        """Give the axis its scale, ticks and name."""
+    def mark(self, ax: Axes, which: str = "x", held: bool = False) -> None:
+        """Give the axis its scale, ticks and name, which says if other inputs are `held`."""
         variable, axis = self.variable, getattr(ax, which + "axis")
         label = variable.label
         if variable.levels:
@@ -73,6 +73,7 @@ class Ruler:
             axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator))
             label += f" ({variable.origin.zone})" if variable.origin.zone else ""
+        aside = ", the rest held fixed" if held else ""
         literal(axis.set_label_text(shortened(label, LONGEST_LABEL) + aside), longest=2 * LONGEST_LABEL)
 
 

@@ -17,6 +17,7 @@ from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.scene import Scene, Seen
 from basisfit.present.view import View
+from basisfit.result.bands import noise_variances
 
 #: From rows to their places on a panel.
 Projection = Callable[[Seen], tuple[Vector, Vector]]
@@ -109,6 +110,18 @@ def ring(ax: Axes, x: Vector, y: Vector, area: float, crowded: bool, zorder: flo
     rings = ax.scatter(x, y, area, facecolors="none", edgecolors=ALERT, zorder=zorder)
     rings.set(linewidth=0.4 if crowded else 0.9, rasterized=crowded)
     return [(rings, "discounted")]
+
+
+def error_bars(scene: Scene) -> Vector | None:
+    """One standard deviation of each of the sample's rows, where the user gave sigma or unequal weights."""
+    estimate = scene.estimate
+    if scene.sample is None or (batch := scene.sample.batch).weights is None or estimate.facts.family:
+        return None
+    if estimate.facts.weighting == "weights" and estimate.facts.common_weight is not None:
+        return None
+    if estimate.facts.quantile is not None:  # It has no noise level by which to scale relative weights.
+        return 1 / batch.root_weights / scene.view.scale.rates(batch.y) if estimate.recipe.sigma else None
+    return np.sqrt(noise_variances(estimate, batch)) / scene.view.scale.rates(batch.y)
 
 
 def clouds(scene: Scene, projections: Sequence[Projection], logarithmic: Sequence[bool]) -> list[Cloud]:

@@ -11,7 +11,7 @@ from basisfit.core.arrays import Matrix
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import Cloud
 from basisfit.present.plot.lettering import legend
-from basisfit.present.plot.panel import PALETTE, Panel
+from basisfit.present.plot.panel import PALETTE, Panel, baseline
 from basisfit.present.variables import Variable, label_of
 from basisfit.present.view import View
 
@@ -40,10 +40,8 @@ class _Curves:
         span = estimate.facts.ranges[key] if factor is None else (0, space.size - 1)
         self.along = Variable(key, label_of(x), span, factor, estimate.recipe.origins.get(x.name))
         self.grid = np.linspace(span[0], span[1], POINTS if factor is None else space.size)
-        self.values, self.amplitudes = (
-            coefficients @ space.evaluate([self.along.column(self.grid)]),
-            view.theta,
-        )
+        self.values = coefficients @ space.evaluate([self.along.column(self.grid)])
+        self.amplitudes = view.theta
         self.importance, self.named = float(np.abs(self.amplitudes) @ self.values.std(axis=1)), False
 
     def draw(self, ax: Axes, _: Cloud | None) -> None:
@@ -52,7 +50,7 @@ class _Curves:
         style: dict[str, Any] = (
             {"marker": "o", "linestyle": "", "markersize": 4} if self.along.levels else {"linewidth": 1.5}
         )
-        ax.axhline(1, color="0.75", linewidth=0.7, zorder=0)
+        baseline(ax, 1)
         for values, amplitude, colour in zip(self.values, self.amplitudes, cycle(PALETTE), strict=False):
             (line,) = ax.plot(ruler.drawn(self.grid), values, color=colour, **style)
             entries.append((line, f"{amplitude:.3g} × product {len(entries) + 1}"))

@@ -22,8 +22,7 @@ from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import Cloud
 from basisfit.present.plot.curves import curve_panels
 from basisfit.present.plot.lettering import heading, legend
-from basisfit.present.plot.panel import PALETTE, Panel
-from basisfit.present.plot.profile import HELD
+from basisfit.present.plot.panel import PALETTE, Panel, baseline
 from basisfit.present.scene import Scene
 from basisfit.present.variables import TERM_CYCLES, Variable
 from basisfit.present.view import View
@@ -154,7 +153,7 @@ class Section:
                 level = np.full(len(x), summands.constant)
                 entries.append((ax.plot(x, level, color="0.5", linewidth=1, linestyle="--")[0], "constant"))
             (total,) = ax.plot(x, self.curve, color="black", linewidth=1.8, zorder=3)
-            ruler.mark(ax, aside=HELD if self.held else "")
+            ruler.mark(ax, held=bool(self.held))
             ax.set_ylabel(view.label)
             heading(ax, view.name)
             _legend_above(ax, [(total, "weighted sum"), *entries, *marks])
@@ -172,7 +171,7 @@ class Section:
         """Draw them, or an even share of them. Returns entries for the legend, if they are few enough to name."""
         x, drawn = self.ruler.drawn(self.grid), sample_positions(len(values), MOST_DRAWN)
         width = 1.2 if len(drawn) <= 30 else 0.6
-        ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
+        baseline(ax)
         lines = [
             ax.plot(x, values[j], color=colour, linewidth=width, zorder=2)[0]
             for j, colour in zip(drawn, cycle(COLOURS), strict=False)

@@ -38,6 +38,11 @@ def foremost(panels: Sequence[Panel], count: int) -> list[Panel]:
     return sorted(kept, key=panels.index)
 
 
+def baseline(ax: Axes, height: float = 0) -> None:
+    """A faint rule behind everything."""
+    ax.axhline(height, color="0.75", linewidth=0.7, zorder=0)
+
+
 def draw_panels(scene: Scene, placed: Mapping[Panel, Axes], note_each: bool = False) -> None:
     """Draw each panel on its Axes. If rows are left out, the first says so, or else each."""
     projected = {panel: panel.projection for panel in placed if panel.projection and scene.sample}

@@ -15,17 +15,15 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import bounds
 from basisfit.data.deviations import sigma_key
 from basisfit.present.plot.axis import Ruler
-from basisfit.present.plot.cloud import INK, MOST_ERROR_BARS, Cloud, Projection
+from basisfit.present.plot.cloud import INK, MOST_ERROR_BARS, Cloud, Projection, error_bars
 from basisfit.present.plot.components import component_curves
 from basisfit.present.plot.lettering import footnote, heading, legend
-from basisfit.present.plot.panel import CURVE, PALETTE, Panel
+from basisfit.present.plot.panel import CURVE, PALETTE, Panel, baseline
 from basisfit.present.scene import Scene, Seen
 from basisfit.present.variables import CURVE_CYCLES, TERM_CYCLES, Variable
 from basisfit.present.view import LEVEL, View
-from basisfit.result.bands import noise_variances
 from basisfit.result.scale import statistic
 
-HELD = ", the rest held fixed"
 #: The share of the space between two levels that their rows are spread over.
 LEVEL_WIDTH = 0.7
 
@@ -106,14 +104,14 @@ class Profile:
         if cloud is not None and not self.by and not self.along.levels:
             marks += cloud.draw_shares(ax, self.scene, self.view, self.ruler)
         if self.view.term is not None:
-            ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
+            baseline(ax)
         draw = self._draw_levels if self.along.levels else self._draw_curve
         drawn = [draw(ax, group, band, colours[group]) for group, band in enumerate(bands)]
         if self.view.term is None and not self.by and not self.along.levels:
             marks = [*self._draw_components(ax), *marks]
         if self.scene.observed and self.view.term is None:
             marks = [self._draw_observed(ax, colours), *marks]
-        self.ruler.mark(ax, aside=HELD if self.held else "")
+        self.ruler.mark(ax, held=bool(self.held))
         ax.set_ylabel(self.view.label)
         heading(ax, self.view.name)
         if cloud is not None:
@@ -225,18 +223,6 @@ class Profile:
 def _dodge(group: Any, groups: int) -> Any:
     """How far to the side of its level's tick a group stands."""
     return (group - (groups - 1) / 2) * LEVEL_WIDTH / groups
-
-
-def error_bars(scene: Scene) -> Vector | None:
-    """One standard deviation of each of the sample's rows, where the user gave sigma or unequal weights."""
-    estimate = scene.estimate
-    if scene.sample is None or (batch := scene.sample.batch).weights is None or estimate.facts.family:
-        return None
-    if estimate.facts.weighting == "weights" and estimate.facts.common_weight is not None:
-        return None
-    if estimate.facts.quantile is not None:  # It has no noise level by which to scale relative weights.
-        return 1 / batch.root_weights / scene.view.scale.rates(batch.y) if estimate.recipe.sigma else None
-    return np.sqrt(noise_variances(estimate, batch)) / scene.view.scale.rates(batch.y)
 
 
 def _keep_rows_in_sight(ax: Axes, cloud: Cloud) -> None:

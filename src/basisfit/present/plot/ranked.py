@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from basisfit.present.plot.cloud import Cloud
 from basisfit.present.plot.lettering import LONGEST_LABEL, heading, legend, shortened
-from basisfit.present.plot.panel import CURVE, Panel
+from basisfit.present.plot.panel import CURVE, Panel, baseline
 from basisfit.present.variables import Variable
 from basisfit.present.view import LEVEL, View
 
@@ -25,7 +25,7 @@ def ranked_panel(view: View, along: Variable, held: Mapping[Variable, float]) ->
     def draw(ax: Axes, cloud: Cloud | None) -> None:
         middle, lower, upper = view.band({**held, along: drawn})
         if view.term is not None:
-            ax.axhline(0, color="0.75", linewidth=0.7, zorder=0)
+            baseline(ax)
         bars = ax.vlines(100 * shares, lower, upper, CURVE, linewidth=1.2, alpha=0.3, zorder=2)
         (line,) = ax.plot(100 * shares, middle, color=CURVE, linewidth=1.8, zorder=3)
         ax.set_xlabel(f"% of the {len(order):,} levels of {shortened(along.label, LONGEST_LABEL)}, in order")

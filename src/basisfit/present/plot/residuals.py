@@ -13,16 +13,15 @@ from matplotlib.axes import Axes
 from basisfit.core.arrays import Vector
 from basisfit.errors import BasisfitError
 from basisfit.present.plot.axis import Ruler
-from basisfit.present.plot.cloud import Cloud, Projection
+from basisfit.present.plot.cloud import Cloud, Projection, error_bars
 from basisfit.present.plot.lettering import footnote, legend
 from basisfit.present.plot.panel import CURVE, Panel
-from basisfit.present.plot.profile import error_bars
 from basisfit.present.plot.surface import is_surface, residual_map
 from basisfit.present.scene import Scene, Seen
 from basisfit.present.variables import ranks
 from basisfit.present.view import LEVEL
 
-LEAST_FOR_TREND = 20
+LEAST_FOR_TREND, TREND_POINTS = 20, 60
 
 Heights = Callable[[Seen], Vector]
 
@@ -38,7 +37,7 @@ def residual_panels(scene: Scene) -> list[Panel]:
     if estimate.facts.family is not None:
         name, fitted = "quantile residual", f"fitted {replace(scene.view, scale_name='link').label}"
         heights = partial(_quantile_residuals, estimate.dispersion)
-    tau = None if estimate.facts.quantile is None else estimate.facts.quantile.tau
+    tau = estimate.quantile
     trends = [
         _trend_panel(lambda seen: (seen.fitted, heights(seen)), fitted, name, tau=tau),
         _sequence_panel(scene, heights, name, tau),
@@ -83,7 +82,7 @@ def _trend_panel(
         if zero:
             ax.axhline(0, color="0.55", linewidth=0.8, linestyle="--", zorder=1.8)
         if len(cloud.x) >= LEAST_FOR_TREND:
-            x, y = local_means(cloud.x, cloud.y, tau=tau)
+            x, y = _local_means(cloud.x, cloud.y, tau)
             (line,) = ax.plot(ruler.drawn(x) if ruler else x, y, color=CURVE, linewidth=1.6, zorder=3)
             marks += [] if tau is None else [(line, f"running {tau:g} quantile")]
         ax.set(xlabel=across, ylabel=up)
@@ -179,13 +178,13 @@ def constant_panel(scene: Scene) -> Panel:
     return Panel(f"{scene.response} in each row", draw, project)
 
 
-def local_means(x: Vector, y: Vector, points: int = 60, tau: float | None = None) -> tuple[Vector, Vector]:
+def _local_means(x: Vector, y: Vector, tau: float | None) -> tuple[Vector, Vector]:
     """Means of x and of y under a bell that slides along the ranks of x, so that sparse tails cannot swing them.
 
     With `tau`, it is that quantile of y.
     """
     width = 0.25 * len(x) ** -0.2
-    logs = -0.5 * ((ranks(x) - np.linspace(0, 1, points)[:, None]) / width) ** 2
+    logs = -0.5 * ((ranks(x) - np.linspace(0, 1, TREND_POINTS)[:, None]) / width) ** 2
     bells = np.exp(logs - logs.max(axis=1, keepdims=True))
     bells /= bells.sum(axis=1, keepdims=True)
     if tau is None:
