@@ -231,3 +231,9 @@ def test_pandas_rows_are_never_misaligned():
         with_columns(open_table(frame[["x"]]), {"y": frame.y[::-1]})
     with pytest.raises(BasisfitError, match="different pandas indexes"):
         open_table({"x": frame.x, "y": frame.y[::-1]})
+
+
+@pytest.mark.parametrize("x", [dict.fromkeys(range(4)).keys(), map(float, range(4)), np.arange(4).copy])
+def test_what_only_yields_values_is_not_taken_for_one_label(x):
+    with pytest.raises(bf.BasisfitError, match=r"column 'x' is a \w+ object. Give its values as a list"):
+        bf.fit("y ~ x", {"x": x, "y": [1, 3, 5, 7]})

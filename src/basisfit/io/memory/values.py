@@ -1,6 +1,7 @@
 """A NumPy array, of any type or of Python's own values, as a `Stored`."""
 
 import sys
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from numbers import Complex, Number, Real
 from typing import Any
@@ -38,6 +39,10 @@ def as_array(data: Any, what: str) -> Vector:
         array = np.asarray(data)
     except (ValueError, TypeError, RuntimeError) as error:
         raise BasisfitError(f"{what} is not an array with rows of equal length: {error}") from None
+    if array.ndim == 0 and array.dtype == object and (isinstance(data, Iterable) or callable(data)):
+        raise BasisfitError(
+            f"{what} is a {type(data).__name__} object. Give its values as a list or an array."
+        )
     return np.array(data, dtype=object) if array.dtype.kind in "US" else array
 
 
