@@ -96,7 +96,7 @@ def residual_sums(design: Design, rows: Rows, n: int, centre: float, theta: Vect
     def summarise(batch: Batch) -> Vector:
         residuals = batch.y - centre
         residuals -= curve(batch)
-        weighted = residuals if batch.weights is None else residuals * batch.weights
+        weighted = batch.weighted(residuals)
         return np.append(engine.project(batch, weighted), weighted @ residuals)
 
     sums = rows.reduce(summarise, operator.add, "Refining")

@@ -9,7 +9,7 @@ import numpy as np
 from basisfit.basis.options import call_text
 from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.basis.structure import Piecewise
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, binary_scales
 from basisfit.core.cached import cached_property
 from basisfit.data.survey import Survey
 
@@ -35,8 +35,7 @@ class Tabulated(Space):
 
     @cached_property
     def _scales(self) -> Vector:
-        """Powers of two that bring each function to a size of about 1."""
-        return np.ldexp(1.0, -np.frexp(np.abs(self.values).max(axis=0))[1])
+        return binary_scales(self.values.T)
 
     @cached_property
     def _piecewise(self) -> Piecewise:

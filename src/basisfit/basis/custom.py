@@ -9,7 +9,7 @@ import numpy as np
 
 from basisfit.basis.options import call_text
 from basisfit.basis.protocol import Basis, Coding, Setting, Space
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, binary_scales
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
@@ -31,8 +31,7 @@ class Custom(Basis):
     def learn(self, survey: Survey, setting: Setting) -> Space:
         keys = tuple(x.text for x in self.inputs)
         unscaled = Functions(keys, self.functions, np.ones(len(self.functions)))
-        largest = np.abs(unscaled.textbook(survey.preview.take(keys))).max(axis=1)
-        return Functions(keys, self.functions, np.ldexp(1.0, -np.frexp(largest)[1]))
+        return Functions(keys, self.functions, binary_scales(unscaled.textbook(survey.preview.take(keys))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,9 +39,7 @@ def newton(survey: Survey, key: str, degree: int, shiftable: bool) -> Recurrence
     def points(x: Vector) -> Vector:
         return np.array([point for point, _ in _leja(x, start, degree)]) if len(x) else x
 
-    candidates = survey.rows.reduce(
-        lambda b: points(b.values[key]), lambda a, b: np.append(a, b), "Surveying"
-    )
+    candidates = survey.rows.reduce(lambda b: points(b.values[key]), np.append, "Surveying")
     steps = list(_leja(candidates, start, degree))
     shifts = (start, *(point for point, _ in steps[:-1]))
     scales = tuple(1 / (peak or high - low or abs(low) or 1) for _, peak in steps)

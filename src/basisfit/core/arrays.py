@@ -41,6 +41,11 @@ def row_lengths(rows: Matrix) -> Vector:
     return np.sqrt(np.vecdot(scaled, scaled)) * largest
 
 
+def binary_scales(rows: Matrix) -> Vector:
+    """The powers of two that bring each row's largest entry to about 1, which costs no digits."""
+    return np.ldexp(1.0, -np.frexp(np.abs(rows).max(axis=1))[1].clip(-1000, 1000))
+
+
 def filled_rows_times(rows: Matrix, matrix: Matrix) -> Matrix:
     """rows @ matrix, without the work for those that are all 0 or all NaN, as most of a large kernel's root are."""
     filled = (np.abs(rows) > 0).any(axis=1)

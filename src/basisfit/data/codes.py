@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.data.batch import Range, bounds
 from basisfit.data.columns import Column
+from basisfit.data.expression import number_text
 from basisfit.data.table import Table, Wanted
 from basisfit.errors import BasisfitError, DoubtfulNote
 
@@ -30,7 +31,7 @@ def check_codes(table: Table, ranges: Mapping[str, Range]) -> None:
         return
     for name, extremes in ranges.items():
         if (ends := [end for end in extremes if end in _CODES]) and (far := _far_codes(table, name, ends)):
-            code = repr(_CODES[far[0]]).removesuffix(".0")
+            code = number_text(_CODES[far[0]])
             found = f"column {name!r} holds {code}, which lies far from its other values and may mark a missing one"
             if table.options is None:
                 table.note(

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,7 @@ from basisfit.data.dates import Origin
 from basisfit.data.deviations import positive_values, sigma_key
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.midnight import unwrapped
-from basisfit.data.table import CHUNK_ROWS, Chunk, RowError, Table
-
-Part = TypeVar("Part")
+from basisfit.data.table import CHUNK_ROWS, Chunk, Part, RowError, Table
 
 
 def label_key(expression: Expression) -> str:

@@ -48,10 +48,9 @@ class Narrowed(Recipe):
             assert isinstance(labels, Labels)
             inside &= np.array([*(level_text(each) == level for each in labels.levels), False])[labels.codes]
         rows = np.flatnonzero(inside)
+        own = Chunk([column[rows] for column in chunk.columns], 0, len(rows))
         try:
-            kept, incomplete, _ = super().screen(
-                Chunk([column[rows] for column in chunk.columns], 0, len(rows))
-            )
+            kept, incomplete, _ = super().screen(own)
         except RowError as error:
             raise RowError(chunk.start + int(rows[error.args[0]]), *error.args[1:]) from None
         return rows if kept is None else rows[kept], incomplete, {}

@@ -14,13 +14,12 @@ import numpy as np
 
 from basisfit.core.arrays import EPSILON, Indices, Vector
 from basisfit.core.lazy import Lazy
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.data.columns import Labels
 from basisfit.data.sample import thinned
 from basisfit.errors import warn
 from basisfit.loop.job import Job, Options
 from basisfit.loop.solved import Solved
-from basisfit.noise.outliers import RowValues
 
 Start = TypeVar("Start", bound=Solved)
 

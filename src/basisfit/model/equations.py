@@ -8,6 +8,7 @@ from typing import Any
 from basisfit.basis.options import is_list, is_number, spelled
 from basisfit.basis.parametric import Parametric, parametric_among
 from basisfit.basis.parametric.equation import MOST_PARAMETERS, Equation
+from basisfit.basis.parametric.template import without_level
 from basisfit.basis.protocol import Basis
 from basisfit.data.batch import Range
 from basisfit.data.expression import Expression, quoted
@@ -57,7 +58,7 @@ class Hints:
     def check_used(self, formulas: Sequence[Formula]) -> None:
         for name in self.names:
             bases = [basis for formula in formulas for basis in parametric_among(formula.bases())]
-            if not any(basis.accepts(_stem(name)) for basis in bases):
+            if not any(basis.accepts(without_level(name)) for basis in bases):
                 known = list(dict.fromkeys(each for basis in bases for each in basis.least().settable()))
                 way_out = (
                     f"They take: {listed(known)}"
@@ -84,10 +85,6 @@ def _ends(name: str, pair: Any) -> Range:
     )
 
 
-def _stem(name: str) -> str:
-    return name.partition("[")[0]
-
-
 def matched(
     equation: Equation, table: Table, hints: Hints, response: Expression | None, taken: Collection[str]
 ) -> Equation:
@@ -96,7 +93,7 @@ def matched(
         raise BasisfitError(
             f"the equation multiplies or nests over {MOST_DEPTH} parts in a row, which is the limit."
         )
-    declared = {*map(_stem, hints.names), *equation.indexed}
+    declared = {*map(without_level, hints.names), *equation.indexed}
     names = [name for name in equation.right.columns if name != "pi" or name in table.names]
     columns = {*table.names, *(("x", "x1") if not table.named and "x2" not in table.names else ())}
     bound = equation.reading([name for name in names if name in columns and name not in declared])
@@ -170,8 +167,8 @@ def with_parameters(formula: Formula, hints: Hints) -> Formula:
                 f"{basis} and another term of its kind both leave their count open. Give one of them."
             )
         taken |= numbered.largest().names_used()
-        start = tuple([each for each in hints.start if numbered.accepts(_stem(each[0]))])
-        bounds = tuple([each for each in hints.bounds if numbered.accepts(_stem(each[0]))])
+        start = tuple([each for each in hints.start if numbered.accepts(without_level(each[0]))])
+        bounds = tuple([each for each in hints.bounds if numbered.accepts(without_level(each[0]))])
         final[basis] = replace(numbered.beside(formula.bases()), start=start, bounds=bounds)
     formula = formula.mapped(lambda basis: final.get(basis, basis))
     said = [wish for term in formula.terms if len(term) == 1 and (wish := term[0].intercept()) is not None]

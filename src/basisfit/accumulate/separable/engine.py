@@ -51,7 +51,7 @@ def separable_engine(design: Design) -> "SeparableEngine | None":
         return None
     starts = np.cumsum([0, *(len(structure.axes) for structure in separable)])
     columns = np.zeros((design.size, starts[-1]), np.intp)
-    for piece, span in zip(design.pieces, design.spans, strict=True):
+    for piece, span in design.placed():
         choices = np.indices(piece.shape).reshape(len(piece.shape), piece.size)
         for margin, free, choice in zip(piece.margins, piece.free, choices, strict=True):
             columns[span, starts[margin] : starts[margin + 1]] = separable[margin].indices[free][choice]

@@ -13,10 +13,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from basisfit.basis.parametric.space import Parametrised
-from basisfit.basis.parametric.template import Template
+from basisfit.basis.parametric.template import Template, without_level
 from basisfit.basis.protocol import Basis, Setting, Space
 from basisfit.basis.structure import Indicators
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, binary_scales
 from basisfit.core.cached import cached_property
 from basisfit.data.algebra import REST
 from basisfit.data.batch import Range
@@ -167,7 +167,7 @@ class Parametric(Basis):
         """(2 × names): the least and greatest value of each. A user's bound replaces the outline's."""
         given, found = dict(self.bounds), []
         for name in names:
-            stem = name.partition("[")[0]
+            stem = without_level(name)
             own = (1.0, 1.0) if name == REST else outline.limits.get(stem, UNBOUNDED)
             low, high = given.get(name) or given.get(stem) or UNBOUNDED
             if low == -math.inf or low <= 0 <= own[0]:  # No bound can make a width negative.
@@ -205,8 +205,7 @@ class Parametric(Basis):
         ranges, held = np.array([survey.ranges[x.text] for x in self.inputs]), {REST: 1.0, **dict(self.held)}
         known = np.array([held.get(slot.name, math.nan) for slot in template.coefficients])
         space = self.space(keys, template, np.array(self.values or ()), np.ones(len(known)), ranges, known)
-        largest = np.abs(space.evaluate(survey.preview.take(keys))[1:]).max(axis=1)
-        return replace(space, scales=np.ldexp(1.0, -np.frexp(largest)[1].clip(-1000, 1000)))
+        return replace(space, scales=binary_scales(space.evaluate(survey.preview.take(keys))[1:]))
 
 
 @lru_cache(maxsize=64)

@@ -9,7 +9,7 @@ import numpy as np
 
 from basisfit.basis.parametric import INTERCEPT_VARIABLE, Outline, Parametric
 from basisfit.basis.parametric.origins import ORIGIN, moved
-from basisfit.basis.parametric.template import Template, input_name
+from basisfit.basis.parametric.template import Template, input_name, without_level
 from basisfit.core.cached import cached_property
 from basisfit.data.algebra import ONE, REST, linear_parts, substituted
 from basisfit.data.batch import Range
@@ -63,7 +63,7 @@ class Equation(Parametric):
     @cached_property
     def constant(self) -> str | None:
         """The parameter that is simply added, and so is the model's intercept."""
-        bounded = [name.partition("[")[0] for name, _ in self.bounds]
+        bounded = [without_level(name) for name, _ in self.bounds]
         apart = {REST, *self.indexed, *bounded}
         return next((name for name, part in self._parts.items() if part == ONE and name not in apart), None)
 
@@ -90,7 +90,7 @@ class Equation(Parametric):
 
     def _may_absorb(self, name: str, depends: Collection[Expression], scales: bool) -> bool:
         """A bound holds for the parameter as it is written. Only one on its sign outlasts a scaling."""
-        ends = {end for key, pair in self.bounds if key.partition("[")[0] == name for end in pair}
+        ends = {end for key, pair in self.bounds if without_level(key) == name for end in pair}
         by_level = any(not set(self.indexed).isdisjoint(x.columns) for x in depends)
         return ends <= ({0, -math.inf, math.inf} if scales else set()) and (
             name in self.indexed or not by_level

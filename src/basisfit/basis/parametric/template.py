@@ -25,6 +25,11 @@ def input_name(position: int) -> str:
     return f"#{position}"
 
 
+def without_level(name: str) -> str:
+    """The parameter of which a[north] is one value."""
+    return name.partition("[")[0]
+
+
 class Slot(NamedTuple):
     """One number to be found: a name's only value, or its value at one level."""
 

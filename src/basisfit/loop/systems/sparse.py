@@ -11,12 +11,11 @@ from basisfit.basis.interpolant.grid import GridSplines, Knots
 from basisfit.basis.interpolant.sparse import SparseSpace
 from basisfit.basis.protocol import Basis, Setting
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.job import Job, Options
 from basisfit.loop.solved import Inverse, Solved
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula
-from basisfit.noise.outliers import RowValues
 from basisfit.solve.problem import Optimum
 
 
@@ -59,10 +58,14 @@ class Sparse(Solved):
         return lambda batch: summed.evaluate(batch.take(summed.inputs))[0]
 
 
+def is_unconstrained(job: Job) -> bool:
+    """Whether its options ask for no more than a small error."""
+    return replace(job.options, loss=Options().loss, tol=None) == Options() and not job.loss.robust
+
+
 def lone_spline(job: Job, formula: Formula) -> Basis | None:
     """The model's only basis, if that is a plain spline which nothing holds back."""
-    plain = replace(job.options, loss=Options().loss, tol=None) == Options() and not job.loss.robust
-    if not plain or len(bases := list(formula.bases())) != 1:
+    if not is_unconstrained(job) or len(bases := list(formula.bases())) != 1:
         return None
     basis = bases[0]
     return (

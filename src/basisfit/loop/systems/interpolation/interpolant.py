@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,10 +10,10 @@ from basisfit.basis.interpolant.sparse import SparseSpace
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.errors import BasisfitError
-from basisfit.loop.job import Job, Options
+from basisfit.loop.job import Job
 from basisfit.loop.systems.interpolation.banded import on_grid, with_shape
 from basisfit.loop.systems.interpolation.scattered import on_patches
-from basisfit.loop.systems.sparse import Sparse
+from basisfit.loop.systems.sparse import Sparse, is_unconstrained
 from basisfit.model.terms import Formula
 from basisfit.result.new_rows import value_text
 
@@ -52,8 +52,7 @@ def _only_basis(job: Job, formula: Formula) -> Basis:
             f"an interpolant passes through every row, which leaves nothing for the rest of {formula}. Use it "
             "alone, with all the inputs in one interpolant(a, b). For one in each group, use fit_groups."
         )
-    plain = replace(job.options, tol=None, loss=Options().loss) == Options()
-    if job.rows.recipe.weights or not plain or job.loss.robust:
+    if job.rows.recipe.weights or not is_unconstrained(job):
         raise BasisfitError(
             f"{bases[0]} passes through every row, so weights, sigma and the options that shape a fit have no "
             "part in it. Leave them out, or fit a spline."
