@@ -56,7 +56,7 @@ def test_choosing_a_sheet(workbook):
 def test_limits(workbook, monkeypatch):
     with pytest.raises(BasisfitError, match="row 5,000 and column XFD"):
         open_table(workbook(Data=[["x"], *[[]] * 4998, {"XFD": 1}]))
-    monkeypatch.setattr("basisfit.io.sources.archive.MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr("basisfit.io.sources.archive.MOST_UNPACKED_BYTES", 1 << 20)
     with zipfile.ZipFile(path := workbook(Data=[["x"], [1]]), "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/padding.xml", b" " * (2 << 20))
     with pytest.raises(BasisfitError, match="unpacks to 2 MB, and the limit is 1 MB"):

@@ -18,7 +18,7 @@ MOST_WHOLE_FACTORS = 13
 
 
 @dataclass(frozen=True)
-class Slot:
+class PiecePlan:
     """A piece before its bases are learned."""
 
     term: int
@@ -35,10 +35,10 @@ class Slot:
 
 @dataclass(frozen=True, eq=False)
 class TermLayout:
-    """`bases` are distinct and bare. `owners` gives the first slot that spans each atom."""
+    """`bases` are distinct and bare. `owners` gives the first plan that spans each atom."""
 
     bases: tuple[Basis, ...]
-    slots: tuple[Slot, ...]
+    plans: tuple[PiecePlan, ...]
     owners: dict[Atom, int]
     #: For each basis: the model spans each of its atoms without it too, so it can hold constants.
     shiftable: tuple[bool, ...]
@@ -56,7 +56,7 @@ def lay_out(formula: Formula) -> TermLayout:
     if heir is not None:
         written.add(frozenset())
 
-    slots: list[Slot] = []
+    plans: list[PiecePlan] = []
     owners: dict[Atom, int] = {}
     anchored: set[int] = set()
     for index, (term, margins) in enumerate(products):
@@ -74,12 +74,12 @@ def lay_out(formula: Formula) -> TermLayout:
             raise BasisfitError(
                 f"{term_text(formula.terms[term])} multiplies too many factors. Add them instead."
             )
-        slots.append(Slot(term, margins, tuple(whole)))
-        for atom in slots[-1].atoms():
+        plans.append(PiecePlan(term, margins, tuple(whole)))
+        for atom in plans[-1].atoms():
             owners.setdefault(atom, index)
 
     anchored |= {margin for atom in owners for margin in atom if atom - {margin} not in owners}
-    return TermLayout(bases, tuple(slots), owners, tuple([i not in anchored for i in range(len(bases))]))
+    return TermLayout(bases, tuple(plans), owners, tuple([i not in anchored for i in range(len(bases))]))
 
 
 def _check_random(term: Term) -> None:

@@ -111,7 +111,7 @@ def _sizes(formula: Formula, survey: Survey) -> list[int]:
     """Of each piece, found without building anything."""
     layout = _lay_out(formula)
     counts = [basis.count(survey) for basis in layout.bases]
-    return [math.prod([counts[m] + w for m, w in zip(s.margins, s.whole, strict=True)]) for s in layout.slots]
+    return [math.prod([counts[m] + w for m, w in zip(s.margins, s.whole, strict=True)]) for s in layout.plans]
 
 
 def _strands(formula: Formula, survey: Survey) -> dict[int, int]:
@@ -123,9 +123,9 @@ def _strands(formula: Formula, survey: Survey) -> dict[int, int]:
         if basis.reads == "label" or (isinstance(basis, Poly) and basis.degree == len(basis.inputs) == 1)
     }
     sizes = {
-        i: math.prod([counts[m] + w for m, w in zip(slot.margins, slot.whole, strict=True)])
-        for i, slot in enumerate(layout.slots)
-        if counts.keys() >= set(slot.margins)
+        i: math.prod([counts[m] + w for m, w in zip(plan.margins, plan.whole, strict=True)])
+        for i, plan in enumerate(layout.plans)
+        if counts.keys() >= set(plan.margins)
     }
     return {index: sizes[index] for index in strands_among(sizes)}
 
@@ -145,11 +145,11 @@ def count_dense(formula: Formula, survey: Survey) -> int:
     if not survey.levels:
         return count_coefficients(formula, survey)
     layout, strands = _lay_out(formula), _strands(formula, survey)
-    pieces = enumerate(zip(layout.slots, _sizes(formula, survey), strict=True))
+    pieces = enumerate(zip(layout.plans, _sizes(formula, survey), strict=True))
     return sum(
         size
-        for i, (slot, size) in pieces
-        if i not in strands and not any(layout.bases[m].random for m in slot.margins)
+        for i, (plan, size) in pieces
+        if i not in strands and not any(layout.bases[m].random for m in plan.margins)
     )
 
 
@@ -177,7 +177,7 @@ def learn(
     if (count := count_coefficients(formula, survey) - levels) > most:
         refuse_size(count + levels, list(formula.bases()))
     if strands:  # A slope that held a constant would tie each level's textbook coefficients together.
-        tied = {margin for index in strands for margin in layout.slots[index].margins}
+        tied = {margin for index in strands for margin in layout.plans[index].margins}
         layout = replace(
             layout, shiftable=tuple([free and i not in tied for i, free in enumerate(layout.shiftable)])
         )
@@ -194,7 +194,7 @@ def _learn(
             for basis, shiftable in zip(layout.bases, layout.shiftable, strict=True)
         ]
     )
-    uses = [list(zip(slot.margins, slot.whole, strict=True)) for slot in layout.slots]
+    uses = [list(zip(plan.margins, plan.whole, strict=True)) for plan in layout.plans]
     unpenalised = _unpenalised(formula)
 
     def coded(margin: int, whole: bool) -> Coding:
@@ -205,11 +205,11 @@ def _learn(
             return replace(space.coding(), names=(str(basis),), known=np.ones(1))
         return space.unpenalised_coding(whole) if basis in unpenalised else space.coding(whole)
 
-    coding_of = {use: coded(*use) for use in {use for slot in uses for use in slot}}
-    codings = tuple([tuple([coding_of[use] for use in slot]) for slot in uses])
+    coding_of = {use: coded(*use) for use in {use for plan in uses for use in plan}}
+    codings = tuple([tuple([coding_of[use] for use in plan]) for plan in uses])
     pieces = [
-        Piece(slot.term, slot.margins, tuple([coding.free for coding in its_codings]))
-        for slot, its_codings in zip(layout.slots, codings, strict=True)
+        Piece(plan.term, plan.margins, tuple([coding.free for coding in its_codings]))
+        for plan, its_codings in zip(layout.plans, codings, strict=True)
     ]
     design = Design(spaces, tuple(pieces))
     if design.size == 0:

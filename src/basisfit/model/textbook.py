@@ -118,11 +118,11 @@ class Textbook:
 
     def receives_spill(self, index: int) -> bool:
         """Whether other pieces can add to this piece's textbook coefficients."""
-        atoms = set(self.layout.slots[index].atoms())
-        slots = self.layout.slots
+        atoms = set(self.layout.plans[index].atoms())
+        plans = self.layout.plans
         return any(
             atom - {margin} in atoms
             for not_spilling, margin, source, _ in self._steps
             if not not_spilling
-            for atom in slots[source].atoms()
+            for atom in plans[source].atoms()
         )

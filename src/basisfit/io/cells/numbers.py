@@ -11,11 +11,11 @@ import polars as pl
 
 from basisfit.core.arrays import Vector
 from basisfit.core.forks import require_polars
-from basisfit.data import expression
 from basisfit.data.columns import Labels, Level, relabelled
+from basisfit.data.expression import quoted
 from basisfit.data.table import RowError
 from basisfit.io.cells import shapes
-from basisfit.io.cells.shapes import CURRENCY, number_pattern, quoted
+from basisfit.io.cells.shapes import CURRENCY, cell_text, number_pattern
 
 TRUTH = ("true", "false")
 #: A number whose one mark could be a decimal mark or a thousands separator.
@@ -78,11 +78,11 @@ class NumberParser:
         if cell == shapes.UNCALCULATED:
             return "a formula with no stored value. Open the workbook in a spreadsheet, and save it."
         if not len(replace(self, grouped=True).attempt(pl.Series([cell]))[1]):
-            return f"{quoted(cell)}, which is ambiguous: it {IN_DOUBT}"
+            return f"{cell_text(cell)}, which is ambiguous: it {IN_DOUBT}"
         kind = "percentage" if self.percent else "number" + " with a decimal comma" * (self.decimal == ",")
         return (
-            f"{quoted(cell)}, which is not a {kind}. Correct the cell, or name it with --na (na= in bf.read) if "
-            f"it marks a missing value. For categories, write factor({expression.quoted(self.name)}) as a term."
+            f"{cell_text(cell)}, which is not a {kind}. Correct the cell, or name it with --na (na= in bf.read) if "
+            f"it marks a missing value. For categories, write factor({quoted(self.name)}) as a term."
         )
 
 

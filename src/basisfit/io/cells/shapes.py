@@ -157,6 +157,6 @@ def written_zone(cell: str) -> str | None:
     return f"{offset[:3]}:{offset[3:]}" if offset[0] in "+-" and int(offset) else "UTC"
 
 
-def quoted(cell: str) -> str:
+def cell_text(cell: str) -> str:
     """The cell for a message."""
     return repr(cell if len(cell) <= 60 else cell[:57] + "...")

@@ -16,7 +16,7 @@ from basisfit.data.table import ReadOptions, folded
 from basisfit.errors import BasisfitError
 from basisfit.io.cells import numbers
 from basisfit.io.cells.numbers import LabelParser, NumberParser, bare, decimal_shown
-from basisfit.io.cells.shapes import SAMPLE_CELLS, Order, date_format, quoted, text_kind, written_zone
+from basisfit.io.cells.shapes import SAMPLE_CELLS, Order, cell_text, date_format, text_kind, written_zone
 from basisfit.io.cells.times import TimeParser, has_short_year
 
 Parser = Callable[[pl.Series], Column]
@@ -85,7 +85,9 @@ class Spelling:
         first: dict[str, str] = {}
         for cell in dict.fromkeys(self.sample):
             if (twin := first.setdefault(folded(cell).rstrip("."), cell)) != cell:
-                self.notes.append(f"{quoted(twin)} and {quoted(cell)} are different levels of {self.name!r}")
+                self.notes.append(
+                    f"{cell_text(twin)} and {cell_text(cell)} are different levels of {self.name!r}"
+                )
                 break
         return LabelParser(from_file=True)
 
@@ -111,7 +113,7 @@ class Spelling:
         if (ledger := not re.search("(?m)^[-−]", text)) and (
             cell := re.search(f"(?m){numbers.LEDGER}", text)
         ):
-            self.notes.append(f"read cells such as {quoted(cell[0])} in column {name!r} as negative")
+            self.notes.append(f"read cells such as {cell_text(cell[0])} in column {name!r} as negative")
         decimal = self.options.decimal or self._decimal()
         # Beside 1.25, the cell 3,250 may be a slip, unless the column plainly sets its thousands apart.
         plainly = re.search(r"[.,]\d{3}[.,]\d", text) or (self.shown and decimal not in text)
@@ -132,7 +134,7 @@ class Spelling:
             marked = cells.filter(cells.str.contains("[.,]"))
             example = example or marked.filter(bare(marked).str.contains(doubtful)).first()
         if example:
-            raise BasisfitError(f"in column {self.name!r}, {quoted(str(example))} {numbers.IN_DOUBT}")
+            raise BasisfitError(f"in column {self.name!r}, {cell_text(str(example))} {numbers.IN_DOUBT}")
         return "."
 
     @cached_property
@@ -187,7 +189,7 @@ class Spelling:
             wraps = np.flatnonzero(onward != steps)
             if _turns(onward) or np.abs(onward[wraps]).max() > LONGEST_WRAP:
                 return
-            before, after = map(quoted, cells.slice(int(wraps[0]), 2))
+            before, after = map(cell_text, cells.slice(int(wraps[0]), 2))
             raise BasisfitError(
                 f"the times in column {self.name!r} go from {before} to {after}, like {what}. Save them in full, "
                 "or keep them as they are with --date-format '%H:%M' (date_format= in bf.read)."
@@ -233,7 +235,7 @@ class Spelling:
             other = "month" if "mdy" in [parser.order for parser in parsers] else "year"
             formats = " or ".join(repr(date_format(example, parser.order or "dmy")) for parser in parsers)
             raise BasisfitError(
-                f"the dates in column {self.name!r}, such as {quoted(example)}, could have the day or the "
+                f"the dates in column {self.name!r}, such as {cell_text(example)}, could have the day or the "
                 f"{other} first. Say which with --date-format (date_format= in bf.read): {formats}."
             )
         return parsers[0]

@@ -12,7 +12,7 @@ from basisfit.data.dates import is_clock
 from basisfit.data.table import RowError
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.numbers import present
-from basisfit.io.cells.shapes import STOPWATCH, Order, date_format, quoted, written_zone
+from basisfit.io.cells.shapes import STOPWATCH, Order, cell_text, date_format, written_zone
 
 _END_OF_DAY = r"([ T_])24(:00(?::00(?:\.0+)?)?(?:$|[ Z+-]))"
 _SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1, "lap_minutes": 60, "lap_seconds": 1}
@@ -38,7 +38,7 @@ class TimeParser:
             expected = f"in the format {self.format!r}" if self.format else "written like the others"
             raise RowError(
                 bad,
-                f"{{row}}: column {self.name!r} holds {quoted(cells[bad])}, which is not a "
+                f"{{row}}: column {self.name!r} holds {cell_text(cells[bad])}, which is not a "
                 f"{'time' if self.clock else 'date'} {expected}. Correct or empty the cell, or give "
                 "the format with --date-format (date_format= in bf.read).",
             )

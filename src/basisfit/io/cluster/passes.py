@@ -60,7 +60,7 @@ class ClusterTable(Table):
     ) -> Part:
         partitions = self.partitions(wanted)
         # As nodes of the graph, the closures are serialised once and not for each task.
-        job, merging = constant(partial(summarise_partition, wanted, rows, summarise, merge)), constant(merge)
+        job, merging = constant(partial(_summarised, wanted, rows, summarise, merge)), constant(merge)
         level = [task(_run, job, *pair) for pair in zip(partitions.tables, partitions.starts, strict=True)]
         receipts = [task(_receipt, outcome) for outcome in level]
         while len(level) > 1:
@@ -152,7 +152,7 @@ def _fetch(wanted: Wanted, rows: int, table: Table, start: int) -> list[Chunk]:
     return list(_chunks(wanted, rows, table, start))
 
 
-def summarise_partition(
+def _summarised(
     wanted: Wanted,
     rows: int,
     summarise: Callable[[Chunk], Part],

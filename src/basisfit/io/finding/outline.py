@@ -8,9 +8,9 @@ from itertools import islice
 
 from basisfit.data.table import ReadOptions, folded
 from basisfit.errors import BasisfitError
-from basisfit.io.cells.shapes import cell_kind, column_kind, is_missing, quoted
+from basisfit.io.cells.shapes import cell_kind, cell_text, column_kind, is_missing
 
-MAX_COLUMNS = 16_384
+MOST_COLUMNS = 16_384
 #: This many rows show what the data look like.
 BODY_ROWS = 60
 
@@ -119,15 +119,15 @@ class TableOutline:
 
 def skipped_note(rows: Sequence[Row], unit: str, where: str) -> str:
     first, last = rows[0], rows[-1]
-    text = quoted(" ".join(filter(None, first.cells[:20])))
+    text = cell_text(" ".join(filter(None, first.cells[:20])))
     if first is last:
         return f"skipped {unit} {first.line} {where}: {text}"
     return f"skipped {len(rows)} {unit}s {where}, from {unit} {first.line} ({text}) to {unit} {last.line}"
 
 
-def check_width(columns: int, most: int = MAX_COLUMNS) -> None:
+def check_width(columns: int, most: int = MOST_COLUMNS) -> None:
     if columns > most:
-        raise BasisfitError(f"there are {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Save fewer.")
+        raise BasisfitError(f"there are {columns:,} columns, and the limit is {MOST_COLUMNS:,}. Save fewer.")
 
 
 def _name(cell: str) -> str:

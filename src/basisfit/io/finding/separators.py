@@ -10,7 +10,7 @@ from itertools import islice
 from basisfit.data.table import ReadOptions, folded
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.shapes import SPREADSHEET_ERROR, is_value
-from basisfit.io.finding.outline import BODY_ROWS, MAX_COLUMNS, Row, TableOutline, check_width
+from basisfit.io.finding.outline import BODY_ROWS, MOST_COLUMNS, Row, TableOutline, check_width
 
 #: A comment line, but not a spreadsheet's error such as #N/A or #DIV/0!.
 COMMENT = rf"[ \t]*(?!(?:{SPREADSHEET_ERROR})(?!\w))#"
@@ -77,8 +77,8 @@ def find_table(lines: list[str], expected: Set[str], options: ReadOptions) -> Re
     plain = [line for line in written if not (comments and comment.match(line))]
     text = "\n".join(plain[-BODY_ROWS:] or written)
     for line in written:  # Decimal commas and padding inflate this count, so the exact limit comes later.
-        if len(line) > MAX_COLUMNS:
-            check_width(max(map(line.count, "\t;,|")) + 1, 2 * MAX_COLUMNS)
+        if len(line) > MOST_COLUMNS:
+            check_width(max(map(line.count, "\t;,|")) + 1, 2 * MOST_COLUMNS)
     candidates = [separator for separator in (TAB, SEMICOLON, COMMA, BAR) if separator.character in text]
     candidates += [TABS] * ("\t" in text) + [NONE] + [SPACES] * (" " in text)
     candidates += [STAMPED] * (" " in text and ":" in text) + [ALIGNED] * ("  " in text)

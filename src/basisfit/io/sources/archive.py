@@ -12,9 +12,9 @@ from basisfit.io.cells.shapes import UNCALCULATED
 #: A cell that is merged down: its column, its first row and the row after its last, all counted from 0.
 Merge = tuple[int, int, int]
 
-MAX_UNPACKED_BYTES = 256 << 20
+MOST_UNPACKED_BYTES = 256 << 20
 #: The reader holds every cell from A1 to the furthest one in use, empty or not.
-MAX_CELLS = 20_000_000
+MOST_CELLS = 20_000_000
 
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _NO_VALUE = rb'<c (r="\w+")(?![^<>]*t="str")[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
@@ -34,9 +34,9 @@ def unpacked(content: bytes, label: str) -> tuple[bytes, dict[str, list[Merge]]]
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if not any(name.startswith(("xl/", "content.xml")) for name in archive.namelist()):
             raise BasisfitError(f"{label} is a zip archive, not a workbook. Unpack it first.")
-        if (size := sum(member.file_size for member in archive.infolist())) > MAX_UNPACKED_BYTES:
+        if (size := sum(member.file_size for member in archive.infolist())) > MOST_UNPACKED_BYTES:
             raise BasisfitError(
-                f"{label} unpacks to {size >> 20:,} MB, and the limit is {MAX_UNPACKED_BYTES >> 20} MB. "
+                f"{label} unpacks to {size >> 20:,} MB, and the limit is {MOST_UNPACKED_BYTES >> 20} MB. "
                 "Save the sheet as CSV."
             )
         # A false size fails the checksum.
@@ -55,10 +55,10 @@ def unpacked(content: bytes, label: str) -> tuple[bytes, dict[str, list[Merge]]]
 def _check_extent(xml: bytes, label: str) -> None:
     letters = max(set(re.findall(rb""" r=["']([A-Z]{1,9})""", xml)), key=_column, default=b"A")
     height = max(map(int, set(re.findall(rb""" r=["'][A-Z]*(\d{1,12})""", xml))), default=1)
-    if height * (_column(letters) + 1) > MAX_CELLS:
+    if height * (_column(letters) + 1) > MOST_CELLS:
         raise BasisfitError(
             f"a sheet of {label} reaches row {height:,} and column {letters.decode()}, beyond the "
-            f"limit of {MAX_CELLS:,} cells. Delete stray cells, or save it as CSV."
+            f"limit of {MOST_CELLS:,} cells. Delete stray cells, or save it as CSV."
         )
 
 

@@ -16,7 +16,7 @@ from basisfit.core.threads import ahead
 from basisfit.data.table import ReadOptions, distinct_names, listed
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.numbers import decimal_shown
-from basisfit.io.cells.shapes import quoted
+from basisfit.io.cells.shapes import cell_text
 from basisfit.io.finding.outline import BODY_ROWS, Row, TableOutline, skipped_note
 from basisfit.io.finding.separators import NONE, TAB, find_table
 from basisfit.io.finding.strays import LEAST_WITNESSES, Strays
@@ -253,7 +253,7 @@ class Delimited(Source):
     def _refusal(self, data: bytes, above: int, index: int, fault: str) -> BasisfitError:
         text = data.split(b"\n", index + 1)[index].decode().strip()
         line = self.file.lines_before() + above + index + 1
-        return BasisfitError(f"{self.unit} {line} of {self.file.label}, {quoted(text)}, {fault}.")
+        return BasisfitError(f"{self.unit} {line} of {self.file.label}, {cell_text(text)}, {fault}.")
 
 
 def _has_pair(data: bytes, pair: str) -> bool:

@@ -17,7 +17,7 @@ from basisfit.errors import BasisfitError
 from basisfit.io.finding.separators import COMMENT
 
 BLOCK_BYTES = 4 << 20
-MAX_LINE_BYTES = 4 << 20
+MOST_LINE_BYTES = 4 << 20
 #: The table must start within this many bytes and lines. Blocks are read in such pieces, which stay in cache.
 HEAD_BYTES, HEAD_LINES = 1 << 17, 2000
 #: A quoted cell may hold this many line breaks and still be kept in one block.
@@ -42,7 +42,7 @@ class TextFile:
         with self._text() as file:
             skip = sum(1 for _ in islice(file, skip))
             data = self._records(file, HEAD_BYTES)
-            while data.count(b"\n") < 6 and len(data) < MAX_LINE_BYTES and (more := self._records(file, 1)):
+            while data.count(b"\n") < 6 and len(data) < MOST_LINE_BYTES and (more := self._records(file, 1)):
                 data += more
             whole = not file.read(1)
         if len(re.findall(b"\0+", data)) > 1 + len(data) // 8:  # They would pass for debris.
@@ -79,7 +79,7 @@ class TextFile:
             length = file.seek(0, io.SEEK_END) if is_plain else 0
             while cuts[-1] + 3 * size // 2 < length:
                 file.seek(cuts[-1] + size)
-                if not file.readline(MAX_LINE_BYTES).endswith(b"\n"):
+                if not file.readline(MOST_LINE_BYTES).endswith(b"\n"):
                     break
                 cuts.append(file.tell())
         return [replace(self, start=a, stop=b) for a, b in zip(cuts, [*cuts[1:], None], strict=True)]
@@ -115,9 +115,9 @@ class TextFile:
         return b"".join(parts)
 
     def _line(self, file: IO[str]) -> str:
-        if len(line := file.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
+        if len(line := file.readline(MOST_LINE_BYTES)) == MOST_LINE_BYTES:
             raise BasisfitError(
-                f"{self.label} has a line longer than the limit of {MAX_LINE_BYTES >> 20} MB. "
+                f"{self.label} has a line longer than the limit of {MOST_LINE_BYTES >> 20} MB. "
                 "Save it with one row on each line, and only the columns that you need."
             )
         return line

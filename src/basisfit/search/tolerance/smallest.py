@@ -19,7 +19,7 @@ from basisfit.search.tolerance.poles import is_rational
 from basisfit.search.tolerance.subject import Subject, Trial
 
 #: The most coefficients that are tried. A trial of that size takes some seconds.
-MOST_COEFFICIENTS = 6_000
+MOST_TRIED = 6_000
 #: Each step of growth multiplies the coefficients by about this.
 PACE = 1.7
 #: The knots of one size are moved this many times at most.
@@ -149,7 +149,7 @@ class _Search:
                 return None
             for pace in (PACE ** (1 / (inputs or 1)), 1.1, 1):
                 sizes = {b: min(self.most[b], int(size * pace) + 1) for b, size in latest.sizes.items()}
-                if sizes != latest.sizes and self._count(sizes) <= MOST_COEFFICIENTS:
+                if sizes != latest.sizes and self._count(sizes) <= MOST_TRIED:
                     return self._attempt(sizes)
             return None
 
