@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ def is_list(value: Any) -> bool:
 
 
 def whole_number(value: Any, what: str, least: int, most: int) -> int:
-    if is_number(value) and (isinstance(value, Integral) or value == int(value)) and least <= value <= most:
+    if is_number(value) and value == int(value) and least <= value <= most:
         return int(value)
     raise BasisfitError(f"{what} must be a whole number from {least} to {most:,}, not {spelled(value)}.")
 

@@ -59,7 +59,7 @@ def filled_rows_times(rows: Matrix, matrix: Matrix) -> Matrix:
 def aligned(*shape: int, zeros: bool = False, real: type = np.float64) -> Matrix:
     """A new array that starts on a cache line, so that no vector load or store straddles two."""
     size = math.prod(shape)
-    flat = (np.zeros if zeros else np.empty)(size + 16, real)
+    flat: Vector = (np.zeros if zeros else np.empty)(size + 16, real)
     offset = -flat.ctypes.data % 64 // flat.itemsize
     return flat[offset : offset + size].reshape(shape)
 

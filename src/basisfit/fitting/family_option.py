@@ -56,7 +56,7 @@ def _check_options(formula: Formula, recipe: Recipe, options: Options, family: F
         f'loss="{options.loss.name}"': options.loss.name != "squared",
         "quantile=": options.quantile is not None,
         "tol=": options.tol is not None,
-        "an interpolant": any(basis.interpolates for basis in formula.bases()),
+        "an interpolant": formula.interpolates,
     }
     for other in (name for name, given in clashes.items() if given):
         raise BasisfitError(f"{what} is fitted by likelihood, and {other} by the residuals. Leave out one.")

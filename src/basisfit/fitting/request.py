@@ -71,10 +71,8 @@ def checked_options(
 
 def split_options(keywords: Mapping[str, Any]) -> tuple[dict[str, Any], Options, ProgressOption]:
     """The keyword options of `fit`, as (those for `request`, how to fit, progress)."""
-    reading, fitting = (
-        ("weights", "sigma", "sigma_x", "missing", "noise", "start", "bounds"),
-        [each.name for each in fields(Options)],
-    )
+    reading = "weights", "sigma", "sigma_x", "missing", "noise", "start", "bounds"
+    fitting = [each.name for each in fields(Options)]
     known = [*reading, *fitting, "progress"]
     if unknown := [name for name in keywords if name not in known]:
         raise BasisfitError(no_option("a fit", unknown[0], known) + ".")

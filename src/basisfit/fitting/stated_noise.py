@@ -1,6 +1,6 @@
 """weights=, sigma= and sigma_x=: what the user states of the noise, matched with the table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -135,9 +135,9 @@ def _is_matrix(sigma: Any) -> bool:
         return False
 
 
-def unused(names: list[Any], table: Table, others: Collection[str] = ()) -> str:
+def unused(names: list[Any], table: Table) -> str:
     """The first of these names that no column has."""
     for name in names:
-        if isinstance(name, str) and name and name not in table.names and name not in others:
+        if isinstance(name, str) and name and name not in table.names:
             return name
-    return unused([names[-1] + "_"], table, others)
+    return unused([names[-1] + "_"], table)

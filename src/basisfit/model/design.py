@@ -97,7 +97,7 @@ class Design:
             piece.term, tuple([piece.margins[i] for i in kept]), tuple([piece.free[i] for i in kept])
         )
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.spans[-1].stop
 

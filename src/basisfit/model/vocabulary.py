@@ -338,10 +338,8 @@ def _numbers_and_factors(
     function: str, inputs: Sequence[Any]
 ) -> tuple[tuple[Expression, ...], tuple[Expression, ...]]:
     """The inputs of a basis that takes factor(g) too."""
-    given, plain = (
-        [x.basis for x in inputs if isinstance(x, Model)],
-        [x for x in inputs if not isinstance(x, Model)],
-    )
+    given = [x.basis for x in inputs if isinstance(x, Model)]
+    plain = [x for x in inputs if not isinstance(x, Model)]
     if not all(isinstance(basis, Factor) for basis in given):
         raise BasisfitError(f"{function} takes columns and factors, as in {function}(a, b, factor(g)).")
     columns = columns_of(function, [*plain, *(basis.inputs[0] for basis in given if basis)])

@@ -16,7 +16,7 @@ STACKED_ENTRIES = 160_000
 
 
 class Program:
-    """Numbers the rows of a workspace: the three above, each axis's functions, then products of rows."""
+    """Numbers the rows of a workspace: ONE, RESPONSE and WEIGHT, each axis's functions, then products of rows."""
 
     def __init__(self, axes: Sequence[Axis]) -> None:
         self.axes = axes

@@ -192,10 +192,8 @@ class Peaks(Components):
             limits["fwhm"] = min(max(self.narrowest, SHORTEST * span), widest / 2), widest
             fwhm, widths = _variable("fwhm"), {}
             if self.kind == "gaussian":
-                function, area = (
-                    call("exp", -4 * _LN2 * (offset / fwhm) ** 2),
-                    math.sqrt(math.pi / _LN2) / 2 * fwhm,
-                )
+                function = call("exp", -4 * _LN2 * (offset / fwhm) ** 2)
+                area = math.sqrt(math.pi / _LN2) / 2 * fwhm
             else:
                 function, area = 1 / (1 + 4 * (offset / fwhm) ** 2), math.pi / 2 * fwhm
         reported = _as_they_are("center", "height") | {"fwhm": fwhm, "area": height * area} | widths
@@ -207,10 +205,8 @@ class Peaks(Components):
         return replace(self, sign=math.copysign(1, np.sign(coefficients).sum() or coefficients.sum()))
 
     def draft(self, ranges: Sequence[Range], constant: bool) -> Outline:
-        outline, ends = (
-            super().draft(ranges, constant),
-            (0.0, math.inf) if self.sign > 0 else (-math.inf, 0.0),
-        )
+        outline = super().draft(ranges, constant)
+        ends = (0.0, math.inf) if self.sign > 0 else (-math.inf, 0.0)
         heights = dict.fromkeys(outline.template.linear if self.sign else (), ends)
         return replace(outline, limits={**outline.limits, **heights})
 

@@ -26,10 +26,8 @@ class Function:
         with np.errstate(all="ignore"):
             values = self._at_all(points) if self._takes_arrays else None
             if values is None:
-                values, self._takes_arrays = (
-                    np.array([self._at(*point) for point in points.T.tolist()]),
-                    False,
-                )
+                self._takes_arrays = False
+                values = np.array([self._at(*point) for point in points.T.tolist()])
         if not (sound := np.isfinite(values) & (values.imag == 0)).all():
             value = values[sound.argmin()]
             what = "is complex" if np.isfinite(value) else "is infinite" if np.isinf(value) else "gives NaN"

@@ -105,9 +105,8 @@ class Delimited(Source):
     def _blocks(self, wanted: list[int], floats: set[int]) -> Iterator[Block]:
         above = 0 if self.file.start else self.outline.start - 1
         texts = self.file.blocks(above)
-        for data, is_last in (
-            texts if self.is_short else ahead(texts)
-        ):  # Decoding goes on while Polars parses.
+        # Decoding goes on while Polars parses.
+        for data, is_last in texts if self.is_short else ahead(texts):
             notes = []
             if self.comments and b"#" in data:
                 self._refuse_reordered(data, above)

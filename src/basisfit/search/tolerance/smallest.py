@@ -115,13 +115,8 @@ class _Search:
 
     def _pruned(self, trial: Trial) -> Trial:
         """A short lookup table, without the knots that its corners do not need."""
-        basis, *others = [*self.spacings, None]
-        if (
-            basis is None
-            or others[0]
-            or len(list(self.formula.bases())) > 1
-            or basis.details()["degree"] != 1
-        ):
+        basis, *others = (each.bare() for each in self.formula.bases())
+        if others or basis not in self.spacings or basis.details()["degree"] != 1:
             return trial
         while len(edges := trial.solved.learned.design.spaces[0].landmarks(0)) <= MOST_PRUNED:
             heights = trial.solved.curve(0)(Batch({basis.inputs[0].text: edges}, len(edges)))
@@ -221,9 +216,8 @@ class _Search:
                 return best or self.subject.rough(self._formula(sizes, {}))
             level = self._respace(trial)
             gained = level < 0.995 * least
-            best, least = (
-                (trial, level) if best is None or level < least or trial.error <= self.goal else (best, least)
-            )
+            if best is None or level < least or trial.error <= self.goal:
+                best, least = trial, level
             if not (gained and self.spacings) or best.error <= self.goal:
                 break
         assert best is not None
