@@ -16,6 +16,13 @@ class BasisfitError(ValueError):
     """A refusal. The message names the column, row or term, and the way out."""
 
 
+class NotFound(BasisfitError, KeyError):
+    """A result has no parameter, group or column of that name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # A KeyError would put it in quotes.
+
+
 class Trend(BasisfitError):
     """A search for a period found only a trend."""
 

@@ -42,6 +42,10 @@ class Entry:
     error: str | None = None
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def remarks(self) -> list[str]:
+        return self.warnings if self.error is None else [f"not fitted: {self.error}"]
+
     @contextmanager
     def attempt(self) -> Iterator[None]:
         with held_warnings() as self.warnings:
@@ -65,15 +69,11 @@ class Comparison(ResultTable):
         }
         for name in ("aic", "bic", "r2", "edf"):
             columns[name] = np.array([getattr(entry.fit, name, math.nan) for entry in entries])
+        other_rows = [entry.fit is not None and entry.fit.n != self.best.n for entry in entries]
         for name in ("aic", "bic"):  # Those of other rows do not compare.
-            columns[name][[entry.fit is not None and entry.fit.n != self.best.n for entry in entries]] = (
-                math.nan
-            )
+            columns[name][other_rows] = math.nan
         columns["n"] = [entry.fit and entry.fit.n for entry in entries]
-        columns["note"] = [
-            " ".join(entry.warnings) if entry.error is None else f"not fitted: {entry.error}"
-            for entry in entries
-        ]
+        columns["note"] = [" ".join(entry.remarks) for entry in entries]
         notes = [f"loo is the error of predicting {entries[0].method}."] if entries[0].method else []
         if self.best.facts.family is not None:
             notes.append(
@@ -108,7 +108,7 @@ def compare(
     """
     entries = ranked(models, data, y, cv, **options)
     for entry in entries:
-        for message in entry.warnings if entry.error is None else [f"not fitted: {entry.error}"]:
+        for message in entry.remarks:
             warn(f"{entry.name}: {message}")
     return Comparison(entries)
 
@@ -134,10 +134,8 @@ def ranked(
         raise BasisfitError("compare fits the models itself, on the same rows. Give each fit's formula.")
     if not named:
         raise BasisfitError("compare needs at least one model.")
-    (reading, settings, progress), table = (
-        split_options(options),
-        open_table(data, expected=mentioned(named.values(), y)),
-    )
+    reading, settings, progress = split_options(options)
+    table = open_table(data, expected=mentioned(named.values(), y))
     entries = [Entry(str(name)) for name in named]
     for entry, model in zip(entries, named.values(), strict=True):
         with entry.attempt():
@@ -188,10 +186,8 @@ def _validate(entries: Sequence[Entry], cv: int | str | None) -> None:
     jobs, folds = folds_for([(job, fit) for _, job, fit in fitted], cv)
     record = min((fit for _, _, fit in fitted), key=lambda fit: fit.bic).facts.family
     for (entry, _, fit), job in zip(fitted, jobs, strict=True):
-        validation, entry.method = (
-            Validation(job, fit, scale, record.model if record else None),
-            folds.text if folds else None,
-        )
+        validation = Validation(job, fit, scale, record.model if record else None)
+        entry.method = folds.text if folds else None
         try:
             entry.loo = validation.leave_one_out() if folds is None else validation.in_folds(folds)
         except BasisfitError as error:

@@ -94,7 +94,7 @@ class Validation:
             for fold in range(folds.count):
                 sums = summariser(self._job_on(folds.fitted(self.job.rows, fold)))
                 found += folds.held(self.job.rows, fold).reduce(sums, operator.add, "Cross-validating")
-        return _root_mean(found) ** (1 if self.fit.facts.quantile is None else 2)
+        return held_out_error(found, self.fit)
 
     def _job_on(self, rows: Rows) -> Job:
         """A noise model bears on the curve only through the choices."""
@@ -160,6 +160,11 @@ def _deviances(family: Family, batch: Batch, curve: Vector, remaining: Vector | 
     without = curve + family.working(batch.y, curve)[0] * (1 - 1 / np.maximum(remaining, 1e-12))
     loss, plain = (total(family.deviances(batch.y, family.mean(eta)), batch) for eta in (without, curve))
     return np.array([loss if np.all(remaining > 1e-12) else math.inf, batch.full_weights.sum(), plain])
+
+
+def held_out_error(sums: Vector, fit: Fit) -> float:
+    """From the loss and the weight of rows: the root of the mean loss, or for a quantile the mean."""
+    return _root_mean(sums) ** (1 if fit.facts.quantile is None else 2)
 
 
 def _root_mean(sums: Vector) -> float:

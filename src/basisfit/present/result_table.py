@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from basisfit.errors import NotFound
 from basisfit.present.tables import Listing, number
 
 #: A longer table shows only its two ends.
@@ -32,7 +33,7 @@ class ResultTable(Sequence[Any]):
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
             if key not in self._columns:
-                raise KeyError(f"no column {key!r}. The columns are: {', '.join(self.columns)}.")
+                raise NotFound(f"no column {key!r}. The columns are: {', '.join(self.columns)}.")
             return self._columns[key]
         if isinstance(key, slice):
             return ResultTable(

@@ -11,17 +11,12 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.lazy import Lazy
 from basisfit.core.tails import two_sided
 from basisfit.data.table import listed
-from basisfit.errors import BasisfitError
+from basisfit.errors import NotFound
 
 
 class Measured(NamedTuple):
     value: float
     stderr: float
-
-
-class NoParameter(BasisfitError, KeyError):
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +52,7 @@ class Parameters(Mapping[str, Measured]):
 
     def __getitem__(self, name: str) -> Measured:
         if name not in self.names:
-            raise NoParameter(
+            raise NotFound(
                 f"there is no parameter {name!r}. The parameters are: {listed(self.names) or 'none'}."
             )
         position = self.names.index(name)

@@ -17,7 +17,6 @@ from basisfit.data.batch import Batch
 from basisfit.data.survey import Survey
 from basisfit.fitting.groups.suspects import surprises
 from basisfit.fitting.groups.together import Estimates, Together, in_range
-from basisfit.loop.job import Options
 from basisfit.model.design import Design
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula
@@ -39,10 +38,9 @@ class _Axis(NamedTuple):
     lowered: Indices | None
 
 
-def can_batch(formula: Formula, options: Options) -> bool:
+def can_batch(formula: Formula) -> bool:
     """Whether every group has the same textbook columns."""
-    plain = options.through is None and options == Options()
-    return plain and not any(b.smooth or b.sizing() or b.parameters() or b.equates for b in formula.bases())
+    return not any(b.smooth or b.sizing() or b.parameters() or b.equates for b in formula.bases())
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +90,9 @@ class Batched(Together):
         lost = np.maximum(tss, np.sum(theta**2 * squares, axis=0))
         if np.any(safe & ((condition > REFINED_CONDITION) | (rss < 1e-5 * lost))):
             residuals = columns[-1] - np.einsum("igr,ig->gr", columns[:-1], theta)
-            pull = np.einsum("ijm,im->jm", root, np.vecdot(columns[:-1], residuals))
-            theta += np.einsum("ijm,jm->im", root, pull)
-            rss = np.maximum(np.vecdot(residuals, residuals) - np.sum(pull**2, axis=0), 0)
+            gradient = np.einsum("ijm,im->jm", root, np.vecdot(columns[:-1], residuals))
+            theta += np.einsum("ijm,jm->im", root, gradient)
+            rss = np.maximum(np.vecdot(residuals, residuals) - np.sum(gradient**2, axis=0), 0)
 
         surprise = self._surprises(batch, columns, theta, root, n) if self.screens else np.zeros(len(n))
         theta[0] += centre

@@ -38,7 +38,7 @@ class Part(NamedTuple):
         return Part(self.estimates.only(which), self.design, theta, edf)
 
 
-class Entry(NamedTuple):
+class StandIn(NamedTuple):
     """A fit, with the positions of the groups that it stands for, and their part unless it is alone."""
 
     groups: Indices | int
@@ -50,28 +50,30 @@ class Entry(NamedTuple):
         return self.fit if self.part is None else self.part.estimates
 
 
-def stacked(entries: Sequence[Entry], count: int, fit_of: Callable[[int], Fit], member: str) -> Matrix:
+def stacked(stand_ins: Sequence[StandIn], count: int, fit_of: Callable[[int], Fit], member: str) -> Matrix:
     """(groups × coefficients), with NaN for a group that has no fit."""
-    first = entries[0].fit
-    if other := next((fit for _, fit, _ in entries if fit.names != first.names), None):
+    first = stand_ins[0].fit
+    if other := next((fit for _, fit, _ in stand_ins if fit.names != first.names), None):
         raise BasisfitError(
             f"the fits do not have the same columns, so their {member} make no array: one is {first.formula[:80]}, "
             f"and another {other.formula[:80]}. Give each term its size, or use .table(), .predict() or each fit."
         )
     out = np.full((count, len(first.names)), np.nan)
-    for entry in entries:
-        out[entry.groups] = getattr(entry.estimates, member).T
-        if entry.part is not None and entry.fit.params:
-            for group in entry.part.estimates.groups[np.isnan(entry.estimates.coef).any(axis=0)].tolist():
+    for stand_in in stand_ins:
+        out[stand_in.groups] = getattr(stand_in.estimates, member).T
+        if stand_in.part is not None and stand_in.fit.params:
+            for group in stand_in.part.estimates.groups[
+                np.isnan(stand_in.estimates.coef).any(axis=0)
+            ].tolist():
                 out[group] = getattr(fit_of(group), member)
     return out
 
 
-def predictions(entries: Sequence[Entry], count: int, fit_of: Callable[[int], Fit], new: Any) -> Matrix:
+def predictions(stand_ins: Sequence[StandIn], count: int, fit_of: Callable[[int], Fit], new: Any) -> Matrix:
     """(rows × groups). Each fit may warn of the same rows, so only the first warning is given."""
-    table, out = open_new(entries[0].fit, new), None
+    table, out = open_new(stand_ins[0].fit, new), None
     with held_warnings() as said:
-        for groups, fit, part in entries:
+        for groups, fit, part in stand_ins:
             values = fit.predict(table) if part is None else _of_part(part, fit, fit_of, table)
             out = np.full((count, values.shape[-1]), np.nan) if out is None else out
             out[groups] = values

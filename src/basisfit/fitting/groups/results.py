@@ -12,20 +12,13 @@ from basisfit.core.arrays import Matrix
 from basisfit.core.cached import cached_property
 from basisfit.data.columns import level_text
 from basisfit.data.table import distinct_names
-from basisfit.errors import BasisfitError
+from basisfit.errors import NotFound
 from basisfit.fitted import Fit
 from basisfit.fitting.groups.held import Key
-from basisfit.fitting.groups.parts import Entry, Part, predictions, stacked
+from basisfit.fitting.groups.parts import Part, StandIn, predictions, stacked
 from basisfit.fitting.groups.together import Estimates
 from basisfit.present.result_table import ResultTable
 from basisfit.present.tables import printable
-
-
-class NoFit(BasisfitError, KeyError):
-    """There is no such group, or it could not be fitted."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 def spelling(key: Any) -> tuple[str, ...]:
@@ -68,11 +61,11 @@ class Groups(Mapping[Key, Fit]):
 
     def __getitem__(self, key: Key) -> Fit:
         if (i := self._positions.get(spelling(key))) is None:
-            raise NoFit(
+            raise NotFound(
                 f"there is no {self._noun} {key!r}. The {self._noun}s begin: {', '.join(map(repr, self._keys[:10]))}."
             )
         if i in self._errors:
-            raise NoFit(f"the {self._noun} {key!r} could not be fitted: {self._errors[i]}")
+            raise NotFound(f"the {self._noun} {key!r} could not be fitted: {self._errors[i]}")
         return self._fit_of(i)
 
     def _fit_of(self, i: int) -> Fit:
@@ -85,30 +78,30 @@ class Groups(Mapping[Key, Fit]):
         return {spelling(key): i for i, key in enumerate(self._keys)}
 
     @cached_property
-    def _entries(self) -> list[Entry]:
-        alone, entries = np.ones(len(self._keys), bool), []
+    def _stand_ins(self) -> list[StandIn]:
+        alone, stand_ins = np.ones(len(self._keys), bool), []
         for part in self._parts:
             alone[groups := part.estimates.groups] = False
-            entries.append(Entry(groups, self._fit_of(int(groups[0])), part))
-        return entries + [Entry(i, fit, None) for i, fit in sorted(self._fits.items()) if alone[i]]
+            stand_ins.append(StandIn(groups, self._fit_of(int(groups[0])), part))
+        return stand_ins + [StandIn(i, fit, None) for i, fit in sorted(self._fits.items()) if alone[i]]
 
     @cached_property
     def coef(self) -> Matrix:
         """A row for each line of the table, which is NaN if that has no fit. The fits must have the same columns."""
-        return stacked(self._entries, len(self._keys), self._fit_of, "coef")
+        return stacked(self._stand_ins, len(self._keys), self._fit_of, "coef")
 
     @cached_property
     def stderr(self) -> Matrix:
         """The standard errors of `coef`."""
-        return stacked(self._entries, len(self._keys), self._fit_of, "stderr")
+        return stacked(self._stand_ins, len(self._keys), self._fit_of, "stderr")
 
     def predict(self, new: Any) -> Matrix:
         """A row for each new row, and a column for each line of the table, which is NaN if that has no fit."""
-        return predictions(self._entries, len(self._keys), self._fit_of, new)
+        return predictions(self._stand_ins, len(self._keys), self._fit_of, new)
 
     def table(self) -> ResultTable:
         """One row for each group: its parameters and coefficients, their errors, whatever was chosen, and any note."""
-        count, entries = len(self._keys), self._entries
+        count, stand_ins = len(self._keys), self._stand_ins
         n = np.zeros(count, int)
         # Keyed by part and name, since a coefficient may have any name. The parts keep the columns in order.
         numbers: dict[tuple[int, str], Any] = {}
@@ -132,12 +125,12 @@ class Groups(Mapping[Key, Fit]):
             put(3, "r2", groups, fit.r2)
             put(3, "residual_sd", groups, fit.residual_sd)
 
-        baselines, notes = _baselines([fit for _, fit, _ in entries]), np.full(count, "", object)
-        for entry in entries:
-            groups, fit, part = entry
+        baselines, notes = _baselines([fit for _, fit, _ in stand_ins]), np.full(count, "", object)
+        for stand_in in stand_ins:
+            groups, fit, part = stand_in
             rebased = [f for f in fit.design.factors().values() if f.levels[0] != baselines[f.column]]
             shifted = _resting_on(fit, rebased)
-            enter(groups, entry.estimates, [*fit.params, *_comparable(fit, shifted)])
+            enter(groups, stand_in.estimates, [*fit.params, *_comparable(fit, shifted)])
             for name, value in _chosen(fit, part):
                 put(2, name, groups, value)
             if shifted:

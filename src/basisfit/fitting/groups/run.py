@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned
 from basisfit.model.terms import Formula, Model
 from basisfit.noise.model import AUTO, INDEPENDENT, NoiseRequest
+from basisfit.result.domain import number_columns
 
 #: Fewer groups than this gain nothing from being fitted together.
 LEAST_TOGETHER = 8
@@ -44,6 +46,10 @@ class _Builder:
     columns: tuple[str, ...]
     noise: NoiseRequest
     held: Held
+
+    @staticmethod
+    def of(asked: Request, options: Options, held: Held) -> "_Builder":
+        return _Builder(asked.formula, asked.recipe, options, asked.columns, asked.noise, held)
 
     def job(self, group: int, source: Table | None = None) -> Job:
         rows = Rows(GroupTable(self.held, group, source), self.recipe)
@@ -66,19 +72,13 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
     if asked.recipe.refuse_missing and (held is None or held.unlabelled):
         _refuse_unlabelled(asked.table, names)
 
-    parts = []
-    build: Callable[..., Fit]
     if held is None:
-
-        def build(group: int, source: Table | None = None) -> Fit:
-            within = dict(zip(names, spelling(keys[group]), strict=True))
-            return fit_job(narrowed(asked, within=within).surveyed(options, False))
+        parts, build = [], partial(_streamed_fit, asked, options, names, keys)
     else:
-        build = builder = _Builder(asked.formula, asked.recipe, options, asked.columns, asked.noise, held)
-        if can_fit_together(asked, options) and (together := fit_together(asked, options, held)):
-            parts.append(Part(together))
-
-    outcome = fit_the_rest("group", keys, parts, lambda group: build(group, asked.table), progress, {})
+        together = fit_together(asked, options, held) if can_fit_together(asked, options) else None
+        parts = [Part(together)] if together else []
+        build = partial(builder := _Builder.of(asked, options, held), source=asked.table)
+    outcome = fit_the_rest("group", keys, parts, build, progress, {})
     notes = [
         f"{name} counts days from {origin} in every group." for name, origin in asked.recipe.origins.items()
     ]
@@ -111,12 +111,19 @@ def _request(
 
 def _dated(asked: Request, held: Held | None) -> Request:
     """Dates count from one origin in every group, so that their coefficients can be compared."""
-    inputs = {name for x in asked.recipe.numbers for name in x.columns}
+    inputs = number_columns(asked.recipe)
     origins = {name: Origin("1970-01-01") for name in sorted(inputs) if asked.table.kind(name) == "time"}
     for (name, _), column in zip(held.wanted, held.columns, strict=True) if held else ():
         if isinstance(column, Times):
             origins[name] = Origin.before(column) or origins[name]
     return replace(asked, recipe=replace(asked.recipe, origins=origins))
+
+
+def _streamed_fit(
+    asked: Request, options: Options, by: Sequence[str], keys: Sequence[Key], group: int
+) -> Fit:
+    within = dict(zip(by, spelling(keys[group]), strict=True))
+    return fit_job(narrowed(asked, within=within).surveyed(options, False))
 
 
 def _streamed_origins(asked: Request, by: Sequence[str]) -> Recipe:
@@ -132,8 +139,9 @@ def _refuse_unlabelled(table: Table, names: Sequence[str]) -> None:
 
 
 def can_fit_together(asked: Request, options: Options) -> bool:
-    plain = can_search_together(asked.formula, options) or can_batch(asked.formula, options)
-    return plain and has_plain_noise(asked)
+    if options.through is not None or options != Options() or not has_plain_noise(asked):
+        return False
+    return can_search_together(asked.formula) or can_batch(asked.formula)
 
 
 def has_plain_noise(asked: Request) -> bool:
@@ -144,14 +152,14 @@ def has_plain_noise(asked: Request) -> bool:
 
 def fit_together(asked: Request, options: Options, held: Held) -> Estimates | None:
     """The groups that could be fitted safely so, if any."""
-    builder = _Builder(asked.formula, asked.recipe, options, asked.columns, asked.noise, held)
+    builder = _Builder.of(asked, options, held)
     batched = _batched(builder) if len(held.keys) >= LEAST_TOGETHER else None
     found = None if batched is None else batched.fit(held)
     return found if found and len(found.groups) else None
 
 
 def _batched(builder: _Builder) -> Together | None:
-    searched, screens = can_search_together(builder.formula, builder.options), builder.noise.auto
+    searched, screens = can_search_together(builder.formula), builder.noise.auto
     for group in np.argsort(-np.diff(builder.held.starts), kind="stable")[:LEAST_TOGETHER].tolist():
         with suppress(BasisfitError):
             job = builder.job(group)

@@ -18,7 +18,7 @@ from basisfit.data.batch import Batch
 from basisfit.errors import warn
 from basisfit.fitting.groups.suspects import surprises
 from basisfit.fitting.groups.together import Estimates, Together, in_range
-from basisfit.loop.job import Job, Options
+from basisfit.loop.job import Job
 from basisfit.model.terms import Formula
 from basisfit.search.parameters.conventions import conventional
 from basisfit.search.parameters.draws import has_waves
@@ -40,9 +40,9 @@ LEAST_SIGNAL = 100.0
 MOST_CONDITION = 1e8
 
 
-def can_search_together(formula: Formula, options: Options) -> bool:
+def can_search_together(formula: Formula) -> bool:
     bases = parametric_among(formula.bases())
-    if options.through is not None or options != Options() or formula.terms != (tuple(bases[:1]),):
+    if formula.terms != (tuple(bases[:1]),):
         return False
     (basis,) = bases
     return not (basis.sizing() or basis.labels() or basis.kinked) and len(basis.parameters()) in DRAWS
@@ -87,10 +87,8 @@ class Searched(Together):
             or basis.admits(np.zeros((1, count))) is not None
         ):
             return None
-        problem, given = (
-            projection_of(learned, blank, in_order(job.survey.sample, basis), None),
-            basis.given(outline),
-        )
+        problem = projection_of(learned, blank, in_order(job.survey.sample, basis), None)
+        given = basis.given(outline)
         with np.errstate(all="ignore"):
             explorer = Explorer(problem)
             best = conventional(problem, explorer.best(given[None], sweeps=count > 2), given)
@@ -146,16 +144,16 @@ class Searched(Together):
         found.values[:, -1] += centre
         tss, noise = np.vecdot(problem.target, problem.target), np.sqrt(found.rss / (n - self.size))
         values, errors = self._reported(found)
-        errors *= 1.0 if self.recipe.sigma else noise
+        scale = 1.0 if self.recipe.sigma else noise
+        errors *= scale
         safe = (found.pattern < DECISIVE) & in_range(total, tss, *values, *errors) & (found.rss > 1e-16 * tss)
         linear = np.roll(np.arange(problem.limits.shape[1], found.values.shape[1]), self.intercept)
         coef = found.values.T[linear]
-        stderr = np.sqrt(found.inverse[:, linear, linear].T) * (1.0 if self.recipe.sigma else noise)
+        stderr = np.sqrt(found.inverse[:, linear, linear].T) * scale
         for values_of_x, origin in zip(x, self.origins, strict=True):
             # With another origin, a group's own fit has other columns, which `stacked` asks for.
-            apart = self.basis.origin(values_of_x.min(axis=1), values_of_x.max(axis=1)) != np.full(
-                len(n), origin
-            )
+            own = self.basis.origin(values_of_x.min(axis=1), values_of_x.max(axis=1))
+            apart = own != np.full(len(n), origin)
             coef[self.intercept :, apart] = math.nan
         surprise = self._surprises(batch, order, found.residuals, n) if self.screens else np.zeros(len(n))
         return safe, Estimates(groups, n, coef, stderr, 1 - found.rss / tss, noise, surprise, values, errors)
@@ -195,40 +193,30 @@ class Searched(Together):
         if self.basis.arbitrary and ((signed := np.copysign(values, candidates[0])) != values).any():
             same = problem.rss(signed) <= problem.rss(values) * (1 + 1e-9)
             values[same] = signed[same]
+        return self._judged(problem, n, values)
 
-        last = problem.linearised(values)
-        here, residuals, inverse = (
-            last.local,
-            last.residuals,
-            last.joint_inverse(np.tile(low < high, (count, 1))),
-        )
-        move = times(
-            inverse[:, :, : len(low)], here.pull
-        )  # This last step is so short that it needs no check.
-        found, move = np.hstack([values, here.theta]) + move, move[:, : len(low)]
-        promised, (least, most) = (
-            np.vecdot(here.pull, move),
-            np.hstack([problem.limits, problem.linear_limits]),
-        )
-        squares = np.vecdot(problem.target, problem.target)
+    def _judged(self, problem: Projection, n: Indices, values: Matrix) -> _Answers:
+        """After one more step from these values, which is so short that it needs no check."""
+        (low, high), last = problem.limits, problem.linearised(values)
+        here, residuals = last.local, last.residuals
+        inverse = last.joint_inverse(np.tile(low < high, (len(n), 1)))
+        move = times(inverse[:, :, : len(low)], here.pull)
+        found, promised = np.hstack([values, here.theta]) + move, np.vecdot(here.pull, move[:, : len(low)])
+        least, most = np.hstack([problem.limits, problem.linear_limits])
         # Each variance against what it would be if all the other numbers were known.
-        condition = inverse.diagonal(axis1=1, axis2=2) * unit_inverse(
-            inverse, np.ones(found.shape, bool)
-        ).diagonal(axis1=1, axis2=2)
+        information = unit_inverse(inverse, np.ones(found.shape, bool))
+        condition = inverse.diagonal(axis1=1, axis2=2) * information.diagonal(axis1=1, axis2=2)
         clear = (
             (promised <= 1e-6 * here.rss)
             & (((found > least) & (found < most)) | (least == most)).all(axis=1)
             & ((condition < MOST_CONDITION) & (condition > 0.5) | (least == most)).all(axis=1)
         )
-        alike = np.vecdot(residuals[:, 1:], residuals[:, :-1]) / here.rss * np.sqrt(n) + self.size / np.sqrt(
-            n
-        )
-        alike = np.where(
-            squares - here.rss > LEAST_SIGNAL * here.rss / n, alike, np.maximum(alike, PATTERNED)
-        )
-        rss = np.where(
-            clear, here.rss - promised, here.rss
-        )  # A promise made far from the minimum may not be kept.
+        neighbours = np.vecdot(residuals[:, 1:], residuals[:, :-1])
+        alike = neighbours / here.rss * np.sqrt(n) + self.size / np.sqrt(n)
+        explained = np.vecdot(problem.target, problem.target) - here.rss
+        alike = np.where(explained > LEAST_SIGNAL * here.rss / n, alike, np.maximum(alike, PATTERNED))
+        # A promise made far from the minimum may not be kept.
+        rss = np.where(clear, here.rss - promised, here.rss)
         return _Answers(found, inverse, rss, np.where(clear, alike, np.inf), residuals)
 
     @cached_property

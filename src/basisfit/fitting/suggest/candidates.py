@@ -29,7 +29,7 @@ def is_wide(inputs: Sequence[Input], rows: int) -> bool:
     return len(inputs) >= max(5, rows / 3)
 
 
-def candidates(inputs: Sequence[Input], rows: int, raced: bool, discrete: bool = False) -> list[Candidate]:
+def candidates(inputs: Sequence[Input], rows: int, raced: bool, discrete: bool) -> list[Candidate]:
     """Only a race can afford them all. A `discrete` response is of counts or outcomes."""
     curved, factors = [x for x in inputs if x.curved], [x.text for x in inputs if x.is_factor]
     plain, texts = [_alone(x, discrete) for x in inputs if not x.curved], [x.text for x in curved]

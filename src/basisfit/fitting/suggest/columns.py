@@ -68,7 +68,7 @@ class _Judged(NamedTuple):
             return self
         kept = lots < np.partition(lots, JUDGED_ROWS)[JUDGED_ROWS]
         for column in self.columns:
-            if len(values := present(column)):
+            if len(values := given_values(column)):
                 kept[np.flatnonzero(~_missing(column))[[values.argmin(), values.argmax()]]] = True
         columns = [column[np.flatnonzero(kept)] for column in self.columns]
         trimmed = [column.trimmed() if isinstance(column, Labels) else column for column in columns]
@@ -80,7 +80,7 @@ def sorted_out(table: Table, names: Sequence[str]) -> Sorted:
     judged = table.reduce(wanted, _Judged.of, _Judged.merged, lambda _: None)
     inputs, unused, size = [], {}, len(judged.positions)
     for name, column in zip(names, judged.columns, strict=True):
-        values, kind = present(column), table.kind(name)
+        values, kind = given_values(column), table.kind(name)
         distinct = len(np.unique(values))
         whole = kind == "number" and bool((values == np.round(values)).all())
         # Whole numbers under such a name are labels, whose sizes mean nothing.
@@ -104,7 +104,7 @@ def sorted_out(table: Table, names: Sequence[str]) -> Sorted:
     return Sorted(inputs, unused, judged.rows)
 
 
-def present(column: Column) -> Vector:
+def given_values(column: Column) -> Vector:
     if isinstance(column, Labels | Times):
         return (column.codes if isinstance(column, Labels) else column.instants)[~column.missing()]
     return column[~np.isnan(column)]

@@ -22,8 +22,8 @@ from basisfit.fitting.request import Request, job_for
 from basisfit.fitting.suggest.candidates import Candidate
 from basisfit.fitting.suggest.columns import Input
 from basisfit.fitting.suggest.pairs import interacting_pairs
-from basisfit.fitting.suggest.ties import Held, behind, complexity, simplest_first
-from basisfit.fitting.validation import Validation
+from basisfit.fitting.suggest.ties import HeldOut, behind, complexity, simplest_first
+from basisfit.fitting.validation import Validation, held_out_error
 from basisfit.loop.job import Job
 from basisfit.noise.model import INDEPENDENT, NoiseRequest
 
@@ -57,12 +57,8 @@ class Runner(Entry):
         return self.candidate.paired and not self.found_pairs
 
     def error_in(self, heats: slice) -> float:
-        """As in `compare`: the root of the mean loss, or for a quantile the mean."""
         assert self.fit is not None
-        loss, weight = np.sum(self.sums[heats], axis=0)
-        return (
-            math.inf if math.isnan(loss) else float(loss / weight) ** (1 if self.fit.facts.quantile else 0.5)
-        )
+        return held_out_error(np.sum(self.sums[heats], axis=0), self.fit)
 
 
 class Race:
@@ -87,14 +83,14 @@ class Race:
 
     def ranked(self, advance: Advance) -> list[Runner]:
         """Those that could be fitted, best first."""
-        running, held = self._runners, Held(0, 1)
+        running, held = self._runners, HeldOut(0, 1)
         for rows, tested in islice(self._splits(), MOST_HEATS):
-            held = Held(held.rows + tested.size, min(rows.size, FIRST_ROWS))
+            held = HeldOut(held.rows + tested.size, min(rows.size, FIRST_ROWS))
             running = self._heat(running, thinned(rows, FIRST_ROWS), tested, advance)
             if rows.size > 2 * FIRST_ROWS:
                 # Under correlated noise, each finalist would take many times as long as the whole race.
                 if len(running := _finalists(running, held)) > 1 and not self._pilot.facts.correlated:
-                    held = Held(tested.size, min(rows.size, FINAL_ROWS))
+                    held = HeldOut(tested.size, min(rows.size, FINAL_ROWS))
                     running = self._heat(running, thinned(rows, FINAL_ROWS), tested, advance, afresh=True)
                 break
             if held.rows >= ENOUGH_HELD or len(running := _still_running(running, held)) < 2:
@@ -147,10 +143,8 @@ class Race:
     ) -> list[Runner]:
         """Those that can be fitted to the rows, with their errors so far, or else in this heat."""
         facts = self._pilot.facts
-        scale, family = (
-            facts.robust.scale if facts.robust else 1.0,
-            facts.family.model if facts.family else None,
-        )
+        scale = facts.robust.scale if facts.robust else 1.0
+        family = facts.family.model if facts.family else None
         for runner in running:
             parts = [
                 each.loo
@@ -183,7 +177,7 @@ def _rescaled(runner: Runner, leader: Runner) -> Runner:
     return runner
 
 
-def _still_running(running: list[Runner], held: Held) -> list[Runner]:
+def _still_running(running: list[Runner], held: HeldOut) -> list[Runner]:
     def stays(runner: Runner) -> bool:
         outdone = any(each.loo <= runner.loo and complexity(each) < complexity(runner) for each in running)
         if outdone and len(runner.sums) > 1 and held.rows >= PROVEN_ROWS:
@@ -193,7 +187,7 @@ def _still_running(running: list[Runner], held: Held) -> list[Runner]:
     return list(filter(stays, running))
 
 
-def _finalists(running: list[Runner], held: Held) -> list[Runner]:
+def _finalists(running: list[Runner], held: HeldOut) -> list[Runner]:
     """The choice so far, and the larger models near it. More rows will not help a smaller one to catch up."""
     if not running:
         return []

@@ -16,11 +16,12 @@ from basisfit.fitting.compare import Comparison, Entry, ranked
 from basisfit.fitting.fit import fit
 from basisfit.fitting.request import Request, request, split_options
 from basisfit.fitting.suggest.candidates import Candidate, candidates, is_wide
-from basisfit.fitting.suggest.columns import Sorted, present, share_explained, sorted_out
-from basisfit.fitting.suggest.ties import Held, simplest_first
+from basisfit.fitting.suggest.columns import Sorted, given_values, share_explained, sorted_out
+from basisfit.fitting.suggest.ties import HeldOut, simplest_first
 from basisfit.io import open_table
 from basisfit.loop.job import Job
 from basisfit.model.binding import is_text, mentioned
+from basisfit.present.tables import sentence
 
 #: With fewer rows every model is fitted to all of them. Beside very many inputs the second number will do.
 LEAST_RACED_ROWS, LEAST_WIDE_ROWS = 50, 20
@@ -97,7 +98,7 @@ class Question:
         tried = [each._replace(name=name) for each, name in zip(tried, names, strict=True)]
         entries, best = self._raced(tried) if raced else self._compared(tried)
         ranking, first = Comparison([replace(entry, warnings=[]) for entry in entries]), entries[0]
-        said = [*(f"{note[0].upper()}{note[1:]}." for note in notes), *ranking.notes]
+        said = [*map(sentence, notes), *ranking.notes]
         if (least := min(entries, key=lambda entry: entry.loo)).loo < first.loo * (1 - 1e-6):
             said.append(f"{first.name} ties with {least.name} within the error of loo, and is simpler.")
         if best is first.fit:
@@ -136,7 +137,7 @@ class Question:
         to_beat = (1 if alone else FAR_BETTER) * min((entry.loo for entry in sure), default=math.inf)
         entries = [entry for entry in entries if not entry.warnings or entry.loo < to_beat] or entries
         assert entries[0].fit is not None
-        entries = simplest_first(entries, Held(entries[0].fit.n, entries[0].fit.n))
+        entries = simplest_first(entries, HeldOut(entries[0].fit.n, entries[0].fit.n))
         best = entries[0].fit
         return entries, best if best and not best.facts.incomplete else self._fit(sides[entries[0].name])
 
@@ -177,7 +178,7 @@ def _last_column(table: Table, reading: Mapping[str, Any]) -> str:
 
 
 def _count_labels(table: Table, name: str) -> int:
-    counts = (len(np.unique(present(chunk.columns[0]))) for chunk in table.chunks([(name, "label")]))
+    counts = (len(np.unique(given_values(chunk.columns[0]))) for chunk in table.chunks([(name, "label")]))
     return next((count for count in counts if count > 1), 2)
 
 

@@ -9,14 +9,14 @@ from basisfit.fitting.compare import Entry
 Tried = TypeVar("Tried", bound=Entry)
 
 
-class Held(NamedTuple):
+class HeldOut(NamedTuple):
     """How many rows the errors are of, and how many each fit had."""
 
     rows: float
     fitted: float
 
 
-def behind(entry: Entry, leader: Entry, held: Held) -> float:
+def behind(entry: Entry, leader: Entry, held: HeldOut) -> float:
     """By how many standard errors of their difference.
 
     That of two sums of squared errors is 2σ times the distance between the two sets of predictions, which follows
@@ -31,7 +31,7 @@ def behind(entry: Entry, leader: Entry, held: Held) -> float:
     return excess / (2 * math.sqrt(excess + noise))
 
 
-def simplest_first(entries: Sequence[Tried], held: Held) -> list[Tried]:
+def simplest_first(entries: Sequence[Tried], held: HeldOut) -> list[Tried]:
     """Given best first. The first becomes the simplest that is within one standard error of the best."""
     tied = [entry for entry in entries if behind(entry, entries[0], held) <= 1]
     chosen = min(tied, key=complexity)
