@@ -1,5 +1,7 @@
 """Reading equations: which names are columns, which are parameters, and which of those are linear."""
 
+import re
+
 import mpmath
 import numpy as np
 import pytest
@@ -152,3 +154,10 @@ def test_start_and_bounds_in_compare_and_the_estimators():
     )
     with pytest.raises(bf.BasisfitError, match="depend on the response"):
         bf.design_matrix("decay(time, 1)", DATA)
+
+
+def test_exports_by_cases_keep_every_part_of_a_difference():
+    y = 2 * np.tanh(TIME - np.tile([3, 5], 20) - DATA["T"])
+    fit = bf.fit("y = a * tanh(time - m[g] - T)", DATA | {"y": y})
+    assert r"\left(\text{time} - 5 - T\right)" in fit.export("latex")
+    assert len(re.findall(r"TANH\(A2-[\d.]+-B2\)", fit.export("excel"))) == 2

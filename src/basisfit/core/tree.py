@@ -238,7 +238,7 @@ def fixed(node: Node, values: Mapping[Index, int]) -> Node:
             return Total(name, counter, fixed(body, values))
     assert isinstance(node, Apply)
     operands = [fixed(operand, values) for operand in node.operands]
-    if node.operation == "-" and isinstance(operands[1], float):
+    if node.operation == "-" and len(operands) == 2 and isinstance(operands[1], float):
         return add(operands[0], -operands[1])
     if node.operation in ("+", "*"):
         return add(*operands) if node.operation == "+" else times(*operands)
