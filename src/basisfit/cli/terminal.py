@@ -9,7 +9,7 @@ from basisfit.core.arrays import Indices, Vector
 from basisfit.data.batch import Range, bounds
 from basisfit.present.scene import Scene
 from basisfit.present.tables import printable
-from basisfit.present.variables import CURVE_CYCLES, Variable, wrapped
+from basisfit.present.variables import CURVE_CYCLES, Variable, into_cycle
 from basisfit.present.view import View
 from basisfit.result.estimate import Estimate
 
@@ -51,7 +51,7 @@ def text_plot(fit: Estimate, width: int | None = None) -> str | None:
     inside = (curve >= low) & (curve <= high)
     down, across = cells(grid[inside], curve[inside])
     np.bitwise_or.at(codes, (down // 4, across // 2), _BRAILLE | _DOTS[down % 4, across % 2])
-    down, across = cells(wrapped(x, cycle) if cycle else x, y)
+    down, across = cells(into_cycle(x, cycle) if cycle else x, y)
     marks = np.zeros_like(codes)
     marks[down // 4, across // 2] = ord("•")
     if scene.discounted is not None:

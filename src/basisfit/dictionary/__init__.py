@@ -93,6 +93,6 @@ def learn_basis(
         sparsity: The most atoms that one curve may use. With it, `size` may exceed the rows.
         positive: Keep atoms and codes at 0 or above, as the parts of a mixture are.
     """
-    from basisfit.dictionary.learning import learn
+    from basisfit.dictionary.learning import learn_atoms
 
-    return Dictionary(**vars(learn(x, Y, size, sparsity, positive)))
+    return Dictionary(**vars(learn_atoms(x, Y, size, sparsity, positive)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.threads import ordered_map
-from basisfit.dictionary.codes import Pursuit, blocks
+from basisfit.dictionary.codes import Pursuit, curve_blocks
 
 #: The search sees at most this many values of the curves, and the last rounds see all of them.
 SAMPLE_ENTRIES = 1 << 22
@@ -28,7 +28,7 @@ SPARSE_TOLERANCE, MIXTURE_TOLERANCE = 2e-3, 1e-6
 MOST_ROUNDS, MOST_FULL_ROUNDS = 500, 20
 
 
-class Sums(NamedTuple):
+class CodeSums(NamedTuple):
     """CᵀC, CᵀY and ‖Y‖², for curves Y and their codes C, and how many curves use each atom."""
 
     gram: Matrix
@@ -36,33 +36,30 @@ class Sums(NamedTuple):
     total: float
     uses: Vector
 
-    def plus(self, other: "Sums") -> "Sums":
-        return Sums._make(map(operator.add, self, other))
+    def plus(self, other: "CodeSums") -> "CodeSums":
+        return CodeSums._make(map(operator.add, self, other))
 
     def loss(self, atoms: Matrix) -> float:
         """Each residual is orthogonal to its curve's fit."""
         return max(self.total - float(np.vdot(self.cross, atoms)), 0.0)
 
 
-def sums_of(pursuit: Pursuit, curves: Matrix) -> Sums:
-    from basisfit.dictionary.loops import add_sums
+def code_sums(pursuit: Pursuit, curves: Matrix) -> CodeSums:
+    from basisfit.dictionary.loops import add_code_sums
 
     size, rows = pursuit.atoms.shape
 
-    def summed(span: slice) -> Sums:
-        block, gram, cross = (
-            np.array(curves[span], float, order="C"),
-            np.zeros((size, size)),
-            np.zeros((size, rows)),
-        )
+    def summed(span: slice) -> CodeSums:
+        block = np.array(curves[span], float, order="C")
+        gram, cross = np.zeros((size, size)), np.zeros((size, rows))
         chosen, weights = pursuit(block)
-        add_sums(block, chosen, weights, gram, cross)
-        return Sums(
+        add_code_sums(block, chosen, weights, gram, cross)
+        return CodeSums(
             gram, cross, float(np.vdot(block, block)), np.bincount(chosen[weights != 0], minlength=size)
         )
 
     # A block must be worth its own sums.
-    return reduce(Sums.plus, ordered_map(summed, blocks(len(curves), size + rows, 2 * size)))
+    return reduce(CodeSums.plus, ordered_map(summed, curve_blocks(len(curves), size + rows, 2 * size)))
 
 
 def mixture(curves: Matrix, principal: Matrix) -> Pursuit:
@@ -121,20 +118,20 @@ def _unit(atoms: Matrix) -> Matrix:
     return atoms / np.linalg.norm(atoms, axis=1, keepdims=True)
 
 
-def _improved(pursuit: Pursuit, sums: Sums) -> Pursuit:
-    from basisfit.dictionary.loops import descend
+def _improved(pursuit: Pursuit, sums: CodeSums) -> Pursuit:
+    from basisfit.dictionary.loops import improve_atoms
 
     atoms = np.array(pursuit.atoms, order="C")
-    descend(sums.gram, sums.cross, atoms, pursuit.positive, 2 if pursuit.sparsity < len(atoms) else 20)
+    improve_atoms(sums.gram, sums.cross, atoms, pursuit.positive, 2 if pursuit.sparsity < len(atoms) else 20)
     return replace(pursuit, atoms=_unit(atoms))
 
 
-def _trained(pursuit: Pursuit, batches: Iterator[Matrix]) -> tuple[Pursuit, Sums]:
+def _trained(pursuit: Pursuit, batches: Iterator[Matrix]) -> tuple[Pursuit, CodeSums]:
     """After a round on each batch, with the sums of the last."""
-    sums = sums_of(pursuit, next(batches))
+    sums = code_sums(pursuit, next(batches))
     for batch in batches:
         pursuit = _improved(pursuit, sums)
-        sums = sums_of(pursuit, batch)
+        sums = code_sums(pursuit, batch)
     return pursuit, sums
 
 
@@ -142,7 +139,7 @@ def _settled(pursuit: Pursuit, curves: Matrix, tolerance: float, rounds: int) ->
     """Rounds on the same curves, each going on past its answer for as long as that helps (Ang and Gillis 2019)."""
     best, last, least, run = pursuit, pursuit, np.inf, 0
     for _ in range(rounds):
-        sums = sums_of(pursuit, curves)
+        sums = code_sums(pursuit, curves)
         loss = sums.loss(pursuit.atoms)
         if loss >= least and pursuit is not last:
             pursuit, run = last, 0
@@ -169,7 +166,7 @@ def _unexplained(pursuit: Pursuit, curves: Matrix, count: int, rng: np.random.Ge
     return _unit(residuals[np.argsort(-keys)[:count]])
 
 
-def _most_useful(pursuit: Pursuit, sums: Sums, size: int, against_noise: bool) -> Vector:
+def _most_useful(pursuit: Pursuit, sums: CodeSums, size: int, against_noise: bool) -> Vector:
     """Drop atoms one at a time. To lose one costs what it explains and its nearest neighbour could not."""
     atoms, energy, uses = pursuit.atoms, sums.gram.diagonal().copy(), sums.uses.astype(float)
     overlaps = np.square(np.maximum(pursuit.gram, 0) if pursuit.positive else pursuit.gram)

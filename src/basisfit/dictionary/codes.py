@@ -14,7 +14,7 @@ BLOCK_ENTRIES = 200_000
 LEAST_BLOCK = 64
 
 
-def blocks(curves: int, width: int, least: int = 0) -> list[slice]:
+def curve_blocks(curves: int, width: int, least: int = 0) -> list[slice]:
     return spans(curves, max(LEAST_BLOCK, least, BLOCK_ENTRIES // width))
 
 
@@ -65,7 +65,7 @@ def encode(found: AtomSet, curves: Matrix) -> Matrix:
             return np.isfinite(block @ np.ones(block.shape[1]))
 
     with serial_blas():
-        complete = np.concatenate(list(ordered_map(whole, blocks(len(curves), sum(atoms.shape)))))
+        complete = np.concatenate(list(ordered_map(whole, curve_blocks(len(curves), sum(atoms.shape)))))
         patterns: dict[bytes, list[int]] = {}
         for i in np.flatnonzero(~complete).tolist():
             codes[i] = np.nan

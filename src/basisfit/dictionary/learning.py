@@ -13,8 +13,8 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.threads import blas_for, serial_blas
 from basisfit.data.survey import LARGEST
 from basisfit.dictionary import alternation
-from basisfit.dictionary.codes import Pursuit, blocks, encode
-from basisfit.dictionary.principal import Spectrum
+from basisfit.dictionary.codes import Pursuit, curve_blocks, encode
+from basisfit.dictionary.principal import Decomposition
 from basisfit.errors import BasisfitError, warn
 from basisfit.io.matrix import as_curves, as_numbers
 from basisfit.result.atom_set import MOST_ATOMS, AtomSet
@@ -34,7 +34,7 @@ class _Found(NamedTuple):
     rss: float
 
 
-def learn(x: Any, given: Any, size: Any, sparsity: Any, positive: Any) -> AtomSet:
+def learn_atoms(x: Any, given: Any, size: Any, sparsity: Any, positive: Any) -> AtomSet:
     points = None if x is None else _points(x)
     matrix = as_curves(given, None if points is None else len(points), "x")
     rows = len(matrix)
@@ -115,7 +115,7 @@ def _points(x: Any) -> Vector:
 def _usable(curves: Matrix) -> tuple[Matrix, bool]:
     """The curves that have values, all finite and not all zero, and whether any of those has gaps."""
     with np.errstate(all="ignore"):
-        parts = (np.asarray(curves[span], float) for span in blocks(*curves.shape))
+        parts = (np.asarray(curves[span], float) for span in curve_blocks(*curves.shape))
         squares = np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
         gappy = np.isnan(squares)
         for i in np.flatnonzero(gappy):
@@ -148,17 +148,17 @@ def _dense(curves: Matrix, size: int | None, positive: bool) -> _Found:
             "Learn from some of the curves, and encode the rest."
         )
     with blas_for(min(curves.shape)):
-        spectrum = Spectrum.of(curves, size)
-        size = size or spectrum.above_noise()
+        svd = Decomposition.of(curves, size)
+        size = size or svd.above_noise()
         # A mixture can need more parts than its rank, but never more than its rows or curves.
-        if size > (most := min(curves.shape) if positive else spectrum.rank()):
+        if size > (most := min(curves.shape) if positive else svd.rank()):
             raise BasisfitError(
                 f"size is {size:,}, but these {len(curves):,} curves of {curves.shape[1]:,} points determine "
                 f"{most:,} atoms at most. Use a smaller size, leave it out, or give sparsity=."
             )
-        atoms = spectrum.atoms(size)
+        atoms = svd.atoms(size)
     if not positive:
-        return _Found(atoms, spectrum.values[:size] ** 2, float(np.sum(spectrum.values[size:] ** 2)))
+        return _Found(atoms, svd.values[:size] ** 2, float(np.sum(svd.values[size:] ** 2)))
     with serial_blas():
         return _measured(alternation.mixture(curves, atoms), curves)
 
@@ -174,7 +174,7 @@ def _sparse(curves: Matrix, size: int | None, sparsity: int, positive: bool) -> 
 
 
 def _measured(pursuit: Pursuit, curves: Matrix) -> _Found:
-    sums = alternation.sums_of(pursuit, curves)
+    sums = alternation.code_sums(pursuit, curves)
     if not sums.gram.any():
         raise BasisfitError(
             "no curve of Y is above 0, so positive=True leaves nothing. Pass -Y, or leave it out."

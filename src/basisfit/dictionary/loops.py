@@ -140,7 +140,7 @@ def scatter(chosen: Indices, weights: Matrix, codes: Matrix) -> None:
 
 
 @loop
-def add_sums(curves: Matrix, chosen: Indices, weights: Matrix, gram: Matrix, cross: Matrix) -> None:
+def add_code_sums(curves: Matrix, chosen: Indices, weights: Matrix, gram: Matrix, cross: Matrix) -> None:
     """Add CᵀC and CᵀY, where the codes C and the curves Y have a row for each curve."""
     for i in range(len(chosen)):
         for k in range(chosen.shape[1]):
@@ -152,7 +152,7 @@ def add_sums(curves: Matrix, chosen: Indices, weights: Matrix, gram: Matrix, cro
 
 
 @loop
-def descend(gram: Matrix, cross: Matrix, atoms: Matrix, positive: bool, sweeps: int) -> None:
+def improve_atoms(gram: Matrix, cross: Matrix, atoms: Matrix, positive: bool, sweeps: int) -> None:
     """Given those sums, make each row of `atoms` in turn the best that the others allow."""
     new = np.empty(atoms.shape[1])
     for _ in range(sweeps):

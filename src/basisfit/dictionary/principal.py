@@ -19,7 +19,7 @@ LEAST_FREEDOM = 8
 
 
 @dataclass(frozen=True, eq=False)
-class Spectrum:
+class Decomposition:
     """The SVD of the curves, which are the rows of a matrix, without the vectors of its longer side."""
 
     curves: Matrix
@@ -27,16 +27,16 @@ class Spectrum:
     vectors: Matrix
 
     @staticmethod
-    def of(curves: Matrix, size: int | None, levels: Vector | None = None) -> "Spectrum":
+    def of(curves: Matrix, size: int | None, levels: Vector | None = None) -> "Decomposition":
         """Accurate up to `size` values, or else up to the median. The longer side is divided by any `levels`."""
         width = min(curves.shape)
         squares, vectors = np.linalg.eigh(reduce(np.add, _mapped(lambda part: part.T @ part, curves, levels)))
         values = np.sqrt(np.maximum(squares[::-1], 0))
         if values[min(size or width // 2, width - 1)] > LEAST_FROM_GRAM * values[0]:
-            return Spectrum(curves, values, vectors.T[::-1])
+            return Decomposition(curves, values, vectors.T[::-1])
         triangles = _mapped(upper_triangle, curves, levels)
         triangle = reduce(lambda a, b: upper_triangle(np.vstack([a, b])), triangles)
-        return Spectrum(curves, *np.linalg.svd(triangle)[1:])
+        return Decomposition(curves, *np.linalg.svd(triangle)[1:])
 
     def rank(self) -> int:
         """How many values are above rounding error."""
@@ -52,7 +52,7 @@ class Spectrum:
             levels = self._levels_beyond(count)
             if np.std(np.log(levels)) < (len(self.values) - count) ** -0.5:  # Little more than chance.
                 break
-            if (fewer := Spectrum.of(self.curves, None, levels)._standing()) >= count:
+            if (fewer := Decomposition.of(self.curves, None, levels)._standing()) >= count:
                 break
             count = fewer
         return count

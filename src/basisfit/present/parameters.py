@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from basisfit.basis.parametric.template import without_level
 from basisfit.core.tails import two_sided
 from basisfit.data.table import listed
 from basisfit.present.tables import Listing, estimate_cells
@@ -35,7 +36,7 @@ def parameter_remarks(estimate: Estimate) -> list[str]:
     lines = []
     if estimate.is_equation:
         inputs = dict.fromkeys(name for x in estimate.recipe.inputs.values() for name in x.columns)
-        names = dict.fromkeys(name.partition("[")[0] for name in params)
+        names = dict.fromkeys(map(without_level, params))
         lines.append(f"Inputs: {listed(list(inputs))}. Parameters: {listed(list(names))}.")
     sizes = np.triu(np.nan_to_num(np.abs(params.correlation)), 1)
     pairs = sorted(np.argwhere(sizes > STRONG).tolist(), key=lambda pair: -sizes[tuple(pair)])

@@ -29,7 +29,7 @@ Part = TypeVar("Part")
 
 
 @dataclass(eq=False)
-class Seen:
+class FittedRows:
     """A batch with its fitted values and residuals."""
 
     batch: Batch
@@ -67,9 +67,9 @@ class Seen:
         return np.sign(self.residuals) * np.sqrt(squares.clip(0))
 
     @cached_property
-    def working(self) -> "Seen":
+    def working(self) -> "FittedRows":
         """The rows as least squares took them."""
-        return self if self.projection is None else Seen(self.projection(self.batch), self.curve)
+        return self if self.projection is None else FittedRows(self.projection(self.batch), self.curve)
 
     @property
     def weighted(self) -> Vector:
@@ -101,12 +101,12 @@ class Scene:
         return View(self.estimate, scale_name=self.scale_name)
 
     @cached_property
-    def sample(self) -> Seen | None:
+    def sample(self) -> FittedRows | None:
         """At most SAMPLE_ROWS of the rows. A loaded fit has none."""
         batch = self.estimate.sample if self.survey is None else self.survey.preview
         return None if batch is None else self._seeing(batch.size)(batch, is_sample=True)
 
-    def _seeing(self, rows: int) -> Callable[..., Seen]:
+    def _seeing(self, rows: int) -> Callable[..., FittedRows]:
         """For this many rows in all. It may travel to a cluster, so it must not hold the scene."""
         recipe = self.estimate.recipe if self.survey is None else self.survey.rows.recipe
         curve, projection = self.view.function(rows), None
@@ -115,11 +115,11 @@ class Scene:
 
             family = record.model
             return partial(
-                Seen, curve=curve, projection=Working(family, curve, "expected", rows), family=family
+                FittedRows, curve=curve, projection=Working(family, curve, "expected", rows), family=family
             )
         if recipe.sigma_x and self.estimate.posterior().variance > 0:
             projection = Projection(recipe, curve, self.estimate.posterior().variance)
-        return partial(Seen, curve=curve, projection=projection)
+        return partial(FittedRows, curve=curve, projection=projection)
 
     @cached_property
     def discounted(self) -> Vector | None:
@@ -192,7 +192,7 @@ class Scene:
         typical = self.typical(view.variables)
         return [(along, {v: at for v, at in typical.items() if v is not along}) for along in view.variables]
 
-    def reduce(self, summarise: Callable[[Seen], Part], merge: Callable[[Part, Part], Part]) -> Part:
+    def reduce(self, summarise: Callable[[FittedRows], Part], merge: Callable[[Part, Part], Part]) -> Part:
         """One pass over every row within reach, in order. `summarise` may be given no rows."""
         if self.survey is None or not self.streams:
             assert self.sample is not None

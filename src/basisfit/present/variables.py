@@ -74,7 +74,7 @@ class Variable:
         return np.geomspace(*span, count) if self.logarithmic else np.linspace(*span, count)
 
 
-def wrapped(values: Vector, cycle: Range) -> Vector:
+def into_cycle(values: Vector, cycle: Range) -> Vector:
     """The values, moved by whole periods into this cycle."""
     return cycle[0] + np.mod(values - cycle[0], cycle[1] - cycle[0])
 

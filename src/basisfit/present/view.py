@@ -22,7 +22,7 @@ LEAST_POINTS, MOST_POINTS = 400, 20_000
 BAND_OPERATIONS = 1e10
 NARROW = 500
 
-Inputs = Mapping[Variable, Vector | float]
+Point = Mapping[Variable, Vector | float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,17 +57,17 @@ class View(Curve):
         """For this many rows in all. A picture's own few are worth compiled loops only if Φ is wide."""
         return self.for_rows(0 if rows <= 2 * SAMPLE_ROWS and self.design.size <= NARROW else rows)
 
-    def rows(self, point: Inputs) -> Batch:
+    def rows(self, point: Point) -> Batch:
         return rows_at(
             self.estimate.recipe, {variable.key: variable.column(at) for variable, at in point.items()}
         )
 
-    def at(self, point: Inputs) -> Vector:
+    def at(self, point: Point) -> Vector:
         """Its values, NaN where a computed input is undefined."""
         batch = self.rows(point)
         return self.scale.undone(where_defined(self.function(batch.size), batch))
 
-    def band(self, point: Inputs, observed: bool = False) -> Matrix:
+    def band(self, point: Point, observed: bool = False) -> Matrix:
         """(3 × points): its values, and the ends of their pointwise interval or of a new observation's."""
         batch = self.rows(point)
         curve, spread = where_defined(self.function(batch.size), batch), where_defined(self._stderr, batch)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from basisfit.core.tails import tail
-from basisfit.present.scene import Seen
+from basisfit.present.scene import FittedRows
 from basisfit.result.estimate import Estimate
 from basisfit.result.review import FALSE_ALARMS, Finding
 
@@ -17,7 +17,7 @@ SMALL_SHARE, SMALL_COUNT = 0.1, 3
 LEAST_ROWS, MOST_COUNT = 20, 2_000
 
 
-def dispersion(estimate: Estimate, sample: Seen) -> Finding | None:
+def dispersion(estimate: Estimate, sample: FittedRows) -> Finding | None:
     """For counts, in place of the check that the variance is the same throughout."""
     record, dof = estimate.facts.family, estimate.n - estimate.edf
     if record is None or not record.model.discrete:
@@ -38,7 +38,7 @@ def dispersion(estimate: Estimate, sample: Seen) -> Finding | None:
     return Finding(name, True, f"{text}, which is no cause for concern.")
 
 
-def family_that_suits(estimate: Estimate, sample: Seen) -> list[Finding]:
+def family_that_suits(estimate: Estimate, sample: FittedRows) -> list[Finding]:
     """For least squares on a response of 0 and 1, or of counts."""
     facts, response, y = estimate.facts, estimate.left_side, sample.batch.y
     if facts.family or facts.quantile or facts.approximation or facts.weighting == "sigma":
@@ -56,7 +56,7 @@ def family_that_suits(estimate: Estimate, sample: Seen) -> list[Finding]:
     return [Finding("Family", False, text)]
 
 
-def _is_like_counts(sample: Seen) -> bool:
+def _is_like_counts(sample: FittedRows) -> bool:
     """Of whole numbers: many are small, or their variance is about their mean, or is more and grows with it."""
     y, squares, fitted = sample.batch.y, sample.residuals**2, sample.fitted
     if np.mean(y <= SMALL_COUNT) >= SMALL_SHARE and len(np.unique(y)) < len(y) / 2:

@@ -8,7 +8,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
-from basisfit.present.scene import Scene, Seen
+from basisfit.present.scene import FittedRows, Scene
 from basisfit.present.variables import Variable, ranks
 from basisfit.result.bands import row_weights
 from basisfit.result.estimate import Estimate
@@ -54,7 +54,7 @@ class Leftovers:
     """Of the sample's rows."""
 
     scene: Scene
-    sample: Seen
+    sample: FittedRows
 
     @property
     def estimate(self) -> Estimate:
@@ -88,7 +88,7 @@ class Leftovers:
         return self.batch.size * self.estimate.edf / self.scene.n * self.scene.is_fitted_data
 
 
-def relative_variances(estimate: Estimate, seen: Seen) -> Vector | None:
+def relative_variances(estimate: Estimate, seen: FittedRows) -> Vector | None:
     """Of the rows' noise, if the fit's noise model has a level that varies and these rows tell it."""
     level = estimate.posterior().level
     if level is None or not level.reads(seen.batch):
@@ -96,7 +96,7 @@ def relative_variances(estimate: Estimate, seen: Seen) -> Vector | None:
     return level.variances(seen.batch, seen.fitted)
 
 
-def influences(estimate: Estimate, seen: Seen) -> Vector:
+def influences(estimate: Estimate, seen: FittedRows) -> Vector:
     """The weighted residuals, drawn in as a robust loss draws them: it is these that the fit has balanced."""
     if estimate.facts.quantile is not None:
         above = seen.residuals > 1e-9 * np.abs(seen.batch.y)

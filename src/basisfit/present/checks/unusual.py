@@ -8,7 +8,7 @@ from basisfit.core.arrays import Vector
 from basisfit.core.tails import student_quantile
 from basisfit.data.batch import Batch
 from basisfit.present.checks.leftovers import relative_variances
-from basisfit.present.scene import Scene, Seen
+from basisfit.present.scene import FittedRows, Scene
 from basisfit.result.bands import leverages
 from basisfit.result.records import RobustScale
 from basisfit.result.review import FALSE_ALARMS, Finding
@@ -59,7 +59,7 @@ def unusual_rows(scene: Scene) -> list[Finding]:
     variance = estimate.facts.rss / dof if estimate.facts.family is None else estimate.dispersion
     share = min(1.0, OPERATIONS / (reached * estimate.width**2))
 
-    def flag(seen: Seen) -> tuple[Flagged, Flagged]:
+    def flag(seen: FittedRows) -> tuple[Flagged, Flagged]:
         batch, working, squares = seen.batch, seen.working.batch, seen.weighted**2 / variance
         unskewed = seen.deviance_residuals**2 / variance / np.maximum(squares, 1e-300)
         if share < 1:
@@ -75,7 +75,7 @@ def unusual_rows(scene: Scene) -> list[Finding]:
         cook = squares * leverage / np.maximum(1 - leverage, 1e-9) / edf
         cook *= (leverage > remote) | (deleted > missing)
         # A row sways the curve whatever its noise, but it is far out only for that noise.
-        if (levels := relative_variances(estimate, Seen(batch, seen.curve))) is not None:
+        if (levels := relative_variances(estimate, FittedRows(batch, seen.curve))) is not None:
             deleted = np.sqrt(squares * unskewed * variance / (estimate.posterior().variance * levels))
         return Flagged.among(batch, cook, far_cook), Flagged.among(batch, deleted, far_t)
 

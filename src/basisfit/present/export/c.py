@@ -11,7 +11,7 @@ from basisfit.data.expression import COMPARISONS
 from basisfit.errors import BasisfitError, warn
 from basisfit.present.arithmetic.infix import ATOM, Printed
 from basisfit.present.arithmetic.rounding import error_bounds
-from basisfit.present.export.procedure import Procedure, indented, literal, rounded_up, wrapped
+from basisfit.present.export.procedure import Procedure, comment_lines, indented, nested_list, rounded_up
 
 _KEYWORDS = """
     alignas alignof and asm auto bool break case catch char class const constexpr continue default delete do
@@ -70,7 +70,9 @@ class C(Procedure):
 
     def comment(self, text: str) -> list[str]:
         # A space breaks up whatever could open or close a comment, or be a trigraph.
-        return [f"/* {line} */" for line in wrapped(re.sub(r"(/(?=\*)|\*(?=/)|\?(?=\?))", r"\1 ", text))]
+        return [
+            f"/* {line} */" for line in comment_lines(re.sub(r"(/(?=\*)|\*(?=/)|\?(?=\?))", r"\1 ", text))
+        ]
 
     def search(self, cell: Cell, x: str) -> list[str]:
         i, edges = cell.name, self.table(cell.edges)
@@ -92,8 +94,10 @@ class C(Procedure):
     def _declaration(self, table: Array) -> str:
         shape = "".join(f"[{length}]" for length in table.values.shape)
         if table.values.dtype == object:
-            return f"static const char *const {table.name}{shape} = {literal(table.values, '{}', _string)};"
-        values = literal(table.values, "{}", lambda value: self.number(value)[0])
+            return (
+                f"static const char *const {table.name}{shape} = {nested_list(table.values, '{}', _string)};"
+            )
+        values = nested_list(table.values, "{}", lambda value: self.number(value)[0])
         return f"static const {self.real} {table.name}{shape} = {values};"
 
 

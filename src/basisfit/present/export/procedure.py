@@ -216,16 +216,16 @@ def indented(lines: list[str]) -> list[str]:
     return [textwrap.indent(line, INDENT) for line in lines]
 
 
-def wrapped(text: str) -> list[str]:
+def comment_lines(text: str) -> list[str]:
     """Users' text as short lines with no control characters."""
     return textwrap.wrap(one_line(text), WIDTH - 8, subsequent_indent="  ", break_on_hyphens=False) or [""]
 
 
-def literal(values: Matrix, brackets: str, item: Callable[[Any], str]) -> str:
+def nested_list(values: Matrix, brackets: str, item: Callable[[Any], str]) -> str:
     """A nested list, broken into lines where it is long."""
     opening, closing = brackets[0], brackets[1]
     parts = (
-        [literal(row, brackets, item) for row in values]
+        [nested_list(row, brackets, item) for row in values]
         if values.ndim > 1
         else list(map(item, values.tolist()))
     )

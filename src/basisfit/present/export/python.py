@@ -5,7 +5,7 @@ import keyword
 from basisfit.core.tree import Cell, Level, Node
 from basisfit.data.expression import COMPARISONS
 from basisfit.present.arithmetic.arguments import Argument
-from basisfit.present.export.procedure import INDENT, Procedure, indented, literal, wrapped
+from basisfit.present.export.procedure import INDENT, Procedure, comment_lines, indented, nested_list
 
 _USED = "predict math np float int str range dict zip map isinstance enumerate datetime ZoneInfo ValueError _ dates"
 _FUNCTIONS = {
@@ -33,7 +33,9 @@ class Python(Procedure):
         imports = ["import math", ""] * self.calls("erf") + ["import numpy as np"]
         if any(x.origin and x.origin.zone for x in inputs):
             imports = ["from datetime import datetime", "from zoneinfo import ZoneInfo", "", *imports]
-        tables = [f"{table.name} = np.array({literal(table.values, '[]', repr)})" for table in self.tables]
+        tables = [
+            f"{table.name} = np.array({nested_list(table.values, '[]', repr)})" for table in self.tables
+        ]
         start = [line for x in inputs for line in _conversion(x)]
         inside = indented([*self.notes(), *tables, *start, *body])
         return "\n".join(
@@ -47,7 +49,7 @@ class Python(Procedure):
         return template.format(name=name, value=value)
 
     def comment(self, text: str) -> list[str]:
-        return [f"# {line}" for line in wrapped(text)]
+        return [f"# {line}" for line in comment_lines(text)]
 
     def element(self, table: str, place: list[str]) -> str:
         return f"{table}[{', '.join(place)}]"

@@ -7,7 +7,7 @@ from basisfit.core.tree import Cell, Level
 from basisfit.data.dates import Origin
 from basisfit.data.expression import COMPARISONS
 from basisfit.present.arithmetic.arguments import Argument
-from basisfit.present.export.procedure import Procedure, indented, literal
+from basisfit.present.export.procedure import Procedure, indented, nested_list
 
 _RESERVED = """
     arguments await break case catch class const continue debugger default delete do else enum eval export extends
@@ -55,7 +55,7 @@ class JavaScript(Procedure):
 
     def source(self) -> str:
         body, inputs = self.body(), self.curve.inputs
-        tables = [f"const {table.name} = {literal(table.values, '[]', _item)};" for table in self.tables]
+        tables = [f"const {table.name} = {nested_list(table.values, '[]', _item)};" for table in self.tables]
         helpers = [_DAYS] * any(x.origin is not None for x in inputs)
         start = [line for x in inputs for line in _conversion(x)]
         inside = indented([*helpers, *tables, *start, *body])

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Range
 from basisfit.present.plot.lettering import LONGEST_ENTRY, LONGEST_LABEL, literal, shortened
-from basisfit.present.variables import WEEK, YEAR, Variable, wrapped
+from basisfit.present.variables import WEEK, YEAR, Variable, into_cycle
 
 MOST_LEVEL_TICKS = 30
 #: For periods that the calendar knows: the unit whose start begins the cycle, its ticks, and their format.
@@ -36,7 +36,7 @@ class Ruler:
         return Ruler(variable, cycle or span, cycle is not None)
 
     def positions(self, values: Vector) -> Vector:
-        return wrapped(values, self.span) if self.folded else values
+        return into_cycle(values, self.span) if self.folded else values
 
     def drawn(self, positions: Vector) -> Vector:
         """Positions as matplotlib takes them."""

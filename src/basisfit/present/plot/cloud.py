@@ -15,12 +15,12 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.jit import loop
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
-from basisfit.present.scene import Scene, Seen
+from basisfit.present.scene import FittedRows, Scene
 from basisfit.present.view import View
 from basisfit.result.bands import noise_variances
 
 #: From rows to their places on a panel.
-Projection = Callable[[Seen], tuple[Vector, Vector]]
+Placement = Callable[[FittedRows], tuple[Vector, Vector]]
 
 INK, ALERT = "#3d4652", "#d1400f"
 CELLS = 300, 200
@@ -124,22 +124,22 @@ def error_bars(scene: Scene) -> Vector | None:
     return np.sqrt(noise_variances(estimate, batch)) / scene.view.scale.rates(batch.y)
 
 
-def clouds(scene: Scene, projections: Sequence[Projection], logarithmic: Sequence[bool]) -> list[Cloud]:
-    """A cloud for each projection. However many there are, their densities share two passes over the rows."""
+def clouds(scene: Scene, placements: Sequence[Placement], logarithmic: Sequence[bool]) -> list[Cloud]:
+    """A cloud for each placement. However many there are, their densities share two passes over the rows."""
     assert scene.sample is not None
-    found = _densities(scene, projections, logarithmic) if scene.streams and projections else None
+    found = _densities(scene, placements, logarithmic) if scene.streams and placements else None
     return [
         Cloud(*project(scene.sample), found[index] if found else None, scene.discounted)
-        for index, project in enumerate(projections)
+        for index, project in enumerate(placements)
     ]
 
 
-def _densities(scene: Scene, projections: Sequence[Projection], logarithmic: Sequence[bool]) -> list[Density]:
-    def places(seen: Seen) -> list[tuple[Vector, Vector]]:
-        pairs = (project(seen) for project in projections)
+def _densities(scene: Scene, placements: Sequence[Placement], logarithmic: Sequence[bool]) -> list[Density]:
+    def places(seen: FittedRows) -> list[tuple[Vector, Vector]]:
+        pairs = (project(seen) for project in placements)
         return [(np.log(x) if log else x, y) for (x, y), log in zip(pairs, logarithmic, strict=True)]
 
-    def extents(seen: Seen) -> Matrix:
+    def extents(seen: FittedRows) -> Matrix:
         """(panel, axis, end), with the low end negated so that both ends merge by their maximum."""
         return np.array([[bounds(x), bounds(y)] for x, y in places(seen)]) * [-1, 1]
 
@@ -147,8 +147,8 @@ def _densities(scene: Scene, projections: Sequence[Projection], logarithmic: Seq
     lows, widths = ends[..., 0], ends[..., 1] - ends[..., 0]
     widths = np.where(widths > 0, widths, 1e-3 * np.abs(lows) + 1e-300)
 
-    def counts(seen: Seen) -> Matrix:
-        found = np.zeros((len(projections), *CELLS), np.int64)
+    def counts(seen: FittedRows) -> Matrix:
+        found = np.zeros((len(placements), *CELLS), np.int64)
         for (x, y), *rest in zip(places(seen), lows, widths, found, strict=True):
             _count(np.ascontiguousarray(x, float), np.ascontiguousarray(y, float), *rest)
         return found

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.core.arrays import Matrix
-from basisfit.present.view import Inputs, View
+from basisfit.present.view import Point, View
 
 
-def component_curves(view: View, point: Inputs) -> Matrix:
+def component_curves(view: View, point: Point) -> Matrix:
     """(curves × points): the curve without any component, and then with each. There are none if that says nothing."""
     estimate, design = view.estimate, view.estimate.design
     pieces = [(piece, span) for piece, span in design.placed() if len(piece.margins) == 1]

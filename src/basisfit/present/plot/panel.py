@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from matplotlib.axes import Axes
 
-from basisfit.present.plot.cloud import Cloud, Projection, clouds
+from basisfit.present.plot.cloud import Cloud, Placement, clouds
 from basisfit.present.plot.lettering import LONGEST_LABEL, footnote, literal
 from basisfit.present.scene import Scene
 
@@ -21,9 +21,9 @@ PALETTE = (
 class Panel:
     #: What it shows, in words.
     caption: str
-    #: It is given the cloud of its `projection`, or None if it has none or there are no rows.
+    #: It is given the cloud of its `placement`, or None if it has none or there are no rows.
     draw: Callable[[Axes, Cloud | None], None]
-    projection: Projection | None = None
+    placement: Placement | None = None
     #: The horizontal axis is logarithmic.
     logarithmic: bool = False
     #: Where there is not room for every panel, those with the most are kept.
@@ -45,9 +45,9 @@ def baseline(ax: Axes, height: float = 0) -> None:
 
 def draw_panels(scene: Scene, placed: Mapping[Panel, Axes], note_each: bool = False) -> None:
     """Draw each panel on its Axes. If rows are left out, the first says so, or else each."""
-    projected = {panel: panel.projection for panel in placed if panel.projection and scene.sample}
-    found = clouds(scene, list(projected.values()), [p.logarithmic for p in projected]) if projected else []
-    cloud_of = dict(zip(projected, found, strict=True))
+    placing = {panel: panel.placement for panel in placed if panel.placement and scene.sample}
+    found = clouds(scene, list(placing.values()), [p.logarithmic for p in placing]) if placing else []
+    cloud_of = dict(zip(placing, found, strict=True))
     for panel, ax in placed.items():
         panel.draw(ax, cloud := cloud_of.get(panel))
         literal(ax.yaxis.label)

@@ -15,11 +15,11 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import bounds
 from basisfit.data.deviations import sigma_key
 from basisfit.present.plot.axis import Ruler
-from basisfit.present.plot.cloud import INK, MOST_ERROR_BARS, Cloud, Projection, error_bars
+from basisfit.present.plot.cloud import INK, MOST_ERROR_BARS, Cloud, Placement, error_bars
 from basisfit.present.plot.components import component_curves
 from basisfit.present.plot.lettering import footnote, heading, legend
 from basisfit.present.plot.panel import CURVE, PALETTE, Panel, baseline
-from basisfit.present.scene import Scene, Seen
+from basisfit.present.scene import FittedRows, Scene
 from basisfit.present.variables import CURVE_CYCLES, TERM_CYCLES, Variable
 from basisfit.present.view import LEVEL, View
 from basisfit.result.scale import statistic
@@ -44,8 +44,8 @@ class Profile:
         low, high = bounds(np.nan_to_num(self.view.at(self._point(self._grids[0], 0))))
         logarithmic, strip = self.along.logarithmic, None
         if self.view.term is None and self.scene.sample is not None:
-            strip = Panel("residuals", self._draw_strip, self._projection(residuals=True), logarithmic)
-        return Panel(caption, self.draw, self._projection(), logarithmic, high - low, strip)
+            strip = Panel("residuals", self._draw_strip, self._placement(residuals=True), logarithmic)
+        return Panel(caption, self.draw, self._placement(), logarithmic, high - low, strip)
 
     @cached_property
     def ruler(self) -> Ruler:
@@ -71,14 +71,14 @@ class Profile:
     def _point(self, x: Vector, group: int) -> dict[Variable, Any]:
         return {**self.held, self.along: x, **({self.by: group} if self.by else {})}
 
-    def _projection(self, residuals: bool = False) -> Projection:
+    def _placement(self, residuals: bool = False) -> Placement:
         # It may travel to a cluster, so it must not hold the scene and its table.
         along, by, ruler, groups, held = self.along, self.by, self.ruler, self.groups, bool(self.held)
         effect = None if self.view.term is None else self.view.function(self.scene.reached)
         grid, scale = self._grids[0], self.view.scale
         section = self.view.at(self._point(grid, 0)) if held else grid
 
-        def project(seen: Seen) -> tuple[Vector, Vector]:
+        def project(seen: FittedRows) -> tuple[Vector, Vector]:
             x = ruler.positions(along.read(seen.batch))
             if effect is None:
                 y = seen.observed(scale) - scale.undone(seen.fitted) if residuals else seen.observed(scale)

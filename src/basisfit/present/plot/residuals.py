@@ -13,17 +13,17 @@ from matplotlib.axes import Axes
 from basisfit.core.arrays import Vector
 from basisfit.errors import BasisfitError
 from basisfit.present.plot.axis import Ruler
-from basisfit.present.plot.cloud import Cloud, Projection, error_bars
+from basisfit.present.plot.cloud import Cloud, Placement, error_bars
 from basisfit.present.plot.lettering import footnote, legend
 from basisfit.present.plot.panel import CURVE, Panel
 from basisfit.present.plot.surface import is_surface, residual_map
-from basisfit.present.scene import Scene, Seen
+from basisfit.present.scene import FittedRows, Scene
 from basisfit.present.variables import ranks
 from basisfit.present.view import LEVEL
 
 LEAST_FOR_TREND, TREND_POINTS = 20, 60
 
-Heights = Callable[[Seen], Vector]
+Heights = Callable[[FittedRows], Vector]
 
 
 def residual_panels(scene: Scene) -> list[Panel]:
@@ -54,7 +54,7 @@ def residual_panels(scene: Scene) -> list[Panel]:
     ]
 
 
-def _quantile_residuals(dispersion: float, seen: Seen) -> Vector:
+def _quantile_residuals(dispersion: float, seen: FittedRows) -> Vector:
     """They are normal if the family is right, as counts are spread at random over their step (Dunn and Smyth 1996)."""
     from scipy.special import ndtri
 
@@ -69,7 +69,7 @@ def _quantile_residuals(dispersion: float, seen: Seen) -> Vector:
 
 
 def _trend_panel(
-    project: Projection,
+    project: Placement,
     across: str,
     up: str,
     ruler: Ruler | None = None,
@@ -107,10 +107,10 @@ def _sequence_panel(scene: Scene, heights: Heights, name: str, tau: float | None
     )
 
 
-def _in_order(scene: Scene, height: Heights) -> Projection:
+def _in_order(scene: Scene, height: Heights) -> Placement:
     n = scene.n
 
-    def project(seen: Seen) -> tuple[Vector, Vector]:
+    def project(seen: FittedRows) -> tuple[Vector, Vector]:
         # The sample is spread evenly through the rows, and does not say just where each one lay.
         rows = np.linspace(0, n - 1, seen.batch.size) if seen.is_sample else seen.batch.positions()
         return rows + 1.0, height(seen)
