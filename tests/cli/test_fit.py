@@ -86,6 +86,12 @@ def test_a_refusal_is_one_line_and_status_2(run, tmp_path, monkeypatch, argument
     assert message in err
 
 
+def test_only_the_star_is_wild_among_curves(run, tmp_path):
+    (tmp_path / "d.csv").write_text("x,I [mA] 1,I [mA] 2,I A 3\n1,2,3,4\n2,3,5,7\n3,5,6,9\n")
+    found = json.loads(run("d.csv", "x", "--curves", "I [mA] *", "--json")[1])["groups"]
+    assert [row["curve"] for row in found] == ["I [mA] 1", "I [mA] 2"]
+
+
 def test_a_closed_pipe_ends_quietly():
     reader, writer = os.pipe()
     os.close(reader)

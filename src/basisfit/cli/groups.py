@@ -1,6 +1,6 @@
 """`basisfit fit --by` and `--curves`."""
 
-from fnmatch import fnmatchcase
+import re
 from typing import Any
 
 from basisfit.cli.output import print_json
@@ -21,11 +21,10 @@ def run_curves(model: str, table: Table, listed: str, as_json: bool, **fit_optio
     used = set(map(folded, mentioned([read_model(model)[1]], fit_options["weights"], fit_options["sigma"])))
     names = []
     for pattern in [listed] if listed in table.names else map(str.strip, listed.split(",")):
+        matches = re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL).fullmatch
         if "*" not in pattern or pattern in table.names:
             names.append(pattern)
-        elif found := [
-            name for name in table.names if fnmatchcase(name, pattern) and folded(name) not in used
-        ]:
+        elif found := [name for name in table.names if matches(name) and folded(name) not in used]:
             names += found
         else:
             raise BasisfitError(f"--curves {pattern} matches no column but those that the model reads.")
