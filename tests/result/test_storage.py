@@ -214,6 +214,14 @@ def test_arrays_cannot_hold_objects_or_ask_for_memory(tmp_path):
             bf.load(repacked(tmp_path / "a.fit", contents | {"arrays/0.npy": data}, zipfile.ZIP_DEFLATED))
 
 
+def test_an_unknown_link_is_refused_on_loading(tmp_path):
+    bf.fit("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 6, 9]}, family="poisson").save(tmp_path / "a.fit")
+    contents = members(tmp_path / "a.fit")
+    contents["fit.json"] = contents["fit.json"].replace(b'"link": "log"', b'"link": "lag"')
+    with pytest.raises(bf.BasisfitError, match="family is not known"):
+        bf.load(repacked(tmp_path / "b.fit", contents))
+
+
 def places(data):
     """Each (container, key) in a JSON document."""
     for key, item in data.items() if isinstance(data, dict) else enumerate(data):

@@ -26,6 +26,8 @@ from basisfit.data.dates import Origin
 from basisfit.data.expression import EXTREMES, FUNCTIONS, OPERATIONS, Expression
 from basisfit.data.rows import Recipe, label_key
 from basisfit.model.design import INTERCEPT, Design
+from basisfit.noise.families import FAMILIES
+from basisfit.noise.families.links import LINKS
 from basisfit.noise.loss import LOSSES
 from basisfit.noise.varying import CURVE_KEY, TRIALS_KEY, Level
 from basisfit.result.atom_set import MOST_ATOMS, AtomSet
@@ -36,7 +38,7 @@ from basisfit.result.kernel_gaps import Gap
 from basisfit.result.marginal import Marginal
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
-from basisfit.result.records import Facts
+from basisfit.result.records import Facts, FamilyRecord
 from basisfit.solve.levels.covariance import Drawn, SparseRows, Staged, Whole
 
 # These are well above what a fit can have. They keep a few bytes from asking for much memory or time.
@@ -378,6 +380,11 @@ def _facts(facts: Facts) -> None:
     require(facts.quantile is None or 0 < facts.quantile.tau < 1, "the quantile is not between 0 and 1")
     robust = facts.robust
     require(robust is None or (robust.loss in LOSSES and robust.scale > 0), "the loss is wrongly described")
+
+
+@check.register
+def _family(family: FamilyRecord) -> None:
+    require(family.name in FAMILIES and family.link in LINKS, "the family is not known")
 
 
 def _outline(design: Design) -> list[Any]:
