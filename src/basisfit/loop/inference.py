@@ -178,6 +178,10 @@ class Inference:
         variance, dof = (1.0, math.inf) if self.known_scale else (residual_variance(rss, dof), dof)
         variance, dof = (math.nan, 0.0) if self.noiseless else (variance, dof)
         found = replace(posterior, edf=min(posterior.edf, self.n), variance=variance, dof=dof)
+        if self.curves:
+            from basisfit.loop.remainder import remainder
+
+            found = replace(found, gaps=sum((remainder(each, found) for each in self.curves), found.gaps))
         return (
             with_random_effects(found, self.solved, self.inverse)
             if self.solved.learned.random_penalties

@@ -1,0 +1,76 @@
+"""What a low-rank term may have missed, as a random function that its bands allow for."""
+
+import math
+
+import numpy as np
+
+from basisfit.basis.kernel import KernelColumns
+from basisfit.basis.kernel.function import KernelFunction
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.batch import Batch
+from basisfit.data.sample import thinned
+from basisfit.loop.curves import FreeCurves
+from basisfit.result.kernel_gaps import Gap
+from basisfit.result.posterior import Posterior
+from basisfit.solve.lowrank.remainder import FUNCTIONS, missed_variance
+
+#: The residuals of this many rows are compared in pairs, less this share of the largest at each end.
+MOST_ROWS, WILD_SHARE = 1_500, 0.01
+#: The variances of an input's first modes, in a guess that knows nothing of its curves.
+FALLING = np.array([0.5, 0.35, 0.15])
+#: In half turns over the term's range. These show a curve that saturates, which takes very many products.
+WAVES = np.arange(1, 2 * FUNCTIONS + 1)
+#: A product that was too faint to be found is likely to have about the degrees of freedom of those that were, or these.
+LEAST_EDF = 10.0
+
+
+def remainder(curves: FreeCurves, posterior: Posterior) -> tuple[Gap, ...]:
+    if not (0 < posterior.variance < math.inf):
+        return ()
+    rows, sd = thinned(curves.rows, MOST_ROWS), math.sqrt(posterior.variance)
+    values = curves.design.evaluate(rows)
+    residuals = (rows.y - curves.theta @ values) * rows.root_weights / sd
+    residuals = residuals.clip(*np.quantile(residuals, [WILD_SHARE, 1 - WILD_SHARE]))
+    spread = rows.whitened(posterior.coordinates(values, rows)).astype(np.float32)
+    weight = float(rows.full_weights.mean())
+    # Only a stated sigma leaves the residuals free to be larger than the noise.
+    most = max(1.0, float(residuals.var())) if posterior.dof == math.inf else 1.0
+    usual = max(posterior.edf, LEAST_EDF) / (curves.rows.size * curves.multiple)
+    roots = np.sqrt(rows.full_weights / weight)
+    span = curves.design.span_of(curves.term)
+    guesses = _guesses(curves, rows, curves.theta[span] @ values[span])
+    missed = missed_variance(guesses, residuals, spread.T @ spread, roots, usual, most)
+    return (Gap(curves.term, _process(curves, rows), weight / missed),) if missed > 1e-9 else ()
+
+
+def _guesses(curves: FreeCurves, rows: Batch, term: Vector) -> list[Matrix]:
+    """Straight lines; smooth curves; those in the inputs that count; the curves found; and waves in the term itself."""
+    found = curves.found
+    smooth, own = np.zeros((2, len(found.margins), FUNCTIONS, rows.size))
+    for j, (space, modes) in enumerate(found.margins):
+        values = modes.T[1:] @ space.evaluate(rows.take(space.inputs))
+        values -= values.mean(axis=1, keepdims=True)
+        own[j, : len(found.curves)] = found.curves[:FUNCTIONS, j, 1 : 1 + len(values)] @ values
+        smooth[j, : len(values)] = values[:FUNCTIONS]
+    says = np.sqrt(own.var(axis=2).sum(axis=1))[:, None, None]
+    straight, smooth = smooth * np.eye(FUNCTIONS)[:, :1], smooth * np.sqrt(FALLING)[:, None]
+    if not says.any():
+        return [straight, smooth]
+    waves = np.cos(np.outer(WAVES, np.pi * np.sort(term).searchsorted(term) / rows.size))
+    waves -= waves.mean(axis=1, keepdims=True)
+    return [straight, smooth, smooth * np.sqrt(says), own, waves.reshape(-1, FUNCTIONS, rows.size)]
+
+
+def _process(curves: FreeCurves, rows: Batch) -> KernelColumns:
+    """Of variance 1 and with no centres. Each number's width is its spread."""
+    (space,) = curves.design.of_term(curves.term).spaces
+    factors = space.factors()
+    numbers = np.array([rows.values[key] for key in space.inputs if key not in factors]).reshape(
+        -1, rows.size
+    )
+    origin, spreads = (
+        np.append(each, np.zeros(len(factors))) for each in (numbers.mean(axis=1), numbers.std(axis=1))
+    )
+    width = np.where(spreads > 0, spreads, 1) * math.sqrt(len(spreads))
+    function = KernelFunction("gaussian", origin, width, factors=tuple(factors.values()))
+    return KernelColumns(space.inputs, function, np.empty((0, len(width))))
