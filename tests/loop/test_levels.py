@@ -1,5 +1,7 @@
 """Very many levels: eliminating them gives what the direct system does, in memory that is linear in them."""
 
+import pickle
+import tempfile
 import tracemalloc
 
 import dask.dataframe as dd
@@ -9,6 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import basisfit as bf
+from basisfit.accumulate.levels import pairs, sums
+from basisfit.core import sparse
+from basisfit.core.scratch import is_stowed
 from basisfit.loop.systems.levels import choice
 from basisfit.model import design
 from basisfit.solve.levels import elimination
@@ -169,14 +174,59 @@ def test_memory_is_linear_in_the_levels(model, most):
     assert peak(40_000) < most * 40_000
 
 
-def test_memory_grows_with_the_rows_only_by_their_distinct_pairs_of_levels():
+@pytest.fixture
+def few_pairs_held(monkeypatch):
+    def limit(count):
+        monkeypatch.setattr(pairs, "MOST_LOOSE", count // 2)
+        monkeypatch.setattr(sparse, "BLOCK_ENTRIES", count)
+        for module in (pairs, sums):
+            monkeypatch.setattr(module, "MOST_HELD", count)
+        monkeypatch.setattr(pairs, "BLOCK_ENTRIES", count)
+
+    return limit
+
+
+def test_memory_is_flat_in_the_rows_however_many_pairs_of_levels_they_have(few_pairs_held, monkeypatch):
     def peak(n):
         rng = np.random.default_rng(0)
         d = {"g": rng.integers(0, 10_000, n), "h": rng.integers(0, 500, n), "y": rng.random(n)}
         return peak_memory(lambda: bf.fit("y ~ factor(g) + factor(h)", d).stderr)
 
+    monkeypatch.setenv("BASISFIT_THREADS", "1")
+    few_pairs_held(100_000)
     peak(30_000)
-    assert peak(1_400_000) - peak(700_000) < 45 * 700_000
+    assert peak(1_400_000) - peak(700_000) < 3 * 700_000  # Holding a pair takes 12 bytes.
+
+
+@pytest.mark.parametrize(
+    ("model", "most_dense"),
+    [
+        ("factor(g) + factor(h) + factor(m)", 4_000),
+        ("factor(g) + factor(h) + factor(m)", 10),
+        ("random(g) + random(g):z + random(h)", 4_000),
+        ("random(g) + random(s) + factor(h)", 4_000),
+    ],
+)
+def test_pairs_in_a_file_give_the_same_answers(model, most_dense, few_pairs_held, monkeypatch, tmp_path):
+    monkeypatch.setattr(elimination, "MOST_DENSE", most_dense)
+    monkeypatch.setattr(elimination, "QUICK_DENSE", 50)
+    d = table(4_000)
+    d["m"], model = np.random.default_rng(1).integers(0, 30, 4_000), f"y ~ x + {model}"
+    held, a, b = bf.fit(model, d, noise="independent"), rows_of(d, 0, 300), rows_of(d, 300, 600)
+    few_pairs_held(1_000)
+    fit = bf.fit(model, dd.from_pandas(pd.DataFrame(d), npartitions=8), noise="independent")
+    assert is_stowed(fit.posterior().levels.covariance.between.values)
+    fit.save(tmp_path / "a.fit")
+    for ours in (fit, bf.load(tmp_path / "a.fit"), pickle.loads(pickle.dumps(fit))):
+        for answer in (lambda f: f.coef, lambda f: f.stderr, lambda f: f.cov, lambda f: f.difference(a, b)):
+            close(answer(ours), answer(held), 1e-7)
+
+
+def test_no_room_for_the_pairs_is_refused(few_pairs_held, monkeypatch, tmp_path):
+    few_pairs_held(1_000)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with pytest.raises(bf.BasisfitError, match="Set TMPDIR"):
+        bf.fit("y ~ factor(g) + factor(h)", dd.from_pandas(pd.DataFrame(table()), npartitions=4))
 
 
 def test_levels_that_the_rows_do_not_determine():

@@ -12,6 +12,7 @@ from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.expression import Expression
+from basisfit.data.levels import Texts
 from basisfit.data.rows import label_key
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -95,7 +96,7 @@ class Levels(Space):
 
     inputs: tuple[str, ...]
     column: str
-    levels: tuple[str, ...]
+    levels: Sequence[str]
     #: Every level has a penalised coefficient, and any other level counts as 0.
     random: bool = False
 
@@ -126,6 +127,5 @@ class Levels(Space):
         return Coding(self._names[free], free, unit=self.constant() if whole else None)
 
     @cached_property
-    def _names(self) -> tuple[str, ...]:
-        column = self.column
-        return tuple([f"{column}[{level}]" for level in self.levels])
+    def _names(self) -> Sequence[str]:
+        return Texts(self.levels, f"{self.column}[", "]")

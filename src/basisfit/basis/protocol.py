@@ -31,7 +31,7 @@ class Coding:
     """The q free functions that a term takes from a space."""
 
     #: The textbook columns' names.
-    names: tuple[str, ...]
+    names: Sequence[str]
     #: The free functions: a slice of the space's, or a (size × q) matrix of combinations.
     free: slice | Matrix
     #: (q × q): textbook coefficients from free ones. None is the identity.

@@ -1,6 +1,6 @@
 """The few shapes of function that compiled loops know. A space may describe itself as one of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -213,7 +213,7 @@ class Indicators:
     """Function j is 1 on the rows at levels[j], and 0 elsewhere."""
 
     column: str
-    levels: tuple[str, ...]
+    levels: Sequence[str]
     #: At any other level every function is 0. Otherwise such a level is refused.
     open: bool = False
 

@@ -24,3 +24,19 @@ class Lazy(Generic[Value]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lazy.of, (self(),)
+
+
+class Deferred(Generic[Value]):
+    """A field of a dataclass that reads as a plain value, and may be given as a `Lazy` one."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> Value:
+        if instance is None:
+            raise AttributeError(self._name)  # So the field has no default.
+        value = vars(instance)[self._name]
+        return value() if isinstance(value, Lazy) else value
+
+    def __set__(self, instance: object, value: Value | Lazy[Value]) -> None:
+        vars(instance)[self._name] = value

@@ -30,6 +30,8 @@ class _Operation:
 load = _Operation("load")
 #: store(array, offset, quad): write four floats at this flat offset.
 store = _Operation("store")
+#: prefetch(array, offset): start to bring this place into the cache, to be written.
+prefetch = _Operation("prefetch")
 #: splat(value): a quad with this value in each place.
 splat = _Operation("splat")
 #: times(a, b): a b, place by place.

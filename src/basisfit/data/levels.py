@@ -1,6 +1,6 @@
 """Which levels of a factor are in use. There may be a million, so little is done for each in Python."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -8,10 +8,43 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.columns import Labels, Level, WholeNumbers, close_together, level_text
 from basisfit.errors import BasisfitError
 
 MOST_LEVELS = 2_000_000
+
+
+class Texts(Sequence[str]):
+    """Levels, or the names of their columns, spelt out only once they are all asked for. It equals their tuple."""
+
+    def __init__(self, values: Vector | Sequence[str], before: str = "", after: str = "") -> None:
+        #: Rising whole numbers, or text.
+        self.values: Any = values.values if isinstance(values, Texts) else values
+        self.before, self.after = before, after
+
+    @cached_property
+    def _spelt(self) -> tuple[str, ...]:
+        values = self.values.tolist() if isinstance(self.values, np.ndarray) else self.values
+        before, after = self.before, self.after
+        return tuple([f"{before}{value}{after}" for value in values])
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return Texts(self.values[place], self.before, self.after)
+        return f"{self.before}{self.values[place]}{self.after}"
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spelt)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (isinstance(other, Texts | tuple) and self._spelt == tuple(other))
+
+    def __hash__(self) -> int:
+        return hash(self._spelt)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +75,10 @@ class LevelTally:
             levels, used = tuple(found), np.fromiter(found.values(), bool, len(found))
         return LevelTally(self.key, levels, used, self.declared)._checked()
 
-    def texts(self) -> tuple[str, ...]:
+    def texts(self) -> Sequence[str]:
         """Those in use, in declared or else sorted order."""
         if isinstance(self._checked().levels, WholeNumbers):
-            return tuple([f"{number}" for number in self._whole().tolist()])
+            return Texts(self._whole())
         levels: list[Any] = self._in_use()
         words = [level for level in levels if isinstance(level, str)]
         if len(words) == len(levels):

@@ -9,11 +9,12 @@ import numpy as np
 from basisfit.core.arrays import Indices
 from basisfit.core.cached import cached_property
 from basisfit.data.columns import Labels, Level, WholeNumbers, level_text
+from basisfit.data.levels import Texts
 
 
 @dataclass(frozen=True, eq=False)
 class Matcher:
-    levels: tuple[str, ...]
+    levels: Sequence[str]
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -37,6 +38,8 @@ class Matcher:
     @cached_property
     def _numbers(self) -> tuple[Indices, Indices] | None:
         """If the levels are distinct whole numbers: those, rising, and their positions."""
+        if isinstance(self.levels, Texts):
+            return self.levels.values, np.arange(len(self.levels), dtype=np.int32)
         text = " ".join(self.levels)
         if not text.isascii() or not text.replace("-", "").replace(" ", "").isdecimal():
             return None

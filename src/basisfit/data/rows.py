@@ -287,8 +287,9 @@ class Rows:
         merge: Callable[[Part, Part], Part],
         stage: str = "Fitting",
         rows: int = CHUNK_ROWS,
+        here: bool = False,
     ) -> Part:
-        """One pass. `summarise` may run on another thread or machine, and may be given no rows."""
+        """One pass. `summarise` may be given no rows. It may run on any thread, and unless `here` any machine."""
         recipe, checked, transform = self.recipe, self.checked, self.transform
         if self.held is not None:
             return summarise(self.held)
@@ -298,7 +299,8 @@ class Rows:
             return summarise(transform(batch) if transform else batch)
 
         with self.progress.stage(stage, self.table.rows) as advance:
-            return self.table.reduce(recipe.wanted, part, merge, advance, rows)
+            reduce = Table.reduce if here else type(self.table).reduce
+            return reduce(self.table, recipe.wanted, part, merge, advance, rows)
 
     def transformed(self, transform: Callable[[Batch], Batch]) -> "Rows":
         """These rows, with `transform` applied after any earlier one."""

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -57,7 +57,7 @@ class Survey:
     #: By key: the inputs, the response and the weights column.
     ranges: Mapping[str, Range]
     #: The levels in use, in declared or else sorted order.
-    levels: Mapping[str, tuple[str, ...]]
+    levels: Mapping[str, Sequence[str]]
     total_weight: float
     mean: float
     total_log_weight: float

@@ -96,7 +96,7 @@ def _labels(column: Expression, table: Table) -> tuple[str, ...]:
     def merged(a: LevelTally, b: LevelTally) -> LevelTally:
         return a if a.used.sum() > FEW_LABELS else a + b
 
-    return Rows(table, Recipe((), (column,))).reduce(used, merged, "Reading").texts()
+    return tuple(Rows(table, Recipe((), (column,))).reduce(used, merged, "Reading").texts())
 
 
 def check_response(survey: Survey, family: Family) -> None:

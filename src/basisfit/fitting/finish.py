@@ -39,7 +39,7 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
     return Fit(
         formula=str(solved.formula),
         coef=inference.coef,
-        names=solved.learned.textbook.names,
+        names=Lazy(partial(getattr, solved.learned.textbook, "names")),
         term_names=job.formula.term_names,
         recipe=job.rows.recipe.for_new_rows(),
         columns=job.columns,

@@ -1,7 +1,7 @@
 """From the coefficients and the searched values to `fit.params`, with errors by the delta method."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +90,7 @@ def _instances(
     x: Expression,
     variables: Mapping[str, _Variable],
     varying: tuple[str, ...],
-    levels: tuple[str, ...],
+    levels: Sequence[str],
 ) -> Iterator[tuple[str, _Variable]]:
     """Its one value, or one for each level. It has none if it needs a coefficient that the model lacks."""
     tape = Tape([x, *(slope(x, used) for used in x.columns)])

@@ -125,7 +125,7 @@ def robust_variance(squares: Vector) -> float:
     return float(np.median(squares)) / NORMAL_MEDIAN**2
 
 
-def _commonest(labels: Labels, levels: tuple[str, ...]) -> tuple[str, ...]:
+def _commonest(labels: Labels, levels: Sequence[str]) -> Sequence[str]:
     """Those that get a noise level of their own. Any other has the usual one."""
     if len(levels) <= MOST_LEVELS:
         return levels
@@ -134,7 +134,7 @@ def _commonest(labels: Labels, levels: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _design(
-    batch: Batch, inputs: Sequence[Expression | None], levels: Mapping[str, tuple[str, ...]]
+    batch: Batch, inputs: Sequence[Expression | None], levels: Mapping[str, Sequence[str]]
 ) -> tuple[Design, Matrix]:
     """With the diagonal of each input's penalty. The levels of a factor are shrunk towards one another."""
     spaces: list[Space] = []

@@ -41,7 +41,7 @@ class Variable:
     functions: int = 1
 
     @property
-    def levels(self) -> tuple[str, ...]:
+    def levels(self) -> Sequence[str]:
         return () if self.factor is None else self.factor.levels
 
     def read(self, batch: Batch) -> Vector:

@@ -1,5 +1,6 @@
 """The box that the fitted rows span: the range of each number, and the levels of each factor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,7 @@ class Domain:
     lows: Vector
     highs: Vector
     #: By key.
-    factors: dict[str, tuple[str, ...]]
+    factors: dict[str, Sequence[str]]
 
     @staticmethod
     def of(estimate: Estimate) -> "Domain":

@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, row_lengths
 from basisfit.core.cached import cached_property
-from basisfit.core.lazy import Lazy
+from basisfit.core.lazy import Deferred, Lazy
 from basisfit.core.memory import check_memory
 from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
@@ -36,7 +36,6 @@ class Estimate:
     #: The model text with every chosen value filled in.
     formula: str
     coef: Vector
-    names: tuple[str, ...]
     #: Each term as it was written.
     term_names: tuple[str, ...]
     #: How the fitted rows were read from their table.
@@ -48,6 +47,8 @@ class Estimate:
     facts: Facts
     posterior: Lazy[Posterior]
     records: Lazy[tuple[TermRecord, ...]]
+    #: Spelt out on first use, as there may be millions.
+    names: Deferred[tuple[str, ...]] = Deferred()  # noqa: RUF009
     #: A bounded sample of the fitted rows, for plots. It is not saved.
     sample: Batch | None = None
     #: What the checks found in those rows, in a fit that was loaded.

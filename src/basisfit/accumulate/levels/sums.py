@@ -7,24 +7,22 @@ from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
 
 from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.engine import Engine
 from basisfit.accumulate.levels import loops
+from basisfit.accumulate.levels.pairs import MOST_HELD, Pairs
 from basisfit.accumulate.local.engine import LocalEngine
 from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Indices, Matrix, Vector, read_only
 from basisfit.core.cached import cached_property
 from basisfit.core.simd import LANES
+from basisfit.core.sparse import SparseRows
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.model.design import Design
 from basisfit.model.strands import Compact
-
-#: Pairs of levels are listed row by row until there are this many, and this share of those that are distinct so far.
-LOOSE_PAIRS, LOOSE_SHARE = 250_000, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +38,7 @@ class LevelSums:
     #: ZᵀWZ: for each group its (strands × strands × cells), and between groups a sparse upper triangle, which
     #: lacks the first group's empty columns.
     within: list[Matrix]
-    between: Any
+    between: SparseRows
 
 
 def level_sums(design: Design, rows: Rows, n: int, centre: float) -> LevelSums:
@@ -48,7 +46,9 @@ def level_sums(design: Design, rows: Rows, n: int, centre: float) -> LevelSums:
     others = design.restricted([piece for i, piece in enumerate(design.pieces) if i not in design.strands])
     summer = _Summer(engine_for(others, n), Compact.of(design, design.strands), centre)
     with blas_for(others.size):
-        found = summer.settled(rows.reduce(summer.summarise, summer.merged), 0)
+        # Pairs too many to hold are as large as the rows, so a cluster gains nothing by sending those instead.
+        here = summer.most_pairs(n) > MOST_HELD
+        found = summer.settled(rows.reduce(summer.summarise, summer.merged, here=here))
         gram, table, conversion = summer.engine.gram(found.sums), found.table, summer.conversion()
         assert table is not None
         totals = table @ conversion[:, 0]
@@ -59,14 +59,14 @@ def level_sums(design: Design, rows: Rows, n: int, centre: float) -> LevelSums:
             table[:, summer.width + 1 + summer.sloped.index(s.row)] if s.sloped else totals for s in group
         ]
         within.append(np.stack([each[start:end].reshape(len(group), -1) for each in sums], axis=1))
-    return LevelSums(gram, table, conversion, totals, within, found.pairs)
+    return LevelSums(gram, table, conversion, totals, within, found.pairs.total())
 
 
 class _Entries(NamedTuple):
     """Some rows as they are added to the table: once for each strand, at their places and times their weights."""
 
     targets: list[tuple[Indices, Vector]]
-    #: As `Runs`, or without `starts` as whole rows of the table.
+    #: As `Runs`, or without `starts` as (the table's columns × rows).
     starts: Indices | None
     values: Matrix
 
@@ -83,9 +83,8 @@ class _Part(NamedTuple):
     #: A row of sums for each cell. A chunk that is smaller than that has only entries, which wait for a merge.
     table: Matrix | None
     entries: list[_Entries]
-    #: Entries of ZᵀWZ between groups: summed, and as (rows, columns, values) that may repeat.
-    pairs: Any
-    loose: list[tuple[Indices, Indices, Vector]]
+    #: ZᵀWZ between groups.
+    pairs: Pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,18 +105,24 @@ class _Summer:
     def sloped(self) -> list[int]:
         return [strand.row for strand in self.strands.strands if strand.sloped]
 
-    @property
+    @cached_property
     def width(self) -> int:
         """How many of the table's columns stand for those of the engine. Then come y and the slopes."""
         return self.engine.padded if isinstance(self.engine, LocalEngine) else self.engine.design.size
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
-        """Of the table, which has whole quads in each row."""
+        """Of the table. Runs need whole quads in each row."""
         added = 1 + len(self.sloped)
         if isinstance(self.engine, LocalEngine):
             return self.starts[-1], self.width + _in_quads(added)
-        return self.starts[-1], _in_quads(self.width + added)
+        return self.starts[-1], self.width + added
+
+    def most_pairs(self, n: int) -> int:
+        return sum(
+            len(a) * len(b) * min(n, math.prod(a[0].shape) * math.prod(b[0].shape))
+            for a, b in combinations(self.strands.groups, 2)
+        )
 
     def summarise(self, batch: Batch) -> _Part:
         slopes = self.strands.design.evaluate(batch) if self.sloped else np.empty((0, batch.size))
@@ -134,42 +139,39 @@ class _Summer:
         weighted = [
             [(at, weights if slope is None else weights * slope) for at, slope in each] for each in groups
         ]
-        loose = [
+        loose = tuple(
             (rows, columns - self.starts[1], first if slope is None else first * slope)
             for a, b in combinations(range(len(groups)), 2)
             for (rows, first), (columns, slope) in product(weighted[a], groups[b])
-        ]
+        )
+        pairs = Pairs((self.starts[-1], self.starts[-1] - self.starts[1]), loose)
         targets = [(read_only(at), read_only(each)) for group in weighted for at, each in group]
         entries = self._entries(batch, targets, [batch.y - self.centre, *slopes[self.sloped]])
         each = LANES * (self.engine.run_count + 1) if isinstance(self.engine, LocalEngine) else self.shape[1]
         sums = self.engine.sums(batch, self.centre)
         if batch.size * each < math.prod(self.shape):
-            return _Part(sums, None, list(entries), None, loose)
+            return _Part(sums, None, list(entries), pairs)
         table = np.zeros(self.shape)
         for some in entries:
             some.add_to(table)
-        return _Part(sums, table, [], None, loose)
+        return _Part(sums, table, [], pairs)
 
     def merged(self, first: _Part, second: _Part) -> _Part:
         """In the first's table, so that a chunk costs no more than its own rows."""
-        table, pairs = _added(first.table, second.table), _added(first.pairs, second.pairs)
         both = _Part(
-            first.sums + second.sums, table, first.entries + second.entries, pairs, first.loose + second.loose
+            first.sums + second.sums,
+            _added(first.table, second.table),
+            first.entries + second.entries,
+            first.pairs + second.pairs,
         )
-        return self.settled(both, max(LOOSE_PAIRS, 0 if pairs is None else LOOSE_SHARE * pairs.nnz))
+        return self.settled(both)
 
-    def settled(self, part: _Part, most_loose: float) -> _Part:
-        """With its entries in its table, and its loose pairs summed unless they are few."""
+    def settled(self, part: _Part) -> _Part:
+        """With its entries in its table."""
         table = np.zeros(self.shape) if part.table is None else part.table
         for some in part.entries:
             some.add_to(table)
-        pairs, loose = part.pairs, part.loose
-        if sum(len(each[0]) for each in loose) >= most_loose:
-            pairs, loose = (
-                _added(pairs, _summed(loose, (self.starts[-1], self.starts[-1] - self.starts[1]))),
-                [],
-            )
-        return _Part(part.sums, table, [], pairs, loose)
+        return part._replace(table=table, entries=[])
 
     def conversion(self) -> Matrix:
         """From the table's columns to the engine's own and y."""
@@ -191,11 +193,10 @@ class _Summer:
 
         if not isinstance(self.engine, LocalEngine):
             for rows, part in blocks(replace(batch), self.width):
-                values = np.zeros((part.size, self.shape[1]))
-                values[:, : self.width] = self.engine.design.evaluate(part).T
-                for column, each in enumerate(added, self.width):
-                    values[:, column] = each[rows]
-                yield _Entries(of(rows), None, values)
+                columns = np.empty((self.shape[1], part.size))
+                self.engine.design.evaluate(part, columns[: self.width])
+                np.stack([each[rows] for each in added], out=columns[self.width :])
+                yield _Entries(of(rows), None, columns)
             return
         count, more = self.engine.run_count, _in_quads(len(added)) // LANES
         for rows, part, runs in self.engine.runs(batch):
@@ -220,10 +221,3 @@ def _added(first: Any, second: Any) -> Any:
         return second if first is None else first
     first += second
     return first
-
-
-def _summed(pairs: list[tuple[Indices, Indices, Vector]], shape: tuple[int, int]) -> Any:
-    if not pairs:
-        return csr_array(shape)
-    rows, columns, values = map(np.concatenate, zip(*pairs, strict=True))
-    return coo_array((values, (rows, columns)), shape).tocsr()

@@ -56,7 +56,9 @@ def arguments(estimate: Estimate) -> tuple[Argument, ...]:
     ]
     for x in recipe.labels:
         if x.operation == "column":
-            label = Argument(x.name, "label", factors[label_key(x)].levels, open=factors[label_key(x)].open)
+            label = Argument(
+                x.name, "label", tuple(factors[label_key(x)].levels), open=factors[label_key(x)].open
+            )
             if label.is_text or Argument(x.name) not in found:
                 found.append(label)
     order = {name: position for position, name in enumerate(estimate.columns)}

@@ -1,7 +1,7 @@
 """The basis functions, and how their weighted sum makes the curve."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, product
 from typing import Any
@@ -200,7 +200,7 @@ def _varies(space: Space, batch: Batch) -> bool:
     return any(low < high for low, high in ranges)
 
 
-def _columns(space: Space, batch: Batch) -> tuple[tuple[str, ...], Matrix]:
+def _columns(space: Space, batch: Batch) -> tuple[Sequence[str], Matrix]:
     """A space's textbook functions and their names. B-splines come as they are, and not centred."""
     whole = _is_spline(space)
     values = space.textbook(batch.take(space.inputs), whole)

@@ -18,7 +18,7 @@ def condensed(estimate: Estimate) -> Estimate:
     return replace(
         estimate,
         coef=np.ones(1),
-        names=summed.coding().names,
+        names=tuple(summed.coding().names),
         design=Design((summed,), (Piece(0, (0,), (slice(0, 1),)),)),
         theta=np.ones(1),
         facts=replace(estimate.facts, means=np.array([estimate.facts.means @ theta])),

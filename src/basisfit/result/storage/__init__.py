@@ -53,7 +53,8 @@ def save(saved: Estimate | AtomSet, path: FilePath) -> None:
 
 def _packed(array: Matrix) -> Matrix:
     """In the order that it has in memory, since that decides how products with it round."""
-    return array.astype(array.dtype.newbyteorder("<") if array.dtype.kind == "i" else "<f8", order="K")
+    dtype = array.dtype.newbyteorder("<") if array.dtype.kind == "i" else "<f8"
+    return array.astype(dtype, order="K", copy=not array.flags.c_contiguous)
 
 
 def load(path: FilePath, holders: Mapping[str, type]) -> Any:

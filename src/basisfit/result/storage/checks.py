@@ -22,6 +22,7 @@ from basisfit.basis.parametric.template import input_name
 from basisfit.basis.polynomial import Polynomials
 from basisfit.basis.spline import BSplines
 from basisfit.basis.structure import Indicators, Recurrence
+from basisfit.core.sparse import SparseRows
 from basisfit.data.dates import Origin
 from basisfit.data.expression import EXTREMES, FUNCTIONS, OPERATIONS, Expression
 from basisfit.data.rows import Recipe, label_key
@@ -39,7 +40,7 @@ from basisfit.result.marginal import Marginal
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import Facts, FamilyRecord
-from basisfit.solve.levels.covariance import Drawn, SparseRows, Staged, Whole
+from basisfit.solve.levels.covariance import Drawn, Staged, Whole
 
 # These are well above what a fit can have. They keep a few bytes from asking for much memory or time.
 MOST_DEGREE = 1_000
@@ -363,12 +364,12 @@ def _sparse(rows: SparseRows) -> None:
 @check.register
 def _staged(staged: Staged) -> None:
     rest = staged.rest
-    sound = staged.following.width == rest.size
+    sound = staged.between.width == rest.size
     sound &= not isinstance(rest, Whole) or rest.matrix.shape == (rest.size,) * 2
     sound &= not isinstance(rest, Drawn) or (
         rest.draws.shape == rest.controls.shape and len(rest.draws) == rest.size
     )
-    sound &= len(staged.own.starts) == len(staged.following.starts) == staged.size + 1
+    sound &= all(each.height == each.width == staged.between.height for each in (staged.own, staged.inverse))
     require(sound, "the covariance of the levels is wrong")
 
 
@@ -444,7 +445,9 @@ def _fit(fit: Estimate) -> None:
         )
         require(sound and all(read.issuperset(each.inputs) for each in beside), "a gap does not match")
     if (levels := posterior.levels) is not None:
-        sound = bool(design.strands) and len(levels.scales) == levels.covariance.size == design.size
+        sound = bool(design.strands) and len(levels.scales) == design.size
+        sound &= len(levels.columns) == levels.covariance.size
+        sound &= bool(((levels.columns >= -1) & (levels.columns < design.size)).all())
         require(sound, "the covariance of the levels does not match")
     if (random := posterior.random) is not None:
         spans = [(piece.term, span.start, span.stop) for piece, span in design.placed()]

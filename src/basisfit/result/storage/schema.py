@@ -17,6 +17,7 @@ from basisfit.basis.parametric.quotients import Quotients
 from basisfit.basis.parametric.rational import RationalFunctions
 from basisfit.basis.parametric.space import Parametrised
 from basisfit.basis.parametric.template import Template
+from basisfit.core.sparse import SparseRows
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe
@@ -251,13 +252,15 @@ KINDS = {
         random="random_effects|null",
         levels="level_errors|null",
     ),
-    "level_errors": _kind(LevelErrors, covariance="staged", scales="vector", undetermined="integer"),
-    "staged": _kind(covariance.Staged, own="sparse", following="sparse", rest="whole|drawn|staged"),
+    "level_errors": _kind(
+        LevelErrors, covariance="staged", columns="positions", scales="vector", undetermined="integer"
+    ),
+    "staged": _kind(
+        covariance.Staged, own="sparse", inverse="sparse", between="sparse", rest="whole|drawn|staged"
+    ),
     "whole": _kind(covariance.Whole, matrix="matrix"),
     "drawn": _kind(covariance.Drawn, guess="vector", draws="matrix", controls="matrix"),
-    "sparse": _kind(
-        covariance.SparseRows, starts="positions", columns="positions", values="vector", width="integer"
-    ),
+    "sparse": _kind(SparseRows, starts="positions", columns="positions", values="vector", width="integer"),
     "random_effects": _kind(RandomEffects, components="[component]", spread="matrix", dofs="vector"),
     "component": _kind(
         Component, term="integer", start="integer", stop="integer", variance="number", penalty="number"

@@ -1,50 +1,23 @@
 """The inverse of a large sparse matrix, in forms that take memory in proportion to that matrix."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from basisfit.core.arrays import Indices, Matrix, Vector, read_only, spans
-from basisfit.core.cached import cached_property
-from basisfit.core.threads import ordered_map
+from basisfit.core.arrays import Matrix, Vector, read_only, spans
+from basisfit.core.sparse import SparseRows
 
 #: A sparse matrix with more than this share of its entries is quicker to multiply as a dense one.
 DENSE_SHARE = 0.25
 BLOCK_ENTRIES = 1_000_000
 
 
-@dataclass(frozen=True, eq=False)
-class SparseRows:
-    """A sparse matrix as plain arrays, which can be saved."""
-
-    starts: Indices
-    columns: Indices
-    values: Vector
-    width: int
-
-    @staticmethod
-    def of(matrix: Any) -> "SparseRows":
-        matrix = matrix.tocsr()
-        return SparseRows(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
-
-    @cached_property
-    def matrix(self) -> Any:
-        from scipy.sparse import csr_array
-
-        return csr_array((self.values, self.columns, self.starts), (len(self.starts) - 1, self.width))
-
-    @property
-    def arrays(self) -> tuple[Indices, Indices, Vector]:
-        return read_only(self.starts), read_only(self.columns), read_only(self.values)
+def is_dense(matrix: SparseRows) -> bool:
+    return len(matrix.values) > DENSE_SHARE * matrix.height * matrix.width
 
 
-def is_dense(matrix: Any) -> bool:
-    return bool(matrix.nnz > DENSE_SHARE * matrix.shape[0] * matrix.shape[1])
-
-
-def row_blocks(matrix: Any, width: int) -> list[slice]:
-    return spans(matrix.shape[0], max(1, BLOCK_ENTRIES // max(width, 1)))
+def row_blocks(matrix: SparseRows, width: int) -> list[slice]:
+    return spans(matrix.height, max(1, BLOCK_ENTRIES // max(width, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,22 +30,17 @@ class Whole:
     def size(self) -> int:
         return len(self.matrix)
 
-    def variances(self, rows: Any) -> Vector:
+    def variances(self, rows: SparseRows) -> Vector:
         """aᵀCa for each row a of a sparse matrix."""
-        out = np.zeros(rows.shape[0])
+        out = np.zeros(rows.height)
         if is_dense(rows):
             for span in row_blocks(rows, self.size):
-                block = rows[span].toarray()
+                block = rows[span].matrix.toarray()
                 out[span] = np.vecdot(block @ self.matrix, block)
-        elif rows.nnz:
+        elif len(rows.values):
             from basisfit.solve.levels.loops import quadratic_forms
 
-            (starts, *entries), matrix = SparseRows.of(rows).arrays, read_only(self.matrix)
-
-            def fill(span: slice) -> None:
-                quadratic_forms(starts[span.start :], *entries, matrix, out[span])
-
-            list(ordered_map(fill, spans(len(out), 1 << 14)))
+            quadratic_forms(*rows.arrays, read_only(self.matrix), out)
         return out
 
     def times(self, values: Matrix) -> Matrix:
@@ -93,10 +61,10 @@ class Drawn:
     def size(self) -> int:
         return len(self.guess)
 
-    def variances(self, rows: Any) -> Vector:
-        guessed, out = rows.power(2) @ self.guess, np.empty(rows.shape[0])
+    def variances(self, rows: SparseRows) -> Vector:
+        guessed, out = replace(rows, values=rows.values**2).times(self.guess), np.empty(rows.height)
         for span in row_blocks(rows, self.draws.shape[1]):
-            drawn, control = rows[span] @ self.draws, rows[span] @ self.controls
+            drawn, control = rows[span].times(self.draws), rows[span].times(self.controls)
             out[span] = np.vecdot(drawn - control, drawn + control)
         return np.maximum(guessed + out, 0.1 * guessed)
 
@@ -110,28 +78,44 @@ class Drawn:
 
 @dataclass(frozen=True, eq=False)
 class Staged:
-    """E + H C Hᵀ. E is of some coefficients given the `rest`, whose covariance is C, and H is how all follow those."""
+    """E + H C Hᵀ. E is of the first coefficients given the `rest`, whose covariance is C.
 
+    H = [−D⁻¹N; I] is how all follow those. It is never formed, so N may stay in its file.
+    """
+
+    #: E and D⁻¹, which are the same under independent noise.
     own: SparseRows
-    following: SparseRows
+    inverse: SparseRows
+    between: SparseRows
     rest: "Whole | Drawn | Staged"
 
     @property
     def size(self) -> int:
-        return self.own.width
+        return self.own.width + self.rest.size
 
     def diagonal(self) -> Vector:
-        return self.own.matrix.diagonal() + self.rest.variances(self.following.matrix)
+        through = np.concatenate(
+            [each for _, each in self.between.after(self.inverse.matrix, self.rest.variances)]
+        )
+        count = self.rest.size
+        each = SparseRows(np.arange(count + 1), np.arange(count, dtype=np.int32), np.ones(count), count)
+        return np.append(self.own.matrix.diagonal() + through, self.rest.variances(each))
 
-    def variances(self, rows: Any) -> Vector:
-        own = (rows @ self.own.matrix).multiply(rows).sum(axis=1)
-        return own + self.rest.variances(rows @ self.following.matrix)
+    def variances(self, rows: SparseRows) -> Vector:
+        first, second = rows.matrix[:, : self.own.width], rows.matrix[:, self.own.width :]
+        found = (first @ self.own.matrix).multiply(first).sum(axis=1)
+        for span, pulled in self.between.after(first @ self.inverse.matrix) if self.rest.size else ():
+            found[span] += self.rest.variances(SparseRows.of(second[span] - pulled.matrix))
+        return found
 
     def times(self, values: Matrix) -> Matrix:
-        following = self.following.matrix
-        return self.own.matrix @ values + following @ self.rest.times(following.T @ values)
+        first, second = np.split(values, [self.own.width])
+        found = self.followed(
+            self.rest.times(second - self.between.transposed_times(self.inverse.times(first)))
+        )
+        found[: len(first)] += self.own.times(first)
+        return found
 
-    def mapped(self, matrix: Any) -> "Staged":
-        """The covariance of a sparse matrix times the coefficients."""
-        own = SparseRows.of(matrix @ self.own.matrix @ matrix.T)
-        return Staged(own, SparseRows.of(matrix @ self.following.matrix), self.rest)
+    def followed(self, rest: Matrix) -> Matrix:
+        """H times a matrix."""
+        return np.concatenate([-self.inverse.times(self.between.times(rest)), rest])

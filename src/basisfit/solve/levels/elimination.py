@@ -4,17 +4,18 @@ No row has two levels of one factor, so its block of K is diagonal, or has a sma
 slopes. The largest is eliminated, which leaves the Schur complement of the others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
-from basisfit.solve.levels.covariance import SparseRows, Staged, Whole, is_dense, row_blocks
+from basisfit.core.sparse import SparseRows
+from basisfit.solve.levels.covariance import Staged, Whole, is_dense, row_blocks
 from basisfit.solve.levels.iterated import Iterated
 from basisfit.solve.problem import IllConditioned
 
@@ -27,21 +28,22 @@ DEPENDENT = 1e-11
 Shape = tuple[int, int]
 
 
-def swept(blocks: Matrix) -> tuple[Matrix, Matrix]:
-    """The inverse of each of these (size × size × count) blocks, and its pivots.
+def swept(blocks: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    """Of each of these (size × size × count) blocks: its inverse, an R for which that is RᵀR, and its pivots.
 
     A column that depends on the earlier ones is left out, and has the pivot 0.
     """
-    work, pivots = blocks.copy(), np.empty(blocks.shape[1:])
+    work, roots, pivots = blocks.copy(), np.zeros(blocks.shape), np.empty(blocks.shape[1:])
     for k in range(len(blocks)):
         pivots[k] = np.where(work[k, k] > DEPENDENT * blocks[k, k], work[k, k], 0.0)
         inverse = np.divide(1, pivots[k], out=np.zeros(blocks.shape[2]), where=pivots[k] > 0)
+        roots[k, k] = np.sqrt(inverse)
         if len(blocks) > 1:
-            line = work[k] * inverse
+            roots[k, :k], line = -work[k, :k] * roots[k, k], work[k] * inverse
             work -= work[k][:, None] * line
             work[k] = work[:, k] = line
         work[k, k] = -inverse
-    return -work, pivots
+    return -work, roots, pivots
 
 
 def block_matrix(blocks: Matrix) -> Any:
@@ -55,36 +57,43 @@ def block_matrix(blocks: Matrix) -> Any:
     return sparse.csr_array((blocks.transpose(0, 2, 1).ravel(), columns, starts), (strands * cells,) * 2)
 
 
+def rows_times(blocks: Any, rows: slice, values: Matrix) -> Matrix:
+    """These rows of the product of a `block_matrix` with the first rows of a matrix."""
+    count = blocks.shape[0]
+    return values[rows] * blocks.data[rows, None] if blocks.nnz == count else blocks[rows] @ values[:count]
+
+
 @dataclass(frozen=True, eq=False)
 class Blocked:
-    """[[D, N], [Nᵀ, C]], where D has the `blocks` of the first group, and C is of the groups with these `shapes`."""
+    """[[D, N], [Nᵀ, C]], where D has the `blocks` of the first group, and C is of the groups with these `shapes`.
+
+    C is rest + among + amongᵀ.
+    """
 
     blocks: Matrix
-    between: Any
+    between: SparseRows
     rest: Any
+    among: SparseRows
     shapes: Sequence[Shape]
 
     @staticmethod
-    def of_groups(within: Sequence[Matrix], upper: Any) -> "Blocked":
+    def of_groups(within: Sequence[Matrix], upper: SparseRows) -> "Blocked":
         """From each group's blocks, and the upper triangle of what lies between groups, less the first's columns."""
         count, shapes = len(within[0]) * within[0].shape[2], [each.shape[1:] for each in within[1:]]
-        if not shapes:
-            return Blocked(within[0], sparse.csr_array((count, 0)), sparse.csr_array((0, 0)), [])
-        ends, others = upper.indptr[: count + 1], upper[count:]
-        arrays = upper.data[: ends[-1]], upper.indices[: ends[-1]], ends
-        rest = sparse.block_diag(list(map(block_matrix, within[1:])), "csr") + others + others.T
-        return Blocked(within[0], sparse.csr_array(arrays, (count, rest.shape[0])), rest, shapes)
+        rest = sparse.block_diag([sparse.csr_array((0, 0)), *map(block_matrix, within[1:])], "csr")
+        return Blocked(within[0], upper[:count], rest, upper[count:], shapes)
 
     @staticmethod
     def of(matrix: Any, shapes: Sequence[Shape]) -> "Blocked":
         (strands, cells), count = shapes[0], shapes[0][0] * shapes[0][1]
         own = [slice(i * cells, (i + 1) * cells) for i in range(strands)]
         blocks = np.array([[matrix[a, b].diagonal() for b in own] for a in own])
-        return Blocked(blocks, matrix[:count, count:].sorted_indices(), matrix[count:, count:], shapes[1:])
+        between, rest = SparseRows.of(matrix[:count, count:]), matrix[count:, count:]
+        return Blocked(blocks, between, rest, SparseRows.empty(*rest.shape), shapes[1:])
 
     @property
     def count(self) -> int:
-        return int(self.between.shape[0])
+        return self.between.height
 
     def diagonal(self) -> Vector:
         return np.concatenate([*(self.blocks[k, k] for k in range(len(self.blocks))), self.rest.diagonal()])
@@ -93,11 +102,15 @@ class Blocked:
     def is_nested(self) -> bool:
         """Whether each cell of the first group lies within one of the second, whose blocks then stay apart."""
         (strands, cells), count = self.shapes[0], self.blocks.shape[2]
-        for rows in (slice(1000), slice(None)):  # Crossed factors show at once.
-            entries, outer = self.between[rows, : strands * cells].tocoo(), np.zeros(count, np.intp)
-            outer[entries.row % count] = entries.col % cells
-            if (outer[entries.row % count] != entries.col % cells).any():
-                return False
+        for some in (self.between[:1000], self.between):  # Crossed factors show at once.
+            outer = np.full(count, -1)
+            for rows, block in some.blocks():
+                kept = block.columns < strands * cells
+                inner = np.arange(rows.start, rows.stop).repeat(np.diff(block.starts))[kept] % count
+                found = block.columns[kept] % cells
+                outer[inner] = np.where(outer[inner] < 0, found, outer[inner])
+                if (outer[inner] != found).any():
+                    return False
         return True
 
     def factorised(self, shrink: Vector) -> "Eliminated":
@@ -105,23 +118,22 @@ class Blocked:
         blocks = self.blocks.copy()
         for k, own in enumerate(shrink[: self.count].reshape(len(blocks), -1)):
             blocks[k, k] += own
-        inverses, pivots = swept(blocks)
+        inverses, roots, pivots = swept(blocks)
         if not pivots.all():
             raise IllConditioned
-        inverse, between, shrink = block_matrix(inverses), self.between, shrink[self.count :]
-        if len(blocks) == 1:
-            values = between.data * np.repeat(inverses[0, 0], np.diff(between.indptr))
-            pulled = sparse.csr_array((values, between.indices, between.indptr), between.shape)
-        else:
-            pulled = (inverse @ between).sorted_indices()
+        root, between, shrink = block_matrix(roots), self.between, shrink[self.count :]
+        halves = (half for _, half in between.after(root))
         rest: Factorised | Eliminated | Iterated
         if len(shrink) > QUICK_DENSE and self.is_nested:
-            rest = Blocked.of((self.rest - between.T @ pulled).tocsr(), self.shapes).factorised(shrink)
+            left = self.rest + self.among.matrix + self.among.matrix.T
+            left -= sum(half.matrix.T @ half.matrix for half in halves)
+            rest = Blocked.of(left.tocsr(), self.shapes).factorised(shrink)
         elif len(shrink) > MOST_DENSE:
-            rest = Iterated(self.rest + sparse.diags_array(shrink), between, pulled)
+            rest = Iterated(self.rest + sparse.diags_array(shrink), self.among, between, root)
         else:
-            rest = Factorised.of(self.rest.toarray() + np.diag(shrink), between, pulled)
-        return Eliminated(inverse, pulled, rest, float(np.log(pivots).sum()))
+            lower = (self.rest + sparse.diags_array(shrink) + self.among.matrix.T).toarray(order="C")
+            rest = Factorised.of(lower, halves)
+        return Eliminated(block_matrix(inverses), root, between, rest, float(np.log(pivots).sum()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,17 +145,19 @@ class Factorised:
     exact = True
 
     @staticmethod
-    def of(matrix: Matrix, between: Any, pulled: Any) -> "Factorised":
-        """Of matrix − betweenᵀ pulled."""
+    def of(matrix: Matrix, halves: Iterable[SparseRows]) -> "Factorised":
+        """Of a matrix, given by its lower triangle, less AᵀA for each of the `halves`."""
         if not len(squares := matrix.diagonal().copy()):
             return Factorised(matrix)
-        if is_dense(between):
-            for rows in row_blocks(between, len(matrix)):
-                matrix -= between[rows].toarray().T @ pulled[rows].toarray()
-        else:
-            from basisfit.solve.levels.loops import subtract_products
+        for half in halves:
+            if is_dense(half):
+                for rows in row_blocks(half, len(matrix)):
+                    block = half[rows].matrix.toarray()
+                    blas.dsyrk(-1.0, block.T, 1.0, matrix.T, overwrite_c=True)
+            else:
+                from basisfit.solve.levels.loops import subtract_squares
 
-            subtract_products(*SparseRows.of(between).arrays, *SparseRows.of(pulled).arrays, matrix)
+                subtract_squares(*half.arrays, matrix)
         upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
         if failed or not (upper.diagonal() ** 2 > DEPENDENT * squares).all():
             raise IllConditioned
@@ -159,18 +173,22 @@ class Factorised:
     def covariance(self, rough: bool = False) -> Whole:
         if not self.upper.size:
             return Whole(self.upper)
-        half = lapack.dpotri(self.upper)[0]
-        whole = np.ascontiguousarray(half + half.T)
-        whole.flat[:: len(whole) + 1] /= 2
+        whole = lapack.dpotri(self.upper)[0].T
+        for rows in spans(
+            len(whole), 128
+        ):  # A strip at a time, which needs no second matrix and stays in cache.
+            whole[: rows.start, rows] = whole[rows, : rows.start].T
+            whole[rows, rows] += np.tril(whole[rows, rows], -1).T
         return Whole(whole)
 
 
 @dataclass(frozen=True, eq=False)
 class Eliminated:
-    """K by D⁻¹, D⁻¹N and the Schur complement C − NᵀD⁻¹N."""
+    """K by D⁻¹ and its root, N and the Schur complement C − NᵀD⁻¹N."""
 
     inverse: Any
-    pulled: Any
+    root: Any
+    between: SparseRows
     rest: "Factorised | Eliminated | Iterated"
     own_log_determinant: float
 
@@ -188,38 +206,31 @@ class Eliminated:
         """Of the first group's cells."""
         return int(self.inverse.shape[0])
 
-    @property
-    def is_diagonal(self) -> bool:
-        return bool(self.inverse.nnz == self.count)
-
-    def first_solved(self, values: Matrix, rows: slice) -> Matrix:
-        """These rows of D⁻¹ times the first group's rows of a matrix."""
-        if self.is_diagonal:
-            return values[rows] * self.inverse.data[rows, None]
-        return self.inverse[rows] @ values[: self.count]
+    def first_solved(self, rows: slice, values: Matrix, rest: Matrix) -> Matrix:
+        """These rows of K⁻¹ times a matrix, given those after the first group's."""
+        if len(rest) and self.inverse.nnz == self.count:
+            found = self.between[rows].times(-rest)
+            found += values[rows]
+            return np.multiply(found, self.inverse.data[rows, None], out=found)
+        found = rows_times(self.inverse, rows, values)
+        for some, pulled in self.between.after(self.inverse[rows]) if len(rest) else ():
+            found[some] -= pulled.times(rest)
+        return found
 
     def solve(self, values: Matrix) -> Matrix:
         """K⁻¹ times a matrix."""
-        count = self.count
-        first = self.first_solved(values, slice(0, count))
-        if count == len(values):
+        first = self.inverse @ values[: self.count]
+        if self.count == len(values):
             return first
-        rest = self.rest.solve(values[count:] - self.pulled.T @ values[:count])
-        first -= self.pulled @ rest
+        rest = self.rest.solve(values[self.count :] - self.between.transposed_times(first))
+        first -= self.inverse @ self.between.times(rest)
         return np.vstack([first, rest])
 
     def rough_variances(self) -> Vector:
         """The diagonal of K⁻¹, well enough for sums over many levels."""
-        if not (others := self.pulled.shape[1]):
-            return self.inverse.diagonal()
-        rest = self.rest.covariance(rough=True)
-        own = self.inverse.diagonal() + rest.variances(self.pulled)
-        return np.append(own, rest.variances(sparse.eye_array(others, format="csr")))
+        return self.covariance(rough=True).diagonal() if self.between.width else self.inverse.diagonal()
 
     def covariance(self, rough: bool = False) -> Staged:
         """K⁻¹. A `rough` one need only give sums over many levels."""
-        own, (_, others) = SparseRows.of(self.inverse), self.pulled.shape
-        own = SparseRows(np.pad(own.starts, (0, others), "edge"), own.columns, own.values, own.width + others)
-        following = sparse.vstack([self.pulled, -sparse.eye_array(others, format="csr")], "csr")
-        following.data *= -1
-        return Staged(own, SparseRows.of(following), self.rest.covariance(rough))
+        inverse = SparseRows.of(self.inverse)
+        return Staged(inverse, inverse, self.between, self.rest.covariance(rough))

@@ -3,16 +3,17 @@
 It would be as large as C, which is most of a fit's memory, so it is formed a block at a time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, spans
-from basisfit.solve.levels.elimination import Eliminated
+from basisfit.core.threads import ordered_map
+from basisfit.solve.levels.elimination import Eliminated, rows_times
 
-BLOCK_ENTRIES = 200_000
+BLOCK_ENTRIES = 100_000
 
 
 class Crossed(NamedTuple):
@@ -38,43 +39,51 @@ class Following:
     @staticmethod
     def of(factor: Eliminated, crossed: Crossed) -> "Following":
         (table, conversion), count = crossed, factor.count
-        taken, rest = np.zeros((table.shape[1],) * 2), table[count:]
-        for rows in _blocks(0, count, table):
-            if factor.is_diagonal:  # A symmetric product takes half the work.
-                half = table[rows] * np.sqrt(factor.inverse.data[rows, None])
-                taken += half.T @ half
-            else:
-                taken += table[rows].T @ factor.first_solved(table, rows)
+
+        def sums(rows: slice) -> tuple[Matrix, Matrix]:
+            half = rows_times(factor.root, rows, table)
+            if count == len(table):
+                return half.T @ half, table[count:]
+            return half.T @ half, factor.between[rows].transposed_times(
+                rows_times(factor.inverse, rows, table)
+            )
+
+        taken, rest = np.zeros((table.shape[1],) * 2), table[count:].copy()
+        for squares, pulled in ordered_map(sums, _blocks(0, count, table, len(rest))):
+            taken += squares
+            rest -= pulled
         if len(rest):
-            left = rest - factor.pulled.T @ table[:count]
-            taken += left.T @ (rest := factor.rest.solve(left))
+            taken += rest.T @ (rest := factor.rest.solve(rest))
         return Following(factor, crossed, rest, conversion.T @ taken @ conversion)
 
     def times(self, values: Vector) -> Vector:
         factor, values = self.factor, self.crossed.conversion @ values
         first, rest = self.crossed.table[: factor.count] @ values, self.rest @ values
-        return np.append(factor.inverse @ first - factor.pulled @ rest, rest)
+        return np.append(factor.inverse @ (first - factor.between.times(rest) if len(rest) else first), rest)
 
     def blocks_times(self, values: Matrix) -> Iterator[tuple[slice, Matrix]]:
         """Its product with a matrix, some rows at a time."""
         values = self.crossed.conversion @ values
-        return ((rows, block @ values) for rows, block in self._solved(0, len(self.crossed.table)))
+        return self._solved(0, len(self.crossed.table), lambda block: block @ values)
 
     def squares(self, cells: slice) -> Matrix:
         """FᵀF, where F is its rows for these cells."""
-        found = np.asarray(sum(block.T @ block for _, block in self._solved(cells.start, cells.stop)))
-        return self.crossed.conversion.T @ found @ self.crossed.conversion
+        parts = self._solved(cells.start, cells.stop, lambda block: block.T @ block)
+        return self.crossed.conversion.T @ sum(each for _, each in parts) @ self.crossed.conversion
 
-    def _solved(self, start: int, stop: int) -> Iterator[tuple[slice, Matrix]]:
-        """These rows of K⁻¹ table."""
+    def _solved(
+        self, start: int, stop: int, use: Callable[[Matrix], Matrix]
+    ) -> Iterator[tuple[slice, Matrix]]:
+        """What `use` makes of these rows of K⁻¹ table, a block at a time."""
         factor, table, count = self.factor, self.crossed.table, self.factor.count
-        for rows in _blocks(start, min(stop, count), table):
-            block = factor.first_solved(table, rows)
-            yield rows, block - factor.pulled[rows] @ self.rest if len(self.rest) else block
+        yield from ordered_map(
+            lambda rows: (rows, use(factor.first_solved(rows, table, self.rest))),
+            _blocks(start, min(stop, count), table),
+        )
         if stop > count:
-            yield slice(max(start, count), stop), self.rest[max(start - count, 0) : stop - count]
+            yield slice(max(start, count), stop), use(self.rest[max(start - count, 0) : stop - count])
 
 
-def _blocks(start: int, stop: int, table: Matrix) -> list[slice]:
-    found = spans(stop - start, max(BLOCK_ENTRIES // table.shape[1], 512)) if stop > start else []
+def _blocks(start: int, stop: int, table: Matrix, least: int = 0) -> list[slice]:
+    found = spans(stop - start, max(BLOCK_ENTRIES // table.shape[1], 512, least)) if stop > start else []
     return [slice(start + each.start, start + each.stop) for each in found]

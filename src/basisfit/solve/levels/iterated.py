@@ -13,6 +13,7 @@ from scipy.linalg import eigh_tridiagonal
 
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.sparse import SparseRows
 from basisfit.solve.levels.covariance import Drawn
 from basisfit.solve.problem import IllConditioned
 
@@ -34,21 +35,34 @@ class _Step(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Iterated:
-    """matrix − betweenᵀ pulled, all three being sparse."""
+    """matrix + among + amongᵀ − (root between)ᵀ (root between), all being sparse."""
 
     matrix: Any
-    between: Any
-    pulled: Any
+    among: SparseRows
+    between: SparseRows
+    root: Any
 
     exact = False
 
     @cached_property
     def _scales(self) -> Matrix:
         """They give it a diagonal of ones."""
-        diagonal = self.matrix.diagonal() - self.between.multiply(self.pulled).sum(axis=0)
+        diagonal = self.matrix.diagonal()
+        for _, half in self.between.after(self.root):
+            diagonal -= np.bincount(half.columns, half.values**2, half.width)
         if not (diagonal > 1e-11 * self.matrix.diagonal()).all():
             raise IllConditioned
         return diagonal[:, None] ** -0.5
+
+    def _times(self, values: Matrix) -> Matrix:
+        found = self.matrix @ values
+        if len(self.among.values):
+            found += self.among.times(values) + self.among.transposed_times(values)
+        return found - self.between.transposed_times(self._inverse @ self.between.times(values))
+
+    @cached_property
+    def _inverse(self) -> Any:
+        return self.root.T @ self.root
 
     def _steps(self, residual: Matrix, tolerance: float) -> Iterator[_Step]:
         """On the scaled matrix. A column that has converged takes steps of length 0."""
@@ -57,8 +71,7 @@ class Iterated:
         for _ in range(MOST_STEPS):
             if not (moving := squares > enough).any():
                 return
-            scaled = direction * self._scales
-            pushed = (self.matrix @ scaled - self.between.T @ (self.pulled @ scaled)) * self._scales
+            pushed = self._times(direction * self._scales) * self._scales
             curvature = np.einsum("ij,ij->j", direction, pushed)
             if not (curvature[moving] > 0).all():
                 break

@@ -7,54 +7,42 @@ from basisfit.core.jit import loop
 
 
 @loop
-def subtract_products(
-    starts: Indices,
-    columns: Indices,
-    values: Vector,
-    other_starts: Indices,
-    other_columns: Indices,
-    other_values: Vector,
-    out: Matrix,
-) -> None:
-    """Take AᵀB from the lower triangle of `out`. The columns of each row must rise."""
+def subtract_squares(starts: Indices, columns: Indices, values: Vector, out: Matrix) -> None:
+    """Take AᵀA from the lower triangle of `out`."""
     for row in range(len(starts) - 1):
-        first, end, last = (
-            np.uint64(other_starts[row]),
-            np.uint64(other_starts[row]),
-            np.uint64(other_starts[row + 1]),
-        )
-        for a in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            while end < last and other_columns[end] <= columns[a]:
-                end += np.uint64(1)
-            line, value = out[np.uint32(columns[a])], values[a]
-            for b in range(first, end):
-                line[np.uint32(other_columns[b])] -= value * other_values[b]
+        first = np.uint64(starts[row])
+        for a in range(first, np.uint64(starts[row + 1])):
+            own, value = np.uint32(columns[a]), values[a]
+            for b in range(first, a + np.uint64(1)):
+                other = np.uint32(columns[b])
+                out[max(own, other), min(own, other)] -= value * values[b]
 
 
 @loop
 def quadratic_forms(starts: Indices, columns: Indices, values: Vector, matrix: Matrix, out: Vector) -> None:
-    """aᵀMa for each row a, where M is symmetric."""
+    """aᵀMa for each row a, where M is symmetric. Reading only its lower triangle halves what the cache must hold."""
     for row in range(len(out)):
         first, total = np.uint64(starts[row]), 0.0
         for a in range(first, np.uint64(starts[row + 1])):
-            line, inner = matrix[np.uint32(columns[a])], 0.0
+            own, inner = np.uint32(columns[a]), 0.0
             for b in range(first, a):
-                inner += line[np.uint32(columns[b])] * values[b]
-            total += values[a] * (2 * inner + values[a] * line[np.uint32(columns[a])])
+                other = np.uint32(columns[b])
+                inner += matrix[max(own, other), min(own, other)] * values[b]
+            total += values[a] * (2 * inner + values[a] * matrix[own, own])
         out[row] = total
 
 
 @loop
 def connect(
-    starts: Indices, columns: Indices, offset: int, first: int, last: int, low: int, high: int, roots: Indices
+    starts: Indices, columns: Indices, first: int, offset: int, low: int, high: int, roots: Indices
 ) -> None:
-    """Join the rows from `first` to `last` with their columns from `low` to `high`, which come after them.
+    """Join the rows, which count from `first`, with their columns from `low` to `high`, which come after them.
 
     The `columns` count from the `offset`.
     `roots` starts as each one's own number, and ends as the greatest in its connected set.
     """
-    for row in range(first, last):
-        own = row
+    for row in range(len(starts) - 1):
+        own = first + row
         for a in range(starts[row], starts[row + 1]):
             other = columns[a] + offset
             if low <= other < high:

@@ -75,7 +75,7 @@ def undetermined(cells: Cells, sums: LevelSums, fixed: list[Strand], names: tupl
     held, relative, causes = *np.zeros((2, len(cells.has_column)), bool), []
     for group, blocks in zip(cells.compact.groups, sums.within, strict=True):
         free = np.array([strand.has_column & (strand in fixed) for strand in group])
-        lost = free & (swept(blocks * free * free[:, None])[1] == 0)
+        lost = free & (swept(blocks * free * free[:, None])[-1] == 0)
         for strand, own in zip(group, lost, strict=True):
             held[cells.spans[strand]], relative[cells.spans[strand]] = (
                 own,
@@ -102,13 +102,16 @@ def undetermined(cells: Cells, sums: LevelSums, fixed: list[Strand], names: tupl
 
 
 def _connected(sums: LevelSums, first: slice, second: slice) -> tuple[int, Indices]:
-    """How many sets the levels of two factors fall into, and which each is in."""
-    from basisfit.solve.levels.covariance import SparseRows
+    """How many sets the levels of two factors fall into, and if those are several which each is in."""
     from basisfit.solve.levels.loops import connect
 
     earlier, later = sorted([first, second], key=lambda span: span.start)
-    (count, columns), (starts, places, _) = sums.between.shape, SparseRows.of(sums.between).arrays
-    roots = np.arange(count, dtype=np.int32)
-    connect(starts, places, count - columns, earlier.start, earlier.stop, later.start, later.stop, roots)
-    sets = np.append(roots[first], roots[second])
-    return int(np.count_nonzero(roots[later] == np.arange(later.start, later.stop))), sets
+    offset = sums.between.height - sums.between.width
+    # Every level of the earlier has some of the later, and a few of them are usually enough to join all those.
+    for stop in (min(earlier.start + 4 * (later.stop - later.start), earlier.stop), earlier.stop):
+        roots = np.arange(sums.between.height, dtype=np.int32)
+        for rows, block in sums.between[earlier.start : stop].blocks():
+            connect(*block.arrays[:2], earlier.start + rows.start, offset, later.start, later.stop, roots)
+        if (count := int(np.count_nonzero(roots[later] == np.arange(later.start, later.stop)))) == 1:
+            break
+    return count, np.append(roots[first], roots[second])

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.loop.solved import Inverse
@@ -44,16 +43,10 @@ class Absorbed(Direct):
 
     def inverse(self) -> Inverse:
         cells, shares, others = self.cells, self.solution.edf, np.zeros(self.rest.problem.size)
-        places = np.array(
-            [cells.columns, np.flatnonzero(cells.has_column)], np.int32
-        )  # Wider ones would spread.
-        placing = csr_array(
-            (np.ones(len(cells.columns)), tuple(places)), (len(shares), len(cells.has_column))
-        )
         scales = self.learned.textbook(cells.joined(others, np.ones(len(cells.has_column))))
-        errors = LevelErrors(
-            self.fit.factor.covariance().mapped(placing), scales, int(self.undetermined.held.sum())
-        )
+        columns = np.full(len(cells.has_column), -1, np.int32)
+        columns[cells.has_column] = cells.columns
+        errors = LevelErrors(self.fit.factor.covariance(), columns, scales, int(self.undetermined.held.sum()))
         omitted = cells.joined(others, self.undetermined.relative) > 0
         omitted[0] |= (
             self.learned.design.has_intercept and self.undetermined.relative[~cells.has_column].any()
