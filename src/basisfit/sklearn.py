@@ -276,10 +276,8 @@ class BasisTransformer(TransformerMixin, _BasisEstimator):
         return self
 
     def transform(self, X: Any) -> Matrix:
-        table = self._table(X)
-        return each_row(table, self._recipe, self._textbook.columns, (len(self._textbook.names),))[
-            self._kept
-        ].T
+        table, textbook = self._table(X), self._textbook
+        return each_row(table, self._recipe, textbook.columns, (len(textbook.names),))[self._kept].T
 
     def get_feature_names_out(self, input_features: Any = None) -> Vector:
         """The names of the columns. `input_features` stand in for an array's x1, x2, …."""

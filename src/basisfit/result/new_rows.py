@@ -135,11 +135,8 @@ def _new_levels(fitted: Estimate | None, batch: Batch) -> dict[str, str]:
     """For each column of a random term, the first level of these rows that was not fitted."""
     found = {}
     for key, levels in ({} if fitted is None else fitted.design.factors()).items():
-        if (
-            levels.open
-            and key in batch.values
-            and (new := levels.codes(labels := batch.values[key]) < 0).any()
-        ):
+        labels = batch.values.get(key)
+        if levels.open and labels is not None and (new := levels.codes(labels) < 0).any():
             found[levels.column] = level_text(labels.levels[labels.codes[new.argmax()]])
     return found
 

@@ -62,9 +62,8 @@ def stacked(stand_ins: Sequence[StandIn], count: int, fit_of: Callable[[int], Fi
     for stand_in in stand_ins:
         out[stand_in.groups] = getattr(stand_in.estimates, member).T
         if stand_in.part is not None and stand_in.fit.params:
-            for group in stand_in.part.estimates.groups[
-                np.isnan(stand_in.estimates.coef).any(axis=0)
-            ].tolist():
+            found = stand_in.part.estimates
+            for group in found.groups[np.isnan(found.coef).any(axis=0)].tolist():
                 out[group] = getattr(fit_of(group), member)
     return out
 

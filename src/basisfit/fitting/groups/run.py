@@ -75,9 +75,9 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
     if held is None:
         parts, build = [], partial(_streamed_fit, asked, options, names, keys)
     else:
+        builder = _Builder.of(asked, options, held)
         together = fit_together(asked, options, held) if can_fit_together(asked, options) else None
-        parts = [Part(together)] if together else []
-        build = partial(builder := _Builder.of(asked, options, held), source=asked.table)
+        parts, build = [Part(together)] if together else [], partial(builder, source=asked.table)
     outcome = fit_the_rest("group", keys, parts, build, progress, {})
     notes = [
         f"{name} counts days from {origin} in every group." for name, origin in asked.recipe.origins.items()

@@ -243,10 +243,8 @@ def _parametrised(space: Parametrised) -> None:
 @check.register
 def _parameters(params: Parameters) -> None:
     count = len(params.names)
-    sound = len(params.estimates) == len(params.stderr) == count and params.correlation.shape == (
-        count,
-        count,
-    )
+    sound = len(params.estimates) == len(params.stderr) == count
+    sound &= params.correlation.shape == (count, count)
     require(
         sound and all(len(each) == 2 for each in params.profiles().values()), "the parameters do not match"
     )
