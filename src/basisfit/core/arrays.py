@@ -1,6 +1,7 @@
 """Names for the shapes of arrays, and small tools for them."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ Matrix = NDArray[Any]
 Indices = NDArray[Any]
 
 EPSILON = float(np.finfo(float).eps)
+#: A product with a triangle takes this many of its columns at a time.
+BAND = 200
 
 
 def spans(total: int, most: int) -> list[slice]:
@@ -36,9 +39,42 @@ def row_lengths(rows: Matrix) -> Vector:
     """Even where the squares of their entries would overflow."""
     if rows.size < 400:
         return np.hypot.reduce(rows, axis=1, initial=0)
-    largest = np.maximum.reduce(np.abs(rows), axis=1, initial=1e-300)
-    scaled = rows / largest[:, None]
-    return np.sqrt(np.vecdot(scaled, scaled)) * largest
+    with np.errstate(over="ignore"):
+        lengths = np.sqrt(np.vecdot(rows, rows))
+    extreme = (lengths < 1e-140) | (lengths > 1e140)
+    largest = np.maximum.reduce(np.abs(rows[extreme]), axis=1, initial=1e-300)
+    scaled = rows[extreme] / largest[:, None]
+    lengths[extreme] = np.sqrt(np.vecdot(scaled, scaled)) * largest
+    return lengths
+
+
+def _bands(matrix: Matrix) -> Iterator[tuple[slice, slice]]:
+    """The rows and columns of upright blocks, outside which the matrix is zero."""
+    for columns in spans(matrix.shape[1], BAND):
+        filled = np.flatnonzero(matrix[:, columns].any(axis=1))
+        yield slice(filled[0], filled[-1] + 1) if len(filled) else slice(0, 0), columns
+
+
+def times_triangle(values: Matrix, matrix: Matrix) -> Matrix:
+    """values @ matrix, for half the work if that is a large triangle."""
+    if matrix.shape[1] <= BAND:
+        return values @ matrix
+    out = np.empty((len(values), matrix.shape[1]))
+    for rows, columns in _bands(matrix):
+        np.matmul(values[:, rows], matrix[rows, columns], out=out[:, columns])
+    return out
+
+
+def congruent(symmetric: Matrix, root: Matrix) -> Matrix:
+    """rootᵀ symmetric root, for about a third of the work if the root is a large upper triangle."""
+    if root.shape[1] <= BAND:
+        return root.T @ symmetric @ root
+    out, end = np.empty((root.shape[1],) * 2), 0
+    for rows, columns in _bands(root):
+        end, done = max(end, rows.stop), slice(columns.stop)
+        out[done, columns] = root[:end, done].T @ (symmetric[:end, rows] @ root[rows, columns])
+        out[columns, : columns.start] = out[: columns.start, columns].T
+    return out
 
 
 def binary_scales(rows: Matrix) -> Vector:
@@ -48,11 +84,11 @@ def binary_scales(rows: Matrix) -> Vector:
 
 def filled_rows_times(rows: Matrix, matrix: Matrix) -> Matrix:
     """rows @ matrix, without the work for those that are all 0 or all NaN, as most of a large kernel's root are."""
-    filled = (np.abs(rows) > 0).any(axis=1)
+    filled = ((rows > 0) | (rows < 0)).any(axis=1)
     if filled.all():
-        return rows @ matrix
+        return times_triangle(rows, matrix)
     out = rows.sum(axis=1, keepdims=True).repeat(matrix.shape[1], axis=1)
-    out[filled] = rows[filled] @ matrix
+    out[filled] = times_triangle(rows[filled], matrix)
     return out
 
 

@@ -318,6 +318,14 @@ class Inference:
             records.append(TermRecord(term_text(written), term_text(term), edf, pvalue, **details))
         return tuple(records)
 
+    @cached_property
+    def _tested_root(self) -> Matrix:
+        """Of the covariance of θ under the noise model, in units of the noise that the penalty holds back."""
+        root, found = self.posterior.root[:, : self.inverse.root.shape[1]], self._sandwich
+        if found is None:
+            return root
+        return filled_rows_times(root, found.root[: root.shape[1]]) / math.sqrt(found.smoothed)
+
     def _pvalue(self, term: int) -> float:
         """Of the hypothesis that the term is zero, at the parameters that were found."""
         learned, posterior, count = self.solved.learned, self.posterior, self.inverse.root.shape[1]
@@ -342,8 +350,7 @@ class Inference:
             scale, mixing = found.smoothed, found.root[:count] / math.sqrt(found.smoothed)
         rank: float
         if self.solved.is_smooth(term):
-            mixed = root if mixing is None else filled_rows_times(root, mixing)
-            statistics, rank = self.solved.smooth_test(term, theta, mixed)
+            statistics, rank = self.solved.smooth_test(term, theta, self._tested_root)
         else:
             pieces = [index for index, piece in enumerate(learned.design.pieces) if piece.term == term]
             # The inner basis is the better conditioned, and tests the same unless others spill into the term.

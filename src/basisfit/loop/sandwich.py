@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector, filled_rows_times, row_lengths
+from basisfit.core.arrays import Matrix, Vector, congruent, filled_rows_times, row_lengths, times_triangle
 from basisfit.data.batch import Batch
 from basisfit.data.rows import AnyRows
 from basisfit.loop.solved import Solved
@@ -20,6 +20,14 @@ from basisfit.noise.loss import LOSSES
 from basisfit.noise.model import Noise, gram, grams
 from basisfit.noise.varying import Level
 from basisfit.result.posterior import Posterior
+from basisfit.solve.factors import cholesky
+from basisfit.solve.problem import IllConditioned
+
+#: The rows tell nothing of a direction in which they have less than this share.
+UNSEEN = 1e-6
+#: Beyond this many functions, the bias follows the noise from place to place only if the variance of that is uneven
+#: by this share of itself.
+MANY_FUNCTIONS, UNEVEN = 500, 0.45
 
 
 class Sandwich(NamedTuple):
@@ -36,8 +44,10 @@ class Sandwich(NamedTuple):
 
     def applied(self, textbook: Posterior) -> Posterior:
         inflation = self.root / math.sqrt(self.variance)
-        coef_root = filled_rows_times(textbook.coef_root[:, : len(inflation)], inflation / textbook.inflation)
-        coef_root = np.hstack([coef_root, textbook.coef_root[:, len(inflation) :]])
+        coef_root = filled_rows_times(textbook.coef_root[:, : len(inflation)], inflation)
+        coef_root /= textbook.inflation
+        if (rest := textbook.coef_root[:, len(inflation) :]).size:
+            coef_root = np.hstack([coef_root, rest])
         with np.errstate(all="ignore"):
             ratios = row_lengths(coef_root) / row_lengths(textbook.coef_root)
             ratios = ratios[np.isfinite(ratios)] * math.sqrt(self.variance / (textbook.variance or math.nan))
@@ -84,7 +94,8 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
         return lambda batch: coordinates(batch) * (batch.root_weights * factor(batch) * witness.multiple**0.5)
 
     if known is not None and not isinstance(noise.correlation, Cluster):
-        seen, meat = root.T @ known[0] @ root, root.T @ known[1] @ root * (noise.variance / found)
+        seen, meat = (congruent(each, root) for each in known)
+        meat *= noise.variance / found
     elif noise.correlation is None:
         seen, meat = grams(rows, weighted(lambda batch: 1.0), sd)
     else:
@@ -95,26 +106,58 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
             meat = noise.covariance(rows, weighted(sd))
     for share in textbook.random_shares:  # The random terms keep the variances that REML found for them.
         seen, meat = seen + share, meat + share * (textbook.variance * textbook.inflation**2)
-    # Smoothing adds a bias, which the Bayesian covariance counts as it counts the noise (Nychka 1988).
-    shares, directions = np.linalg.eigh(seen)
-    shares, meat = shares.clip(1e-9, 1), directions.T @ meat @ directions
-    partly = shares * (1 - shares) + 1e-9
-    smoothed = float((partly / shares) @ meat.diagonal() / partly.sum())
+    half, smoothed = _with_bias(seen, meat)
     if not smoothed > 0:
         return None
-    odds = np.where(shares > 1e-6, np.sqrt((1 - shares) / shares), 0)
-    meat *= 1 + np.outer(odds, odds)
-    meat[np.diag_indices(len(meat))] += np.where(shares > 1e-6, 0, smoothed) + 1e-10 * meat.diagonal().max(
-        initial=0
-    )
-    try:
-        half = directions @ np.linalg.cholesky(meat)
-    except np.linalg.LinAlgError:
-        values, vectors = np.linalg.eigh(meat)
-        half = directions @ (vectors * np.sqrt(values.clip(0)))
     if slope is not None:
         half = np.linalg.solve(gram(rows, weighted(slope)) + np.eye(len(seen)) - seen, half)
     return Sandwich(half, dof, smoothed, noise.variance, noise.level)
+
+
+def _with_bias(seen: Matrix, meat: Matrix) -> tuple[Matrix, float]:
+    """A root of the whole covariance, and the variance of the noise along what the penalty partly holds back.
+
+    Smoothing adds a bias, which the Bayesian covariance counts as it counts the noise (Nychka 1988).
+    """
+    if len(seen) > MANY_FUNCTIONS and (found := _with_even_bias(seen, meat)):
+        return found
+    shares, directions = np.linalg.eigh(seen)
+    shares, meat = shares.clip(1e-9, 1), congruent(meat, directions)
+    partly = shares * (1 - shares) + 1e-9
+    smoothed = float((partly / shares) @ meat.diagonal() / partly.sum())
+    odds = np.where(shares > UNSEEN, np.sqrt((1 - shares) / shares), 0)
+    meat *= 1 + np.outer(odds, odds)
+    meat[np.diag_indices(len(meat))] += np.where(shares > UNSEEN, 0, smoothed)
+    return times_triangle(directions, _half(meat)), smoothed
+
+
+def _with_even_bias(seen: Matrix, meat: Matrix) -> tuple[Matrix, float] | None:
+    """The same without an eigendecomposition, if one level of noise for each coordinate nearly gives the meat."""
+    held = meat.trace() - np.vdot(meat, seen), seen.trace() - np.vdot(seen, seen)
+    smoothed = float((held[0] + 1e-9 * meat.trace()) / (held[1] + 1e-9 * seen.trace()))
+    levels = (meat.diagonal() + UNSEEN * smoothed) / (seen.diagonal() + UNSEEN)
+    if not levels.min() > 0:
+        return None
+    sd = np.sqrt(levels)
+    left = meat / sd
+    left /= sd[:, None]
+    left -= seen
+    if np.vdot(left, left) > UNEVEN**2 * np.vdot(seen, seen):
+        return None
+    left.flat[:: len(left) + 1] += 1
+    half = _half(left)
+    half *= sd[:, None]
+    return half, smoothed
+
+
+def _half(covariance: Matrix) -> Matrix:
+    """F with FFᵀ = covariance, whose diagonal it raises a little."""
+    covariance.flat[:: len(covariance) + 1] += 1e-10 * covariance.diagonal().max(initial=0)
+    try:
+        return cholesky(covariance)
+    except IllConditioned:
+        values, vectors = np.linalg.eigh(covariance)
+        return vectors * np.sqrt(values.clip(0))
 
 
 def _through_loss(

@@ -5,28 +5,24 @@ The fit depends on the rows only through b = ΦᵀWy, which is normal with the m
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.solve.factors import inverse_root
+from basisfit.solve.factors import SMALL, inverse_root, pivoted_root
 from basisfit.solve.pins import observed
-from basisfit.solve.problem import MOST_CONDITION, IllConditioned, Problem
+from basisfit.solve.problem import Problem
 from basisfit.solve.reml import Smoothing, choose_weights
 
-#: A direction of θ that the rows see less than this share of is left out.
-UNSEEN = 1e-11
+#: A direction of θ in which b has less than this share of the largest variance is left out.
+UNSEEN = 1e-12
 
 
 def effective(problem: Problem, factorised: bool = False) -> Problem:
     """The problem with independent noise of variance 1 that tells as much of θ as b does."""
     assert problem.meat is not None
-    orthonormal = _orthonormal(problem)
-    covariance = orthonormal.T @ problem.meat @ orthonormal
-    covariance.flat[:: len(covariance) + 1] += 1e-9 * covariance.diagonal().max(initial=0)
-    rows = (orthonormal @ inverse_root(covariance)).T @ problem.gram[:-1]
+    rows = _whitened(problem)
     # The rest of the rows are as their noise model says.
     rows = np.vstack(
         [rows, np.eye(1, problem.size + 1, problem.size) * np.sqrt(max(problem.n - len(rows), 0))]
@@ -38,16 +34,21 @@ def effective(problem: Problem, factorised: bool = False) -> Problem:
     return replace(problem, gram=gram, triangle=triangle, total_weight=weight, known_scale=True, meat=None)
 
 
-def _orthonormal(problem: Problem) -> Matrix:
-    """The directions of θ that the rows see, each of length 1 on them."""
+def _whitened(problem: Problem) -> Matrix:
+    """Independent combinations of variance 1 of the rows of ΦᵀW[Φ y], one for each direction that the rows see."""
+    assert problem.meat is not None
     gram, norms = problem.gram[:-1, :-1], np.sqrt(problem.squares)
-    with suppress(IllConditioned):
-        root = inverse_root(gram)
-        if np.vecdot(root, root) @ problem.squares < MOST_CONDITION:
-            return root
-    values, vectors = np.linalg.eigh(gram / np.outer(norms, norms))
-    seen = values > UNSEEN * values[-1]
-    return np.asarray(vectors[:, seen] / np.sqrt(values[seen]) / norms[:, None])
+    loudest = np.max(problem.meat.diagonal() / problem.squares) or 1.0
+    covariance = (problem.meat / loudest + 1e-9 * gram) / np.outer(norms, norms)
+    scaled = problem.gram[:-1] / (norms[:, None] * np.sqrt(loudest))
+    if problem.size <= SMALL:
+        values, vectors = np.linalg.eigh(covariance)
+        seen = values > UNSEEN
+        return np.asarray((vectors[:, seen] / np.sqrt(values[seen])).T @ scaled)
+    from scipy.linalg import solve_triangular
+
+    half, seen = pivoted_root(covariance, UNSEEN)
+    return np.asarray(solve_triangular(half[seen], scaled[seen], lower=True, check_finite=False))
 
 
 def choose_plain_weights(problem: Problem, diagonals: Matrix, given: Sequence[float | None]) -> Smoothing:
@@ -77,8 +78,10 @@ def smoothed_variances(problem: Problem, diagonals: Matrix, weights: Vector) -> 
     """For each penalty at these weights, the variance of the noise along what it is partly holding back."""
     assert problem.meat is not None
     gram = problem.gram[:-1, :-1]
-    root = inverse_root(gram + np.diag(weights @ diagonals + 1e-11 * problem.squares))
+    shrink = weights @ diagonals + 1e-11 * problem.squares
+    root = inverse_root(gram + np.diag(shrink))
     inverse = root @ root.T
-    noisy, plain = (diagonals @ np.vecdot(inverse @ each, inverse) for each in (problem.meat, gram))
+    noisy = diagonals @ np.vecdot(inverse @ problem.meat, inverse)
+    plain = diagonals @ (inverse.diagonal() - np.square(inverse, out=inverse) @ shrink)  # VΦᵀWΦV = V − VSV.
     usual = problem.meat.trace() / gram.trace()
     return np.divide(noisy, plain, out=np.full(len(plain), usual), where=(noisy > 0) & (plain > 0))

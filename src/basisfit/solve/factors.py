@@ -6,7 +6,7 @@ factorisation goes through SciPy's, or through `vecdot`, which starts no threads
 
 import numpy as np
 
-from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
+from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
 from basisfit.solve.problem import IllConditioned, Problem
 
@@ -28,7 +28,7 @@ class Factor:
         if problem.triangle is None:
             matrix = gram[:-1, :-1].copy()
             matrix.flat[:: len(gram)] += shrink
-            self._lower = _cholesky(matrix, overwrite=True)
+            self._lower = cholesky(matrix, overwrite=True)
             self.explained = self._divided(gram[-1, :-1])
             self.deviance = gram[-1, -1] - self.explained @ self.explained
         else:
@@ -81,7 +81,17 @@ class Factor:
 
 def inverse_root(matrix: Matrix) -> Matrix:
     """The upper triangle W with WWᵀ = matrix⁻¹."""
-    return _inverted(_cholesky(matrix))
+    return _inverted(cholesky(matrix))
+
+
+def pivoted_root(matrix: Matrix, least: float) -> tuple[Matrix, Indices]:
+    """F and some of its rows, which are independent. FFᵀ is the matrix, but for variances under `least`."""
+    from scipy.linalg import lapack
+
+    lower, order, rank, _ = lapack.dpstrf(matrix.T, tol=least, lower=True)
+    half = np.empty((len(matrix), rank))
+    half[order - 1] = np.tril(lower[:, :rank])
+    return half, order[:rank] - 1
 
 
 def _stacked(problem: Problem, diagonal: Matrix) -> Matrix:
@@ -94,7 +104,7 @@ def _stacked(problem: Problem, diagonal: Matrix) -> Matrix:
     return np.asarray(lapack.dtpqrt(len(diagonal), 32, problem.upper, diagonal.T, overwrite_b=True)[0])
 
 
-def _cholesky(matrix: Matrix, overwrite: bool = False) -> Matrix:
+def cholesky(matrix: Matrix, overwrite: bool = False) -> Matrix:
     if len(matrix) <= SMALL:
         try:
             return np.linalg.cholesky(matrix)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.solve.factors import SMALL, pivoted_root
 
 
 def wald_statistic(coefficients: Vector, root: Matrix) -> tuple[float, int]:
@@ -26,11 +27,14 @@ def smooth_statistics(theta: Vector, root: Matrix, gram: Matrix, rank: float) ->
     one before so that the statistic has the mean and variance of χ² on `rank` degrees of freedom. The
     coupling's sign is arbitrary, so both statistics are returned, with the rank that was used.
     """
-    values, vectors = np.linalg.eigh(gram)
-    half = (vectors * np.sqrt(values.clip(0))).T
+    if len(gram) > 2 * SMALL:  # With more functions than rows, what follows has the size of the rows.
+        half = pivoted_root(gram, 1e-14 * gram.diagonal().max())[0].T
+    else:
+        values, vectors = np.linalg.eigh(gram)
+        half = (vectors * np.sqrt(values.clip(0))).T
     spread = half @ root
     variances, directions = np.linalg.eigh(spread @ spread.T)
-    usable = np.flatnonzero(variances > 1e-14 * variances[-1])[::-1]
+    usable = np.flatnonzero(variances > 1e-14 * variances.max(initial=0))[::-1]
     if not len(usable):
         return [math.nan], 1.0
     z = (half @ theta @ directions)[usable] / np.sqrt(variances[usable])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from basisfit.accumulate.passes import Sums, accumulate, residual_sums
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, times_triangle
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
 from basisfit.core.threads import blas_for
@@ -92,11 +92,16 @@ class Direct(Solved):
         return Inverse(root, float(edf), shares, self.precise_root, gaps=gaps)
 
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
-        columns, inverse = self.learned.design.columns_of(term), self.solution.root
-        # The rank is the term's share of tr(2F − F²), where F = VΦᵀWΦ. It allows for the penalty's bias.
-        pushed = self.problem.gram[:-1, :-1] @ inverse
-        rank = np.sum(inverse[columns] * (2 * pushed[columns] - pushed[columns] @ (inverse.T @ pushed)))
+        columns = self.learned.design.columns_of(term)
+        rank = float(self._tested_edf[columns].sum())
         return smooth_statistics(theta[columns], root[columns], self.centred_gram(term), rank)
+
+    @cached_property
+    def _tested_edf(self) -> Vector:
+        """The diagonal of 2F − F², where F = VΦᵀWΦ. As the rank of a test, it allows for the penalty's bias."""
+        root = self.solution.root
+        transposed = times_triangle(times_triangle(self.problem.gram[:-1, :-1], root), root.T)
+        return 2 * transposed.diagonal() - np.einsum("ij,ji->i", transposed, transposed)
 
     def variance_gain(self, term: int) -> float:
         learned, problem = self.learned, replace(self.problem, meat=None)
