@@ -1,6 +1,7 @@
 """Test error beside mgcv on public data: python benchmarks/accuracy_splines.py FOLDER [NAME ...].
 
-Rows that lack a used value are dropped, and every fifth of the rest, from the third, is held out.
+Rows that lack a used value are dropped, and every fifth of the rest, from the third, is held out. Our time includes
+the standard errors.
 """
 
 import sys
@@ -65,9 +66,9 @@ def main(folder, *names):
         held = np.arange(len(frame)) % 5 == 2
         train, test = frame.filter(~held), frame.filter(held)
 
-        bf.fit(model, train)
+        bf.fit(model, train).stderr  # noqa: B018
         start = time.perf_counter()
-        fit = bf.fit(model, train)
+        count = len((fit := bf.fit(model, train)).stderr)
         seconds = time.perf_counter() - start
         residuals = fit.residuals(test)
         method = "REML" if call.startswith("gam") else "fREML"
@@ -76,7 +77,7 @@ def main(folder, *names):
             np.sqrt(np.mean(r**2)) for r in (residuals, residuals + fit.predict(test) - peer.curve())
         )
         print(
-            f"| {file.split('.')[0]} | {theirs:.4g} | {ours:.4g} | {ours / theirs - 1:+.1%} | {len(fit.coef)} "
+            f"| {file.split('.')[0]} | {theirs:.4g} | {ours:.4g} | {ours / theirs - 1:+.1%} | {count} "
             f"| {peer.seconds:.2g} s | {seconds:.2g} s |",
             flush=True,
         )

@@ -1,6 +1,7 @@
 """The slowest default fits of small, awkward tables: python benchmarks/cliffs.py [PATTERN ...] [--seed S] [--over T].
 
-Every model meets every table. Each fit that takes over T seconds is printed, with its processor time.
+Every model meets every table. Each fit that takes over T seconds, with its standard errors and its summary, is
+printed with its processor time.
 """
 
 import argparse
@@ -75,7 +76,9 @@ def main():
             )
             start, busy, outcome = time.perf_counter(), time.process_time(), ""
             try:
-                outcome = f"{len(bf.fit(f'y ~ {model}', rows, **options).stderr)} coefficients"
+                fit = bf.fit(f"y ~ {model}", rows, **options)
+                outcome = f"{len(fit.stderr)} coefficients"
+                fit.summary()
             except bf.BasisfitError:
                 outcome = "refused"
             seconds, busy, count = time.perf_counter() - start, time.process_time() - busy, count + 1

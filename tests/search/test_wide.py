@@ -7,8 +7,12 @@ from scipy.interpolate import BSpline
 
 import basisfit as bf
 from basisfit.basis.spline import BSplines
+from basisfit.core.arrays import congruent, times_triangle
+from basisfit.loop import sandwich
 from basisfit.solve import direct, factors, reml
+from basisfit.solve.efficiency import effective
 from basisfit.solve.problem import Problem
+from basisfit.solve.significance import smooth_statistics
 
 
 def table(x, y):
@@ -37,8 +41,8 @@ def test_a_wide_search_ends_within_a_sliver_of_a_standard_error(monkeypatch):
     x = rng.beta(2, 3, (3, 4000))
     rows = table(x, np.sin(14 * x[0] * x[1]) + x[2] + rng.normal(0, 0.2, 4000))
     model, made = "y ~ spline(x0, k=26) * spline(x1, k=26) + spline(x2, k=10)", []
-    cholesky = factors._cholesky
-    monkeypatch.setattr(factors, "_cholesky", lambda m, **how: made.append(len(m)) or cholesky(m, **how))
+    cholesky = factors.cholesky
+    monkeypatch.setattr(factors, "cholesky", lambda m, **how: made.append(len(m)) or cholesky(m, **how))
     quick = bf.fit(model, rows, noise="independent")
     assert made.count(len(quick.coef)) <= 8
 
@@ -80,6 +84,68 @@ def test_a_product_of_six_on_few_rows_starts_from_parabolas():
     truth = np.sin(5 * x[3]) + x[1] * x[2]
     rows = table(x[:, :300], truth[:300] + rng.normal(0, 0.2, 300))
     fit = bf.fit("y ~ " + " * ".join(f"spline(x{i})" for i in range(6)), rows, noise="independent")
-    assert len(fit.coef) <= 1700
+    assert len(fit.coef) <= 750
     assert np.std(fit.predict(table(x, truth)) - truth) < 0.2
     assert_allclose(bf.fit(fit.formula, rows, noise="independent").coef, fit.coef, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:predicting beyond")
+@pytest.mark.parametrize("count", [2, 3])
+def test_idle_margins_make_room_for_the_one_that_needs_it(count):
+    rng = np.random.default_rng(5)
+    x = rng.uniform(size=(count, 1500))
+    truth = np.sin(130 * x[0]) + x[1]
+    rows = table(x[:, :500], truth[:500] + rng.normal(0, 0.05, 500))
+    fit = bf.fit("y ~ " + " * ".join(f"spline(x{i})" for i in range(count)), rows)
+    assert len(fit.coef) <= 750
+    assert np.median(np.abs(fit.predict(table(x, truth)) - truth)) < 0.03
+    assert_allclose(bf.fit(fit.formula, rows).coef, fit.coef, atol=1e-6)
+
+
+def test_levels_that_share_a_fine_curve_get_more_coefficients_than_rows():
+    rng = np.random.default_rng(6)
+    x, g = rng.uniform(size=600), rng.integers(0, 12, 600)
+    rows = {"x": x, "g": g.astype(str), "y": np.sin(190 * x) + rng.normal(0, 0.05, 600)}
+    assert np.std(bf.fit("y ~ g * spline(x)", rows).predict(rows) - np.sin(190 * x)) < 0.04
+
+
+@pytest.mark.parametrize(
+    "shape", [np.triu, np.tril, np.asarray, lambda root: root[:, :430] * (root[0, :430] > 0)]
+)
+def test_products_that_skip_a_triangles_zeros_are_the_plain_ones(shape):
+    values, root = np.random.default_rng(7).normal(size=(2, 450, 450))
+    values, root = values + values.T, shape(root)
+    assert_allclose(times_triangle(values, root), values @ root, atol=1e-10)
+    assert_allclose(congruent(values, root), root.T @ values @ root, atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [20, 150])
+def test_the_effective_problem_has_the_information_of_generalised_least_squares(size):
+    """With more functions than rows, the sums tell all that the rows do."""
+    rng, n = np.random.default_rng(8), size // 2
+    rows, covariance = rng.normal(size=(n, size + 1)), 0.7 ** np.abs(np.subtract.outer(range(n), range(n)))
+    meat = rows[:, :-1].T @ covariance @ rows[:, :-1]
+    found = effective(Problem(rows.T @ rows, None, n, n, meat=meat)).gram
+    assert_allclose(found, rows.T @ np.linalg.solve(covariance, rows), atol=1e-5 * size)
+
+
+def test_a_test_of_more_functions_than_rows_is_that_of_the_fitted_values():
+    rng = np.random.default_rng(9)
+    columns, root, theta = rng.normal(size=(40, 130)), rng.normal(size=(130, 140)), rng.normal(size=130)
+    left, values, _ = np.linalg.svd(columns @ root)
+    expected = np.sum((columns @ theta @ left / values)[:7] ** 2)
+    assert smooth_statistics(theta, root, columns.T @ columns, 7.0) == ([pytest.approx(expected)], 7)
+
+
+@pytest.mark.parametrize(("loudest", "tolerance"), [(1.6, 0.1), (30, 1e-9)])
+def test_the_bias_of_a_wide_fit_follows_a_level_that_varies_much(monkeypatch, loudest, tolerance):
+    rng = np.random.default_rng(10)
+    x = rng.uniform(size=(2, 1500))
+    rows = table(x, np.sin(9 * x[0] * x[1]) + rng.normal(0, 0.02, 1500) * loudest ** x[0])
+
+    def errors(many):
+        monkeypatch.setattr(sandwich, "MANY_FUNCTIONS", many)
+        fit = bf.fit("y ~ spline(x0, k=16) * spline(x1, k=16)", rows, noise="varying(x0)")
+        return fit.predict(rows, stderr=True)[1]
+
+    assert np.quantile(np.abs(errors(100) / errors(1000) - 1), 0.95) < tolerance

@@ -69,10 +69,9 @@ class Spline(Basis):
         return None if given else Sizing(False, self.least_size, FIRST_SIZE, LAST_SIZE, MOST_FUNCTIONS)
 
     def sized(self, size: int) -> "Spline":
-        """A cubic that is to have three functions becomes a parabola."""
-        return replace(
-            self, k=size, degree=2 if size == self.degree == 3 and not self.period else self.degree
-        )
+        """A cubic that is to have under four functions becomes a parabola or a line."""
+        is_cubic = self.degree == 3 and not self.period
+        return replace(self, k=size, degree=min(3, size - 1) if is_cubic else self.degree)
 
     def knotted(self, knots: tuple[float, ...], stiffness: tuple[float, ...] | None = None) -> "Spline":
         return replace(self, k=None, knots=knots, stiffness=stiffness)

@@ -1,7 +1,8 @@
 """The sizes that growing splines may take: where they start, and each step from there."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from basisfit.basis.protocol import Basis
@@ -11,22 +12,28 @@ from basisfit.model.learning import count_dense, count_levels
 from basisfit.model.terms import Formula
 from basisfit.search.growth import growing
 
-#: Growth stops at this many coefficients. Beyond the second number, a step takes much of the time of the last.
-MOST_COEFFICIENTS, NEAR_LIMIT = 1_700, 1_100
+#: Growth stops at this many coefficients. Beyond that share of its limit, a step takes much of the time of the last.
+MOST_COEFFICIENTS, NEAR_LIMIT = 1_700, 0.647
+#: A step doubles the size, or else takes one of these shares of that.
+PACES = 1.0, 0.6, 0.3
 #: It stops sooner beside very many levels, each of which has a sum for each coefficient.
 MOST_LEVEL_SUMS = 50_000_000
 #: However few the rows, splines may start with the first number of coefficients and grow to the second.
-FIRST_COEFFICIENTS, QUICK_COEFFICIENTS = 250, 1_000
+FIRST_COEFFICIENTS, QUICK_COEFFICIENTS = 250, 750
 #: The first size of a margin, where its product has two or more splines.
 FIRST_SIZES = {2: 10, 3: 5}
-#: The size of a cubic spline with no knots.
-FEWEST = 4
+#: The sizes of a spline with no knots. Only a margin of a product goes below the first.
+CUBIC, PARABOLA, LINE = 4, 3, 2
 
 Sizes = dict[Basis, int]
 
 
 def with_sizes(formula: Formula, sizes: Sizes) -> Formula:
-    return formula.mapped(lambda basis: basis.sized(sizes[basis.bare()]) if basis.bare() in sizes else basis)
+    @cache  # A product of many has each basis in dozens of terms.
+    def sized(basis: Basis) -> Basis:
+        return basis.sized(sizes[basis.bare()]) if basis.bare() in sizes else basis
+
+    return formula.mapped(sized)
 
 
 class Room(NamedTuple):
@@ -43,6 +50,8 @@ class Room(NamedTuple):
 class Ladder:
     job: Job
     formula: Formula
+    #: It may go on to more coefficients than there are rows.
+    beyond_rows: bool = False
 
     @cached_property
     def rooms(self) -> dict[Basis, Room]:
@@ -60,47 +69,61 @@ class Ladder:
             how = basis.sizing()
             assert how is not None
             most = min(how.last, basis.most_size(survey), survey.n - spare)
-            first = how.first if count == 1 else FIRST_SIZES.get(count, FEWEST)
-            rooms[basis] = Room(how.least, max(how.least, min(first, most)), most, most == how.last, count)
+            first = how.first if count == 1 else FIRST_SIZES.get(count, CUBIC)
+            least = LINE if count > 1 and how.least == CUBIC else how.least
+            rooms[basis] = Room(least, max(how.least, min(first, most)), most, most == how.last, count)
         return rooms
+
+    @cached_property
+    def most(self) -> int:
+        """Of coefficients. As many as there are rows can pass through them all."""
+        survey = self.job.survey
+        levels = count_levels(self.formula, survey) if survey.levels else 0
+        supported = MOST_COEFFICIENTS if self.beyond_rows else max(survey.n, QUICK_COEFFICIENTS)
+        return min(supported, MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))
 
     def count(self, sizes: Sizes) -> int:
         return count_dense(with_sizes(self.formula, sizes), self.job.survey)
 
     def first(self) -> Sizes:
         """Many splines on few rows start smaller, as the rows cannot pay for all those functions."""
-        rooms, n = self.rooms, self.job.survey.n
-        sizes = {basis: room.first for basis, room in rooms.items()}
-        for cap in (10, 6, FEWEST) if len(rooms) > 1 else ():
-            if self.count(sizes) <= max(n, FIRST_COEFFICIENTS):
-                break
-            sizes = {basis: min(size, max(cap, rooms[basis].least)) for basis, size in sizes.items()}
-        if len(rooms) > 1 and self.count(sizes) > max(
-            4 * n, MOST_COEFFICIENTS
-        ):  # Even cubics are far too many.
-            parabolas = {basis: FEWEST - 1 if size == FEWEST else size for basis, size in sizes.items()}
-            return parabolas if self.count(parabolas) <= MOST_COEFFICIENTS else sizes
-        return sizes
+        n, sizes = self.job.survey.n, {basis: room.first for basis, room in self.rooms.items()}
+        if len(sizes) == 1:
+            return sizes
+        for cap, rows_each in (10, 2), (6, 2), (CUBIC, 1):
+            if self.count(sizes) <= max(n / rows_each, FIRST_COEFFICIENTS):
+                return sizes
+            sizes = self.cut(sizes, sizes, cap)
+        if self.count(sizes) <= max(n, QUICK_COEFFICIENTS):
+            return sizes
+        parabolas = self.cut(sizes, sizes, PARABOLA)
+        return parabolas if self.count(parabolas) <= MOST_COEFFICIENTS else sizes
+
+    def cut(self, sizes: Sizes, splines: Collection[Basis], cap: int) -> Sizes:
+        """With these splines as near as they can be to no larger than `cap`."""
+        return sizes | {basis: min(sizes[basis], max(cap, self.rooms[basis].least)) for basis in splines}
 
     def after(
-        self, sizes: Sizes, asking: Collection[Basis], most: int = MOST_COEFFICIENTS, pressing: bool = False
+        self, sizes: Sizes, asking: Collection[Basis], pressing: bool = False, paces: Sequence[float] = PACES
     ) -> Sizes:
-        """Larger sizes for the splines that ask, if any are within `most` coefficients.
+        """Larger sizes for the splines that ask, at the first of the `paces` for which there is room.
 
         Steps near the limit are the slowest and gain the least. So where the need is `pressing`, they are taken as one.
         """
-        levels = count_levels(self.formula, self.job.survey) if self.job.survey.levels else 0
-        most = min(most, MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))
-        for pace in (1.0, 0.6, 0.3):
-            larger = sizes | {
-                basis: min(room.most, round(sizes[basis] * 2 ** (pace / room.partners**0.7)))
-                for basis, room in self.rooms.items()
-                if basis in asking and sizes[basis] < room.most
-            }
-            if larger != sizes and (count := self.count(larger)) <= most:
-                return (
-                    self.after(larger, asking, most, pressing) if pressing and count > NEAR_LIMIT else larger
-                )
+        # The margins of a product share a doubling, bar those that stay without knots.
+        sharing = sum(size > CUBIC or basis in asking for basis, size in sizes.items())
+
+        def stepped(size: int, room: Room, pace: float) -> int:
+            larger = (
+                round(size * 2 ** (pace / min(room.partners, sharing) ** 0.7)) if size >= CUBIC else CUBIC
+            )
+            return max(size, min(larger, room.most))
+
+        for pace in paces:
+            larger = sizes | {basis: stepped(sizes[basis], self.rooms[basis], pace) for basis in asking}
+            if larger != sizes and (count := self.count(larger)) <= self.most:
+                is_near = count > NEAR_LIMIT * self.most
+                return self.after(larger, asking, pressing) if pressing and is_near else larger
         return sizes
 
     def in_turn(self, spline: Basis) -> list[int]:

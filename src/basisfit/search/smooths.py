@@ -13,7 +13,7 @@ from basisfit.loop.systems.direct import Direct, solve_direct
 from basisfit.loop.systems.refinement import refined
 from basisfit.model.terms import Formula
 from basisfit.search.growth import growing
-from basisfit.search.splines import grow_splines, improves
+from basisfit.search.splines import FINE, grow_splines, improves
 
 #: Each step of a robust fit is slow beyond this many coefficients, so only the size that is chosen settles closely.
 ROUGH_BEYOND = 70
@@ -75,6 +75,8 @@ def _evenly_grown(job: Job, formula: Formula) -> Direct:
 
     solved = grow_splines(job, formula, solve)
     if not job.loss.robust or job.survey.n > SAMPLE_ROWS or job.options.select or solved.smoothing is None:
+        return solved
+    if solved.problem.size > FINE * len(growing(formula)):  # It has seen its peaks.
         return solved
     with held_warnings():
         plain = grow_splines(first_round(job), formula, solve_direct)

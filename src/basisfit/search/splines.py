@@ -2,32 +2,48 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.basis.protocol import Basis
-from basisfit.core.arrays import Indices, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
+from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.errors import warn
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.terms import Formula
 from basisfit.search.growth import grow
-from basisfit.search.ladder import FEWEST, MOST_COEFFICIENTS, QUICK_COEFFICIENTS, Ladder, Sizes, with_sizes
+from basisfit.search.ladder import CUBIC, LINE, PACES, PARABOLA, Ladder, Sizes, with_sizes
 from basisfit.search.noise.screen import likeness
 from basisfit.search.noise.suspects import is_noise_along
 
 #: A spline is crowded if it uses more than the first share of its functions, and far too small at the second.
 CROWDED, SATURATED = 0.45, 0.8
+#: From this size on, a doubling is slow and leaves a margin of a hundred functions even at that share.
+FINE, FINE_CROWDED = 300, 0.65
 #: Residuals show a pattern if neighbours correlate by this many standard errors, and deserve a warning at
 #: this correlation.
 PATTERNED, STRONG_CORRELATION = 4, 0.3
 #: A larger basis must raise twice the log likelihood by this much.
 LEAST_GAIN = 1.0
+#: Noise alone leaves a spline up to about this many degrees of freedom for each of its penalties, and no function
+#: that share of its own.
+IDLE, SURE = 0.35, 0.9
+#: With no more penalties than this, their search is short enough for a pattern to get more functions than rows.
+FEW_PENALTIES = 8
 
 #: Fits a formula whose sizes are all given, from a guess at the weights of its penalties.
 FormulaSolver = Callable[[Job, Formula, Vector | None], Direct]
+
+
+class Need(NamedTuple):
+    #: The likeness of the residuals along a spline, and the share of its functions that is used.
+    alike: float
+    used: float
 
 
 def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
@@ -35,6 +51,8 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
     if not ladder.rooms:
         return solve(job, formula, None)
     held_back: set[str] = set()
+    cut: set[Basis] = set()
+    regrown: set[Basis] = set()
     order_of = cache(partial(order_along, job.survey.sample))
 
     def larger(latest: tuple[Sizes, Direct], best: tuple[Sizes, Direct]) -> tuple[Sizes, Direct] | None:
@@ -48,11 +66,14 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
         noisy = {basis for basis in patterned if is_noise_along(job, solved, basis.inputs[0])}
         held_back.update(basis.inputs[0].text for basis in noisy)
         used = _used(solved, sizes) if latest is best else dict.fromkeys(sizes, 0.0)
-        asking = (patterned - noisy) | {basis for basis, share in used.items() if share > CROWDED}
+        asking = (patterned - noisy) | {
+            basis for basis, share in used.items() if share > crowded(sizes[basis])
+        }
         asking -= noisy if job.noise is None else set()
-        grown = _grown(
-            ladder, sizes, {basis: (alike[basis], used[basis]) for basis in sizes if basis in asking}
-        )
+        needs = {basis: Need(alike[basis], used[basis]) for basis in sizes if basis in asking}
+        grown = _grown(ladder, solved, sizes, needs, patterned | regrown)
+        regrown.update(basis for basis in cut if grown[basis] > sizes[basis])
+        cut.update(basis for basis in sizes if grown[basis] < sizes[basis])
         if grown != sizes:
             return grown, solve(job, with_sizes(formula, grown), solved.smoothing.weights)
         for basis, room in ladder.rooms.items():
@@ -67,27 +88,49 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
     return solved.holding_back(held_back)
 
 
-def _grown(ladder: Ladder, sizes: Sizes, asking: dict[Basis, tuple[float, float]]) -> Sizes:
-    """Given, for each spline that asks, the likeness of the residuals along it and the share of it that is used."""
+def crowded(size: int) -> float:
+    return CROWDED if size < FINE else FINE_CROWDED
+
+
+def _grown(
+    ladder: Ladder, solved: Direct, sizes: Sizes, asking: dict[Basis, Need], kept: set[Basis]
+) -> Sizes:
+    """Without room for all that ask, the needy grow. They take room from idle splines, bar those that are `kept`."""
     if not asking:
         return sizes
-    neediest = max(asking, key=asking.__getitem__)
-    alike, used = asking[neediest][0], max(share for _, share in asking.values())
-    pressing, supported = (
-        alike > 2 * PATTERNED or used > SATURATED,
-        max(ladder.job.survey.n, QUICK_COEFFICIENTS),
-    )
-    grown = ladder.after(sizes, asking, pressing=pressing)
-    # A function for each row can pass through them all, so only a pattern is a reason for more. Under a noise model
-    # the residuals have one at any size.
-    if ladder.count(grown) > supported:
-        patterned = [basis for basis in asking if asking[basis][0] > PATTERNED and ladder.job.noise is None]
-        grown = ladder.after(
-            sizes, patterned or asking, MOST_COEFFICIENTS if patterned else supported, pressing
+    strong = [basis for basis, need in asking.items() if need.alike > 2 * PATTERNED]
+    pressing = bool(strong) or any(need.used > SATURATED for need in asking.values())
+    if (grown := ladder.after(sizes, asking, pressing, PACES[:1])) != sizes:
+        if len(sizes) == 1 or ladder.job.survey.n <= SAMPLE_ROWS:
+            return grown
+        # A pass is spared for those that would be crowded again with no more freedom than they have now.
+        again = [b for b, need in asking.items() if need.used > 2 * CROWDED and sizes[b] > CUBIC]
+        return ladder.after(grown, [b for b in again if grown[b] < FINE], pressing, PACES[:1])
+    freedom, smaller = _freedom(solved, sizes), sizes
+    needy = _needy(sizes, asking, freedom)
+    for cap in (CUBIC, PARABOLA, LINE) if needy else ():
+        spare = (basis for basis in freedom if basis not in kept and basis not in needy)
+        smaller = ladder.cut(
+            smaller, [each for each in spare if _is_idle(freedom[each], sizes[each] - cap)], cap
         )
-    # A product of many has no room for all to grow, and each is crowded while it has no knots.
-    is_stuck = grown == sizes and min(sizes[basis] for basis in asking) <= FEWEST
-    return ladder.after(sizes, [neediest], supported) if is_stuck and alike > PATTERNED / 2 else grown
+        if smaller != sizes and (grown := ladder.after(smaller, needy, pressing, PACES[:1])) != smaller:
+            return grown
+    # Levels or margins that share one fine curve need more coefficients than rows. Under a noise model the residuals
+    # have a pattern at any size.
+    if strong and ladder.job.noise is None and len(solved.learned.penalties) <= FEW_PENALTIES:
+        ladder = replace(ladder, beyond_rows=True)
+    for start, growing in (smaller, needy), (sizes, asking):
+        if (grown := ladder.after(start, growing, pressing)) != start:
+            return grown
+    return sizes
+
+
+def _needy(sizes: Sizes, asking: dict[Basis, Need], freedom: dict[Basis, list[Matrix]]) -> list[Basis]:
+    """Those with a pattern, or else with too few functions. One without knots is always crowded, so must show more."""
+    patterned = [basis for basis, need in asking.items() if need.alike > PATTERNED]
+    full = [basis for basis in asking if sizes[basis] > CUBIC or not _is_idle(freedom.get(basis, []), 1)]
+    neediest = max(asking, key=asking.__getitem__)
+    return patterned or full or [neediest] * (asking[neediest].alike > PATTERNED / 2)
 
 
 def improves(solved: Direct, rival: Direct, margin: float = 0.0) -> bool:
@@ -99,17 +142,32 @@ def improves(solved: Direct, rival: Direct, margin: float = 0.0) -> bool:
     )
 
 
-def _used(solved: Direct, sizes: Sizes) -> dict[Basis, float]:
-    """The share of each spline's functions that the penalty has not put to rest, in the curve that keeps most."""
-    learned, used = solved.learned, dict.fromkeys(sizes, 0.0)
-    margins = {learned.margin(basis.sized(size)): basis for basis, size in sizes.items()}
+def _freedom(solved: Direct, sizes: Sizes) -> dict[Basis, list[Matrix]]:
+    """For each penalised piece that a spline is in, the edf of (its functions from smooth to rough × its curves)."""
+    learned, found = solved.learned, dict[Basis, list[Matrix]]()
+    margins = {learned.margin(basis.sized(size)): basis for basis, size in sizes.items() if size > LINE}
+    penalised = {penalty.term for penalty in learned.penalties if penalty.weight != 0}
     for piece, span in learned.design.placed():
         edf = solved.solution.edf[span].reshape(piece.shape)
         for axis, margin in enumerate(piece.margins):
-            if margin in margins and edf.size and learned.is_penalised(piece.term):
-                along = np.moveaxis(edf, axis, 0).reshape(piece.shape[axis], -1)
-                used[margins[margin]] = max(used[margins[margin]], along.mean(axis=0).max())
-    return used
+            if margin in margins and edf.size and piece.term in penalised:
+                along = edf.swapaxes(0, axis).reshape(piece.shape[axis], -1)
+                found.setdefault(margins[margin], []).append(along)
+    return found
+
+
+def _used(solved: Direct, sizes: Sizes) -> dict[Basis, float]:
+    """The share of each spline's functions that the penalty has not put to rest, in the curve that keeps most."""
+    freedom = _freedom(solved, sizes)
+    return {
+        basis: max((edf.mean(axis=0).max() for edf in freedom.get(basis, [])), default=0.0) for basis in sizes
+    }
+
+
+def _is_idle(freedom: list[Matrix], count: int) -> bool:
+    """Whether so many of a spline's roughest functions have no more freedom than noise would give them."""
+    lost = [edf[-count:] for edf in freedom if count > 0]
+    return all(edf.max() < SURE for edf in lost) and sum(edf.sum() for edf in lost) <= IDLE * len(lost)
 
 
 def _residuals(job: Job, solved: Direct) -> Vector:

@@ -63,7 +63,10 @@ def restricted_fit(
     if start is not None and start.all():
         # A larger basis may resolve what the smaller one smoothed away as noise.
         earlier = np.log(start)
-        guesses = [earlier] + [np.minimum(earlier, middle - 2)] * bool((earlier > middle + 2).any())
+        # Beside a product with a function for every other row, freeing that too would hide the gain.
+        few = np.count_nonzero(diagonals, axis=1) < problem.n / 2
+        looser = np.where(few | ~few.any(), np.minimum(earlier, middle - 2), earlier)
+        guesses = [earlier] + [looser] * bool((earlier > looser + 4).any())
     else:
         thorough = problem.size <= SMALL or problem.triangle is not None
         guesses = [middle + step for step in first_steps(low - middle, high - middle, thorough)]

@@ -59,7 +59,7 @@ class Growth:
             improves = trial.score < least[going] - splines.LEAST_GAIN
             best[going[improves]], least[going[improves]] = step, trial.score[improves]
             patterned, noisy = self._patterns(trial)
-            asking = patterned | (improves & (self._shares(trial).mean(axis=0) > splines.CROWDED))
+            asking = patterned | (improves & (self._shares(trial).mean(axis=0) > splines.crowded(size)))
             asking &= trial.safe & ~noisy
             safe[going] = trial.safe & ~noisy
             if size == self._sizes[-1]:  # A pattern that is left may be due a warning.
