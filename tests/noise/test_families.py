@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
 from scipy.signal import lfilter
-from scipy.special import expit
+from scipy.special import expit, xlogy
 
 import basisfit as bf
 from basisfit.data.batch import Batch
@@ -16,6 +17,7 @@ from basisfit.loop.reweighting.step import rises, shares_to_try
 from basisfit.loop.reweighting.working import Working
 from basisfit.noise.families.distributions import Binomial
 from basisfit.noise.families.links import LINKS
+from basisfit.search.families import rounds
 
 
 def table():
@@ -160,7 +162,6 @@ def test_an_offset_under_least_squares_is_taken_from_y():
         ('count ~ spline(x, shape="positive")', {"family": "poisson"}, "positive already"),
         ("count ~ x * offset(w)", {}, "an offset is multiplied"),
         ("g ~ x", {}, "exactly two labels"),
-        ("max(event, x > 1) ~ x", {"family": "binomial", "link": "log"}, "did not converge"),
         ("I(x > 1) ~ x + g", {"family": "binomial"}, "perfect separation"),
         ("I(x > 1) ~ poly(x)", {"family": "binomial", "link": "cloglog"}, "perfect separation"),
     ],
@@ -168,6 +169,50 @@ def test_an_offset_under_least_squares_is_taken_from_y():
 def test_refusals(model, options, message):
     with pytest.raises(bf.BasisfitError, match=message):
         bf.fit(model, table(), **options)
+
+
+def test_an_iteration_that_does_not_converge_is_refused(monkeypatch):
+    monkeypatch.setattr(rounds, "MOST_ROUNDS", 2)
+    with pytest.raises(bf.BasisfitError, match="did not converge in 2 rounds"):
+        bf.fit("event ~ x", table(), family="binomial", link="cloglog")
+
+
+@pytest.mark.parametrize(
+    ("y", "family", "link", "low", "high"),
+    [
+        ("max(event, x > 1)", "binomial", "log", -np.inf, 0),
+        ("max(event * (x > 0.7), x > 1.3)", "binomial", "identity", 0, 1),
+        ("count * (x > 1)", "poisson", "identity", 0, np.inf),
+        ("count * (x > 1)", "poisson", "sqrt", 0, np.inf),
+    ],
+)
+def test_an_optimum_on_the_edge_is_that_of_a_constrained_optimiser(y, family, link, low, high):
+    d = table()
+    with pytest.warns(bf.BasisfitWarning, match="on the edge of the range"):
+        fit = bf.fit(f"I({y}) ~ x", d, family=family, link=link, weights="w", noise="independent")
+    seen, share = (fit.predict(d) + fit.residuals(d)).round(), d["x"] / d["x"].max()
+
+    def deviance(ends):  # A line is within bounds if its ends are.
+        mean = LINKS[link].mean(ends[0] + share * (ends[1] - ends[0]))
+        rest = xlogy(1 - seen, (1 - seen) / (1 - mean)) if family == "binomial" else mean - seen
+        return 2 * d["w"] @ (xlogy(seen, seen / mean) + rest)
+
+    start, bounds = [LINKS[link](seen.mean())] * 2, [(low + 1e-12, high - 1e-12)] * 2
+    best = minimize(deviance, start, method="Nelder-Mead", bounds=bounds, tol=1e-10)
+    assert fit.deviance == pytest.approx(best.fun, rel=1e-7)
+    assert_allclose(fit.predict([0, d["x"].max()], scale="link"), best.x, atol=1e-5)
+
+
+@pytest.mark.parametrize("terms", ["poly(x, 3)", "spline(x)", "x + random(g)"])
+def test_a_curve_on_the_edge_stays_in_range_and_is_not_taken_as_known_there(terms):
+    rng = np.random.default_rng(1)
+    d = {"x": rng.random(300), "g": rng.integers(0, 10, 300)}
+    d["y"] = rng.poisson(8 * np.maximum(d["x"] - 0.3, 0) * np.exp(0.4 * np.sin(d["g"])))
+    with pytest.warns(bf.BasisfitWarning, match="on the edge of the range"):
+        fit = bf.fit(f"y ~ {terms}", d, family="poisson", link="identity")
+    means, errors = fit.predict(d, scale="link", stderr=True)
+    assert 0 <= means.min() < 1e-6 and errors.min() > 0.01
+    assert_allclose(fit.matrix(d) @ fit.coef, means, atol=1e-9)
 
 
 @pytest.mark.parametrize(("y", "family"), [("event", "binomial"), ("count", "poisson")])

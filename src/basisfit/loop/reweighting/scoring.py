@@ -18,6 +18,7 @@ from basisfit.data.batch import Batch, RowValues
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
+from basisfit.loop.reweighting.barrier import Barrier
 from basisfit.loop.reweighting.blur import Blur, blur_of
 from basisfit.loop.reweighting.step import Step, measured, rises, shares_to_try
 from basisfit.loop.reweighting.working import Information, Working, between, working_job
@@ -35,6 +36,8 @@ STILL = 1e-4
 #: Steps are carried on if each is over this share of the last, at this cosine to it, and by at most so many more.
 SLOW, PARALLEL, MOST_AHEAD = 0.5, 0.95, 20
 MOST_PARAMETER_STEPS = 12
+#: A barrier starts from a curve that is drawn this share of the way to the constant.
+CLEAR = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,8 @@ class Round:
     edf: float = 0.0
     #: Of its random terms, for the next round to average over.
     blur: Blur | None = None
+    #: For the next round, once the curve has met the edge of its domain.
+    barrier: Barrier | None = None
 
     @property
     def fitted(self) -> Inference:
@@ -65,6 +70,11 @@ class Round:
     def usual_move(self) -> float:
         """Of the curve, or of its blur, which shows the rows that have little weight."""
         return math.inf if self.step is None else max(self.step.usual, self.blur.move if self.blur else 0.0)
+
+    @property
+    def is_unbarred(self) -> bool:
+        """No barrier is left that would move the curve."""
+        return self.barrier is None or self.barrier.is_spent
 
     @property
     def longest_move(self) -> float:
@@ -99,7 +109,8 @@ class Scoring:
         return Round(family, curve, curve(self.sample))
 
     def working(self, last: Round, information: Information) -> Working:
-        return Working(last.family, last.curve, information, self.job.survey.n, last.blur, self.by_trials)
+        n = self.job.survey.n
+        return Working(last.family, last.curve, information, n, last.blur, self.by_trials, last.barrier)
 
     def rows_at(self, last: Round, information: Information) -> Job:
         """A start that follows every row leaves residuals that are not of the family's variance."""
@@ -109,32 +120,55 @@ class Scoring:
 
     def advanced(self, last: Round, fit: Fitter, information: Information, verify: bool = False) -> Round:
         """The next round. A step that the sample cannot vouch for is measured on every row, and may be cut back."""
+        if information == "tempered" and last.barrier and last.barrier.height < last.barrier.first:
+            last = self.barred(replace(last, barrier=None))  # A new choice needs room to move.
         inference = fit(self.rows_at(last, information))
         solved, family, n = inference.solved, last.family, self.job.survey.n
         curve = solved.curve(n)
         edf = 0.0 if solved.smoothing is None else solved.smooth_edf()
         found = Round(family, curve, curve(self.sample), inference)
-        found = replace(found, edf=last.edf if information == "observed" else edf, blur=last.blur)
+        found = replace(
+            found, edf=last.edf if information == "observed" else edf, blur=last.blur, barrier=last.barrier
+        )
         # A start that follows every row has a deviance that no curve can match.
         working = self.working(last, information) if last.inference else None
         measure = partial(measured, family, working=working)
         moved = _coefficient_move(last.inference, inference) if family.link.unitless else math.inf
         step = None if self.whole else measured(family, self.sample, last.eta, found.eta, whole=False)
-        if step is not None and max(moved, step.longest) < SAFE_MOVE and not verify:
+        if step is not None and max(moved, step.longest) < SAFE_MOVE and not (verify or last.barrier):
             squares, verified = step.squares * n / self.sample.size, moved < 1e-3
         else:
             step = self._along(last, found, measure)
             squares, verified = step.squares, True
         least = min(1.0, self.job.survey.total_weight / n) if self.known_scale else 1e-12 * solved.tss / n
         variance = max(solved.solution.rss / n, least, 1e-300)
-        if not step.rise <= SLACK * min(variance, 1):
-            return self._cut_back(last, found, information, step.longest)
+        if not step.rise <= min(SLACK * min(variance, 1), last.barrier.height if last.barrier else math.inf):
+            found = self._cut_back(last, found, information, max(step.longest, step.approach))
+            return self.barred(found) if math.isinf(step.rise) and last.inference else found
+        if last.barrier is not None:
+            found = replace(found, barrier=last.barrier.after(step.approach, information != "tempered"))
         found = replace(found, step=step, length=math.sqrt(squares / variance), verified=verified)
-        if last.blur is not None and last.blur.frozen:
+        if last.barrier is not None or (last.blur is not None and last.blur.frozen):
             return found
         if last.inference and family.link.unitless and information != "observed" and found.usual_move > STILL:
             found = replace(found, blur=blur_of(solved, self.sample, n, last.blur))
         return self._shaped(found)
+
+    def barred(self, last: Round) -> Round:
+        """With a barrier, if the link needs one, and drawn towards the constant to start clear of it.
+
+        A blur would reach beyond the edge, so it has none.
+        """
+        if last.barrier is not None or (barrier := Barrier.of(last.family, self.job.survey)) is None:
+            return last
+        level = self._level(last.family)
+        curve, eta = between(last.curve, level.curve, CLEAR), last.eta + CLEAR * (level.eta - last.eta)
+        return replace(last, curve=curve, eta=eta, step=None, length=math.inf, blur=None, barrier=barrier)
+
+    def _level(self, family: Family) -> Round:
+        """The constant is a curve that every row allows."""
+        level = float(family.link(self.job.survey.mean))
+        return self.starting(family, lambda batch: np.full(batch.size, level))
 
     def _shaped(self, last: Round) -> Round:
         """A wide blur takes its shape at this curve, from a pass."""
@@ -161,9 +195,8 @@ class Scoring:
 
     def _cut_back(self, last: Round, found: Round, information: Information, longest: float) -> Round:
         """The line search: one pass tries every share of the step."""
-        if last.inference is None:  # The constant is a curve that every row allows.
-            level = float(last.family.link(self.job.survey.mean))
-            last = self.starting(last.family, lambda batch: np.full(batch.size, level))
+        if last.inference is None:
+            last = self._level(last.family)
         shares = shares_to_try(longest)
         tried = self._along(last, found, partial(rises, self.working(last, information), shares))
         share = shares[np.nan_to_num(tried, nan=math.inf).argmin()] if np.isfinite(tried).any() else 0.0

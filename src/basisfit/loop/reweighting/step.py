@@ -38,6 +38,8 @@ class Step(NamedTuple):
     #: The longest move, and the longest that was not of a row on the edge of its range towards that edge.
     longest: float
     longest_inward: float
+    #: `Barrier.approach`, under one.
+    approach: float
 
     def __add__(self, other: "Step") -> "Step":  # type: ignore[override]
         return Step(*map(operator.add, self[:4], other[:4]), *map(max, self[4:], other[4:]))
@@ -65,7 +67,8 @@ def measured(
     binary = whole and not ((batch.y > least) & (batch.y < most)).any()
     doubt = float(np.abs(batch.y - family.mean(after)).max(initial=0)) if binary else 1.0
     longest = (float(each.max(initial=0)) for each in (sizes, sizes * ~outward))
-    return Step(weights @ change**2, weights @ moves**2, weights.sum(), rise, doubt, *longest)
+    approach = working.barrier.approach(batch.y, before, change) if working and working.barrier else 0.0
+    return Step(weights @ change**2, weights @ moves**2, weights.sum(), rise, doubt, *longest, approach)
 
 
 def shares_to_try(longest: float) -> Vector:
@@ -90,7 +93,7 @@ def _rises(
     sizes: Vector,
     weights: Vector,
 ) -> Vector:
-    near = sizes <= QUADRATIC
+    near = (sizes <= QUADRATIC) & (working.barrier is None)
     found = shares * (shares - 2) * (weights @ (change * near) ** 2)
     if near.all():
         return found

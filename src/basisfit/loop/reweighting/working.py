@@ -11,6 +11,7 @@ import numpy as np
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.job import Job
+from basisfit.loop.reweighting.barrier import Barrier
 from basisfit.loop.reweighting.blur import Blur
 from basisfit.noise.families import Family
 from basisfit.noise.varying import with_trials
@@ -37,6 +38,7 @@ class Working:
     blur: Blur | None = None
     #: The rows keep their own weights as an input, for a noise model.
     keeps_trials: bool = False
+    barrier: Barrier | None = None
 
     def __call__(self, batch: Batch) -> Batch:
         return self.at(batch, self.curve(batch))
@@ -54,6 +56,8 @@ class Working:
             most = 1 if self.information == "observed" else math.inf
             factors = np.clip(self.blur.factors(batch), least_factor, most)
             residuals, weights = residuals / factors, weights * factors
+        if self.barrier is not None:
+            residuals, weights = self.barrier.added_to(batch.y, eta, residuals, weights)
         residuals += eta
         rows = with_trials(batch) if self.keeps_trials else batch
         return replace(rows, y=residuals, weights=batch.weighted(weights))
@@ -61,9 +65,8 @@ class Working:
     def deviances(self, batch: Batch, eta: Vector) -> Vector:
         """Of each row, with its weight. Twice its score is how fast that falls with η."""
         nodes = [(eta, 1.0)] if self.blur is None else self.blur.at_nodes(batch, eta)
-        return batch.weighted(
-            np.asarray(sum(share * self.family.deviances_at(batch.y, each) for each, share in nodes))
-        )
+        found = np.asarray(sum(share * self.family.deviances_at(batch.y, each) for each, share in nodes))
+        return batch.weighted(found if self.barrier is None else found + self.barrier.deviances(batch.y, eta))
 
     def _working(self, batch: Batch) -> Callable[[Vector], tuple[Vector, Vector]]:
         """The family's residuals and weights at any η."""
@@ -82,6 +85,8 @@ class Working:
     def _observed(self, working: Callable[[Vector], tuple[Vector, Vector]], eta: Vector) -> Vector:
         """How fast the score falls with η. It only sets the length of a step, so a difference will do."""
         step = 1e-5 if self.family.link.unitless else 1e-5 * np.abs(eta) + 1e-300
+        for _, edge in self.family.edges:
+            step = np.minimum(step, 1e-2 * np.abs(eta - edge) + 1e-300)
         below, above = (np.multiply(*working(eta + each)) for each in (-step, step))
         return (below - above) / (2 * step)
 

@@ -100,6 +100,14 @@ class Family(ABC):
         """Of η, for any mean that the family can have."""
         return self._linked((max(self.support[0], 0.0), self.support[1]))
 
+    @cached_property
+    def edges(self) -> tuple[tuple[float, float], ...]:
+        """The ends of the mean's range that a response can have and the link can reach, each with its η."""
+        means = [mean for mean in (0.0, self.support[1]) if self.support[0] <= mean < math.inf]
+        with np.errstate(all="ignore"):
+            ends = zip(means, self.link(np.array(means)).tolist(), strict=True)
+        return tuple((mean, eta) for mean, eta in ends if math.isfinite(eta))
+
     def _linked(self, means: Range) -> Range:
         with np.errstate(all="ignore"):
             low, high = sorted(self.link(np.array(means)).tolist())

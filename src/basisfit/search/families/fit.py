@@ -17,6 +17,7 @@ from basisfit.noise.varying import TRIALS
 from basisfit.result.records import FamilyRecord
 from basisfit.search.families.choice import Choice
 from basisfit.search.families.dispersion import as_well_known, dispersion_inputs, is_overdispersed
+from basisfit.search.families.edge import off_edge, weighed_at
 from basisfit.search.families.modes import at_modes
 from basisfit.search.families.rounds import MOST_ROUNDS, SETTLED, chosen, chosen_under, converged, from_sample
 from basisfit.search.families.serial import serial_noise
@@ -49,9 +50,12 @@ def with_family(job: Job, search: Search) -> Inference:
             before, last, choice = _fitted_under(NoiseRequest(varying=inputs), scoring, last, choice)
             totals = totals_of(scoring, last)
         doubt = None if is_separating(last) else variance_doubt(scoring, last, choice)
-    inference = replace(last.fitted, known_scale=known, variance_doubt=doubt)
+    inside = None if is_separating(last) else off_edge(scoring, last)
+    with held_warnings():
+        inference = last.fitted if inside is None else weighed_at(inside, scoring, last, choice)
+    inference = replace(inference, known_scale=known, variance_doubt=doubt)
     if (noise := choice.inference.noise) is not None:
-        rows = scoring.rows_at(before, "expected")
+        rows = scoring.rows_at(inside or before, "expected")
         inference = under_noise(rows, inference, as_well_known(noise, rows.survey.sample, last.eta))
     for message in choice.warnings:
         warn(message)
@@ -126,6 +130,6 @@ def _null_deviance(scoring: Scoring, last: Round, search: Search) -> float | Non
     last = replace(from_sample(null, search) or null.starting(last.family), family=last.family)
     for _ in range(MOST_ROUNDS):
         last = null.advanced(last, search, "observed")
-        if last.length < SETTLED or last.usual_move < 1e-5:
+        if last.is_unbarred and (last.length < SETTLED or last.usual_move < 1e-5):
             break
     return totals_of(null, last).deviance

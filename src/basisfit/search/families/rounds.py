@@ -32,6 +32,8 @@ SMOOTHING_ROUNDS, SMOOTH = 15, 0.01
 RANDOM_ROUNDS, SMOOTH_RANDOM = 40, 0.001
 #: Once they are, a blur that has not come to rest in the first number of rounds is left as it is.
 BLURRING_ROUNDS, MOST_ROUNDS = 25, 100
+#: A curve that has not settled in so many may be creeping towards the edge of its domain.
+UNBARRED_ROUNDS = 10
 #: The last step, in standard errors: where a round takes long, and among few rows by whether the model is costly.
 SETTLED, SETTLED_FEW, FEW_ROWS = 1e-3, {False: 1e-8, True: 1e-5}, 1_000
 #: Or at the least under a blur with a shape, as each round then gains a digit at best.
@@ -117,12 +119,18 @@ def converged(scoring: Scoring, last: Round, choice: Choice) -> tuple[Round, Rou
     # Parameters are polished only so far, and a kernel's system may be iterative.
     costly = is_costly(job.formula)
     enough = SETTLED if job.survey.n > (FEW_ROWS if costly else MANY_ROWS) else SETTLED_FEW[costly]
+    stalled = False
     for count in range(MOST_ROUNDS):
         if last.blur and last.blur.shape:
             enough = max(enough, SETTLED_SHAPED)
         if count == BLURRING_ROUNDS and last.blur is not None:
             last = replace(last, blur=last.blur.freezing())
-        before, near = last, last.family.is_canonical or last.length < math.sqrt(enough)
+        if count == UNBARRED_ROUNDS and last.blur is None:
+            last = scoring.barred(last)
+        # Scoring may circle an optimum that Newton's method finds, so a slow fit keeps to that while it gains.
+        slow = last.barrier is not None or (count >= UNBARRED_ROUNDS and last.blur is None)
+        close = enough if slow and not stalled else math.sqrt(enough)
+        before, near = last, last.family.is_canonical or (last.length < close and last.is_unbarred)
         information: Information = "expected" if near else "observed"
         last = scoring.advanced(
             last, lambda rows: choice.resume(choice.fixed(rows, fitted)), information, count > 4
@@ -140,12 +148,9 @@ def converged(scoring: Scoring, last: Round, choice: Choice) -> tuple[Round, Rou
 
 def _unsettled(job: Job, last: Round) -> BasisfitError:
     family = last.family
-    advice = "Use a smaller model, or give ridge=1."
-    if min(map(abs, family.domain)) < 1:
-        advice = (
-            f'Under link="{family.link.name}" the best curve may give some rows a mean that they cannot have. '
-            "Leave out link=."
-        )
+    advice = "Use a smaller model" + (
+        ", or give ridge=1." if family.link.unitless else ", or leave out link=."
+    )
     return BasisfitError(
         f"the {family.title} fit of {job.formula} did not converge in {MOST_ROUNDS} rounds. {advice}"
     )
