@@ -1,8 +1,8 @@
 """Keeping the curve within its domain, under a link that can reach the edge of the mean's range.
 
-A count of 0 under the identity link loses nothing as its mean goes below 0, so the best curve may lie on that edge. Scoring
-then overshoots for ever. A logarithmic barrier on such rows, which is lowered step by step, leads to the constrained
-optimum from within (Fiacco and McCormick 1968).
+A count of 0 under the identity link fits ever better as its mean goes below 0, so the best curve may lie on that edge.
+Scoring then overshoots for ever. A logarithmic barrier on such rows, which is lowered step by step, leads to the
+constrained optimum from within.
 """
 
 import math

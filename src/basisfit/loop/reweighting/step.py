@@ -66,9 +66,9 @@ def measured(
     outward = batch.y == np.where((change > 0) == family.link.rising, most, least)
     binary = whole and not ((batch.y > least) & (batch.y < most)).any()
     doubt = float(np.abs(batch.y - family.mean(after)).max(initial=0)) if binary else 1.0
-    longest = (float(each.max(initial=0)) for each in (sizes, sizes * ~outward))
+    longest, inward = (float(each.max(initial=0)) for each in (sizes, sizes * ~outward))
     approach = working.barrier.approach(batch.y, before, change) if working and working.barrier else 0.0
-    return Step(weights @ change**2, weights @ moves**2, weights.sum(), rise, doubt, *longest, approach)
+    return Step(weights @ change**2, weights @ moves**2, weights.sum(), rise, doubt, longest, inward, approach)
 
 
 def shares_to_try(longest: float) -> Vector:

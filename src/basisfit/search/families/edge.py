@@ -1,7 +1,7 @@
 """The errors of a curve that lies on the edge of its domain.
 
-A mean of 0 has no variance, so the textbook errors would say that the curve is known exactly there. But the true mean may
-lie about a standard error inside. So the errors are from the rows' weights with no mean nearer the edge than that.
+A mean of 0 has no variance, so the textbook errors would say that the curve is known exactly there. But the true mean
+may lie about a standard error inside. So the errors are from the rows' weights with no mean nearer the edge than that.
 """
 
 import math
