@@ -152,3 +152,11 @@ def test_a_jump_is_no_pole_but_cannot_be_reached():
         bf.BasisfitError, match="cannot reach rounding error: at best its largest error was 1"
     ):
         bf.approximate(lambda x: np.sign(x - 0.3), (-1, 1))
+
+
+@pytest.mark.parametrize(
+    "function", [bf.approximate, bf.interpolate, bf.read, bf.learn_basis, bf.design_matrix]
+)
+def test_an_unknown_keyword_is_refused_with_the_known_ones(function):
+    with pytest.raises(bf.BasisfitError, match=r"no option tolerance=.*Its options are"):
+        function(tolerance=1)

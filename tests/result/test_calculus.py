@@ -11,7 +11,6 @@ import basisfit as bf
 from basisfit.data.jets import Jets
 from basisfit.result.calculus.integrals import stretches
 from basisfit.result.curve import Curve
-from basisfit.result.domain import number_columns
 from basisfit.result.new_rows import open_new
 from models import MODELS, fitted, quietly, table
 from support import D, P
@@ -29,7 +28,7 @@ def difference(function, new, column):
 @pytest.mark.parametrize("name", SMOOTH)
 def test_derivatives_match_differences(name):
     fit, new = fitted(name), table(20, seed=5, reach=-0.05)
-    columns = number_columns(fit.recipe)
+    columns = fit.recipe.number_columns
     for column in columns:
         pairs = [(fit.derivative(new, column), difference(fit.predict, new, column))]
         slope = difference(lambda rows: fit.derivative(rows, columns[0]), new, column)
@@ -84,7 +83,7 @@ def test_dates_count_in_days():
 @pytest.mark.parametrize("name", [name for name in SMOOTH if "date" not in name and "far" not in name])
 def test_integrals_match_quadrature(name):
     fit, row = fitted(name), {key: values[0] for key, values in table(1, seed=4, reach=-0.2).items()}
-    column = number_columns(fit.recipe)[0]
+    column = fit.recipe.number_columns[0]
     low, high = np.quantile(table()[column], [0.05, 0.9])
     # Gauss's rule on many short steps, which end at each kink.
     kinks = [np.ravel(getattr(f, name, [])) for f in fit.design.spaces for name in ("edges", "centres")]

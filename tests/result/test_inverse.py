@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 import basisfit as bf
-from basisfit.result.domain import number_columns
 from models import MODELS, fitted, quietly, table
 from support import D, P
 
@@ -43,7 +42,7 @@ def test_a_line():
 @pytest.mark.parametrize("name", MODELS)
 def test_every_root_and_the_ends_of_its_interval(name):
     fit = fitted(name)
-    columns = number_columns(fit.recipe)
+    columns = fit.recipe.number_columns
     if len(columns) != 1 or fit.recipe.labels:
         with pytest.raises(bf.BasisfitError, match="one number or date"):
             fit.inverse(1)

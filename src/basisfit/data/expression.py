@@ -168,6 +168,11 @@ class Expression:
     def __str__(self) -> str:
         return self.text
 
+    @property
+    def title(self) -> str:
+        """For people to read: a column's bare name, or else the arithmetic."""
+        return self.name or self.arithmetic()
+
     def arithmetic(self, above: int = 0) -> str:
         """As ordinary arithmetic, in brackets if it binds less tightly than precedence `above`."""
         if self.operation == "column":

@@ -55,15 +55,18 @@ class Recipe:
 
     def weighted_by(self, weights: Expression, sigma: bool) -> "Recipe":
         computed = None if weights.operation == "column" else weights
-        return replace(
-            self, weights=weights.name or weights.arithmetic(), computed_weights=computed, sigma=sigma
-        )
+        return replace(self, weights=weights.title, computed_weights=computed, sigma=sigma)
 
     @cached_property
     def weight_columns(self) -> tuple[str, ...]:
         if self.computed_weights is not None:
             return self.computed_weights.columns
         return () if self.weights is None else (self.weights,)
+
+    @cached_property
+    def number_columns(self) -> list[str]:
+        """The columns that the curve varies smoothly with."""
+        return list(dict.fromkeys([name for x in self.numbers for name in x.columns]))
 
     @property
     def level_is_stated(self) -> bool:

@@ -9,6 +9,7 @@ from basisfit.basis.atoms import Atoms, Tabulated
 from basisfit.core.arrays import Matrix
 from basisfit.core.cached import cached_property
 from basisfit.core.files import FilePath
+from basisfit.core.keywords import refusing_unknown
 from basisfit.errors import BasisfitError
 from basisfit.io.matrix import as_curves, as_numbers
 from basisfit.model.terms import Model
@@ -81,6 +82,7 @@ class Dictionary(AtomSet):
         )
 
 
+@refusing_unknown
 def learn_basis(
     x: Any, Y: Any, size: int | None = None, sparsity: int | None = None, positive: bool = False
 ) -> Dictionary:

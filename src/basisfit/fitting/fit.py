@@ -101,6 +101,7 @@ class DesignMatrix(NamedTuple):
     names: tuple[str, ...]
 
 
+@refusing_unknown
 def design_matrix(model: str | Model, data: Any, *, weights: Any = None) -> DesignMatrix:
     """The textbook columns Φ and their names: one row for each row of the data, NaN where it lacks an input.
 

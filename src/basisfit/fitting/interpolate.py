@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from basisfit.core.keywords import refusing_unknown
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit
 from basisfit.model.vocabulary import interpolant
 
 
+@refusing_unknown
 def interpolate(data: Any, y: Any, shape: str | None = None) -> Fit:
     """The curve or surface through every row, as in interpolate(x, y) or interpolate("table.csv", "temp").
 

@@ -16,7 +16,6 @@ from basisfit.errors import BasisfitError
 from basisfit.io import with_columns
 from basisfit.model.binding import bind_column
 from basisfit.noise.model import INDEPENDENT, NoiseRequest
-from basisfit.result.domain import number_columns
 
 
 @dataclass(eq=False)
@@ -99,7 +98,7 @@ class Stated:
         return Expression.column(name)
 
     def _by_input(self, recipe: Recipe, alone: bool) -> dict[str, Expression]:
-        inputs, found = number_columns(recipe), {}
+        inputs, found = recipe.number_columns, {}
         for name, sigma in self.sigma_x.items():
             if not inputs and not alone:
                 break

@@ -14,6 +14,7 @@ from typing import IO, Any
 from basisfit.core.cached import cached_property
 from basisfit.core.forks import require_polars
 from basisfit.core.interrupts import add_scrap, remove_scrap
+from basisfit.core.keywords import refusing_unknown
 from basisfit.data.table import ReadOptions, Table, folded, listed
 from basisfit.errors import BasisfitError
 
@@ -117,6 +118,7 @@ class File:
         return open(self.path, "rb") if isinstance(self.path, str | os.PathLike) else nullcontext(self.path)
 
 
+@refusing_unknown
 def read(
     path: Any,
     sheet: str | int | None = None,

@@ -26,7 +26,6 @@ from basisfit.present.tables import (
     to_error,
     wrapped,
 )
-from basisfit.present.variables import label_of
 from basisfit.present.view import LEVEL
 from basisfit.result.estimate import Estimate
 from basisfit.result.records import FamilyRecord, TermRecord
@@ -241,7 +240,7 @@ def remarks(estimate: Estimate, told: Collection[str] = ()) -> list[str]:
         given = "a covariance matrix" if facts.covariance else estimate.recipe.weights
         taken, units = "known" if facts.quantile is None else "relative", sigma_units(estimate.recipe)
         lines.append(f"Sigma: {given}, taken as {taken}{units and ', '}{units}")
-    lines += [f"Sigma of {name}: {label_of(x)}" for name, x in estimate.recipe.sigma_x.items()]
+    lines += [f"Sigma of {name}: {x.title}" for name, x in estimate.recipe.sigma_x.items()]
     if can_undo(estimate):
         undone = meaning(estimate, scale_of(estimate, "original"))
         lines.append(f"Results are of {curve_text(estimate)}. Undoing that gives {undone}, not its mean.")

@@ -79,10 +79,6 @@ def into_cycle(values: Vector, cycle: Range) -> Vector:
     return cycle[0] + np.mod(values - cycle[0], cycle[1] - cycle[0])
 
 
-def label_of(expression: Expression) -> str:
-    return expression.name or expression.arithmetic()
-
-
 def variables_of(estimate: Estimate, design: Design) -> tuple[Variable, ...]:
     """The variables that this design, the fit's or a part of it, depends on: numbers first, then factors."""
     keys = dict.fromkeys(key for space in design.spaces for key in space.inputs)
@@ -96,7 +92,7 @@ def variables_of(estimate: Estimate, design: Design) -> tuple[Variable, ...]:
         for axis in [x] if alone else map(Expression.column, x.columns):
             axes.setdefault(axis, []).append(x)
     factors = [
-        Variable(key, label_of(known[key]), (0, len(factor.levels) - 1), factor)
+        Variable(key, known[key].title, (0, len(factor.levels) - 1), factor)
         for key, factor in design.factors().items()
     ]
     return (*(_number(estimate, design.spaces, *each) for each in axes.items()), *factors)
@@ -111,7 +107,7 @@ def _number(
     origin = estimate.recipe.origins.get(axis.name)
     return Variable(
         axis.text,
-        label_of(axis),
+        axis.title,
         estimate.facts.ranges[axis.text],
         origin=origin,
         logarithmic=not origin

@@ -10,7 +10,7 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, Range
 from basisfit.data.sample import SAMPLE_ROWS
-from basisfit.present.variables import Variable, label_of, variables_of
+from basisfit.present.variables import Variable, variables_of
 from basisfit.result.bands import noise_variances, pointwise_width, standard_errors
 from basisfit.result.curve import Curve, RowFunction, rows_at, where_defined
 from basisfit.result.observations import observation_ends
@@ -48,7 +48,7 @@ class View(Curve):
     def label(self) -> str:
         """What its values are."""
         family, classes = self.estimate.facts.family, self.estimate.recipe.classes
-        name = label_of(self.scale.quantity)
+        name = self.scale.quantity.title
         name = f"{name} = {classes[1]}" if classes else name
         name = name if family is None or self.scale.steps else family.model.link.of(name)
         return ("" if self.term is None else "effect on ") + name

@@ -27,7 +27,7 @@ class Domain:
 
     @staticmethod
     def of(estimate: Estimate) -> "Domain":
-        columns = number_columns(estimate.recipe)
+        columns = estimate.recipe.number_columns
         lows, highs = np.reshape([estimate.facts.ranges[quoted(name)] for name in columns], (-1, 2)).T
         factors = {key: factor.levels for key, factor in estimate.design.factors().items()}
         return Domain(estimate.recipe, columns, lows, highs, factors)
@@ -50,8 +50,3 @@ class Domain:
             points.append(random.permutation(values.clip(low, high)))
         points += [random.permutation(count) % len(levels) for levels in self.factors.values()]
         return np.reshape(points, (len(points), count)).astype(float)
-
-
-def number_columns(recipe: Recipe) -> list[str]:
-    """The columns that the curve varies smoothly with."""
-    return list(dict.fromkeys(name for x in recipe.numbers for name in x.columns))

@@ -130,7 +130,7 @@ def curve_text(estimate: Estimate) -> str:
 
 def meaning(estimate: Estimate, scale: Scale) -> str:
     """Words for what undoing the curve gives."""
-    name, classes = scale.quantity.name or scale.quantity.arithmetic(), estimate.recipe.classes
+    name, classes = scale.quantity.title, estimate.recipe.classes
     return (
         f"the probability that {name} is {classes[1]!r}"
         if classes

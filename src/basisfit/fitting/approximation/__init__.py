@@ -9,6 +9,7 @@ import numpy as np
 
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Matrix
+from basisfit.core.keywords import refusing_unknown
 from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
@@ -23,6 +24,7 @@ DEFAULT_MODEL = "poly(x)"
 MOST_INPUTS = 3
 
 
+@refusing_unknown
 def approximate(
     f: Callable[..., Any],
     domain: Any,

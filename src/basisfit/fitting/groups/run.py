@@ -30,7 +30,6 @@ from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned
 from basisfit.model.terms import Formula, Model
 from basisfit.noise.model import AUTO, INDEPENDENT, NoiseRequest
-from basisfit.result.domain import number_columns
 
 #: Fewer groups than this gain nothing from being fitted together.
 LEAST_TOGETHER = 8
@@ -111,7 +110,7 @@ def _request(
 
 def _dated(asked: Request, held: Held | None) -> Request:
     """Dates count from one origin in every group, so that their coefficients can be compared."""
-    inputs = number_columns(asked.recipe)
+    inputs = asked.recipe.number_columns
     origins = {name: Origin("1970-01-01") for name in sorted(inputs) if asked.table.kind(name) == "time"}
     for (name, _), column in zip(held.wanted, held.columns, strict=True) if held else ():
         if isinstance(column, Times):
@@ -139,7 +138,7 @@ def _refuse_unlabelled(table: Table, names: Sequence[str]) -> None:
 
 
 def can_fit_together(asked: Request, options: Options) -> bool:
-    if options.through is not None or options != Options() or not has_plain_noise(asked):
+    if options != Options() or not has_plain_noise(asked):
         return False
     return can_search_together(asked.formula) or can_batch(asked.formula)
 

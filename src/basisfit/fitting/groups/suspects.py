@@ -12,7 +12,6 @@ from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe, label_key
 from basisfit.noise.cluster import set_points
-from basisfit.result.domain import number_columns
 from basisfit.search.noise.screen import MOST_GROUPINGS, runs_one_way
 from basisfit.search.noise.suspects import LEAST_ROWS
 
@@ -47,7 +46,7 @@ def _along_time_lines(recipe: Recipe, batch: Batch, residuals: Matrix) -> Iterat
     """For each of `time_lines`, and along set points: the groups that have it, and the residuals in its order."""
     shape = residuals.shape
     series = [batch.values[label_key(by)].codes.reshape(shape) for by in recipe.labels[:MOST_GROUPINGS]]
-    for name in number_columns(recipe):
+    for name in recipe.number_columns:
         time = batch.values[quoted(name)].reshape(shape)
         # The last group is the longest, so it has no padding.
         sorts = name in recipe.origins or set_points(np.sort(time[-1])) is not None

@@ -84,7 +84,7 @@ def _parts(curves: Curves, left: Vector) -> Iterator[Part]:
 def _can_share(curves: Curves) -> bool:
     """Whether Φ and W are the same for every curve, but for one size."""
     formula, recipe, options = curves.asked.formula, curves.asked.recipe, curves.options
-    if options.through is not None or options != Options() or not has_plain_noise(curves.asked):
+    if options != Options() or not has_plain_noise(curves.asked):
         return False
     if recipe.propagated or curves.response.columns[0] in recipe.weight_columns:
         return False

@@ -68,7 +68,9 @@ def measured(
     doubt = float(np.abs(batch.y - family.mean(after)).max(initial=0)) if binary else 1.0
     longest, inward = (float(each.max(initial=0)) for each in (sizes, sizes * ~outward))
     approach = working.barrier.approach(batch.y, before, change) if working and working.barrier else 0.0
-    return Step(weights @ change**2, weights @ moves**2, weights.sum(), rise, doubt, longest, inward, approach)
+    return Step(
+        weights @ change**2, weights @ moves**2, weights.sum(), rise, doubt, longest, inward, approach
+    )
 
 
 def shares_to_try(longest: float) -> Vector:

@@ -6,7 +6,6 @@ import numpy as np
 
 from basisfit.core.tails import tail
 from basisfit.present.scene import FittedRows
-from basisfit.present.variables import label_of
 from basisfit.result.estimate import Estimate
 from basisfit.result.review import FALSE_ALARMS, Finding
 
@@ -47,7 +46,7 @@ def family_that_suits(estimate: Estimate, sample: FittedRows) -> list[Finding]:
     low, high = facts.ranges[response.text]
     if low < 0 or low == high or (y != y.round()).any() or not np.abs(sample.residuals).max() > 1e-9:
         return []
-    name = label_of(response)
+    name = response.title
     if (low, high) == (0, 1):
         text = f'{name} is 0 or 1. family="binomial" would keep its probability between those, with honest intervals.'
     elif len(y) >= LEAST_ROWS and _is_like_counts(sample):

@@ -12,7 +12,7 @@ from basisfit.present.plot.axis import Ruler
 from basisfit.present.plot.cloud import Cloud
 from basisfit.present.plot.lettering import legend
 from basisfit.present.plot.panel import PALETTE, Panel, baseline
-from basisfit.present.variables import Variable, label_of
+from basisfit.present.variables import Variable
 from basisfit.present.view import View
 
 POINTS = 300
@@ -38,7 +38,7 @@ class _Curves:
         (key,), estimate = space.inputs, view.estimate
         x, factor = estimate.recipe.inputs[key], space.factors().get(key)
         span = estimate.facts.ranges[key] if factor is None else (0, space.size - 1)
-        self.along = Variable(key, label_of(x), span, factor, estimate.recipe.origins.get(x.name))
+        self.along = Variable(key, x.title, span, factor, estimate.recipe.origins.get(x.name))
         self.grid = np.linspace(span[0], span[1], POINTS if factor is None else space.size)
         self.values = coefficients @ space.evaluate([self.along.column(self.grid)])
         self.amplitudes = view.theta

@@ -12,7 +12,6 @@ from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 from basisfit.result.calculus.means import mean_derivative
 from basisfit.result.curve import Curve
-from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
 from basisfit.result.prediction import at_new_rows
 from basisfit.result.scale import mean_scale
@@ -36,7 +35,7 @@ def derivative(
 
 
 def number_column(estimate: Estimate, name: Any) -> str:
-    columns = number_columns(estimate.recipe)
+    columns = estimate.recipe.number_columns
     if not columns:
         raise BasisfitError(f"{estimate.formula} has no number or date among its inputs, so it has no slope.")
     if len(columns) == 1 and (name is None or (name in ("x", "x1") and columns[0] in ("x", "x1"))):

@@ -63,7 +63,7 @@ def extreme(estimate: Estimate, sign: int) -> Extreme:
     for name in at.keys() & estimate.recipe.origins.keys():
         at[name] = estimate.recipe.origins[name].instants(at[name])[()]
     for (key, levels), code in zip(domain.factors.items(), point[count:], strict=True):
-        at.setdefault((x := estimate.recipe.inputs[key]).name or x.arithmetic(), levels[int(code)])
+        at.setdefault(estimate.recipe.inputs[key].title, levels[int(code)])
     inside = search.inside(point)
     places = dict(zip([domain.columns[i] for i in inside], search.stderr(point).tolist(), strict=True))
     # The curve is level there, so a small error in the place adds none to the value.

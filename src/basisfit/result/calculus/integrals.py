@@ -14,7 +14,6 @@ from basisfit.result.calculus.means import MeanPath
 from basisfit.result.calculus.path import Path
 from basisfit.result.calculus.segments import Segments
 from basisfit.result.curve import Curve
-from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
 from basisfit.result.functionals import Functional, variances
 from basisfit.result.new_rows import inputs_only, open_new, value_text, wanted_from
@@ -63,7 +62,7 @@ def stretches(estimate: Estimate, a: Any, b: Any, mean: MeanScale | None = None)
     """The parts of an integral. With several inputs, a and b are rows that differ in one of them."""
     recipe = estimate.recipe
     start, end = _point(estimate, a), _point(estimate, b)
-    columns = number_columns(recipe)
+    columns = recipe.number_columns
     moved = [name for name in columns if start[quoted(name)] != end[quoted(name)]]
     labels = recipe.inputs.keys() - {x.text for x in recipe.numbers}
     if len(moved) > 1 or any(_level(start[key]) != _level(end[key]) for key in labels):

@@ -16,7 +16,6 @@ from basisfit.result.calculus.path import Path, boundary
 from basisfit.result.calculus.roots import Roots, monotone_beyond, roots_among
 from basisfit.result.calculus.segments import nodes
 from basisfit.result.curve import Curve
-from basisfit.result.domain import number_columns
 from basisfit.result.estimate import Estimate
 from basisfit.result.functionals import Functional, variances
 from basisfit.result.intervals import check_kind, unknown_noise
@@ -134,7 +133,7 @@ class _Band:
 
 def _only_path(estimate: Estimate) -> Path:
     recipe = estimate.recipe
-    columns = number_columns(recipe)
+    columns = recipe.number_columns
     if len(columns) != 1 or recipe.labels:
         inputs = listed([*columns, *(x.text for x in recipe.labels)]) or "none"
         raise BasisfitError(
