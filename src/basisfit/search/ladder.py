@@ -20,6 +20,8 @@ PACES = 1.0, 0.6, 0.3
 MOST_LEVEL_SUMS = 50_000_000
 #: However few the rows, splines may start with the first number of coefficients and grow to the second.
 FIRST_COEFFICIENTS, QUICK_COEFFICIENTS = 250, 750
+#: Correlated rows support this share of that.
+CORRELATED = 2 / 3
 #: The first size of a margin, where its product has two or more splines.
 FIRST_SIZES = {2: 10, 3: 5}
 #: The sizes of a spline with no knots. Only a margin of a product goes below the first.
@@ -50,8 +52,8 @@ class Room(NamedTuple):
 class Ladder:
     job: Job
     formula: Formula
-    #: It may go on to more coefficients than there are rows.
-    beyond_rows: bool = False
+    #: It may go on to this many times the coefficients that the rows support.
+    stretch: float = 1.0
 
     @cached_property
     def rooms(self) -> dict[Basis, Room]:
@@ -79,7 +81,9 @@ class Ladder:
         """Of coefficients. As many as there are rows can pass through them all."""
         survey = self.job.survey
         levels = count_levels(self.formula, survey) if survey.levels else 0
-        supported = MOST_COEFFICIENTS if self.beyond_rows else max(survey.n, QUICK_COEFFICIENTS)
+        # Correlated rows tell less, and each trial on them takes three times the work.
+        share = CORRELATED if self.job.noise is not None and self.job.noise.correlation else self.stretch
+        supported = int(share * max(survey.n, QUICK_COEFFICIENTS))
         return min(supported, MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))
 
     def count(self, sizes: Sizes) -> int:

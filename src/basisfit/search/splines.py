@@ -33,8 +33,9 @@ LEAST_GAIN = 1.0
 #: Noise alone leaves a spline up to about this many degrees of freedom for each of its penalties, and no function
 #: that share of its own.
 IDLE, SURE = 0.35, 0.9
-#: With no more penalties than this, their search is short enough for a pattern to get more functions than rows.
-FEW_PENALTIES = 8
+#: With no more penalties than this, their search is short enough for a strong pattern to get that many times the
+#: coefficients that the rows support.
+FEW_PENALTIES, STRETCH = 8, 1.5
 
 #: Fits a formula whose sizes are all given, from a guess at the weights of its penalties.
 FormulaSolver = Callable[[Job, Formula, Vector | None], Direct]
@@ -75,7 +76,8 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
         regrown.update(basis for basis in cut if grown[basis] > sizes[basis])
         cut.update(basis for basis in sizes if grown[basis] < sizes[basis])
         if grown != sizes:
-            return grown, solve(job, with_sizes(formula, grown), solved.smoothing.weights)
+            lost = {basis for basis in patterned if used[basis] < CROWDED}
+            return grown, solve(job, with_sizes(formula, grown), _start(formula, solved, grown, lost))
         for basis, room in ladder.rooms.items():
             strong = alike[basis] > STRONG_CORRELATION * math.sqrt(job.survey.sample.size)
             if strong and basis not in noisy and room.limited and sizes[basis] == room.most:
@@ -86,6 +88,20 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
     first = sizes, solve(job, with_sizes(formula, sizes), None)
     _, solved = grow(first, larger, lambda latest, best: improves(latest[1], best[1], LEAST_GAIN))
     return solved.holding_back(held_back)
+
+
+def _start(formula: Formula, solved: Direct, sizes: Sizes, lost: set[Basis]) -> Vector:
+    """The weights of its penalties, but for those of splines that become lines.
+
+    A spline that `lost` its pattern in the noise has a weight on a plateau, so its simplest terms start afresh.
+    """
+    assert solved.smoothing is not None
+    weights, penalties = solved.smoothing.weights.copy(), solved.learned.penalties
+    users = [formula.terms[each.term][each.position].bare() for each in penalties]
+    for basis in lost if len(penalties) > 1 else ():
+        orders = {i: len(formula.terms[penalties[i].term]) for i, user in enumerate(users) if user == basis}
+        weights[[i for i, order in orders.items() if order == min(orders.values())]] = 0
+    return np.delete(weights, [i for i, user in enumerate(users) if sizes.get(user) == LINE])
 
 
 def crowded(size: int) -> float:
@@ -118,7 +134,7 @@ def _grown(
     # Levels or margins that share one fine curve need more coefficients than rows. Under a noise model the residuals
     # have a pattern at any size.
     if strong and ladder.job.noise is None and len(solved.learned.penalties) <= FEW_PENALTIES:
-        ladder = replace(ladder, beyond_rows=True)
+        ladder = replace(ladder, stretch=STRETCH)
     for start, growing in (smaller, needy), (sizes, asking):
         if (grown := ladder.after(start, growing, pressing)) != start:
             return grown

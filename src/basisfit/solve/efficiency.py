@@ -51,7 +51,9 @@ def _whitened(problem: Problem) -> Matrix:
     return np.asarray(solve_triangular(half[seen], scaled[seen], lower=True, check_finite=False))
 
 
-def choose_plain_weights(problem: Problem, diagonals: Matrix, given: Sequence[float | None]) -> Smoothing:
+def choose_plain_weights(
+    problem: Problem, diagonals: Matrix, given: Sequence[float | None], start: Vector | None = None
+) -> Smoothing:
     """The penalties that smooth the plain fit as much as REML would smooth the effective one.
 
     Each is REML's times the variance of the noise along the functions that it is partly holding back.
@@ -65,7 +67,13 @@ def choose_plain_weights(problem: Problem, diagonals: Matrix, given: Sequence[fl
     scaled = [
         None if weight is None else weight / each for weight, each in zip(given, variances, strict=True)
     ]
-    found = choose_weights(whole if whole.pins is None else observed(whole), diagonals, scaled)
+    # A small search is quick enough to look at every mode.
+    start = (
+        start / variances
+        if start is not None and len(start) == len(given) and problem.size > 4 * SMALL
+        else None
+    )
+    found = choose_weights(whole if whole.pins is None else observed(whole), diagonals, scaled, start)
     for _ in range(2):
         variances = smoothed_variances(problem, diagonals, found.weights * variances)
     pairs = zip(given, (found.weights * variances).tolist(), strict=True)

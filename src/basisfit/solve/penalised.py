@@ -59,7 +59,7 @@ def solve_penalised(
 
     def chosen(given: Sequence[float | None], start: Vector | None) -> Smoothing:
         if rotated.meat is not None and None in given:
-            return choose_plain_weights(rotated, penalties.diagonals, given)
+            return choose_plain_weights(rotated, penalties.diagonals, given, start)
         return choose_weights(inner, penalties.diagonals, given, start)
 
     if not unpenalised:

@@ -42,7 +42,7 @@ class Smoothing(NamedTuple):
 def choose_weights(
     problem: Problem, diagonals: Matrix, given: Sequence[float | None], start: Vector | None = None
 ) -> Smoothing:
-    """The weight of each row of `diagonals` that is not `given`. The search begins at `start` if there is one."""
+    """The weight of each row of `diagonals` that is not `given`. The search begins at what `start` has above 0."""
     free = np.array([weight is None for weight in given], bool) & diagonals.any(axis=1)
     weights = np.array([weight or 0.0 for weight in given])
     start = None if start is None or len(start) != len(free) else start[free]
@@ -63,13 +63,12 @@ def restricted_fit(
     if start is not None and start.all():
         # A larger basis may resolve what the smaller one smoothed away as noise.
         earlier = np.log(start)
-        # Beside a product with a function for every other row, freeing that too would hide the gain.
-        few = np.count_nonzero(diagonals, axis=1) < problem.n / 2
-        looser = np.where(few | ~few.any(), np.minimum(earlier, middle - 2), earlier)
-        guesses = [earlier] + [looser] * bool((earlier > looser + 4).any())
+        guesses = [earlier] + [np.minimum(earlier, middle - 2)] * bool((earlier > middle + 2).any())
     else:
         thorough = problem.size <= SMALL or problem.triangle is not None
         guesses = [middle + step for step in first_steps(low - middle, high - middle, thorough)]
+        if start is not None:
+            guesses = [np.log(start, out=guess, where=start > 0) for guess in guesses]
     point = min((likelihood.at(np.clip(guess, low, high)) for guess in guesses), key=lambda each: each.score)
 
     def enough(point: "RestrictedFit", gradient: Vector, promised: float) -> bool:
