@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 from scipy.stats import norm
 
 import basisfit as bf
@@ -140,3 +141,9 @@ def test_a_narrow_peak_among_outliers_is_followed():
     truth = x + 2 * np.exp(-(((x - 0.4) / 0.02) ** 2))
     fit = bf.fit("spline(x)", x, truth + 0.1 * rng.standard_t(2, len(x)), quantile=0.5)
     assert np.std(fit.predict(x) - truth) < 0.08
+
+
+def test_serial_noise_beside_a_step_is_kept():
+    t = np.arange(400) / 400
+    noise = lfilter([0.43], [1, -0.5], np.random.default_rng(4).normal(size=450))[50:]
+    assert bf.fit("y ~ spline(t)", {"t": t, "y": 6.0 * (t > 0.55) + noise}, quantile=0.8).noise == "serial(t)"

@@ -6,6 +6,7 @@ The working rows are those of Oh, Lee and Nychka (2011), with the noise that cal
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -209,14 +210,20 @@ class _Fitter:
 
 
 def _pilot(job: Job, search: Search) -> Inference:
-    """Huber's fit, or least squares where the rows ask for so many knots that it would take long to settle."""
-    if growing(job.formula):
-        plain = choose_under_noise(
-            replace(job, survey=within_range(job.survey, str(job.formula.response))), search
-        )
-        if _has_many_knots(job, plain.solved):
-            return plain
-    return choose_under_noise(job.with_options(loss=Huber()), search)
+    """Huber's fit, unless least squares has so many knots that it would take long, or alone finds a correlation.
+
+    Beside a sharp feature, serial noise shows only once that is fitted, and Huber's fit may leave it as outliers.
+    """
+    robust = partial(choose_under_noise, job.with_options(loss=Huber()), search)
+    if not growing(job.formula):
+        return robust()
+    plain = choose_under_noise(
+        replace(job, survey=within_range(job.survey, str(job.formula.response))), search
+    )
+    if _has_many_knots(job, plain.solved):
+        return plain
+    found = robust()
+    return plain if _correlation_of(plain.noise) and not _correlation_of(found.noise) else found
 
 
 def _has_many_knots(job: Job, solved: Solved) -> bool:
