@@ -137,11 +137,11 @@ def test_a_test_of_more_functions_than_rows_is_that_of_the_fitted_values():
     assert smooth_statistics(theta, root, columns.T @ columns, 7.0) == ([pytest.approx(expected)], 7)
 
 
-@pytest.mark.parametrize(("loudest", "tolerance"), [(1.6, 0.1), (30, 1e-9)])
-def test_the_bias_of_a_wide_fit_follows_a_level_that_varies_much(monkeypatch, loudest, tolerance):
+@pytest.mark.parametrize(("n", "loudest", "tolerance"), [(1500, 1.6, 0.1), (1500, 30, 1e-9), (180, 30, 1e-3)])
+def test_the_bias_of_a_wide_fit_follows_a_level_that_varies_much(monkeypatch, n, loudest, tolerance):
     rng = np.random.default_rng(10)
-    x = rng.uniform(size=(2, 1500))
-    rows = table(x, np.sin(9 * x[0] * x[1]) + rng.normal(0, 0.02, 1500) * loudest ** x[0])
+    x = rng.uniform(size=(2, n))
+    rows = table(x, np.sin(9 * x[0] * x[1]) + rng.normal(0, 0.02, n) * loudest ** x[0])
 
     def errors(many):
         monkeypatch.setattr(sandwich, "MANY_FUNCTIONS", many)

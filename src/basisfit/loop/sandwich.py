@@ -20,7 +20,7 @@ from basisfit.noise.loss import LOSSES
 from basisfit.noise.model import Noise, gram, grams
 from basisfit.noise.varying import Level
 from basisfit.result.posterior import Posterior
-from basisfit.solve.factors import cholesky
+from basisfit.solve.factors import cholesky, pivoted_root
 from basisfit.solve.problem import IllConditioned
 
 #: The rows tell nothing of a direction in which they have less than this share.
@@ -121,14 +121,27 @@ def _with_bias(seen: Matrix, meat: Matrix) -> tuple[Matrix, float]:
     """
     if len(seen) > MANY_FUNCTIONS and (found := _with_even_bias(seen, meat)):
         return found
-    shares, directions = np.linalg.eigh(seen)
+    shares, directions = _spectrum(seen)
     shares, meat = shares.clip(1e-9, 1), congruent(meat, directions)
     partly = shares * (1 - shares) + 1e-9
     smoothed = float((partly / shares) @ meat.diagonal() / partly.sum())
     odds = np.where(shares > UNSEEN, np.sqrt((1 - shares) / shares), 0)
     meat *= 1 + np.outer(odds, odds)
     meat[np.diag_indices(len(meat))] += np.where(shares > UNSEEN, 0, smoothed)
-    return times_triangle(directions, _half(meat)), smoothed
+    if len(shares) == len(seen) or not smoothed > 0:
+        return times_triangle(directions, _half(meat)), smoothed
+    half = times_triangle(directions, _half(meat) - math.sqrt(smoothed) * np.eye(len(shares))) @ directions.T
+    half.flat[:: len(half) + 1] += math.sqrt(smoothed)  # That of the directions that were left out.
+    return half, smoothed
+
+
+def _spectrum(seen: Matrix) -> tuple[Vector, Matrix]:
+    """Its eigenvalues and vectors. With many more functions than rows, only those that the rows see."""
+    if len(seen) <= MANY_FUNCTIONS or (half := pivoted_root(seen, 1e-4 * UNSEEN)[0]).size > 0.8 * seen.size:
+        return np.linalg.eigh(seen)
+    shares, vectors = np.linalg.eigh(half.T @ half)
+    kept = shares > UNSEEN
+    return shares[kept], half @ (vectors[:, kept] / np.sqrt(shares[kept]))
 
 
 def _with_even_bias(seen: Matrix, meat: Matrix) -> tuple[Matrix, float] | None:

@@ -22,6 +22,7 @@ MOST_LEVEL_SUMS = 50_000_000
 FIRST_COEFFICIENTS, QUICK_COEFFICIENTS = 250, 750
 #: Correlated rows support this share of that.
 CORRELATED = 2 / 3
+FEW_PENALTIES = 8
 #: The first size of a margin, where its product has two or more splines.
 FIRST_SIZES = {2: 10, 3: 5}
 #: The sizes of a spline with no knots. Only a margin of a product goes below the first.
@@ -52,8 +53,8 @@ class Room(NamedTuple):
 class Ladder:
     job: Job
     formula: Formula
-    #: It may go on to this many times the coefficients that the rows support.
-    stretch: float = 1.0
+    #: It may go on to more coefficients than there are rows.
+    beyond_rows: bool = False
 
     @cached_property
     def rooms(self) -> dict[Basis, Room]:
@@ -82,9 +83,14 @@ class Ladder:
         survey = self.job.survey
         levels = count_levels(self.formula, survey) if survey.levels else 0
         # Correlated rows tell less, and each trial on them takes three times the work.
-        share = CORRELATED if self.job.noise is not None and self.job.noise.correlation else self.stretch
-        supported = int(share * max(survey.n, QUICK_COEFFICIENTS))
+        share = CORRELATED if self.job.noise is not None and self.job.noise.correlation else 1
+        supported = MOST_COEFFICIENTS if self.beyond_rows else int(share * max(survey.n, QUICK_COEFFICIENTS))
         return min(supported, MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))
+
+    @cached_property
+    def is_simple(self) -> bool:
+        """It has so few penalties that their search is short at any size."""
+        return sum(each.smooth for term in self.formula.terms for each in term) <= FEW_PENALTIES
 
     def count(self, sizes: Sizes) -> int:
         return count_dense(with_sizes(self.formula, sizes), self.job.survey)

@@ -33,9 +33,6 @@ LEAST_GAIN = 1.0
 #: Noise alone leaves a spline up to about this many degrees of freedom for each of its penalties, and no function
 #: that share of its own.
 IDLE, SURE = 0.35, 0.9
-#: With no more penalties than this, their search is short enough for a strong pattern to get that many times the
-#: coefficients that the rows support.
-FEW_PENALTIES, STRETCH = 8, 1.5
 
 #: Fits a formula whose sizes are all given, from a guess at the weights of its penalties.
 FormulaSolver = Callable[[Job, Formula, Vector | None], Direct]
@@ -133,8 +130,8 @@ def _grown(
             return grown
     # Levels or margins that share one fine curve need more coefficients than rows. Under a noise model the residuals
     # have a pattern at any size.
-    if strong and ladder.job.noise is None and len(solved.learned.penalties) <= FEW_PENALTIES:
-        ladder = replace(ladder, stretch=STRETCH)
+    if strong and ladder.job.noise is None and ladder.is_simple:
+        ladder = replace(ladder, beyond_rows=True)
     for start, growing in (smaller, needy), (sizes, asking):
         if (grown := ladder.after(start, growing, pressing)) != start:
             return grown
