@@ -158,7 +158,9 @@ class Reference:
         return KERNELS[kind](abs(x[:, None] - centres) / float(width))
 
     def centres(self, text, size):
-        """Each is the row at which its column peaks."""
+        """Each is the row at which its column peaks. A point to pass through may follow them."""
+        if "through" in self.case.options and size == self.library_columns(text, self.rows).shape[1]:
+            return np.append(self.centres(text, size - 1), self.case.point["x"])
         if size == len(self.y):
             return self.rows["x"]
         return self.rows["x"][self.library_columns(text, self.rows)[:, -size:].argmax(axis=0)]

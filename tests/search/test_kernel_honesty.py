@@ -142,3 +142,22 @@ def test_a_varying_level_keeps_what_tuning_found():
     fit = bf.fit("kernel(.)", x, np.sin(5 * x[:, 0]) + (0.02 + 0.5 * x[:, 1] ** 2) * rng.normal(size=200))
     assert fit.noise.startswith("varying")
     assert "Inputs that count" in str(fit)
+
+
+def test_a_point_to_pass_through_far_from_the_rows_is_a_row_without_noise():
+    x, y = surface(40, 1)
+    y, model, new = 10 * y, "kernel(x, width=0.5, penalty=0.01)", np.linspace(-3, 12, 31)
+    pinned = bf.fit(model, x, y, through=[(8.0, 1.0)], sigma=np.ones(40))
+    exact = bf.fit(model, np.append(x, 8.0), np.append(y, 1.0), sigma=np.append(np.ones(40), 1e-3))
+    assert_allclose(pinned.predict(new, stderr=True), exact.predict(new, stderr=True), rtol=0.01, atol=2e-3)
+
+
+def test_kernels_that_multiply_are_tuned_together():
+    """Neither input has any effect alone."""
+    rng = np.random.default_rng(0)
+    x, new = np.split(rng.uniform(-1, 1, (400, 2)), [100])
+    y, expected = np.split(np.sin(np.pi * np.vstack([x, new])).prod(axis=1), [100])
+    fit = bf.fit("kernel(x1) * kernel(x2)", x, y + rng.normal(0, 0.05, 100))
+    assert rms(fit.predict(new) - expected) < 0.05
+    assert covered(fit, new, expected) > 0.85
+    assert fit.terms[2].pvalue < 1e-6

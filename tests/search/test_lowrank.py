@@ -162,3 +162,18 @@ def test_many_rows_fit_the_curves_to_a_sample(monkeypatch):
 def test_refusals(model, options, message):
     with pytest.raises(bf.BasisfitError, match=message):
         bf.fit(model, table(), "y", **options)
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [lambda x: np.tanh(x.sum(axis=1)), lambda x: x[:, 0] + np.sum(x[:, 1:] * x[:, :-1], axis=1) / 3],
+    ids=["a ridge", "many pairs"],
+)
+def test_bands_allow_for_products_that_were_not_found(curve, tmp_path):
+    x, y, new, expected = drawn(curve, 400, 16)
+    fit = bf.fit("lowrank(.)", x, y)
+    lower, upper = fit.interval(new)
+    assert fit.residual_sd > 0.25 * expected.std()
+    assert np.mean((lower < expected) & (expected < upper)) > 0.88
+    fit.save(tmp_path / "fit")
+    assert_allclose(bf.load(tmp_path / "fit").interval(new), (lower, upper))

@@ -201,7 +201,12 @@ class Inference:
             root, coef_root, inflation = root * own, coef_root * robust.inflation, robust.inflation / own
             drifts = tuple(drift.scaled(own) for drift in drifts)
         null, added = self.solved.solution.null, {}
-        gaps = sum((each.gaps() for each in self.solved.allowances.values()), inverse.gaps)
+        allowances, wider = self.solved.allowances, 1.0 if robust is None else robust.inflation**2
+        gaps = tuple(
+            g.over(1 / wider / (allowances[g.term].widening if g.term in allowances else 1))
+            for g in inverse.gaps
+        )
+        gaps = sum((each.gaps() for each in allowances.values()), gaps)
         posterior = Posterior(
             root, coef_root, null, edf, math.nan, 0.0, drifts, gaps, inflation, levels=inverse.levels
         )

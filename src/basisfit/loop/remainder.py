@@ -58,7 +58,9 @@ def _guesses(curves: FreeCurves, rows: Batch, term: Vector) -> list[Matrix]:
         return [straight, smooth]
     waves = np.cos(np.outer(WAVES, np.pi * np.sort(term).searchsorted(term) / rows.size))
     waves -= waves.mean(axis=1, keepdims=True)
-    return [straight, smooth, smooth * np.sqrt(says), own, waves.reshape(-1, FUNCTIONS, rows.size)]
+    # Beside a constant, they count as inputs that act together.
+    waves = np.concatenate([waves, np.ones((FUNCTIONS, rows.size))]).reshape(-1, FUNCTIONS, rows.size)
+    return [straight, smooth, smooth * np.sqrt(says), own, waves]
 
 
 def _process(curves: FreeCurves, rows: Batch) -> KernelColumns:

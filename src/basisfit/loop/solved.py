@@ -92,6 +92,8 @@ class Allowance(NamedTuple):
     gain: float
     #: Gives the variance that the curve has on top of that at a known kernel.
     gaps: Callable[[], tuple[Gap, ...]] = tuple
+    #: What multiplies its variance far from the centres, as the size of the kernel is an estimate.
+    widening: float = 1.0
 
     def false_alarm(self, fixed: float) -> float:
         """The p-value, given the one that takes the kernel as known. Rows beyond the sample may lower it."""

@@ -51,7 +51,10 @@ class Gap:
         return [centre_factor(space) for space in (self.space, *self.others)]
 
     def over(self, divisor: float) -> "Gap":
-        return replace(self, penalty=self.penalty * divisor)
+        smaller = replace(self, penalty=self.penalty * divisor)
+        if "lowers" in vars(self):  # They cost the cube of the centres.
+            vars(smaller)["lowers"] = self.lowers
+        return smaller
 
     def variance(self, batch: Batch) -> Vector:
         """At each row, with a noise level of 1."""

@@ -12,6 +12,7 @@ from basisfit.solve.problem import IllConditioned
 HALVED = range(80, 800)
 #: A triangle is mirrored in strips of this many rows, which stay in cache.
 MIRRORED = 64
+ABOVE = ~np.tri(MIRRORED, dtype=bool)
 
 
 def cholesky(matrix: Matrix, shift: Vector | float = 0.0) -> Matrix:
@@ -74,7 +75,8 @@ def inverse_less(lower: Matrix, columns: Matrix) -> Matrix:
         get_blas_funcs("syrk", [out])(-1.0, columns, 1.0, out, lower=True, overwrite_c=True)
     for part in spans(len(out), MIRRORED):
         out[: part.start, part] = out[part, : part.start].T
-        out[part, part] = np.tril(out[part, part]) + np.tril(out[part, part], -1).T
+        size = len(corner := out[part, part])
+        np.copyto(corner, corner.T, where=ABOVE[:size, :size])
     return np.asarray(out.T)
 
 

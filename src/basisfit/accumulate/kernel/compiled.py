@@ -22,7 +22,7 @@ class Compiled(Products):
         count, longest = len(self.centres), TILE_BYTES // np.dtype(self.real).itemsize
         tiles = -(-count // longest)
         length = -(-count // (32 * tiles)) * 32
-        padded = self._padded(np.pad(self.centres, [(0, tiles * length - count), (0, 0)]))
+        padded = self._padded(self.centres, tiles * length)
         out = aligned(tiles, padded.shape[1], length, real=self.real)
         out[:] = padded.reshape(tiles, length, -1).transpose(0, 2, 1)
         return out
@@ -35,9 +35,9 @@ class Compiled(Products):
         metrics = self._padded(np.array([function.caps, summands[-1][2] ** 2]).clip(1e-37, 1e37))
         return shapes, metrics[: 0 if function.euclidean else None]
 
-    def _padded(self, points: Matrix) -> Matrix:
-        padded = np.zeros((len(points), -(-points.shape[1] // 4) * 4), self.real)
-        padded[:, : points.shape[1]] = points
+    def _padded(self, points: Matrix, rows: int = 0) -> Matrix:
+        padded = np.zeros((rows or len(points), -(-points.shape[1] // 4) * 4), self.real)
+        padded[: len(points), : points.shape[1]] = points
         return padded
 
     def _fill(self, points: Matrix, out: Matrix) -> None:

@@ -60,6 +60,8 @@ class Kernel(Basis):
     #: The variance and the widths of a second kernel that is added.
     detail: float | None = None
     detail_width: tuple[float, ...] | None = None
+    #: Further centres, at points that the curve must pass through.
+    pins: tuple[tuple[float, ...], ...] = ()
 
     joint = True
     smooth = True
@@ -164,7 +166,8 @@ class Kernel(Basis):
         if self.modes is not None:
             lengths = box_lengths(function, extents(survey, self.keys, function.warps))
             return Modes(self.keys, function, lengths, self.modes)
-        return KernelColumns(self.keys, function, self._centres(survey, function))
+        centres = self._centres(survey, function)
+        return KernelColumns(self.keys, function, np.vstack([centres, self.pins]) if self.pins else centres)
 
     def _centres(self, survey: Survey, function: KernelFunction) -> Matrix:
         if isinstance(self.centers, tuple):

@@ -46,7 +46,8 @@ class Parameters(NamedTuple):
     @property
     def shares(self) -> Matrix:
         """(warped inputs × 3): of each ingredient."""
-        shares = np.exp(np.pad(self.odds.reshape(-1, 2), [(0, 0), (1, 0)]))
+        shares = np.ones((len(self.odds) // 2, 3))
+        shares[:, 1:] = np.exp(self.odds.reshape(-1, 2))
         return shares / shares.sum(axis=1, keepdims=True)
 
 

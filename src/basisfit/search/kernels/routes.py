@@ -8,14 +8,24 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
 
 from basisfit.accumulate.kernel.engines import MOST_BESIDE_WAVES
 from basisfit.accumulate.kernel.gpu import why_no_gpu
-from basisfit.basis.kernel import MOST_WHITENED, USUAL_CENTRES, Kernel, KernelColumns, extents, kernels_among
+from basisfit.basis.kernel import (
+    MOST_WHITENED,
+    USUAL_CENTRES,
+    Kernel,
+    KernelColumns,
+    columns,
+    extents,
+    kernels_among,
+)
 from basisfit.basis.kernel.waves import REACH, column_count, kernel_label, modes_for
+from basisfit.basis.protocol import Setting
 from basisfit.data.sample import thinned
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -30,8 +40,9 @@ from basisfit.model.learning import count_coefficients
 from basisfit.model.terms import Formula
 from basisfit.result.kernel_gaps import Gap
 from basisfit.search.growth import grow
+from basisfit.search.kernels.joining import tuned_jointly
 from basisfit.search.kernels.relevance import relevance_notes
-from basisfit.search.kernels.tuning import Prospect, tuned
+from basisfit.search.kernels.tuning import Prospect
 
 #: Up to this many rows, every row is a centre unless the model says otherwise.
 EXACT_ROWS = 10_000
@@ -45,8 +56,10 @@ COUNTS = (400, 1_500, 3_000, 6_000)
 DETAIL_ENTRIES = 5e8
 #: More centres are tried for as long as the last ones lowered the objective by this share.
 LEAST_GAIN = 0.03
-#: Centres that miss fewer degrees of freedom than this do as well as every row.
-MOST_MISSED_EDF = 0.5
+#: The first of these counts of centres that misses fewer degrees of freedom than this does as well as every row.
+SPARING_COUNTS, MOST_MISSED_EDF = (25, 50, 100, 200, 400), 0.5
+#: A point is far from the centres if they leave this share of its variance.
+FAR = 0.01
 #: With more columns than this, Fourier modes are not chosen.
 MOST_COLUMNS = 6_000
 #: The variance of the modes that are left out, as a share of the noise's: the first that fits is taken.
@@ -60,11 +73,11 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
         _check_gpu(job.options.device, term)
     if any(kernel.centers == "all" for kernel in written):
         check_exact(job.survey.n)
-    formula, allowances, silent = tuned(
+    formula, allowances, silent = tuned_jointly(
         job, formula, Prospect() if term is None else _prospect(job, written[0])
     )
     if term is None:
-        solved = solve_design(job, _bounded(job, formula))
+        solved = solve_design(job, _bounded(job, formula, any(kernel.width is None for kernel in written)))
     elif any(b.smooth and (b.sizing() or b.weight() is None) for b in formula.bases()):
         formula, allowances, held_back = _smoothed(job, formula, allowances, term, solve_design)
         solved = _solve_lone(job, formula, term).holding_back(held_back)
@@ -117,11 +130,9 @@ def _solve_lone(job: Job, formula: Formula, term: int) -> Solved:
     (kernel,), survey = kernels_among(formula.terms[term]), job.survey
     if kernel.centers is not None or kernel.modes is not None:
         return solve(job, formula)
-    if job.noise is not None and 2 * LEAST_CENTRES < survey.n <= EXACT_ROWS:
-        # Errors under such noise cost the cube of the centres, and the curve that it leaves is seldom rough.
-        few = solve_kernel(job, _changed(formula, lambda _: replace(kernel, centers=LEAST_CENTRES)), term)
-        if _missed(job, few, term) * survey.n < MOST_MISSED_EDF:
-            return few
+    # Errors under a noise model cost the cube of the centres several times over.
+    if job.noise is not None and survey.n <= EXACT_ROWS and (count := _needed(job, kernel)):
+        return solve(job, _changed(formula, lambda _: replace(kernel, centers=count)))
     if is_tiled(tiled := replace(kernel, centers=survey.n), survey.n):
         with suppress(BasisfitError):  # With too little noise for float32, the routes below will do.
             return solve(job, _changed(formula, lambda _: tiled))
@@ -148,7 +159,7 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
         asking = (
             gaining
             and count == COUNTS[step]
-            and (count > COUNTS[1] or _missed(job, solved, term) >= LEAST_GAIN / 10)
+            and (count > COUNTS[1] or _missed(job, replace(kernel, centers=count)) >= LEAST_GAIN / 10)
         )
         return step, solved, asking
 
@@ -162,16 +173,25 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
     )
 
 
-def _missed(job: Job, solved: OnKernel, term: int) -> float:
-    """The variance of the kernel that the centres miss, as a share of the noise's."""
-    (kernel,), (space,) = (
-        kernels_among(solved.formula.terms[term]),
-        solved.learned.design.of_term(term).spaces,
-    )
+def _missed(job: Job, kernel: Kernel) -> float:
+    """The variance of the kernel that its centres miss, as a share of the noise's."""
     if not kernel.penalty:
         return math.inf
-    few, gap = thinned(job.survey.sample, 1_000), Gap(term, cast(KernelColumns, space), kernel.penalty)
-    return float(np.mean(gap.variance(few) * few.root_weights**2))
+    few = thinned(job.survey.sample, 1_000)
+    return float(np.mean(_gap(job, kernel).variance(few) * few.root_weights**2)) / kernel.penalty
+
+
+def _gap(job: Job, kernel: Kernel) -> Gap:
+    """What its centres leave of K."""
+    return Gap(0, cast(KernelColumns, kernel.learn(job.survey, Setting())), 1.0)
+
+
+def _needed(job: Job, kernel: Kernel) -> int | None:
+    """How many centres do as well as every row, if few do."""
+    counts = (count for count in SPARING_COUNTS if count <= job.survey.n / 2)
+    return next(
+        (c for c in counts if _missed(job, replace(kernel, centers=c)) * job.survey.n < MOST_MISSED_EDF), None
+    )
 
 
 def with_modes(kernel: Kernel, survey: Survey) -> Kernel | None:
@@ -205,14 +225,27 @@ def _check_gpu(device: str, term: int | None) -> None:
         )
 
 
-def _bounded(job: Job, formula: Formula) -> Formula:
-    """With as many centres as an ordinary design can afford, for each kernel that leaves them open."""
+def _bounded(job: Job, formula: Formula, sparing: bool = False) -> Formula:
+    """With as many centres as an ordinary design can afford, for each kernel that leaves them open.
+
+    If it is `sparing`, a kernel gets no more than it needs.
+    """
+    opened = [k for k in kernels_among(formula.bases()) if k.centers is None and not k.modes]
+    penalties = {k.bare(): k.penalty for k in opened if k.penalty and sparing}
+    needs = {
+        bare: _needed(job, k)
+        for bare, penalty in penalties.items()
+        for k in kernels_among([bare.weighted(penalty)])
+    }
 
     def with_count(count: int) -> Formula:
-        centers = "all" if count >= job.survey.n else count
-        return _changed(
-            formula, lambda k: replace(k, centers=centers) if k.centers is None and not k.modes else k
-        )
+        def counted(kernel: Kernel) -> Kernel:
+            own = min(count, needs.get(kernel.bare()) or count)
+            return (
+                replace(kernel, centers="all" if own >= job.survey.n else own) if kernel in opened else kernel
+            )
+
+        return _changed(formula, counted)
 
     for basis in kernels_among(formula.bases()):
         if basis.centers is not None and basis.count(job.survey) > MOST_WHITENED:
@@ -225,4 +258,14 @@ def _bounded(job: Job, formula: Formula) -> Formula:
     beside = count_coefficients(with_count(1), job.survey)
     while count > 10 and count_coefficients(with_count(count), job.survey) > beside + ORDINARY_COLUMNS:
         count = int(0.9 * count)
-    return with_count(count)
+    return _changed(with_count(count), partial(_pinned, job))
+
+
+def _pinned(job: Job, kernel: Kernel) -> Kernel:
+    """A point of through= that is far from every centre would bend the whole curve, so it becomes one."""
+    if job.points is None or kernel.modes or isinstance(kernel.centers, tuple):
+        return kernel
+    batch, gap = job.points.batch, _gap(job, kernel)
+    whole = replace(gap, space=replace(gap.space, centres=gap.space.centres[:0])).variance(batch)
+    points = columns(batch, kernel.keys, gap.space.function)[gap.variance(batch) > FAR * whole]
+    return replace(kernel, pins=tuple(map(tuple, np.unique(points, axis=0).tolist())))

@@ -34,8 +34,10 @@ from basisfit.solve.marginal import Evidence
 FIRST_RATIO = 0.05
 #: A smaller share of the rows than this does not tell whether a fit to them all would interpolate.
 TELLING_SHARE = 1 / 3
-#: Under a robust loss, outliers are dropped and it is tuned again.
-MOST_ROUNDS = 4
+#: A variance from ν values needs a t interval, about √(1 + 3 / ν) as wide. Each value takes two edf of a curve.
+STUDENT_EDF = 6.0
+#: Under a robust loss, outliers are dropped and it is tuned again. Further ones must hold this share of the errors.
+MOST_ROUNDS, LEAST_WILD_SHARE = 4, 0.25
 #: Σ|θ| over this many rows is held near this multiple of the range of y, so that rounding stays below 1e-9 of it.
 SUMMED_ROWS, MOST_CANCELLING = 10_000, 2e6
 
@@ -88,8 +90,8 @@ def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
     problem = Problem(job, formula, list(kernels.values()), pool)
     best = _best(problem, prospect)
     is_sample = best.batch.size < pool.size or problem.has_more
-    for _ in range(MOST_ROUNDS - 1 if job.loss.robust else 0):
-        if not best.informed or (usual := _usual(best)).all():
+    for turn in range(MOST_ROUNDS - 1 if job.loss.robust else 0):
+        if not best.informed or (usual := _usual(best, LEAST_WILD_SHARE if turn else 0.0)).all():
             break
         best = _best(replace(problem, pool=best.batch[np.flatnonzero(usual)]), prospect)
     found = {
@@ -110,10 +112,12 @@ def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
     return Tuned(formula, allowances, silent)
 
 
-def _usual(best: _Optimum) -> Vector:
-    """Which rows are no outliers."""
+def _usual(best: _Optimum, least_share: float) -> Vector:
+    """Which rows are no outliers. All are, unless those hold this share of the squared errors."""
     places = [c.function.points(c.x.T) * math.sqrt(len(c.free)) for c in best.marginal.covariances]
-    return inliers(best.marginal.surprises(best.parameters + best.shift), np.hstack(places))
+    surprises = best.marginal.surprises(best.parameters + best.shift)
+    usual = inliers(surprises, np.hstack(places))
+    return usual | (np.sum(surprises[~usual] ** 2) < least_share * np.sum(surprises**2))
 
 
 def _rounded(values: Vector) -> tuple[float, ...]:
@@ -166,7 +170,8 @@ def _allowances(
         # A signal that was given up may be there all the same.
         variance, part = (Lazy.of(test.overlooked), 1.0) if silent else (excess, share)
         terms = [at for at, term in enumerate(formula.terms) if kernel.bare() in [b.bare() for b in term]]
-        allowance = Allowance(test.pvalue, test.gain if is_sample else math.inf)
+        widening = 1.0 if silent else 1 + STUDENT_EDF / max(test.edf, STUDENT_EDF / 2)
+        allowance = Allowance(test.pvalue, test.gain if is_sample else math.inf, widening=widening)
         gaps = partial(_gaps, terms[0], space, float(np.median(sizes)) / part, variance)
         allowances |= dict.fromkeys(terms, allowance) | {terms[0]: allowance._replace(gaps=gaps)}
     return allowances

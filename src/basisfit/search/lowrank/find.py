@@ -146,7 +146,8 @@ def _take_turns(
     inputs = {term: inputs_of(term.found, rows) for term in terms}
     others = [b for b in job.formula.bases() if not (lowranks_among([b]) or b.straight or b.reads == "label")]
     before: Vector | None = None
-    for _ in range(MOST_ROUNDS if job.loss.robust or len(terms) > 1 or others else 1):
+    for turn in range(MOST_ROUNDS if job.loss.robust or len(terms) > 1 or others else 1):
+        ranks = [len(term.found.curves) for term in terms]
         for term in terms:
             with held_warnings():
                 solved = search(_holding(job, terms)).solved
@@ -156,6 +157,8 @@ def _take_turns(
         if moved < SETTLED**2 * terms[-1].state.noise:
             break
         before = fitted
+        if turn and ranks == [term.state.rank for term in terms]:  # The same starts would fail again.
+            growing = []
 
 
 def _notes(term: _Term, rows: int, multiple: float) -> list[str]:

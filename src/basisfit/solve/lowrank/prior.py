@@ -88,16 +88,43 @@ def _on_grid(odds: Matrix, scores: Matrix, sizes: Vector) -> tuple[Matrix, Matri
 def _pooled(gains: Matrix) -> tuple[Matrix, float]:
     """From log Bayes factors (inputs × sizes × reaches): the posterior of each curve, and the log evidence of all."""
     peaks = gains.max(axis=(1, 2), keepdims=True)
-    factors, first = np.exp(gains - peaks), FIRST_SIZES[:, None] / len(REACHES)
-    weights, count = factors * first, len(gains)
-    for _ in range(ROUNDS):
-        weights /= weights.sum(axis=(1, 2), keepdims=True)
-        sizes, reaches = weights.sum(axis=2), weights[:, 1:].sum(axis=1)
-        sizes = sizes.sum(axis=0) - sizes + FIRST_WEIGHT * FIRST_SIZES
-        reaches = reaches.sum(axis=0) - reaches + FIRST_WEIGHT / len(REACHES)
-        prior = (sizes / (count - 1 + FIRST_WEIGHT))[:, :, None] * (reaches.T / reaches.sum(axis=1)).T[
-            :, None
-        ]
-        weights = factors * prior
+    weights = _under_the_others(np.exp(gains - peaks), FIRST_SIZES)
     totals = weights.sum(axis=(1, 2), keepdims=True)
     return weights / totals, float(np.sum(np.log(totals) + peaks))
+
+
+@loop
+def _under_the_others(factors: Matrix, first: Vector) -> Matrix:
+    """The Bayes factors of each curve, times the prior that the other curves' posteriors make for it."""
+    count, sizes, reaches = factors.shape
+    weights, by_size, by_reach = np.empty_like(factors), np.zeros((count, sizes)), np.zeros((count, reaches))
+    size_prior, reach_prior = np.empty(sizes), np.empty(reaches)
+    for _ in range(ROUNDS + 1):
+        all_sizes, all_reaches = FIRST_WEIGHT * first, np.full(reaches, FIRST_WEIGHT / reaches)
+        for j in range(count):
+            for s in range(sizes):
+                all_sizes[s] += by_size[j, s]
+            for c in range(reaches):
+                all_reaches[c] += by_reach[j, c]
+        for j in range(count):
+            _without(all_sizes, by_size[j], size_prior)
+            _without(all_reaches, by_reach[j], reach_prior)
+            for s in range(sizes):
+                for c in range(reaches):
+                    weights[j, s, c] = weight = factors[j, s, c] * size_prior[s] * reach_prior[c]
+                    by_size[j, s] += weight
+                    by_reach[j, c] += weight if s else 0.0  # An idle curve has no reach.
+            share = 1 / by_size[j].sum()
+            for s in range(sizes):
+                by_size[j, s] *= share
+            for c in range(reaches):
+                by_reach[j, c] *= share
+    return weights
+
+
+@loop
+def _without(votes: Vector, own: Vector, shares: Vector) -> None:
+    """Takes a curve's `own` back, and leaves the `shares` of the others' votes."""
+    total = votes.sum() - own.sum()
+    for k in range(len(votes)):
+        shares[k], own[k] = (votes[k] - own[k]) / total, 0.0
