@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
 
 import basisfit as bf
 from basisfit.accumulate.levels import pairs, sums
 from basisfit.core import sparse
 from basisfit.core.scratch import is_stowed
 from basisfit.loop.systems.levels import choice
+from basisfit.loop.systems.levels import noise as level_noise
 from basisfit.model import design
 from basisfit.solve.levels import elimination
 
@@ -143,14 +145,66 @@ def test_what_is_shown_stays_short(large, tmp_path):
     assert "at each level of g, in rising order" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
-def test_serial_noise_is_not_hidden_by_the_levels_of_short_series():
+@pytest.mark.parametrize("count", [500, 5_000])
+def test_serial_noise_is_not_hidden_by_the_levels_of_short_series(count):
     rng, steps = np.random.default_rng(0), np.arange(8.0)
     covariance = 0.7 ** abs(steps[:, None] - steps)
-    y = steps + rng.normal(size=(500, 1)) + rng.multivariate_normal(np.zeros(8), covariance, 500)
-    fit = bf.fit("y ~ t + random(g)", {"t": np.tile(steps, 500), "g": np.arange(4_000) // 8, "y": y.ravel()})
+    y = steps + rng.normal(size=(count, 1)) + rng.multivariate_normal(np.zeros(8), covariance, count)
+    d = {"t": np.tile(steps, count), "g": np.arange(8 * count) // 8, "y": y.ravel()}
+    fit = bf.fit("y ~ t + random(g)", d)
     slope = (steps - steps.mean()) / np.sum((steps - steps.mean()) ** 2)
     assert fit.noise == "serial(t, by=g)"
-    assert fit.stderr[1] == pytest.approx(np.sqrt(slope @ covariance @ slope / 500), rel=0.15)
+    assert fit.stderr[1] == pytest.approx(np.sqrt(slope @ covariance @ slope / count), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("model", "noise"),
+    [
+        ("x + factor(g) + factor(h)", "serial(t, by=g)"),
+        ("x + random(g) + random(g):z", "serial(t, by=g) + varying(x)"),
+        ("0 + factor(g)", "varying(x)"),
+    ],
+)
+def test_the_errors_of_levels_under_noise_are_those_of_a_dense_sandwich(model, noise, monkeypatch):
+    monkeypatch.setattr(design, "MANY_LEVELS", 60)
+    monkeypatch.setattr(choice, "MANY_LEVELS", 60)
+    monkeypatch.setattr(level_noise, "SORTED_ROWS", 400)
+    found, applied = [], level_noise.LevelNoise.applied
+    monkeypatch.setattr(
+        level_noise.LevelNoise, "applied", lambda own, *a: found.append(own) or applied(own, *a)
+    )
+    d, rng = table(1_050, 70), np.random.default_rng(1)
+    d |= {"g": np.arange(1_050) // 15, "t": np.arange(1_050) % 15.0}
+    d["x"] = rng.uniform(0, 2, 70)[d["g"]] + d["x"] / 4
+    drift = lfilter([1], [1, -0.7], rng.normal(size=(70, 15))).ravel()
+    d["y"] = 5 * np.sin(d["g"]) + 3 * np.cos(d["g"]) * d["z"] * (":z" in model) + drift * np.exp(d["x"] / 2)
+    fit = bf.fit(f"y ~ {model}", d, noise=noise)
+    ours, (own,) = fit.predict(d, stderr=True)[1], found
+
+    columns = fit.matrix(d)
+    prior = own.prior * np.divide(fit.theta, fit.coef) ** 2  # From the inner basis to the textbook one.
+    variance = bf.fit(f"y ~ {model}", d, noise="independent").residual_sd ** 2
+    sd, line = own.noise.sd(own.rows.collect()), own.noise.correlation
+    links = np.eye(1_050)
+    if line is not None:
+        lags = np.abs(d["t"][:, None] - d["t"])
+        fading = sum(
+            share * np.exp(-lags / memory) for share, memory in zip(line.shares, line.memories, strict=True)
+        )
+        links = line.white * links + (1 - line.white) * fading * (d["g"][:, None] == d["g"])
+    meat = (columns.T * sd) @ links @ (columns.T * sd).T + np.diag(prior)
+    bread = np.linalg.inv(columns.T @ columns + np.diag(prior) / variance)
+    covariance = bread @ meat @ bread
+    assert_allclose(fit.stderr, np.sqrt(covariance.diagonal()), rtol=0.04)
+    assert_allclose(ours, np.sqrt(np.vecdot(columns @ covariance, columns)), rtol=0.04)
+
+
+def test_levels_that_follow_each_other_in_one_series_are_covered():
+    rng, g = np.random.default_rng(0), np.arange(7_200) // 12
+    means = rng.normal(size=600)[g]
+    d = {"g": g, "t": np.arange(7_200.0), "y": means + lfilter([1], [1, -0.7], rng.normal(size=7_200))}
+    fitted, errors = bf.fit("y ~ factor(g)", d, noise="serial(t)").predict(d, stderr=True)
+    assert 0.9 < np.mean(np.abs(fitted - means) < 1.96 * errors) < 0.99
 
 
 def peak_memory(use):

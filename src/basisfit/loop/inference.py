@@ -331,6 +331,15 @@ class Inference:
             return root
         return filled_rows_times(root, found.root[: root.shape[1]]) / math.sqrt(found.smoothed)
 
+    @cached_property
+    def _level_widening(self) -> Vector:
+        """What a noise model multiplies the variance of each eliminated level by, beyond its own variance."""
+        found, plain, ones = self.posterior.levels, self.textbook.levels, np.ones(len(self.theta))
+        if found is None or plain is None or found is plain:
+            return ones
+        before = plain.coef_variances()
+        return np.divide(found.coef_variances(), before, out=ones, where=before > 0)
+
     def _pvalue(self, term: int) -> float:
         """Of the hypothesis that the term is zero, at the parameters that were found."""
         learned, posterior, count = self.solved.learned, self.posterior, self.inverse.root.shape[1]
@@ -348,7 +357,8 @@ class Inference:
             gain = self.solved.variance_gain(term)
             return tail(gain, 1, math.inf) / 2 if gain > 1e-4 else 1.0
         if (test := self.solved.levels_test(term)) is not None:
-            return tail(test[0] / (posterior.variance or math.nan), test[1], posterior.dof)
+            scale = (posterior.variance or math.nan) * float(self._level_widening[columns].mean())
+            return tail(test[0] / scale, test[1], posterior.dof)
         theta, root, textbook = self.theta, posterior.root[:, :count], self.textbook
         scale, mixing = textbook.variance * float(textbook.inflation) ** 2, None
         if (found := self._sandwich) is not None:

@@ -41,8 +41,12 @@ class Sandwich(NamedTuple):
     level: Level | None
     #: From errors in the inputs, as in `Posterior`.
     bias: float = 0.0
+    #: `Solved.levels_under`, where levels were eliminated.
+    levels: Posterior | None = None
 
     def applied(self, textbook: Posterior) -> Posterior:
+        if (own := self.levels) is not None:
+            textbook = replace(textbook, root=own.root, coef_root=own.coef_root, levels=own.levels)
         inflation = self.root / math.sqrt(self.variance)
         coef_root = filled_rows_times(textbook.coef_root[:, : len(inflation)], inflation)
         coef_root /= textbook.inflation
@@ -79,7 +83,9 @@ class Witness:
 def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior) -> Sandwich | None:
     """None where the fit leaves nothing to be unsure of, or nothing by which to tell the noise."""
     root, rows, dof = textbook.root, witness.rows, noise.dof
-    if not root.size or not (textbook.variance * textbook.inflation > 0 and noise.variance > 0):
+    if not (root.size or textbook.levels) or not (
+        textbook.variance * textbook.inflation > 0 and noise.variance > 0
+    ):
         return None
     known, found = None if textbook.searched else solved.noise_sums(), noise.variance
     if solved.robust is None:  # The noise model saw a sample, and the residuals of every row know more.
@@ -87,6 +93,9 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
             noise, variance=textbook.variance if noise.correlation is None else max(found, textbook.variance)
         )
 
+    levels = solved.levels_under(noise, rows, textbook) if textbook.levels else None
+    if not root.size:
+        return Sandwich(np.empty((0, 0)), dof, noise.variance, noise.variance, noise.level, levels=levels)
     coordinates = solved.coordinates(textbook)
     sd, slope = _through_loss(noise, solved, witness.sample)
 
@@ -111,7 +120,7 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
         return None
     if slope is not None:
         half = np.linalg.solve(gram(rows, weighted(slope)) + np.eye(len(seen)) - seen, half)
-    return Sandwich(half, dof, smoothed, noise.variance, noise.level)
+    return Sandwich(half, dof, smoothed, noise.variance, noise.level, levels=levels)
 
 
 def _with_bias(seen: Matrix, meat: Matrix) -> tuple[Matrix, float]:

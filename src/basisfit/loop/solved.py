@@ -22,6 +22,8 @@ from basisfit.solve.problem import Optimum
 from basisfit.solve.reml import Smoothing
 
 if TYPE_CHECKING:
+    from basisfit.data.rows import AnyRows
+    from basisfit.noise.model import Noise
     from basisfit.result.level_errors import LevelErrors
 
 
@@ -149,6 +151,10 @@ class Solved(ABC):
     @abstractmethod
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
         """χ² statistics that a penalised term is zero, given θ and a root of its covariance, and their rank."""
+
+    def levels_under(self, noise: "Noise", rows: "AnyRows", textbook: Posterior) -> Posterior:
+        """With the errors of any eliminated levels under this noise, in units of its variance."""
+        return textbook
 
     def levels_test(self, term: int) -> tuple[float, int] | None:
         """The χ² statistic that a term is zero, and its rank, if its levels were eliminated."""

@@ -96,6 +96,10 @@ class Correlation(ABC):
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
         """CRCᵀ over all the rows, where R is their correlation matrix. It takes one pass."""
 
+    def parts(self) -> "list[tuple[float, Correlation]]":
+        """It is the sum of these chains, each with its share."""
+        return [(1.0, self)]
+
     def links(self, gaps: Vector) -> Matrix:
         """(parts × rows): the correlation of each shared part with itself across these gaps."""
         return np.exp(np.maximum(gaps / -np.array(self.memories)[:, None], FADED))

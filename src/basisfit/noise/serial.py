@@ -72,14 +72,19 @@ class Serial(Correlation):
     def at(self, parameters: Vector) -> Self:
         return replace(self, memories=(math.exp(parameters[0]),), white=white_share(parameters[1]))
 
-    def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
-        own = self._own_covariance(rows, columns)
+    def parts(self) -> list[tuple[float, Correlation]]:
         if self.common is None:
-            return own
+            return [(1.0, self)]
         share, memory = self.common
-        return (1 - share) * own + share * Serial(self.time, white=0, memories=(memory,)).covariance(
-            rows, columns
-        )
+        return [
+            (1 - share, replace(self, common=None)),
+            (share, Serial(self.time, white=0, memories=(memory,))),
+        ]
+
+    def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
+        if self.common is None:
+            return self._own_covariance(rows, columns)
+        return np.asarray(sum(share * part.covariance(rows, columns) for share, part in self.parts()))
 
     def _own_covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
         def summarise(batch: Batch) -> _Stretch | None:

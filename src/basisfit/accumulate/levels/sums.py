@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.engine import Engine
 from basisfit.accumulate.levels import loops
 from basisfit.accumulate.levels.pairs import MOST_HELD, Pairs
 from basisfit.accumulate.local.engine import LocalEngine
 from basisfit.accumulate.passes import engine_for
-from basisfit.core.arrays import Indices, Matrix, Vector, read_only
+from basisfit.core.arrays import Indices, Matrix, Vector, read_only, spans
 from basisfit.core.cached import cached_property
 from basisfit.core.simd import LANES
 from basisfit.core.sparse import SparseRows
@@ -23,6 +22,9 @@ from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.model.design import Design
 from basisfit.model.strands import Compact
+
+#: Columns are evaluated in blocks of this size. Smaller ones would leave the threads waiting for Python.
+BLOCK_ENTRIES = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,7 +194,9 @@ class _Summer:
             return [(places[rows], weights[rows]) for places, weights in targets]
 
         if not isinstance(self.engine, LocalEngine):
-            for rows, part in blocks(replace(batch), self.width):
+            for rows, part in (
+                (rows, batch[rows]) for rows in spans(batch.size, max(BLOCK_ENTRIES // self.width, 512))
+            ):
                 columns = np.empty((self.shape[1], part.size))
                 self.engine.design.evaluate(part, columns[: self.width])
                 np.stack([each[rows] for each in added], out=columns[self.width :])

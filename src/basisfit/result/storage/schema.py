@@ -256,7 +256,12 @@ KINDS = {
         LevelErrors, covariance="staged", columns="positions", scales="vector", undetermined="integer"
     ),
     "staged": _kind(
-        covariance.Staged, own="sparse", inverse="sparse", between="sparse", rest="whole|drawn|staged"
+        covariance.Staged,
+        own="sparse",
+        inverse="sparse",
+        between="sparse",
+        rest="whole|drawn|staged",
+        widening="number",
     ),
     "whole": _kind(covariance.Whole, matrix="matrix"),
     "drawn": _kind(covariance.Drawn, guess="vector", draws="matrix", controls="matrix"),

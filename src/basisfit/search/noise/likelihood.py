@@ -5,7 +5,7 @@ anew for each correlation, and a chosen degree or number of harmonics counts as 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import NamedTuple
@@ -303,20 +303,37 @@ def _refitted(solved: Solved, batch: Batch, gaps: Vector, penalised: Vector) -> 
     )
 
 
+def _lasting_levels(design: Design, batch: Batch, gaps: Vector) -> Iterator[tuple[Vector, Vector]]:
+    """For each strand whose levels last along a series: the columns of these rows, and the first row of each."""
+    near = np.isfinite(gaps[1:])
+    if near.any():  # A sample of many rows has lone ones between its stretches.
+        near &= gaps[1:] <= np.median(gaps[1:][near])
+    for strand in Compact.of(design).strands:
+        columns, found = strand.columns(batch)
+        lasting = (columns[1:] == columns[:-1])[near]
+        if 2 * lasting.sum() > len(lasting):
+            used, firsts = np.unique(columns[found], return_index=True)
+            yield used, np.flatnonzero(found)[firsts]
+
+
 def _beside_levels(design: Design, batch: Batch, gaps: Vector) -> Vector:
     """Of very many levels, those of these rows that last along a series. They take up much of its noise."""
-    compact, kept, linked = Compact.of(design), np.zeros(design.size, bool), np.isfinite(gaps[1:])
-    kept[compact.columns] = len(compact.columns) <= MOST_COLUMNS
-    for strand in compact.strands:
-        columns, found = strand.columns(batch)
-        used, lasting = np.unique(columns[found]), (columns[1:] == columns[:-1])[linked]
-        kept[used] = len(used) <= MOST_SERIES and 2 * lasting.sum() > len(lasting)
+    others, kept = Compact.of(design).columns, np.zeros(design.size, bool)
+    kept[others] = len(others) <= MOST_COLUMNS
+    for used, _ in _lasting_levels(design, batch, gaps):
+        kept[used] = len(used) <= MOST_SERIES
     return kept
 
 
 def few_series(solved: Solved, correlation: Correlation, batch: Batch) -> Batch:
-    """Of rows in order, as many series as can have their own levels fitted again."""
-    if solved.is_direct or not (strands := len(solved.learned.design.strands)):
+    """Of rows in order, as many series, or as much of one, as can have their own levels fitted again."""
+    if solved.is_direct or not (strands := len((design := solved.learned.design).strands)):
         return batch
-    starts = np.flatnonzero(np.isinf(correlation.places(batch).gaps()))
-    return batch[: starts[most]] if len(starts) > (most := MOST_SERIES // strands) else batch
+    gaps, most = correlation.places(batch).gaps(), MOST_SERIES // strands
+    if len(starts := np.flatnonzero(np.isinf(gaps))) > most:
+        batch, gaps = batch[: starts[most]], gaps[: starts[most]]
+    lasting = (firsts for _, firsts in _lasting_levels(design, batch, gaps))
+    if len(firsts := np.sort(max(lasting, key=len, default=starts[:0]))) <= most:
+        return batch
+    fullest = np.argmax(firsts[most:] - firsts[:-most])
+    return batch[firsts[fullest] : firsts[fullest + most - 1]]

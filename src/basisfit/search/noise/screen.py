@@ -32,8 +32,17 @@ def time_lines(recipe: Recipe, *batches: Batch) -> Iterator[Serial]:
     groupings = [None, *recipe.labels[:MOST_GROUPINGS]]
     for name in dict.fromkeys([name for x in recipe.numbers for name in x.columns]):
         for by in groupings:
-            if name in recipe.origins or all(in_order(batch, quoted(name), by) for batch in batches):
+            if name in recipe.origins or all(
+                in_order(batch, quoted(name), by) for batch in _telling(batches, by)
+            ):
                 yield Serial(Expression.column(name), by)
+
+
+def _telling(batches: tuple[Batch, ...], by: Expression | None) -> list[Batch]:
+    """Rows that are spread over very many series may have no two of one, and then show no order."""
+    if by is None or len(batches) == 1:
+        return list(batches)
+    return [b for b in batches if len(np.unique(b.values[label_key(by)].codes)) < b.size] or list(batches)
 
 
 def in_order(batch: Batch, key: str, by: Expression | None = None, repeats: float = 4) -> bool:

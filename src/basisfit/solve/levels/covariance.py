@@ -88,6 +88,8 @@ class Staged:
     inverse: SparseRows
     between: SparseRows
     rest: "Whole | Drawn | Staged"
+    #: What a noise model multiplies C by.
+    widening: float = 1.0
 
     @property
     def size(self) -> int:
@@ -99,13 +101,15 @@ class Staged:
         )
         count = self.rest.size
         each = SparseRows(np.arange(count + 1), np.arange(count, dtype=np.int32), np.ones(count), count)
-        return np.append(self.own.matrix.diagonal() + through, self.rest.variances(each))
+        found = self.widening * np.append(through, self.rest.variances(each))
+        found[: len(through)] += self.own.matrix.diagonal()
+        return found
 
     def variances(self, rows: SparseRows) -> Vector:
         first, second = rows.matrix[:, : self.own.width], rows.matrix[:, self.own.width :]
         found = (first @ self.own.matrix).multiply(first).sum(axis=1)
         for span, pulled in self.between.after(first @ self.inverse.matrix) if self.rest.size else ():
-            found[span] += self.rest.variances(SparseRows.of(second[span] - pulled.matrix))
+            found[span] += self.widening * self.rest.variances(SparseRows.of(second[span] - pulled.matrix))
         return found
 
     def times(self, values: Matrix) -> Matrix:
@@ -113,6 +117,7 @@ class Staged:
         found = self.followed(
             self.rest.times(second - self.between.transposed_times(self.inverse.times(first)))
         )
+        found *= self.widening
         found[: len(first)] += self.own.times(first)
         return found
 

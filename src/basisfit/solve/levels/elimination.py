@@ -5,6 +5,7 @@ slopes. The largest is eliminated, which leaves the Schur complement of the othe
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from scipy.linalg import blas, lapack
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
 from basisfit.core.sparse import SparseRows
+from basisfit.core.threads import WIDE_IN_FIT, serial_blas
 from basisfit.solve.levels.covariance import Staged, Whole, is_dense, row_blocks
 from basisfit.solve.levels.iterated import Iterated
 from basisfit.solve.problem import IllConditioned
@@ -173,7 +175,9 @@ class Factorised:
     def covariance(self, rough: bool = False) -> Whole:
         if not self.upper.size:
             return Whole(self.upper)
-        whole = lapack.dpotri(self.upper)[0].T
+        # BLAS's threads would go on spinning, and take a core from the loops over the levels that come next.
+        with serial_blas() if len(self.upper) < WIDE_IN_FIT else nullcontext():
+            whole = lapack.dpotri(self.upper)[0].T
         for rows in spans(
             len(whole), 128
         ):  # A strip at a time, which needs no second matrix and stays in cache.

@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.rows import AnyRows
 from basisfit.loop.solved import Inverse
 from basisfit.loop.systems.direct import Direct
 from basisfit.loop.systems.levels.cells import Cells, Undetermined
+from basisfit.noise.model import Noise
 from basisfit.result.level_errors import LevelErrors
+from basisfit.result.posterior import Posterior
 from basisfit.solve.levels.reml import LevelFit
 from basisfit.solve.reml import weight_range
 
@@ -53,6 +56,20 @@ class Absorbed(Direct):
         )
         root = cells.leaving(self.fit.following, self.fit.solution.root)
         return Inverse(root, float(shares.sum()), shares, omitted=omitted, levels=errors)
+
+    def levels_under(self, noise: Noise, rows: AnyRows, textbook: Posterior) -> Posterior:
+        from basisfit.loop.systems.levels.noise import LevelNoise
+
+        assert textbook.levels is not None
+        held = self.fit.whole.held
+        n = self.fit.whole.others.n + int(np.count_nonzero(~held))
+        under = LevelNoise(self.cells, noise, rows, n, textbook.variance * self.shrink, held)
+        found, gain = under.applied(textbook.levels.covariance, textbook.root)
+        posterior = replace(textbook, levels=replace(textbook.levels, covariance=found))
+        if gain is None:
+            return posterior
+        coef_root = textbook.coef_root + textbook.levels.scales[:, None] * gain
+        return replace(posterior, root=textbook.root + gain, coef_root=coef_root)
 
     def smooth_test(self, term: int, theta: Vector, root: Matrix) -> tuple[list[float], float]:
         columns = self.cells.compact.columns
