@@ -18,7 +18,7 @@ from basisfit.core.scratch import is_stowed
 from basisfit.loop.systems.levels import choice
 from basisfit.loop.systems.levels import noise as level_noise
 from basisfit.model import design
-from basisfit.solve.levels import elimination
+from basisfit.solve.levels import elimination, iterated
 
 
 def table(rows=3_000, levels=410, seed=0):
@@ -263,12 +263,15 @@ def test_memory_is_flat_in_the_rows_however_many_pairs_of_levels_they_have(few_p
 )
 def test_pairs_in_a_file_give_the_same_answers(model, most_dense, few_pairs_held, monkeypatch, tmp_path):
     monkeypatch.setattr(elimination, "MOST_DENSE", most_dense)
-    monkeypatch.setattr(elimination, "QUICK_DENSE", 50)
-    d = table(4_000)
-    d["m"], model = np.random.default_rng(1).integers(0, 30, 4_000), f"y ~ x + {model}"
+    monkeypatch.setattr(elimination, "QUICK_DENSE", 10)
+    monkeypatch.setattr(design, "MANY_LEVELS", 60)
+    monkeypatch.setattr(choice, "MANY_LEVELS", 60)
+    monkeypatch.setattr(iterated, "MOST_DRAWS", 32)
+    d = table(1_200, 150)
+    d["m"], model = np.random.default_rng(1).integers(0, 30, 1_200), f"y ~ x + {model}"
     held, a, b = bf.fit(model, d, noise="independent"), rows_of(d, 0, 300), rows_of(d, 300, 600)
-    few_pairs_held(1_000)
-    fit = bf.fit(model, dd.from_pandas(pd.DataFrame(d), npartitions=8), noise="independent")
+    few_pairs_held(500)
+    fit = bf.fit(model, dd.from_pandas(pd.DataFrame(d), npartitions=6), noise="independent")
     assert is_stowed(fit.posterior().levels.covariance.between.values)
     fit.save(tmp_path / "a.fit")
     for ours in (fit, bf.load(tmp_path / "a.fit"), pickle.loads(pickle.dumps(fit))):
