@@ -18,8 +18,8 @@ from basisfit.solve.lowrank.remainder import FUNCTIONS, missed_variance
 MOST_ROWS, WILD_SHARE = 1_500, 0.01
 #: The variances of an input's first modes, in a guess that knows nothing of its curves.
 FALLING = np.array([0.5, 0.35, 0.15])
-#: In half turns over the term's range. These show a curve that saturates, which takes very many products.
-WAVES = np.arange(1, 2 * FUNCTIONS + 1)
+#: Of waves over the term's range. They show a curve that saturates, which takes very many products.
+HALF_TURNS = np.arange(1, 2 * FUNCTIONS + 1)
 #: A product that was too faint to be found is likely to have about the degrees of freedom of those that were, or these.
 LEAST_EDF = 10.0
 
@@ -56,7 +56,7 @@ def _guesses(curves: FreeCurves, rows: Batch, term: Vector) -> list[Matrix]:
     straight, smooth = smooth * np.eye(FUNCTIONS)[:, :1], smooth * np.sqrt(FALLING)[:, None]
     if not says.any():
         return [straight, smooth]
-    waves = np.cos(np.outer(WAVES, np.pi * np.sort(term).searchsorted(term) / rows.size))
+    waves = np.cos(np.outer(HALF_TURNS, np.pi * np.sort(term).searchsorted(term) / rows.size))
     waves -= waves.mean(axis=1, keepdims=True)
     # Beside a constant, they count as inputs that act together.
     waves = np.concatenate([waves, np.ones((FUNCTIONS, rows.size))]).reshape(-1, FUNCTIONS, rows.size)

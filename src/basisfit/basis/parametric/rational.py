@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial, chebyshev
+from numpy.polynomial import chebyshev
 
 from basisfit.basis.options import call_text
 from basisfit.basis.parametric import INTERCEPT_VARIABLE, Outline, Parametric
@@ -193,8 +193,11 @@ def _chebyshev(u: Expression, degree: int) -> Expression:
 
 def _to_powers(count: int, domain: Range) -> Matrix:
     """Entry [j, k] is the coefficient of xʲ in Tₖ on this domain."""
-    columns = [Chebyshev.basis(k, domain).convert(kind=Polynomial).coef for k in range(count)]
-    return np.array([np.pad(column, (0, count - len(column))) for column in columns]).T
+    (centre, half), rows = _mapping(*domain), np.eye(count)
+    for k in range(1, count):
+        times_u = (np.roll(rows[k - 1], 1) - centre * rows[k - 1]) / half
+        rows[k] = times_u if k == 1 else 2 * times_u - rows[k - 2]
+    return rows.T
 
 
 def _in_powers(series: list[Expression], domain: Range) -> list[Expression]:

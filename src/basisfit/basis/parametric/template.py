@@ -10,7 +10,7 @@ import numpy as np
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix
 from basisfit.core.cached import cached_property
-from basisfit.data.algebra import ZERO, Tape, gradient, slope
+from basisfit.data.algebra import WAVES, ZERO, Tape, gradient, slope
 from basisfit.data.expression import Expression
 from basisfit.data.jets import Jets
 
@@ -63,6 +63,13 @@ class Template:
     @cached_property
     def coefficients(self) -> list[Slot]:
         return self._slots(self.linear)
+
+    @cached_property
+    def has_waves(self) -> bool:
+        def within(parts: Sequence[Expression]) -> bool:
+            return any(x.operation in WAVES or within(x.operands) for x in parts)
+
+        return within(self.functions)
 
     @cached_property
     def components(self) -> list[list[str]]:

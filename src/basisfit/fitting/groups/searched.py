@@ -21,7 +21,6 @@ from basisfit.fitting.groups.together import Estimates, Together, in_range
 from basisfit.loop.job import Job
 from basisfit.model.terms import Formula
 from basisfit.search.parameters.conventions import conventional
-from basisfit.search.parameters.draws import has_waves
 from basisfit.search.parameters.explore import Explorer
 from basisfit.search.parameters.projection import Projection, with_constant
 from basisfit.search.parameters.rows import in_order
@@ -81,11 +80,7 @@ class Searched(Together):
         learned, blank = learned_blank(job.formula, job.survey, {basis: with_spacing(basis, job.survey)})
         outline, count = outline_in(learned, blank[0]), len(basis.parameters())
         exchangeable = basis.arbitrary and len(outline.template.components) > 1
-        if (
-            has_waves(outline.template.functions)
-            or exchangeable
-            or basis.admits(np.zeros((1, count))) is not None
-        ):
+        if outline.template.has_waves or exchangeable or basis.admits(np.zeros((1, count))) is not None:
             return None
         problem = projection_of(learned, blank, in_order(job.survey.sample, basis), None)
         given = basis.given(outline)

@@ -193,10 +193,12 @@ class Attempts:
             found = problem.local(np.empty((1, 0)))
         else:
             effort = 2 if any(basis.arbitrary for basis in bases.values()) else 1
-            explorer = Explorer(problem, effort, self.most_steps)
-            found = explorer.best(_guesses(problem, bases, given, earlier, effort), sweeps)
-            if sweeps and found.rss[0] < np.inf and any(basis.kinked for basis in bases.values()):
-                found = explorer.zoomed(found)
+            guesses, known = _guesses(problem, bases, given, earlier, effort), self.job.survey.optima
+            key = *bases.values(), problem.digest(), guesses.tobytes(), sweeps, self.most_steps
+            if key not in known:
+                kinked = any(basis.kinked for basis in bases.values())
+                known[key] = Explorer(problem, effort, self.most_steps).best(guesses, sweeps, kinked)
+            found = Local(*map(np.array, known[key]))
         if not found.rss[0] < np.inf:
             raise self._undefined(problem, list(bases.values()), found.values)
         return found

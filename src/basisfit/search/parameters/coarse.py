@@ -4,7 +4,6 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Vector
 from basisfit.data.sample import sample_positions
-from basisfit.search.parameters.draws import has_waves
 from basisfit.search.parameters.projection import Projection
 
 #: Bins start out equal. In each round, the worst are halved.
@@ -17,7 +16,7 @@ def coarsened(fine: Projection) -> Projection:
     n, unknowns = len(fine.y), fine.limits.shape[1] + fine.linear_limits.shape[1]
     first = fine.parts[0].x[0]
     plain = all(len(p.x) == 1 and p.x[0] is first and p.multipliers is None for p in fine.parts)
-    if not plain or any(has_waves(part.template.functions) for part in fine.parts):
+    if not plain or any(part.template.has_waves for part in fine.parts):
         rows = max(LEAST_ROWS, 20 * unknowns)
         if n <= 1.5 * rows:
             return fine

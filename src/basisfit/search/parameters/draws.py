@@ -7,7 +7,7 @@ into any units and to any origin.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -206,10 +206,6 @@ class Drawing:
 
     def _value(self, x: Expression) -> Any:
         return np.asarray(x.evaluate({**self.inputs, **self.known}), float)
-
-
-def has_waves(functions: Sequence[Expression]) -> bool:
-    return any(x.operation in WAVES or has_waves(x.operands) for x in functions)
 
 
 def cycles_in(x: Vector, residuals: Vector, random: np.random.Generator, count: int) -> Vector:

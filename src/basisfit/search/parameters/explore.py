@@ -10,15 +10,17 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.algebra import REST
 from basisfit.search.parameters.coarse import coarsened
-from basisfit.search.parameters.draws import Drawing, cycles_in, has_waves
+from basisfit.search.parameters.draws import Drawing, cycles_in
 from basisfit.search.parameters.projection import Projection
 from basisfit.solve.marquardt import Local
 
 #: By the number of parameters that are drawn: how many draws, and from how many of the best to descend.
 EFFORT = {1: (48, 3), 2: (240, 8), 3: (600, 16), 4: (900, 24)}
-MOST_SWEEPS = 8
-#: The steps of a descent on all the rows, and of one on the coarse rows for each unit of effort.
-MOST_STEPS, COARSE_STEPS = 200, 30
+#: For each unit of effort.
+MOST_SWEEPS = 4
+#: The steps of a descent on all the rows, of one that only scores a count, and of one on the coarse rows for each
+#: unit of effort.
+MOST_STEPS, SCORING_STEPS, COARSE_STEPS = 200, 60, 30
 #: A sweep redraws at most this many sets of parameters.
 MOST_MOVES = 12
 #: Among more named components than this, each descent is dear. A sweep then descends from its best few draws
@@ -51,17 +53,21 @@ class Explorer:
     def coarse(self) -> Projection:
         return coarsened(self.fine)
 
-    def best(self, guesses: Matrix, sweeps: bool) -> Local:
+    def best(self, guesses: Matrix, sweeps: bool, kinked: bool = False) -> Local:
         """The least sum of squares found, as one trial. Among equals, that from the earliest guess wins."""
         starts = np.vstack([self.promising(guess, None) for guess in guesses])
         steps = min(self.most_steps, COARSE_STEPS * self.effort)
         found = self.coarse.descended(starts, 1e-6, steps)
-        tolerance = 1e-10 if sweeps else 1e-6  # Without sweeps it is only to be scored.
+        # Without sweeps it is only to be scored.
+        tolerance, last_steps = (
+            (1e-10, self.most_steps) if sweeps else (1e-6, min(self.most_steps, SCORING_STEPS))
+        )
+        kinked &= sweeps
         # A draw gives every level the same value, which would undo what they have found.
         idle, sweeps = 0, sweeps and not any(s.level for p in self.fine.parts for s in p.template.parameters)
         many = self.effort == 1 and len(self.fine.components) > FEW_COMPONENTS
         least_gain = LEAST_DEVIANCE / len(self.fine.y) if many else 1e-4
-        for _ in range(MOST_SWEEPS if sweeps and found.rss.min() < np.inf else 0):
+        for _ in range(MOST_SWEEPS * min(self.effort, 2) if sweeps and found.rss.min() < np.inf else 0):
             leader = self._leader(found, self.coarse)
             starts = np.vstack(
                 [self.promising(guess, leader.values[0]) for guess in self._moves(leader.values[0])]
@@ -84,9 +90,10 @@ class Explorer:
         finalists = self._finalists(found)
         if self.coarse is not self.fine:  # What the user gave may show only on all the rows.
             finalists = np.vstack([guesses[:1][~np.isnan(guesses[:1]).any(axis=1)], finalists])
-        return self._leader(self.fine.descended(finalists, tolerance, self.most_steps), self.fine)
+        found = self._leader(self.fine.descended(finalists, tolerance, last_steps), self.fine)
+        return self._zoomed(found) if kinked and found.rss[0] < np.inf else found
 
-    def zoomed(self, found: Local) -> Local:
+    def _zoomed(self, found: Local) -> Local:
         """Where the curve has kinks or jumps, slopes see no further than the next row. So scan along each parameter."""
         count = found.values.shape[1]
         for j in range(count):
@@ -184,7 +191,7 @@ class Explorer:
 
     def _cycles(self, place: slice, count: int, current: Vector | None) -> Matrix:
         part = self.fine.parts[self.fine.places.index(place)]
-        if not has_waves(part.template.functions):
+        if not part.template.has_waves:
             return np.ones((count, 1))
         inputs, left = part.x[: len(part.x) - (part.template.by is not None)], self._left(self.fine, current)
         found = [cycles_in(x, left, self.random, count) for x in inputs]

@@ -18,7 +18,7 @@ from basisfit.search.parameters.rows import search_rows
 from basisfit.search.parameters.spikes import with_spacing, without_spikes
 
 #: Growth ends after this many counts in a row that do not help, or that serial noise explains as well: any such
-#: noise, or the one that was found.
+#: noise, or the one that was found. The last also holds for a second search, with peaks of one sign.
 PATIENCE, SERIAL_PATIENCE, FOUND_PATIENCE = 2, 7, 3
 #: Only this many counts have their components drawn afresh, until one is chosen.
 SWEPT = 3
@@ -34,11 +34,12 @@ def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formul
         rows = search_rows(job, written)
         attempts = Attempts(job, formula, without_spikes(rows, written, job.survey), find_rest)
         bases: Bases = {basis: with_spacing(basis, job.survey) for basis in written}
-        best = _grown(attempts, bases)
+        found = job.noise is not None and job.noise.correlation is not None
+        best = _grown(attempts, bases, FOUND_PATIENCE if found else SERIAL_PATIENCE)
         # A broad peak less a few dips can pose as several peaks, so mixed signs call for a search with one sign.
         signed: Bases = {basis: bases[basis].one_signed(best.coefficients[basis]) for basis in written}
         if signed != bases and not best.exact:
-            other = _grown(attempts, signed)
+            other = _grown(attempts, signed, FOUND_PATIENCE)
             released = {basis: fitted.one_signed(None).blank() for basis, fitted in other.bases.items()}
             other = attempts.beside(released, other, sweeps=False)
             best = other if other.cautious < best.cautious + MIXED_CHARGE else best
@@ -48,7 +49,7 @@ def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formul
     return best.rest._replace(fitted=best.bases)
 
 
-def _grown(attempts: Attempts, bases: Bases) -> Attempt:
+def _grown(attempts: Attempts, bases: Bases, patience: int) -> Attempt:
     """Components are added one at a time, each where the others leave the most to explain."""
     ladders = {written: basis.least().stages() for written, basis in bases.items()}
     steps = max(map(len, ladders.values()))
@@ -59,19 +60,20 @@ def _grown(attempts: Attempts, bases: Bases) -> Attempt:
     for written, basis in bases.items():
         if how := basis.sizing():
             latest = _counted(
-                attempts, written, [basis.sized(k) for k in range(how.least, how.last + 1)], latest
+                attempts, written, [basis.sized(k) for k in range(how.least, how.last + 1)], latest, patience
             )
     return latest
 
 
-def _counted(attempts: Attempts, basis: Basis, ladder: list[Parametric], first: Attempt) -> Attempt:
+def _counted(
+    attempts: Attempts, basis: Basis, ladder: list[Parametric], first: Attempt, patience: int
+) -> Attempt:
     """The count of least BIC, with a charge for the search.
 
     Components that are still missing look like serial noise, so growth goes by the plain score. Serial noise looks
     like components, so the choice goes by the score that allows for it.
     """
-    survey, noise, tried = attempts.job.survey, attempts.job.noise, [first]
-    patience = SERIAL_PATIENCE if noise is None or noise.correlation is None else FOUND_PATIENCE
+    survey, tried = attempts.job.survey, [first]
 
     def rung(attempt: Attempt) -> int:
         return ladder.index(attempt.bases[basis].blank())

@@ -6,6 +6,7 @@ The model's other terms do not move, so they are projected out of everything bef
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -235,6 +236,12 @@ class Projection:
         return descend(
             lambda values, _: self.local(values), first, low, high, tolerance, self.floor, most_steps, True
         )[0]
+
+    def digest(self) -> bytes:
+        """Of all its numbers."""
+        arrays = [self.y, self.weights, self.others, self.shrink, self.limits, self.linear_limits]
+        arrays += [each for part in self.parts for each in (*part.x, part.multipliers)]
+        return blake2b(b"|".join(b"" if each is None else each.tobytes() for each in arrays)).digest()
 
     def on(self, rows: Indices) -> "Projection":
         """The same problem on some of the rows."""

@@ -13,7 +13,6 @@ from basisfit.data.batch import Batch
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.data.survey import Survey
 from basisfit.loop.job import Job
-from basisfit.search.parameters.draws import has_waves
 
 #: Narrow bins are even, and are used unless one of them holds over this share of the weight.
 NARROW_BINS, MOST_IN_A_BIN = 2**14, 0.005
@@ -34,8 +33,8 @@ class SearchRows(NamedTuple):
 
 def search_rows(job: Job, bases: Sequence[Parametric]) -> SearchRows:
     survey, noise, counting = job.survey, job.noise, any(basis.sizing() for basis in bases)
-    functions = [f for basis in bases for f in basis.least().outline(survey, True).template.functions]
-    if has_waves(functions) or (counting and noise) or (batch := _binned(survey)) is None:
+    waves = any(basis.least().outline(survey, True).template.has_waves for basis in bases)
+    if waves or (counting and noise) or (batch := _binned(survey)) is None:
         batch = survey.draw(COUNTING_ROWS) if counting and survey.n > SAMPLE_ROWS else survey.sample
     share, whole = float(np.sum(batch.root_weights**2)) / survey.total_weight, batch.size == survey.n
     if (
