@@ -149,3 +149,11 @@ def test_the_bias_of_a_wide_fit_follows_a_level_that_varies_much(monkeypatch, n,
         return fit.predict(rows, stderr=True)[1]
 
     assert np.quantile(np.abs(errors(100) / errors(1000) - 1), 0.95) < tolerance
+
+
+def test_a_robust_surface_settles_on_steps_without_noise():
+    x = np.array([np.arange(450) / 450, np.random.default_rng(11).gamma(3, size=450)])
+    rows = table(x, np.floor(7 * x[0]) % 3)
+    fit = bf.fit("y ~ spline(x0) * spline(x1)", rows, loss="huber")
+    assert fit.noise == "independent"
+    assert np.median(np.abs(fit.residuals(rows))) < 1e-3

@@ -20,8 +20,8 @@ PACES = 1.0, 0.6, 0.3
 MOST_LEVEL_SUMS = 50_000_000
 #: However few the rows, splines may start with the first number of coefficients and grow to the second.
 FIRST_COEFFICIENTS, QUICK_COEFFICIENTS = 250, 750
-#: Correlated rows support this share of that.
-CORRELATED = 2 / 3
+#: Rows that may be correlated or outlying support this share of that. Each trial on them is three times the work too.
+DOUBTED = 2 / 3
 FEW_PENALTIES = 8
 #: The first size of a margin, where its product has two or more splines.
 FIRST_SIZES = {2: 10, 3: 5}
@@ -82,8 +82,7 @@ class Ladder:
         """Of coefficients. As many as there are rows can pass through them all."""
         survey = self.job.survey
         levels = count_levels(self.formula, survey) if survey.levels else 0
-        # Correlated rows tell less, and each trial on them takes three times the work.
-        share = CORRELATED if self.job.noise is not None and self.job.noise.correlation else 1
+        share = DOUBTED if self.job.noise is not None or self.job.loss.robust else 1
         supported = MOST_COEFFICIENTS if self.beyond_rows else int(share * max(survey.n, QUICK_COEFFICIENTS))
         return min(supported, MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))
 

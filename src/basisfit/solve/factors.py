@@ -4,6 +4,8 @@ NumPy and SciPy each bring a BLAS, whose idle threads spin and hold up the other
 factorisation goes through SciPy's, or through `vecdot`, which starts no threads.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, upper_triangle
@@ -82,6 +84,17 @@ class Factor:
 def inverse_root(matrix: Matrix) -> Matrix:
     """The upper triangle W with WWᵀ = matrix⁻¹."""
     return _inverted(cholesky(matrix))
+
+
+def solver(matrix: Matrix) -> Callable[[Vector], Vector]:
+    """The function that divides by a symmetric matrix, which may be overwritten. It forms no large inverse."""
+    if len(matrix) <= SMALL:
+        root = inverse_root(matrix)
+        return lambda right: root @ (right @ root)
+    from scipy.linalg import lapack
+
+    lower = cholesky(matrix, overwrite=True)
+    return lambda right: lapack.dpotrs(lower, right, lower=True)[0]
 
 
 def pivoted_root(matrix: Matrix, least: float) -> tuple[Matrix, Indices]:

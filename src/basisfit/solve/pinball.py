@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, typical_size
-from basisfit.solve.factors import inverse_root
+from basisfit.solve.factors import solver
 from basisfit.solve.problem import IllConditioned
 
 MOST_STEPS, MOST_RESTARTS = 200, 40
@@ -157,10 +157,10 @@ def _newton(matrix: Matrix) -> Callable[[Vector], Vector]:
     """Near a tie the rows do not determine every direction, so the diagonal is raised until it factorises."""
     nudge = 1e-15
     while True:
+        raised = matrix.copy()
+        raised.flat[:: len(raised) + 1] += nudge * matrix.diagonal() + 1e-300
         try:
-            root = inverse_root(matrix + np.diag(nudge * matrix.diagonal() + 1e-300))
+            return solver(raised)
         except IllConditioned:
             if (nudge := nudge * 100) > 1:
                 return lambda right: np.full(len(right), np.nan)
-        else:
-            return lambda right: root @ (right @ root)

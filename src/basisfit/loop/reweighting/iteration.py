@@ -32,9 +32,13 @@ MOST_FULL_STEPS, MOST_STEPS = 100, 600
 MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
 #: The share and the steps for a fit that is only a trial.
 TRIAL_LIMITS = 0.03, 8
+#: Beyond this many coefficients, several weights are chosen again only once the steps have shrunk, or after so many.
+COSTLY, PATIENCE = 130, 4
 #: A shape is imposed to this share of the curve. Steps under that, or near rounding, end the iteration once so many
 #: have failed to shrink.
 SHAPE_ERROR, MOST_STALLS = 1e-7, 4
+#: After the choosing steps, only a curve with no noise about it still moves by this share of the scale.
+SWINGING = 0.3
 #: A curve has no functions to spare if it uses this share of them.
 SATURATED = 0.9
 
@@ -109,15 +113,17 @@ class Iteration:
         is_trial = self.base.size > self.job.rough_beyond
         settled, most_choosing = TRIAL_LIMITS if is_trial else (SETTLED, MOST_CHOOSING_STEPS)
         moved, ratio, solution, stalls = math.inf, 1.0, self.plain.solution, 0
+        is_costly, chosen_at = len(self.penalties.weights) > 1 and self.base.size > COSTLY, math.inf
         for count in range(MOST_STEPS):
             # The fit makes about edf residuals small. Were they to count while the smoothness is chosen, a
             # smaller scale would ask for a closer fit, and that for a smaller scale, down to none.
             skipped = round(float(solution.edf.sum())) if choosing else 0
             weighed, true_ratio = self.scaler.weigh(theta, ratio, self.by_qr, skipped)
-            if choosing:
+            is_due = not is_costly or count % PATIENCE == 0 or moved <= max(settled, chosen_at / 5)
+            if choosing and is_due:
                 # While the scale still falls, the last weights may lie on a plateau far from the best.
                 is_near = moved < 0.05 or weighed.totals.weights == self.base.n or stalls
-                start = smoothing.weights if smoothing and is_near else None
+                start = smoothing.weights if smoothing and (is_near or (is_costly and count)) else None
                 smoothing = self._chosen(weighed.pseudo(self.base), start)
             solution = self._step(weighed, smoothing)
             step = solution.theta - theta
@@ -128,9 +134,15 @@ class Iteration:
                 error = 0.0 if self.hold is None else SHAPE_ERROR * self._length(theta)
                 stalls += self._length(step) < max(error, 10 * least)
             if choosing:
-                choosing = moved > max(settled, rounding) and count < most_choosing and stalls < MOST_STALLS
+                chosen_at, is_settled = (
+                    moved if is_due else chosen_at,
+                    is_due and moved <= max(settled, rounding),
+                )
+                choosing = not is_settled and count < most_choosing and stalls < MOST_STALLS
             elif moved <= tolerance + rounding or stalls > MOST_STALLS:
                 return FixedPoint(solution, weighed, smoothing, True)
+            if count > MOST_CHOOSING_STEPS and moved > SWINGING:
+                self.scaler.ties.hold_misfit(self.scaler.sizes(theta), least)
             image = np.append(solution.theta, true_ratio)
             if count > MOST_FULL_STEPS:
                 # The scale can make steps go round in a cycle. Shorter ones break it.
@@ -195,7 +207,7 @@ class Iteration:
 
     def _is_noiseless(self, theta: Vector, scale: float, edf: float) -> bool:
         """Residuals fade away under a varying level too, but a spline then grows until it has functions to spare."""
-        floor = self.scaler.least(theta)
+        floor = max(self.scaler.least(theta), self.scaler.ties.misfit)
         if edf > SATURATED * self.base.size and any(
             b.smooth and b.sizing() for b in self.job.formula.bases()
         ):

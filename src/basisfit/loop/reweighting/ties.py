@@ -30,6 +30,8 @@ class Ties:
     pinned: Vector
     #: Once ties have shown themselves it stays, or the iteration would go round in a cycle.
     floor: float = 0.0
+    #: Likewise, from `hold_misfit`.
+    misfit: float = 0.0
 
     def least_scale(self, sizes: Vector, rounding: float) -> float:
         """For any step of the iteration. Ties in y itself show long before the scale has collapsed."""
@@ -42,7 +44,7 @@ class Ties:
         if not self.floor and counts.max() > len(sizes) / 2:
             rest = self._of_scatter(sizes[self.sample.y != values[counts.argmax()]])
             self.floor = rest if np.median(sizes) < rest / 20 else 0.0
-        return max(self.floor, rounding, self.of_misfit(sizes, rounding) if self.smooth else 0.0)
+        return max(self.floor, self.misfit, rounding, self.of_misfit(sizes, rounding) if self.smooth else 0.0)
 
     def raised(self, sizes: Vector, rounding: float) -> bool:
         """Whether the iteration has ended with most rows exactly on the curve, and now has a floor to go on with."""
@@ -50,6 +52,11 @@ class Ties:
             return False
         self.floor = self._of_steps(sizes) or self._of_scatter(sizes[sizes > 1e5 * rounding])
         return self.floor > 0
+
+    def hold_misfit(self, sizes: Vector, rounding: float) -> None:
+        """For an iteration that does not settle. That floor swings with the smallest residuals, so now only rises."""
+        if self.smooth:
+            self.misfit = max(self.misfit, self.of_misfit(sizes, rounding))
 
     def _of_steps(self, sizes: Vector) -> float:
         """If most rows tie and others read one step more or less, the scale that gives those their full weight."""
