@@ -4,7 +4,7 @@ No row has two levels of one factor, so its block of K is diagonal, or has a sma
 slopes. The largest is eliminated, which leaves the Schur complement of the others.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +15,8 @@ from scipy.linalg import blas, lapack
 
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
-from basisfit.core.sparse import SparseRows
-from basisfit.core.threads import WIDE_IN_FIT, serial_blas
+from basisfit.core.sparse import BLOCK_ENTRIES, SparseRows
+from basisfit.core.threads import WIDE_IN_FIT, ordered_map, serial_blas
 from basisfit.solve.levels.covariance import Staged, Whole, is_dense, row_blocks
 from basisfit.solve.levels.iterated import Iterated
 from basisfit.solve.problem import IllConditioned
@@ -25,6 +25,8 @@ from basisfit.solve.problem import IllConditioned
 QUICK_DENSE, MOST_DENSE = 200, 4_000
 #: A column that has less than this share of its squares outside the earlier ones depends on them.
 DEPENDENT = 1e-11
+#: Its inverse is formed so many rows at a time.
+STRIP = 128
 
 #: How many strands a group has, and how many cells.
 Shape = tuple[int, int]
@@ -124,18 +126,30 @@ class Blocked:
         if not pivots.all():
             raise IllConditioned
         root, between, shrink = block_matrix(roots), self.between, shrink[self.count :]
-        halves = (half for _, half in between.after(root))
         rest: Factorised | Eliminated | Iterated
         if len(shrink) > QUICK_DENSE and self.is_nested:
             left = self.rest + self.among.matrix + self.among.matrix.T
-            left -= sum(half.matrix.T @ half.matrix for half in halves)
+            left -= sum(half.matrix.T @ half.matrix for _, half in between.after(root))
             rest = Blocked.of(left.tocsr(), self.shapes).factorised(shrink)
         elif len(shrink) > MOST_DENSE:
             rest = Iterated(self.rest + sparse.diags_array(shrink), self.among, between, root)
         else:
             lower = (self.rest + sparse.diags_array(shrink) + self.among.matrix.T).toarray(order="C")
-            rest = Factorised.of(lower, halves)
+            rest = Factorised.of(lower, between, root)
         return Eliminated(block_matrix(inverses), root, between, rest, float(np.log(pivots).sum()))
+
+
+def _less_squares(matrix: Matrix, root: Any, between: SparseRows) -> Matrix:
+    """Take AᵀA from its lower triangle, in place, for A = root · between."""
+    for _, half in between.after(root):
+        if is_dense(half):
+            for rows in row_blocks(half, len(matrix)):
+                blas.dsyrk(-1.0, half[rows].matrix.toarray().T, 1.0, matrix.T, overwrite_c=True)
+        else:
+            from basisfit.solve.levels.loops import subtract_squares
+
+            subtract_squares(*half.arrays, matrix)
+    return matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,19 +161,18 @@ class Factorised:
     exact = True
 
     @staticmethod
-    def of(matrix: Matrix, halves: Iterable[SparseRows]) -> "Factorised":
-        """Of a matrix, given by its lower triangle, less AᵀA for each of the `halves`."""
+    def of(matrix: Matrix, between: SparseRows, root: Any) -> "Factorised":
+        """Of a matrix, given by its lower triangle, less AᵀA for A = root · between."""
         if not len(squares := matrix.diagonal().copy()):
             return Factorised(matrix)
-        for half in halves:
-            if is_dense(half):
-                for rows in row_blocks(half, len(matrix)):
-                    block = half[rows].matrix.toarray()
-                    blas.dsyrk(-1.0, block.T, 1.0, matrix.T, overwrite_c=True)
-            else:
-                from basisfit.solve.levels.loops import subtract_squares
-
-                subtract_squares(*half.arrays, matrix)
+        # Where it repays a second matrix, two threads each take half of the pairs.
+        if matrix.size / 2 < len(between.values) > BLOCK_ENTRIES and len(matrix) < WIDE_IN_FIT:
+            middle = int(between.starts.searchsorted(len(between.values) // 2))
+            shares = [(matrix, root[:middle]), (np.zeros_like(matrix), root[middle:])]
+            _, second = ordered_map(lambda share: _less_squares(share[0], share[1], between), shares)
+            matrix += second
+        else:
+            _less_squares(matrix, root, between)
         upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
         if failed or not (upper.diagonal() ** 2 > DEPENDENT * squares).all():
             raise IllConditioned
@@ -175,15 +188,20 @@ class Factorised:
     def covariance(self, rough: bool = False) -> Whole:
         if not self.upper.size:
             return Whole(self.upper)
-        # BLAS's threads would go on spinning, and take a core from the loops over the levels that come next.
-        with serial_blas() if len(self.upper) < WIDE_IN_FIT else nullcontext():
-            whole = lapack.dpotri(self.upper)[0].T
-        for rows in spans(
-            len(whole), 128
-        ):  # A strip at a time, which needs no second matrix and stays in cache.
+        with (
+            serial_blas() if len(self.upper) < WIDE_IN_FIT else nullcontext()
+        ):  # Its threads would go on spinning.
+            whole = lapack.dtrtri(self.upper)[0]
+
+        def fill(rows: slice) -> None:
+            """These rows of U⁻¹U⁻ᵀ up to the diagonal, where no other rows read U⁻¹."""
+            whole[rows, : rows.stop] = whole[rows, rows.start :] @ whole[: rows.stop, rows.start :].T
+
+        strips = spans(len(whole), STRIP)
+        list(ordered_map(fill, strips))
+        for rows in strips:
             whole[: rows.start, rows] = whole[rows, : rows.start].T
-            whole[rows, rows] += np.tril(whole[rows, rows], -1).T
-        return Whole(whole)
+        return Whole(whole.T)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.threads import ordered_map
 from basisfit.solve.levels.elimination import Eliminated, rows_times
 
-BLOCK_ENTRIES = 100_000
+BLOCK_ENTRIES = 300_000
 
 
 class Crossed(NamedTuple):
@@ -24,7 +24,10 @@ class Crossed(NamedTuple):
 
     def projected(self, values: Matrix) -> Matrix:
         """Cᵀ times values."""
-        return (values.T @ self.table @ self.conversion).T
+        parts = ordered_map(
+            lambda rows: values[rows].T @ self.table[rows], _blocks(0, len(values), self.table)
+        )
+        return (sum(parts) @ self.conversion).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +60,9 @@ class Following:
         return Following(factor, crossed, rest, conversion.T @ taken @ conversion)
 
     def times(self, values: Vector) -> Vector:
-        factor, values = self.factor, self.crossed.conversion @ values
-        first, rest = self.crossed.table[: factor.count] @ values, self.rest @ values
+        factor, table, values = self.factor, self.crossed.table, self.crossed.conversion @ values
+        parts = ordered_map(lambda rows: table[rows] @ values, _blocks(0, factor.count, table))
+        first, rest = np.concatenate(list(parts)), self.rest @ values
         return np.append(factor.inverse @ (first - factor.between.times(rest) if len(rest) else first), rest)
 
     def blocks_times(self, values: Matrix) -> Iterator[tuple[slice, Matrix]]:
