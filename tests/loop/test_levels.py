@@ -18,7 +18,7 @@ from basisfit.core.scratch import is_stowed
 from basisfit.loop.systems.levels import choice
 from basisfit.loop.systems.levels import noise as level_noise
 from basisfit.model import design
-from basisfit.solve.levels import elimination, iterated
+from basisfit.solve.levels import elimination, following, iterated
 
 
 def table(rows=3_000, levels=410, seed=0):
@@ -81,6 +81,18 @@ def test_elimination_agrees_with_the_direct_system(model, options, monkeypatch, 
             close(answer(ours), answer(direct), 1e-5)
     surprises = [[np.log(term.pvalue + 1e-30) for term in each.terms] for each in (fit, direct)]
     assert_allclose(*surprises, rtol=0.01)
+
+
+def test_levels_taken_in_sets_of_one_size_give_the_same_fit(monkeypatch):
+    d = table(6_000)
+    d["g"] = np.random.default_rng(1).integers(0, 1_500, 6_000)
+    d["y"] += np.sin(d["g"])
+    fits = []
+    for shrinkage in (0, np.inf):
+        monkeypatch.setattr(following, "SHRINKAGE", shrinkage)
+        fits.append(bf.fit("y ~ spline(x, k=10) + random(g)", d, noise="independent"))
+    for answer in (lambda f: f.coef, lambda f: f.stderr, lambda f: [term.edf for term in f.terms]):
+        close(*map(answer, fits), 1e-9)
 
 
 def test_a_degree_is_chosen_as_by_the_direct_system(monkeypatch):

@@ -9,11 +9,43 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.threads import ordered_map
 from basisfit.solve.levels.elimination import Eliminated, rows_times
 
 BLOCK_ENTRIES = 300_000
+#: Levels are taken in sets if those hold this many times fewer numbers.
+SHRINKAGE = 8
+
+
+class Alike(NamedTuple):
+    """The levels of a lone factor in sets of one total weight, which any penalty draws in alike.
+
+    Rows without weights make few such sets, and each trial of the penalty then needs no product over the levels.
+    """
+
+    #: One level of each set, and TᵀT for its rows of the table.
+    firsts: Indices
+    squares: Matrix
+
+    @staticmethod
+    def of(totals: Vector, table: Matrix) -> "Alike | None":
+        """None unless that makes far less of the table."""
+        distinct, counts = np.unique(totals, return_counts=True)
+        if SHRINKAGE * len(distinct) * table.shape[1] > len(table):
+            return None
+        order = totals.argsort()
+        sets = np.split(order, counts.cumsum()[:-1])
+
+        def squares(levels: Indices) -> Matrix:
+            blocks = (table.take(levels[rows], axis=0) for rows in _blocks(0, len(levels), table))
+            return np.asarray(sum(block.T @ block for block in blocks))
+
+        return Alike(np.array([each[0] for each in sets]), np.array(list(ordered_map(squares, sets))))
+
+    def weighted(self, weights: Vector) -> Matrix:
+        """TᵀWT, for a weight on each level that is the same throughout each set."""
+        return np.tensordot(weights[self.firsts], self.squares, 1)
 
 
 class Crossed(NamedTuple):
@@ -21,6 +53,7 @@ class Crossed(NamedTuple):
 
     table: Matrix
     conversion: Matrix
+    alike: Alike | None = None
 
     def projected(self, values: Matrix) -> Matrix:
         """Cᵀ times values."""
@@ -41,7 +74,14 @@ class Following:
 
     @staticmethod
     def of(factor: Eliminated, crossed: Crossed) -> "Following":
-        (table, conversion), count = crossed, factor.count
+        (table, conversion, alike), count = crossed, factor.count
+        if alike is not None:
+            return Following(
+                factor,
+                crossed,
+                table[count:],
+                conversion.T @ alike.weighted(factor.inverse.data) @ conversion,
+            )
 
         def sums(rows: slice) -> tuple[Matrix, Matrix]:
             half = rows_times(factor.root, rows, table)
@@ -72,8 +112,12 @@ class Following:
 
     def squares(self, cells: slice) -> Matrix:
         """FᵀF, where F is its rows for these cells."""
-        parts = self._solved(cells.start, cells.stop, lambda block: block.T @ block)
-        return self.crossed.conversion.T @ sum(each for _, each in parts) @ self.crossed.conversion
+        if (alike := self.crossed.alike) is not None:
+            found = alike.weighted(self.factor.inverse.data**2)
+        else:
+            parts = self._solved(cells.start, cells.stop, lambda block: block.T @ block)
+            found = np.asarray(sum(each for _, each in parts))
+        return self.crossed.conversion.T @ found @ self.crossed.conversion
 
     def _solved(
         self, start: int, stop: int, use: Callable[[Matrix], Matrix]

@@ -15,7 +15,7 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.solve import direct
 from basisfit.solve.levels.elimination import Blocked, Eliminated
-from basisfit.solve.levels.following import Crossed, Following
+from basisfit.solve.levels.following import Alike, Crossed, Following
 from basisfit.solve.newton import Newton
 from basisfit.solve.penalised import Penalties, solve_penalised
 from basisfit.solve.pins import observed
@@ -54,6 +54,12 @@ class LevelProblem:
     def squares(self) -> Vector:
         return self.blocked.diagonal()
 
+    @cached_property
+    def _crossed(self) -> Crossed:
+        if len(self.ridges) != 1 or len(self.held) > self.blocked.blocks.shape[2] or self.held.any():
+            return self.crossed
+        return self.crossed._replace(alike=Alike.of(self.squares, self.crossed.table))
+
     def holding(self, cells: slice) -> "LevelProblem":
         held = self.held.copy()
         held[cells] = True
@@ -65,7 +71,7 @@ class LevelProblem:
         for ridge, weight in zip(self.ridges, weights, strict=True):
             shrink[ridge.cells] += weight * ridge.size
         factor = self.blocked.factorised(shrink)
-        following = Following.of(factor, self.crossed)
+        following = Following.of(factor, self._crossed)
         gram = self.others.gram - (following.taken + following.taken.T) / 2
         gram[-1, -1] = max(gram[-1, -1], 1e-16 * self.others.gram[-1, -1])
         problem = replace(self.others, gram=gram)
