@@ -95,6 +95,13 @@ def test_a_bias_is_reported_when_it_matters():
         assert doubts(bf.fit("y ~ poly(x, 2)", data, sigma=0.1, sigma_x=0.05)) == expected
 
 
+def test_a_band_allows_for_the_bias():
+    grid = np.linspace(1.1, 2.9, 30)
+    fit = bf.fit("y ~ poly(x, 2)", rows(lambda x, z: (x - 2) ** 2, 20_000, 0.1, 0.1), sigma=0.1, sigma_x=0.1)
+    lower, upper = fit.interval(grid)
+    assert fit.posterior().bias > 4 and ((lower < (grid - 2) ** 2) & ((grid - 2) ** 2 < upper)).mean() > 0.85
+
+
 @pytest.mark.parametrize(
     ("model", "options"),
     [

@@ -16,7 +16,7 @@ from basisfit.loop.inference import Inference
 from basisfit.loop.sandwich import Sandwich
 from basisfit.model.design import Design
 from basisfit.noise.inputs import Projection
-from basisfit.result.posterior import Posterior
+from basisfit.result.posterior import HARMLESS_BIAS, Posterior
 
 #: The share of ΦᵀWΦ that the errors in x may be held to account for, in any direction.
 MOST_SPURIOUS = 0.8
@@ -43,7 +43,10 @@ def allowing_for(inference: Inference, projection: Projection, moved: Survey, es
         # The moved rows keep some of their error, which passes for spread in x and makes the fit look too sure.
         shares, directions = np.linalg.eigh(spurious)
         root = (directions / (1 - shares.clip(0, MOST_SPURIOUS))) @ (directions.T @ root)
-        return found._replace(root=root, bias=float(np.linalg.norm(bias)) / math.sqrt(found.variance))
+        # The bias counts as error, but for as much as an interval covers anyway.
+        if (size := float(np.linalg.norm(bias)) / math.sqrt(found.variance)) > HARMLESS_BIAS:
+            root = upper_triangle(np.vstack([root.T, bias * math.sqrt(1 - (HARMLESS_BIAS / size) ** 2)])).T
+        return found._replace(root=root, bias=size)
 
     return replace(inference, sandwich=sandwich)
 

@@ -21,6 +21,9 @@ from basisfit.result.random_effects import RandomEffects
 if TYPE_CHECKING:
     from basisfit.result.level_errors import LevelErrors
 
+#: In standard errors. With this bias a 95% interval still covers 93.7%.
+HARMLESS_BIAS = 1 / 3
+
 
 @dataclass(frozen=True, eq=False)
 class Drift:
@@ -97,7 +100,7 @@ class Posterior:
     level: Level | None = None
     #: The least and the most by which a noise model multiplied a coefficient's standard error.
     widening: tuple[float, ...] = ()
-    #: The most by which errors in the inputs bias any linear answer, in its standard errors.
+    #: The most by which errors in the inputs bias any linear answer, in the standard errors that it would have without.
     bias: float = 0.0
     random: RandomEffects | None = None
     #: What the covariance has beyond the root's, where very many levels were eliminated.

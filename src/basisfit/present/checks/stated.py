@@ -2,12 +2,11 @@
 
 from basisfit.core.tails import tail
 from basisfit.result.estimate import Estimate
+from basisfit.result.posterior import HARMLESS_BIAS
 from basisfit.result.review import CHI_SQUARE_WARNING, FALSE_ALARMS, Finding
 
 #: The scatter may differ from sigma by this factor before that matters.
 LEAST_MISMATCH = 1.1
-#: In standard errors. With this bias a 95% interval still covers 93.7%.
-MOST_BIAS = 1 / 3
 
 
 def stated_noise(estimate: Estimate) -> list[Finding]:
@@ -16,15 +15,15 @@ def stated_noise(estimate: Estimate) -> list[Finding]:
 
 def _bias(estimate: Estimate) -> Finding:
     name, bias = "Bias from errors in x", estimate.posterior().bias
-    if bias < MOST_BIAS:
+    if bias < HARMLESS_BIAS:
         return Finding(
             name, True, "The errors in x bias no answer by as much as a third of its standard error."
         )
     return Finding(
         name,
         False,
-        f"The curve bends within the errors in x, which leaves a bias of up to {bias:.2g} standard errors. The "
-        "intervals do not allow for it, and more rows do not shrink it.",
+        f"The curve bends within the errors in x, which leaves a bias of up to {bias:.2g} times the error "
+        "from noise. The standard errors include it, so more rows will hardly shrink them.",
     )
 
 
