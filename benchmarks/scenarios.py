@@ -101,6 +101,50 @@ def panel(count, rows, shared):
     return table
 
 
+def stacked(count, rows, shared):
+    """Runs one after another, with no column that tells them apart."""
+
+    def table(rng):
+        return {
+            name: values
+            for name, values in panel(count, rows, shared)(rng).items()
+            if name not in ("id", "g")
+        }
+
+    return table
+
+
+def dated(rng):
+    """A log whose idle input drifts as its noise does."""
+    days = np.datetime64("2021-05-01") + np.arange(500)
+    return {
+        "day": days,
+        "x": autoregressive(rng, 500, 0.9),
+        "truth": np.zeros(500),
+        "y": autoregressive(rng, 500, 0.8),
+    }
+
+
+def set_points(count, truth, own):
+    """Eight readings at each, which share an error of this size."""
+
+    def table(rng):
+        x = np.linspace(0, 1, count).repeat(8)
+        return {
+            "x": x,
+            "truth": truth(x),
+            "y": truth(x) + rng.normal(0, own, count).repeat(8) + rng.normal(0, 0.1, len(x)),
+        }
+
+    return table
+
+
+def spectrum(rng):
+    x, places = np.linspace(0, 1, 200), np.linspace(0.08, 0.92, 7) + rng.uniform(-0.04, 0.04, 7)
+    truth = rng.uniform(1, 5, 7) @ (1 / (1 + ((x - places[:, None]) / 0.012) ** 2))
+    return {"x": x, "truth": truth, "y": truth + rng.normal(0, 0.2, 200)}
+
+
 def line(u):
     return 2 * u
 
@@ -236,6 +280,17 @@ SCENARIOS = [
         None,
         BY_ID,
     ),
+    Scenario("stacked runs", "y ~ spline(t)", stacked(5, 80, lambda r, n: autoregressive(r, n, 0.85))),
+    Scenario("stacked levels", "y ~ spline(t)", stacked(10, 25, lambda r, n: r.normal() * np.ones(n))),
+    Scenario("an unused date", "y ~ x", dated, 0),
+    Scenario(
+        "6 set points, white", "y ~ spline(x)", set_points(6, lambda u: 3 / (1 + np.exp(5 - 12 * u)), 0)
+    ),
+    Scenario("6 set points", "y ~ spline(x)", set_points(6, lambda u: 15 * u, 0.25)),
+    Scenario("9 set points, bent", "y ~ poly(x)", set_points(9, lambda u: 12 * np.exp(u), 0.25)),
+    Scenario("AR 0.8, a step", "y ~ spline(t)", series(500, lambda u: u + 6 * (u > 0.6), ar(0.8))),
+    Scenario("AR on a drift, spline", "y ~ spline(t)", series(800, line, on_a_drift)),
+    Scenario("white, seven peaks", "y ~ spline(x)", spectrum),
 ]
 
 

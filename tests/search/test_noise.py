@@ -8,6 +8,11 @@ from scipy.signal import butter, lfilter
 from scipy.stats import t as student
 
 import basisfit as bf
+from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
+from basisfit.data.rows import OneBatch
+from basisfit.noise.memories import summed
+from basisfit.noise.serial import Serial
 from basisfit.search.noise.shapes import is_simpler_than_noise
 from support import public
 
@@ -448,3 +453,52 @@ def test_a_drift_is_found_under_a_trend_ten_million_times_its_size():
     x = np.arange(600.0)
     fit = bf.fit("spline(x)", x, 1e5 * x + autoregressive(np.random.default_rng(8), 600, 0.85))
     assert fit.noise == "serial(x)"
+
+
+def share_covered(fit, x, truth):
+    lower, upper = fit.interval(x)
+    return np.mean((lower < truth) & (truth < upper))
+
+
+@pytest.mark.parametrize("model", ["poly(x)", "spline(x)"])
+def test_a_curve_through_a_few_set_points_allows_for_their_own_errors(model):
+    points, shares = np.linspace(0, 5, 6), []
+    for rng in generators(12):
+        y = (4 * points + rng.normal(0, 0.4, 6)).repeat(8) + rng.normal(0, 0.1, 48)
+        shares.append(share_covered(bf.fit(model, points.repeat(8), y), points, 4 * points))
+    assert np.mean(shares) > 0.8
+    for truth in (2 / (1 + np.exp(6 - 3 * points)), 5 * np.exp(-points / 2), points**2):
+        fit = bf.fit(model, points.repeat(8), truth.repeat(8) + rng.normal(0, 0.1, 48))
+        assert fit.noise == "independent"
+        assert_allclose(fit.predict(points), truth, atol=0.12)
+
+
+@pytest.mark.parametrize("loss", ["squared", "huber"])
+def test_steps_on_serial_noise_are_followed_and_the_noise_is_not(loss):
+    x = np.arange(800.0)
+    truth = np.sin(x / 150) + 8 * (x > 250) - 5 * (x > 600)
+    for rng in generators(2):
+        fit = bf.fit("spline(x)", x, y := truth + 0.7 * autoregressive(rng, 800, 0.8), loss=loss)
+        assert fit.noise == "serial(x)" and fit.edf < 14
+        assert np.abs(fit.predict(x) - truth).max() < 1
+    assert_allclose(bf.fit(fit.formula, {"x": x, "y": y}, loss=loss).predict(x), fit.predict(x), atol=1e-4)
+
+
+def test_a_spectrum_of_many_peaks_is_no_noise():
+    x = np.linspace(0, 1, 260)
+    for rng in generators(3):
+        places = np.linspace(0.1, 0.9, 8) + rng.uniform(-0.03, 0.03, 8)
+        truth = rng.uniform(2, 5, 8) @ np.exp(-(((x - places[:, None]) / 0.015) ** 2))
+        assert np.std(bf.fit("spline(x)", x, truth + rng.normal(0, 0.35, 260)).predict(x) - truth) < 0.3
+
+
+def test_a_sum_of_forms_has_the_sum_of_their_covariances():
+    time, times = Expression.column("t"), np.array([0, 1, 1.5, 4, 9, 20])
+    quick = Serial(time, white=0.3, memories=(2.0,))
+    both = Serial(time, white=0.1, memories=(1.0, 30.0), shares=(0.4, 0.6))
+    apart, rows = np.abs(times - times[:, None]), OneBatch(Batch({"t": times}, 6))
+    expected = 2 * 0.7 * np.exp(-apart / 2) + 0.9 * (0.4 * np.exp(-apart) + 0.6 * np.exp(-apart / 30))
+    found = summed([quick, both], [2, 1]).covariance(
+        rows, lambda batch: 1.0 * (times[:, None] == batch.values["t"])
+    )
+    assert_allclose(3 * found, expected + 0.7 * np.eye(6))

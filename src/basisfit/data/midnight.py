@@ -1,16 +1,15 @@
 """Times of day in a log that runs past midnight."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector
-from basisfit.core.progress import Advance
 from basisfit.data.columns import Column, Kind, Labels, Times, level_text
 from basisfit.data.dates import CLOCK_DAY, DAY_SECONDS, Origin, is_clock, wall_clock
-from basisfit.data.table import CHUNK_ROWS, Chunk, Overlay, Part, Piece, Table, Wanted
+from basisfit.data.table import Chunk, Rewritten, Table, Wanted
 from basisfit.errors import BasisfitError
 
 _DAY = DAY_SECONDS * 10**6
@@ -118,30 +117,13 @@ def _keys(column: Column) -> Vector:
     return wall_clock(column).astype("M8[D]").view(np.int64)
 
 
-class _Unwrapped(Overlay):
+class _Unwrapped(Rewritten):
     def __init__(self, table: Table, name: str, log: _Log) -> None:
         super().__init__(table)
-        self.name, self.log, self.remote = name, log, table.remote
+        self.name, self.log = name, log
 
-    def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
-        shift = _shifter(wanted, self.name, self.log)
-        for piece in self.table.pieces(wanted, rows):
-            yield lambda piece=piece: shift(piece())  # type: ignore[misc]
-        self.note()
-
-    def reduce(
-        self,
-        wanted: Wanted,
-        summarise: Callable[[Chunk], Part],
-        merge: Callable[[Part, Part], Part],
-        advance: Advance,
-        rows: int = CHUNK_ROWS,
-    ) -> Part:
-        """Left to the table itself, whose passes may run on a cluster."""
-        shift = _shifter(wanted, self.name, self.log)
-        total = self.table.reduce(wanted, lambda chunk: summarise(shift(chunk)), merge, advance, rows)
-        self.note()
-        return total
+    def rewriting(self, wanted: Wanted) -> tuple[Wanted, Callable[[Chunk], Chunk]]:
+        return wanted, _shifter(wanted, self.name, self.log)
 
 
 def _shifter(wanted: Wanted, name: str, log: _Log) -> Callable[[Chunk], Chunk]:

@@ -180,6 +180,37 @@ class Overlay(Table):
         self.notes = self.table.notes
 
 
+class Rewritten(Overlay):
+    """An overlay that changes each chunk wherever that is read, which may be on a cluster."""
+
+    def __init__(self, table: Table, added: Iterable[str] = ()) -> None:
+        super().__init__(table, added)
+        self.remote = table.remote
+
+    @abstractmethod
+    def rewriting(self, wanted: Wanted) -> tuple[Wanted, Callable[[Chunk], Chunk]]:
+        """The columns to read for these, and what makes these of them. That must not hold on to the table."""
+
+    def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
+        read, rewrite = self.rewriting(wanted)
+        for piece in self.table.pieces(read, rows):
+            yield lambda piece=piece: rewrite(piece())  # type: ignore[misc]
+        self.note()
+
+    def reduce(
+        self,
+        wanted: Wanted,
+        summarise: Callable[[Chunk], Part],
+        merge: Callable[[Part, Part], Part],
+        advance: Advance,
+        rows: int = CHUNK_ROWS,
+    ) -> Part:
+        read, rewrite = self.rewriting(wanted)
+        total = self.table.reduce(read, lambda chunk: summarise(rewrite(chunk)), merge, advance, rows)
+        self.note()
+        return total
+
+
 def listed(names: Sequence[str]) -> str:
     """Names for a message, cut short where there are many."""
     more = len(names) - NAMES_SHOWN

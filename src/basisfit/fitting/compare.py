@@ -14,6 +14,7 @@ from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit_job
 from basisfit.fitting.request import Request, request, split_options
+from basisfit.fitting.series import reading
 from basisfit.io import open_table
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned
@@ -183,7 +184,12 @@ def _validate(entries: Sequence[Entry], cv: int | str | None) -> None:
     fitted = [(entry, entry.shared, entry.fit) for entry in entries if entry.shared and entry.fit]
     # A robust loss judges every model at one scale, or a poor one would be excused by its own.
     scale = min((fit.facts.robust.scale for _, _, fit in fitted if fit.facts.robust), default=1.0)
-    jobs, folds = folds_for([(job, fit) for _, job, fit in fitted], cv)
+    jobs = [job for _, job, _ in fitted]
+    for _, job, fit in fitted:  # The folds may follow a date or runs that only this fit's noise has read.
+        if fit.facts.correlated and (wider := reading(job, fit.noise)) is not job:
+            jobs = [wider if each is job else reading(each, fit.noise) for each in jobs]
+            break
+    jobs, folds = folds_for([(job, fit) for job, (_, _, fit) in zip(jobs, fitted, strict=True)], cv)
     record = min((fit for _, _, fit in fitted), key=lambda fit: fit.bic).facts.family
     for (entry, _, fit), job in zip(fitted, jobs, strict=True):
         validation = Validation(job, fit, scale, record.model if record else None)

@@ -16,6 +16,7 @@ from basisfit.errors import BasisfitError, held_warnings
 from basisfit.fitted import Fit
 from basisfit.fitting.finish import finish
 from basisfit.fitting.request import checked_options, request
+from basisfit.fitting.series import as_series
 from basisfit.io import open_table
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned, read_model
@@ -93,7 +94,7 @@ def fit_job(job: Job) -> Fit:
     with blas_for_fit(job.survey.n):
         with held_warnings() as said:
             inference = choose(job)
-        return finish(job, inference, said)
+        return finish(*(as_series(job, inference, said) or (job, inference, said)))
 
 
 class DesignMatrix(NamedTuple):

@@ -92,9 +92,9 @@ def folds_for(
 
 
 def _correlation(job: Job, fit: Fit) -> Correlation | None:
-    found = (
-        job.asked.correlation or read_noise(fit.noise, job.rows.table, job.formula.response).asked.correlation
-    )
+    option = read_noise(fit.noise, job.rows.table, job.formula.response)
+    unread = option.added_to(job.rows.recipe) is not job.rows.recipe
+    found = job.asked.correlation or (None if unread else option.asked.correlation)
     return None if found is None else with_set_points(job, found)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from basisfit.data.expression import Expression
+from basisfit.data.expression import Expression, quoted
 from basisfit.data.rows import Recipe, label_key
+from basisfit.data.runs import RUN_OF, WithRuns
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.model.binding import bind_column
@@ -20,6 +21,8 @@ _TOKEN = re.compile(r"`[^`]*`|[^`]")
 
 class NoiseOption(NamedTuple):
     asked: NoiseRequest
+    #: With the runs numbered, if it names those.
+    table: Table
     #: The columns that it reads as numbers and as labels.
     numbers: Sequence[Expression] = ()
     labels: Sequence[Expression] = ()
@@ -39,14 +42,14 @@ class NoiseOption(NamedTuple):
             recipe,
             numbers=(*recipe.numbers, *numbers),
             labels=(*recipe.labels, *labels),
-            for_noise=frozenset([*(x.text for x in numbers), *map(label_key, labels)]),
-            identifiers=frozenset(label_key(x) for x in labels if x in self.identifiers),
+            for_noise=recipe.for_noise | {*(x.text for x in numbers), *map(label_key, labels)},
+            identifiers=recipe.identifiers | {label_key(x) for x in labels if x in self.identifiers},
         )
 
 
 def read_noise(text: Any, table: Table, response: Expression | None) -> NoiseOption:
     if isinstance(text, str) and (known := {"auto": AUTO, "independent": INDEPENDENT}.get(text.strip())):
-        return NoiseOption(known)
+        return NoiseOption(known, table)
     if not isinstance(text, str):
         raise BasisfitError(f"noise must be text, one of {FORMS}, not {type(text).__name__}.")
     asked = INDEPENDENT
@@ -62,7 +65,9 @@ def read_noise(text: Any, table: Table, response: Expression | None) -> NoiseOpt
             if kind == "serial" and len(arguments) == 2
             else None
         )
-        columns = [_column(name, table) for name in ([arguments[0], by[1]] if by else arguments)]
+        names = [arguments[0], by[1].strip()] if by else arguments
+        table = _with_runs(names[-1], table)
+        columns = [_column(name, table) for name in names]
         if kind == "varying":
             inputs = [None if x == response else x for x in columns]
             asked = replace(asked, varying=tuple(dict.fromkeys([*asked.varying, *inputs])))
@@ -88,7 +93,15 @@ def read_noise(text: Any, table: Table, response: Expression | None) -> NoiseOpt
         )
         numbers += columns[:1] * (kind == "serial")
         labels += columns[kind == "serial" :]
-    return NoiseOption(asked, numbers, labels)
+    return NoiseOption(asked, table, numbers, labels)
+
+
+def _with_runs(text: str, table: Table) -> Table:
+    """`run_of_t` counts the restarts of t, unless the table has such a column."""
+    for name in table.names:
+        if text == quoted(RUN_OF + name) and RUN_OF + name not in table.names:
+            return WithRuns(table, name)
+    return table
 
 
 def _column(name: str, table: Table) -> Expression:

@@ -191,4 +191,4 @@ def request(
     whole_array = not original.named and len(original.names) > 1
     columns = original.names if whole_array else formula.columns
     recipe = with_classes(noise.added_to(stated.added_to(recipe, alone)), table)
-    return Request(formula, table, recipe, columns, stated.allowing(noise.asked), original.filename)
+    return Request(formula, noise.table, recipe, columns, stated.allowing(noise.asked), original.filename)

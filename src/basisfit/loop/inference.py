@@ -63,6 +63,10 @@ def infer(job: Job, solved: Solved, searched: Linearised | None = None) -> "Infe
 def under_noise(job: Job, inference: "Inference", noise: Noise) -> "Inference":
     """The covariance waits for its first use, unless it needs more rows than the sample."""
     survey, solved = job.survey, inference.solved
+    if noise.hedged is not None:
+        noise = noise.hedged
+        if isinstance(solved, Direct):  # Its sums are under the form that the choices went by.
+            solved = replace(solved, problem=replace(solved.problem, meat=None))
     plain = inference.searched is None and not inference.curves
     plain &= solved.robust is None and not isinstance(noise.correlation, Cluster)
     if (

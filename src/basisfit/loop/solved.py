@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 import numpy as np
 
 from basisfit.accumulate.passes import engine_for
+from basisfit.basis.spline import Spline
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.data.batch import Batch, RowValues
@@ -25,6 +26,11 @@ if TYPE_CHECKING:
     from basisfit.data.rows import AnyRows
     from basisfit.noise.model import Noise
     from basisfit.result.level_errors import LevelErrors
+
+
+def count_sharpened(formula: Formula) -> int:
+    """How many of its splines have a stiffness that varies."""
+    return sum(isinstance(basis, Spline) and bool(basis.stiffness) for basis in formula.bases())
 
 
 class Inverse(NamedTuple):
@@ -173,6 +179,11 @@ class Solved(ABC):
     def noise_sums(self) -> tuple[Matrix, Matrix] | None:
         """ΦᵀWΦ and the covariance of ΦᵀWy, if it has them to full accuracy."""
         return None
+
+    @property
+    def is_approximation(self) -> bool:
+        """Whether the residuals are no more than the error of approximating a curve without noise."""
+        return self.robust is None and self.solution.rss <= 1e-20 * self.tss
 
     def smooth_edf(self) -> float:
         """Roughly, and only if that costs nothing."""

@@ -1,14 +1,15 @@
 """Serial noise that one time constant does not describe. Each form starts from the best that has only one."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.noise.correlation import Range
-from basisfit.noise.serial import LEAST_ODDS, MOST_ODDS, Serial, memory_range, white_share
+from basisfit.noise.serial import LEAST_ODDS, MOST_ODDS, Serial, memory_range, outlasting, white_share
 
 #: A long memory is a sum of parts whose time constants are about this far apart, as a logarithm.
 SPACING = 1.9
@@ -64,7 +65,8 @@ class TwoScales(Rival):
     def range(self, gaps: Vector) -> Range:
         """The parameters are the logarithms of the memories, and of the odds of the second and of both."""
         shortest, longest = memory_range(gaps)
-        low, high = np.array([shortest, shortest, -7, LEAST_ODDS]), np.array([longest, longest, 7, MOST_ODDS])
+        low = np.array([shortest, shortest, -7, LEAST_ODDS])
+        high = np.array([longest, longest + outlasting(gaps), 7, MOST_ODDS])
         memory, odds = math.log(self.memories[0]), min(self.odds, 3)
         starts = [(memory - 0.5, memory + 2.5, -1, odds + 0.5), (memory - 2, memory + 0.7, 0.5, odds + 1)]
         # A faint drift may be slower by any factor.
@@ -101,6 +103,17 @@ class Lagged(Rival):
         return replace(
             self, memories=(memory, memory * ratio), shares=shares, white=white_share(parameters[2])
         )
+
+
+def summed(forms: Sequence[Any], variances: Sequence[float]) -> Serial:
+    """The correlation of a sum of noises along one line, which have these forms and variances."""
+    pairs = list(zip(forms, variances, strict=True))
+    parts = np.concatenate([np.multiply(form.shares, size * (1 - form.white)) for form, size in pairs])
+    memories = tuple(memory for form in forms for memory in form.memories)
+    white = 1 - parts.sum() / sum(variances)
+    return Serial(
+        forms[0].time, forms[0].by, white=white, memories=memories, shares=tuple(parts / parts.sum())
+    )
 
 
 def rivals(simple: Serial, gaps: Vector) -> list[Rival]:

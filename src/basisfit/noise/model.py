@@ -47,6 +47,8 @@ class Noise:
     level: Level | None
     #: The curve that the level was found about.
     curve: RowValues
+    #: What the errors go by, where the rows leave forms in doubt that would make them wider. Choices do not.
+    hedged: "Noise | None" = None
 
     def variances(self, batch: Batch) -> Vector:
         """Of each row, had it a weight of 1."""
@@ -78,6 +80,11 @@ class Noise:
             gaps = self.correlation.places(batch[order]).gaps()
             values[:, order] = self.correlation.whitened(values[:, order], gaps)[0]
         return values
+
+
+def no_curve(batch: Batch) -> Vector:
+    """For a noise model that needs none."""
+    return np.empty(0)
 
 
 def gram(rows: AnyRows, columns: Columns) -> Matrix:

@@ -25,6 +25,11 @@ def memory_range(gaps: Vector) -> tuple[float, float]:
     return shortest, max(math.log((steps.sum() or 1) / np.isinf(gaps).sum()), shortest + 3)
 
 
+def outlasting(gaps: Vector) -> float:
+    """Several series show a memory that is longer than each, as levels of their own: by this logarithm at most."""
+    return min(math.log(np.isinf(gaps).sum()), 3.0)
+
+
 def white_share(log_odds: float) -> float:
     return 1 / (1 + math.exp(log_odds))
 
@@ -67,7 +72,9 @@ class Serial(Correlation):
         shortest, longest = memory_range(gaps)
         memories = np.linspace(shortest + 1.5, longest - 1, min(5, 2 + int((longest - shortest) / 2)))
         starts = [np.array([memory, odds]) for memory in memories for odds in (-1.0, 2.0)]
-        return Range(np.array([shortest, LEAST_ODDS]), np.array([longest, MOST_ODDS]), starts)
+        return Range(
+            np.array([shortest, LEAST_ODDS]), np.array([longest + outlasting(gaps), MOST_ODDS]), starts
+        )
 
     def at(self, parameters: Vector) -> Self:
         return replace(self, memories=(math.exp(parameters[0]),), white=white_share(parameters[1]))

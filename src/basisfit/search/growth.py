@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from basisfit.basis.protocol import Basis
-from basisfit.basis.spline import Spline
+from basisfit.data.expression import Expression
 from basisfit.model.terms import Formula
 
 Candidate = TypeVar("Candidate")
@@ -28,9 +28,13 @@ def growing(formula: Formula) -> list[Basis]:
     return list(dict.fromkeys(b.bare() for b in formula.bases() if (how := b.sizing()) and not how.nested))
 
 
-def count_sharpened(formula: Formula) -> int:
-    """How many of its splines have a stiffness that varies."""
-    return sum(isinstance(basis, Spline) and bool(basis.stiffness) for basis in formula.bases())
+def with_knots(
+    formula: Formula, x: Expression, knots: tuple[float, ...], stiffness: tuple[float, ...] | None = None
+) -> Formula:
+    """For each spline of x whose size is open, unless it is periodic. A stiffness is that of a cubic."""
+    along = [b for b in growing(formula) if b.inputs == (x,) and not b.details()["period"]]
+    along = [b for b in along if stiffness is None or b.details()["degree"] == 3]
+    return formula.mapped(lambda basis: basis.knotted(knots, stiffness) if basis.bare() in along else basis)
 
 
 def grown_as(written: Formula, fitted: Formula) -> Formula:

@@ -24,7 +24,7 @@ from basisfit.loop.linearised import linearise
 from basisfit.loop.quantile.exact import least_pinball, on_sample
 from basisfit.loop.quantile.moves import Moves
 from basisfit.loop.shapes import Shapes, check_shapes
-from basisfit.loop.solved import Solved, Subset
+from basisfit.loop.solved import Solved, Subset, count_sharpened
 from basisfit.loop.systems.direct import Direct, solve_direct, solve_sums, summarise
 from basisfit.model.learning import Learned, learn
 from basisfit.noise.loss import Huber
@@ -33,7 +33,7 @@ from basisfit.noise.outliers import within_range
 from basisfit.noise.pinball import Pinball
 from basisfit.noise.quantile import VARIANCE_KEY, Spread, Working, WorkingNoise
 from basisfit.result.records import QuantileRecord
-from basisfit.search.growth import count_sharpened, growing
+from basisfit.search.growth import growing
 from basisfit.search.noise.choose import Search, choose_under_noise, with_smooths_of
 from basisfit.search.noise.density import spread_about, spread_in_tail
 from basisfit.search.noise.find import described, find_noise

@@ -13,7 +13,7 @@ from basisfit.core.double import Double
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
-from basisfit.loop.solved import Inverse, Solved, Subset
+from basisfit.loop.solved import Inverse, Solved, Subset, count_sharpened
 from basisfit.model.learning import Learned, learn
 from basisfit.model.terms import Formula
 from basisfit.noise.covariance import whitened_sums
@@ -52,6 +52,18 @@ class Direct(Solved):
         """Whether the residuals, outliers aside, are too small for the sums to show a better fit."""
         rss = self.solution.rss if self.robust is None else self.problem.n * self.robust.found.scale**2
         return bool(rss <= 1e-11 * self.problem.gram[-1, -1])
+
+    @property
+    def is_approximation(self) -> bool:
+        rss = self.solution.rss
+        if self.smoothing is None or rss > 1e-9 * max(self.tss, self.problem.gram[-1, -1]):
+            return super().is_approximation
+        # Knots are placed at features only until this share of the variance is left.
+        if self.robust is None and rss <= 1e-10 * self.tss and count_sharpened(self.learned.formula):
+            return True
+        # A spline's pieces have an error in proportion to its bends, which a trend has none of.
+        bends = (self.solution.theta**2 * self.column_squares()) @ (self.shrink > 0)
+        return bool(self.is_exact and rss < 1e-9 * bends) or super().is_approximation
 
     @cached_property
     def shrink(self) -> Vector:

@@ -4,15 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import compress, product
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from basisfit.basis.factor import Factor
 from basisfit.basis.kernel import kernels_among
 from basisfit.basis.kernel.neighbours import follows_neighbours, has_say
 from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import Spline
-from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.errors import Trend, held_warnings, warn
 from basisfit.loop.inference import Inference, under_noise
@@ -23,18 +21,11 @@ from basisfit.noise.cluster import Cluster
 from basisfit.noise.model import INDEPENDENT, UNCORRELATED, Noise
 from basisfit.noise.serial import Serial
 from basisfit.search.growth import growing, grown_as
-from basisfit.search.noise.screen import is_alike, time_lines
-from basisfit.search.noise.signal import is_signal
-from basisfit.search.noise.suspects import Seen, Suspects, residuals_along, suspects
+from basisfit.search.noise.screen import time_lines
+from basisfit.search.noise.suspects import Suspects, suspects
 
-#: A spline swings between set points if one with a knot at each differs from it there by this many of its
-#: residual sd, and yet leaves no more than this many times its sum of squares.
-SWING, AS_CLOSE = 10.0, 4.0
-#: Or by half as many sd, however close it comes to the rows, if it bends this many times as much between them.
-CONTORTED = 5.0
-
-#: Beyond this many, they lie close enough for a spline to need no knots of theirs.
-MOST_SET_POINTS = 40
+if TYPE_CHECKING:
+    from basisfit.search.noise.correlated import Correlated
 
 #: A curve that keeps this share of its functions under serial noise may need more of them.
 FULL = 0.6
@@ -86,26 +77,31 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         return uncorrelated()
     if not any(suspected):
         return first
-    from basisfit.search.noise.find import find_noise
+    from basisfit.search.noise.find import find_noise, noise_beneath
+    from basisfit.search.noise.set_points import errors_in_doubt, if_swinging
 
-    for cluster in suspected.correlations:
-        if asked.auto and isinstance(cluster, Cluster) and _swings(job, pilot, cluster, search):
-            pilot_job = replace(job, formula=_knotted(job.formula, cluster), asked=INDEPENDENT)
-            pilot, suspected = search(pilot_job).solved, Suspects([cluster], [])
-    noise, missed, edf, beneath = find_noise(pilot_job, pilot, suspected)
-    if beneath is not None and pilot is first.solved:
-        return _if_borne_out(job, pilot, beneath, search, beneath=True) or regrown()
-    if asked.auto and noise and pilot is first.solved and _needed_room(job, pilot, edf, search):
-        return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
-    if noise is not None and noise.correlation is not None:
+    for cluster in suspected.correlations if asked.auto else ():
+        if isinstance(cluster, Cluster) and (knotted := if_swinging(job, pilot, cluster, search)):
+            (pilot_job, pilot), suspected = knotted, Suspects([cluster], [])
+    finding = find_noise(pilot_job, pilot, suspected)
+    (noise, trial), missed = finding, finding.missed
+    own = asked.auto and pilot is first.solved
+    if trial and noise and noise.correlation:
         # A kernel whose detail is no such noise would lose it if it were tuned again, and predict worse.
-        kernels = kernels_among(first.solved.formula.bases())
-        detailed = asked.auto and pilot is first.solved and any(kernel.detail for kernel in kernels)
+        detailed = own and any(kernel.detail for kernel in kernels_among(first.solved.formula.bases()))
         if detailed or not _is_open(job, job.formula):
             return under_noise(job, first, noise)
-        if asked.auto and pilot is first.solved and isinstance(noise.correlation, Serial):
+        if trial.steps:
+            return partial(_searched_under, job, first.solved.formula, noise, search, trial)
+        if own and _needed_room(job, pilot, trial.found.fit.edf, search):
+            return partial(choose_under_noise, replace(job, asked=UNCORRELATED), search)
+        if own and isinstance(noise.correlation, Serial):
             return _if_borne_out(job, pilot, noise, search, beneath=False) or regrown()
         return partial(_searched_under, job, first.solved.formula, noise, search)
+    if own and trial and missed and (beneath := noise_beneath(job, trial)):
+        return _if_borne_out(job, pilot, beneath, search, beneath=True) or regrown()
+    if asked.auto and (doubt := errors_in_doubt(job, first.solved, suspected.correlations, noise)):
+        return under_noise(job, first, doubt)
     if stood_in:
         return uncorrelated()
     flexible = any(basis.sizing() or (basis.joint and basis.smooth) for basis in job.formula.bases())
@@ -129,13 +125,14 @@ def _if_borne_out(job: Job, first: Solved, noise: Noise, search: Search, beneath
 
     That is in doubt for noise that was seen `beneath` a pattern, and where the curve has outgrown the `first`.
     """
+    from basisfit.search.noise.misfit import is_borne_out
+
     with held_warnings() as warnings:
         found = _searched_under(job, first.formula, noise, search)
     solved, line = found.solved, noise.correlation
-    if isinstance(line, Serial) and (beneath or solved.smooth_edf() > OUTGROWN * first.smooth_edf()):
-        left, gaps = residuals_along(job, solved, line)
-        if not is_alike(left, 0) or is_signal(left, gaps):
-            return None
+    doubtful = beneath or solved.smooth_edf() > OUTGROWN * first.smooth_edf()
+    if isinstance(line, Serial) and doubtful and not is_borne_out(job, solved, line):
+        return None
     return partial(_warned, found, warnings)
 
 
@@ -228,12 +225,20 @@ def _is_open(job: Job, formula: Formula) -> bool:
     return bases or bool(job.options.select) or job.options.ridge is None
 
 
-def _searched_under(job: Job, first: Formula, noise: Noise, search: Search) -> Inference:
+def _searched_under(
+    job: Job, first: Formula, noise: Noise, search: Search, stepped: "Correlated | None" = None
+) -> Inference:
+    """`stepped` is a trial of the noise that has found steps in the curve."""
+    from basisfit.search.noise.misfit import with_steps
+    from basisfit.search.noise.set_points import knotted
+
     formula = _with_variances_of(job.formula, first)
+    if stepped is not None:
+        formula = with_steps(formula, stepped)
     if noise.correlation is None:  # The level has little say in how many functions a smooth term needs.
         formula = with_smooths_of(formula, first)
     elif isinstance(noise.correlation, Cluster):
-        formula = _knotted(formula, noise.correlation)
+        formula = knotted(formula, noise.correlation)
     found = search(
         replace(job, formula=formula, noise=noise if _is_open(job, formula) else None, asked=INDEPENDENT)
     )
@@ -255,31 +260,3 @@ def _with_variances_of(written: Formula, fitted: Formula) -> Formula:
     return replace(
         written, terms=tuple(found if any(b.random for b in term) else term for term, found in pairs)
     )
-
-
-def _knotted(formula: Formula, cluster: Cluster) -> Formula:
-    """With one knot at each set point, for each spline of their input whose size is open."""
-    if cluster.middles is None or len(cluster.middles) > MOST_SET_POINTS:
-        return formula
-    knots = tuple(float(f"{x:.12g}") for x in cluster.middles[1:-1])
-    along = [b for b in growing(formula) if b.inputs == (cluster.column,) and not b.details()["period"]]
-    return formula.mapped(lambda basis: basis.knotted(knots) if basis.bare() in along else basis)
-
-
-def _swings(job: Job, solved: Solved, cluster: Cluster, search: Search) -> bool:
-    """Whether a spline follows detail within set points, and so swings between them."""
-    if (knotted := _knotted(job.formula, cluster)) == job.formula or cluster.middles is None:
-        return False
-    plain = search(replace(job, formula=knotted, asked=INDEPENDENT)).solved
-    sample, x = job.survey.sample, np.linspace(cluster.middles[:-1], cluster.middles[1:], 20).ravel()
-    usual = sample[np.zeros(len(x), np.intp)]
-    between = Batch({**usual.values, cluster.column.text: x}, len(x))
-    curves = np.array([each.curve(0)(between).reshape(20, -1) for each in (solved, plain)])
-    swing, bends = np.abs(curves[0] - curves[1]).max(), np.abs(np.diff(curves, 2, axis=1)).sum(axis=(1, 2))
-    own, other = (
-        np.mean(Seen.of(each, sample).bounded(each) ** 2) / np.mean(sample.root_weights**2)
-        for each in (solved, plain)
-    )
-    if bends[0] > CONTORTED * bends[1]:
-        return bool(swing > SWING / 2 * np.sqrt(other))
-    return bool(other < AS_CLOSE * own and swing > SWING * np.sqrt(other))

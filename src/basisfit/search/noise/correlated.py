@@ -10,12 +10,19 @@ from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.noise.correlation import Correlation
-from basisfit.noise.memories import rivals
+from basisfit.noise.memories import rivals, summed
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import Level, robust_variance
-from basisfit.search.noise.likelihood import Evidence, Likelihood, correlated_sample, few_series
+from basisfit.search.noise.likelihood import (
+    Evidence,
+    Likelihood,
+    correlated_sample,
+    few_series,
+    slope_variance,
+)
 from basisfit.search.noise.signal import despiked
 from basisfit.search.noise.suspects import Seen
+from basisfit.solve.doubt import akaike_weights
 
 #: A correlation must raise twice the log likelihood by this much, and multiply some variance by this much.
 DECISIVE, MATERIAL = 7.0, 1.25
@@ -24,8 +31,14 @@ CLOSE_CALL = 24.0
 #: A fuller form could pass for any slow curve, so it pays for each degree of freedom that it takes from one:
 #: this much if that doubles the variance of the noise.
 TAKEN_COST = 1.2
+#: In the average, the best form leads by this much more, and one with less than this share is ruled out.
+LEAD, LEAST_WEIGHT = 1.0, 0.03
+#: So many innovations of this many standard deviations are steps, if that raises twice the log likelihood by this.
+MOST_STEPS, JUMP, LASTING = 6, 4.5, 4.0
 #: Under a robust loss, rows beyond this many of their own scales have no say in the correlation.
 OUTLYING = 3.5
+#: A run of them that is no longer than this share of the rows is no pair of steps.
+LONGEST_OUTLYING = 0.05
 
 
 class Correlated(NamedTuple):
@@ -37,6 +50,8 @@ class Correlated(NamedTuple):
     likelihood: Likelihood
     found: Evidence
     dof: float
+    #: The first row after each step that its curve was given.
+    steps: tuple[int, ...] = ()
 
     @property
     def correlation(self) -> Correlation:
@@ -68,9 +83,21 @@ def correlated_as(
     seen = Seen.of(solved, few_series(solved, correlation, correlated_sample(job.survey, correlation)))
     sd = np.ones(seen.batch.size) if level is None else np.sqrt(level.variances(seen.batch, seen.curve))
     if solved.robust is not None:
-        squares = (seen.residuals / sd) ** 2
-        usual = np.flatnonzero(squares <= OUTLYING**2 * robust_variance(squares))
-        seen, sd = seen.at(usual), sd[usual]
+        residuals = seen.residuals / sd
+        most = OUTLYING * math.sqrt(robust_variance(residuals**2))
+        usual, lasting = np.abs(residuals) <= most, np.abs(despiked(residuals)) > most
+        if np.count_nonzero(lasting) > 2 and _can_grow(job, correlation):  # They may lie beside a step.
+            rows = np.flatnonzero(usual | lasting)
+            trial = _fitted(job, solved, correlation, seen.at(rows), sd[rows], rival)
+            if trial.steps and np.diff([0, *trial.steps, len(rows)]).min() > LONGEST_OUTLYING * len(rows):
+                return trial
+        seen, sd = seen.at(np.flatnonzero(usual)), sd[usual]
+    return _fitted(job, solved, correlation, seen, sd, rival)
+
+
+def _fitted(
+    job: Job, solved: Solved, correlation: Correlation, seen: Seen, sd: Vector, rival: Correlated | None
+) -> Correlated:
     gaps = correlation.places(seen.batch).gaps()
     if not job.asked.auto and np.isinf(gaps).all() and seen.batch.size == job.survey.n:
         raise BasisfitError(
@@ -79,18 +106,60 @@ def correlated_as(
     likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
     to_beat = 0.0 if rival is None else rival.likelihood.independent.score - rival.found.score
     bar = likelihood.independent.score - to_beat / 2 if to_beat > 2 * CLOSE_CALL else math.inf
-    return Correlated(seen, sd, likelihood, *likelihood.best(correlation, bar))
+    trial = Correlated(seen, sd, likelihood, *likelihood.best(correlation, bar))
+    return _with_steps(trial) if may_follow(job, trial) else trial
 
 
-def fullest_form(simple: Correlated) -> Correlated:
-    """With the form of serial correlation that suits the rows best."""
-    best, score, likelihood = simple, simple.found.score, simple.likelihood
-    if isinstance(line := simple.found.correlation, Serial):
-        for rival in rivals(line, likelihood.gaps):
-            found, dof = likelihood.best(rival, score - rival.cost)
-            before, after = simple.found.fit, found.fit
-            louder = min(max(before.misfit.precision / after.misfit.precision - 1, 0), 2)
-            own = found.score + rival.cost + TAKEN_COST * louder * max(before.edf - after.edf, 0)
-            if own < score:
-                best, score = simple._replace(found=found, dof=dof), own
-    return best
+def may_follow(job: Job, trial: Correlated) -> bool:
+    """Whether a term can grow along the series, and the sample shows its patterns whole."""
+    return trial.seen.batch.size > 0.9 * job.survey.n and _can_grow(job, trial.correlation)
+
+
+def _can_grow(job: Job, line: Correlation) -> bool:
+    inputs = (x for basis in job.formula.bases() if basis.sizing() for x in basis.inputs)
+    return isinstance(line, Serial) and any(line.time.name in x.columns for x in inputs)
+
+
+def _with_steps(trial: Correlated) -> Correlated:
+    """A step passes for a shock to noise with a long memory. So a few jumps are tried as steps, which do not fade."""
+    likelihood, squares = trial.likelihood, trial.innovations(trial.pattern()) ** 2
+    rows = np.flatnonzero(squares > JUMP**2 * robust_variance(squares))
+    rows = rows[(np.diff(rows, prepend=0) > 2) & (rows < len(squares) - 2)]
+    if not 0 < len(rows) <= MOST_STEPS or np.isinf(likelihood.gaps[1:]).any():
+        return trial
+    as_shocks = trial.found.score + len(squares) * math.log(1 - squares[rows].sum() / squares.sum() + 1e-12)
+    steps = (np.arange(len(squares)) >= rows[:, None]) * trial.seen.batch.root_weights / trial.sd
+    likelihood = likelihood.beside(steps)
+    found, dof = likelihood.best(trial.correlation)
+    stepped = Correlated(trial.seen, trial.sd, likelihood, found, dof, tuple(rows.tolist()))
+    return stepped if found.score < as_shocks - LASTING else trial
+
+
+def fullest_form(simple: Correlated) -> tuple[Correlated, tuple[Serial, float] | None]:
+    """With the form of serial correlation that suits the rows best.
+
+    Also all the forms averaged by their likelihood, and its variance, if a slope is less sure under that.
+    """
+    line, likelihood = simple.found.correlation, simple.likelihood
+    if not isinstance(line, Serial):
+        return simple, None
+    forms, scores = [simple], [simple.found.score]
+    for rival in rivals(line, likelihood.gaps):
+        found, dof = likelihood.best(rival, min(scores) - rival.cost)
+        before, after = simple.found.fit, found.fit
+        louder = min(max(before.misfit.precision / after.misfit.precision - 1, 0), 2)
+        forms.append(simple._replace(found=found, dof=dof))
+        scores.append(found.score + rival.cost + TAKEN_COST * louder * max(before.edf - after.edf, 0))
+    first = int(np.argmin(scores))
+    best, weights = forms[first], akaike_weights(np.array(scores) - LEAD * (np.arange(len(forms)) == first))
+    likely = [
+        (form.found, weight) for form, weight in zip(forms, weights, strict=True) if weight > LEAST_WEIGHT
+    ]
+    if len(likely) == 1:
+        return best, None
+    total = sum(weight for _, weight in likely)
+    slow = sum(weight * slope_variance(found, likelihood.gaps) for found, weight in likely) / total
+    if slow < MATERIAL * slope_variance(best.found, likelihood.gaps):
+        return best, None
+    variances = [weight / total / found.fit.misfit.precision for found, weight in likely]
+    return best, (summed([found.correlation for found, _ in likely], variances), sum(variances))

@@ -7,18 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
 from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster, set_points
 from basisfit.noise.correlation import Correlation
-from basisfit.noise.model import Noise
+from basisfit.noise.model import Noise, no_curve
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import TRIALS, Level, fit_level, robust_variance
 from basisfit.search.noise.correlated import Correlated, correlated_as, fullest_form
-from basisfit.search.noise.misfit import beneath_pattern, holds_feature, is_lack_of_fit, took_signal
+from basisfit.search.noise.misfit import beneath_pattern, holds_signal, is_lack_of_fit
 from basisfit.search.noise.screen import likeness, varying_inputs
 from basisfit.search.noise.suspects import Seen, Suspects, has_noise
 
@@ -34,12 +33,13 @@ LEVERAGE_WORK = 1.6e9
 
 class Finding(NamedTuple):
     noise: Noise | None = None
-    #: An input along which the residuals show a pattern that is no noise.
-    missed: Expression | None = None
-    #: The degrees of freedom that the curve keeps under the correlation.
-    edf: float = 0.0
-    #: Serial noise that may lie beneath such a pattern.
-    beneath: Noise | None = None
+    #: The correlation's fit of the sample. Where no noise is found, what it shows is a pattern that is no noise.
+    trial: Correlated | None = None
+
+    @property
+    def missed(self) -> Expression | None:
+        """The input along which there is such a pattern."""
+        return self.trial.correlation.along if self.trial and self.noise is None else None
 
 
 def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = True) -> Finding:
@@ -55,8 +55,8 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
     screened = auto and not job.rows.recipe.level_is_stated
     if screened and best is not None:
         inputs = _varying(job, best) if levelled else []
-        if inputs and holds_feature(job, best):  # A level would take it for a burst of noise.
-            return _beside_pattern(job, best)
+        if inputs and holds_signal(job, best, any_level=True):  # A level would take it for a burst of noise.
+            return Finding(trial=best)
     level, level_dof, variance = _level(job, solved, best, inputs) if inputs else (None, math.inf, math.nan)
     if best is not None and level is not None:
         best = correlated_as(job, solved, best.correlation, level)
@@ -64,25 +64,29 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
     if auto and best is not None:
         if level is not None and not best.is_decisive:
             return Finding(find_noise(job, solved, suspects._replace(correlations=[])).noise)
-        if is_lack_of_fit(job, solved, best):
-            return _beside_pattern(job, best)
+        if is_lack_of_fit(job, solved, best) or holds_signal(job, best):
+            return Finding(trial=best)
     if best is None and level is None:
         return Finding()
-    fullest = best and fullest_form(best)
-    if auto and best and fullest and took_signal(job, best, fullest):
-        return _beside_pattern(job, fullest)
+    fullest, hedge = (None, None) if best is None else fullest_form(best)
+    took = best and fullest and fullest.found.fit.edf < best.found.fit.edf - 2
+    if auto and fullest and took and holds_signal(job, fullest):
+        return Finding(trial=fullest)
     if screened and level is not None and fullest and fullest is not best and not _varying(job, fullest):
         return find_noise(job, solved, suspects, levelled=False)
 
-    correlation, dof, edf = None, level_dof, 0.0
+    correlation, dof = None, level_dof
     if fullest is not None:
-        correlation, edf = fullest.found.correlation, fullest.found.fit.edf
+        correlation = fullest.found.correlation
         variance, dof = 1 / fullest.found.fit.misfit.precision, 1 / (1 / fullest.dof + 1 / level_dof)
         if auto and (common := _common_drift(job, solved, fullest, level)) is not None:
             correlation, variance, dof = common[0], common[1], min(dof, common[2])
     text, words = described(job, correlation, [] if level is None else inputs)
-    curve = solved.curve(job.survey.n) if None in inputs else _no_curve
-    return Finding(Noise(text, words, variance, dof, correlation, level, curve), edf=edf)
+    curve = solved.curve(job.survey.n) if None in inputs else no_curve
+    noise = Noise(text, words, variance, dof, correlation, level, curve)
+    if hedge is not None and fullest is not None and correlation is fullest.found.correlation:
+        noise = replace(noise, hedged=replace(noise, correlation=hedge[0], variance=hedge[1]))
+    return Finding(noise, fullest)
 
 
 def _varying(job: Job, trial: Correlated) -> list[Expression | None]:
@@ -104,10 +108,6 @@ def described(
     return " + ".join(texts), ", and ".join(words)
 
 
-def _no_curve(batch: object) -> Vector:
-    return np.empty(0)
-
-
 def _can_tell(job: Job, solved: Solved) -> bool:
     """False for exact data, which have no noise to model."""
     if job.survey.n < 8 or (
@@ -117,7 +117,7 @@ def _can_tell(job: Job, solved: Solved) -> bool:
             f'{job.survey.n} rows are too few to estimate a noise model beside this curve. Use noise="independent", '
             "or a smaller model."
         )
-    return has_noise(job, solved) or (job.survey.n < 20 and solved.solution.rss > 1e-20 * solved.tss)
+    return has_noise(job, solved) or (job.survey.n < 20 and not solved.is_approximation)
 
 
 def with_set_points(job: Job, correlation: Correlation) -> Correlation:
@@ -161,12 +161,12 @@ def _merit(trial: Correlated) -> float:
     return trial.gain - MEMORY_COST * isinstance(trial.found.correlation, Serial)
 
 
-def _beside_pattern(job: Job, trial: Correlated) -> Finding:
-    noise = None
-    if (found := beneath_pattern(job, trial)) is not None:
-        line, variance, dof = found
-        noise = Noise(*described(job, line, []), variance, dof, line, None, _no_curve)
-    return Finding(None, trial.correlation.along, beneath=noise)
+def noise_beneath(job: Job, trial: Correlated) -> Noise | None:
+    """Any serial noise beneath the pattern that this trial shows."""
+    if (found := beneath_pattern(job, trial)) is None:
+        return None
+    line, variance, dof = found
+    return Noise(*described(job, line, []), variance, dof, line, None, no_curve)
 
 
 def _level(

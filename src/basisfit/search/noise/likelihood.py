@@ -142,6 +142,12 @@ class Likelihood:
         values = np.vstack([columns * batch.root_weights, residuals]) / sd
         return Likelihood(np.asfortranarray(values), penalties, gaps, random)
 
+    def beside(self, columns: Matrix) -> "Likelihood":
+        """With these further columns, which have no penalty."""
+        values, before = np.asfortranarray(np.vstack([columns, self.values])), (len(columns), 0)
+        random = None if self.random is None else np.pad(self.random, before)
+        return Likelihood(values, np.pad(self.diagonals, ((0, 0), before)), self.gaps, random)
+
     def at(self, correlation: Correlation | None, afresh: bool = False) -> Evidence:
         values, determinant = (
             (self.values, 0.0) if correlation is None else correlation.whitened(self.values, self.gaps)
@@ -173,11 +179,7 @@ class Likelihood:
         def at(parameters: Vector, afresh: bool = False) -> _Trial:
             found = self.at(correlation.at(parameters), afresh)
             return _Trial(
-                parameters,
-                found.score + np.sum((parameters - middle) ** 2) / PRIOR_SPREAD**2,
-                found,
-                at,
-                self.gaps,
+                parameters, found.score + np.sum((parameters - middle) ** 2) / PRIOR_SPREAD**2, found, at
             )
 
         first = min((at(start, afresh=True) for start in starts), key=lambda trial: trial.score)
@@ -192,7 +194,12 @@ class Likelihood:
         if best.found.score >= bar:
             return best.found, LEAST_DOF
         _, hessian, neighbours = best.differences
-        slopes = np.array([a.log_variance() - b.log_variance() for a, b in neighbours]) / (2 * STEP)
+        slopes = np.array(
+            [
+                math.log(slope_variance(a.found, self.gaps) / slope_variance(b.found, self.gaps))
+                for a, b in neighbours
+            ]
+        ) / (2 * STEP)
         values, vectors = np.linalg.eigh(hessian / 2)
         variance = np.sum((slopes @ vectors) ** 2 / np.maximum(values, PRIOR_SPREAD**-2))
         return best.found, LEAST_DOF + 1 / (variance / 2 + best.found.fit.misfit.inverse_dof)
@@ -243,6 +250,13 @@ class Likelihood:
         return min(own, float(rival[0]) - self.gain(found) / 2) - best
 
 
+def slope_variance(found: Evidence, gaps: Vector) -> float:
+    """Of what a slope is found from: the first cosine along the rows."""
+    assert found.correlation is not None
+    wave = np.cos(np.linspace(0, math.pi, len(gaps)))[None]
+    return float(_inflations(found.correlation, wave, gaps)[0] / found.fit.misfit.precision)
+
+
 def _inflations(correlation: Correlation, columns: Matrix, gaps: Vector) -> Vector:
     squares = np.vecdot(columns, columns) + 1e-300
     lagged = np.vecdot(correlation.running(columns, gaps)[0], columns)
@@ -255,7 +269,6 @@ class _Trial:
     score: float
     found: Evidence
     at: "Callable[[Vector], _Trial]"
-    gaps: Vector
 
     def derivatives(self) -> tuple[Vector, Matrix]:
         return self.differences[:2]
@@ -272,14 +285,6 @@ class _Trial:
                 self.at(self.parameters + steps[i] + steps[j]).score - ups[i] - ups[j] + self.score
             )
         return (ups - downs) / (2 * STEP), hessian / STEP**2, list(zip(above, below, strict=True))
-
-    def log_variance(self) -> float:
-        """Of what a slope is found from: the first cosine along the rows."""
-        assert self.found.correlation is not None
-        wave = np.cos(np.linspace(0, math.pi, len(self.gaps)))[None]
-        return math.log(
-            _inflations(self.found.correlation, wave, self.gaps)[0] / self.found.fit.misfit.precision
-        )
 
 
 def _refitted(solved: Solved, batch: Batch, gaps: Vector, penalised: Vector) -> Vector:

@@ -4,16 +4,20 @@ import math
 
 import numpy as np
 
+from basisfit.core.arrays import Vector
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
+from basisfit.model.terms import Formula
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.memories import Lagged
 from basisfit.noise.serial import Serial
-from basisfit.search.noise.correlated import CLOSE_CALL, DECISIVE, Correlated
+from basisfit.search.growth import with_knots
+from basisfit.search.noise.correlated import CLOSE_CALL, DECISIVE, Correlated, may_follow
 from basisfit.search.noise.likelihood import Likelihood
-from basisfit.search.noise.screen import ALIKE, likeness
+from basisfit.search.noise.screen import ALIKE, is_alike, likeness
 from basisfit.search.noise.shapes import is_simpler_than_noise
-from basisfit.search.noise.signal import beside_signal, is_confined, is_signal
+from basisfit.search.noise.signal import beside_signal, despiked, is_confined, is_signal
+from basisfit.search.noise.suspects import Seen
 
 #: A few smooth terms must beat it by this much for the pattern to be a lack of fit.
 MISFIT = 2.0
@@ -21,13 +25,18 @@ MISFIT = 2.0
 LEAST_TERM_COST = 5.0
 #: Serial noise is sought beneath a pattern in this many rows or more.
 LEAST_BENEATH = 120
+#: A spline with steps has this many knots or more beside theirs, and within them this share of its stiffness.
+LEAST_KNOTS, FREE = 20, 1e-12
 
 
 def is_lack_of_fit(job: Job, solved: Solved, trial: Correlated) -> bool:
+    """Whether a smooth curve with independent noise explains the rows better."""
+    if set(trial.correlation.along.columns).isdisjoint(job.formula.columns):
+        return False  # To this model, any pattern along a column that it does not have is noise.
     x, weights = trial.seen.batch.values[trial.correlation.along.text], trial.seen.batch.root_weights
     if trial.likelihood.smooth_gain(trial.found, x, weights / trial.sd) > MISFIT:
         return True
-    if not _may_follow(job, trial):
+    if not may_follow(job, trial):
         return False
     # The curve that took the pattern for signal is a rival too, with each of its degrees of freedom a term.
     n, residuals, innovations = trial.seen.batch.size, trial.seen.residuals / trial.sd, trial.innovations()
@@ -37,22 +46,40 @@ def is_lack_of_fit(job: Job, solved: Solved, trial: Correlated) -> bool:
     )
     edf = solved.smooth_edf()
     cost = max(math.log(n), LEAST_TERM_COST) * (edf - trial.found.fit.edf - 1) * n / max(n - edf, 1)
-    return bool(gain > max(cost, 0)) or _is_smoother_than_noise(trial) or _is_plain_signal(trial)
+    return bool(gain > max(cost, 0)) or _is_smoother_than_noise(trial)
 
 
-def holds_feature(job: Job, trial: Correlated) -> bool:
-    return _may_follow(job, trial) and is_confined(trial.seen.dithered(trial.pattern()))
+def holds_signal(job: Job, trial: Correlated, any_level: bool = False) -> bool:
+    """Whether the correlation has taken from a curve that could follow it what is plainly no noise.
+
+    Noise of `any_level` may come in bursts, and then only a local feature is.
+    """
+    if not may_follow(job, trial):
+        return False
+    if any_level:
+        return is_confined(trial.seen.dithered(trial.pattern()))
+    return is_no_noise(trial.seen, trial.pattern(), trial.correlation, trial.likelihood.gaps)
 
 
-def took_signal(job: Job, simple: Correlated, fullest: Correlated) -> bool:
-    """Whether a fuller form has taken from the curve what is plainly no noise."""
-    took = fullest.found.fit.edf < simple.found.fit.edf - 2
-    return took and _may_follow(job, fullest) and _is_plain_signal(fullest)
+def is_no_noise(seen: Seen, pattern: Vector, correlation: Correlation, gaps: Vector) -> bool:
+    """Whether these residuals, in order and without glitches, are plainly not noise of this correlation."""
+    (innovations,), determinant = correlation.whitened(pattern[None], gaps)
+    pattern = seen.dithered(pattern)
+    return is_signal(pattern, gaps) or is_simpler_than_noise(pattern, gaps, innovations, determinant)
+
+
+def is_borne_out(job: Job, solved: Solved, line: Serial) -> bool:
+    """Whether a curve that was chosen under this noise leaves residuals that could be it."""
+    seen = Seen.in_order(solved, job.survey.sample, line)
+    pattern = despiked(seen.bounded(solved))
+    return is_alike(seen.dithered(pattern), 0) and not is_no_noise(
+        seen, pattern, line, line.places(seen.batch).gaps()
+    )
 
 
 def beneath_pattern(job: Job, trial: Correlated) -> tuple[Correlation, float, float] | None:
     """Any serial noise that shows where the pattern does not: its correlation, variance and degrees of freedom."""
-    if not _may_follow(job, trial) or len(pattern := trial.pattern()) < LEAST_BENEATH:
+    if not may_follow(job, trial) or len(pattern := trial.pattern()) < LEAST_BENEATH:
         return None
     columns, left, gaps = beside_signal(pattern, trial.likelihood.gaps)
     if not left.var() > 1e-12 * pattern.var() or likeness(left) < 2 * ALIKE or is_signal(left):
@@ -63,21 +90,6 @@ def beneath_pattern(job: Job, trial: Correlated) -> tuple[Correlation, float, fl
     return found.correlation, float(np.mean(trial.sd**2)) / found.fit.misfit.precision, dof
 
 
-def _may_follow(job: Job, trial: Correlated) -> bool:
-    """Whether a term can grow along the series, and the sample shows its patterns whole."""
-    line = trial.correlation
-    if not isinstance(line, Serial) or trial.seen.batch.size <= 0.9 * job.survey.n:
-        return False
-    return any(b.sizing() and any(line.time.name in x.columns for x in b.inputs) for b in job.formula.bases())
-
-
-def _is_plain_signal(trial: Correlated) -> bool:
-    pattern, gaps = trial.pattern(), trial.likelihood.gaps
-    innovations, pattern = trial.innovations(pattern), trial.seen.dithered(pattern)
-    simpler = is_simpler_than_noise(pattern, gaps, innovations, trial.found.determinant)
-    return simpler or is_signal(pattern, gaps)
-
-
 def _is_smoother_than_noise(trial: Correlated) -> bool:
     """In a close call, it counts against noise that the pattern is smooth from row to row."""
     if (margin := trial.gain - DECISIVE) > CLOSE_CALL:
@@ -85,3 +97,21 @@ def _is_smoother_than_noise(trial: Correlated) -> bool:
     bar, line = trial.found.score - margin / 2, trial.correlation
     assert isinstance(line, Serial)
     return trial.likelihood.best(Lagged.like(line), bar)[0].score < bar
+
+
+def with_steps(formula: Formula, trial: Correlated) -> Formula:
+    """With knots between the two rows of each of its steps, at which a spline along them bends freely."""
+    time, rows = trial.correlation.along, np.array(trial.steps, np.intp)
+    x = trial.seen.batch.values[time.text]
+    if not len(rows := rows[x[rows] - x[rows - 1] > 1e-7 * np.abs(x).max()]):
+        return formula
+    own = np.linspace(x[rows - 1], x[rows], 4)
+    even = np.quantile(x, np.linspace(0, 1, max(LEAST_KNOTS, round(3 * trial.found.fit.edf))))
+    even = even[
+        (even > x[0]) & (even < x[-1]) & (np.abs(even - own.reshape(-1, 1)).min(axis=0) > np.ptp(x) / 500)
+    ]
+    knots = np.union1d(even, own)
+    stiffness = np.where(np.isin([x[0], *knots, x[-1]], own[1:3]), FREE, 1.0)
+    return with_knots(
+        formula, time, tuple(float(f"{each:.12g}") for each in knots), tuple(stiffness.tolist())
+    )

@@ -29,7 +29,7 @@ MOST_GROUPINGS, MOST_INPUTS = 3, 3
 
 def time_lines(recipe: Recipe, *batches: Batch) -> Iterator[Serial]:
     """Along each date, and each number in whose order the rows arrive, either as a whole or within a factor."""
-    groupings = [None, *recipe.labels[:MOST_GROUPINGS]]
+    groupings = dict.fromkeys([None, *recipe.labels[:MOST_GROUPINGS], *runs_in(recipe)])
     for name in dict.fromkeys([name for x in recipe.numbers for name in x.columns]):
         for by in groupings:
             if name in recipe.origins or all(
@@ -43,6 +43,11 @@ def _telling(batches: tuple[Batch, ...], by: Expression | None) -> list[Batch]:
     if by is None or len(batches) == 1:
         return list(batches)
     return [b for b in batches if len(np.unique(b.values[label_key(by)].codes)) < b.size] or list(batches)
+
+
+def runs_in(recipe: Recipe) -> list[Expression]:
+    """The labels that are read only because their rows may share some noise."""
+    return [x for x in recipe.labels if label_key(x) in recipe.identifiers]
 
 
 def in_order(batch: Batch, key: str, by: Expression | None = None, repeats: float = 4) -> bool:
@@ -76,10 +81,10 @@ def likeness(ordered: Vector, taken: float = 0.0) -> float:
     return float(products.sum() / (math.sqrt(products @ products) or 1) + taken / math.sqrt(len(ordered)))
 
 
-def is_alike(ordered: Vector, taken: float) -> bool:
+def is_alike(ordered: Vector, taken: float, bar: float = ALIKE) -> bool:
     """A faint, slow drift shows only in the means of runs of rows."""
     while len(ordered) >= 20:
-        if likeness(ordered, min(taken, len(ordered) / 4)) > ALIKE:
+        if likeness(ordered, min(taken, len(ordered) / 4)) > bar:
             return True
         ordered = ordered[: len(ordered) // 8 * 8].reshape(-1, 8).sum(axis=1)
     return False
@@ -87,7 +92,7 @@ def is_alike(ordered: Vector, taken: float) -> bool:
 
 def varying_inputs(recipe: Recipe, batch: Batch, curve: Vector, residuals: Vector) -> list[Expression | None]:
     """What the residuals' size decisively varies with, the strongest first. None is the curve."""
-    sizes = np.abs(residuals)
+    recipe, sizes = recipe.for_new_rows(), np.abs(residuals)
     # A few outliers are no change of level.
     np.minimum(sizes, 3 / batch.size * float(np.add.reduce(sizes)), out=sizes)
     sizes -= float(np.add.reduce(sizes)) / batch.size

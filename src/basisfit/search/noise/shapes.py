@@ -1,4 +1,4 @@
-"""A few pieces or waves with independent noise, as rivals of a serial model on a short series.
+"""A few pieces, waves or peaks with independent noise, as rivals of a serial model on a short series.
 
 A step or a fast wave is dear to a smooth prior and cheap to these. Each is scored by its description length
 (Rissanen 1978): n log(rss / n), and log n for each number that it takes.
@@ -16,6 +16,8 @@ from basisfit.noise.loss import NORMAL_MEDIAN
 MOST_ROWS = 600
 #: A frequency is pinned down more finely than a height, so a wave counts as this many numbers.
 MOST_WAVES, WAVE_NUMBERS = 4, 4
+#: Peaks are added until so many in a row have not paid for their numbers.
+MOST_PEAKS, PEAK_NUMBERS, PATIENCE = 24, 3.5, 3
 #: The frequencies tried are this many times as close as Fourier's.
 OVERSAMPLING = 8
 
@@ -25,7 +27,8 @@ def is_simpler_than_noise(ordered: Vector, gaps: Vector, innovations: Vector, de
     if len(ordered) > MOST_ROWS or not 0 < (span := gaps[1:].sum()) < math.inf or not innovations.any():
         return False
     times = np.append(0, np.cumsum(gaps[1:])) / span
-    return min(_as_pieces(ordered, times), _as_waves(ordered, times)) < _as_noise(innovations) + determinant
+    bar = _as_noise(innovations) + determinant
+    return any(shape(ordered, times) < bar for shape in (_as_pieces, _as_waves, _as_peaks))
 
 
 def _as_noise(innovations: Vector) -> float:
@@ -90,3 +93,23 @@ def _as_waves(y: Vector, times: Vector) -> float:
         left = y - np.linalg.lstsq(np.transpose(columns), y)[0] @ columns
         best = min(best, _length(left @ left, 1 + WAVE_NUMBERS * count, n))
     return best
+
+
+def _as_peaks(y: Vector, times: Vector) -> float:
+    """Gaussian peaks, all up or all down, on a parabola. Their tangents refine each one's place and width."""
+    n, size = len(y), 4 * len(y)
+    cells, widths = np.rint(times * 2 * (n - 1)).astype(int), np.geomspace(0.7 / n, 0.06, 8)
+    # A peak is sought by how it bends, which its neighbours and the baseline hardly change.
+    squares = np.outer(widths, np.fft.rfftfreq(size, 0.5 / (n - 1)) * 2 * math.pi) ** 2
+    filters = squares * np.exp(-2.5 * squares) * np.sqrt(widths)[:, None] * np.copysign(1, np.sum(y**3))
+    found = np.linalg.qr(np.vander(times, 3))[0]
+    left, lengths = y - found @ (y @ found), [math.inf]
+    while len(lengths) <= min(MOST_PEAKS, n / 8, int(np.argmin(lengths)) + PATIENCE):
+        heights = np.fft.irfft(filters * np.fft.rfft(np.bincount(cells, left), size))[:, cells]
+        width, row = divmod(int(heights.argmax()), n)
+        u = (times - times[row]) / widths[width]
+        peak = np.vander(u, 3) * np.exp(-np.minimum(u * u / 2, 50))[:, None]
+        added = np.linalg.qr(peak - found @ (found.T @ peak))[0]
+        found, left = np.hstack([found, added]), left - added @ (left @ added)
+        lengths.append(_length(left @ left, 3 + PEAK_NUMBERS * len(lengths), n))
+    return min(lengths)

@@ -13,17 +13,16 @@ from basisfit.data.sample import thinned
 from basisfit.data.survey import HEAD_ROWS
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
-from basisfit.loop.systems.direct import Direct
 from basisfit.noise.cluster import Cluster, set_points
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
-from basisfit.search.growth import count_sharpened
 from basisfit.search.noise.screen import (
     ALIKE,
     MOST_INPUTS,
     in_order,
     is_alike,
     likeness,
+    runs_in,
     time_lines,
     varying_inputs,
 )
@@ -51,6 +50,10 @@ class Seen(NamedTuple):
         curve = solved.curve(batch.size)(batch)
         residuals = batch.y - curve
         return Seen(batch, curve, residuals if batch.weights is None else residuals * batch.root_weights)
+
+    @staticmethod
+    def in_order(solved: Solved, batch: Batch, line: Serial) -> "Seen":
+        return Seen.of(solved, batch).at(line.places(batch).order())
 
     def bounded(self, solved: Solved) -> Vector:
         if solved.robust is None:
@@ -105,6 +108,7 @@ def suspects(job: Job, solved: Solved) -> Suspects:
     if asked.correlated:
         known = set(map(str, correlations))
         correlations += [each for each in _at_set_points(job, spread) if str(each) not in known]
+        correlations += map(Cluster, runs_in(recipe))
     return Suspects(
         correlations,
         varying_inputs(recipe, spread.batch, spread.curve, spread.residuals)
@@ -115,27 +119,16 @@ def suspects(job: Job, solved: Solved) -> Suspects:
 
 def has_noise(job: Job, solved: Solved) -> bool:
     """Whether the residuals are more than rounding, and there are enough of them."""
-    if isinstance(solved, Direct) and solved.smoothing is not None and solved.is_exact:
-        bends = (solved.solution.theta**2 * solved.column_squares()) @ (solved.shrink > 0)
-        if (
-            solved.solution.rss < 1e-9 * bends
-        ):  # It is the error of a spline's pieces, which a trend has none of.
-            return False
     n, rss = job.survey.n, solved.solution.rss
     if solved.robust is not None:
         rss = 0.0 if solved.robust.noiseless else n * solved.robust.found.scale**2
-    # Knots are placed at features only until this share of the variance is left.
-    least = 1e-10 if solved.smoothing and count_sharpened(solved.learned.formula) else 1e-20
-    floor = 1e-24 * job.survey.total_weight * solved.centre**2
+    rounding = 1e-24 * job.survey.total_weight * solved.centre**2 + 1e-250
     plain = (
         solved.learned.design.size
         if solved.is_direct and solved.smoothing is None and not solved.subset
         else 1
     )
-    return (
-        n - plain >= min(LEAST_SPARE, n / 2)
-        and rss > least * solved.tss * (solved.robust is None) + floor + 1e-250
-    )
+    return n - plain >= min(LEAST_SPARE, n / 2) and rss > rounding and not solved.is_approximation
 
 
 def _most_alike(lines: list[Serial], views: list[Seen], solved: Solved, taken: float) -> list[Serial]:
@@ -156,7 +149,7 @@ def _at_set_points(job: Job, seen: Seen) -> Iterator[Correlation]:
 
     In a fixed model their rows are `seen` to miss it alike. In any other they scatter, as a curve might follow.
     """
-    recipe, batch = job.rows.recipe, seen.batch
+    recipe, batch = job.rows.recipe.for_new_rows(), seen.batch
     alone = len(recipe.numbers) == 1 and not recipe.labels
     for x in recipe.numbers[:MOST_INPUTS]:
         values = batch.values[x.text].copy()
@@ -197,11 +190,10 @@ def is_noise_along(job: Job, solved: Solved, x: Expression) -> bool:
         ]
     else:
         lines = [asked.correlation] if isinstance(asked.correlation, Serial) else []
-    return bool(lines) and not is_signal(*residuals_along(job, solved, lines[0]))
+    return bool(lines) and not leaves_signal(job, solved, lines[0])
 
 
-def residuals_along(job: Job, solved: Solved, line: Serial) -> tuple[Vector, Vector]:
-    """The sample's, in order and with nothing that would pass for a feature; and their gaps."""
-    seen = Seen.of(solved, job.survey.sample)
-    seen = seen.at(line.places(seen.batch).order())
-    return seen.dithered(despiked(seen.bounded(solved))), line.places(seen.batch).gaps()
+def leaves_signal(job: Job, solved: Solved, line: Serial) -> bool:
+    """Whether the sample's residuals show any along this line, glitches and a coarse reading's jumps aside."""
+    seen = Seen.in_order(solved, job.survey.sample, line)
+    return is_signal(seen.dithered(despiked(seen.bounded(solved))), line.places(seen.batch).gaps())
