@@ -44,7 +44,7 @@ def test_a_wild_row_is_no_evidence():
 
 def test_all_the_rows_show_what_the_tuning_rows_cannot(monkeypatch):
     few_tuning_rows(monkeypatch, 60)
-    x, noise = np.random.default_rng(0).uniform(-2, 2, 12_000), np.random.default_rng(1).normal(size=12_000)
+    x, noise = np.random.default_rng(0).uniform(-2, 2, 12_000), np.random.default_rng(1).normal(size=9_000)
     fit = bf.fit("kernel(x, centers=50)", x, 0.1 * np.sin(2 * x) + noise)
     assert "Tuning found no more" in str(fit)
     assert fit.terms[0].pvalue < 1e-6
@@ -161,3 +161,10 @@ def test_kernels_that_multiply_are_tuned_together():
     assert rms(fit.predict(new) - expected) < 0.05
     assert covered(fit, new, expected) > 0.85
     assert fit.terms[2].pvalue < 1e-6
+
+
+def test_a_peak_that_the_tuning_rows_miss_is_found():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=9_000)
+    y = 3 * np.exp(-(((x - 0.45) / 0.002) ** 2)) + rng.normal(0, 0.1, len(x))
+    assert bf.fit('kernel(x, kind="gaussian", centers=20)', x, y).terms[0].width < 0.004

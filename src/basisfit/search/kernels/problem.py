@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.basis.kernel import Kernel, columns, extents, kernels_among
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.progress import Advance
 from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
@@ -52,6 +52,8 @@ class Problem:
     #: The rows that samples are drawn from.
     pool: Batch
     advance: Advance | None = None
+    #: The positions in the pool of a block that every sample has.
+    marked: Indices | None = None
 
     @property
     def has_more(self) -> bool:
@@ -71,7 +73,7 @@ class Problem:
         """On the first sample, at the first widths."""
         covariances = self.plain()
         nothing = [np.zeros(1 + len(each.free)) for each in covariances]
-        return self._on(
+        return self.on(
             self._sample(covariances, nothing, rows.first_count(self.kernels), rows.BLOCK_ROWS), covariances
         )
 
@@ -81,25 +83,32 @@ class Problem:
         sample = self._sample(
             covariances, stage.marginal.split(parameters), max(rows.MOST_ROWS, rows.LEAST_BLOCKS * size), size
         )
-        batch, marginal = self._on(sample, covariances)
+        batch, marginal = self.on(sample, covariances)
         return Stage(batch, marginal, marginal.at(parameters))
 
-    def _sample(
-        self, covariances: Sequence[KernelCovariance], parts: list[Vector], most: int, size: int
-    ) -> rows.Sample:
+    def places(self, covariances: Sequence[KernelCovariance], parts: list[Vector]) -> tuple[Matrix, Vector]:
+        """The pool as points, by whichever widths are the narrowest, and the most that each input can add to r²."""
         points, caps = [], []
         for kernel, covariance, parameters in zip(self.kernels, covariances, parts, strict=True):
             own, x = covariance.named(parameters), columns(self.pool, kernel.keys, covariance.function)
             stretch = np.exp(-np.minimum(own.widths, own.detail_widths if covariance.detailed else np.inf))
             points.append(replace(covariance, x=x).points(own) * stretch)
             caps.append(covariance.function.caps * stretch**2)
-        cut, noise = rows.may_cut(self.kernels), self.job.noise
-        sample = rows.sample_of(
-            self.pool, np.hstack(points), np.concatenate(caps), most, size, cut and noise is None
-        )
-        return rows.halved(sample.batch, noise.correlation) if cut and noise and noise.correlation else sample
+        return np.hstack(points), np.concatenate(caps)
 
-    def _on(self, sample: rows.Sample, like: Sequence[KernelCovariance]) -> tuple[Batch, Tuning]:
+    def _sample(
+        self, covariances: Sequence[KernelCovariance], parts: list[Vector], most: int, size: int
+    ) -> rows.Sample:
+        cut, noise = rows.may_cut(self.kernels), self.job.noise
+        blocks = rows.blocks_of(*self.places(covariances, parts), most, size, cut and noise is None)
+        if self.marked is not None:
+            blocks[self.marked] = blocks.max() + 1
+        taken = np.flatnonzero(blocks >= 0)
+        if cut and noise and noise.correlation:
+            return rows.halved(self.pool[taken], noise.correlation)
+        return rows.Sample(self.pool[taken], blocks[taken])
+
+    def on(self, sample: rows.Sample, like: Sequence[KernelCovariance]) -> tuple[Batch, Tuning]:
         job, batch = self.job, sample.batch
         fixed = self._fixed_effects(batch)
         y = batch.root_weights * (batch.y - (job.survey.mean if self.formula.intercept else 0))

@@ -64,24 +64,24 @@ def first_count(kernels: Sequence[Kernel]) -> int:
     return min(FIRST_ROWS, max(300, int(math.sqrt(PRODUCT_ENTRIES / max(1, inputs)))))
 
 
-def sample_of(pool: Batch, points: Matrix, caps: Vector, most: int, size: int, cut: bool) -> Sample:
-    """About `most` rows of the pool at most, in its order. Neighbours are near by these points and caps.
+def blocks_of(points: Matrix, caps: Vector, most: int, size: int, cut: bool) -> Indices:
+    """For each of the points, its block, or −1 for all but about `most`. The `caps` are as for `neighbourhoods`.
 
     They are taken in blocks of about this `size`, which count as one unless they are to be `cut`.
     """
-    if pool.size <= (min(most, WHOLE_ROWS) if cut else most):
-        return Sample(pool, np.zeros(pool.size, np.intp))
-    taken = min(most, pool.size)
-    count = 2 if pool.size <= min(most, 2 * WHOLE_ROWS) else max(LEAST_BLOCKS, math.ceil(taken / size))
-    size, spread, blocks = math.ceil(taken / count), round(count / SPREAD_EVERY), np.full(pool.size, -1)
+    n = len(points)
+    if n <= (min(most, WHOLE_ROWS) if cut else most):
+        return np.zeros(n, np.intp)
+    taken = min(most, n)
+    count = 2 if n <= min(most, 2 * WHOLE_ROWS) else max(LEAST_BLOCKS, math.ceil(taken / size))
+    size, spread, blocks = math.ceil(taken / count), round(count / SPREAD_EVERY), np.full(n, -1)
     if spread:
-        blocks[sample_positions(pool.size, spread * size)] = np.arange(spread * size) % spread
+        blocks[sample_positions(n, spread * size)] = np.arange(spread * size) % spread
     rest = np.flatnonzero(blocks < 0)
     groups = neighbourhoods(points[rest], caps, math.ceil(len(rest) / size))
     for number, chosen in enumerate(sample_positions(len(groups), count - spread), spread):
         blocks[rest[groups[chosen]]] = number
-    rows = np.flatnonzero(blocks >= 0)
-    return Sample(pool[rows], blocks[rows] * cut)
+    return blocks if cut else blocks.clip(max=0)
 
 
 def halved(batch: Batch, correlation: Correlation) -> Sample:

@@ -26,6 +26,7 @@ from basisfit.result.kernel_gaps import Gap
 from basisfit.search.kernels.overfitting import Test, excess_error, smoothing, tested
 from basisfit.search.kernels.problem import Problem, Stage, Tuning
 from basisfit.search.kernels.rows import LARGE_BLOCK_ROWS, pool_of
+from basisfit.search.kernels.screening import misfit_rows
 from basisfit.search.kernels.shaping import best_kind, detailed, warped
 from basisfit.search.kernels.sifting import sifted, with_idle_inputs
 from basisfit.solve.marginal import Evidence
@@ -89,6 +90,8 @@ def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
     pool = pool_of(job, list(kernels.values()))
     problem = Problem(job, formula, list(kernels.values()), pool)
     best = _best(problem, prospect)
+    if best.informed and (marked := misfit_rows(problem, best.marginal, best.parameters)) is not None:
+        best = _best(replace(problem, marked=marked), prospect)
     is_sample = best.batch.size < pool.size or problem.has_more
     for turn in range(MOST_ROUNDS - 1 if job.loss.robust else 0):
         if not best.informed or (usual := _usual(best, LEAST_WILD_SHARE if turn else 0.0)).all():
