@@ -1,7 +1,7 @@
 """How often the 95% intervals of slopes, differences, areas and whole curves hold the truth.
 
 python benchmarks/calibration_answers.py [COUNT] [SEED]. Each row is a model on COUNT tables of 200 rows. Slopes and
-differences are averaged over places along the curve.
+differences are averaged over places along the curve. Of the slopes at the two ends, the less often covered is given.
 """
 
 import sys
@@ -22,6 +22,16 @@ CURVES = {
     "Runge": lambda x: 2 / (1 + 25 * (2 * x - 1) ** 2),
     "kink": lambda x: 3 * np.abs(x - 0.45),
     "line": lambda x: x,
+    "damped wave": lambda x: 2 * np.exp(-2 * x) * np.cos(9 * x),
+    "faint bend": lambda x: x + 0.5 * (x - 0.5) ** 2,
+    "plateau": lambda x: 6 * np.minimum(x, 0.35),
+    "kink on a curve": lambda x: 4 * np.abs(x - 0.62) - 3 * x**2,
+    "three kinks": lambda x: np.interp(x, [-1, 0.23, 0.52, 0.81, 2], [-4, 1.5, 0.4, 0.9, -3]),
+    "knee": lambda x: 6 * np.hypot(0.03, x - 0.75) + 6 * x,
+    "shoulder": lambda x: 2.5 / (1 + ((x - 0.55) / 0.13) ** 2) + 0.7 * np.exp(-(((x - 0.33) / 0.06) ** 2)),
+    "wiggles, then flat": lambda x: np.sin(30 * x) * np.exp(-((x / 0.45) ** 4)),
+    "saturating": lambda x: 2.5 * np.arctan(14 * x),
+    "near a pole": lambda x: 0.25 / (1.08 - x),
 }
 ROWS = [
     ("poly(x, 3)", "cubic"),
@@ -29,20 +39,23 @@ ROWS = [
     ("sigmoid(x)", "logistic"),
     *(("spline(x)", name) for name in list(CURVES)[1:]),
 ]
-AT = np.linspace(0.04, 0.96, 24)
+AT, WHOLE = np.linspace(0.04, 0.96, 24), np.linspace(0, 1, 201)
 
 
 def covered(model, curve, random):
     x = np.append([0, 1], random.random(198))
     fit = bf.fit(model, x, curve(x) + random.normal(0, 0.2, len(x)))
-    reach, (lower, upper) = stats.t.ppf(0.975, fit.n - fit.edf), fit.interval(AT, simultaneous=True)
+    reach, (lower, upper) = stats.t.ppf(0.975, fit.n - fit.edf), fit.interval(WHOLE, simultaneous=True)
     answers = [
-        (fit.derivative(AT, stderr=True), (curve(AT + 1e-6) - curve(AT - 1e-6)) / 2e-6),
+        *(
+            (fit.derivative(at, stderr=True), (curve(at + 1e-6) - curve(at - 1e-6)) / 2e-6)
+            for at in (0, 1, AT)
+        ),
         (fit.difference(AT[1:], AT[:-1]), np.diff(curve(AT))),
         (fit.difference(AT[8:], AT[:-8]), curve(AT[8:]) - curve(AT[:-8])),
         (fit.integral(0.1, 0.7, stderr=True), integrate.quad(curve, 0.1, 0.7)[0]),
     ]
-    whole = ((lower < curve(AT)) & (curve(AT) < upper)).all()
+    whole = ((lower < curve(WHOLE)) & (curve(WHOLE) < upper)).all()
     return [*(np.mean(np.abs(value - true) < reach * error) for (value, error), true in answers), whole]
 
 
@@ -50,10 +63,13 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", bf.BasisfitWarning)
     count, seed = map(int, [*sys.argv[1:], *["200", "0"][len(sys.argv) - 1 :]])
     print(
-        "| Model | Curve | Slopes | Near differences | Far differences | Area | Whole curve |\n"
-        + "|---" * 7
+        "| Model | Curve | End slope | Slopes | Near differences | Far differences | Area | Whole curve |\n"
+        + "|---" * 8
         + "|"
     )
     for number, (model, name) in enumerate(ROWS):
         runs = [covered(model, CURVES[name], np.random.default_rng([seed, number, i])) for i in range(count)]
-        print(f"| `{model}` | {name} |", *(f"{share:.1%} |" for share in np.mean(runs, axis=0)), flush=True)
+        first, last, *rest = np.mean(runs, axis=0)
+        print(
+            f"| `{model}` | {name} |", *(f"{share:.1%} |" for share in [min(first, last), *rest]), flush=True
+        )

@@ -24,7 +24,7 @@ def test_they_are_the_mean_square_errors_of_curves_drawn_from_the_prior():
     sizes = (cutoffs / roughness[:, None]) ** rng.choice(POWERS, count, p=ODDS / ODDS.sum())
     theta = rng.normal(0, np.sqrt(sizes * information[:, None] / information.mean()))
     z, kept = theta + rng.normal(size=theta.shape), 1 / (1 + roughness[:, None] / 300)
-    stated = Components(roughness, information, kept, z).mean_square_errors()
+    stated = Components(roughness, information, kept, z).mean_square_errors()[0]
     assert_allclose(np.mean((kept * z - theta) ** 2 / stated, axis=1), 1, atol=0.1)
 
 
@@ -71,6 +71,35 @@ def test_the_initial_rate_of_a_saturating_curve_is_covered(curve):
         )
         covered += abs(slope - curve(1e-7) / 1e-7) < 2 * stderr
     assert covered >= 16
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [lambda x: 4 * np.maximum(0.58 - x, 0), lambda x: 3 * abs(x - 0.37) + x**2],
+    ids=["hinge", "kink"],
+)
+def test_slopes_and_the_whole_curve_are_covered_at_a_corner(curve):
+    x, slopes, whole = np.linspace(0, 1, 200), [], []
+    for rng in map(np.random.default_rng, range(700, 720)):
+        fit = bf.fit("spline(x)", x, curve(x) + rng.normal(0, 0.2, 200), noise="independent")
+        found, stderr = fit.derivative(x, stderr=True)
+        slopes.append(abs(found - (curve(x + 1e-6) - curve(x)) / 1e-6) < 1.97 * stderr)
+        lower, upper = fit.interval(x, simultaneous=True)
+        whole.append(((lower < curve(x)) & (curve(x) < upper)).all())
+    assert np.mean(slopes) > 0.92
+    assert np.mean(whole) >= 0.9
+
+
+@pytest.mark.parametrize(("corner", "low", "high"), [(0, 0.97, 1.15), (3, 1.36, 1.44)])
+def test_a_band_is_wider_than_its_errors_ask_mostly_where_there_may_be_corners(corner, low, high, tmp_path):
+    data, x = table(4), np.linspace(0, 1, 200)
+    data["y"] += corner * abs(3 * data["x"] % 2 - 1)
+    bf.fit("y ~ spline(x)", data).save(tmp_path / "fit.bf")
+    fit = bf.load(tmp_path / "fit.bf")
+    value, stderr = fit.predict(x, stderr=True)
+    draws = np.random.default_rng(0).multivariate_normal(0 * fit.coef, fit.cov, 4000) @ fit.matrix(x).T
+    expected = np.quantile(abs(draws / stderr).max(axis=1), 0.95)
+    assert low < np.mean((fit.interval(x, simultaneous=True)[1] - value) / stderr) / expected < high
 
 
 def test_the_band_in_a_gap_stays_wide():

@@ -286,6 +286,10 @@ class Basis(ABC):
         """A basis that grows, with these knots and this stiffness in place of a size."""
         raise NotImplementedError
 
+    def is_sharpened(self) -> bool:
+        """Whether its stiffness varies."""
+        return False
+
     def parameters(self) -> tuple[str, ...]:
         """The options to search for, on which its functions depend."""
         return ()

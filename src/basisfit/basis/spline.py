@@ -76,6 +76,9 @@ class Spline(Basis):
     def knotted(self, knots: tuple[float, ...], stiffness: tuple[float, ...] | None = None) -> "Spline":
         return replace(self, k=None, knots=knots, stiffness=stiffness)
 
+    def is_sharpened(self) -> bool:
+        return bool(self.stiffness)
+
     def shapes(self) -> tuple[str, ...]:
         return self.shape
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.arrays import Vector, spans
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.learning import Learned
 from basisfit.model.terms import Formula
 from basisfit.result.posterior import Posterior
-from basisfit.solve.roughness import error_map
+from basisfit.solve.roughness import Line, error_map
 
 #: A smooth with more functions keeps the Bayesian covariance. Its components would cost more than its fit did.
 MOST_FUNCTIONS = 200
@@ -31,21 +31,25 @@ def chosen_smooths(written: Formula, learned: Learned) -> list[Vector]:
     return [each for each in smooths if each.sum() <= MOST_FUNCTIONS]
 
 
-def end_slopes(learned: Learned, columns: Vector) -> Matrix:
-    """(columns × ends), each to a scale of its own. A product has two for each function of the other margins."""
+def lines_of(learned: Learned, columns: Vector) -> list[Line]:
+    """Along the smooth that has these columns. A product has one for each function of the other margins."""
     piece, span = next(each for each in learned.design.placed() if columns[each[1]].any())
     places, found = np.array(np.unravel_index(np.flatnonzero(columns[span]), piece.shape)), []
     for axis, margin in enumerate(piece.margins):
         space, free = learned.design.spaces[margin], piece.free[axis]
-        if learned.textbook.layout.bases[margin].bends and space.cycle() is None:
+        if (basis := learned.textbook.layout.bases[margin]).bends:
             assert not isinstance(free, slice)
-            slopes = space.evaluate([space.landmarks(0)[[0, -1]]], [1])
-            slopes = free.T @ (slopes / np.abs(slopes).max(axis=0))
+            knots = space.landmarks(0)
+            # A hair towards the middle, so that at degree 1 each end cell is bounded by a bend.
+            steps = np.linspace(1e-6, len(knots) - 1 - 1e-6, 2 * len(knots) - 1)
+            slopes = space.evaluate([np.interp(steps, np.arange(len(knots)), knots)], [1]).T
+            slopes = (slopes / np.abs(slopes).max() @ free)[:, places[axis]]
             others = np.ravel_multi_index(
                 tuple(places * (np.arange(len(places)) != axis)[:, None]), piece.shape
             )
-            found += [slopes[places[axis]] * (others == each)[:, None] for each in set(others.tolist())]
-    return np.hstack([np.empty((places.shape[1], 0)), *found])
+            ends, sharpened = space.cycle() is None, basis.is_sharpened()
+            found += [Line(slopes * (others == each), ends, sharpened) for each in np.unique(others)]
+    return found
 
 
 def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, written: Formula) -> Posterior:
@@ -60,10 +64,11 @@ def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, wr
     root, count = posterior.root, posterior.root.shape[1]
     theta = solved.solution.theta / math.sqrt(posterior.variance)
     found = [
-        error_map(theta[each], root[each], shrink[each], end_slopes(solved.learned, each), posterior.inflated)
+        error_map(theta[each], root[each], shrink[each], lines_of(solved.learned, each), posterior.inflated)
         for each in smooths
     ]
-    directions, changes = (np.hstack(each) for each in zip(*found, strict=True))
+    *maps, bands = zip(*found, strict=True)
+    directions, changes = map(np.hstack, maps)
     changes, inflation = posterior.inflated(changes).T, posterior.inflation
     change, coef_root = directions @ changes, posterior.coef_root.copy()
     for rows in spans(len(coef_root), BLOCK_ROWS):  # With very many levels, further copies would be felt.
@@ -72,4 +77,4 @@ def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, wr
         moved = plain @ directions @ changes if 2 * len(changes) < count else plain @ change
         coef_root[rows, :count] += moved / textbook.inflation
     inflation = change + (inflation if np.ndim(inflation) else np.diag(np.full(count, inflation)))
-    return replace(posterior, coef_root=coef_root, inflation=inflation)
+    return replace(posterior, coef_root=coef_root, inflation=inflation, band=float(np.mean(bands)))

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 import numpy as np
 
 from basisfit.accumulate.passes import engine_for
-from basisfit.basis.spline import Spline
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.data.batch import Batch, RowValues
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 
 def count_sharpened(formula: Formula) -> int:
     """How many of its splines have a stiffness that varies."""
-    return sum(isinstance(basis, Spline) and bool(basis.stiffness) for basis in formula.bases())
+    return sum(basis.is_sharpened() for basis in formula.bases())
 
 
 class Inverse(NamedTuple):

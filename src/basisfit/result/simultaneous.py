@@ -45,7 +45,7 @@ def simultaneous_quantile(estimate: Estimate, level: float, asked: Batch) -> flo
     widest = 2 * pointwise
     while missed(widest) > 0:
         widest *= 2
-    return float(brentq(missed, pointwise, widest, xtol=1e-6))
+    return posterior.band * float(brentq(missed, pointwise, widest, xtol=1e-6))
 
 
 def _peaks(coordinates: Matrix, unspanned: Vector) -> tuple[Vector, int]:

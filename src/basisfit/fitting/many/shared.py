@@ -19,7 +19,7 @@ from basisfit.fitting.groups.together import Estimates, in_range
 from basisfit.fitting.many.screen import Screen
 from basisfit.fitting.many.spectral import Smoothed, Spectral
 from basisfit.loop.job import Job
-from basisfit.loop.roughness import chosen_smooths, end_slopes
+from basisfit.loop.roughness import chosen_smooths, lines_of
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula
 from basisfit.solve.roughness import Components
@@ -121,13 +121,12 @@ class Shared:
         (columns,), own = smooths, spectral.stiffness > 0
         functions, kept = spectral.root[columns][:, own], trial.kept[own]
         information, z = 1 / np.sum(functions**2, axis=0), trial.fitted[own] / (kept * sd)
-        found, variances = (
-            Components(spectral.stiffness[own] * information, information, kept, z),
-            trial.kept.copy(),
-        )
-        variances[own] = found.mean_square_errors()
-        shared = found.end_errors(variances[own], functions.T @ end_slopes(spectral.learned, columns))
-        return textbook**2 @ variances + sum((textbook[:, own] @ each) ** 2 for each in shared)
+        found = Components(spectral.stiffness[own] * information, information, kept, z)
+        errors = found.errors([each.of(functions) for each in lines_of(spectral.learned, columns)])
+        variances = textbook[:, ~own] ** 2 @ trial.kept[~own] + textbook[:, own] ** 2 @ errors.variances
+        curves, starts = np.unique(errors.owners, return_index=True)
+        variances[:, curves] += np.add.reduceat((textbook[:, own] @ errors.shared) ** 2, starts, axis=1)
+        return variances
 
     def part(self, trial: Trial) -> Part:
         """Of the curves that are safe."""

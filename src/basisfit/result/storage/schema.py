@@ -247,6 +247,7 @@ KINDS = {
         inflation="number|matrix",
         level="level|null",
         widening="[number]",
+        band="number",
         bias="number",
         flexes="[flex]",
         random="random_effects|null",
