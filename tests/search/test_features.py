@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 
 import basisfit as bf
 from basisfit.basis.knots import bends
+from basisfit.search.features import find
 from basisfit.search.features.residuals import Residuals
 from basisfit.solve.stiffness import Bending
 
@@ -79,6 +80,26 @@ def test_features_with_other_terms_and_options(rows, model, curve, options, tmp_
     assert_allclose(bf.fit(fit.formula, table, **options).predict(table), fit.predict(table), atol=1e-6)
     fit.save(tmp_path / "fit.bf")
     assert_allclose(bf.load(tmp_path / "fit.bf").interval(table), fit.interval(table))
+
+
+def test_levels_with_peaks_of_their_own_share_no_more_knots_than_the_rows_support():
+    rng = np.random.default_rng(23)
+    x, g = rng.uniform(size=1000), np.arange(1000) % 5
+    truth = 100 * (peak(x, 0.1 + g / 12) + peak(x, 0.55 + g / 12))
+    table = {"x": x, "g": g.astype(str), "y": truth + rng.normal(size=1000)}
+    fit = bf.fit("y ~ g * spline(x)", table, noise="independent")
+    assert "stiffness=" in fit.formula and len(fit.coef) <= 1015
+    assert np.std(fit.predict(table) - truth) < 0.8
+
+
+def test_a_peak_is_found_among_many_splines_that_stand_out_by_chance(monkeypatch):
+    rng, searches, search = np.random.default_rng(24), [], find.sharpen
+    monkeypatch.setattr(find, "sharpen", lambda *given: searches.append(given) or search(*given))
+    monkeypatch.setattr(find, "MARGIN", -1.5)
+    table = {f"x{j}": rng.uniform(size=400) for j in range(10)}
+    fit = bf.fit("y ~ spline(.)", table | {"y": 15 * peak(table["x9"]) + rng.normal(size=400)})
+    assert fit.formula.count("stiffness=") == 1 and "stiffness=" in fit.terms[-1].formula
+    assert len(searches) == 1 + find.MOST_MISSES
 
 
 @pytest.mark.parametrize(

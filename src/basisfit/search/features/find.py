@@ -20,6 +20,7 @@ from basisfit.model.terms import Formula
 from basisfit.search.features.knots import MOST_CELLS, Sharpened, sharpen
 from basisfit.search.features.strands import Strand, strands_of
 from basisfit.search.growth import growing
+from basisfit.search.ladder import QUICK_COEFFICIENTS
 from basisfit.search.noise.suspects import is_noise_along, usual_jump
 from basisfit.search.splines import FormulaSolver
 
@@ -30,6 +31,10 @@ UNEVEN, NARROW = 14.0, 0.15
 MARGIN = 0.4
 #: And if the curve has this many degrees of freedom, as a feature may have led it to follow correlated noise.
 WIGGLY = 100
+#: After so many splines whose search finds nothing, no more are searched.
+MOST_MISSES = 4
+#: Curves may share this many cells, however few rows each has.
+LEAST_CELLS = 80
 
 
 def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaSolver) -> Direct:
@@ -43,13 +48,23 @@ def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaS
     claimed = {x for each in parametric_among(job.formula.bases()) for x in each.inputs}
     curve, sample = solved.curve(job.survey.n), job.survey.sample
     left, stepped = sample.y - curve(sample), usual_jump(sample.y)
+    suspects = []
     for basis in (each for each in growing(written) if each.inputs[0] not in claimed):
         if stepped and is_noise_along(job, solved, basis.inputs[0]):
             solved = solved.holding_back({basis.inputs[0].text})
             continue  # The jumps of a coarse reading are no features.
-        if (spline := _Spline.of(written, basis, solved)) and (found := spline.sharpened(job, curve, left)):
-            sharper[spline.basis], weight = spline.merged(found)
+        if (spline := _Spline.of(written, basis, solved)) and (strands := spline.suspects(job, curve, left)):
+            suspects.append((spline, strands))
+    # Among many splines some stand out by chance, so the searches start with the plainest and give up in time.
+    if len(suspects) > MOST_MISSES:
+        suspects.sort(key=lambda each: -each[0].plainness(each[1]))
+    misses = 0
+    for spline, strands in suspects:
+        if found := [each for strand in strands if (each := spline.sharpened(strand))]:
+            sharper[spline.basis], weight = spline.merged(found, job.survey.n)
             start[np.flatnonzero([user == spline.basis for user in users])] = weight
+        elif (misses := misses + 1) == MOST_MISSES:
+            break
     if not sharper:
         return solved
     formula = learned.formula.mapped(
@@ -74,7 +89,8 @@ class _Spline:
         """None if its penalty is given, or if it is multiplied by anything but factors."""
         learned = solved.learned
         terms = zip(written.terms, learned.formula.terms, strict=True)
-        uses = [(a, b) for pair in terms for a, b in zip(*pair, strict=True) if a.bare() == basis]
+        pairs = (each for pair in terms for each in zip(*pair, strict=True))
+        uses = [(a, b) for a, b in pairs if a.inputs == basis.inputs and a.bare() == basis]
         margin, bases = learned.margin(uses[0][1]), learned.textbook.layout.bases
         partners = {m for piece in learned.design.pieces if margin in piece.margins for m in piece.margins}
         if any(a.weight() is not None for a, _ in uses) or any(
@@ -85,24 +101,35 @@ class _Spline:
         assert isinstance(space, BSplines)
         return _Spline(solved, bases[margin], margin, space)
 
-    def sharpened(self, job: Job, curve: RowValues, left: Vector) -> list[Sharpened]:
-        """For each of its curves that does decisively better so. The first look at them costs no pass."""
+    def suspects(self, job: Job, curve: RowValues, left: Vector) -> list[Strand]:
+        """Those of its curves that deserve a search. This first look costs no pass."""
         strands = strands_of(job, self.solved, self.margin, curve, left)
         if strands and self._unevenness() <= UNEVEN:
-            strands = [each for each in strands if each.edf > WIGGLY or each.sampled.stretches(MARGIN)]
-        return [found for strand in strands if (found := self._sharpened(strand))]
+            return [each for each in strands if each.edf > WIGGLY or each.sampled.stretches(MARGIN)]
+        return strands
 
-    def _sharpened(self, strand: Strand) -> Sharpened | None:
+    def plainness(self, strands: list[Strand]) -> float:
+        """The strongest sign of a feature in these, in twice the log likelihood."""
+        stretches = [stretch.z**2 for each in strands for stretch in each.sampled.stretches(MARGIN)]
+        return max([self._unevenness(), *stretches])
+
+    def sharpened(self, strand: Strand) -> Sharpened | None:
+        """None unless it does decisively better so."""
         left, curve = strand.of_all_rows()
         with blas_for(self.space.size):
             return sharpen(self.space, left, curve, strand.edf)
 
-    def merged(self, found: list[Sharpened]) -> tuple[Basis, float]:
+    def merged(self, found: list[Sharpened], rows: int) -> tuple[Basis, float]:
         """With the knots of all its curves and at each place the least of their stiffnesses, and its penalty."""
         space = self.space
-        edges = reduce(np.union1d, [each.edges for each in found])
-        if len(edges) > MOST_CELLS:
-            edges = max((each.edges for each in found), key=len)
+        curves = sum(
+            math.prod(piece.shape) // piece.shape[piece.margins.index(self.margin)]
+            for piece in self.solved.learned.design.pieces
+            if self.margin in piece.margins
+        )
+        # Every curve gets every knot, so they are kept to what the rows can support.
+        most = min(MOST_CELLS, max(max(rows, QUICK_COEFFICIENTS) // curves, LEAST_CELLS))
+        edges = _thinned(reduce(np.union1d, [each.edges for each in found]), most)
         places = bends(edges, space.degree, space.period is not None).places
         logs = np.min(
             [np.interp(places, each.places, each.logs, period=space.period) for each in found], axis=0
@@ -147,6 +174,13 @@ def _shares(values: Matrix) -> Matrix:
     running = running[:, [*range(0, count, count // 64 + 1), count]] / np.maximum(running[:, -1:], 1e-300)
     first, last = np.triu_indices(running.shape[1], 1)
     return running[:, last] - running[:, first]
+
+
+def _thinned(edges: Vector, cells: int) -> Vector:
+    """Without the knots that are closest to their neighbours, until no more than so many cells are left."""
+    while len(edges) - 1 > cells:
+        edges = np.delete(edges, 1 + np.argmin(edges[2:] - edges[:-2]))
+    return edges
 
 
 def _rounded(edges: Vector) -> tuple[float, ...]:

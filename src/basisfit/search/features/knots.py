@@ -22,7 +22,7 @@ LEAST_GAIN = 6.0
 #: A cell is halved if the bends there take more than this share of a degree of freedom each.
 CROWDED = 0.5
 #: Where no residuals stand out, each new knot beyond so many must lower AIC by this much.
-FREE_KNOTS, KNOT_COST = 80, 0.4
+FREE_KNOTS, KNOT_COST = 80, 0.5
 #: How many of the stretches that stand out get knots in one round.
 MOST_STRETCHES = 30
 BLOCK_ROWS = 500
