@@ -90,6 +90,6 @@ def smoothed_variances(problem: Problem, diagonals: Matrix, weights: Vector) -> 
     root = inverse_root(gram + np.diag(shrink))
     inverse = root @ root.T
     noisy = diagonals @ np.vecdot(inverse @ problem.meat, inverse)
-    plain = diagonals @ (inverse.diagonal() - np.square(inverse, out=inverse) @ shrink)  # VΦᵀWΦV = V − VSV.
+    plain = diagonals @ (inverse.diagonal() - inverse**2 @ shrink)  # VΦᵀWΦV = V − VSV.
     usual = problem.meat.trace() / gram.trace()
     return np.divide(noisy, plain, out=np.full(len(plain), usual), where=(noisy > 0) & (plain > 0))
