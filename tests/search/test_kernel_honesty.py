@@ -44,7 +44,7 @@ def test_a_wild_row_is_no_evidence():
 
 def test_all_the_rows_show_what_the_tuning_rows_cannot(monkeypatch):
     few_tuning_rows(monkeypatch, 60)
-    x, noise = np.random.default_rng(0).uniform(-2, 2, 12_000), np.random.default_rng(1).normal(size=9_000)
+    x, noise = np.random.default_rng(0).uniform(-2, 2, 12_000), np.random.default_rng(1).normal(size=12_000)
     fit = bf.fit("kernel(x, centers=50)", x, 0.1 * np.sin(2 * x) + noise)
     assert "Tuning found no more" in str(fit)
     assert fit.terms[0].pvalue < 1e-6
