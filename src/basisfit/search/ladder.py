@@ -13,7 +13,7 @@ from basisfit.model.terms import Formula
 from basisfit.search.growth import growing
 
 #: Growth stops at this many coefficients. Beyond that share of its limit, a step takes much of the time of the last.
-MOST_COEFFICIENTS, NEAR_LIMIT = 1_700, 0.647
+MOST_COEFFICIENTS, NEAR_LIMIT = 1_700, 0.65
 #: A step doubles the size, or else takes one of these shares of that.
 PACES = 1.0, 0.6, 0.3
 #: It stops sooner beside very many levels, each of which has a sum for each coefficient.
@@ -22,6 +22,7 @@ MOST_LEVEL_SUMS = 50_000_000
 FIRST_COEFFICIENTS, QUICK_COEFFICIENTS = 250, 750
 #: Rows that may be correlated or outlying support this share of that. Each trial on them is three times the work too.
 DOUBTED = 2 / 3
+#: A model is simple if its terms hold no more smooths than this.
 FEW_PENALTIES = 8
 #: The first size of a margin, where its product has two or more splines.
 FIRST_SIZES = {2: 10, 3: 5}
@@ -84,7 +85,9 @@ class Ladder:
         levels = count_levels(self.formula, survey) if survey.levels else 0
         share = DOUBTED if self.job.noise is not None or self.job.loss.robust else 1
         supported = MOST_COEFFICIENTS if self.beyond_rows else int(share * max(survey.n, QUICK_COEFFICIENTS))
-        return min(supported, MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))
+        # Other terms, such as a kernel, may have a coefficient for each row already.
+        least = self.count({basis: room.least for basis, room in self.rooms.items()}) + FIRST_COEFFICIENTS
+        return min(max(supported, least), MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))
 
     @cached_property
     def is_simple(self) -> bool:
