@@ -15,7 +15,7 @@ from basisfit.solve.roughness import Line, error_map
 
 #: A smooth with more functions keeps the Bayesian covariance. Its components would cost more than its fit did.
 MOST_FUNCTIONS = 200
-BLOCK_ROWS = 4_000
+BLOCK_ENTRIES = 250_000
 
 
 def chosen_smooths(written: Formula, learned: Learned) -> list[Vector]:
@@ -71,10 +71,13 @@ def over_roughness(posterior: Posterior, textbook: Posterior, solved: Solved, wr
     directions, changes = map(np.hstack, maps)
     changes, inflation = posterior.inflated(changes).T, posterior.inflation
     change, coef_root = directions @ changes, posterior.coef_root.copy()
-    for rows in spans(len(coef_root), BLOCK_ROWS):  # With very many levels, further copies would be felt.
+    for rows in spans(len(coef_root), BLOCK_ENTRIES // (count or 1)):  # Whole copies would be felt.
         plain = textbook.coef_root[rows, :count]
         # Beside a large surface the change has low rank, which spares a product of full size.
         moved = plain @ directions @ changes if 2 * len(changes) < count else plain @ change
-        coef_root[rows, :count] += moved / textbook.inflation
-    inflation = change + (inflation if np.ndim(inflation) else np.diag(np.full(count, inflation)))
-    return replace(posterior, coef_root=coef_root, inflation=inflation, band=float(np.mean(bands)))
+        coef_root[rows, :count] += np.divide(moved, textbook.inflation, out=moved)
+    if np.ndim(inflation):
+        change += inflation
+    else:
+        change.flat[:: count + 1] += inflation
+    return replace(posterior, coef_root=coef_root, inflation=change, band=float(np.mean(bands)))
