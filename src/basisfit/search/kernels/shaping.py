@@ -15,8 +15,10 @@ from basisfit.search.kernels.problem import Problem, Stage
 RELATIVE_WIDTHS = {"gaussian": 1.0, "matern52": 1.6, "matern32": 2.4}
 #: A rougher kind or a set of warps must raise twice the log posterior by the first, and detail by the second.
 LEAST_GAIN, LEAST_DETAIL_GAIN = 2.0, 6.0
-#: Fewer rows than these cannot tell a warp, or a second set of widths.
-WARP_ROWS, DETAIL_ROWS = 20, 150
+#: A warp closes a hole of this share of the range, which no row can contradict. It must then gain this much more.
+HOLE_SHARE, HOLE_CHARGE = 0.2, 8.0
+#: Fewer rows than these cannot tell a warp, or a second set of widths: in all, or for each width.
+WARP_ROWS, DETAIL_ROWS, DETAIL_ROWS_EACH = 20, 150, 15
 #: Only this many inputs are tried with a warp: those that count the most.
 MOST_WARPS = 40
 #: A warp that keeps this share of its input as it is, is tried without.
@@ -59,7 +61,15 @@ def warped(problem: Problem, stage: Stage, index: int) -> Stage:
     own, rival = np.append(stage.own(index), np.zeros(2 * len(warps))), stage.trial.score - LEAST_GAIN
     found = stage.changed(index, covariance, own).minimised(rival)
     found = _straightened(found, index)
+    if any(_has_hole(plain.x[:, k]) for k in found.marginal.covariances[index].positions):
+        rival -= HOLE_CHARGE
     return found if found.trial.score < rival else stage
+
+
+def _has_hole(x: Vector) -> bool:
+    """Whether a wide stretch with many rows on either side has none."""
+    x, side = np.sort(x), int(HOLE_SHARE * len(x))
+    return bool(np.diff(x[side : len(x) - side]).max() > HOLE_SHARE * np.ptp(x))
 
 
 def _straightened(stage: Stage, index: int) -> Stage:
@@ -76,7 +86,7 @@ def _straightened(stage: Stage, index: int) -> Stage:
 def detailed(problem: Problem, stage: Stage, index: int) -> Stage:
     """At its optimum, with a second, narrower kernel added if that gains enough."""
     kernel, plain = problem.kernels[index], stage.marginal.covariances[index]
-    if stage.marginal.dof < DETAIL_ROWS or plain.free.sum() < 2:
+    if stage.marginal.dof < max(DETAIL_ROWS, DETAIL_ROWS_EACH * plain.free.sum()) or plain.free.sum() < 2:
         return stage.minimised() if problem.has_more else stage
     own = plain.named(stage.own(index))
     surprises = stage.marginal.surprises(stage.trial.parameters)
