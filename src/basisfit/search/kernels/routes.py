@@ -231,12 +231,7 @@ def _bounded(job: Job, formula: Formula, sparing: bool = False) -> Formula:
     If it is `sparing`, a kernel gets no more than it needs.
     """
     opened = [k for k in kernels_among(formula.bases()) if k.centers is None and not k.modes]
-    penalties = {k.bare(): k.penalty for k in opened if k.penalty and sparing}
-    needs = {
-        bare: _needed(job, k)
-        for bare, penalty in penalties.items()
-        for k in kernels_among([bare.weighted(penalty)])
-    }
+    needs = {k.bare(): _needed(job, k) for k in opened if k.penalty and sparing}
 
     def with_count(count: int) -> Formula:
         def counted(kernel: Kernel) -> Kernel:
