@@ -1,23 +1,52 @@
 """REML for one penalty and many responses. One eigendecomposition serves them all (Demmler and Reinsch 1975)."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Vector
 from basisfit.solve.factors import inverse_root
+from basisfit.solve.likelihood import misfit
 from basisfit.solve.problem import Problem
 from basisfit.solve.reml import TOLERANCE, RestrictedFit, restricted_fit, weight_range
 
 #: In log λ: the spacing of the grid, and how far from the middle of the range the eigenvalues can be trusted.
 SPACING, TRUSTED = 0.5, 30.0
+#: A fit that leaves less than this share of the sum of squares is scored from a factor of its own.
+CLOSE = 1e-6
 
 
-def scanned_fit(problem: Problem, diagonal: Vector) -> RestrictedFit:
+class Scanned(NamedTuple):
+    """A fit's score and degrees of freedom, and what gives the rest of it."""
+
+    score: float
+    edf: float
+    fit: Callable[[], RestrictedFit]
+
+    @staticmethod
+    def of(fit: RestrictedFit) -> "Scanned":
+        return Scanned(fit.score, fit.edf, lambda: fit)
+
+
+def scanned_fit(problem: Problem, diagonal: Vector) -> Scanned:
     """`restricted_fit` for one penalty and an unknown noise level, with a score that is smooth in the problem."""
-    if (weight := Spectrum(problem, diagonal).best_weight(problem, flat=1e-7)) is None:
-        return restricted_fit(problem, diagonal[None])
-    return restricted_fit(problem, np.empty((0, problem.size)), weight * diagonal)
+    spectrum = Spectrum(problem, diagonal)
+    if (weight := spectrum.best_weight(problem, flat=1e-7)) is None:
+        return Scanned.of(restricted_fit(problem, diagonal[None]))
+    fit = partial(restricted_fit, problem, np.empty((0, problem.size)), weight * diagonal)
+    sizes = 1 + (weight / math.exp(spectrum.middle) - 1) * spectrum.stiffness
+    total = problem.gram[-1, -1]
+    deviance = total - (problem.gram[-1, :-1] @ spectrum.root @ spectrum.directions) ** 2 @ (1 / sizes)
+    if deviance <= CLOSE * total:
+        return Scanned.of(fit())
+    determinants = (
+        np.log(sizes / spectrum.root.diagonal() ** 2).sum() - np.log(weight * diagonal[diagonal > 0]).sum()
+    )
+    score = misfit(float(deviance), int(spectrum.dof), known_scale=False).score + float(determinants)
+    return Scanned(score, float((1 - spectrum.stiffness) @ (1 / sizes)), fit)
 
 
 class Spectrum:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.data.expression import Expression
+from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
@@ -84,7 +85,8 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
     text, words = described(job, correlation, [] if level is None else inputs)
     curve = solved.curve(job.survey.n) if None in inputs else no_curve
     noise = Noise(text, words, variance, dof, correlation, level, curve)
-    if hedge is not None and fullest is not None and correlation is fullest.found.correlation:
+    # What only a sample leaves in doubt is not worth a pass, as the other rows might rule it out.
+    if hedge and fullest and correlation is fullest.found.correlation and job.survey.n <= SAMPLE_ROWS:
         noise = replace(noise, hedged=replace(noise, correlation=hedge[0], variance=hedge[1]))
     return Finding(noise, fullest)
 

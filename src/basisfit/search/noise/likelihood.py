@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from basisfit.solve.nested import leading_fits
 from basisfit.solve.newton import Newton
 from basisfit.solve.problem import Problem
 from basisfit.solve.reml import RestrictedFit, restricted_fit
-from basisfit.solve.spectrum import scanned_fit
+from basisfit.solve.spectrum import Scanned, scanned_fit
 
 #: Of more rows than a survey's sample, about this many are taken in stretches, and as many spread over the rest.
 STRETCH_ROWS, STRETCHES, LEAST_SERIES = 4_000, 8, 40
@@ -82,15 +81,21 @@ def correlated_sample(survey: Survey, correlation: Correlation) -> Batch:
     return sample[correlation.places(sample).order()]
 
 
-class Evidence(NamedTuple):
+@dataclass(eq=False)
+class Evidence:
     """The fit of the sample under one correlation, or under none."""
 
     correlation: Correlation | None
-    fit: RestrictedFit
+    scanned: Scanned
     #: log|R|.
     determinant: float
     #: −2 log likelihood, with the cost of flexibility.
     score: float
+
+    @cached_property
+    def fit(self) -> RestrictedFit:
+        """Most trials need only their score."""
+        return self.scanned.fit()
 
 
 @dataclass(eq=False)
@@ -155,14 +160,25 @@ class Likelihood:
         gram = values @ values.T
         problem = Problem(gram, None, values.shape[1], float(gram.diagonal()[:-1].mean()))
         if len(self.diagonals) == 1:
-            fit = scanned_fit(problem, self.diagonals[0])
+            scanned = scanned_fit(problem, self.diagonals[0])
         else:
-            fit = restricted_fit(problem, self.diagonals, start=None if afresh else self._start)
-        self._start = np.exp(fit.parameters)
-        edf = fit.edf
+            scanned = Scanned.of(
+                restricted_fit(problem, self.diagonals, start=None if afresh else self._start)
+            )
+        found = Evidence(
+            correlation, scanned, determinant, scanned.score + determinant + FLEXIBILITY_COST * scanned.edf
+        )
+        self._resume_from(found)
         if self.random is not None:
-            edf -= float(np.sum((1 - fit.shrink * np.vecdot(fit.root, fit.root))[self.random]))
-        return Evidence(correlation, fit, determinant, fit.score + determinant + FLEXIBILITY_COST * edf)
+            found.score -= FLEXIBILITY_COST * float(
+                np.sum((1 - found.fit.shrink * found.fit.variances)[self.random])
+            )
+        return found
+
+    def _resume_from(self, found: Evidence) -> None:
+        """Several penalties are sought from where they were. One is scanned."""
+        if len(self.diagonals) > 1:
+            self._start = np.exp(found.fit.parameters)
 
     @cached_property
     def independent(self) -> Evidence:
@@ -183,7 +199,7 @@ class Likelihood:
             )
 
         first = min((at(start, afresh=True) for start in starts), key=lambda trial: trial.score)
-        self._start = np.exp(first.found.fit.parameters)
+        self._resume_from(first.found)
         if first.score > bar + HOPE + HOPE_PER_ROW * len(self.gaps):
             return first.found, LEAST_DOF
 
@@ -206,7 +222,7 @@ class Likelihood:
 
     def gain(self, found: Evidence) -> float:
         """Over independent noise, in twice the restricted log likelihood."""
-        return self.independent.fit.score - found.fit.score - found.determinant
+        return self.independent.scanned.score - found.scanned.score - found.determinant
 
     def residuals(self, found: Evidence) -> Vector:
         return self.values[-1] - found.fit.theta @ self.values[:-1]
