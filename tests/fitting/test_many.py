@@ -1,6 +1,7 @@
 """Each of many curves gets what an ordinary fit gives it alone."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -267,3 +268,15 @@ X = np.linspace(0, 1, 20)
 def test_refusals(data, Y, message):
     with pytest.raises(bf.BasisfitError, match=message):
         bf.fit_many("x", data, Y)
+
+
+def test_very_many_levels_are_not_formed_as_columns():
+    rng = np.random.default_rng(0)
+    data, Y = {"x": rng.uniform(size=9000), "g": np.arange(9000) % 3000}, rng.normal(size=(9000, 8))
+    tracemalloc.start()
+    fits = bf.fit_many("x + factor(g)", data, Y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    x, y = (each.reshape(3, 3000, -1) - each.reshape(3, 3000, -1).mean(axis=0) for each in (data["x"], Y))
+    assert_allclose(fits.coef[:, 1], np.sum(x * y, axis=(0, 1)) / np.sum(x * x))
+    assert peak < 8 * 9000 * 3000 / 2

@@ -22,7 +22,6 @@ from basisfit.fitting.groups.run import (
 )
 from basisfit.fitting.groups.suspects import suspected
 from basisfit.fitting.many.curves import Curves, read_curves
-from basisfit.fitting.many.screen import Screen
 from basisfit.fitting.many.shared import Shared, Trial
 from basisfit.fitting.many.sizes import Nesting
 from basisfit.fitting.many.splines import Growth
@@ -101,7 +100,7 @@ def _sharing(curves: Curves, left: Vector, members: Indices, seen: Vector | bool
     try:
         job = curves.numbered(seen)
         batch = job.rows.collect()
-        shared = Shared(job, batch, Screen.of(job, batch))
+        shared = Shared(job, batch)
         if (trials := _trials(shared, len(members))) is None:
             return
     except BasisfitError:  # Each curve's own fit says what is wrong.

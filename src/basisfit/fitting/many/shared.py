@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.errors import BasisfitError
 from basisfit.fitting.finish import is_far_from_one
@@ -67,9 +68,13 @@ class Shared:
 
     job: Job
     batch: Batch
-    screen: Screen
     _spectra: dict[Formula, Spectral | None] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
+
+    @cached_property
+    def screen(self) -> Screen:
+        """It has a probe for each level, so it waits until Φ is known to be small."""
+        return Screen.of(self.job, self.batch)
 
     def at(self, formula: Formula) -> Spectral | None:
         """The factorisation for a formula whose sizes are given, made once. Failing the usual basis, a careful one."""
