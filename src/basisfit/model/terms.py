@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from basisfit.basis.polynomial import Line
 from basisfit.basis.protocol import Basis
 from basisfit.core.cached import cached_property
+from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError
 
@@ -72,6 +73,19 @@ class Formula:
 
     def has_shapes(self) -> bool:
         return any(basis.shapes() for basis in self.bases())
+
+    @property
+    def offsets(self) -> tuple[Term, ...]:
+        """They are the last of the terms."""
+        return tuple([term for term in self.terms if term[0].is_offset])
+
+    def without_offsets(self) -> "Formula":
+        return replace(self, terms=self.terms[: -len(self.offsets)]) if self.offsets else self
+
+    def less_offsets(self, batch: Batch) -> Batch:
+        """The rows that the other terms are to fit, for a search that cannot pin a coefficient."""
+        known = [batch.values[basis.inputs[0].text] for (basis,) in self.offsets]
+        return replace(batch, y=batch.y - sum(known)) if known else batch
 
     def merged(self, fitted: "Formula", pick: Callable[[Basis, Basis], Basis]) -> "Formula":
         """With each basis replaced by pick(basis, found), where `found` is what became of it in a fit."""

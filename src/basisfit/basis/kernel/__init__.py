@@ -85,6 +85,10 @@ class Kernel(Basis):
     def keys(self) -> tuple[str, ...]:
         return (*(x.text for x in self.inputs), *map(label_key, self.factors))
 
+    @property
+    def needs_tuning(self) -> bool:
+        return not self.raw and None in (self.width, self.penalty)
+
     def labels(self) -> tuple[Expression, ...]:
         return self.factors
 

@@ -40,7 +40,7 @@ from basisfit.model.learning import count_coefficients
 from basisfit.model.terms import Formula
 from basisfit.result.kernel_gaps import Gap
 from basisfit.search.growth import grow
-from basisfit.search.kernels.joining import tuned_jointly
+from basisfit.search.kernels.levels import tuned_beside_levels
 from basisfit.search.kernels.relevance import relevance_notes
 from basisfit.search.kernels.tuning import Prospect
 
@@ -73,7 +73,7 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
         _check_gpu(job.options.device, term)
     if any(kernel.centers == "all" for kernel in written):
         check_exact(job.survey.n)
-    formula, allowances, silent = tuned_jointly(
+    formula, allowances, silent = tuned_beside_levels(
         job, formula, Prospect() if term is None else _prospect(job, written[0])
     )
     if term is None:

@@ -33,7 +33,13 @@ def sifted(problem: Problem, stage: Stage) -> Sifted:
     (kernel, *others), covariance = problem.kernels, stage.marginal.covariances[0]
     total = int(covariance.free.sum())
     # Rows that tuning does not see may show more inputs to count.
-    if others or kernel.kind or total < MANY_INPUTS or stage.batch.size < problem.pool.size:
+    if (
+        others
+        or kernel.kind
+        or not kernel.mixes
+        or total < MANY_INPUTS
+        or stage.batch.size < problem.pool.size
+    ):
         return Sifted(problem, stage)
     if stage.trial.residuals is None or not tested(stage.marginal, stage.trial, 0).passed:
         return Sifted(problem, stage)

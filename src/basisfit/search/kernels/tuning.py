@@ -84,11 +84,11 @@ def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
     for kernel in kernels_among(formula.bases()):
         kernel.check_shapes()
         kernels.setdefault(kernel.bare(), kernel)
-    if all(kernel.raw or None not in (kernel.width, kernel.penalty) for kernel in kernels.values()):
+    if not any(kernel.needs_tuning for kernel in kernels.values()):
         return Tuned(formula, {})
     reuse_freed_memory()
     pool = pool_of(job, list(kernels.values()))
-    problem = Problem(job, formula, list(kernels.values()), pool)
+    problem = Problem(job, formula.without_offsets(), list(kernels.values()), formula.less_offsets(pool))
     best = _best(problem, prospect)
     if best.informed and (marked := misfit_rows(problem, best.marginal, best.parameters)) is not None:
         best = _best(replace(problem, marked=marked), prospect)

@@ -144,7 +144,10 @@ def _take_turns(
 ) -> None:
     """Until they settle. Beside plain columns alone, which follow the curves exactly, one turn does all."""
     inputs = {term: inputs_of(term.found, rows) for term in terms}
-    others = [b for b in job.formula.bases() if not (lowranks_among([b]) or b.straight or b.reads == "label")]
+    beside = [b for b in job.formula.bases() if not lowranks_among([b])]
+    others = job.options.ridge is None or any(
+        b.random or not (b.straight or b.reads == "label") for b in beside
+    )
     before: Vector | None = None
     for turn in range(MOST_ROUNDS if job.loss.robust or len(terms) > 1 or others else 1):
         ranks = [len(term.found.curves) for term in terms]

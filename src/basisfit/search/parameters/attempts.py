@@ -84,7 +84,7 @@ class Attempts:
         if (
             unsized(self.formula)
             or unknown_cycles(self.formula.bases())
-            or any(b.smooth for b in self.formula.bases())
+            or any(b.smooth or b.random for b in self.formula.bases())
         ):
             for _ in range(2):
                 formula = self.formula.mapped(

@@ -41,7 +41,9 @@ def projection_of(
 ) -> Projection:
     """With these `weights` of the penalties, or else stiff ones. The batch is that `share` of their rows."""
     design, margins = learned.design, list(map(learned.margin, bases))
-    still = [(piece, span) for piece, span in design.placed() if set(margins).isdisjoint(piece.margins)]
+    batch, apart = learned.formula.less_offsets(batch), {*margins}
+    apart.update(learned.margin(offset) for (offset,) in learned.formula.offsets)
+    still = [(piece, span) for piece, span in design.placed() if apart.isdisjoint(piece.margins)]
     columns = np.r_[tuple(span for _, span in still)] if still else np.empty(0, np.intp)
     others = (
         design.restricted([piece for piece, _ in still]).evaluate(batch)

@@ -143,11 +143,12 @@ class _Search:
 
     def _cycles(self, found: Found, weights: Vector) -> Cycles:
         survey, formula = self.job.survey, self.formula.mapped(found.filled)
-        learned = learn(formula, survey, careful=any(basis.can_take_care() for basis in formula.bases()))
+        careful = any(basis.can_take_care() for basis in formula.bases())
+        learned = learn(formula.without_offsets(), survey, careful)
         batch = thinned(self.batch, max(SAMPLE_ROWS, 6 * MOST_ENTRIES // learned.design.size))
         shrink = weights @ learned.diagonals() * (batch.size / survey.n)
         return Cycles(
-            batch,
+            formula.less_offsets(batch),
             learned,
             [found.filled(r.basis) for r in self.reaches],
             self.reaches,
