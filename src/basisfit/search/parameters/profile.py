@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from basisfit.basis.parametric import INTERCEPT_VARIABLE, Parametric
+from basisfit.basis.parametric.template import without_level
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.tails import two_sided
@@ -113,8 +114,8 @@ def _problem(inference: Inference, bases: list[Parametric], batch: Batch) -> tup
     ]
     searched, linear = [], []
     for part, own in zip(problem.parts, plain, strict=True):
-        searched += [slot.name * (slot.name.partition("[")[0] in own) for slot in part.template.parameters]
-        listed = [slot.name * (slot.name.partition("[")[0] in own) for slot in part.template.coefficients]
+        searched += [slot.name * (without_level(slot.name) in own) for slot in part.template.parameters]
+        listed = [slot.name * (without_level(slot.name) in own) for slot in part.template.coefficients]
         linear += listed if part.multipliers is None else [""] * part.width
     if INTERCEPT_VARIABLE in plain[0] and len(problem.others) == 1:
         problem, linear = with_constant(problem), [*linear, plain[0][INTERCEPT_VARIABLE]]

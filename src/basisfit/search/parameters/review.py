@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from basisfit.basis.parametric import Parametric
+from basisfit.basis.parametric.template import without_level
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import EPSILON
 from basisfit.core.tails import tail
@@ -97,7 +98,7 @@ def _out_of_range(job: Job, inference: Inference, bases: Mapping[Basis, Parametr
     free = {name for basis in far for name in basis.names_used() - dict(basis.held).keys()}
     values = {name: value for name, (value, _) in inference.parameters.items()}
     huge = [name for name, value in values.items() if not math.isfinite(value)]
-    tiny = [name for name, value in values.items() if value == 0 and name.partition("[")[0] in free]
+    tiny = [name for name, value in values.items() if value == 0 and without_level(name) in free]
     for names, size in ((huge, "large"), (tiny, "small")):
         if names:
             yield (
@@ -140,7 +141,7 @@ def _on_bounds(inference: Inference, bases: Mapping[Basis, Parametric]) -> Itera
     found += [(basis, name, value) for basis in bases.values() for name, value in basis.held if name != REST]
     for basis, name, value in found:
         given = dict(basis.bounds)
-        ends = set(given.get(name) or given.get(name.partition("[")[0]) or ())
+        ends = set(given.get(name) or given.get(without_level(name)) or ())
         if value not in ends:
             yield (
                 f"the search ended on a bound: {name} = {value:.6g} is as far as {basis} can go on these data, so "
