@@ -58,7 +58,7 @@ class Problem:
     @property
     def has_more(self) -> bool:
         """Whether another sample than the first can tell more."""
-        return self.job.noise is None and rows.may_cut(self.kernels) and self.pool.size > rows.WHOLE_ROWS
+        return rows.may_cut(self.job, self.kernels) and self.pool.size > rows.WHOLE_ROWS
 
     def plain(self) -> list[KernelCovariance]:
         """At the first widths, and on no rows yet."""
@@ -99,13 +99,11 @@ class Problem:
     def _sample(
         self, covariances: Sequence[KernelCovariance], parts: list[Vector], most: int, size: int
     ) -> rows.Sample:
-        cut, noise = rows.may_cut(self.kernels), self.job.noise
-        blocks = rows.blocks_of(*self.places(covariances, parts), most, size, cut and noise is None)
+        cut = rows.may_cut(self.job, self.kernels)
+        blocks = rows.blocks_of(*self.places(covariances, parts), most, size, cut)
         if self.marked is not None:
             blocks[self.marked] = blocks.max() + 1
         taken = np.flatnonzero(blocks >= 0)
-        if cut and noise and noise.correlation:
-            return rows.halved(self.pool[taken], noise.correlation)
         return rows.Sample(self.pool[taken], blocks[taken])
 
     def on(self, sample: rows.Sample, like: Sequence[KernelCovariance]) -> tuple[Batch, Tuning]:

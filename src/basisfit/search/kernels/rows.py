@@ -17,7 +17,6 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
 from basisfit.loop.job import Job
-from basisfit.noise.correlation import Correlation
 
 #: Up to the first count the rows are one block. Beyond it there are two, or else blocks of about the second.
 WHOLE_ROWS, BLOCK_ROWS = 600, 300
@@ -54,9 +53,12 @@ def _firsts(values: Matrix) -> Indices:
     return np.unique(row_keys(values), return_index=True)[1]
 
 
-def may_cut(kernels: Sequence[Kernel]) -> bool:
-    """Blocks are nearly independent only if K falls with distance."""
-    return all(kernel.kind in (None, *STATIONARY) for kernel in kernels)
+def may_cut(job: Job, kernels: Sequence[Kernel]) -> bool:
+    """Blocks are nearly independent only if K and the noise's covariance both fall with distance in the inputs.
+
+    Nor can the rows be halved along serial noise, as most of what shows a trend is the difference between the halves.
+    """
+    return job.noise is None and all(kernel.kind in (None, *STATIONARY) for kernel in kernels)
 
 
 def first_count(kernels: Sequence[Kernel]) -> int:
@@ -82,10 +84,3 @@ def blocks_of(points: Matrix, caps: Vector, most: int, size: int, cut: bool) -> 
     for number, chosen in enumerate(sample_positions(len(groups), count - spread), spread):
         blocks[rest[groups[chosen]]] = number
     return blocks if cut else blocks.clip(max=0)
-
-
-def halved(batch: Batch, correlation: Correlation) -> Sample:
-    """Cut in the middle of the noise's own order, which parts the fewest rows that share some of it."""
-    blocks = np.zeros(batch.size, np.intp)
-    blocks[correlation.places(batch).order()[batch.size // 2 :]] = batch.size > WHOLE_ROWS
-    return Sample(batch, blocks)
