@@ -45,14 +45,16 @@ def test_random_levels_hide_no_component(term, curve, spread):
 
 
 @pytest.mark.filterwarnings("ignore:g has levels that the fit has not seen")
-@pytest.mark.parametrize("family", [None, "poisson"])
-def test_a_kernel_of_the_sites_positions_is_told_from_their_random_effects(family):
+@pytest.mark.parametrize(
+    ("term", "family"), [("kernel(t)", None), ("kernel(t)", "poisson"), ("lowrank(t, u)", None)]
+)
+def test_a_curve_of_the_sites_positions_is_told_from_their_random_effects(term, family):
     rows, noise, effects = table(60, 5)
-    rows["t"] = rows["t"][::5].repeat(5)
+    rows |= {name: rows[name][::5].repeat(5) for name in "tu"}
     eta = 1 + np.sin(rows["t"]) + 0.2 * effects
     y = np.random.default_rng(1).poisson(np.exp(eta)) if family else eta + 0.2 * noise
-    fit = bf.fit("kernel(t) + random(g)", rows, y, family=family)
-    new = {"t": np.linspace(1, 9, 30), "g": np.full(30, -1)}
+    fit = bf.fit(f"{term} + random(g)", rows, y, family=family)
+    new = {"t": np.linspace(1, 9, 30), "u": np.full(30, 0.5), "g": np.full(30, -1)}
     assert np.std(fit.predict(new, scale="link") - np.sin(new["t"])) < 0.15
 
 

@@ -3,24 +3,21 @@
 As fixed effects, one for each site say, they would leave a kernel of the sites' positions nothing to explain.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from basisfit.basis.factor import Random
-from basisfit.basis.kernel import Kernel, columns, kernels_among
+from basisfit.basis.kernel import Kernel, kernels_among
 from basisfit.basis.kernel.function import KernelFunction
-from basisfit.basis.protocol import Basis, Setting
-from basisfit.data.rows import label_key
+from basisfit.basis.protocol import Setting
 from basisfit.data.survey import Survey
 from basisfit.loop.job import Job
 from basisfit.model.terms import Formula, Term
+from basisfit.search.competing import competes
 from basisfit.search.kernels.joining import tuned_jointly
 from basisfit.search.kernels.tuning import Prospect, Tuned
 
-#: Levels stay fixed effects if their means hold no more than this share of the variance of each input.
-MOST_TAKEN = 0.25
 #: At this width, different levels are independent.
 WIDTH = 0.1
 
@@ -42,7 +39,7 @@ def tuned_beside_levels(job: Job, formula: Formula, prospect: Prospect) -> Tuned
     kernels = [kernel for kernel in kernels_among(formula.bases()) if kernel.needs_tuning]
     stand_ins: dict[int, Term] = {}
     for index, term in enumerate(formula.terms):
-        rivals = (basis for basis in term if basis.random and _takes_from(basis, kernels, job.survey))
+        rivals = (basis for basis in term if competes(basis, kernels, job.survey.sample))
         if not kernels_among(term) and (rival := next(rivals, None)):
             kernel = _OfLevels((), "gaussian", width=WIDTH, factors=rival.inputs, term=index)
             own = kernel.weighted(rival.weight() or None) if len(term) == 1 else kernel
@@ -52,14 +49,3 @@ def tuned_beside_levels(job: Job, formula: Formula, prospect: Prospect) -> Tuned
     terms = tuple(formula.terms[i] if i in stand_ins else term for i, term in enumerate(found.terms))
     allowances = {index: each for index, each in allowances.items() if index not in stand_ins}
     return Tuned(replace(formula, terms=terms), allowances, silent)
-
-
-def _takes_from(random: Basis, kernels: Sequence[Kernel], survey: Survey) -> bool:
-    codes = survey.sample.values[label_key(random.inputs[0])].codes
-    counts = np.maximum(np.bincount(codes), 1)
-    for kernel in kernels:
-        inputs = columns(survey.sample, kernel.keys, kernel.settled(survey).function(survey))
-        for x in (inputs - inputs.mean(axis=0)).T:
-            if np.sum(np.bincount(codes, x) ** 2 / counts) > MOST_TAKEN * (x @ x):
-                return True
-    return False

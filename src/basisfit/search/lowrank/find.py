@@ -17,6 +17,7 @@ from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.model.terms import term_text
+from basisfit.search.competing import codes_of, competes
 from basisfit.search.lowrank.rank import grown, settled
 from basisfit.search.lowrank.rows import inputs_of, problem_of
 from basisfit.solve.lowrank.alternation import Products, no_products
@@ -27,6 +28,9 @@ MOST_ENTRIES, GROWTH_ROWS = 6_000_000, 50_000
 MOST_ROUNDS = 12
 #: The turns end when one moves the curve by this share of the noise.
 SETTLED = 0.02
+#: The curves may start from one row of each level, if there are so many. A penalty of the second number times
+#: the rows' weight holds those levels at 0 meanwhile.
+LEAST_LEVELS, SILENCING = 20, 1e6
 #: The summary lists this many of the inputs whose curves have fewer degrees of freedom than this.
 MOST_LISTED, FLAT_EDF = 8, 0.2
 
@@ -39,6 +43,7 @@ def with_curves(job: Job, search: Callable[[Job], Inference]) -> Inference:
     terms = [_Term(i, _first(job, basis, alone and i == 0), alone and i == 0) for i, basis in written.items()]
     rows = _rows(job, terms)
     if growing := [term for term in terms if written[term.index].parameters()]:
+        _start_between_levels(job, search, terms, rows, growing)
         _take_turns(job, search, terms, thinned(rows, GROWTH_ROWS), growing)
     if not growing or rows.size > GROWTH_ROWS:
         _take_turns(job, search, terms, rows, [])
@@ -137,6 +142,19 @@ def _holding(job: Job, terms: list[_Term]) -> Job:
     held = {term.index: (term.basis,) for term in terms}
     formula = replace(job.formula, terms=tuple(held.get(*each) for each in enumerate(job.formula.terms)))
     return replace(job, formula=formula)
+
+
+def _start_between_levels(
+    job: Job, search: Callable[[Job], Inference], terms: list[_Term], rows: Batch, growing: list[_Term]
+) -> None:
+    """A random term that was fitted first would leave no sign of the curves. One row of each level needs none."""
+    curves = [term.basis for term in growing]
+    rivals = [b for b in job.formula.bases() if b.weight() is None and competes(b, curves, rows)]
+    firsts = (np.unique(codes_of(b, rows), return_index=True)[1] for b in rivals)
+    if enough := [each for each in firsts if len(each) >= LEAST_LEVELS]:
+        weight = SILENCING * job.survey.total_weight
+        silent = job.formula.mapped(lambda b: b.weighted(weight) if b in rivals else b)
+        _take_turns(replace(job, formula=silent), search, terms, rows[min(enough, key=len)], growing)
 
 
 def _take_turns(
