@@ -1,7 +1,7 @@
 """A sparse matrix as plain arrays, which can be saved, or lie in a temporary file and be used a block at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -84,25 +84,20 @@ class SparseRows:
     ) -> Iterator[tuple[slice, Any]]:
         """The product of a SciPy matrix with this, or what `use` makes of it, some rows at a time."""
         lengths = self.starts[1:].take(left.indices) - self.starts.take(left.indices)
-        ends = np.append(0, lengths.cumsum())
+        # Wider indices would make SciPy copy all of ours.
+        factors = SparseRows(left.indptr, left.indices.astype(np.int32, copy=False), left.data, self.height)
 
         def product(rows: slice) -> tuple[slice, Any]:
-            own = left.indptr[rows.start : rows.stop + 1]
-            entries, starts = slice(own[0], own[-1]), ends[own] - ends[own[0]]
-            picked, counts = left.indices[entries], lengths[entries]
-            places: Any
-            if len(picked) and (np.diff(picked) == 1).all():
-                places = slice(self.starts[picked[0]], self.starts[picked[-1] + 1])
+            own = factors[rows]
+            if (np.diff(own.starts) == 1).all() and (
+                np.diff(own.columns) == 1
+            ).all():  # It only scales some rows.
+                block = self[own.columns[0] : own.columns[-1] + 1]
+                block = replace(block, values=block.values * own.values.repeat(np.diff(block.starts)))
             else:
-                places = np.repeat(self.starts[picked] - (ends[entries] - ends[own[0]]), counts)
-                places += np.arange(len(places))
-            values = np.repeat(left.data[entries], counts)
-            values *= self.values[places]
-            block = SparseRows(starts, self.columns[places], values, self.width)
-            if np.diff(own).max() > 1:
-                (matrix := block.matrix.copy()).sum_duplicates()
-                block = SparseRows.of(matrix)
+                block = SparseRows.of(own.matrix @ self.matrix)
+            found = use(block)
             release(self.values)
-            return rows, use(block)
+            return rows, found
 
-        return ordered_map(product, even_spans(ends[left.indptr], BLOCK_ENTRIES))
+        return ordered_map(product, even_spans(np.append(0, lengths.cumsum())[left.indptr], BLOCK_ENTRIES))

@@ -126,6 +126,7 @@ class Blocked:
         if not pivots.all():
             raise IllConditioned
         root, between, shrink = block_matrix(roots), self.between, shrink[self.count :]
+        root.eliminate_zeros()
         rest: Factorised | Eliminated | Iterated
         if len(shrink) > QUICK_DENSE and self.is_nested:
             left = self.rest + self.among.matrix + self.among.matrix.T
