@@ -11,8 +11,10 @@ from basisfit.data.table import Chunk, Rewritten, Table, Wanted
 
 #: The column of each row's run is named by this and the name of the time.
 RUN_OF = "run_of_"
-#: For each restart a time takes over this many steps forward, and it goes back by over this many of them.
-LEAST_STEPS, LEAST_RETURN = 1.9, 1.5
+#: For each restart a time takes over this many steps forward.
+LEAST_STEPS = 1.9
+#: It usually goes back by over this many of them, and this share of its range. Less is rows out of place.
+LEAST_RETURN, LEAST_SHARE = 1.5, 0.2
 
 
 def restarts(times: Vector) -> bool:
@@ -22,7 +24,7 @@ def restarts(times: Vector) -> bool:
     if not fewer or more <= LEAST_STEPS * fewer:
         return False
     back, forth = sorted([steps[steps > 0], -steps[steps < 0]], key=len)
-    return bool(np.median(back) > LEAST_RETURN * np.median(forth))
+    return bool(np.median(back) > max(LEAST_RETURN * np.median(forth), LEAST_SHARE * np.ptp(times)))
 
 
 class WithRuns(Rewritten):
