@@ -245,6 +245,16 @@ class Basis(ABC):
     def learn(self, survey: Survey, setting: Setting) -> Space:
         """Freeze domains, knots, levels or centres. Called on a `settled` basis."""
 
+    @property
+    def jointly_smooth(self) -> bool:
+        """It is smooth in many inputs at once, as a kernel is, and so has a search of its own."""
+        return self.smooth and self.joint
+
+    @property
+    def singly_smooth(self) -> bool:
+        """It is smooth along one input, as a spline is."""
+        return self.smooth and not self.joint
+
     def labels(self) -> tuple[Expression, ...]:
         """Columns that it reads as labels, beside its inputs."""
         return ()

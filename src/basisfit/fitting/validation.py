@@ -119,8 +119,7 @@ class Validation:
         if some.survey.levels != self.job.survey.levels:  # Its choices may be by level, and some are missing.
             return self._left_out(self.fit)
         chosen = choose(some).solved
-        weights = np.empty(0) if chosen.smoothing is None else chosen.smoothing.weights
-        job = self.job.with_options(ridge=float(weights[len(chosen.learned.penalties) :].sum()))
+        job = self.job.with_options(ridge=chosen.chosen_ridge)
         return self._left_out(fit_job(replace(job, formula=chosen.formula, asked=INDEPENDENT)))
 
     def _left_out(self, fit: Fit) -> Callable[[Batch], Vector]:

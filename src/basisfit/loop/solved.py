@@ -188,6 +188,12 @@ class Solved(ABC):
         """Roughly, and only if that costs nothing."""
         return 0.0
 
+    @property
+    def chosen_ridge(self) -> float:
+        """The weight that follows those of the terms' own penalties, or 0."""
+        weights = () if self.smoothing is None else self.smoothing.weights[len(self.learned.penalties) :]
+        return float(sum(weights))
+
     def is_smooth(self, term: int) -> bool:
         return self.learned.is_penalised(term)
 

@@ -97,7 +97,7 @@ def _request(model: str | Model, box: Matrix) -> Request:
         )
 
     for basis in asked.formula.bases():
-        if basis.interpolates or (basis.smooth and basis.joint):
+        if basis.interpolates or basis.jointly_smooth:
             raise BasisfitError(
                 f"approximate takes polynomials, splines, Fourier series and rational functions, not {basis}. To "
                 "use that, sample the function and fit the rows."

@@ -100,7 +100,7 @@ class Target(Subject):
 
     def _knotted(self, basis: Basis) -> Basis:
         """A spline's knots must not follow the points that are chosen to suit them."""
-        if not (basis.smooth and not basis.joint) or basis.details()["period"]:
+        if not basis.singly_smooth or basis.details()["period"]:
             return basis
         edges = basis.bare().learn(self.job.survey, Setting()).landmarks(0)
         return basis.knotted(tuple(edges[1:-1].tolist()))

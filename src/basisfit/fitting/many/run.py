@@ -91,7 +91,7 @@ def _can_share(curves: Curves) -> bool:
     uses = [term for term in formula.terms if any(basis.bare() in grown for basis in term)]
     if grown and (len(curves.values) > SAMPLE_ROWS or sum(map(len, uses)) > 1 or uses[0][0].companion()):
         return False
-    own_columns = any((b.smooth and b.joint) or b.parameters() or b.shapes() for b in formula.bases())
+    own_columns = any(b.jointly_smooth or b.parameters() or b.shapes() for b in formula.bases())
     return not own_columns and len(grown) + len(unsized(formula)) <= 1
 
 

@@ -39,7 +39,7 @@ class _Sized(NamedTuple):
 
 def unpenalised(formula: Formula) -> Formula:
     """With 0 for each spline's penalty that was left open."""
-    return formula.mapped(lambda b: b.weighted(0.0) if b.smooth and not b.joint and b.weight() is None else b)
+    return formula.mapped(lambda b: b.weighted(0.0) if b.singly_smooth and b.weight() is None else b)
 
 
 def check_options(job: Job) -> None:
@@ -52,7 +52,7 @@ def check_options(job: Job) -> None:
         *["ridge="] * (options.ridge != 0),
         *["select="] * (options.select is not None),
         *[f"the shape of {basis}" for basis in bases if basis.shapes()],
-        *[f"the penalty of {basis}" for basis in bases if basis.weight() or (basis.smooth and basis.joint)],
+        *[f"the penalty of {basis}" for basis in bases if basis.weight() or basis.jointly_smooth],
     ] * job.loss.minimax + [f"a search for the parameters of {basis}" for basis in searched]
     if clashes:
         raise BasisfitError(
