@@ -518,3 +518,11 @@ def test_a_peak_that_hides_between_rows_of_noise_is_doubted():
     noises = [np.random.default_rng(seed).normal(0, 0.03, 120) for seed in range(1, 11)]
     fits = [bf.fit("peaks(x)", np.linspace(0, 10, 120), y) for y in noises]
     assert sum(any("could be noise" in each.message for each in fit.check()) for fit in fits) >= 9
+
+
+def test_a_run_of_outliers_gets_no_breaks_of_its_own():
+    rng, x = np.random.default_rng(3), np.linspace(0, 1, 300)
+    y = 4 * abs(x - 0.4) + rng.normal(0, 0.05, 300)
+    y[220:224] += [3.1, 5.2, 2.4, 4.0]
+    fit = bf.fit("segments(x)", x, y, loss="tukey")
+    assert_allclose(fit.predict(x), 4 * abs(x - 0.4), atol=0.03)

@@ -1,7 +1,9 @@
 """The searches in their order: parameters, nested sizes and periods, then the smooth terms. Each runs the loop."""
 
+import math
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +12,9 @@ from basisfit.basis.kernel import kernels_among
 from basisfit.basis.lowrank import lowranks_among
 from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
+from basisfit.core.arrays import Vector
 from basisfit.data.sample import SAMPLE_ROWS
+from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.loop.inference import Inference, infer
 from basisfit.loop.job import Job
@@ -137,16 +141,42 @@ def _resistantly(job: Job) -> Found:
     return found
 
 
+class _Filtered(NamedTuple):
+    """A search on despiked rows, with its residuals' sizes on the rows as they are, and BIC's charge for it."""
+
+    found: Found
+    sizes: Vector
+    charge: float
+
+    @staticmethod
+    def of(job: Job, survey: Survey) -> "_Filtered":
+        filtered, sample = replace(job, survey=survey), job.survey.sample
+        found = _by_least_squares(filtered)
+        solved = trial(filtered, job.formula.mapped(found.filled))
+        sizes = np.abs(sample.y - solved.curve(sample.size)(sample)) * sample.root_weights
+        counted = [basis for written, basis in found.fitted.items() if written.sizing()]
+        count = solved.smooth_edf() + sum(len(basis.values or ()) for basis in counted)
+        looks = sum(math.log(basis.looks(sample.size)) for basis in counted)
+        return _Filtered(found, sizes, count * math.log(sample.size) + looks)
+
+    @property
+    def scale(self) -> float:
+        return float(np.median(self.sizes)) / NORMAL_MEDIAN
+
+
 def _beside_spikes(job: Job, inputs: list[str]) -> Found:
     """A short filter lets a run of outliers through, and a long one cuts off a narrow peak. Tukey's loss decides."""
-    survey, sample, trials = job.survey, job.survey.sample, []
-    for window in SPIKE_WINDOWS:
-        filtered = replace(job, survey=despiked(survey, inputs, list(survey.levels), window))
-        found = _by_least_squares(filtered)
-        curve = trial(filtered, job.formula.mapped(found.filled)).curve(sample.size)
-        trials.append((found, np.abs(sample.y - curve(sample)) * sample.root_weights))
-    scale = min(float(np.median(sizes)) for _, sizes in trials) / NORMAL_MEDIAN or 1.0
-    return min(trials, key=lambda each: Tukey().value(each[1] / scale).sum())[0]
+    short, long = (despiked(job.survey, inputs, list(job.survey.levels), each) for each in SPIKE_WINDOWS)
+    first, loss = _Filtered.of(job, short), Tukey().value
+    cut = np.abs(short.sample.y - long.sample.y) * short.sample.root_weights
+    disputed = cut > Tukey.reach * first.scale
+    # A second search is not worth its time if giving up the rows that the first follows would cost more than it saves.
+    followed = np.count_nonzero(disputed & (first.sizes < cut / 3))
+    if not disputed.any() or followed * loss(np.array(Tukey.reach)) > first.charge:
+        return first.found
+    trials = first, _Filtered.of(job, long)
+    scale = min(each.scale for each in trials) or 1.0
+    return min(trials, key=lambda each: loss(each.sizes / scale).sum() + each.charge).found
 
 
 def _drawn_in(job: Job, solved: Solved) -> Job:
