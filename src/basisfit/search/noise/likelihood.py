@@ -38,6 +38,8 @@ MOST_COLUMNS, MOST_PENALTIES = 400, 3
 MOST_SERIES = 160
 #: On a small share of the rows, so many of each penalty's smoothest functions are.
 MOST_SAMPLED = 60
+#: Beyond this many columns, a few steps from a nearby weight cost less than an eigendecomposition.
+MOST_SCANNED = 200
 #: In doubt a pattern is noise: each degree of freedom that a curve takes from it must gain this much more.
 FLEXIBILITY_COST = 1.0
 #: The step of the differences, and the spread of a weak prior, in the parameters.
@@ -159,7 +161,7 @@ class Likelihood:
         )
         gram = values @ values.T
         problem = Problem(gram, None, values.shape[1], float(gram.diagonal()[:-1].mean()))
-        if len(self.diagonals) == 1:
+        if len(self.diagonals) == 1 and (afresh or self._start is None):
             scanned = scanned_fit(problem, self.diagonals[0])
         else:
             scanned = Scanned.of(
@@ -176,9 +178,11 @@ class Likelihood:
         return found
 
     def _resume_from(self, found: Evidence) -> None:
-        """Several penalties are sought from where they were. One is scanned."""
+        """Several penalties are sought from where they were. One is scanned, unless it has many functions."""
         if len(self.diagonals) > 1:
             self._start = np.exp(found.fit.parameters)
+        elif len(self.diagonals) and len(self.values) > MOST_SCANNED:
+            self._start = found.fit.shrink.sum() / self.diagonals.sum(axis=1)
 
     @cached_property
     def independent(self) -> Evidence:
