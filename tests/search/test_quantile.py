@@ -147,3 +147,8 @@ def test_serial_noise_beside_a_step_is_kept():
     t = np.arange(400) / 400
     noise = lfilter([0.43], [1, -0.5], np.random.default_rng(4).normal(size=450))[50:]
     assert bf.fit("y ~ spline(t)", {"t": t, "y": 6.0 * (t > 0.55) + noise}, quantile=0.8).noise == "serial(t)"
+
+
+def test_a_random_walk_is_not_followed():
+    rows = {"t": np.arange(500) / 500, "y": np.random.default_rng(2).normal(size=500).cumsum()}
+    assert bf.fit("y ~ spline(t)", rows, quantile=0.9).edf < 25

@@ -147,9 +147,8 @@ class _Fitter:
         asked, formula = _correlation_of(noise) or INDEPENDENT, job.formula
         # Working rows show little but their side of the curve. So they place many knots less well than the pilot,
         # and a run of correlated ones would pass for a feature.
-        if count_sharpened(pilot.solved.formula) > count_sharpened(formula) or (
-            not few and _has_many_knots(job, pilot.solved)
-        ):
+        is_sized = _has_many_knots(job, pilot.solved) or (asked.correlation is not None and growing(formula))
+        if count_sharpened(pilot.solved.formula) > count_sharpened(formula) or (is_sized and not few):
             formula = with_smooths_of(formula, pilot.solved.formula)
         if asked.correlation is not None and not few:
             job = job.with_rounds(starting=True)
