@@ -45,7 +45,7 @@ def scanned_fit(problem: Problem, diagonal: Vector) -> Scanned:
     determinants = (
         np.log(sizes / spectrum.root.diagonal() ** 2).sum() - np.log(weight * diagonal[diagonal > 0]).sum()
     )
-    score = misfit(float(deviance), int(spectrum.dof), known_scale=False).score + float(determinants)
+    score = misfit(float(deviance), spectrum.dof, known_scale=False).score + float(determinants)
     return Scanned(score, float((1 - spectrum.stiffness) @ (1 / sizes)), fit)
 
 
@@ -54,7 +54,7 @@ class Spectrum:
 
     def __init__(self, problem: Problem, diagonal: Vector) -> None:
         low, self.middle, high = weight_range(problem.squares, diagonal, factorised=False)
-        shrink, rank = math.exp(self.middle) * diagonal, np.count_nonzero(diagonal)
+        shrink, rank = math.exp(self.middle) * diagonal, int(np.count_nonzero(diagonal))
         root = inverse_root(problem.gram[:-1, :-1] + np.diag(shrink + 1e-12 * problem.squares))
         stiffness, directions = np.linalg.eigh((root.T * shrink) @ root)
         self.root, self.directions, self.stiffness = root, directions, stiffness.clip(0, 1)
