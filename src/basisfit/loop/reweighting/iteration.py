@@ -32,7 +32,8 @@ MOST_FULL_STEPS, MOST_STEPS = 100, 600
 MOST_CHOOSING_STEPS, SETTLED = 40, 1e-3
 #: The share and the steps for a fit that is only a trial.
 TRIAL_LIMITS = 0.03, 8
-#: Beyond this many coefficients, several weights are chosen again only once the steps have shrunk, or after so many.
+#: Beyond this many coefficients, weights that no spectrum gives are chosen again only once the steps have shrunk, or
+#: after so many.
 COSTLY, PATIENCE = 130, 4
 #: A shape is imposed to this share of the curve. Steps under that, or near rounding, end the iteration once so many
 #: have failed to shrink.
@@ -113,7 +114,10 @@ class Iteration:
         is_trial = self.base.size > self.job.rough_beyond
         settled, most_choosing = TRIAL_LIMITS if is_trial else (SETTLED, MOST_CHOOSING_STEPS)
         moved, ratio, solution, stalls = math.inf, 1.0, self.plain.solution, 0
-        is_costly, chosen_at = len(self.penalties.weights) > 1 and self.base.size > COSTLY, math.inf
+        is_costly, chosen_at = (
+            self.base.size > COSTLY and (len(self.penalties.weights) > 1 or self.by_qr),
+            math.inf,
+        )
         for count in range(MOST_STEPS):
             # The fit makes about edf residuals small. Were they to count while the smoothness is chosen, a
             # smaller scale would ask for a closer fit, and that for a smaller scale, down to none.
