@@ -139,12 +139,19 @@ def _are_neighbours_alike(job: Job, first: Inference) -> bool:
 
 
 def _fitted(series: Job, first: Inference, said: list[str]) -> tuple[Inference, list[str]]:
-    """A kernel stays as it is, which predicts as well and spares tuning it twice more. Only its errors change."""
-    plain = series.family is None and series.options.quantile is None and not series.rows.recipe.sigma_x
-    if not plain or not kernels_among(series.formula.bases()):
-        with held_warnings() as said:
-            return choose(series), said
+    """A kernel stays as it is, which predicts as well and spares tuning it twice more. Only its errors change.
+
+    Among many rows a curve takes up little of the noise, so it is fitted again only if its residuals show some.
+    """
     from basisfit.search.noise.find import find_noise
 
-    noise = find_noise(series, first.solved, suspects(series, first.solved)).noise
-    return first if noise is None else under_noise(series, first, noise), said
+    plain = series.family is None and series.options.quantile is None and not series.rows.recipe.sigma_x
+    has_kernel = kernels_among(series.formula.bases())
+    if plain and (has_kernel or series.survey.sample.size < series.survey.n):
+        found = find_noise(series, first.solved, suspects(series, first.solved))
+        if has_kernel and found.noise is not None:
+            return under_noise(series, first, found.noise), said
+        if has_kernel or (found.missed is None and not (found.noise and found.noise.correlation)):
+            return first, said
+    with held_warnings() as said:
+        return choose(series), said
