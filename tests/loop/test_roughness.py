@@ -90,7 +90,7 @@ def test_slopes_and_the_whole_curve_are_covered_at_a_corner(curve):
     assert np.mean(whole) >= 0.9
 
 
-@pytest.mark.parametrize(("corner", "low", "high"), [(0, 0.97, 1.15), (3, 1.36, 1.44)])
+@pytest.mark.parametrize(("corner", "low", "high"), [(0, 0.97, 1.3), (3, 1.45, 1.55)])
 def test_a_band_is_wider_than_its_errors_ask_mostly_where_there_may_be_corners(corner, low, high, tmp_path):
     data, x = table(4), np.linspace(0, 1, 200)
     data["y"] += corner * abs(3 * data["x"] % 2 - 1)

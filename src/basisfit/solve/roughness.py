@@ -34,8 +34,8 @@ LIKELY = 0.21
 BENT, CORNERED, CORNER_BIAS = 1.5, 3.5, 15.0
 #: The slope at an end may be off by about this many times what a penalty so many times smaller would give back.
 UNSEEN, LOOSER = 13.0, 8.0
-#: Where corners are allowed for in full, a band that is to hold the whole curve is wider by this share.
-WORST_PLACE = 0.4
+#: Where corners are likely, a band that is to hold the whole curve is wider by this share. That fades slowly.
+WORST_PLACE = 0.5
 
 
 class Line(NamedTuple):
@@ -152,4 +152,8 @@ def error_map(
     errors = found.errors([each.of(functions) for each in lines])
     upper = upper_triangle((np.hstack([np.diagflat(np.sqrt(errors.variances)), errors.shared]) / sizes).T)
     upper *= np.sign(upper.diagonal())[:, None]
-    return directions, directions @ (upper - np.eye(len(kept))), 1 + WORST_PLACE * float(errors.cornered[0])
+    return (
+        directions,
+        directions @ (upper - np.eye(len(kept))),
+        1 + WORST_PLACE * math.sqrt(errors.cornered[0]),
+    )
