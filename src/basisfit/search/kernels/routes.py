@@ -58,6 +58,8 @@ DETAIL_ENTRIES = 5e8
 LEAST_GAIN = 0.03
 #: The first of these counts of centres that misses fewer degrees of freedom than this does as well as every row.
 SPARING_COUNTS, MOST_MISSED_EDF = (25, 50, 100, 200, 400), 0.5
+#: For that count, a penalty that is still open is taken to be this low.
+LEAST_LIKELY_PENALTY = 1e-7
 #: A point is far from the centres if they leave this share of its variance.
 FAR = 0.01
 #: With more columns than this, Fourier modes are not chosen.
@@ -188,6 +190,7 @@ def _gap(job: Job, kernel: Kernel) -> Gap:
 
 def _needed(job: Job, kernel: Kernel) -> int | None:
     """How many centres do as well as every row, if few do."""
+    kernel = replace(kernel, penalty=LEAST_LIKELY_PENALTY) if kernel.penalty is None else kernel
     counts = (count for count in SPARING_COUNTS if count <= job.survey.n / 2)
     return next(
         (c for c in counts if _missed(job, replace(kernel, centers=c)) * job.survey.n < MOST_MISSED_EDF), None
@@ -231,7 +234,7 @@ def _bounded(job: Job, formula: Formula, sparing: bool = False) -> Formula:
     If it is `sparing`, a kernel gets no more than it needs.
     """
     opened = [k for k in kernels_among(formula.bases()) if k.centers is None and not k.modes]
-    needs = {k.bare(): _needed(job, k) for k in opened if k.penalty and sparing}
+    needs = {k.bare(): _needed(job, k) for k in opened if k.penalty != 0 and sparing}
 
     def with_count(count: int) -> Formula:
         def counted(kernel: Kernel) -> Kernel:
