@@ -82,7 +82,8 @@ def test_features_with_other_terms_and_options(rows, model, curve, options, tmp_
     assert_allclose(bf.load(tmp_path / "fit.bf").interval(table), fit.interval(table))
 
 
-def test_levels_with_peaks_of_their_own_share_no_more_knots_than_the_rows_support():
+def test_levels_with_peaks_of_their_own_share_no_more_knots_than_the_rows_support(monkeypatch):
+    monkeypatch.setattr(find, "ROOM", 1)
     rng = np.random.default_rng(23)
     x, g = rng.uniform(size=1000), np.arange(1000) % 5
     truth = 100 * (peak(x, 0.1 + g / 12) + peak(x, 0.55 + g / 12))

@@ -33,8 +33,8 @@ MARGIN = 0.4
 WIGGLY = 100
 #: After so many splines whose search finds nothing, no more are searched.
 MOST_MISSES = 4
-#: Curves may share this many cells, however few rows each has.
-LEAST_CELLS = 80
+#: Shared knots may take this many times the coefficients that growth may, and always this many cells.
+ROOM, LEAST_CELLS = 1.5, 80
 
 
 def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaSolver) -> Direct:
@@ -128,7 +128,7 @@ class _Spline:
             if self.margin in piece.margins
         )
         # Every curve gets every knot, so they are kept to what the rows can support.
-        most = min(MOST_CELLS, max(max(rows, QUICK_COEFFICIENTS) // curves, LEAST_CELLS))
+        most = min(MOST_CELLS, max(int(ROOM * max(rows, QUICK_COEFFICIENTS)) // curves, LEAST_CELLS))
         edges = _thinned(reduce(np.union1d, [each.edges for each in found]), most)
         places = bends(edges, space.degree, space.period is not None).places
         logs = np.min(
