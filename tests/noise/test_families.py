@@ -226,6 +226,18 @@ def test_a_level_of_zeros_is_named_and_leaves_the_rest_as_without_it(y, family):
     assert np.isnan(fit.stderr[3])
 
 
+def test_a_level_of_zeros_leaves_the_rest_their_errors_on_the_edge():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"x": rng.random(300), "g": rng.choice(list("abc"), 300)})
+    data["y"] = (rng.random(300) < np.exp(2 * data["x"] - 1.5)) & (data["g"] != "c")
+    with pytest.warns(bf.BasisfitWarning, match="on the edge of the range"):
+        rest = bf.fit("y ~ x + g", data[data["g"] != "c"], family="binomial", link="log")
+    with pytest.warns(bf.BasisfitWarning, match="on the edge"), pytest.warns(match=r"separation: .*g\[c\]"):
+        fit = bf.fit("y ~ x + g", data, family="binomial", link="log")
+    assert_allclose(fit.coef[:3], rest.coef, atol=1e-6)
+    assert_allclose(fit.stderr, [*rest.stderr, np.nan], rtol=0.2)
+
+
 def test_separation_that_a_penalty_holds():
     with pytest.warns(bf.BasisfitWarning, match="perfect separation"):
         bf.fit("I(x > 1) ~ x", table(), family="binomial", ridge="auto")

@@ -50,7 +50,7 @@ def with_family(job: Job, search: Search) -> Inference:
             before, last, choice = _fitted_under(NoiseRequest(varying=inputs), scoring, last, choice)
             totals = totals_of(scoring, last)
         doubt = None if is_separating(last) else variance_doubt(scoring, last, choice)
-    inside = None if is_separating(last) else off_edge(scoring, last)
+    inside = off_edge(scoring, last)
     with held_warnings():
         inference = last.fitted if inside is None else weighed_at(inside, scoring, last, choice)
     inference = replace(inference, known_scale=known, variance_doubt=doubt)
