@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Indices, Vector
 from basisfit.core.threads import serial_blas
 from basisfit.search.kernels.problem import Tuning
 from basisfit.solve.marginal import Evidence
@@ -20,7 +20,8 @@ from basisfit.solve.marginal import Evidence
 LEAST_EVIDENCE, EVIDENCE_PER_EDF = 3.0, 1 / 3
 HIDDEN_SHARE = 0.5
 #: One row that is this many standard deviations off is no evidence: a kernel can put a bump on any lone row.
-WILD = 4.0
+#: With each so many widths it can bring one more such row under that bump.
+WILD, WIDTHS_A_ROW = 4.0, 10
 #: A fit that leaves less than the first share of the rows' freedom is smoothed, up to the second.
 INTERPOLATING, SMOOTH_ENOUGH = 0.2, 0.75
 #: Smoothing may raise the leave-one-out mean square by this share, and by this many of its standard errors.
@@ -70,8 +71,8 @@ def tested(marginal: Tuning, optimum: Evidence, index: int) -> Test:
     other = without.minimised(without.at(np.concatenate(parts)))
     gain = other.likelihood - optimum.likelihood
     assert other.residuals is not None
-    if (squares := other.residuals**2).max() > WILD**2 * squares.mean():
-        rest = np.delete(np.arange(len(squares)), squares.argmax())
+    rest = _tame(other.residuals**2, max(1, len(covariances[index].free) // WIDTHS_A_ROW))
+    if len(rest) < len(other.residuals):
         gain = min(
             gain,
             without.on(rest).at(other.parameters).likelihood
@@ -80,6 +81,14 @@ def tested(marginal: Tuning, optimum: Evidence, index: int) -> Test:
     evidence = gain + without.prior.cost(other.parameters) - marginal.prior.cost(optimum.parameters)
     edf = max(0.0, marginal.dof * (other.residual_share - optimum.residual_share))
     return Test(without, other, gain, evidence, max(0.0, other.deviance / optimum.deviance - 1), edf)
+
+
+def _tame(squares: Vector, most: int) -> Indices:
+    """The rows that are left when at most so many wild ones are dropped, the wildest first."""
+    order = np.argsort(squares, kind="stable")
+    wild = squares[order] > WILD**2 * np.cumsum(squares[order]) / np.arange(1, len(order) + 1)
+    count = int(np.cumprod(wild[::-1][:most]).sum())
+    return np.sort(order[: len(order) - count])
 
 
 def smoothing(marginal: Tuning, optimum: Evidence) -> Vector:
