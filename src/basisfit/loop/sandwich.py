@@ -13,6 +13,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector, congruent, filled_rows_times, row_lengths, times_triangle
 from basisfit.data.batch import Batch
 from basisfit.data.rows import AnyRows
+from basisfit.loop.clusters import by_clusters
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import Columns
@@ -110,7 +111,8 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
     else:
         seen = gram(rows, weighted(lambda batch: 1.0))
         if isinstance(noise.correlation, Cluster):
-            meat, dof = _by_clusters(noise.correlation, solved, rows, weighted(lambda batch: 1.0), sd)
+            plain = weighted(lambda batch: 1.0)
+            meat, dof = by_clusters(noise.correlation, solved, rows, witness.sample, plain, sd, seen)
         else:
             meat = noise.covariance(rows, weighted(sd))
     for share in textbook.random_shares:  # The random terms keep the variances that REML found for them.
@@ -206,33 +208,3 @@ def _through_loss(
         lambda batch: scale * np.sqrt(tabled(squares, batch)) / mean_slope,
         None if noise.level is None else lambda batch: np.sqrt(tabled(slopes, batch) / mean_slope),
     )
-
-
-def _by_clusters(
-    cluster: Cluster, solved: Solved, rows: AnyRows, columns: Columns, sd: Callable[[Batch], Vector]
-) -> tuple[Matrix, float]:
-    """Rows may share slopes and curves as well as a level, so each cluster's own residuals speak for it.
-
-    The model fills in the share that the fit has taken from those, which is all where a cluster decides a
-    coefficient alone.
-    """
-    curve, robust = solved.curve(0), solved.robust
-
-    def stacked(batch: Batch) -> Matrix:
-        values, residuals = columns(batch), (batch.y - curve(batch)) * batch.root_weights
-        if robust is not None:
-            residuals *= (
-                LOSSES[robust.found.loss].weights(np.abs(residuals) / robust.found.scale) / robust.mean_slope
-            )
-        return np.vstack([values * sd(batch), values * residuals, values, np.ones(batch.size)])
-
-    found = cluster.sums(rows, stacked)
-    (shared, scores, totals), counts = np.hsplit(found.sums[:, :-1], 3), found.sums[:, -1]
-    taken, size = (np.vecdot(totals, totals) / counts).clip(0, 1), shared.shape[1]
-    white = found.gram[:size, :size] * taken.mean()
-    meat = scores.T @ scores + (1 - cluster.white) * (shared.T * taken) @ shared + cluster.white * white
-    # Satterthwaite's degrees of freedom, for the coefficients that compare clusters.
-    parts = totals**2 * (1 - taken)[:, None]
-    shares = parts.sum(axis=0)
-    dof = shares @ (shares**2 / (np.sum(parts**2, axis=0) + 1e-300)) / (shares.sum() + 1e-300)
-    return meat, max(min(float(dof), len(counts) - float(taken.sum())), 3.0)
