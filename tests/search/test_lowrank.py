@@ -177,3 +177,13 @@ def test_bands_allow_for_products_that_were_not_found(curve, tmp_path):
     assert np.mean((lower < expected) & (expected < upper)) > 0.88
     fit.save(tmp_path / "fit")
     assert_allclose(bf.load(tmp_path / "fit").interval(new), (lower, upper))
+
+
+def test_collinear_columns_beside_it_change_no_error_under_a_noise_model():
+    rng = np.random.default_rng(5)
+    table = dict(zip("xzu", rng.uniform(0, 2, (3, 200)), strict=True))
+    table["y"] = np.sin(2 * table["x"]) * (1 + table["z"] ** 2) + rng.normal(0, 0.05 + 0.1 * table["x"])
+    model = "y ~ lowrank(x, z, rank=1) + u"
+    with pytest.warns(match="collinear"):
+        twice = bf.fit(f"{model} + I(2 * u)", table, noise="varying(x)")
+    assert_allclose(twice.stderr[:2], bf.fit(model, table, noise="varying(x)").stderr[:2], rtol=1e-3)

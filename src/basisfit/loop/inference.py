@@ -229,7 +229,7 @@ class Inference:
             if searched.slack.size:
                 coef_root[textbook(searched.slack).any(axis=1)] = np.nan
         if self.determined is not None:
-            coef_root = np.pad(coef_root, ((0, 0), (0, 1)))  # Even at rank 0 there is a NaN.
+            coef_root = coef_root if coef_root.size else np.zeros((len(coef_root), 1))  # Room for a NaN.
             coef_root[~self.determined] = np.nan
         if inverse.omitted is not None:
             coef_root[inverse.omitted] = np.nan
