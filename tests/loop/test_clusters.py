@@ -25,10 +25,13 @@ def test_a_slope_beside_fixed_effects_has_the_within_estimators_error(count, siz
     assert np.log(fit.pvalues[1]) == pytest.approx(np.log(2 * stats.t.sf(t, count - 1)))
 
 
-def test_a_random_intercept_is_not_counted_again_as_shared_noise():
-    table, model = panel(60, 8), "y ~ treated + x + random(id)"
+@pytest.mark.parametrize("model", ["y ~ treated + x + random(id)", "y ~ factor(id) + x"])
+def test_a_clusters_level_is_not_counted_again_as_shared_noise(model):
+    table = panel(60, 8)
     clustered, plain = (bf.fit(model, table, noise=each) for each in ("cluster(id)", "independent"))
     assert clustered.stderr[1] == pytest.approx(plain.stderr[1], rel=0.05)
+    widths = [np.diff(fit.interval(table, "observation"), axis=0).mean() for fit in (clustered, plain)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.05)
 
 
 def test_a_level_that_the_sample_lacks_keeps_its_error():
@@ -37,4 +40,4 @@ def test_a_level_that_the_sample_lacks_keeps_its_error():
     clustered, plain = (
         bf.fit("y ~ x + factor(id)", table, noise=each) for each in ("cluster(id)", "independent")
     )
-    assert clustered.stderr[-1] >= 0.95 * plain.stderr[-1]
+    assert clustered.stderr[-1] == pytest.approx(plain.stderr[-1], rel=0.05)

@@ -6,7 +6,6 @@ the share that the fit has taken from those, which is all where a cluster decide
 
 import numpy as np
 
-from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.rows import AnyRows
@@ -44,20 +43,11 @@ def by_clusters(
     (shared, scores, totals), counts = np.hsplit(found.sums[:, :-1], 3), found.sums[:, -1]
     taken = (np.vecdot(totals, totals) / counts).clip(0, 1)
     white = _white_taken(cluster, sample, columns, sd, seen, counts.sum() / sample.size)
-    meat, spare = scores.T @ scores + cluster.white * white, len(counts) - float(taken.sum())
-    own = _own_levels(cluster, solved)
-    if not any(basis.random for basis in own):  # Their variance is the shared part, and is counted with them.
-        meat += (1 - cluster.white) * (shared.T * taken) @ shared
-    if own or spare < 1:
+    meat = scores.T @ scores + (1 - cluster.white) * (shared.T * taken) @ shared + cluster.white * white
+    if (spare := len(counts) - float(taken.sum())) < 1 or cluster.levelled:
         # Each cluster has a level of its own, so the residuals speak only for what is compared within clusters.
         return meat, max(float(counts.sum() ** 2 / (counts @ counts)) - 1, LEAST_DOF)
     return meat, max(min(_dof_between(totals, taken), spare), LEAST_DOF)
-
-
-def _own_levels(cluster: Cluster, solved: Solved) -> list[Basis]:
-    """The terms that give each cluster an intercept."""
-    alone = [term[0] for term in solved.learned.formula.terms if len(term) == 1]
-    return [basis for basis in alone if basis.reads == "label" and basis.inputs == (cluster.column,)]
 
 
 def _white_taken(

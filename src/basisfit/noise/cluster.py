@@ -12,12 +12,14 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.data.rows import AnyRows, label_key
+from basisfit.model.terms import Formula
 from basisfit.noise.correlation import Columns, Correlation, Places, Range, series_numbers
 
 #: A gap parts two set points if it is this much wider than the rows on both sides of it spread.
 NEIGHBOURS, WIDER = 4, 1.5
 #: Set points hold this many rows each, there are this many of them, and they hold this share of the rows.
 LEAST_ROWS, LEAST_POINTS, LEAST_SHARE = 3, 4, 0.8
+NOTHING_SHARED = np.array([-30.0])
 
 
 class ClusterSums(NamedTuple):
@@ -43,11 +45,15 @@ class Cluster(Correlation):
     #: Where the column is an input, the values that part its set points, and the middle of each.
     edges: Vector | None = None
     middles: Vector | None = None
+    #: The model gives each cluster an intercept, which is all that they would share.
+    levelled: bool = False
 
     def __str__(self) -> str:
         return f"cluster({self.column})"
 
     def words(self) -> str:
+        if self.levelled:
+            return f"free to be correlated within each {self.column}"
         where = (
             f"with the same {self.column}" if self.edges is None else f"at each set point of {self.column}"
         )
@@ -57,6 +63,10 @@ class Cluster(Correlation):
     def along(self) -> Expression:
         return self.column
 
+    def beside(self, formula: Formula) -> Self:
+        alone = (term[0] for term in formula.terms if len(term) == 1)
+        return replace(self, levelled=any(b.reads == "label" and b.inputs == (self.column,) for b in alone))
+
     def places(self, batch: Batch) -> Places:
         if self.edges is None:
             return Places(series_numbers(batch.values[label_key(self.column)]), np.zeros(batch.size))
@@ -65,19 +75,22 @@ class Cluster(Correlation):
 
     def range(self, gaps: Vector) -> Range:
         """The parameter is the logarithm of the odds of the shared part."""
+        if self.levelled:
+            return Range(NOTHING_SHARED, NOTHING_SHARED, [NOTHING_SHARED])
         return Range(np.array([-9.0]), np.array([12.0]), [np.array([odds]) for odds in (-3.0, 0.0, 3.0)])
 
     def at(self, parameters: Vector) -> Self:
         return replace(self, white=1 / (1 + math.exp(parameters[0])))
 
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
-        gram, _, sums = self.sums(rows, columns)
+        gram, _, sums = self.sums(rows, columns, with_gram=True)
         return (1 - self.white) * sums.T @ sums + self.white * gram
 
-    def sums(self, rows: AnyRows, columns: Columns) -> ClusterSums:
+    def sums(self, rows: AnyRows, columns: Columns, with_gram: bool = False) -> ClusterSums:
         def of_block(batch: Batch) -> ClusterSums:
             values = columns(batch)
-            return ClusterSums(values @ values.T, *_totals(self.places(batch).series, values.T))
+            gram = values @ values.T if with_gram else np.empty(0)
+            return ClusterSums(gram, *_totals(self.places(batch).series, values.T))
 
         def summarise(batch: Batch) -> ClusterSums:
             width = len(columns(batch[:1]))

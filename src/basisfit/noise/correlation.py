@@ -18,6 +18,7 @@ from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels, level_text
 from basisfit.data.expression import Expression
 from basisfit.data.rows import AnyRows
+from basisfit.model.terms import Formula
 
 #: From a batch to (columns × rows).
 Columns = Callable[[Batch], Matrix]
@@ -95,6 +96,10 @@ class Correlation(ABC):
     @abstractmethod
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
         """CRCᵀ over all the rows, where R is their correlation matrix. It takes one pass."""
+
+    def beside(self, formula: Formula) -> Self:
+        """Less whatever of it the model's own terms take."""
+        return self
 
     def parts(self) -> "list[tuple[float, Correlation]]":
         """It is the sum of these chains, each with its share."""

@@ -80,6 +80,7 @@ def correlated_as(
     job: Job, solved: Solved, correlation: Correlation, level: Level | None, rival: Correlated | None = None
 ) -> Correlated:
     """The search is given up if it is unlikely to gain half of what a `rival` has."""
+    correlation = correlation.beside(job.formula)
     seen = Seen.of(solved, few_series(solved, correlation, correlated_sample(job.survey, correlation)))
     sd = np.ones(seen.batch.size) if level is None else np.sqrt(level.variances(seen.batch, seen.curve))
     if solved.robust is not None:
