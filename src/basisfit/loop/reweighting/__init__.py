@@ -1,1 +1,1 @@
-"""Iteratively reweighted least squares, for a robust loss."""
+"""Iteratively reweighted least squares: `optima.py` for a robust loss, and `scoring.py` for a family."""
