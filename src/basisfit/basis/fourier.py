@@ -125,7 +125,7 @@ class Waves(Space):
             return x if harmonic == 1 else f"{harmonic} {x}"
         return f"{2 * harmonic}π {x}/{self.period:.7g}"
 
-    def noise(self) -> float:
+    def rounding(self) -> float:
         return 4 * EPSILON * math.tau * self.harmonics * (1 + self.reach / self.period)
 
     def cycle(self) -> float:

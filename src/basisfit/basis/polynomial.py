@@ -141,7 +141,7 @@ class Polynomials(Space):
             textbook = factor if textbook is None else _quiet_product(textbook, factor)
         return Coding(names, slice(1, self.size), textbook, spills=self.shifted)
 
-    def noise(self) -> float:
+    def rounding(self) -> float:
         return EPSILON * max(abs(axis.shift[0] * axis.scale[0]) for axis in self.axes)
 
 

@@ -174,7 +174,7 @@ class Space(ABC):
         """The one function that has these coefficients, if the space has too many to evaluate each."""
         return None
 
-    def noise(self) -> float:
+    def rounding(self) -> float:
         """How far the rounding of the inputs can move a function of size 1. It bounds what rank can mean."""
         return 0.0
 

@@ -20,7 +20,7 @@ def minimum_norm(learned: Learned, theta: Double, null: Matrix) -> tuple[Double,
         return theta, np.zeros(len(theta), bool)
     used = np.flatnonzero(null.any(axis=1))
     reach = np.abs(textbook((np.arange(len(theta))[:, None] == used).astype(float)))
-    tolerance = max(1e-8, 10 * learned.design.noise())
+    tolerance = max(1e-8, 10 * learned.design.rounding())
     determined = (
         np.abs(moves) <= tolerance * (reach @ np.abs(null[used])) + 1e-12 * reach.max(axis=1, keepdims=True)
     ).all(axis=1)

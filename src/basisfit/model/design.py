@@ -159,8 +159,8 @@ class Design:
             out[span] = row_products(factors) if factors else one
         return out
 
-    def noise(self) -> float:
-        return max([space.noise() for space in self.spaces], default=0.0)
+    def rounding(self) -> float:
+        return max([space.rounding() for space in self.spaces], default=0.0)
 
 
 _ONE = Double(np.array(1.0), np.array(0.0))

@@ -180,7 +180,7 @@ def undetermined(columns: Matrix, null: Matrix, design: Design) -> Vector:
 
 
 def _beyond_rounding(slack: Matrix, sizes: Vector, design: Design) -> Vector:
-    return np.abs(slack).max(axis=0, initial=0) > max(1e-7, 10 * design.noise()) * sizes
+    return np.abs(slack).max(axis=0, initial=0) > max(1e-7, 10 * design.rounding()) * sizes
 
 
 def _block(curve: Curve) -> int:

@@ -129,7 +129,7 @@ def _best_within(job: Job, formula: Formula, largest: Sizes) -> tuple[dict[Basis
         levels_of(solved.learned, [basis.sized(size) for basis, size in largest.items()]),
         np.where(solved.shrink > 0, solved.solution.edf, 1.0),
         criterion_of(solved),
-        max(problem.noise, EPSILON) * math.sqrt(problem.total_weight),
+        max(problem.rounding, EPSILON) * math.sqrt(problem.total_weight),
         between=solved.learned.design.evaluate(between).T * math.exp(survey.total_log_weight / survey.n / 2),
     )
     best = nest.best()[0]

@@ -157,12 +157,12 @@ def _search(solved: Direct, candidates: Vector, dictionary: Matrix, pins: Matrix
         taken = left[:, values > 1e-11]
         for _ in range(2):
             rest = rest - taken @ (taken.T @ rest)
-    noise = max(problem.noise, 1e-13 if pins is None else 1e-11)
+    rounding = max(problem.rounding, 1e-13 if pins is None else 1e-11)
     least_residual = (
-        noise * math.sqrt(problem.gram[-1, -1]) + 2 * EPSILON * abs(solved.centre) * unit + 1e-150
+        rounding * math.sqrt(problem.gram[-1, -1]) + 2 * EPSILON * abs(solved.centre) * unit + 1e-150
     )
     n = problem.n - float(solved.solution.edf[~candidates].sum() if learned.penalties else len(staying.T))
     n += 0 if pins is None else len(pins)
     return Stepwise(
-        rest[:, :-1], rest[:, -1], dictionary, n, least_residual, 10 * noise * unit, problem.known_scale
+        rest[:, :-1], rest[:, -1], dictionary, n, least_residual, 10 * rounding * unit, problem.known_scale
     )

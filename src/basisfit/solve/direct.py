@@ -9,7 +9,7 @@ from basisfit.solve.factors import SMALL, Factor, inverse_root
 from basisfit.solve.problem import MOST_CONDITION, IllConditioned, Problem, Solution
 
 #: A singular value under this share of the largest is rounding.
-LEAST_NOISE = 4e-14
+LEAST_ROUNDING = 4e-14
 #: A penalised fit is read through its curve, which rounding affects far less than its coefficients.
 MOST_PENALISED_CONDITION = 1e11
 
@@ -40,20 +40,20 @@ def _has_full_rank(problem: Problem, shrink: Vector) -> bool:
     """Whether QR alone shows that a slow SVD would find no singular value small enough to drop."""
     if problem.size <= SMALL:
         return False
-    factor, noise = Factor.of(problem, shrink), max(problem.noise, LEAST_NOISE)
+    factor, rounding = Factor.of(problem, shrink), max(problem.rounding, LEAST_ROUNDING)
     squares = problem.squares + shrink
-    if not np.all(factor.pivots > noise * np.sqrt(np.maximum(squares, problem.total_weight))):
+    if not np.all(factor.pivots > rounding * np.sqrt(np.maximum(squares, problem.total_weight))):
         return False
-    return bool(np.vecdot(factor.root, factor.root) @ squares * problem.size * noise**2 < 1)
+    return bool(np.vecdot(factor.root, factor.root) @ squares * problem.size * rounding**2 < 1)
 
 
 def _by_svd(problem: Problem, shrink: Vector) -> Solution:
     stacked = replace(problem, pins=None).stacked(shrink)
     norms = np.linalg.norm(stacked[:, :-1], axis=0)
     # Scaling would magnify a column that is nothing but rounding, such as sin(πx) at whole x.
-    live = norms > problem.noise * np.sqrt(problem.total_weight)
+    live = norms > problem.rounding * np.sqrt(problem.total_weight)
     left, values, right = np.linalg.svd(stacked[:, :-1][:, live] / norms[live], full_matrices=False)
-    rank = int(np.sum(values > max(problem.noise, LEAST_NOISE) * values.max(initial=0)))
+    rank = int(np.sum(values > max(problem.rounding, LEAST_ROUNDING) * values.max(initial=0)))
     directions = np.zeros((problem.size, len(values)))
     directions[live] = right.T / norms[live, None]
     root = directions[:, :rank] / values[:rank]

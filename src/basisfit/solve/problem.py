@@ -24,7 +24,7 @@ class Problem:
     n: int
     total_weight: float
     #: How far rounding in the inputs can move a column of size 1.
-    noise: float = 0.0
+    rounding: float = 0.0
     #: The weights are true inverse variances, so the noise level is 1 and is not estimated.
     known_scale: bool = False
     #: Rows [c d], for each of which c·θ = d must hold exactly.
@@ -73,13 +73,13 @@ class Problem:
         return replace(self, gram=whole.T @ self.gram @ whole, triangle=triangle, pins=pins, meat=meat)
 
     def factorised(self) -> "Problem":
-        """With a triangle. One made from `gram` is no more accurate than that, which `noise` then says."""
+        """With a triangle. One made from `gram` is no more accurate than that, which `rounding` then says."""
         if self.triangle is not None:
             return self
         norms = np.sqrt(np.append(self.squares, self.gram[-1, -1] or 1))
         values, vectors = np.linalg.eigh(self.gram / np.outer(norms, norms))
         triangle = (vectors * np.sqrt(values.clip(0))).T * norms
-        return replace(self, triangle=triangle, noise=max(self.noise, 1e-7))
+        return replace(self, triangle=triangle, rounding=max(self.rounding, 1e-7))
 
     def stacked(self, shrink: Vector) -> Matrix:
         """Rows whose plain least squares is this problem with that penalty. A pin far outweighs the others."""

@@ -308,5 +308,5 @@ class KernelColumns(Space):
         even = function.kind == "gaussian" and not function.warps and function.detail is None
         return near if even else np.append(near, centres)
 
-    def noise(self) -> float:
+    def rounding(self) -> float:
         return 1e-10

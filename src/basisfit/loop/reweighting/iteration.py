@@ -83,7 +83,7 @@ class Iteration:
         pinned = np.empty(0) if self.job.points is None else self.job.points.batch.y
         ties = Ties(self.sample, bool(self.plain.shrink.any()), pinned)
         jitter = (
-            self.weigher.jitter(self.plain.solution.theta, self.sample) if self.base.noise > 1e-13 else 0.0
+            self.weigher.jitter(self.plain.solution.theta, self.sample) if self.base.rounding > 1e-13 else 0.0
         )
         self.scaler = Scaler(
             self.weigher, self.job.rows, self.base.n, self.sample, ties, self._free(), jitter

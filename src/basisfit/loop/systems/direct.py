@@ -29,7 +29,7 @@ from basisfit.solve.significance import smooth_statistics
 #: Beyond this many multiplications, a QR pass is slow enough to be worth avoiding.
 QUICK_QR = 3e9
 #: A tolerance for rank can be no looser than this, however coarse the inputs.
-MOST_NOISE = 1e-8
+MOST_ROUNDING = 1e-8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -200,7 +200,7 @@ def solve_sums(
     solver: Solver = direct.solve,
     subset: Subset | None = None,
 ) -> Direct:
-    rounding, pins = min(learned.design.noise(), MOST_NOISE), pins_of(job, learned)
+    rounding, pins = min(learned.design.rounding(), MOST_ROUNDING), pins_of(job, learned)
     problem = Problem(
         sums.gram,
         sums.triangle,

@@ -15,7 +15,14 @@ from basisfit.data.batch import Batch
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError, warn
 from basisfit.loop.job import Job
-from basisfit.loop.systems.direct import MOST_NOISE, Direct, centre_of, penalties_of, pins_of, sum_of_squares
+from basisfit.loop.systems.direct import (
+    MOST_ROUNDING,
+    Direct,
+    centre_of,
+    penalties_of,
+    pins_of,
+    sum_of_squares,
+)
 from basisfit.loop.systems.levels.cells import Cells, Undetermined, undetermined
 from basisfit.loop.systems.levels.solved import Absorbed
 from basisfit.model.design import INTERCEPT, Design
@@ -74,7 +81,7 @@ def _problem(
         None,
         job.observations - int(fixed),
         plain.total_weight,
-        min(design.noise(), MOST_NOISE),
+        min(design.rounding(), MOST_ROUNDING),
         job.known_scale,
         pins_of(job, rest),
         exacting=bool(rest.random_penalties),
