@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 
 import basisfit as bf
 
@@ -64,3 +65,17 @@ def test_given_centres_keep_every_input():
     fit = bf.fit(bf.kernel(".", centers=x[:30]), x, np.sin(5 * x[:, 0]) + 0.05 * rng.normal(size=100))
     assert len(fit.coef) == 31
     assert fit.r2 > 0.95
+
+
+def test_a_drifting_offset_takes_nothing_from_serial_noise():
+    rng = np.random.default_rng(3)
+    y, z = lfilter([1], [1, -0.8], rng.normal(size=300)), rng.normal(size=300).cumsum()
+    rows = {"t": np.arange(300.0), "z": z}
+    assert_allclose(bf.fit("t + offset(z)", rows, y + z).stderr[:2], bf.fit("t", rows, y).stderr, rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"select": "forward"}, {"through": [(1, 1), (2, 2)]}])
+def test_a_trend_is_named_whatever_else_is_asked(options):
+    rows, noise, _ = table(1, 100)
+    with pytest.raises(bf.BasisfitError, match="That is a trend"):
+        bf.fit('fourier(t, 1, period="auto")', rows, rows["t"] ** 2 / 10 + 0.01 * noise, **options)

@@ -104,7 +104,7 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         return under_noise(job, first, doubt)
     if stood_in:
         return uncorrelated()
-    flexible = any(basis.sizing() or (basis.joint and basis.smooth) for basis in job.formula.bases())
+    flexible = any(basis.sizing() or basis.jointly_smooth for basis in job.formula.bases())
     if missed is not None and not flexible:
         note = (
             f"The model misses a smooth pattern along {missed}, which the standard errors take for noise. "
@@ -148,7 +148,7 @@ def _needed_room(job: Job, solved: Solved, edf: float, search: Search) -> bool:
         return False
 
     def doubled(basis: Basis) -> Basis:
-        held = basis.smooth and not basis.joint and basis.inputs[0].text in solved.held_back
+        held = basis.singly_smooth and basis.inputs[0].text in solved.held_back
         return basis.sized(min(2 * basis.count(job.survey), job.survey.n // 3)) if held else basis
 
     formula = grown_as(job.formula, solved.formula).mapped(doubled)
@@ -161,7 +161,8 @@ def _noise_without_cycles(job: Job, search: Search) -> Noise | None:
     from basisfit.search.noise.find import find_noise
 
     terms = tuple(term for term in job.formula.terms if not any(basis.parameters() for basis in term))
-    rest = replace(job, formula=replace(job.formula, terms=terms, intercept=True))
+    formula = replace(job.formula, terms=terms, intercept=True)
+    rest = replace(job.with_options(select=None, through=None), formula=formula, points=None)
     solved = search(rest).solved
     noise = find_noise(rest, solved, suspects(rest, solved)).noise
     return noise if noise is not None and noise.correlation is not None else None
@@ -192,7 +193,7 @@ def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
 
 def _stand_ins(job: Job, written: Basis, found: Basis, times: set[Expression]) -> list[Basis]:
     """A spline of each input with a say, for a tuned kernel that has only one or that is narrow in time."""
-    if not any(None in (kernel.width, kernel.penalty) for kernel in kernels_among([written])):
+    if not any(kernel.needs_tuning for kernel in kernels_among([written])):
         return [written]
     (kernel,) = kernels_among([found])
     along = [k for k, x in enumerate(kernel.inputs) if x in times]

@@ -130,6 +130,7 @@ class Likelihood:
         penalties = np.reshape(diagonals, (-1, learned.design.size))
         kept = _refitted(solved, batch, gaps, penalties.sum(axis=0) > 0)
         design, random = learned.design, None
+        kept[design.size - len(written.offsets) :] = False
         if isinstance(solved, Direct) and batch.size < solved.problem.n / 4 and not learned.random_penalties:
             # Each of many wiggly functions takes next to nothing from a small sample of the rows.
             for penalty in penalties:
