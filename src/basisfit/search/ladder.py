@@ -65,9 +65,9 @@ class Ladder:
             return {}
         for term in self.formula.terms:
             for basis in partners.keys() & {each.bare() for each in term}:
-                partners[basis] = max(partners[basis], sum(each.smooth and not each.joint for each in term))
+                partners[basis] = max(partners[basis], sum(each.singly_smooth for each in term))
         # Given a function for each row, REML often interpolates, and leaves nothing from which to tell the noise.
-        spare = any(each.smooth and not each.joint and each.weight() is None for each in self.formula.bases())
+        spare = any(each.singly_smooth and each.weight() is None for each in self.formula.bases())
         rooms = {}
         for basis, count in partners.items():
             how = basis.sizing()

@@ -100,7 +100,7 @@ def _bounded(job: Job, basis: Basis) -> Basis:
 
 def _is_open(job: Job) -> bool:
     bases = list(job.formula.bases())
-    searched = any(b.sizing() or b.parameters() or (b.smooth and b.joint) for b in bases)
+    searched = any(b.sizing() or b.parameters() or b.jointly_smooth for b in bases)
     searched |= any((b.smooth or b.random) and b.weight() is None for b in bases)
     return searched or bool(parametric_among(bases) or job.options.select) or job.options.ridge is None
 
@@ -174,9 +174,7 @@ class _Fitter:
         """From least squares, with whatever a search has `chosen`."""
         job = self.job
         if chosen is not None and chosen.smoothing is not None and job.options.ridge is None:
-            job = job.with_options(
-                ridge=float(chosen.smoothing.weights[len(chosen.learned.penalties) :].sum())
-            )
+            job = job.with_options(ridge=chosen.chosen_ridge)
         start = replace(job, survey=within_range(job.survey, str(job.formula.response)))
         if chosen is None or chosen.subset is None:
             plain = solve_direct(start, job.formula if chosen is None else chosen.formula)

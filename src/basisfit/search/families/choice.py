@@ -43,9 +43,8 @@ class Choice:
         return replace(job.with_rounds(selected=self._selected), formula=_kept(job.formula, last, False))
 
     def fixed(self, job: Job, last: Inference) -> Job:
-        smoothing, count = last.solved.smoothing, len(last.solved.learned.penalties)
-        if job.options.ridge is None and smoothing is not None:
-            job = job.with_options(ridge=float(smoothing.weights[count:].sum()))
+        if job.options.ridge is None and last.solved.smoothing is not None:
+            job = job.with_options(ridge=last.solved.chosen_ridge)
         return replace(job.with_rounds(selected=self._selected), formula=_kept(job.formula, last, True))
 
 
@@ -55,11 +54,10 @@ def _kept(written: Formula, last: Inference, penalties: bool) -> Formula:
     def kept(basis: Basis, fitted: Basis) -> Basis:
         if basis.parameters() or parametric_among([basis]) or ((how := basis.sizing()) and how.nested):
             return basis
-        return fitted if penalties or (basis.joint and basis.smooth) else fitted.weighted(basis.weight())
+        return fitted if penalties or basis.jointly_smooth else fitted.weighted(basis.weight())
 
-    pairs = zip(written.terms, last.solved.formula.terms, strict=True)
-    return replace(written, terms=tuple(tuple(map(kept, *terms)) for terms in pairs))
+    return written.merged(last.solved.formula, kept)
 
 
 def is_costly(formula: Formula) -> bool:
-    return any(b.parameters() or parametric_among([b]) or (b.smooth and b.joint) for b in formula.bases())
+    return any(b.parameters() or parametric_among([b]) or b.jointly_smooth for b in formula.bases())

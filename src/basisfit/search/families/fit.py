@@ -122,7 +122,7 @@ def _record(scoring: Scoring, last: Round, totals: Totals, search: Search) -> Fa
 def _null_deviance(scoring: Scoring, last: Round, search: Search) -> float | None:
     """Of the intercept and the offsets, where there are any."""
     formula = scoring.job.formula
-    if not (offsets := tuple(term for term in formula.terms if term[0].is_offset)):
+    if not (offsets := formula.offsets):
         return None
     null = replace(
         scoring, job=replace(scoring.job.plain(), formula=replace(formula, terms=offsets, intercept=True))

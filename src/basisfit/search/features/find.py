@@ -18,7 +18,7 @@ from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.terms import Formula
 from basisfit.search.features.knots import MOST_CELLS, Sharpened, sharpen
-from basisfit.search.features.strands import Strand, strands_of
+from basisfit.search.features.sections import Section, sections_of
 from basisfit.search.growth import growing
 from basisfit.search.ladder import QUICK_COEFFICIENTS
 from basisfit.search.noise.suspects import is_noise_along, usual_jump
@@ -53,14 +53,14 @@ def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaS
         if stepped and is_noise_along(job, solved, basis.inputs[0]):
             solved = solved.holding_back({basis.inputs[0].text})
             continue  # The jumps of a coarse reading are no features.
-        if (spline := _Spline.of(written, basis, solved)) and (strands := spline.suspects(job, curve, left)):
-            suspects.append((spline, strands))
+        if (spline := _Spline.of(written, basis, solved)) and (sections := spline.suspects(job, curve, left)):
+            suspects.append((spline, sections))
     # Among many splines some stand out by chance, so the searches start with the plainest and give up in time.
     if len(suspects) > MOST_MISSES:
         suspects.sort(key=lambda each: -each[0].plainness(each[1]))
     misses = 0
-    for spline, strands in suspects:
-        if found := [each for strand in strands if (each := spline.sharpened(strand))]:
+    for spline, sections in suspects:
+        if found := [each for section in sections if (each := spline.sharpened(section))]:
             sharper[spline.basis], weight = spline.merged(found, job.survey.n)
             start[np.flatnonzero([user == spline.basis for user in users])] = weight
         elif (misses := misses + 1) == MOST_MISSES:
@@ -101,23 +101,23 @@ class _Spline:
         assert isinstance(space, BSplines)
         return _Spline(solved, bases[margin], margin, space)
 
-    def suspects(self, job: Job, curve: RowValues, left: Vector) -> list[Strand]:
+    def suspects(self, job: Job, curve: RowValues, left: Vector) -> list[Section]:
         """Those of its curves that deserve a search. This first look costs no pass."""
-        strands = strands_of(job, self.solved, self.margin, curve, left)
-        if strands and self._unevenness() <= UNEVEN:
-            return [each for each in strands if each.edf > WIGGLY or each.sampled.stretches(MARGIN)]
-        return strands
+        sections = sections_of(job, self.solved, self.margin, curve, left)
+        if sections and self._unevenness() <= UNEVEN:
+            return [each for each in sections if each.edf > WIGGLY or each.sampled.stretches(MARGIN)]
+        return sections
 
-    def plainness(self, strands: list[Strand]) -> float:
+    def plainness(self, sections: list[Section]) -> float:
         """The strongest sign of a feature in these, in twice the log likelihood."""
-        stretches = [stretch.z**2 for each in strands for stretch in each.sampled.stretches(MARGIN)]
+        stretches = [stretch.z**2 for each in sections for stretch in each.sampled.stretches(MARGIN)]
         return max([self._unevenness(), *stretches])
 
-    def sharpened(self, strand: Strand) -> Sharpened | None:
+    def sharpened(self, section: Section) -> Sharpened | None:
         """None unless it does decisively better so."""
-        left, curve = strand.of_all_rows()
+        left, curve = section.of_all_rows()
         with blas_for(self.space.size):
-            return sharpen(self.space, left, curve, strand.edf)
+            return sharpen(self.space, left, curve, section.edf)
 
     def merged(self, found: list[Sharpened], rows: int) -> tuple[Basis, float]:
         """With the knots of all its curves and at each place the least of their stiffnesses, and its penalty."""

@@ -10,10 +10,9 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.data.rows import Rows
 from basisfit.noise.loss import NORMAL_MEDIAN
-from basisfit.noise.outliers import RowValues
 from basisfit.search.noise.signal import is_signal
 
 #: Fewer neighbours than this that stand out together may be outliers.

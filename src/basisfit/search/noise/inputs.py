@@ -91,7 +91,7 @@ def _is_flexible(job: Job) -> bool:
 
 
 def _enough(job: Job) -> float:
-    costly = any(basis.parameters() or (basis.smooth and basis.joint) for basis in job.formula.bases())
+    costly = any(basis.parameters() or basis.jointly_smooth for basis in job.formula.bases())
     return SETTLED if job.survey.n > FEW_ROWS or costly or job.loss.robust else SETTLED_FEW
 
 

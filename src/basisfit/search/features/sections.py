@@ -11,13 +11,12 @@ from basisfit.accumulate.dense import Dense
 from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Indices, Vector
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.data.rows import Rows
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.design import Design
 from basisfit.noise.loss import NORMAL_MEDIAN
-from basisfit.noise.outliers import RowValues
 from basisfit.search.features.residuals import Residuals
 
 #: With fewer distinct values than this, a feature cannot be told from noise.
@@ -38,7 +37,7 @@ _Cleaner = Callable[[Batch, Vector], Vector]
 
 
 @dataclass(frozen=True, eq=False)
-class Strand:
+class Section:
     """One curve's rows. The functions of a batch go to wherever the rows are, so they hold none."""
 
     sampled: Residuals
@@ -65,7 +64,7 @@ class Strand:
         return left, Dense(self.design).curve(self.theta)(places)
 
 
-def strands_of(job: Job, solved: Direct, margin: int, curve: RowValues, left: Vector) -> list[Strand]:
+def sections_of(job: Job, solved: Direct, margin: int, curve: RowValues, left: Vector) -> list[Section]:
     """Of the spline at this position among the design's spaces. Those with too few rows are left out.
 
     `curve` is the whole fit's, and `left` its residuals on the sample.
@@ -79,7 +78,7 @@ def strands_of(job: Job, solved: Direct, margin: int, curve: RowValues, left: Ve
     factors = [
         design.spaces[m] for m in dict.fromkeys(m for piece in pieces for m in piece.margins if m != margin)
     ]
-    own, strands = design.restricted(pieces), []
+    own, sections = design.restricted(pieces), []
 
     def x_of(batch: Batch) -> Vector:
         return piecewise.wrapped(batch.values[key])
@@ -105,8 +104,8 @@ def strands_of(job: Job, solved: Direct, margin: int, curve: RowValues, left: Ve
         if len(sampled.x) >= FEWEST_VALUES:
             rows = None if survey.sample.size == survey.n else job.rows.transformed(keep)
             share = edf / math.prod(factor.size for factor in factors)
-            strands.append(Strand(sampled, sample, rows, key, x_of, held, own, theta, share))
-    return strands
+            sections.append(Section(sampled, sample, rows, key, x_of, held, own, theta, share))
+    return sections
 
 
 def _levels(factors: list[Space], sample: Batch) -> list[Callable[[Batch], Batch]]:
