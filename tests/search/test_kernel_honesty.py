@@ -168,3 +168,12 @@ def test_a_peak_that_the_tuning_rows_miss_is_found():
     x = rng.uniform(size=9_000)
     y = 3 * np.exp(-(((x - 0.45) / 0.002) ** 2)) + rng.normal(0, 0.1, len(x))
     assert bf.fit('kernel(x, kind="gaussian", centers=20)', x, y).terms[0].width < 0.004
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_wild_rows_among_many_inputs_are_not_fitted_as_signal(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.gamma(3, size=(300, 30))
+    y = x[:, 0] / 5 + rng.normal(0, 0.1, 300)
+    y[:4] += [12, 9, -10, 7]
+    assert bf.fit("kernel(.)", x, y, noise="independent").edf < 10

@@ -71,7 +71,7 @@ def tested(marginal: Tuning, optimum: Evidence, index: int) -> Test:
     other = without.minimised(without.at(np.concatenate(parts)))
     gain = other.likelihood - optimum.likelihood
     assert other.residuals is not None
-    rest = _tame(other.residuals**2, max(1, len(covariances[index].free) // WIDTHS_A_ROW))
+    rest = tame_rows(other.residuals**2, max(1, len(covariances[index].free) // WIDTHS_A_ROW))
     if len(rest) < len(other.residuals):
         gain = min(
             gain,
@@ -83,7 +83,7 @@ def tested(marginal: Tuning, optimum: Evidence, index: int) -> Test:
     return Test(without, other, gain, evidence, max(0.0, other.deviance / optimum.deviance - 1), edf)
 
 
-def _tame(squares: Vector, most: int) -> Indices:
+def tame_rows(squares: Vector, most: int) -> Indices:
     """The rows that are left when at most so many wild ones are dropped, the wildest first."""
     order = np.argsort(squares, kind="stable")
     wild = squares[order] > WILD**2 * np.cumsum(squares[order]) / np.arange(1, len(order) + 1)
@@ -100,10 +100,10 @@ def smoothing(marginal: Tuning, optimum: Evidence) -> Vector:
     step, shift = math.log(3) * marginal.prior.scales, np.zeros(len(optimum.parameters))
     if optimum.residual_share > INTERPOLATING or not step.any() or not optimum.scale_estimated:
         return shift
-    least = _left_out(marginal.at(optimum.parameters)) ** 2
+    least = left_out(marginal.at(optimum.parameters)) ** 2
     while (optimum.parameters + shift + step <= marginal.prior.high).all():
         trial = marginal.at(optimum.parameters + shift + step)
-        rise = _left_out(trial) ** 2 - least
+        rise = left_out(trial) ** 2 - least
         allowed = min(MOST_RISE * least.mean(), MOST_ERRORS * rise.std() / math.sqrt(len(rise)))
         if trial.residual_share > SMOOTH_ENOUGH or not rise.mean() < allowed:
             break
@@ -111,7 +111,7 @@ def smoothing(marginal: Tuning, optimum: Evidence) -> Vector:
     return shift
 
 
-def _left_out(trial: Evidence) -> Vector:
+def left_out(trial: Evidence) -> Vector:
     """Each row's error when the others predict it."""
     assert trial.residuals is not None
     return trial.residuals / trial.precisions()

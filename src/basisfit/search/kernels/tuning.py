@@ -21,8 +21,8 @@ from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Allowance
 from basisfit.model.terms import Formula
-from basisfit.noise.outliers import inliers
 from basisfit.result.kernel_gaps import Gap
+from basisfit.search.kernels.outliers import beside_spikes, usual_rows
 from basisfit.search.kernels.overfitting import Test, excess_error, smoothing, tested
 from basisfit.search.kernels.problem import Problem, Stage, Tuning
 from basisfit.search.kernels.rows import LARGE_BLOCK_ROWS, pool_of
@@ -77,6 +77,8 @@ class _Optimum(NamedTuple):
     given_up: float = 0.0
     #: The other terms left something by which to judge the kernels, and the rows.
     informed: bool = True
+    #: How many lone, wild rows of a least-squares fit were left out.
+    spikes: int = 0
 
 
 def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
@@ -90,11 +92,16 @@ def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
     pool = pool_of(job, list(kernels.values()))
     problem = Problem(job, formula.without_offsets(), list(kernels.values()), formula.less_offsets(pool))
     best = _best(problem, prospect)
-    if best.informed and (marked := misfit_rows(problem, best.marginal, best.parameters)) is not None:
+    if (
+        best.informed
+        and not best.spikes
+        and (marked := misfit_rows(problem, best.marginal, best.parameters)) is not None
+    ):
         best = _best(replace(problem, marked=marked), prospect)
-    is_sample = best.batch.size < pool.size or problem.has_more
+    is_sample = not best.spikes and (best.batch.size < pool.size or problem.has_more)
     for turn in range(MOST_ROUNDS - 1 if job.loss.robust else 0):
-        if not best.informed or (usual := _usual(best, LEAST_WILD_SHARE if turn else 0.0)).all():
+        parameters, share = best.parameters + best.shift, LEAST_WILD_SHARE if turn else 0.0
+        if not best.informed or (usual := usual_rows(best.marginal, parameters, share)).all():
             break
         best = _best(replace(problem, pool=best.batch[np.flatnonzero(usual)]), prospect)
     found = {
@@ -113,14 +120,6 @@ def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
     allowances = _allowances(job, formula, list(found.values()), best, is_sample)
     silent = tuple(kernel.keys for i, kernel in enumerate(kernels.values()) if i in best.silent)
     return Tuned(formula, allowances, silent)
-
-
-def _usual(best: _Optimum, least_share: float) -> Vector:
-    """Which rows are no outliers. All are, unless those hold this share of the squared errors."""
-    places = [c.function.points(c.x.T) * math.sqrt(len(c.free)) for c in best.marginal.covariances]
-    surprises = best.marginal.surprises(best.parameters + best.shift)
-    usual = inliers(surprises, np.hstack(places))
-    return usual | (np.sum(surprises[~usual] ** 2) < least_share * np.sum(surprises**2))
 
 
 def _rounded(values: Vector) -> tuple[float, ...]:
@@ -146,8 +145,8 @@ def _filled(best: _Optimum, index: int, is_sample: bool) -> Kernel:
     if is_sample and index in best.silent:
         # All the rows may show what these do not. A rough kind lets the penalty alone set how much detail.
         return replace(kernel, kind=kernel.kind or "matern32")
-    if best.marginal.noise is not None and index not in best.silent:
-        # The fit minimises the plain loss, for which the same smoothing takes another penalty.
+    if (best.marginal.noise is not None or best.spikes) and index not in best.silent:
+        # The fit minimises the plain loss on every row, for which the same smoothing takes another penalty.
         return replace(kernel, kind=function.kind)
     penalty = _rounded(np.exp(own.penalty))[0] if kernel.penalty is None else kernel.penalty
     return replace(kernel, kind=function.kind, penalty=penalty)
@@ -189,7 +188,7 @@ def _gaps(term: int, space: KernelColumns, size: float, variance: Lazy[float]) -
 
 
 @serial_blas()  # Calls alternate between NumPy's BLAS and SciPy's, whose idle threads would slow each other.
-def _best(problem: Problem, prospect: Prospect) -> _Optimum:
+def _best(problem: Problem, prospect: Prospect, whole: bool = True) -> _Optimum:
     job = problem.job
     with job.rows.progress.stage("Tuning") as advance:
         problem = replace(problem, advance=advance)
@@ -200,6 +199,10 @@ def _best(problem: Problem, prospect: Prospect) -> _Optimum:
                 problem.kernels, batch, replace(marginal, advance=None), start, {}, [], informed=False
             )
         trial = marginal.minimised(_first_trial(marginal))
+        sees_all = whole and batch.size == problem.pool.size and not job.loss.robust
+        if sees_all and (tame := beside_spikes(marginal, trial.parameters)) is not None:
+            best = _best(replace(problem, pool=batch[tame]), Prospect(), whole=False)
+            return best._replace(spikes=batch.size - len(tame))
         stage = Stage(batch, *_without_cancelling(job, batch, marginal, trial))
         problem, stage, given_up = sifted(problem, stage)
         shapeless = [index for index, kernel in enumerate(problem.kernels) if kernel.kind is None]
