@@ -219,6 +219,16 @@ def test_levels_that_follow_each_other_in_one_series_are_covered():
     assert 0.9 < np.mean(np.abs(fitted - means) < 1.96 * errors) < 0.99
 
 
+@pytest.mark.parametrize(("levels", "cluster", "sd"), [(500, "c", 1), (3_000, "c", 3), (500, "region", 0)])
+def test_levels_that_hold_clusters_or_lie_within_them_have_honest_errors(levels, cluster, sd):
+    rng, c = np.random.default_rng(4), np.arange(levels * 16) // 4
+    means = rng.normal(0, 2, levels)[c // 4]
+    y = means + rng.normal(0, sd, levels * 4)[c] + rng.normal(size=len(c))
+    d = {"g": c // 4, "c": c, "region": c // 20, "y": y}
+    fitted, errors = bf.fit("y ~ factor(g)", d, noise=f"cluster({cluster})").predict(d, stderr=True)
+    assert np.std((fitted - means) / errors) == pytest.approx(1, abs=0.15)
+
+
 def peak_memory(use):
     tracemalloc.start()
     try:

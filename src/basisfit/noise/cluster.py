@@ -13,7 +13,7 @@ from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.data.rows import AnyRows, label_key
 from basisfit.model.terms import Formula
-from basisfit.noise.correlation import Columns, Correlation, Places, Range, series_numbers
+from basisfit.noise.correlation import Columns, Correlation, Places, Range, is_nested, series_numbers
 
 #: A gap parts two set points if it is this much wider than the rows on both sides of it spread.
 NEIGHBOURS, WIDER = 4, 1.5
@@ -63,9 +63,14 @@ class Cluster(Correlation):
     def along(self) -> Expression:
         return self.column
 
-    def beside(self, formula: Formula) -> Self:
-        alone = (term[0] for term in formula.terms if len(term) == 1)
-        return replace(self, levelled=any(b.reads == "label" and b.inputs == (self.column,) for b in alone))
+    def beside(self, formula: Formula, sample: Batch) -> Self:
+        """Fixed levels that lie within the clusters add up to an intercept for each."""
+        alone = [term[0] for term in formula.terms if len(term) == 1 and term[0].reads == "label"]
+        fixed = (sample.values[label_key(basis.inputs[0])].codes for basis in alone if not basis.random)
+        own = any(basis.inputs == (self.column,) for basis in alone)
+        return replace(
+            self, levelled=own or any(is_nested(codes, self.places(sample).series) for codes in fixed)
+        )
 
     def places(self, batch: Batch) -> Places:
         if self.edges is None:

@@ -54,6 +54,12 @@ def series_numbers(labels: Labels) -> Indices:
     return np.frombuffer(digests, "<u8")[labels.codes]
 
 
+def is_nested(inner: Indices, outer: Indices) -> bool:
+    """Whether rows that share the first label always share the second."""
+    _, firsts, places = np.unique(inner, return_index=True, return_inverse=True)
+    return bool((outer[firsts][places] == outer).all())
+
+
 class Range(NamedTuple):
     """Of a model's parameters: bounds, and the points at which to begin a search."""
 
@@ -97,7 +103,7 @@ class Correlation(ABC):
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
         """CRCᵀ over all the rows, where R is their correlation matrix. It takes one pass."""
 
-    def beside(self, formula: Formula) -> Self:
+    def beside(self, formula: Formula, sample: Batch) -> Self:
         """Less whatever of it the model's own terms take."""
         return self
 

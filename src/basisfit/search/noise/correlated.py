@@ -16,10 +16,10 @@ from basisfit.noise.varying import Level, robust_variance
 from basisfit.search.noise.likelihood import (
     Evidence,
     Likelihood,
-    correlated_sample,
     few_series,
     slope_variance,
 )
+from basisfit.search.noise.sample import correlated_sample
 from basisfit.search.noise.signal import despiked
 from basisfit.search.noise.suspects import Seen
 from basisfit.solve.doubt import akaike_weights
@@ -80,8 +80,9 @@ def correlated_as(
     job: Job, solved: Solved, correlation: Correlation, level: Level | None, rival: Correlated | None = None
 ) -> Correlated:
     """The search is given up if it is unlikely to gain half of what a `rival` has."""
-    correlation = correlation.beside(job.formula)
-    seen = Seen.of(solved, few_series(solved, correlation, correlated_sample(job.survey, correlation)))
+    sample = correlated_sample(job.survey, job.formula, correlation)
+    correlation = correlation.beside(job.formula, sample)
+    seen = Seen.of(solved, few_series(solved, correlation, sample))
     sd = np.ones(seen.batch.size) if level is None else np.sqrt(level.variances(seen.batch, seen.curve))
     if solved.robust is not None:
         residuals = seen.residuals / sd

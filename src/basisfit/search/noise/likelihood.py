@@ -15,7 +15,6 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
-from basisfit.data.survey import Survey
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct
 from basisfit.model.design import Design
@@ -29,8 +28,6 @@ from basisfit.solve.problem import Problem
 from basisfit.solve.reml import RestrictedFit, restricted_fit
 from basisfit.solve.spectrum import Scanned, scanned_fit
 
-#: Of more rows than a survey's sample, about this many are taken in stretches, and as many spread over the rest.
-STRETCH_ROWS, STRETCHES, LEAST_SERIES = 4_000, 8, 40
 #: With more columns than this, only those that change slowly along the series are fitted again. With more
 #: penalties, only the terms that have such columns are.
 MOST_COLUMNS, MOST_PENALTIES = 400, 3
@@ -52,35 +49,6 @@ FEW_TERMS = 16
 SHORT_COST = 12
 #: A search seldom lowers its first score by more than this, and this for each row.
 HOPE, HOPE_PER_ROW = 3.0, 0.006
-
-
-def correlated_sample(survey: Survey, correlation: Correlation) -> Batch:
-    """In order. It holds neighbours, which show a short memory, and rows far apart, which show a long one."""
-    sample = survey.sample
-    if sample.size < survey.n:
-        places, share = correlation.places(sample), STRETCH_ROWS / survey.n
-        timed, count = np.ptp(places.times) > 0, len(np.unique(places.series))
-        of_series = min(1.0, max(2 * share, LEAST_SERIES / count))
-        starts = np.quantile(places.times, (np.arange(STRETCHES) + 0.3) / STRETCHES)
-        length = np.ptp(places.times) * share / of_series / STRETCHES
-
-        def chosen(batch: Batch) -> list[Batch]:
-            series, times = correlation.places(batch)
-            # Multiples of the golden ratio are spread evenly, and do not depend on the chunks.
-            turns = batch.positions() * 0.6180339887498949
-            taken = turns - np.floor(turns) < (1 if timed else 2) * share / of_series
-            if timed:
-                taken |= (times - starts[starts.searchsorted(times, "right") - 1] < length) & (
-                    times >= starts[0]
-                )
-            return [batch[np.flatnonzero(taken & (series / 2.0**64 <= of_series))]]
-
-        def merge(a: list[Batch], b: list[Batch]) -> list[Batch]:
-            return a + b if sum(part.size for part in a) < 10 * STRETCH_ROWS else a  # Times may be bunched.
-
-        drawn = Batch.join(survey.rows.reduce(chosen, merge, "Sampling"))[: 10 * STRETCH_ROWS]
-        sample = drawn if drawn.size > STRETCH_ROWS / 4 else sample
-    return sample[correlation.places(sample).order()]
 
 
 @dataclass(eq=False)
