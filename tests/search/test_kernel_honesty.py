@@ -177,3 +177,12 @@ def test_a_few_wild_rows_among_many_inputs_are_not_fitted_as_signal(seed):
     y = x[:, 0] / 5 + rng.normal(0, 0.1, 300)
     y[:4] += [12, 9, -10, 7]
     assert bf.fit("kernel(.)", x, y, noise="independent").edf < 10
+
+
+def test_weights_on_rows_of_0_and_1_tune_a_kernel_as_repeated_rows_do():
+    rng = np.random.default_rng(6)
+    x, weights = rng.uniform(0, 4, 200), rng.integers(1, 5, 200)
+    y = (rng.logistic(size=200) < 2 * np.sin(1.5 * x)) * 1.0
+    weighted = bf.fit("kernel(x)", x, y, weights=weights, family="binomial")
+    repeated = bf.fit("kernel(x)", x.repeat(weights), y.repeat(weights), family="binomial")
+    assert rms(weighted.predict(x) - repeated.predict(x)) < 0.05

@@ -116,7 +116,9 @@ class Problem:
             for kernel, each in zip(self.kernels, like, strict=True)
         ]
         noise = None if job.noise is None else _noise_covariance(job.noise, batch)
-        known = job.known_scale and noise is None
+        # A weight that repeats a row of 0 or 1 is no proof that its outcome was certain, as for `rows.pool_of`.
+        copies = job.observations > job.survey.n and rows.are_distinct(np.hstack([c.x for c in covariances]))
+        known = job.known_scale and noise is None and not copies
         repeats = job.observations / job.survey.n if known else 1.0
         return batch, Marginal(covariances, y, fixed, known, noise, sample.blocks, self.advance, repeats)
 

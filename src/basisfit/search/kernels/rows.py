@@ -28,6 +28,8 @@ LARGE_BLOCK_ROWS = 1_000
 LEAST_BLOCKS, SPREAD_EVERY = 4, 6
 #: The product kind also costs the square of the rows for each input, and this bounds that.
 PRODUCT_ENTRIES = 6e7
+#: Under this share, the rows that repeat the inputs of another say little of the noise.
+FEW_REPEATS = 0.1
 
 
 class Sample(NamedTuple):
@@ -45,7 +47,12 @@ def pool_of(job: Job, kernels: Sequence[Kernel]) -> Batch:
     if len(places) == batch.size:
         return batch
     first = _firsts(np.column_stack([inputs, batch.y]))
-    return batch[np.sort(first)] if len(first) - len(places) < 0.1 * len(places) else batch
+    return batch[np.sort(first)] if len(first) - len(places) < FEW_REPEATS * len(places) else batch
+
+
+def are_distinct(inputs: Matrix) -> bool:
+    """Whether too few rows share their inputs to show the noise."""
+    return len(inputs) - len(_firsts(inputs)) < FEW_REPEATS * len(inputs)
 
 
 def _firsts(values: Matrix) -> Indices:
