@@ -22,6 +22,7 @@ from basisfit.io import open_table
 from basisfit.loop.job import Job
 from basisfit.model.binding import is_text, mentioned
 from basisfit.present.tables import sentence
+from basisfit.result.records import TermRecord
 
 #: With fewer rows every model is fitted to all of them. Beside very many inputs the second number will do.
 LEAST_RACED_ROWS, LEAST_WIDE_ROWS = 50, 20
@@ -30,8 +31,8 @@ GIVEAWAY, LEAST_GIVEAWAY_ROWS = 0.99, 15
 #: A model that gives a warning must cut the error of the best that gives none to this share.
 FAR_BETTER = 0.8
 LEAST_CYCLES = 2
-#: A cycle is worth validating if it lowers AIC by this much, as the search finds as much in noise.
-CYCLE_GAIN = 6.0
+#: A cycle is worth validating if it lowers AIC by this much, and has no higher a p-value. The search finds much in noise.
+CYCLE_GAIN, CYCLE_PVALUE = 6.0, 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,9 +186,14 @@ def _count_labels(table: Table, name: str) -> int:
 def _hopeful(entries: list[Entry]) -> list[Entry]:
     """A search for a period is slow to repeat in folds, so a cycle must first look real and beat the rest."""
     fits = [(entry, entry.fit) for entry in entries if entry.fit and _repeats_enough(entry.fit)]
+    fits = [(entry, fit) for entry, fit in fits if not any(map(_is_chance_cycle, fit.terms))]
     plain = [entry for entry, fit in fits if all(term.period_stderr is None for term in fit.terms)]
     bar = min((fit.aic for entry, fit in fits if entry in plain), default=math.inf)
     return [entry for entry, fit in fits if entry in plain or not fit.aic >= bar - CYCLE_GAIN] or entries
+
+
+def _is_chance_cycle(term: TermRecord) -> bool:
+    return term.period_stderr is not None and term.pvalue > CYCLE_PVALUE
 
 
 def _repeats_enough(fit: Fit) -> bool:
