@@ -311,3 +311,29 @@ def test_a_tail_beyond_the_sample_gets_knots():
     fit = bf.fit("y ~ spline(x, k=60)", {"x": x, "y": np.sin(x) + rng.normal(0, 0.05, len(x))})
     far = np.sort(x)[-100:-10]
     assert np.abs(fit.predict(far) - np.sin(far)).max() < 0.2  # One cell for them all misses by 1.25.
+
+
+def wiggling(rows, waves, height, noise, seeds):
+    """x, a table's y for each seed, and the true curve."""
+
+    def curve(x):
+        return 2 * np.cos(3 * x) + height * np.sin(2 * np.pi * waves * x)
+
+    x = np.random.default_rng(rows).random(rows)
+    return x, curve(x) + np.random.default_rng(1).normal(0, noise, (seeds, rows)), curve
+
+
+@pytest.mark.parametrize(("rows", "waves", "height", "noise"), [(70, 8, 1, 0.35), (200, 11, 0.7, 0.5)])
+def test_wiggles_that_the_first_size_smooths_away_are_found(rows, waves, height, noise):
+    x, ys, curve = wiggling(rows, waves, height, noise, 12)
+    alone = np.array([bf.fit("spline(x)", x, y).predict(x) for y in ys])
+    assert np.std(alone - curve(x), axis=1).max() < 0.5 * height
+    assert_allclose(bf.fit_many("spline(x)", x, ys.T).predict(x).T, alone, atol=1e-4)
+
+
+def test_a_saturated_basis_gives_way_so_that_slopes_are_covered():
+    x, ys, curve = wiggling(200, 6, 1, 0.2, 12)
+    at = np.linspace(0.05, 0.95, 50)
+    for y in ys:
+        slopes, errors = bf.fit("spline(x)", x, y).derivative(at, stderr=True)
+        assert np.mean(abs(slopes - (curve(at + 1e-6) - curve(at)) / 1e-6) < 2 * errors) > 0.8

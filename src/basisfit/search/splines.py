@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,10 +26,15 @@ CROWDED, SATURATED = 0.45, 0.8
 #: From this size on, a doubling is slow and leaves a margin of a hundred functions even at that share.
 FINE, FINE_CROWDED = 300, 0.65
 #: Residuals show a pattern if neighbours correlate by this many standard errors, and deserve a warning at
-#: this correlation.
-PATTERNED, STRONG_CORRELATION = 4, 0.3
+#: this correlation. Few rows cannot reach the first, so that correlation will do from the third number of errors on.
+PATTERNED, STRONG_CORRELATION, HINTED = 4, 0.3, 2.5
 #: A larger basis must raise twice the log likelihood by this much.
 LEAST_GAIN = 1.0
+#: It may lose this much instead where the smaller one has a bias that its errors cannot show.
+MOST_LOSS = 15.0
+#: That is so if it has at least so many functions and uses this share, or if the larger one finds wiggles that it took
+#: for noise: twice its degrees of freedom and so many more.
+AMPLE, FULL, LEAP = 20, 0.9, 10
 #: Noise alone leaves a spline up to about this many degrees of freedom for each of its penalties, and no function
 #: that share of its own.
 IDLE, SURE = 0.35, 0.9
@@ -60,7 +65,7 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
         # A basis far too small cannot tell the signal from noise, so the residuals get a say as well.
         residuals = _residuals(job, solved)
         alike = {basis: likeness(residuals[order_of(basis)]) for basis in sizes}
-        patterned = {basis for basis, errors in alike.items() if errors > PATTERNED}
+        patterned = {basis for basis, errors in alike.items() if errors > pattern_bar(len(residuals))}
         noisy = {basis for basis in patterned if is_noise_along(job, solved, basis.inputs[0])}
         held_back.update(basis.inputs[0].text for basis in noisy)
         used = _used(solved, sizes) if latest is best else dict.fromkeys(sizes, 0.0)
@@ -81,9 +86,19 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
                 _warn_unresolved(basis, room.most)
         return None
 
+    def is_better(latest: tuple[Sizes, Direct], best: tuple[Sizes, Direct]) -> bool:
+        (grown, trial), (sizes, solved) = latest, best
+        used, then = _used(solved, sizes), _used(trial, grown)
+        gains = [
+            least_gain(size, used[basis], then[basis] * grown[basis], job.survey.n)
+            for basis, size in sizes.items()
+            if grown[basis] > size
+        ]
+        return improves(trial, solved, min(gains, default=LEAST_GAIN))
+
     sizes = ladder.first()
     first = sizes, solve(job, with_sizes(formula, sizes), None)
-    _, solved = grow(first, larger, lambda latest, best: improves(latest[1], best[1], LEAST_GAIN))
+    _, solved = grow(first, larger, is_better)
     return solved.holding_back(held_back)
 
 
@@ -95,7 +110,7 @@ def _start(formula: Formula, solved: Direct, sizes: Sizes, lost: set[Basis]) -> 
     assert solved.smoothing is not None
     weights, penalties = solved.smoothing.weights.copy(), solved.learned.penalties
     users = [formula.terms[each.term][each.position].bare() for each in penalties]
-    for basis in lost if len(penalties) > 1 else ():
+    for basis in lost:
         orders = {i: len(formula.terms[penalties[i].term]) for i, user in enumerate(users) if user == basis}
         weights[[i for i, order in orders.items() if order == min(orders.values())]] = 0
     return np.delete(weights, [i for i, user in enumerate(users) if sizes.get(user) == LINE])
@@ -103,6 +118,17 @@ def _start(formula: Formula, solved: Direct, sizes: Sizes, lost: set[Basis]) -> 
 
 def crowded(size: int) -> float:
     return CROWDED if size < FINE else FINE_CROWDED
+
+
+def pattern_bar(rows: int) -> float:
+    return min(PATTERNED, max(HINTED, STRONG_CORRELATION * math.sqrt(rows)))
+
+
+def least_gain(size: Any, used: Any, edf: Any, rows: int) -> Any:
+    """What a spline that has `used` this share of its size must gain by growing to this edf. Each may be an array."""
+    biased = (size >= AMPLE) & (used > FULL) | (edf > 2 * used * size + LEAP)
+    # With more freedom than that, too little is left from which to tell the noise.
+    return np.where(biased & (edf <= rows / 2), -MOST_LOSS, LEAST_GAIN)
 
 
 def _grown(

@@ -103,13 +103,12 @@ class Spectral:
         if not self.is_free:
             return Smoothed(np.ones(len(rest)), at(np.zeros(1))[0], np.ones(len(rest), bool))
         low, middle, high = reml.weight_range(self.squares, self.diagonal, factorised=False)
-        if start is None:
-            guesses = [
-                np.array([middle + step])
-                for step in reml.first_steps(low - middle, high - middle, len(z) <= SMALL)
-            ]
-        else:
-            guesses = [np.log(start), np.where(np.log(start) > middle + 2, middle - 2, np.log(start))]
+        guesses = list(middle + reml.first_steps(low - middle, high - middle, len(z) <= SMALL)[:, None])
+        if start is not None and start.any():  # A curve whose start is 0 begins afresh.
+            earlier = np.log(np.where(start > 0, start, 1))
+            fresh, guesses = guesses, [earlier, np.where(earlier > middle + 2, middle - 2, earlier)]
+            if not start.all():
+                guesses = [np.where(start > 0, guesses[i > 0], guess) for i, guess in enumerate(fresh)]
         tried = np.array([np.broadcast_to(guess.clip(low, high), len(rest)) for guess in guesses])
         best = np.argmin([at(guess.clip(low, high))[0] for guess in guesses], axis=0)
         logs = np.take_along_axis(tried, best[None], 0)[0]

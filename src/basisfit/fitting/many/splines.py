@@ -43,11 +43,8 @@ class Growth:
     def __call__(self, curves: Indices, y: Matrix) -> list[Trial]:
         """Each curve at its best size."""
         trials, going, start = [], np.arange(len(curves)), None
-        best, least, safe = (
-            np.zeros(len(curves), int),
-            np.full(len(curves), np.inf),
-            np.ones(len(curves), bool),
-        )
+        best, best_used = np.zeros(len(curves), int), np.zeros(len(curves))
+        least, safe = np.full(len(curves), np.inf), np.ones(len(curves), bool)
         for step, size in enumerate(self._sizes):
             formula = with_sizes(self.shared.job.formula, {self.basis: size})
             if not len(going) or (spectral := self.shared.at(formula)) is None:
@@ -56,15 +53,19 @@ class Growth:
             if not spectral.stiffness.any():
                 return [trial]
             trials.append((going, trial))
-            improves = trial.score < least[going] - splines.LEAST_GAIN
-            best[going[improves]], least[going[improves]] = step, trial.score[improves]
+            used, sizes = self._shares(trial).mean(axis=0), np.take(self._sizes, best[going])
+            gains = splines.least_gain(sizes, best_used[going], used * size, self.shared.batch.size)
+            improves = trial.score < least[going] - gains
+            better, used = going[improves], used * improves
+            best[better], least[better], best_used[better] = step, trial.score[improves], used[improves]
             patterned, noisy = self._patterns(trial)
-            asking = patterned | (improves & (self._shares(trial).mean(axis=0) > splines.crowded(size)))
+            asking = patterned | (used > splines.crowded(size))
             asking &= trial.safe & ~noisy
             safe[going] = trial.safe & ~noisy
             if size == self._sizes[-1]:  # A pattern that is left may be due a warning.
                 safe[going[patterned]], asking[:] = False, False
-            going, start = going[asking], trial.weight[asking]
+            lost = patterned & (used < splines.CROWDED)
+            going, start = going[asking], np.where(lost, 0, trial.weight)[asking]
         safe[going] = False
         chosen = [
             trial.only(safe[places] & (best[places] == step)) for step, (places, trial) in enumerate(trials)
@@ -84,7 +85,8 @@ class Growth:
         clipped = ordered.clip(*np.quantile(np.sort(ordered), [0.01, 0.99], axis=1, keepdims=True))
         clipped -= clipped.mean(axis=1, keepdims=True)
         products = clipped[:, 1:] * clipped[:, :-1]
-        patterned = products.sum(axis=1) > splines.PATTERNED * np.sqrt(np.vecdot(products, products))
+        bar = splines.pattern_bar(ordered.shape[1])
+        patterned = products.sum(axis=1) > bar * np.sqrt(np.vecdot(products, products))
         noisy, screen = np.zeros(len(ordered), bool), self.shared.screen
         if screen.orders:
             noisy[patterned] = [not is_signal(each) for each in ordered[patterned]]
