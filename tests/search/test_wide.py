@@ -61,7 +61,7 @@ def test_qr_stands_in_for_the_svd_only_at_full_rank(fault):
     rows = rng.normal(size=(90, 121))
     rows[:, 1] = {None: rows[:, 1], "twice": rows[:, 0], "rounding": 1e-17 * rows[:, 1]}[fault]
     shrink = np.append(np.zeros(5), np.geomspace(1e-6, 1e6, 115))
-    problem = Problem(rows.T @ rows, rows, 90, 90.0, noise=1e-15)
+    problem = Problem(rows.T @ rows, rows, 90, 90.0, rounding=1e-15)
     found, expected = direct.solve(problem, shrink), direct._by_svd(problem, shrink)
     assert found.null.shape[1] == (fault is not None)
     assert_allclose(found.theta, expected.theta, atol=1e-9)
