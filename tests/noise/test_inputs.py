@@ -176,3 +176,11 @@ def test_a_spline_does_not_wind_towards_rows_that_scatter_beyond_sigma(loss):
         fit = bf.fit("spline(x, k=12, penalty=0)", x, y, sigma=0.15, sigma_x=0.02, loss=loss)
     plain = bf.fit("spline(x, k=12, penalty=0)", x, y, loss=loss)
     assert np.abs(fit.predict(x) - plain.predict(x)).mean() < 0.02
+
+
+def test_a_chosen_spline_does_not_wind_towards_its_moved_rows():
+    rng, grid = np.random.default_rng(5), np.linspace(0.3, 3.7, 50)
+    x = rng.uniform(0, 4, 1500)
+    read, y = x + rng.normal(0, 0.12, 1500), np.sin(2 * x) + rng.normal(0, 0.1, 1500)
+    fit = bf.fit("spline(x)", read, y, sigma=0.1, sigma_x=0.12)
+    assert np.std(fit.predict(grid) - np.sin(2 * grid)) < 0.05

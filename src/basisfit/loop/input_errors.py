@@ -51,6 +51,15 @@ def allowing_for(inference: Inference, projection: Projection, moved: Survey, es
     return replace(inference, sandwich=sandwich)
 
 
+def spurious_share(inference: Inference, projection: Projection, moved: Survey) -> float:
+    """The most of ΦᵀWΦ and the penalty that the errors in x account for, in any direction."""
+    rows, textbook = moved.preview, inference.textbook
+    if not textbook.root.size:
+        return 0.0
+    spurious = _sums(projection, inference.solved.learned.design, textbook, rows, moved.n / rows.size)[0]
+    return float(np.linalg.eigvalsh(spurious)[-1])
+
+
 def _sums(
     projection: Projection, design: Design, textbook: Posterior, rows: Batch, multiple: float
 ) -> tuple[Matrix, Matrix, Matrix]:

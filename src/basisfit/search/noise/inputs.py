@@ -3,15 +3,17 @@
 import math
 import operator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, RowValues
 from basisfit.errors import held_warnings, warn
 from basisfit.loop.inference import Inference
-from basisfit.loop.input_errors import allowing_for
+from basisfit.loop.input_errors import allowing_for, spurious_share
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula
@@ -30,6 +32,9 @@ ROUGHLY = 0.1
 SLOWEST = 0.95
 #: Beyond this many times the variance that sigma states, a curve would gain by winding towards the rows.
 EXCESS = 2.0
+#: A wiggle feeds on itself where the errors in x account for more than the rows say of it. Beyond this share,
+#: a chosen penalty is raised by this factor, up to so many times.
+WINDING, STIFFER, MOST_STIFFENINGS = 1.2, 2.0, 4
 
 
 class _Settled(NamedTuple):
@@ -42,8 +47,12 @@ class _Settled(NamedTuple):
 
 def with_input_errors(job: Job, search: Search) -> Inference:
     """The noise model is looked for once the curve has settled. If it changes a choice, the curve settles again."""
+    written = job.formula
     with held_warnings():
         solved = search(replace(job, asked=INDEPENDENT)).solved
+        if any(map(_is_open_spline, written.bases())):
+            solved = _as_read(job, search, solved)
+            job = replace(job, formula=written.merged(solved.formula, _spline_as_found))
         understated = _is_understated(job, solved)
         last = _settled(job, search, solved, solved.solution.rss / job.survey.n or 1.0, understated)
     with held_warnings() as said:
@@ -61,8 +70,48 @@ def with_input_errors(job: Job, search: Search) -> Inference:
     for message in said:
         warn(message)
     survey = last.moved.survey
-    found = replace(found, written=job.formula, total_log_weight=survey.total_log_weight)
+    found = replace(found, written=written, total_log_weight=survey.total_log_weight)
     return allowing_for(found, last.projection, survey, estimated=not job.known_scale)
+
+
+def _as_read(job: Job, search: Search, solved: Solved) -> Solved:
+    """The fit of the rows where they are, weighted for their errors in x.
+
+    Moved rows bear out any wiggle that they were moved to, so a smoothness that is chosen from them winds ever more.
+    """
+    unmoved = Projection(job.rows.recipe, solved.curve(20 * job.survey.n), 1.0, math.inf)
+    unmoved = replace(unmoved, variance=_variance_of_y(job, solved, unmoved))
+    weighted = _moved(job, unmoved)
+    found = choose_under_noise(weighted, search)
+    held = job.formula.merged(found.solved.formula, _spline_as_found)
+    share = spurious_share(found, unmoved, weighted.survey)
+    for _ in range(MOST_STIFFENINGS):
+        if not share > WINDING:
+            break
+        held = job.formula.merged(held, partial(_stiffer, job))
+        stiffer = search(replace(weighted, formula=held, asked=INDEPENDENT))
+        if (less := spurious_share(stiffer, unmoved, weighted.survey)) > 0.9 * share:
+            break  # It is not in a spline's wiggles.
+        found, share = stiffer, less
+    return found.solved
+
+
+def _stiffer(job: Job, written: Basis, found: Basis) -> Basis:
+    columns = {name for x in written.inputs for name in x.columns}
+    if not _is_open_spline(written) or columns.isdisjoint(job.rows.recipe.sigma_x):
+        return found
+    weight = found.weight() or 0.0
+    return found.weighted(
+        tuple(STIFFER * each for each in weight) if isinstance(weight, tuple) else STIFFER * weight
+    )
+
+
+def _is_open_spline(basis: Basis) -> bool:
+    return basis.smooth and not basis.joint and basis.weight() is None
+
+
+def _spline_as_found(basis: Basis, found: Basis) -> Basis:
+    return found if _is_open_spline(basis) else basis
 
 
 def _is_understated(job: Job, solved: Solved) -> bool:
