@@ -78,3 +78,32 @@ def test_sorted_responses_and_grids_keep_the_textbook():
     assert "run_of" not in bf.fit("y ~ poly(a, b, 2)", grid).noise
     white = stacked(rng.normal(size=300), 6)
     assert_array_equal(bf.fit("y ~ t", white).stderr, bf.fit("y ~ t", white, noise="independent").stderr)
+
+
+def test_sweeps_up_and_down_are_runs():
+    up = np.arange(60.0)
+    t = np.tile([*up, *up[::-1]], 3)
+    rows = pd.DataFrame({"t": t, "y": 0.02 * t + drifts(np.random.default_rng(4), 6, 60)})
+    fit = bf.fit("y ~ t", rows)
+    assert fit.noise == "serial(t, by=run_of_t)"
+    assert (fit.stderr > 2 * bf.fit("y ~ t", rows, noise="independent").stderr).all()
+    assert "whole clusters" in str(bf.compare(["y ~ t", "y ~ 1"], rows))
+    for size in (1, 7, 400):
+        chunks = WithRuns(open_table(rows), "t").chunks([("run_of_t", "label")], size)
+        found = [each.columns[0].levels[code] for each in chunks for code in each.columns[0].codes]
+        assert np.bincount(found).tolist() == [61, 60, 60, 60, 60, 59]  # A row that ties stays in its run.
+
+
+def test_the_date_is_one_that_tells_the_rows_apart():
+    rng, days = np.random.default_rng(5), pd.date_range("2024", periods=300)
+    rows = {"made": days[[0] * 300], "mended": days.where(np.arange(300) % 9 == 0), "day": days}
+    rows = pd.DataFrame(rows).assign(x=drifts(rng, 300), y=drifts(rng, 300))
+    assert bf.fit("y ~ x", rows).noise == "serial(day)"
+
+
+def test_an_idle_date_does_not_turn_a_misfit_into_noise():
+    x, days = np.linspace(0, 3, 160), pd.date_range("2024", periods=160)
+    for seed in range(5):
+        y = x**2 + np.random.default_rng(seed).normal(0, 0.2, 160)
+        fit = bf.fit("y ~ x", pd.DataFrame({"day": days, "x": x, "y": y}))
+        assert fit.noise == "independent" and "misses a smooth pattern" in str(fit)

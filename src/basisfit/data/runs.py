@@ -1,4 +1,4 @@
-"""Runs that are stacked in one table, with nothing to part them but a time that starts again."""
+"""Runs that are stacked in one table, with nothing to part them but a time that starts again or turns back."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,16 +15,32 @@ RUN_OF = "run_of_"
 LEAST_STEPS = 1.9
 #: It usually goes back by over this many of them, and this share of its range. Less is rows out of place.
 LEAST_RETURN, LEAST_SHARE = 1.5, 0.2
+#: A sweep that turns back usually takes this many steps, over this share of the range.
+SWEEP_STEPS, SWEEP_SHARE = 5, 0.5
 
 
 def restarts(times: Vector) -> bool:
-    """Whether these times go one way in runs of three or more, and then jump back."""
+    """Whether these times go one way in runs of three or more, and then jump back. Or sweep up and down."""
     steps = times[1:] - times[:-1]
     fewer, more = sorted([np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)])
-    if not fewer or more <= LEAST_STEPS * fewer:
+    if not fewer:
+        return False
+    if _sweeps(times, steps):
+        return True
+    if more <= LEAST_STEPS * fewer:
         return False
     back, forth = sorted([steps[steps > 0], -steps[steps < 0]], key=len)
     return bool(np.median(back) > max(LEAST_RETURN * np.median(forth), LEAST_SHARE * np.ptp(times)))
+
+
+def _sweeps(times: Vector, steps: Vector) -> bool:
+    moves = steps.nonzero()[0]
+    rising = steps[moves] > 0
+    turns = (rising[1:] != rising[:-1]).nonzero()[0] + 1
+    if SWEEP_STEPS * (len(turns) + 1) > len(moves):
+        return False
+    ends = times[np.concatenate([[0], moves[turns], [-1]])]
+    return bool(np.quantile(np.abs(np.diff(ends)), 0.3, method="lower") > SWEEP_SHARE * np.ptp(times))
 
 
 class WithRuns(Rewritten):
@@ -52,8 +68,9 @@ def _numbered(added: list[bool], starts: Indices, chunk: Chunk) -> Chunk:
 
 
 def _starts(table: Table, time: str) -> Indices:
-    """The first row of each run but the first. The first chunk with any step tells which way is forward."""
-    starts, last, direction = [np.empty(0, np.intp)], np.empty(0), 0.0
+    """The first row of each run but the first. A run lasts while the time goes the way of its first step."""
+    turns, rows_of_turns = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
+    last, way, moved = np.empty(0), np.empty(0, bool), 0
     for chunk in table.chunks([(time, "time" if table.kind(time) == "time" else "number")]):
         column = chunk.columns[0]
         if isinstance(column, Times):
@@ -61,8 +78,13 @@ def _starts(table: Table, time: str) -> Indices:
         assert isinstance(column, np.ndarray)
         rows = np.flatnonzero(np.isfinite(column))
         times = np.append(last, column[rows])
-        steps = np.sign(np.diff(times))
-        direction = direction or np.sign(steps.sum())
-        starts.append(chunk.start + rows[1 - len(last) :][direction * steps < 0])
-        last = times[-1:]
-    return np.concatenate(starts)
+        moves = np.flatnonzero(steps := np.diff(times))
+        rising = np.append(way, steps[moves] > 0)
+        turned = np.flatnonzero(np.diff(rising)) + 1 - len(way)
+        turns.append(moved + turned)
+        rows_of_turns.append(chunk.start + rows[moves[turned] + 1 - len(last)])
+        last, way, moved = times[-1:], rising[-1:], moved + len(moves)
+    # Of turns at successive moves, every other one is the first step of the run that has just started.
+    at = np.concatenate(turns)
+    first = np.maximum.accumulate(np.where(np.diff(at, prepend=-2) > 1, at, 0))
+    return np.concatenate(rows_of_turns)[(at - first) % 2 == 0]

@@ -10,6 +10,7 @@ from basisfit.core.arrays import Indices, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Rows
+from basisfit.data.runs import RUN_OF
 from basisfit.data.sample import SAMPLE_ROWS, scrambled
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -72,6 +73,9 @@ def folds_for(
             f"cv={cv} asks for more folds than the {fit.n:,} rows. Give fewer, or leave it out."
         )
     count, correlation = cv if isinstance(cv, int) else min(USUAL_FOLDS, fit.n), _correlation(source, fit)
+    runs = correlation.by if isinstance(correlation, Serial) and cv != "forward" else None
+    if runs is not None and runs.name.startswith(RUN_OF):  # What comes next is another run, not a later time.
+        correlation = Cluster(runs)
     if isinstance(correlation, Serial) and not isinstance(cv, int):
         return _reading(jobs, correlation.time, source), forward(source.survey, correlation.time.text)
     if cv == "forward":

@@ -1,6 +1,7 @@
 """Rows that are a series by something that the model does not read: a date, or runs whose time starts again."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -19,13 +20,15 @@ from basisfit.loop.inference import Inference, under_noise
 from basisfit.loop.job import Job
 from basisfit.noise.serial import Serial
 from basisfit.search.choose import choose
-from basisfit.search.noise.screen import is_alike
+from basisfit.search.noise.screen import is_alike, time_lines
 from basisfit.search.noise.suspects import LEAST_ROWS, has_noise, suspects
 
 #: The rows are read and fitted again if neighbours are alike by this many standard errors: few rows, and many.
 ALIKE_FEW, ALIKE_MANY = 1.8, 3.0
 #: Runs along which another input rises through this many values are the lines of a grid.
 GRID_LINES = 8
+#: So many unread dates are tried. One with fewer values than this is no time line.
+MOST_DATES, LEAST_DATES = 3, 2
 
 
 def as_series(job: Job, first: Inference, said: list[str]) -> tuple[Job, Inference, list[str]] | None:
@@ -39,8 +42,8 @@ def as_series(job: Job, first: Inference, said: list[str]) -> tuple[Job, Inferen
     if not (undated or _restarting(job)) or not _are_neighbours_alike(job, first):
         return None
     series = job
-    if undated and (date := _unread_date(job)):
-        series = reading(series, f"serial({quoted(date)})")
+    if undated and not _is_in_order(job):
+        series = _dated(job)
     if time := _restarting(series):
         series = reading(series, f"cluster({quoted(RUN_OF + time)})")
     if series is job:
@@ -118,14 +121,30 @@ def _unread(job: Job) -> list[str]:
     return [name for name in job.rows.table.names[:MOST_COLUMNS] if name not in read]
 
 
-def _unread_date(job: Job) -> str | None:
-    for name in _unread(job):
-        try:
-            if job.rows.table.kind(name) == "time":
-                return name
-        except BasisfitError:
+def _is_in_order(job: Job) -> bool:
+    """Whether the rows arrive in the order of an input. A pattern along that was judged already."""
+    return any(line.by is None for line in time_lines(job.rows.recipe, *_views(job.survey)))
+
+
+def _dated(job: Job) -> Job:
+    """With the unread date that every row has, and that tells most rows apart."""
+    dates = islice((name for name in _unread(job) if _is_date(job, name)), MOST_DATES)
+    best, most = job, LEAST_DATES - 1
+    for key in map(quoted, dates):
+        if (wider := reading(job, f"serial({key})")) is job:
             continue
-    return None
+        if (count := len(np.unique(wider.survey.preview.values[key]))) > most:
+            best, most = wider, count
+        if 2 * most > job.survey.preview.size:
+            break
+    return best
+
+
+def _is_date(job: Job, name: str) -> bool:
+    try:
+        return job.rows.table.kind(name) == "time"
+    except BasisfitError:
+        return False
 
 
 def _are_neighbours_alike(job: Job, first: Inference) -> bool:

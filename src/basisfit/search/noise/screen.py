@@ -13,6 +13,7 @@ from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.rows import Recipe, label_key
+from basisfit.data.runs import RUN_OF
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import MOST_LEVELS
 
@@ -62,6 +63,8 @@ def in_order(batch: Batch, key: str, by: Expression | None = None, repeats: floa
         codes = batch.values[label_key(by)].codes
         order = np.argsort(codes, kind="stable")
         steps = np.diff(x[order])[np.diff(codes[order]) == 0]
+        if by.name.startswith(RUN_OF) and quoted(by.name.removeprefix(RUN_OF)) == key:
+            steps = np.abs(steps)  # Each run goes its own way.
     back, forth = sorted([int(np.count_nonzero(steps > 0)), int(np.count_nonzero(steps < 0))])
     if not runs_one_way(back, forth) or forth <= len(steps) / repeats:
         return False
