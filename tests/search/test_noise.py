@@ -11,9 +11,11 @@ import basisfit as bf
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.data.rows import OneBatch
+from basisfit.noise.cluster import set_points
 from basisfit.noise.memories import summed
 from basisfit.noise.serial import Serial
 from basisfit.search.noise.shapes import is_simpler_than_noise
+from basisfit.search.noise.signal import is_signal
 from support import public
 
 pytestmark = pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
@@ -502,3 +504,31 @@ def test_a_sum_of_forms_has_the_sum_of_their_covariances():
         rows, lambda batch: 1.0 * (times[:, None] == batch.values["t"])
     )
     assert_allclose(3 * found, expected + 0.7 * np.eye(6))
+
+
+def test_a_running_mean_of_noise_is_no_signal():
+    for rng in generators(20):
+        assert not is_signal(np.convolve(rng.normal(size=405), np.ones(6), "valid"))
+
+
+@pytest.mark.parametrize(
+    ("doses", "curve"),
+    [([1, 2, 5, 10, 20, 50, 100], np.log), ([0, 0.1, 0.3, 1, 3, 10, 30], lambda x: 3 * x / (1 + x))],
+)
+def test_doses_with_white_noise_keep_their_curve(doses, curve):
+    x = np.repeat(doses, 5)
+    fits = [bf.fit("spline(x)", x, curve(x) + rng.normal(0, 0.05, 35)) for rng in generators(5)]
+    assert sum(fit.noise == "independent" for fit in fits) >= 4
+    assert np.median([np.std(fit.predict(x) - curve(x)) for fit in fits]) < 0.035
+
+
+def test_set_points_on_a_line_seldom_have_errors_of_their_own():
+    x = np.arange(10.0).repeat(10)
+    noises = [bf.fit("poly(x)", x, x + rng.normal(0, 0.3, 100)).noise for rng in generators(60)]
+    assert noises.count("cluster(x)") <= 1
+
+
+def test_values_that_differ_by_rounding_are_one_set_point():
+    x = np.sort(np.tile(np.append(np.linspace(0, 10, 24), np.linspace(10, 0, 24)), 3))
+    assert len(np.unique(x)) > 24
+    assert_allclose(set_points(x)[1], np.linspace(0, 10, 24))

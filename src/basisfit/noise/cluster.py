@@ -108,9 +108,10 @@ def set_points(x: Vector) -> tuple[Vector, Vector] | None:
     """If these sorted values gather at a few places: the values that part those, and the middle of each."""
     padded, reach = np.pad(x, NEIGHBOURS, "edge"), 2 * NEIGHBOURS + 1
     gaps = np.diff(x)
+    gaps[gaps < 1e-14 * max(-x[0], x[-1])] = 0  # Sweeps up and down reach one value with different rounding.
     spreads = padded[reach:] - padded[:-reach] - gaps
     tied = np.append(False, gaps[:-1] == 0) & np.append(gaps[1:] == 0, False)
-    breaks = np.flatnonzero((gaps > WIDER * spreads) | (tied & (gaps > 0)))
+    breaks = np.flatnonzero(((gaps > WIDER * spreads) | tied) & (gaps > 0))
     bounds = np.concatenate([[0], breaks + 1, [len(x)]])
     counts = np.diff(bounds)
     full = counts >= LEAST_ROWS

@@ -78,11 +78,19 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if not any(suspected):
         return first
     from basisfit.search.noise.find import find_noise, noise_beneath
-    from basisfit.search.noise.set_points import errors_in_doubt, if_swinging
+    from basisfit.search.noise.set_points import are_smooth_doses, errors_in_doubt, if_swinging
 
     for cluster in suspected.correlations if asked.auto else ():
-        if isinstance(cluster, Cluster) and (knotted := if_swinging(job, pilot, cluster, search)):
+        if not isinstance(cluster, Cluster):
+            continue
+        if knotted := if_swinging(job, pilot, cluster, search):
+            if pilot is first.solved and are_smooth_doses(*knotted, cluster):
+                return partial(_uncorrelated_as, job, knotted[0].formula, search)
             (pilot_job, pilot), suspected = knotted, Suspects([cluster], [])
+        elif are_smooth_doses(job, pilot, cluster):
+            suspected = suspected._replace(
+                correlations=[each for each in suspected.correlations if each is not cluster]
+            )
     finding = find_noise(pilot_job, pilot, suspected)
     (noise, trial), missed = finding, finding.missed
     own = asked.auto and pilot is first.solved
@@ -118,6 +126,11 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if not _is_open(job, with_smooths_of(job.formula, first.solved.formula)):
         return under_noise(job, first, noise)
     return partial(_under_level, job, first, noise, search)
+
+
+def _uncorrelated_as(job: Job, formula: Formula, search: Search) -> Inference:
+    found = choose_under_noise(replace(job, formula=formula, asked=UNCORRELATED), search)
+    return replace(found, written=job.formula)
 
 
 def _if_borne_out(job: Job, first: Solved, noise: Noise, search: Search, beneath: bool) -> Outcome | None:

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
@@ -32,6 +34,10 @@ MOST_IN_DOUBT = 16
 FALLS = np.array([0.5, 0.25, 0.1, 0.03, 0.01, 1e-3, 1e-6])
 #: The rows must favour errors of their own by these odds.
 LEAST_ODDS = 1.2
+#: The means are on a line if white noise would leave them as far from it with this probability.
+STRAIGHT = 0.01
+#: Set points are spaced by factors if their gaps differ by this one. A curve meets their means within this mean χ².
+UNEVEN, MET = 8.0, 2.0
 #: Errors of this share of the means' range would disorder them. Of fewer means than this, many have one peak by chance.
 DISORDERING, LEAST_FOR_PEAK = 1 / 15, 6
 
@@ -95,30 +101,73 @@ def errors_in_doubt(
     return None
 
 
+def are_smooth_doses(job: Job, solved: Solved, cluster: Cluster) -> bool:
+    """Whether exact set points that are spaced by factors lie on the curve, and are smooth in their rank.
+
+    A likelihood that expects one smoothness all along x takes the quick bend at their close end for errors.
+    """
+    if (found := _Means.of(job, solved, cluster, None)) is None:
+        return False
+    gaps = np.diff(found.middles)
+    return bool(
+        gaps.max() > UNEVEN * gaps.min()
+        and len(np.unique(job.survey.sample.values[cluster.column.text])) == len(found.middles)
+        and np.mean(found.missed**2 * found.totals) < MET * found.white
+        and _floor(found.components())[0] < LEAST_ODDS
+    )
+
+
+class _Means(NamedTuple):
+    """Of the rows at each of a few set points, beside a flexible curve."""
+
+    middles: Vector
+    means: Vector
+    #: How far they are from the curve, and their weights.
+    missed: Vector
+    totals: Vector
+    #: The variance about them, and its degrees of freedom.
+    white: float
+    dof: int
+
+    @staticmethod
+    def of(job: Job, solved: Solved, cluster: Cluster, level: Noise | None) -> "_Means | None":
+        flexible = any((b.sizing() or b.smooth) and cluster.column in b.inputs for b in job.formula.bases())
+        if not flexible or cluster.edges is None or len(cluster.edges) >= MOST_IN_DOUBT:
+            return None
+        seen = Seen.of(solved, job.survey.sample)
+        x, roots = seen.batch.values[cluster.column.text], seen.batch.root_weights
+        weights = roots**2 * (1 if level is None else level.variance / level.variances(seen.batch))
+        points, residuals = cluster.edges.searchsorted(x), seen.bounded(solved) / roots
+        totals = np.bincount(points, weights)
+        middles, missed = (np.bincount(points, weights * each) / totals for each in (x, residuals))
+        dof = len(x) - len(totals)
+        white = float(weights @ (residuals - missed[points]) ** 2) / dof
+        means = _curve_along(job, solved, cluster, middles) + missed
+        noisy = white > 1e-24 * np.mean(means**2 * weights.mean())
+        return _Means(middles, means, missed, totals, white, dof) if noisy else None
+
+    def components(self) -> Matrix:
+        """Set points are often spaced so that the curve is smooth in their rank, or in their logarithm."""
+        spacings = [self.middles, np.arange(float(len(self.middles)))]
+        if self.middles[0] > 0 and (gaps := np.diff(self.middles)).max() > UNEVEN * gaps.min():
+            spacings.append(np.log(self.middles))
+        return np.array([_components(each, self.means, self.totals / self.white) for each in spacings])
+
+
 def _own_errors(
     job: Job, solved: Solved, cluster: Cluster, level: Noise | None
 ) -> tuple[Cluster, float] | None:
     """With the variance of a usual row."""
-    flexible = any((b.sizing() or b.smooth) and cluster.column in b.inputs for b in job.formula.bases())
-    if not flexible or cluster.edges is None or len(cluster.edges) >= MOST_IN_DOUBT:
+    if (found := _Means.of(job, solved, cluster, level)) is None:
         return None
-    seen = Seen.of(solved, job.survey.sample)
-    x, roots = seen.batch.values[cluster.column.text], seen.batch.root_weights
-    weights = roots**2 * (1 if level is None else level.variance / level.variances(seen.batch))
-    points, residuals = cluster.edges.searchsorted(x), seen.bounded(solved) / roots
-    totals = np.bincount(points, weights)
-    middles, missed = (np.bincount(points, weights * each) / totals for each in (x, residuals))
-    white = weights @ (residuals - missed[points]) ** 2 / (len(x) - len(totals))
-    means = _curve_along(job, solved, cluster, middles) + missed
-    if not white > 1e-24 * np.mean(means**2 * weights.mean()):
+    z, totals, white = found.components(), found.totals, found.white
+    if tail(float(z[0] @ z[0]), z.shape[1], found.dof) > STRAIGHT:
         return None
-    # Set points are often spaced so that the curve is smooth in their rank.
-    spacings = middles, np.arange(float(len(middles)))
-    odds, shared = _floor(np.array([_components(each, means, totals / white) for each in spacings]))
-    if odds < LEAST_ODDS or _is_plain_shape(means, white / totals, shared * white / totals.mean()):
+    odds, shared = _floor(z)
+    if odds < LEAST_ODDS or _is_plain_shape(found.means, white / totals, shared * white / totals.mean()):
         return None
-    shared *= len(totals) / len(x)
-    return replace(cluster, white=1 / (1 + shared)), float(white * (1 + shared))
+    shared *= len(totals) / (found.dof + len(totals))
+    return replace(cluster, white=1 / (1 + shared)), white * (1 + shared)
 
 
 def _is_plain_shape(means: Vector, variances: Vector, shared: float) -> bool:

@@ -23,6 +23,8 @@ LINE, LINE_SHARE = 4.0, 0.25
 #: A spectrum that ends at some frequency must raise twice the log likelihood by this much.
 DECISIVE = 8.0
 BANDS = 60
+#: So many widths of a running mean are tried.
+MEAN_WIDTHS = 60
 #: A gap counts for no more than this many usual ones.
 LONGEST_GAP = 8
 #: A pattern repeats if the share of it that differs a period later is under this, and if the logarithm of that share
@@ -139,8 +141,12 @@ def _has_spectrum_of_signal(ordered: Vector, decisive: float) -> bool:
         lambda at: 1 / (1 + (2 * np.tan(at / 2) / corners) ** 4),
     ]
     (score, corner, height, white), best = min((fitted(shape(middles)), k) for k, shape in enumerate(shapes))
-    if fitted(1 / (1 + (middles / corners) ** 12))[0] < score - decisive:
-        return True
+    if (ending := fitted(1 / (1 + (middles / corners) ** 12))[0]) < score - decisive:
+        # So does that of a running mean of noise, but it comes back in side lobes.
+        widths = np.unique(np.geomspace(2, max(n / 8, 2), MEAN_WIDTHS).round())
+        gains = ((np.sin(width * angles / 2) / (width * np.sin(angles / 2))) ** 2 for width in widths)
+        if ending < fitted(np.array([np.add.reduceat(each, starts) / counts for each in gains]))[0]:
+            return True
     shared = height * shapes[best](angles)[corner]
     pairs = np.convolve(power, [1, 1, 1], "same")  # A wave falls in neighbouring cosines, whatever its phase.
     lines = pairs > 3 * LINE / 2 * math.log(n) * white * (1 + shared)
