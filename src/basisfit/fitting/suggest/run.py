@@ -31,7 +31,7 @@ GIVEAWAY, LEAST_GIVEAWAY_ROWS = 0.99, 15
 #: A model that gives a warning must cut the error of the best that gives none to this share.
 FAR_BETTER = 0.8
 LEAST_CYCLES = 2
-#: A cycle is worth validating if it lowers AIC by this much, and has no higher a p-value. The search finds much in noise.
+#: A cycle is worth validating if it lowers AIC by the first and its p-value is under the second.
 CYCLE_GAIN, CYCLE_PVALUE = 6.0, 0.2
 
 
