@@ -186,3 +186,12 @@ def test_weights_on_rows_of_0_and_1_tune_a_kernel_as_repeated_rows_do():
     weighted = bf.fit("kernel(x)", x, y, weights=weights, family="binomial")
     repeated = bf.fit("kernel(x)", x.repeat(weights), y.repeat(weights), family="binomial")
     assert rms(weighted.predict(x) - repeated.predict(x)) < 0.05
+
+
+def test_the_error_of_tuning_reaches_the_slopes_of_a_wide_kernel():
+    x, covered = np.linspace(0, 1, 50), []
+    for rng in map(np.random.default_rng, range(12)):
+        fit = bf.fit("kernel(x)", x, np.log1p(8 * x) + rng.normal(0, 0.1, 50))
+        slopes, errors = fit.derivative(x, stderr=True)
+        covered.append(abs(slopes - 8 / (1 + 8 * x)) < 2 * errors)
+    assert np.mean(covered) > 0.87

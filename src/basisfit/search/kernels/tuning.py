@@ -7,11 +7,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from basisfit.basis.kernel import Kernel, KernelColumns, columns, kernels_among
+from basisfit.basis.kernel.function import KernelFunction
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.core.lazy import Lazy
@@ -37,6 +38,8 @@ FIRST_RATIO = 0.05
 TELLING_SHARE = 1 / 3
 #: A variance from ν values needs a t interval, about √(1 + 3 / ν) as wide. Each value takes two edf of a curve.
 STUDENT_EDF = 6.0
+#: The rows' standard deviation is at least so many widths of the error that tuning adds. Calibrated by simulation.
+ERROR_SPREAD = 3.5
 #: Under a robust loss, outliers are dropped and it is tuned again. Further ones must hold this share of the errors.
 MOST_ROUNDS, LEAST_WILD_SHARE = 4, 0.25
 #: Σ|θ| over this many rows is held near this multiple of the range of y, so that rounding stays below 1e-9 of it.
@@ -164,8 +167,9 @@ def _allowances(
         kernel, silent = kernels[index], index in best.silent
         if silent and is_sample:  # REML on all the rows has the last word.
             continue
-        # The curve has no error at a point that it must pass through.
         function = kernel.function(job.survey)
+        function = function if silent else _narrowed(function, batch.take(kernel.keys))
+        # The curve has no error at a point that it must pass through.
         pins = columns(batch[:0] if job.points is None else job.points.batch, kernel.keys, function)
         space = KernelColumns(kernel.keys, function, pins)
         sizes = function.diagonal(function.points(batch.take(kernel.keys))) * batch.root_weights**2
@@ -177,6 +181,14 @@ def _allowances(
         gaps = partial(_gaps, terms[0], space, float(np.median(sizes)) / part, variance)
         allowances |= dict.fromkeys(terms, allowance) | {terms[0]: allowance._replace(gaps=gaps)}
     return allowances
+
+
+def _narrowed(function: KernelFunction, x: Sequence[Any]) -> KernelFunction:
+    """For the error that tuning adds. At a wide kernel's own scale that would be a shift, which no slope would feel."""
+    spread = math.sqrt(function.points(x).var(axis=0).sum())
+    if not function.stationary or not 0 < spread < ERROR_SPREAD:
+        return function
+    return replace(function, width=function.width * (spread / ERROR_SPREAD))
 
 
 def _unseen_error(best: _Optimum) -> float:
