@@ -1,5 +1,6 @@
 """Runs that are stacked in one table, with nothing to part them but a time that starts again or turns back."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
 
@@ -17,10 +18,13 @@ LEAST_STEPS = 1.9
 LEAST_RETURN, LEAST_SHARE = 1.5, 0.2
 #: A sweep that turns back usually takes this many steps, over this share of the range.
 SWEEP_STEPS, SWEEP_SHARE = 5, 0.5
+FIRST_ROWS = 24
 
 
 def restarts(times: Vector) -> bool:
     """Whether these times go one way in runs of three or more, and then jump back. Or sweep up and down."""
+    if _is_shuffled(times[:FIRST_ROWS].tolist()):
+        return False
     steps = times[1:] - times[:-1]
     fewer, more = sorted([np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)])
     if not fewer:
@@ -31,6 +35,13 @@ def restarts(times: Vector) -> bool:
         return False
     back, forth = sorted([steps[steps > 0], -steps[steps < 0]], key=len)
     return bool(np.median(back) > max(LEAST_RETURN * np.median(forth), LEAST_SHARE * np.ptp(times)))
+
+
+def _is_shuffled(first: list[float]) -> bool:
+    """A quick look. Runs go one way in two steps of three or more, and sweeps seldom turn."""
+    rising = list(map(operator.lt, first, first[1:]))
+    ups, downs = sum(rising), sum(map(operator.gt, first, first[1:]))
+    return 5 * min(ups, downs) > 2 * FIRST_ROWS and 2 * sum(map(operator.ne, rising, rising[1:])) > FIRST_ROWS
 
 
 def _sweeps(times: Vector, steps: Vector) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Vector
-from basisfit.core.cached import cached_property
+from basisfit.core.cached import cached_property, changed
 from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.codes import check_codes
 from basisfit.data.columns import Labels
@@ -219,7 +219,7 @@ def survey(rows: Rows) -> Survey:
     weight, weighted_y, log_weight = found.sums.tolist()
     exact = (total or found.n) <= SAMPLE_ROWS or (bool(total) and not found.skipped)
     return Survey(
-        replace(rows, checked=not found.skipped, held=found.only),
+        changed(rows, checked=not found.skipped, held=found.only),
         found.n,
         found.incomplete,
         found.ranges,

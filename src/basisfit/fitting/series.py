@@ -90,7 +90,7 @@ def _views(survey: Survey) -> list[Batch]:
 def _restarting(job: Job) -> str | None:
     """The name of an input that starts again and again."""
     survey = job.survey
-    names = list(dict.fromkeys(name for x in job.rows.recipe.numbers for name in x.columns))
+    names = job.rows.recipe.number_columns
     for batch in _views(survey):
         for name in names:
             if restarts(times := batch.values[quoted(name)]):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, filled_rows_times
-from basisfit.core.cached import cached_property
+from basisfit.core.cached import cached_property, changed
 from basisfit.core.double import Double
 from basisfit.core.tails import tail
 from basisfit.data.rows import OneBatch
@@ -181,7 +181,7 @@ class Inference:
         rss = self.solved.solution.rss if robust is None else robust.found.scale**2 * dof
         variance, dof = (1.0, math.inf) if self.known_scale else (residual_variance(rss, dof), dof)
         variance, dof = (math.nan, 0.0) if self.noiseless else (variance, dof)
-        found = replace(posterior, edf=min(posterior.edf, self.n), variance=variance, dof=dof)
+        found = changed(posterior, edf=min(posterior.edf, self.n), variance=variance, dof=dof)
         if self.curves:
             from basisfit.loop.remainder import remainder
 

@@ -106,19 +106,18 @@ class Cluster(Correlation):
 
 def set_points(x: Vector) -> tuple[Vector, Vector] | None:
     """If these sorted values gather at a few places: the values that part those, and the middle of each."""
-    padded, reach = np.pad(x, NEIGHBOURS, "edge"), 2 * NEIGHBOURS + 1
-    gaps = np.diff(x)
+    padded, reach = x.take(np.arange(-NEIGHBOURS, len(x) + NEIGHBOURS), mode="clip"), 2 * NEIGHBOURS + 1
+    gaps = x[1:] - x[:-1]
     gaps[gaps < 1e-14 * max(-x[0], x[-1])] = 0  # Sweeps up and down reach one value with different rounding.
     spreads = padded[reach:] - padded[:-reach] - gaps
-    tied = np.append(False, gaps[:-1] == 0) & np.append(gaps[1:] == 0, False)
-    breaks = np.flatnonzero(((gaps > WIDER * spreads) | tied) & (gaps > 0))
+    parting = gaps > WIDER * spreads
+    parting[1:-1] |= (gaps[:-2] == 0) & (gaps[2:] == 0)
+    breaks = np.flatnonzero(parting & (gaps > 0))
+    if gaps[breaks].sum() < gaps.sum() / 2:
+        return None
     bounds = np.concatenate([[0], breaks + 1, [len(x)]])
     counts = np.diff(bounds)
     full = counts >= LEAST_ROWS
-    if (
-        full.sum() < LEAST_POINTS
-        or counts[full].sum() < LEAST_SHARE * len(x)
-        or gaps[breaks].sum() < gaps.sum() / 2
-    ):
+    if full.sum() < LEAST_POINTS or counts[full].sum() < LEAST_SHARE * len(x):
         return None
     return x[breaks] + gaps[breaks] / 2, (np.add.reduceat(x, bounds[:-1]) / counts)[full]

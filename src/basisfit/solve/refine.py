@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.cached import changed
 from basisfit.core.double import Double, Sliced
 from basisfit.solve.factors import inverse_root
 from basisfit.solve.problem import Problem, Solution
@@ -23,7 +24,7 @@ def needs_refinement(problem: Problem, solution: Solution, spare_digits: int = 4
 def corrected(problem: Problem, solution: Solution, projections: Vector, rss: float) -> Solution:
     """One step, given ΦᵀWr and rᵀWr at the solution."""
     step, rss = _step(problem, solution.root, projections, solution.penalty_gradient, rss)
-    return replace(solution, theta=solution.theta + step, rss=rss)
+    return changed(solution, theta=solution.theta + step, rss=rss)
 
 
 def _step(

@@ -110,7 +110,7 @@ class Batched(Together):
         )
 
     def _surprises(self, batch: Batch, columns: Matrix, theta: Matrix, root: Matrix, n: Indices) -> Vector:
-        residuals = np.einsum("igr,ig->gr", columns, np.vstack([-theta, np.ones(len(n))]))
+        residuals = (np.vstack([-theta, np.ones(len(n))]).T[:, None] @ columns.swapaxes(0, 1))[:, 0]
         probes = None
         if self.recipe.weights is None:
             probes = np.einsum("ijm,im->jm", root, np.vecdot(columns[:-1], sizes := np.abs(residuals)))[1:]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.memory import reuse_freed_memory
 from basisfit.core.threads import ordered_map
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels, Times
@@ -63,6 +64,7 @@ class Together(ABC):
         """The groups that could be fitted safely, if any."""
         held = held if self.recipe.refuse_missing else self._complete(held)
         blocks = self._blocks(np.diff(held.starts))
+        reuse_freed_memory()
         parts = [part for part in ordered_map(lambda groups: self._block(held, groups), blocks) if part]
         if not parts:
             return None

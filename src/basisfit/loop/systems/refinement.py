@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.accumulate.passes import residual_sums
 from basisfit.core.arrays import EPSILON, row_lengths
+from basisfit.core.cached import changed
 from basisfit.core.double import Double
 from basisfit.data.survey import WEIGHTS_KEY
 from basisfit.loop.job import Job
@@ -36,7 +37,7 @@ def refined(job: Job, solved: Direct) -> Direct:
             residuals = (batch.y - solved.centre) - solution.theta @ columns
             weighted = batch.weighted(residuals)
             solution = corrected(problem, solution, columns @ weighted, float(weighted @ residuals))
-            return replace(solved, solution=solution, method=method, float64_suffices=True)
+            return changed(solved, solution=solution, method=method, float64_suffices=True)
         y = Double.sum(batch.y, -solved.centre)
         solution, theta, root = refine_precisely(problem, solution, design.precise(batch), y, batch.weights)
         return replace(solved, solution=solution, precise_theta=theta, precise_root=root, method=method)
@@ -46,7 +47,7 @@ def refined(job: Job, solved: Direct) -> Direct:
         quick = (
             exact_basis and problem.size <= SMALL and solved.smoothing is None and _converts_plainly(solved)
         )
-        return replace(solved, float64_suffices=True) if quick else solved
+        return changed(solved, float64_suffices=True) if quick else solved
     if problem.size > job.rough_beyond and solution.rss > 1e-6 * problem.gram[-1, -1]:
         return replace(solved, unrefined=True)
     sums = residual_sums(design, rows, problem.n, solved.centre, solution.theta)

@@ -31,7 +31,7 @@ MOST_GROUPINGS, MOST_INPUTS = 3, 3
 def time_lines(recipe: Recipe, *batches: Batch) -> Iterator[Serial]:
     """Along each date, and each number in whose order the rows arrive, either as a whole or within a factor."""
     groupings = dict.fromkeys([None, *recipe.labels[:MOST_GROUPINGS], *runs_in(recipe)])
-    for name in dict.fromkeys([name for x in recipe.numbers for name in x.columns]):
+    for name in recipe.number_columns:
         for by in groupings:
             if name in recipe.origins or all(
                 in_order(batch, quoted(name), by) for batch in _telling(batches, by)
@@ -101,17 +101,23 @@ def varying_inputs(recipe: Recipe, batch: Batch, curve: Vector, residuals: Vecto
     sizes -= float(np.add.reduce(sizes)) / batch.size
     if not (squares := float(sizes @ sizes)):
         return []
-    # In skewed noise the curve's own error moves the sizes too.
+
+    def varying(squares: float) -> list[Expression | None]:
+        spread = math.sqrt(squares / batch.size)
+        excesses: dict[Expression | None, float] = {
+            x: _along(batch.values[x.text], sizes, spread) for x in recipe.numbers
+        }
+        excesses |= {x: _among(batch.values[label_key(x)], sizes, spread) for x in recipe.labels}
+        if len(excesses) > 1:
+            excesses[None] = _along(curve, sizes, spread)
+        bar = VARIES + 2 * math.log(len(excesses) or 1)
+        return sorted([x for x in excesses if excesses[x] > bar], key=lambda x: -excesses[x])[:MOST_INPUTS]
+
+    if not varying(squares):
+        return []
+    # In skewed noise the curve's own error moves the sizes too, which raises the bar.
     moved = sizes - (2 * np.count_nonzero(residuals > 0) / batch.size - 1) * residuals
-    spread = math.sqrt(min(max(float(moved @ moved), squares), MOST_SKEW * squares) / batch.size)
-    excesses: dict[Expression | None, float] = {
-        x: _along(batch.values[x.text], sizes, spread) for x in recipe.numbers
-    }
-    excesses |= {x: _among(batch.values[label_key(x)], sizes, spread) for x in recipe.labels}
-    if len(excesses) > 1:
-        excesses[None] = _along(curve, sizes, spread)
-    bar = VARIES + 2 * math.log(len(excesses) or 1)
-    return sorted([x for x in excesses if excesses[x] > bar], key=lambda x: -excesses[x])[:MOST_INPUTS]
+    return varying(min(max(float(moved @ moved), squares), MOST_SKEW * squares))
 
 
 def _along(x: Vector, sizes: Vector, spread: float) -> float:
