@@ -38,6 +38,8 @@ COSTLY, PATIENCE = 130, 4
 #: A shape is imposed to this share of the curve. Steps under that, or near rounding, end the iteration once so many
 #: have failed to shrink.
 SHAPE_ERROR, MOST_STALLS = 1e-7, 4
+#: A fit whose last step is under this share of the curve has settled.
+NEGLIGIBLE = 1e-6
 #: After the choosing steps, only a curve with no noise about it still moves by this share of the scale.
 SWINGING = 0.3
 #: A curve has no functions to spare if it uses this share of them.
@@ -118,6 +120,9 @@ class Iteration:
             self.base.size > COSTLY and (len(self.penalties.weights) > 1 or self.by_qr),
             math.inf,
         )
+        error = 0.0 if self.hold is None else SHAPE_ERROR
+        if choosing and self.plain.is_exact:
+            error = NEGLIGIBLE  # Its residuals are rounding, which each step's weights draw afresh.
         for count in range(MOST_STEPS):
             # The fit makes about edf residuals small. Were they to count while the smoothness is chosen, a
             # smaller scale would ask for a closer fit, and that for a smaller scale, down to none.
@@ -135,8 +140,7 @@ class Iteration:
             least = self.scaler.least(theta)
             rounding = least / weighed.scale / 30
             if moved >= earlier:
-                error = 0.0 if self.hold is None else SHAPE_ERROR * self._length(theta)
-                stalls += self._length(step) < max(error, 10 * least)
+                stalls += self._length(step) < max(error * self._length(theta), 10 * least)
             if choosing:
                 chosen_at, is_settled = (
                     moved if is_due else chosen_at,
@@ -156,7 +160,7 @@ class Iteration:
             else:
                 image = anderson.next(image, np.append(step * units / weighed.scale, true_ratio - ratio))
             theta, ratio = image[:-1], image[-1]
-        near = moved < 1e-4 or self._length(step) < 1e-6 * self._length(theta)
+        near = moved < 1e-4 or self._length(step) < NEGLIGIBLE * self._length(theta)
         return FixedPoint(solution, weighed, smoothing, near)
 
     def _chosen(self, pseudo: Problem, start: Vector | None) -> Smoothing | None:
