@@ -354,3 +354,18 @@ def test_the_coefficients_of_groups_that_start_at_different_times():
     groups = bf.fit_groups("y ~ decay(t, 1)", data, by="g", noise="independent")
     assert not groups._fits
     np.testing.assert_allclose(groups.coef, [fit.coef for fit in groups.values()], atol=1e-5)
+
+
+def test_groups_that_the_model_misses_are_still_fitted_together(monkeypatch):
+    from basisfit.fitting.groups import run
+
+    rng, fit_job, alone = np.random.default_rng(0), run.fit_job, []
+    x = rng.gamma(4, 2, 100_000)
+    rows = {
+        "x": x,
+        "y": np.log1p(x) + 0.3 * np.sin(x) + rng.normal(0, 0.2, len(x)),
+        "g": np.arange(len(x)) % 200,
+    }
+    monkeypatch.setattr(run, "fit_job", lambda job: alone.append(job) or fit_job(job))
+    assert len(bf.fit_groups("y ~ poly(x, 4)", rows, by="g").table()) == 200
+    assert len(alone) < 60

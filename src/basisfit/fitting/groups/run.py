@@ -22,6 +22,7 @@ from basisfit.fitting.groups.held import GroupTable, Held, Key, hold, keys_in
 from basisfit.fitting.groups.parts import Part
 from basisfit.fitting.groups.results import Groups, spelling
 from basisfit.fitting.groups.searched import Searched, can_search_together
+from basisfit.fitting.groups.suspects import suspected
 from basisfit.fitting.groups.together import Estimates, Together
 from basisfit.fitting.narrowing import narrowed
 from basisfit.fitting.request import Request, job_for, request, split_options
@@ -154,6 +155,9 @@ def fit_together(asked: Request, options: Options, held: Held) -> Estimates | No
     builder = _Builder.of(asked, options, held)
     batched = _batched(builder) if len(held.keys) >= LEAST_TOGETHER else None
     found = None if batched is None else batched.fit(held)
+    if found and asked.noise.auto:
+        groups = found.groups
+        found = found.only(~suspected(found.surprise, lambda position: builder(int(groups[position]))))
     return found if found and len(found.groups) else None
 
 

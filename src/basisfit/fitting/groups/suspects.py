@@ -1,7 +1,8 @@
 """Which of many groups may have noise that is correlated or of varying level, and so need an ordinary fit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,8 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
 from basisfit.data.rows import Recipe, label_key
+from basisfit.errors import BasisfitError, held_warnings
+from basisfit.fitted import Fit
 from basisfit.noise.cluster import set_points
 from basisfit.search.noise.screen import MOST_GROUPINGS, runs_one_way
 from basisfit.search.noise.suspects import LEAST_ROWS
@@ -20,6 +23,8 @@ FEW = 50
 #: Of more, all beyond this many standard deviations are, if over a share lie beyond what chance gives 1% of them.
 LENIENT = 0.8
 COMMON, RARE = 0.04, 2.33
+#: That needs other noise in one of so many of the oddest.
+AUDITED = 20
 #: A faint, slow drift shows only in the sums of runs of this many rows.
 RUN = 8
 FIRST_ROWS = 25
@@ -79,11 +84,22 @@ def level_surprise(probes: Matrix, squares: Vector, n: Any) -> Vector:
     return (np.cbrt(statistic / dof) - 1 + 2 / (9 * dof)) / math.sqrt(2 / (9 * dof))
 
 
-def suspected(surprises: Vector) -> Vector:
-    """Among thousands of groups some look odd by chance, so one alone must then look odder to be decisive."""
+def suspected(surprises: Vector, fit: Callable[[int], Fit]) -> Vector:
+    """Among thousands of groups some look odd by chance, so one alone must then look odder to be decisive.
+
+    A model that misses them all makes many look odd too. The ordinary `fit` of the oddest, by position, tells.
+    """
     count = len(surprises)
     if count <= FEW:
         return np.isfinite(surprises)
-    if np.mean(surprises > RARE) > COMMON:
+    if np.mean(surprises > RARE) > COMMON and any(
+        _has_other_noise(fit, each) for each in np.argsort(-surprises)[:AUDITED].tolist()
+    ):
         return surprises > LENIENT
     return surprises > max(LENIENT, math.sqrt(4 * math.log(count / 20)))
+
+
+def _has_other_noise(fit: Callable[[int], Fit], position: int) -> bool:
+    with held_warnings(), suppress(BasisfitError):
+        return fit(position).facts.noise is not None
+    return False

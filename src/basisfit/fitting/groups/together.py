@@ -17,7 +17,6 @@ from basisfit.data.rows import Recipe
 from basisfit.data.survey import LARGEST
 from basisfit.errors import BasisfitError
 from basisfit.fitting.groups.held import Held
-from basisfit.fitting.groups.suspects import suspected
 
 
 class Estimates(NamedTuple):
@@ -66,10 +65,7 @@ class Together(ABC):
         blocks = self._blocks(np.diff(held.starts))
         reuse_freed_memory()
         parts = [part for part in ordered_map(lambda groups: self._block(held, groups), blocks) if part]
-        if not parts:
-            return None
-        found = Estimates.joined(parts)
-        return found.only(~suspected(found.surprise)) if self.screens else found
+        return Estimates.joined(parts) if parts else None
 
     def _complete(self, held: Held) -> Held:
         """Without the rows that a fit leaves out. Those that it refuses stay, and make their group's sums NaN."""

@@ -124,7 +124,9 @@ def _sharing(curves: Curves, left: Vector, members: Indices, seen: Vector | bool
     parts = [Part.joined([block for block in blocks if block.design is design]) for design in designs]
     if any(sizes := [len(part.estimates.groups) for part in parts]):
         surprises = np.concatenate([part.estimates.surprise for part in parts])
-        for part, odd in zip(parts, np.split(suspected(surprises), np.cumsum(sizes)[:-1]), strict=True):
+        groups = np.concatenate([part.estimates.groups for part in parts])
+        are_odd = suspected(surprises, lambda position: curves.fit(int(groups[position])))
+        for part, odd in zip(parts, np.split(are_odd, np.cumsum(sizes)[:-1]), strict=True):
             left[part.estimates.groups] = False
             yield part.only(~odd)
 
