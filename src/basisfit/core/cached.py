@@ -23,7 +23,7 @@ else:
 
 
 def changed(record: Record, **values: Any) -> Record:
-    """`dataclasses.replace` at a fifth of the cost, for a record with no slots and nothing to do when it is made."""
+    """A quicker `dataclasses.replace`, for a record with no slots and nothing to do when it is made."""
     new, fields = object.__new__(type(record)), record.__dataclass_fields__  # type: ignore[attr-defined]
     new.__dict__.update({name: value for name, value in record.__dict__.items() if name in fields}, **values)
     return new
