@@ -84,6 +84,11 @@ class Batch:
         """Where these rows lie in the table."""
         return self.start + (np.arange(self.size) if self.kept is None else self.kept)
 
+    def lots(self) -> Vector:
+        """From 0 to 1 for each row. Multiples of the golden ratio are spread evenly, however the chunks are cut."""
+        turns = self.positions() * 0.6180339887498949
+        return turns - np.floor(turns)
+
     @staticmethod
     def join(batches: "Sequence[Batch]") -> "Batch":
         if len(batches) == 1:

@@ -20,14 +20,14 @@ from basisfit.search.found import Found, stiffest
 from basisfit.search.sizes import trial
 from basisfit.search.smooths import solve_smooths
 
-Search = Callable[[Job], Found]
+Finder = Callable[[Job], Found]
 
 ROBUST_ROUNDS = 5
 #: A row is taken for a spike if it stands out from this many around it.
 SPIKE_WINDOWS = 5, 15
 
 
-def resistantly(job: Job, search: Search) -> Found:
+def resistantly(job: Job, search: Finder) -> Found:
     """Outliers would make the choice, so a robust fit draws them in.
 
     That begins with the stiffest model. Unknown parameters have none, and begin with the rows' neighbours.
@@ -54,7 +54,7 @@ class _Filtered(NamedTuple):
     charge: float
 
     @staticmethod
-    def of(job: Job, survey: Survey, search: Search) -> "_Filtered":
+    def of(job: Job, survey: Survey, search: Finder) -> "_Filtered":
         filtered, sample = replace(job, survey=survey), job.survey.sample
         found = search(filtered)
         solved = trial(filtered, job.formula.mapped(found.filled))
@@ -69,7 +69,7 @@ class _Filtered(NamedTuple):
         return float(np.median(self.sizes)) / NORMAL_MEDIAN
 
 
-def _beside_spikes(job: Job, inputs: list[str], search: Search) -> Found:
+def _beside_spikes(job: Job, inputs: list[str], search: Finder) -> Found:
     """A short filter lets a run of outliers through, and a long one cuts off a narrow peak. Tukey's loss decides."""
     short, long = (despiked(job.survey, inputs, list(job.survey.levels), each) for each in SPIKE_WINDOWS)
     first, loss = _Filtered.of(job, short, search), Tukey().value

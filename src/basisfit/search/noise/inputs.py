@@ -107,7 +107,7 @@ def _stiffer(job: Job, written: Basis, found: Basis) -> Basis:
 
 
 def _is_open_spline(basis: Basis) -> bool:
-    return basis.smooth and not basis.joint and basis.weight() is None
+    return basis.singly_smooth and basis.weight() is None
 
 
 def _spline_as_found(basis: Basis, found: Basis) -> Basis:

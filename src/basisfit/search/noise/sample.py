@@ -52,9 +52,7 @@ def _drawn(survey: Survey, places_of: Callable[[Batch], Places]) -> Batch:
 
         def chosen(batch: Batch) -> list[Batch]:
             series, times = places_of(batch)
-            # Multiples of the golden ratio are spread evenly, and do not depend on the chunks.
-            turns = batch.positions() * 0.6180339887498949
-            taken = turns - np.floor(turns) < (1 if timed else 2) * share / of_series
+            taken = batch.lots() < (1 if timed else 2) * share / of_series
             if timed:
                 taken |= (times - starts[starts.searchsorted(times, "right") - 1] < length) & (
                     times >= starts[0]

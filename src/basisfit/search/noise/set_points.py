@@ -18,7 +18,7 @@ from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.model import INDEPENDENT, Noise, no_curve
 from basisfit.search.growth import with_knots
-from basisfit.search.noise.suspects import Seen
+from basisfit.search.noise.suspects import Seen, is_flexible_in
 
 #: A spline swings between set points if one with a knot at each differs from it there by this many of its
 #: residual sd, and yet leaves no more than this many times its sum of squares.
@@ -131,7 +131,7 @@ class _Means(NamedTuple):
 
     @staticmethod
     def of(job: Job, solved: Solved, cluster: Cluster, level: Noise | None) -> "_Means | None":
-        flexible = any((b.sizing() or b.smooth) and cluster.column in b.inputs for b in job.formula.bases())
+        flexible = is_flexible_in(job, cluster.column)
         if not flexible or cluster.edges is None or len(cluster.edges) >= MOST_IN_DOUBT:
             return None
         seen = Seen.of(solved, job.survey.sample)

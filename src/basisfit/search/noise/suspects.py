@@ -144,6 +144,10 @@ def _most_alike(lines: list[Serial], views: list[Seen], solved: Solved, taken: f
     return sorted(found, key=found.__getitem__, reverse=True)[:2]
 
 
+def is_flexible_in(job: Job, x: Expression) -> bool:
+    return any((b.sizing() or b.smooth) and x in b.inputs for b in job.formula.bases())
+
+
 def _at_set_points(job: Job, seen: Seen) -> Iterator[Correlation]:
     """Beside other inputs, most repeated values are no set points, so more must show.
 
@@ -159,10 +163,9 @@ def _at_set_points(job: Job, seen: Seen) -> Iterator[Correlation]:
         inner, span = gaps[tail:-tail], values[-1 - tail] - values[tail]
         if inner @ inner * len(inner) <= 3 * span**2 or set_points(values) is None:
             continue
-        flexible = any((b.sizing() or b.smooth) and x in b.inputs for b in job.formula.bases())
         if not alone and (
             np.count_nonzero(gaps) < len(gaps) / 2
-            if flexible
+            if is_flexible_in(job, x)
             else likeness(seen.residuals[batch.values[x.text].argsort()]) < ALIKE
         ):
             continue

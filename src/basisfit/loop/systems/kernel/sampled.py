@@ -65,8 +65,7 @@ def leveraged_sample(survey: Survey, space: KernelColumns, size: int) -> Batch:
         return np.minimum(size / n * (EVEN_SHARE + (1 - EVEN_SHARE) * leverages / usual), 1)
 
     def share(batch: Batch) -> list[Batch]:
-        # Multiples of the golden ratio are spread evenly, and do not depend on the chunks.
-        lots = batch.positions() * 0.6180339887498949 % 1
+        lots = batch.lots()
         most = batch.weighted(probe.function.diagonal(probe.function.points(batch.take(probe.inputs))))
         hopeful = np.flatnonzero(lots < chance(most))  # Most rows lose whatever their leverage is.
         batch, lots = batch[hopeful], lots[hopeful]
