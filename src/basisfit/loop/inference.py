@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector, filled_rows_times
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property, changed
 from basisfit.core.double import Double
-from basisfit.core.tails import tail
 from basisfit.data.rows import OneBatch
 from basisfit.loop import deficiency
 from basisfit.loop.components import standard_deviation, with_random_effects
 from basisfit.loop.curves import FreeCurves
 from basisfit.loop.job import Job
 from basisfit.loop.linearised import Linearised, Parameter
+from basisfit.loop.pvalues import TermTests
 from basisfit.loop.reported import reported
 from basisfit.loop.sandwich import Sandwich, Witness, sandwich
 from basisfit.loop.solved import Inverse, Solved
@@ -33,7 +33,6 @@ from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import FamilyRecord, QuantileRecord, TermRecord
 from basisfit.solve.doubt import Doubt
-from basisfit.solve.significance import wald_statistic
 
 #: With less freedom than this left, the curve as good as interpolates, and Student's t has no usable quantiles.
 LEAST_DOF = 0.5
@@ -272,7 +271,7 @@ class Inference:
         added = 0.0
         for index, written in enumerate(self.written.terms):
             if own := [each for each in self.errors if each.written in written]:
-                fixed = searched = self._pvalue(index)
+                fixed = searched = self._tests.pvalue(index)
                 for parameter in own:
                     searched = parameter.false_alarm(searched)
                 if searched > fixed > 0:
@@ -302,7 +301,7 @@ class Inference:
             edf = float(self.inverse.shares[columns].sum())
             if subset is not None and solved.smoothing is None and subset.candidates[columns].all():
                 edf = float(subset.kept[columns].sum())  # A kept power has a share in the lower ones.
-            pvalue, own = self._pvalue(index), [each for each in self.errors if each.written in written]
+            pvalue, own = self._tests.pvalue(index), [each for each in self.errors if each.written in written]
             if self._doubt is not None and subset is not None:
                 pvalue = subset.allowing_for_choice(pvalue, columns, self._doubt)
             for parameter in own:  # Its degree of freedom goes to the first term that has it.
@@ -328,65 +327,18 @@ class Inference:
         return tuple(records)
 
     @cached_property
-    def _tested_root(self) -> Matrix:
-        """Of the covariance of θ under the noise model, in units of the noise that the penalty holds back."""
-        root, found = self.posterior.root[:, : self.inverse.root.shape[1]], self._sandwich
-        if found is None:
-            return root
-        return filled_rows_times(root, found.root[: root.shape[1]]) / math.sqrt(found.smoothed)
-
-    @cached_property
-    def _level_widening(self) -> Vector:
-        """What a noise model multiplies the variance of each eliminated level by, beyond its own variance."""
-        found, plain, ones = self.posterior.levels, self.textbook.levels, np.ones(len(self.theta))
-        if found is None or plain is None or found is plain:
-            return ones
-        before = plain.coef_variances()
-        return np.divide(found.coef_variances(), before, out=ones, where=before > 0)
-
-    def _pvalue(self, term: int) -> float:
-        """Of the hypothesis that the term is zero, at the parameters that were found."""
-        learned, posterior, count = self.solved.learned, self.posterior, self.inverse.root.shape[1]
-        columns = learned.design.columns_of(term)
-        undetermined = np.abs(posterior.null[columns]).max(initial=0) > 1e-6
-        if (
-            not len(columns)
-            or not (count or posterior.levels)
-            or math.isnan(posterior.variance)
-            or undetermined
-        ):
-            return math.nan
-        if any(basis.random for basis in learned.formula.terms[term]):
-            # A variance of 0 lies on the boundary, which halves the χ² (Self and Liang 1987).
-            gain = self.solved.variance_gain(term)
-            return tail(gain, 1, math.inf) / 2 if gain > 1e-4 else 1.0
-        if (test := self.solved.levels_test(term)) is not None:
-            scale = (posterior.variance or math.nan) * float(self._level_widening[columns].mean())
-            return tail(test[0] / scale, test[1], posterior.dof)
-        theta, root, textbook = self.theta, posterior.root[:, :count], self.textbook
-        scale, mixing = textbook.variance * float(textbook.inflation) ** 2, None
-        if (found := self._sandwich) is not None:
-            scale, mixing = found.smoothed, found.root[:count] / math.sqrt(found.smoothed)
-        rank: float
-        if self.solved.is_smooth(term):
-            statistics, rank = self.solved.smooth_test(term, theta, self._tested_root)
-        else:
-            pieces = [index for index, piece in enumerate(learned.design.pieces) if piece.term == term]
-            # The inner basis is the better conditioned, and tests the same unless others spill into the term.
-            if self.solved.subset is not None or any(map(learned.textbook.receives_spill, pieces)):
-                theta, root = self.coef, textbook.coef_root[:, :count] / (textbook.inflation or 1)
-            if not np.isfinite(root[columns]).all():
-                return math.nan
-            if isinstance(posterior.inflation, np.ndarray):  # So that one column's test is its coefficient's.
-                scale, mixing = posterior.variance, posterior.inflation[:count]
-            statistic, rank = wald_statistic(
-                theta[columns], root[columns] if mixing is None else root[columns] @ mixing
-            )
-            statistics = [statistic]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scale *= self._choice_factor
-            dof = posterior.coef_dof(learned.design.span_of(term))
-            return float(np.mean([tail(each, rank, dof) for each in np.divide(statistics, scale)]))
+    def _tests(self) -> TermTests:
+        count = self.inverse.root.shape[1]
+        return TermTests(
+            self.solved,
+            self.theta,
+            self.coef,
+            self.posterior,
+            self.textbook,
+            self._sandwich,
+            count,
+            self._choice_factor,
+        )
 
 
 def _details(written: Term, term: Term, errors: dict[Parameter, float]) -> dict[str, Any]:
