@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
+from scipy.ndimage import gaussian_filter1d
 from scipy.optimize import nnls
+from scipy.signal import lfilter, savgol_filter
 
 import basisfit as bf
 
@@ -54,6 +56,26 @@ def test_the_size_is_the_rank(rows, count, noise):
         "among": np.geomspace(0.3, 3, count),
     }
     assert bf.learn_basis(*mixtures(rows, count, 0.02 * levels[noise], seed=7)).size == 3
+
+
+@pytest.mark.parametrize(("rows", "count"), [(120, 400), (400, 150)])
+@pytest.mark.parametrize(
+    "smoothed",
+    [
+        lambda noise: gaussian_filter1d(noise, 2, axis=0),
+        lambda noise: savgol_filter(noise, 9, 3, axis=0),
+        lambda noise: lfilter([0.5], [1, -0.7], noise, axis=0),
+    ],
+)
+def test_smoothed_noise_gets_no_atoms(rows, count, smoothed):
+    x, Y = mixtures(rows, count, 0, seed=3)
+    assert bf.learn_basis(x, Y + smoothed(np.random.default_rng(4).normal(0, 0.03, Y.shape))).size == 3
+
+
+def test_many_small_causes_are_not_taken_for_smoothed_noise():
+    x, Y = mixtures(200, 300, 0.002)
+    lines = np.exp(-(((x[:, None] - np.linspace(0.05, 0.95, 14)) / 0.02) ** 2))
+    assert bf.learn_basis(x, Y + lines @ np.random.default_rng(5).normal(0, 0.02, (14, 300))).size == 17
 
 
 @pytest.mark.parametrize("positive", [False, True])

@@ -16,6 +16,8 @@ LEAST_FROM_GRAM = 1e-4
 NOISE_RANGE = 10
 #: A level is measured from this many residuals or more.
 LEAST_FREEDOM = 8
+#: Smooth noise shows as this many singular values within a factor of 2, and as at most this share of how curves differ.
+PLATEAU, MOST_SMOOTH_NOISE = 5, 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,30 @@ class Decomposition:
             if (fewer := Decomposition.of(self.curves, None, levels)._standing()) >= count:
                 break
             count = fewer
+        return self._above_smooth_noise(count)
+
+    def _above_smooth_noise(self, count: int) -> int:
+        """Smoothed noise has a run of like values, which fall through the threshold with no gap. Atoms end at one."""
+        values = self.values[: max(self.rank(), 1)]
+        steps = -np.diff(np.log(values))
+        for size in range(2, min(count, len(steps) - PLATEAU) - 1):
+            run, later = steps[size : size + PLATEAU - 1], steps[size : count + 1]
+            if (
+                run.sum() < np.log(2)
+                and steps[size - 1] > 0.2 + 2 * run.mean()
+                and (later[1:] < 0.2 + 2 * np.maximum.accumulate(later)[:-1]).all()
+                and np.sum(values[size:] ** 2) < MOST_SMOOTH_NOISE * np.sum(values[1:] ** 2)
+                and self._is_smooth_noise(size, count)
+            ):
+                return size
         return count
+
+    def _is_smooth_noise(self, start: int, stop: int) -> bool:
+        """Whether the first of those atoms are smooth, and all together about as large in each part of the curves."""
+        atoms = self.atoms(stop)[start:]
+        alike = np.sum(atoms[:PLATEAU, 1:] * atoms[:PLATEAU, :-1], axis=1).mean()
+        powers = [part.mean() for part in np.array_split(self.values[start:stop] ** 2 @ atoms**2, 4)]
+        return bool(alike > 0.5 and max(powers) < NOISE_RANGE * min(powers))
 
     def _levels_beyond(self, count: int) -> Vector:
         """Along the longer side: the relative size of what that many vectors leave."""
