@@ -8,6 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ class Functional:
         """The same sums of any function of rows."""
         length, count = self.weights.shape
         parts = map(self.part, spans(length, max(1, _block(self.curve) // count)))
-        return sum(part._summed(function(part.rows)) for part in parts)  # type: ignore[return-value]
+        return reduce(np.add, (part._summed(function(part.rows)) for part in parts))
 
     def _summed(self, values: Matrix) -> Matrix:
         if len(self.weights) == 1 and (self.weights == 1).all():
@@ -96,18 +97,19 @@ def errors(parts: Sequence[Functional], posterior: Posterior) -> Errors:
     estimate, count = parts[0].curve.estimate, parts[0].weights.shape[1]
     if posterior.levels is not None:
         return _beside_levels(parts, posterior, posterior.levels)
-    fixed = posterior.held()
-    coordinates = np.zeros((1, count))
+    fixed, moves = posterior.held(), []
     slack, sizes = np.zeros((posterior.null.shape[1], count)), np.ones(count)
     for part in parts:
         curve, columns = part.curve, part.of(part.curve.columns)
-        coordinates = coordinates + fixed.coordinates(columns, part.part(slice(1)).rows, curve.positions)
+        moves.append(fixed.coordinates(columns, part.part(slice(1)).rows, curve.positions))
         if posterior.searched:
-            coordinates += (plain := part.by_differences()).of(_drift(plain.curve, posterior))
+            moves.append((plain := part.by_differences()).of(_drift(plain.curve, posterior)))
         if posterior.null.size:
             slack += posterior.null[curve.positions].T @ columns
             sizes = np.maximum(sizes, np.abs(columns).max(axis=0))
-    coordinates[:, _beyond_rounding(slack, sizes, estimate.design)] = np.nan
+    coordinates = reduce(np.add, moves)
+    if posterior.null.size:
+        coordinates[:, _beyond_rounding(slack, sizes, estimate.design)] = np.nan
     unspanned = np.zeros(count)
     for gap in posterior.gaps:
         unspanned += _unspanned(parts, gap)

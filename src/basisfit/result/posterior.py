@@ -117,7 +117,7 @@ class Posterior:
 
     def held(self) -> "Posterior":
         """With the share of the coefficients alone in each coordinate."""
-        return replace(self, drifts=(), flexes=())
+        return replace(self, drifts=(), flexes=()) if self.searched else self
 
     @cached_property
     def folded(self) -> "Posterior":
@@ -172,8 +172,11 @@ class Posterior:
 
     def variances(self, coordinates: Matrix) -> Vector:
         """Of the quantities that have these coordinates."""
-        errors = self.inflated(coordinates)
-        return self.variance * np.einsum("ij,ij->j", errors, errors)
+        if isinstance(self.inflation, np.ndarray):
+            coordinates, scale = self.inflated(coordinates), self.variance
+        else:
+            scale = self.variance * self.inflation**2
+        return scale * np.einsum("ij,ij->j", coordinates, coordinates)
 
     def inflated(self, coordinates: Matrix) -> Matrix:
         """The same quantities in terms of independent errors, each of the noise's `variance`."""
