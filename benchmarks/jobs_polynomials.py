@@ -117,7 +117,7 @@ JOBS = [
     beside_pipeline(
         "inputs-varied", 4, "5 inputs, 1e6 weighted normal rows", table(1e6, 5, "normal", True), 3, "."
     ),
-    beside_pipeline("small", 3, "100 rows", table(100), 2),
+    beside_pipeline("small", 3, "100 rows", table(100), 3),
     beside_pipeline("small-varied", 2, "250 weighted normal rows", table(250, 1, "normal", True), 2),
     beside_polyfit("weighted", 6, "3e6 weighted normal rows", table(3e6, 1, "normal", True), 10),
     beside_polyfit("middling", 5, "3e4 rows", table(3e4), 2),
