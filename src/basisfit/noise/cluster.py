@@ -17,9 +17,9 @@ from basisfit.noise.correlation import Columns, Correlation, Places, Range, is_n
 
 #: A gap parts two set points if it is this much wider than the rows on both sides of it spread.
 NEIGHBOURS, WIDER = 4, 1.5
-#: Set points hold this many rows each, there are this many of them, and they hold this share of the rows.
+#: Set points hold this many rows each or two at one value, number this many, and hold this share of the rows.
 LEAST_ROWS, LEAST_POINTS, LEAST_SHARE = 3, 4, 0.8
-NOTHING_SHARED = np.array([-30.0])
+NOTHING_SHARED, NOTHING_WHITE = np.array([-30.0]), np.array([27.0])
 
 
 class ClusterSums(NamedTuple):
@@ -47,6 +47,13 @@ class Cluster(Correlation):
     middles: Vector | None = None
     #: The model gives each cluster an intercept, which is all that they would share.
     levelled: bool = False
+    #: The pure error: the share of the response's variance that a fit leaves within the clusters.
+    pure: float = 1.0
+
+    @property
+    def copied(self) -> bool:
+        """The rows of a cluster all have one response, and tell no more than one of them."""
+        return self.pure == 0
 
     def __str__(self) -> str:
         return f"cluster({self.column})"
@@ -82,7 +89,13 @@ class Cluster(Correlation):
         """The parameter is the logarithm of the odds of the shared part."""
         if self.levelled:
             return Range(NOTHING_SHARED, NOTHING_SHARED, [NOTHING_SHARED])
-        return Range(np.array([-9.0]), np.array([12.0]), [np.array([odds]) for odds in (-3.0, 0.0, 3.0)])
+        if self.copied:
+            return Range(NOTHING_WHITE, NOTHING_WHITE, [NOTHING_WHITE])
+        # Below the true odds a curve runs through every cluster, and the likelihood is flat. So there are many starts.
+        most = min(max(4, -math.log(self.pure)), NOTHING_WHITE[0])
+        return Range(
+            np.array([-9.0]), np.array([max(12, most)]), list(np.arange(-3, most, 3.0)[:, None]), 4.0
+        )
 
     def at(self, parameters: Vector) -> Self:
         return replace(self, white=1 / (1 + math.exp(parameters[0])))
@@ -117,7 +130,7 @@ def set_points(x: Vector) -> tuple[Vector, Vector] | None:
         return None
     bounds = np.concatenate([[0], breaks + 1, [len(x)]])
     counts = np.diff(bounds)
-    full = counts >= LEAST_ROWS
+    full = (counts >= LEAST_ROWS) | ((counts > 1) & (x[bounds[:-1]] == x[bounds[1:] - 1]))
     if full.sum() < LEAST_POINTS or counts[full].sum() < LEAST_SHARE * len(x):
         return None
     return x[breaks] + gaps[breaks] / 2, (np.add.reduceat(x, bounds[:-1]) / counts)[full]

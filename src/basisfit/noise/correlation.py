@@ -4,6 +4,7 @@ Each row's noise is a white part, and a part that it shares with the other rows 
 sum of a few that fade exponentially with the time between two rows, so along a series it is a Markov chain.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -66,6 +67,8 @@ class Range(NamedTuple):
     low: Vector
     high: Vector
     starts: Sequence[Vector]
+    #: A weak prior draws them to the middle of the starts, but is flat above this.
+    flat: float = math.inf
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -22,7 +22,7 @@ from basisfit.noise.model import INDEPENDENT, UNCORRELATED, Noise
 from basisfit.noise.serial import Serial
 from basisfit.search.growth import growing, grown_as
 from basisfit.search.noise.screen import time_lines
-from basisfit.search.noise.suspects import Suspects, suspects
+from basisfit.search.noise.suspects import Suspects, replicates, suspects
 
 if TYPE_CHECKING:
     from basisfit.search.noise.correlated import Correlated
@@ -189,7 +189,8 @@ def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
     # A series for each level of one of its own factors is what such a kernel is asked to fit.
     own = {x for kernel in kernels_among(job.formula.bases()) for x in kernel.factors}
     lines = (line for line in time_lines(job.rows.recipe, survey.preview, survey.head) if line.by not in own)
-    if not (times := {asked.correlation.along} if asked.correlation else {line.along for line in lines}):
+    correlations = [asked.correlation] if asked.correlation else [*lines, *replicates(job)]
+    if not (times := {each.along for each in correlations}):
         return job, solved
     terms = [
         each

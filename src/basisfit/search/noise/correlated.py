@@ -1,14 +1,16 @@
 """Fitting one correlation to the residuals, in its simplest form and in the fuller ones."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import EPSILON, Vector
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
+from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.memories import rivals, summed
 from basisfit.noise.serial import Serial
@@ -63,8 +65,12 @@ class Correlated(NamedTuple):
         return self.likelihood.gain(self.found)
 
     @property
+    def copied(self) -> bool:
+        return isinstance(self.correlation, Cluster) and self.correlation.copied
+
+    @property
     def is_decisive(self) -> bool:
-        return self.gain > DECISIVE and self.likelihood.inflation(self.found) > MATERIAL
+        return self.copied or (self.gain > DECISIVE and self.likelihood.inflation(self.found) > MATERIAL)
 
     def pattern(self) -> Vector:
         """What its curve leaves, glitches aside."""
@@ -83,6 +89,8 @@ def correlated_as(
     sample = correlated_sample(job.survey, job.formula, correlation)
     correlation = correlation.beside(job.formula, sample)
     seen = Seen.of(solved, few_series(solved, correlation, sample))
+    if isinstance(correlation, Cluster) and not correlation.levelled:
+        correlation, seen = _with_pure_error(correlation, seen)
     sd = np.ones(seen.batch.size) if level is None else np.sqrt(level.variances(seen.batch, seen.curve))
     if solved.robust is not None:
         residuals = seen.residuals / sd
@@ -95,6 +103,17 @@ def correlated_as(
                 return trial
         seen, sd = seen.at(np.flatnonzero(usual)), sd[usual]
     return _fitted(job, solved, correlation, seen, sd, rival)
+
+
+def _with_pure_error(cluster: Cluster, seen: Seen) -> tuple[Cluster, Seen]:
+    """Also the rows to fit, which for copies is one of each."""
+    y, firsts = seen.batch.y, np.isinf(cluster.places(seen.batch).gaps())
+    if firsts.all():
+        return cluster, seen
+    if (firsts[1:] | (y[1:] == y[:-1])).all():
+        return replace(cluster, pure=0.0), seen.at(np.flatnonzero(firsts))
+    pure = np.mean(np.diff(y - seen.curve)[~firsts[1:]] ** 2) / 2 / np.var(y)
+    return replace(cluster, pure=max(float(pure), EPSILON)), seen
 
 
 def _fitted(

@@ -65,7 +65,7 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
     if auto and best is not None:
         if level is not None and not best.is_decisive:
             return Finding(find_noise(job, solved, suspects._replace(correlations=[])).noise)
-        if is_lack_of_fit(job, solved, best) or holds_signal(job, best):
+        if not best.copied and (is_lack_of_fit(job, solved, best) or holds_signal(job, best)):
             return Finding(trial=best)
     if best is None and level is None:
         return Finding()

@@ -162,13 +162,16 @@ class Likelihood:
 
         The search is given up once it is unlikely to score below the `bar`.
         """
-        low, high, starts = correlation.range(self.gaps)
-        middle = np.mean(starts, axis=0)
+        low, high, starts, flat = correlation.range(self.gaps)
+        middle = np.mean([start for start in starts if start.max() <= flat], axis=0)
 
         def at(parameters: Vector, afresh: bool = False) -> _Trial:
             found = self.at(correlation.at(parameters), afresh)
             return _Trial(
-                parameters, found.score + np.sum((parameters - middle) ** 2) / PRIOR_SPREAD**2, found, at
+                parameters,
+                found.score + np.sum((np.minimum(parameters, flat) - middle) ** 2) / PRIOR_SPREAD**2,
+                found,
+                at,
             )
 
         first = min((at(start, afresh=True) for start in starts), key=lambda trial: trial.score)

@@ -144,7 +144,8 @@ class _Means(NamedTuple):
         white = float(weights @ (residuals - missed[points]) ** 2) / dof
         means = _curve_along(job, solved, cluster, middles) + missed
         noisy = white > 1e-24 * np.mean(means**2 * weights.mean())
-        return _Means(middles, means, missed, totals, white, dof) if noisy else None
+        # Pairs measure it too loosely for anything but decisive evidence.
+        return _Means(middles, means, missed, totals, white, dof) if noisy and dof > len(totals) else None
 
     def components(self) -> Matrix:
         """Set points are often spaced so that the curve is smooth in their rank, or in their logarithm."""

@@ -1,5 +1,6 @@
 """Which noise models the residuals of a fit give cause to try."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -8,13 +9,13 @@ import numpy as np
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
-from basisfit.data.rows import label_key
+from basisfit.data.rows import Recipe, label_key
 from basisfit.data.sample import thinned
 from basisfit.data.survey import HEAD_ROWS
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster, set_points
-from basisfit.noise.correlation import Correlation
+from basisfit.noise.correlation import Correlation, is_nested
 from basisfit.noise.serial import Serial
 from basisfit.search.noise.screen import (
     ALIKE,
@@ -92,8 +93,10 @@ def suspects(job: Job, solved: Solved) -> Suspects:
     survey, recipe, asked = job.survey, job.rows.recipe, job.asked
     if not asked.auto:
         return Suspects([asked.correlation] if asked.correlation else [], list(asked.varying))
-    if survey.n < LEAST_ROWS or not has_noise(job, solved):
+    if survey.n < LEAST_ROWS:
         return Suspects([], [])
+    if not has_noise(job, solved):  # Unless the curve has run through a few rows and their copies.
+        return Suspects([*replicates(job, solved.smooth_edf() + 0.5)] if asked.correlated else [], [])
     whole = survey.n <= HEAD_ROWS
     spread = Seen.of(
         solved, (job.rows.held or survey.preview) if whole else thinned(survey.preview, HEAD_ROWS)
@@ -148,25 +151,49 @@ def is_flexible_in(job: Job, x: Expression) -> bool:
     return any((b.sizing() or b.smooth) and x in b.inputs for b in job.formula.bases())
 
 
+def replicates(job: Job, most: float = math.inf) -> Iterator[Cluster]:
+    """The set points, if there are at `most` so many, of each input whose rows differ in no other."""
+    recipe, batch = job.rows.recipe.for_new_rows(), job.survey.sample
+    for x in recipe.numbers[:MOST_INPUTS]:
+        points = _gathering(batch.values[x.text])
+        if points is not None and len(points[0]) + 1 <= most and _stands_alone(recipe, batch, x):
+            yield Cluster(x, *points)
+
+
+def _gathering(x: Vector) -> tuple[Vector, Vector] | None:
+    values = x.copy()
+    values.sort()
+    # A first look: most of the span lies in a few gaps, and not just in the tails, or the values come in pairs.
+    gaps, tail = values[1:] - values[:-1], len(values) // 12
+    inner, span = gaps[tail:-tail], values[-1 - tail] - values[tail]
+    if inner @ inner * len(inner) <= 3 * span**2 and np.count_nonzero(gaps) > 0.55 * len(gaps):
+        return None
+    return set_points(values)
+
+
+def _stands_alone(recipe: Recipe, batch: Batch, x: Expression) -> bool:
+    """Whether the model has no other input, or rows that repeat this one repeat them all."""
+    others = [batch.values[each.text] for each in recipe.numbers if each != x]
+    others += [batch.values[label_key(each)].codes for each in recipe.labels]
+    if not others:
+        return True
+    values = batch.values[x.text]
+    return len(np.unique(values)) <= 0.55 * batch.size and all(is_nested(values, each) for each in others)
+
+
 def _at_set_points(job: Job, seen: Seen) -> Iterator[Correlation]:
     """Beside other inputs, most repeated values are no set points, so more must show.
 
     In a fixed model their rows are `seen` to miss it alike. In any other they scatter, as a curve might follow.
     """
     recipe, batch = job.rows.recipe.for_new_rows(), seen.batch
-    alone = len(recipe.numbers) == 1 and not recipe.labels
     for x in recipe.numbers[:MOST_INPUTS]:
-        values = batch.values[x.text].copy()
-        values.sort()
-        # A first look: most of the span lies in a few gaps, and not just in the tails.
-        gaps, tail = values[1:] - values[:-1], len(values) // 12
-        inner, span = gaps[tail:-tail], values[-1 - tail] - values[tail]
-        if inner @ inner * len(inner) <= 3 * span**2 or set_points(values) is None:
+        if _gathering(values := batch.values[x.text]) is None:
             continue
-        if not alone and (
-            np.count_nonzero(gaps) < len(gaps) / 2
+        if not _stands_alone(recipe, batch, x) and (
+            len(np.unique(values)) < (len(values) + 1) / 2
             if is_flexible_in(job, x)
-            else likeness(seen.residuals[batch.values[x.text].argsort()]) < ALIKE
+            else likeness(seen.residuals[values.argsort()]) < ALIKE
         ):
             continue
         if (points := set_points(np.sort(job.survey.sample.values[x.text]))) is not None:

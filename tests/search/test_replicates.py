@@ -1,0 +1,47 @@
+"""Replicates that agree far better than their set points do, or are copies, tell what one row of each would."""
+
+import numpy as np
+import pytest
+
+import basisfit as bf
+
+GRID = np.linspace(0.05, 0.95, 30)
+
+
+def replicated(seed, points, copies, pure):
+    rng = np.random.default_rng(seed)
+    x, z = np.linspace(0, 1, points), rng.normal(size=points)
+    single = {"x": x, "z": z, "y": np.exp(-3 * x) + rng.normal(0, 0.05, points)}
+    rows = rng.permutation(np.repeat(np.arange(points), copies))
+    many = {name: values[rows] for name, values in single.items()}
+    return single, many | {"y": many["y"] + pure * rng.normal(size=len(rows))}
+
+
+@pytest.mark.parametrize("terms", ["poly(x)", "poly(x, 3)", "spline(x)", "kernel(x)", "spline(x) + z"])
+@pytest.mark.parametrize(
+    ("points", "copies", "pure"), [(18, 4, 0), (30, 5, 1e-5), (70, 2, 0), (70, 2, 0.002)]
+)
+def test_they_give_the_fit_of_one_row_at_each_point(terms, points, copies, pure):
+    new, moves, ratios = {"x": GRID, "z": 0 * GRID}, [], []
+    for seed in range(3):
+        single, many = replicated(seed, points, copies, pure)
+        fit = bf.fit(f"y ~ {terms}", many)
+        assert fit.noise.startswith("cluster") and fit.edf < points / 2
+        (curve, errors), (own, own_errors) = (
+            each.predict(new, stderr=True) for each in (bf.fit(f"y ~ {terms}", single), fit)
+        )
+        moves.append(np.mean(abs(own - curve) / errors))
+        ratios.append(np.mean(own_errors / errors))
+    assert np.mean(moves) < 0.5 and 0.6 < np.mean(ratios) < 1.35
+
+
+def test_copies_of_an_exact_curve_stay_exact():
+    x = np.repeat(np.arange(10.0), 3)
+    fit = bf.fit("y ~ poly(x)", x, 1 + x**2)
+    assert fit.noise == "independent" and fit.coef == pytest.approx([1, 0, 1], abs=1e-12)
+
+
+def test_independent_pairs_keep_the_textbook_errors():
+    x, rng = np.repeat(np.linspace(0, 1, 25), 2), np.random.default_rng(8)
+    fits = [bf.fit("y ~ spline(x)", x, np.sin(5 * x) + rng.normal(0, 0.1, 50)) for _ in range(50)]
+    assert sum(fit.noise != "independent" for fit in fits) <= 1
