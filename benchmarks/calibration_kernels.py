@@ -9,6 +9,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+from scipy import stats
 from scipy.signal import lfilter
 
 import basisfit as bf
@@ -104,6 +105,20 @@ def far_from_centres(model, rng, **options):
     return judged(fit, new, curve(new), 0.1)
 
 
+def gap_in_a_product(rng):
+    """Likewise, with a curve in x for each power of z."""
+    rates, phases = rng.normal(size=(3, 200, 1)), rng.uniform(0, 2 * np.pi, (3, 200, 1))
+
+    def curve(table):
+        each = np.cos(rates * table["x"] + phases).sum(axis=1) / 10
+        return np.sum(each * table["z"] ** np.arange(3)[:, None], axis=0)
+
+    x, z = rng.uniform(0, 20, 240), rng.uniform(-1, 1, 240)
+    table, new = {"x": x + 8 * (x > 10), "z": z}, {"x": rng.uniform(10, 18, 240), "z": z}
+    fit = bf.fit("y ~ kernel(x) * poly(z, 2)", table | {"y": curve(table) + rng.normal(0, 0.1, 240)})
+    return judged(fit, new, curve(new), 0.1)
+
+
 def drifting(model, slope, rng):
     """A line in t, a wave in x if the model has it, and noise with a correlation of 0.9 between neighbours."""
     table = {"t": np.arange(400.0), "x": rng.normal(size=400)}
@@ -130,6 +145,32 @@ def public(name, response, rng):
         "cover": np.mean((lower <= y) & (y <= upper)),
         "error": np.mean(errors**2) / table[response].var(),
     }
+
+
+#: Of x from 0 to 1.
+CURVES = {
+    "a decay": lambda x: 3 * np.exp(-3 * x),
+    "a skewed peak": lambda x: 25 * x * np.exp(-4 * x),
+    "a slow growth": lambda x: np.exp(2 * x) / 3,
+    "a logarithm": lambda x: np.log1p(9 * x),
+    "two waves": lambda x: np.sin(4 * np.pi * x),
+    "a saturation": lambda x: 3 * x / (0.25 + x),
+    "a power": lambda x: 2 * (x + 0.1) ** 2.5,
+    "Gompertz's curve": lambda x: 2.5 * np.exp(-6 * np.exp(-5 * x)),
+    "a damped wave": lambda x: 2 * np.exp(-2 * x) * np.cos(9 * x),
+    "a bump on a line": lambda x: x + 1.5 * np.exp(-(((x - 0.6) / 0.15) ** 2)),
+    "a rise to a pole": lambda x: 0.8 / (1.3 - x),
+}
+
+
+def slopes_covered(curve, rng):
+    """At each end, within, and for the values. There are 50 to 300 rows, and noise of 0.05 to 0.25."""
+    x, at = np.append([0, 1], rng.random(int(48 * 6 ** rng.random()))), np.linspace(0, 1, 26)
+    fit = bf.fit("kernel(x)", x, curve(x) + rng.normal(0, 0.05 * 5 ** rng.random(), len(x)))
+    slopes, errors = fit.derivative(at, stderr=True)
+    off = np.abs(slopes - (curve(at + 1e-6) - curve(at - 1e-6)) / 2e-6)
+    held = off < stats.t.ppf(0.975, fit.n - fit.edf) * errors
+    return held[0], held[-1], held[1:-1].mean(), judged(fit, at, curve(at), 1)["cover"]
 
 
 #: Each has its number of runs, and a function from a random generator to the measures of one run.
@@ -159,6 +200,7 @@ SCENARIOS = {
     "Noise, `sigma` 30 times too small": (20, partial(surface, nothing, 200, 5, 0.3, sigma=0.01)),
     "A gap, `g * kernel(x)`": (40, partial(far_from_centres, "y ~ g * kernel(x)")),
     "A gap, `through=`": (40, partial(far_from_centres, "y ~ kernel(x)", through=True)),
+    "A gap, `kernel(x) * poly(z, 2)`": (40, gap_in_a_product),
     **{
         f"`lowrank`, {name}, {rows} rows × {inputs}": (
             10,
@@ -196,6 +238,12 @@ def main(seed="0", word=""):
             )
             cells = f"{cover:.1%} | {alarm:.0%} | {np.sqrt(error):.2f} | {sd:.2f}"
             print(f"| {name} | {count} | {cells.replace('nan%', '').replace('nan', '')} |", flush=True)
+    print("\n| Scenario | Runs | Slopes cover | At the worse end | Values cover |\n" + "|---" * 5 + "|")
+    for number, (name, curve) in enumerate(CURVES.items()):
+        if word in (name := f"Slopes of {name}"):
+            runs = [slopes_covered(curve, np.random.default_rng([int(seed), number, i])) for i in range(60)]
+            first, last, within, values = np.mean(runs, axis=0)
+            print(f"| {name} | 60 | {within:.1%} | {min(first, last):.0%} | {values:.1%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -195,3 +195,24 @@ def test_the_error_of_tuning_reaches_the_slopes_of_a_wide_kernel():
         slopes, errors = fit.derivative(x, stderr=True)
         covered.append(abs(slopes - 8 / (1 + 8 * x)) < 2 * errors)
     assert np.mean(covered) > 0.87
+
+
+def test_slopes_allow_for_the_bends_that_tuning_left_out(tmp_path):
+    x, covered = np.linspace(0, 1, 150), []
+    for rng in map(np.random.default_rng, range(16)):
+        fit = bf.fit("kernel(x)", x, np.exp(2 * x) / 3 + rng.normal(0, 0.1, 150))
+        slopes, errors = fit.derivative(x, stderr=True)
+        covered.append(abs(slopes - np.exp(2 * x) / 1.5) < 2 * errors)
+    assert np.mean(covered) > 0.92
+    assert np.mean(covered, axis=0)[-1] > 0.8
+    fit.save(tmp_path / "slopes.fit")
+    assert_allclose(bf.load(tmp_path / "slopes.fit").derivative(x, stderr=True)[1], errors, rtol=1e-6)
+
+
+def test_a_kernel_keeps_its_size_beside_a_product_that_is_faint():
+    rng = np.random.default_rng(0)
+    x, z = np.r_[0:10:60j, 18:28:60j], rng.uniform(-1, 1, 120)
+    table = {"x": x, "z": z, "y": np.sin(x) + np.cos(2.3 * x) + rng.normal(0, 0.1, 120)}
+    models = "y ~ kernel(x) * poly(z, 2)", "y ~ kernel(x)"
+    product, alone = (np.ptp(bf.fit(model, table).interval({"x": [14], "z": [0]})) for model in models)
+    assert product > 0.6 * alone

@@ -2,7 +2,7 @@
 
 Far from every centre all the columns are 0, and so is the variance that the coefficients give. The
 Gaussian process that the kernel stands for has more there: what the centres do not span of K(x, x).
-The error that tuning adds is taken for such a process too, with no centres at all.
+The error that tuning adds is taken for such a process too, with no centres at all or with noisy ones.
 """
 
 from collections.abc import Iterator
@@ -20,9 +20,11 @@ from basisfit.model.design import Design, Piece
 
 #: K's diagonal is raised by this share, so that centres which all but coincide have a Cholesky factor.
 NUDGE = 1e-13
+#: Centres with a nugget are at most this many rows, whatever the design has.
+MOST_NOISY_CENTRES = 200
 
 
-def centre_factor(space: KernelColumns) -> Matrix:
+def centre_factor(space: KernelColumns, nugget: Vector | None = None) -> Matrix:
     """The lower Cholesky factor L of K among the centres. L⁻¹K(centres, x) has the identity for its penalty."""
     from basisfit.accumulate.kernel.products import products_for
     from basisfit.solve.triangles import nudged_cholesky
@@ -30,8 +32,13 @@ def centre_factor(space: KernelColumns) -> Matrix:
     if not space.centres.size:
         return np.empty((0, 0))
     products = products_for(space.function, space.points, len(space.points))
+
+    def among() -> Matrix:
+        matrix = products.matrix(space.points).T
+        return matrix if nugget is None else matrix + np.diag(nugget)
+
     with blas_for(len(space.points)):  # Threads round differently, and a loaded fit must get the same factor.
-        return nudged_cholesky(lambda: products.matrix(space.points).T, NUDGE)
+        return nudged_cholesky(among, NUDGE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +52,12 @@ class Gap:
     #: The product's further kernels on centres, and its other functions.
     others: tuple[KernelColumns, ...] = ()
     beside: Design | None = None
+    #: For each centre of `space`, the variance of the noise through which the process is seen there, relative to K.
+    nugget: Vector | None = None
 
     @cached_property
     def lowers(self) -> list[Matrix]:
-        return [centre_factor(space) for space in (self.space, *self.others)]
+        return [centre_factor(self.space, self.nugget), *map(centre_factor, self.others)]
 
     def over(self, divisor: float) -> "Gap":
         smaller = replace(self, penalty=self.penalty * divisor)

@@ -35,7 +35,7 @@ from basisfit.result.atom_set import MOST_ATOMS, AtomSet
 from basisfit.result.estimate import Estimate
 from basisfit.result.flex import Flex
 from basisfit.result.forecast import Wander
-from basisfit.result.kernel_gaps import Gap
+from basisfit.result.kernel_gaps import MOST_NOISY_CENTRES, Gap
 from basisfit.result.marginal import Marginal
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
@@ -330,6 +330,9 @@ def _design(design: Design) -> None:
 def _gap(gap: Gap) -> None:
     shape = (gap.beside.size,) if gap.beside else ()
     require(np.shape(gap.penalty) == shape and _positive(gap.penalty), "a gap has a wrong penalty")
+    if (nugget := gap.nugget) is not None:
+        sound = len(nugget) == len(gap.space.centres) and _finite(nugget) and bool((nugget >= 0).all())
+        require(sound, "a gap has a wrong nugget")
 
 
 @check.register
@@ -435,7 +438,8 @@ def _fit(fit: Estimate) -> None:
             )
             continue
         kernels, beside = [gap.space, *gap.others], gap.beside.spaces if gap.beside else ()
-        sound = all(len(each.centres) <= design.size + len(fit.facts.through) for each in kernels)
+        most = (design.size if gap.nugget is None else MOST_NOISY_CENTRES) + len(fit.facts.through)
+        sound = all(len(each.centres) <= most for each in kernels)
         sound &= all(
             key in read and (key in numbers) != (key in each.factors())
             for each in kernels

@@ -299,6 +299,7 @@ KINDS = {
         penalty="number|vector",
         others="[kernel_centres]",
         beside="design|null",
+        nugget="vector|null",
     ),
     "wander": _kind(
         Wander, term="integer", key="text", low="number", high="number", penalty="number", bends="number"

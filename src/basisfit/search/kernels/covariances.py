@@ -76,6 +76,11 @@ class KernelCovariance:
         diagonal = self.function.diagonal(self._points) * factors
         return float(np.median(diagonal[diagonal > 0])) if diagonal.any() else 1.0
 
+    @property
+    def curves(self) -> int:
+        """In a product, each function of the other side has one."""
+        return 1 if self.sides is None else self.sides.shape[1]
+
     @cached_property
     def prior(self) -> Prior:
         low, high = max(self.least, LEAST_PENALTY * self.size), MOST_PENALTY * self.size

@@ -4,7 +4,7 @@ The other terms are fixed effects there, so the kernel is tuned to what they lea
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,10 +19,12 @@ from basisfit.core.lazy import Lazy
 from basisfit.core.memory import reuse_freed_memory
 from basisfit.core.threads import serial_blas
 from basisfit.data.batch import Batch
+from basisfit.data.sample import thinned
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Allowance
 from basisfit.model.terms import Formula
 from basisfit.result.kernel_gaps import Gap
+from basisfit.search.kernels.finer import AVERAGED_ROWS, MOST_EDF, finer
 from basisfit.search.kernels.outliers import beside_spikes, usual_rows
 from basisfit.search.kernels.overfitting import Test, excess_error, smoothing, tested
 from basisfit.search.kernels.problem import Problem, Stage, Tuning
@@ -44,6 +46,8 @@ ERROR_SPREAD = 3.5
 MOST_ROUNDS, LEAST_WILD_SHARE = 4, 0.25
 #: Σ|θ| over this many rows is held near this multiple of the range of y, so that rounding stays below 1e-9 of it.
 SUMMED_ROWS, MOST_CANCELLING = 10_000, 2e6
+
+Gaps = Callable[[], tuple[Gap, ...]]
 
 
 class Prospect(NamedTuple):
@@ -112,16 +116,19 @@ def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
         for i, (bare, kernel) in enumerate(kernels.items())
     }
 
+    silent = tuple(kernel.keys for i, kernel in enumerate(kernels.values()) if i in best.silent)
+    multiplied = {basis.bare() for term in formula.terms if len(term) > 1 for basis in term}
+
     def filled(basis: Basis, alone: bool) -> Basis:
-        """In a product, REML is left to choose the penalty."""
+        """Tuning gave all of a kernel's terms one size. If any is a product, REML is left to choose each penalty."""
         if (chosen := found.get(basis.bare())) is None:
             return basis
+        alone &= chosen.keys in silent or basis.bare() not in multiplied
         return chosen if alone and basis == kernels[basis.bare()] else chosen.weighted(basis.weight())
 
     terms = [tuple(filled(basis, len(term) == 1) for basis in term) for term in formula.terms]
     formula = replace(formula, terms=tuple(terms))
     allowances = _allowances(job, formula, list(found.values()), best, is_sample)
-    silent = tuple(kernel.keys for i, kernel in enumerate(kernels.values()) if i in best.silent)
     return Tuned(formula, allowances, silent)
 
 
@@ -168,19 +175,31 @@ def _allowances(
         if silent and is_sample:  # REML on all the rows has the last word.
             continue
         function = kernel.function(job.survey)
-        function = function if silent else _narrowed(function, batch.take(kernel.keys))
         # The curve has no error at a point that it must pass through.
         pins = columns(batch[:0] if job.points is None else job.points.batch, kernel.keys, function)
         space = KernelColumns(kernel.keys, function, pins)
         sizes = function.diagonal(function.points(batch.take(kernel.keys))) * batch.root_weights**2
-        # A signal that was given up may be there all the same.
-        variance, part = (Lazy.of(test.overlooked), 1.0) if silent else (excess, share)
         terms = [at for at, term in enumerate(formula.terms) if kernel.bare() in [b.bare() for b in term]]
-        widening = 1.0 if silent else 1 + STUDENT_EDF / max(test.edf, STUDENT_EDF / 2)
-        allowance = Allowance(test.pvalue, test.gain if is_sample else math.inf, widening=widening)
-        gaps = partial(_gaps, terms[0], space, float(np.median(sizes)) / part, variance)
+        allowance = Allowance(test.pvalue, test.gain if is_sample else math.inf)
+        if silent:  # A signal that was given up may be there all the same.
+            gaps = partial(_gaps, terms[0], space, float(np.median(sizes)), Lazy.of(test.overlooked), tuple)
+        else:
+            edf = test.edf / best.marginal.covariances[index].curves
+            allowance = allowance._replace(widening=1 + STUDENT_EDF / max(edf, STUDENT_EDF / 2))
+            bends = _left_out_bends(job, best, index, terms[0], space)
+            space = replace(space, function=_narrowed(function, batch.take(kernel.keys)))
+            gaps = partial(_gaps, terms[0], space, float(np.median(sizes)) / share, excess, bends)
         allowances |= dict.fromkeys(terms, allowance) | {terms[0]: allowance._replace(gaps=gaps)}
     return allowances
+
+
+def _left_out_bends(job: Job, best: _Optimum, index: int, term: int, space: KernelColumns) -> Gaps:
+    covariance, survey = best.marginal.covariances[index], job.survey
+    if not (space.function.stationary and covariance.free.any() and best.tests[index].edf < MOST_EDF):
+        return tuple
+    penalty = math.exp(best.marginal.split(best.parameters + best.shift)[index][0])
+    rows, count = thinned(survey.sample, AVERAGED_ROWS), survey.n / covariance.curves
+    return Lazy(partial(finer, term, space, penalty, rows, count))
 
 
 def _narrowed(function: KernelFunction, x: Sequence[Any]) -> KernelFunction:
@@ -195,8 +214,8 @@ def _unseen_error(best: _Optimum) -> float:
     return best.given_up + excess_error(best.marginal, best.parameters, best.shift)
 
 
-def _gaps(term: int, space: KernelColumns, size: float, variance: Lazy[float]) -> tuple[Gap, ...]:
-    return (Gap(term, space, size / variance()),) if size and variance() > 1e-9 else ()
+def _gaps(term: int, space: KernelColumns, size: float, variance: Lazy[float], more: Gaps) -> tuple[Gap, ...]:
+    return (Gap(term, space, size / variance()), *more()) if size and variance() > 1e-9 else more()
 
 
 @serial_blas()  # Calls alternate between NumPy's BLAS and SciPy's, whose idle threads would slow each other.
