@@ -87,4 +87,7 @@ class TermTests:
         with np.errstate(divide="ignore", invalid="ignore"):
             scale *= self.choice_factor
             dof = posterior.coef_dof(learned.design.span_of(term))
+            if posterior.freedom is not None and rank > 1:
+                share, joint = posterior.freedom.joint(posterior.root[columns].T, round(rank))
+                scale, dof = scale / share, joint if posterior.random is None else min(joint, dof)
             return float(np.mean([tail(each, rank, dof) for each in np.divide(statistics, scale)]))

@@ -5,21 +5,23 @@ All is in the coordinates of the inverse's root, in which ΦᵀWΦ and the penal
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, congruent, filled_rows_times, row_lengths, times_triangle
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.data.rows import AnyRows
-from basisfit.loop.clusters import by_clusters
+from basisfit.data.sample import thinned
+from basisfit.loop.clusters import MOST_ENTRIES, by_clusters
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import Columns
 from basisfit.noise.loss import LOSSES
 from basisfit.noise.model import Noise, gram, grams
 from basisfit.noise.varying import Level
+from basisfit.result.freedom import Freedom
 from basisfit.result.posterior import Posterior
 from basisfit.solve.factors import cholesky, pivoted_root
 from basisfit.solve.problem import IllConditioned
@@ -29,6 +31,10 @@ UNSEEN = 1e-6
 #: Beyond this many functions, the bias follows the noise from place to place only if the variance of that is uneven
 #: by this share of itself.
 MANY_FUNCTIONS, UNEVEN = 500, 0.45
+#: If every answer has more degrees of freedom than this, one number serves for all.
+MANY_DOF = 100
+#: That number is from so many rows.
+USUAL_ROWS = 400
 
 
 class Sandwich(NamedTuple):
@@ -44,6 +50,7 @@ class Sandwich(NamedTuple):
     bias: float = 0.0
     #: `Solved.levels_under`, where levels were eliminated.
     levels: Posterior | None = None
+    freedom: Freedom | None = None
 
     def applied(self, textbook: Posterior) -> Posterior:
         if (own := self.levels) is not None:
@@ -56,8 +63,11 @@ class Sandwich(NamedTuple):
         with np.errstate(all="ignore"):
             ratios = row_lengths(coef_root) / row_lengths(textbook.coef_root)
             ratios = ratios[np.isfinite(ratios)] * math.sqrt(self.variance / (textbook.variance or math.nan))
+        if (freedom := self.freedom) is not None:
+            freedom = replace(freedom, coef_dofs=freedom.of(textbook.coef_root.T))
         return replace(
             textbook,
+            freedom=freedom,
             coef_root=coef_root,
             variance=self.variance,
             dof=min(self.dof, textbook.dof),
@@ -71,8 +81,7 @@ class Sandwich(NamedTuple):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Witness:
+class Witness(NamedTuple):
     """The rows that a sandwich is worked out on: all of them, or a sample that stands for them."""
 
     rows: AnyRows
@@ -103,26 +112,50 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
     def weighted(factor: Callable[[Batch], Vector | float]) -> Columns:
         return lambda batch: coordinates(batch) * (batch.root_weights * factor(batch) * witness.multiple**0.5)
 
-    if known is not None and not isinstance(noise.correlation, Cluster):
+    plain, freedom = weighted(lambda batch: 1.0), None
+    if isinstance(noise.correlation, Cluster):
+        both = grams(rows, plain, sd)
+        seen, (meat, freedom) = both[0], by_clusters(noise.correlation, solved, textbook, witness, sd, both)
+    elif known is not None:
         seen, meat = (congruent(each, root) for each in known)
         meat *= noise.variance / found
     elif noise.correlation is None:
-        seen, meat = grams(rows, weighted(lambda batch: 1.0), sd)
+        seen, meat = grams(rows, plain, sd)
     else:
-        seen = gram(rows, weighted(lambda batch: 1.0))
-        if isinstance(noise.correlation, Cluster):
-            plain = weighted(lambda batch: 1.0)
-            meat, dof = by_clusters(noise.correlation, solved, rows, witness.sample, plain, sd, seen)
-        else:
-            meat = noise.covariance(rows, weighted(sd))
+        seen, meat = gram(rows, plain), noise.covariance(rows, weighted(sd))
+    if noise.correlation is None:
+        freedom = _by_level(noise, witness.sample, plain, sd, len(seen), min(dof, textbook.dof))
     for share in textbook.random_shares:  # The random terms keep the variances that REML found for them.
         seen, meat = seen + share, meat + share * (textbook.variance * textbook.inflation**2)
     half, smoothed = _with_bias(seen, meat)
     if not smoothed > 0:
         return None
     if slope is not None:
-        half = np.linalg.solve(gram(rows, weighted(slope)) + np.eye(len(seen)) - seen, half)
-    return Sandwich(half, dof, smoothed, noise.variance, noise.level, levels=levels)
+        bread = np.linalg.inv(gram(rows, weighted(slope)) + np.eye(len(seen)) - seen)
+        half, freedom = bread @ half, freedom and freedom.through(bread)
+    if freedom is not None:
+        # The variances of the curve at the rows give the one number that serves where an answer has none of its own.
+        values = plain(thinned(witness.sample, USUAL_ROWS))
+        dofs, sizes = freedom.of(values), np.sum((half.T @ values) ** 2, axis=0) + 1e-300
+        dof = min(dof if noise.correlation is None else math.inf, sizes.sum() / (sizes @ (1 / dofs) + 1e-300))
+        if len(seen) > MANY_FUNCTIONS or min(dofs.min(), freedom.of(textbook.coef_root.T).min()) > MANY_DOF:
+            freedom = None
+    return Sandwich(half, dof, smoothed, noise.variance, noise.level, levels=levels, freedom=freedom)
+
+
+def _by_level(
+    noise: Noise, sample: Batch, columns: Columns, sd: RowValues, size: int, most: float
+) -> Freedom | None:
+    """From the error of a varying level, which is larger where few rows tell it."""
+    if noise.level is None or noise.level.root is None or len(noise.level.root) * size**2 > MOST_ENTRIES:
+        return None
+    errors = noise.level.errors(sample, noise.curve(sample))
+    if np.sum(errors**2, axis=0).max() < 2 / MANY_DOF:
+        return None
+    values = columns(sample)
+    errors /= np.sqrt(2 * (1 - np.sum(values**2, axis=0).clip(0, 0.9)))  # A row of high leverage tells less.
+    values *= sd(sample)
+    return Freedom(values @ values.T, np.vstack([(values * each) @ values.T for each in errors]), 0, most)
 
 
 def _with_bias(seen: Matrix, meat: Matrix) -> tuple[Matrix, float]:

@@ -71,13 +71,10 @@ class Cluster(Correlation):
         return self.column
 
     def beside(self, formula: Formula, sample: Batch) -> Self:
-        """Fixed levels that lie within the clusters add up to an intercept for each."""
+        """Levels that lie within the clusters add up to an intercept for each."""
         alone = [term[0] for term in formula.terms if len(term) == 1 and term[0].reads == "label"]
-        fixed = (sample.values[label_key(basis.inputs[0])].codes for basis in alone if not basis.random)
-        own = any(basis.inputs == (self.column,) for basis in alone)
-        return replace(
-            self, levelled=own or any(is_nested(codes, self.places(sample).series) for codes in fixed)
-        )
+        levels = (sample.values[label_key(basis.inputs[0])].codes for basis in alone)
+        return replace(self, levelled=any(is_nested(codes, self.places(sample).series) for codes in levels))
 
     def places(self, batch: Batch) -> Places:
         if self.edges is None:

@@ -31,8 +31,10 @@ TRIALS = Expression("column", name="the trials")
 MOST_CELLS, ROWS_PER_CELL, MOST_STEPS = 12, 12, 25
 #: No variance counts as less than this share of the mean.
 FLOOR = 1e-5
-#: log χ² on one degree of freedom has this median and this mean.
-LOG_MEDIAN, LOG_MEAN = -0.7876, -1.2704
+#: log χ² on one degree of freedom has this mean.
+LOG_MEAN = -1.2704
+#: The most that a square counts for, in variances; what it then averages; and how that rises with the log variance.
+UNBOUNDED, BOUNDED = (31.0, 1.0, 1.0), (2.25, 0.7785, 0.4778)
 #: Only so many of a factor's levels can differ in their noise.
 MOST_LEVELS = 200
 
@@ -47,6 +49,8 @@ class Level:
     numbers: tuple[Expression, ...]
     labels: tuple[Expression, ...]
     origins: Mapping[str, Origin]
+    #: Of the covariance of `theta`. A saved fit has no need of it.
+    root: Matrix | None = None
 
     def added_to(self, recipe: Recipe) -> Recipe:
         """The recipe that reads its columns too."""
@@ -65,12 +69,20 @@ class Level:
         return all(key in known for space in self.design.spaces for key in space.inputs)
 
     def variances(self, batch: Batch, curve: Vector) -> Vector:
+        return np.exp(engine_for(self.design, batch.size).curve(self.theta)(self._inputs(batch, curve)))
+
+    def errors(self, batch: Batch, curve: Vector) -> Matrix:
+        """(independent errors × rows), of the logarithms of those."""
+        assert self.root is not None
+        return self.root.T @ self.design.evaluate(self._inputs(batch, curve))
+
+    def _inputs(self, batch: Batch, curve: Vector) -> Batch:
         """Beyond the fitted rows it stays as it is at their edge."""
         values = {**with_trials(batch).values, CURVE_KEY: curve}
         for space in self.design.spaces:
             if (edges := getattr(space.structure(), "edges", None)) is not None:
                 values[space.inputs[0]] = values[space.inputs[0]].clip(edges[0], edges[-1])
-        return np.exp(engine_for(self.design, batch.size).curve(self.theta)(replace(batch, values=values)))
+        return replace(batch, values=values)
 
 
 def with_trials(batch: Batch) -> Batch:
@@ -91,14 +103,15 @@ def fit_level(
     """From the rows' squared residuals, with its effective degrees of freedom. An input of None is the curve.
 
     It is a gamma regression with a logarithmic link, whose smoothness REML chooses on the working response.
-    A robust one bounds each row's influence, so that it follows the median square.
+    A robust one bounds each row's influence, as Huber's second proposal does.
     """
     batch = replace(batch, values={**batch.values, CURVE_KEY: curve})
     levels, origins = survey.levels, survey.rows.recipe.origins
     design, diagonals = _design(batch, inputs, levels)
     columns = np.vstack([design.evaluate(batch), np.zeros(batch.size)])
     squares = np.maximum(squares / (squares.mean() or 1), 1e-12)
-    logs = np.log(np.maximum(squares, FLOOR * np.median(squares)))
+    logs = np.log(np.maximum(squares, least := FLOOR * np.median(squares)))
+    floor, (most, mean, slope) = (least, BOUNDED) if robust else (FLOOR, UNBOUNDED)
     working, fitted, start = logs - LOG_MEAN, np.zeros(batch.size), None
     for _ in range(MOST_STEPS):
         columns[-1] = working
@@ -108,17 +121,16 @@ def fit_level(
         before, fitted, start = fitted, point.theta @ columns[:-1], np.exp(point.parameters)
         if np.abs(fitted - before).max() < 0.02:
             break
-        if robust:
-            working = fitted + 2.2 * (logs - fitted - LOG_MEDIAN).clip(-1.2, 1.2)
-        else:
-            working = fitted + np.minimum((squares + FLOOR) * np.exp(-fitted) - 1, 30)
+        working = fitted + (np.minimum((squares + floor) * np.exp(-fitted), most) - mean) / slope
     theta = point.theta - np.eye(1, design.size)[0] * math.log(np.exp(fitted).mean())
     columns_read = [x for x in inputs if x is not None and x is not TRIALS]
     numbers = tuple(x for x in columns_read if label_key(x) not in levels)
     origins = {name: origins[name] for x in numbers for name in x.columns if name in origins}
-    return Level(
-        design, theta, numbers, tuple(x for x in columns_read if x not in numbers), origins
-    ), point.edf
+    labels, root = (
+        tuple(x for x in columns_read if x not in numbers),
+        point.root / point.misfit.precision**0.5,
+    )
+    return Level(design, theta, numbers, labels, origins, root), point.edf
 
 
 def robust_variance(squares: Vector) -> float:

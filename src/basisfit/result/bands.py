@@ -23,7 +23,7 @@ class Width(NamedTuple):
     """How many standard errors each way an interval has."""
 
     usual: float
-    #: The curve and the level, where random terms leave some rows' variances resting on few levels.
+    #: The curve and the level, where some rows' variances rest on few levels, clusters or noisy rows.
     uneven: tuple[Curve, float] | None = None
 
     def at(self, batch: Batch, noise: Vector | float) -> Vector | float:
@@ -105,4 +105,4 @@ def quantile(estimate: Estimate, level: float) -> float:
 def pointwise_width(curve: Curve, level: float) -> Width:
     usual, posterior = quantile(curve.estimate, level), curve.estimate.posterior()
     uneven = posterior.dof and posterior.random and posterior.random.spread.diagonal().max() > 2 / MANY_DOF
-    return Width(usual, (curve, level) if uneven else None)
+    return Width(usual, (curve, level) if uneven or posterior.freedom else None)

@@ -240,8 +240,7 @@ class Estimate:
             )
         from scipy.special import stdtr
 
-        dofs = posterior.dof if posterior.random is None else np.minimum(posterior.random.dofs, posterior.dof)
-        return _frozen(2 * stdtr(dofs, -np.sqrt(squares)))
+        return _frozen(2 * stdtr(posterior.coef_dofs, -np.sqrt(squares)))
 
 
 def residual_variance(rss: float, dof: float) -> float:

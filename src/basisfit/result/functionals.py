@@ -151,18 +151,28 @@ def _unfitted(parts: Sequence[Functional]) -> list[Vector | float]:
 
 
 def freedoms(functional: Functional, noise: Vector | float = 0.0) -> Vector:
-    """The degrees of freedom of each sum's variance beside random terms, with this variance of `noise` added."""
+    """The degrees of freedom of each sum's variance, with this variance of `noise` added."""
     posterior, count = functional.curve.estimate.posterior(), functional.weights.shape[1]
-    assert posterior.random is not None
-    parts, totals = np.empty((len(posterior.random_shares), count)), np.empty(count)
+    noise, out = np.broadcast_to(noise / (posterior.variance or 1), count), np.full(count, posterior.dof)
     for sums in spans(count, _block(functional.curve)):
         own = [functional.part(sums=sums)]
         coordinates, unspanned = errors(own, posterior)
-        totals[sums] = np.sum(coordinates**2, axis=0) + unspanned
-        for part, share, unfitted in zip(parts, posterior.random_shares, _unfitted(own), strict=True):
-            part[sums] = np.einsum("ij,ij->j", coordinates, share @ coordinates) + unfitted
-    totals += noise / (posterior.variance or 1)
-    return np.minimum(posterior.random.freedoms(parts, totals), posterior.dof)
+        rest = unspanned + noise[sums]
+        if posterior.freedom is not None:
+            # The two parts are estimated from the same rows, so they err together.
+            size = np.sum(posterior.inflated(coordinates) ** 2, axis=0) + 1e-300
+            share = size / (size + rest)
+            out[sums] = (
+                share / posterior.freedom.of(coordinates) ** 0.5 + (1 - share) / out[sums] ** 0.5
+            ) ** -2
+        if posterior.random is not None:
+            pairs = zip(posterior.random_shares, _unfitted(own), strict=True)
+            parts = np.array(
+                [np.vecdot(coordinates, share @ coordinates, axis=0) + new for share, new in pairs]
+            )
+            totals = np.sum(coordinates**2, axis=0) + rest
+            out[sums] = np.minimum(out[sums], posterior.random.freedoms(parts, totals))
+    return out
 
 
 def variances(*parts: Functional) -> Vector:

@@ -15,6 +15,7 @@ from basisfit.model.strands import Compact
 from basisfit.noise.varying import Level
 from basisfit.result.flex import Flex
 from basisfit.result.forecast import Wander
+from basisfit.result.freedom import Freedom
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.random_effects import RandomEffects
 
@@ -109,6 +110,8 @@ class Posterior:
     levels: "LevelErrors | None" = None
     #: One for each low-rank term.
     flexes: tuple[Flex, ...] = ()
+    #: Where a noise model knows some answers' errors better than others'. `dof` is then that of a usual one.
+    freedom: Freedom | None = None
 
     @property
     def searched(self) -> bool:
@@ -136,12 +139,18 @@ class Posterior:
     def random_shares(self) -> list[Matrix]:
         return [] if self.random is None else self.random.shares(self.root)
 
+    @cached_property
+    def coef_dofs(self) -> Vector:
+        """The degrees of freedom of each coefficient's standard error."""
+        dofs = np.full(len(self.coef_root), self.dof) if self.freedom is None else self.freedom.coef_dofs
+        return dofs if self.random is None else np.minimum(dofs, self.random.dofs)
+
     def coef_dof(self, columns: int | slice) -> float:
-        """The degrees of freedom of a coefficient's standard error, or a mean of several's."""
-        if self.random is None:
+        """One of those, or a mean of several."""
+        if (self.random is None and self.freedom is None) or not self.dof:
             return self.dof
-        inverse = float(np.mean(1 / self.random.dofs[columns]))
-        return min(self.dof, 1 / inverse) if inverse else self.dof
+        inverse = float(np.mean(1 / self.coef_dofs[columns]))
+        return 1 / inverse if inverse else self.dof
 
     def coordinates(
         self,

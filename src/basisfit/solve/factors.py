@@ -138,3 +138,11 @@ def _inverted(lower: Matrix) -> Matrix:
     from scipy.linalg import lapack
 
     return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
+
+
+def common_axes(matrix: Matrix, metric: Matrix) -> tuple[Vector, Matrix, Matrix]:
+    """Ratios, axes C and their duals C⁻ᵀ, where Cᵀ metric C is the identity and Cᵀ matrix C has those ratios alone."""
+    sizes, vectors = np.linalg.eigh(metric)
+    roots = np.sqrt(sizes.clip(1e-13 * sizes[-1] + 1e-300))
+    ratios, turn = np.linalg.eigh((vectors / roots).T @ matrix @ (vectors / roots))
+    return ratios, vectors / roots @ turn, vectors * roots @ turn

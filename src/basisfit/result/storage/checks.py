@@ -351,6 +351,11 @@ def _level(level: Level) -> None:
 def _posterior(posterior: Posterior) -> None:
     shape = np.shape(posterior.inflation)
     require(not shape or shape[0] == posterior.root.shape[1], "the inflation does not match")
+    if (freedom := posterior.freedom) is not None:
+        size = posterior.root.shape[1]
+        sound = size > 0 and freedom.whole.shape == (size, freedom.doubts.shape[1]) == (size, size)
+        sound = sound and len(freedom.doubts) % size == 0
+        require(sound and len(freedom.coef_dofs) == len(posterior.coef_root), "the freedom does not match")
     require(len(posterior.widening) in (0, 2), "the widening is not a range")
 
 

@@ -28,6 +28,7 @@ from basisfit.result.atom_set import AtomSet
 from basisfit.result.estimate import Estimate
 from basisfit.result.flex import Flex, Tangents
 from basisfit.result.forecast import Wander
+from basisfit.result.freedom import Freedom
 from basisfit.result.kernel_gaps import Gap
 from basisfit.result.level_errors import LevelErrors
 from basisfit.result.marginal import Marginal
@@ -252,6 +253,10 @@ KINDS = {
         flexes="[flex]",
         random="random_effects|null",
         levels="level_errors|null",
+        freedom="freedom|null",
+    ),
+    "freedom": _kind(
+        Freedom, whole="matrix", doubts="matrix", scatters="integer", most="number", coef_dofs="vector"
     ),
     "level_errors": _kind(
         LevelErrors, covariance="staged", columns="positions", scales="vector", undetermined="integer"

@@ -190,7 +190,8 @@ def _level(
             squares /= np.maximum(1 - solved.leverage(seen.batch), 0.05)
     level, edf = fit_level(seen.batch, seen.curve, squares, inputs, job.survey, solved.robust is not None)
     variances = level.variances(seen.batch, seen.curve)
-    quiet, noisy = np.quantile(variances, [0.05, 0.95])
+    # However few rows a factor's level has, some coefficients rest on them.
+    quiet, noisy = np.quantile(variances, [0, 1] if level.labels else [0.05, 0.95])
     if job.asked.auto and noisy < MATERIAL_LEVEL**2 * quiet:
         return None, math.inf, math.nan
     squares /= variances

@@ -21,6 +21,8 @@ from basisfit.noise.varying import MOST_LEVELS
 ALIKE = 2.2
 #: The level is held to vary where its χ² exceeds this, and this much more for each further degree of freedom.
 VARIES, EACH_WAVE, WAVES = 10.0, 3.5, 4
+#: A factor needs this much less. Its small levels show little, and their errors are far out if that is missed.
+FACTOR_LEAD = 4.5
 #: Skewed noise may multiply the variance of that test by up to this much.
 MOST_SKEW = 2.0
 #: The share of steps in time that may go the wrong way.
@@ -141,4 +143,4 @@ def _among(labels: Labels, sizes: Vector, spread: float) -> float:
         return 0.0
     statistic = np.sum(np.bincount(labels.codes, sizes) ** 2 / np.maximum(counts, 1)) / spread**2
     z = ((statistic / dof) ** (1 / 3) - 1 + 2 / (9 * dof)) / math.sqrt(2 / (9 * dof))
-    return float(max(z, 0) ** 2 + 1.5)
+    return float(max(z, 0) ** 2 + FACTOR_LEAD)
