@@ -47,6 +47,7 @@ if __name__ == "__main__":
     fits["replicates"] = bf.fit("log(y + 5) ~ n", table())
     fits["tuned_kernel"] = bf.fit("y ~ g * kernel(x, centers=5)", table())
     fits["noisy"] = bf.fit(MODELS["cubic"], table(), noise="serial(t) + varying(x)")
+    fits["clustered"] = bf.fit("y ~ x", table(), noise="cluster(g)")
     fits["trend"] = bf.fit("y ~ spline(x, k=6)", table(), noise="serial(x)")
     x = np.linspace(1, 3, 9)
     basis = bf.learn_basis(x, np.sin(np.outer(x, [2, 3, 4, 5])), size=3)

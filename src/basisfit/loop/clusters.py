@@ -26,6 +26,7 @@ from basisfit.solve.factors import common_axes
 UNSAMPLED = 1e-6
 #: So many clusters at most, with this many numbers in all, have their own say in the degrees of freedom.
 MOST_APART, MOST_ENTRIES = 40, 50_000
+MOST_EXCESS = 3.0
 
 
 class _Rows(NamedTuple):
@@ -85,11 +86,8 @@ def by_clusters(
         shared @ axes * np.sqrt(1 - cluster.white + cluster.white / counts)[:, None],
     )
     own, between = scores.T @ scores, means.T @ means
-    # What other comparisons within the clusters show beyond the model, those that it fills in are taken to have too.
     within = (1 - between.diagonal() / (model.diagonal() + 1e-300)).clip(0)
-    weights = (within * (1 - filled)) ** 2
-    excess = weights @ (own.diagonal() - (1 - filled) * model.diagonal()) / (weights @ model.diagonal() + 0.1)
-    louder = 1 + max(excess, 0) * within
+    louder = 1 + within * (0 if prior.any() else _excess(own.diagonal(), model.diagonal(), within, filled))
     roots = np.sqrt(filled * louder)
     meat = congruent(own + model * np.outer(roots, roots), duals.T) - variance * prior
 
@@ -101,6 +99,16 @@ def by_clusters(
     doubts = sampled.doubts(axes * np.sqrt(scattered / np.sqrt(kept.clip(0.5, 1))), duals)
     stack = np.vstack([*doubts, modelled * (not cluster.levelled)])
     return meat, Freedom(duals @ duals.T, stack, len(doubts), textbook.dof)
+
+
+def _excess(own: Vector, model: Vector, within: Vector, filled: Vector) -> float:
+    """By what share the scores of comparisons within clusters exceed the model, as serial noise there makes them.
+
+    Those that it fills in are taken to do the same, though a few cannot speak for many.
+    """
+    weights = (within * (1 - filled)) ** 2
+    found = weights @ (own - (1 - filled) * model) / (weights @ model + 0.1 * (1 + filled @ within))
+    return float(np.clip(found, 0, MOST_EXCESS))
 
 
 def _nested_levels(

@@ -168,7 +168,7 @@ def freedoms(functional: Functional, noise: Vector | float = 0.0) -> Vector:
         if posterior.random is not None:
             pairs = zip(posterior.random_shares, _unfitted(own), strict=True)
             parts = np.array(
-                [np.vecdot(coordinates, share @ coordinates, axis=0) + new for share, new in pairs]
+                [np.sum(coordinates * (share @ coordinates), axis=0) + new for share, new in pairs]
             )
             totals = np.sum(coordinates**2, axis=0) + rest
             out[sums] = np.minimum(out[sums], posterior.random.freedoms(parts, totals))

@@ -341,6 +341,7 @@ KINDS = {
 
 #: Fields that are left out on purpose: rows of the data, and the machine that did the work.
 NOT_STORED = {
+    ("level", "root"),
     ("recipe", "for_noise"),
     ("recipe", "identifiers"),
     ("fit", "sample"),
