@@ -29,6 +29,8 @@ CURVE_KEY = "the curve"
 TRIALS_KEY = "`the trials`"
 TRIALS = Expression("column", name="the trials")
 MOST_CELLS, ROWS_PER_CELL, MOST_STEPS = 12, 12, 25
+#: A step changes no row's log variance by more than this.
+FIRST_REACH = 3.0
 #: No variance counts as less than this share of the mean.
 FLOOR = 1e-5
 #: log χ² on one degree of freedom has this mean.
@@ -113,16 +115,25 @@ def fit_level(
     logs = np.log(np.maximum(squares, least := FLOOR * np.median(squares)))
     floor, (most, mean, slope) = (least, BOUNDED) if robust else (FLOOR, UNBOUNDED)
     working, fitted, start = logs - LOG_MEAN, np.zeros(batch.size), None
+    theta, move, reach = np.zeros(design.size), fitted, FIRST_REACH
     for _ in range(MOST_STEPS):
         columns[-1] = working
         point = restricted_fit(
             Problem(columns @ columns.T, None, batch.size, batch.size), diagonals, start=start
         )
-        before, fitted, start = fitted, point.theta @ columns[:-1], np.exp(point.parameters)
-        if np.abs(fitted - before).max() < 0.02:
+        # Scoring overshoots by far where a square is far above its level, so the reach shrinks at each turn back.
+        before, move = move, point.theta @ columns[:-1] - fitted
+        reach, size = reach / (1 + (move @ before < 0)), np.abs(move).max()
+        share = 1.0 if start is None else min(1.0, reach / (size or 1))
+        theta, fitted, start = (
+            theta + share * (point.theta - theta),
+            fitted + share * move,
+            np.exp(point.parameters),
+        )
+        if share * size < 0.02:
             break
         working = fitted + (np.minimum((squares + floor) * np.exp(-fitted), most) - mean) / slope
-    theta = point.theta - np.eye(1, design.size)[0] * math.log(np.exp(fitted).mean())
+    theta = theta - np.eye(1, design.size)[0] * math.log(np.exp(fitted).mean())
     columns_read = [x for x in inputs if x is not None and x is not TRIALS]
     numbers = tuple(x for x in columns_read if label_key(x) not in levels)
     origins = {name: origins[name] for x in numbers for name in x.columns if name in origins}

@@ -205,9 +205,15 @@ def _level(
 def _is_misfit(seen: Seen, solved: Solved) -> bool:
     """Whether residuals are large in places because the curve misses the rows there, and all to one side."""
     residuals, shuffled = seen.bounded(solved), np.random.default_rng(0).permutation(seen.batch.size)
+    usual = math.sqrt(
+        np.mean(residuals**2)
+    )  # Signs alone would speak for the quiet rows, which any curve misses.
     for x in seen.batch.values.values():
         if isinstance(x, np.ndarray):
             ordered = residuals[shuffled[np.argsort(x[shuffled], kind="stable")]]
-            if any(likeness(r) > 3 and r[1:] @ r[:-1] > 0.25 * r @ r for r in (ordered, np.sign(ordered))):
+            if any(
+                likeness(r) > 3 and r[1:] @ r[:-1] > 0.25 * r @ r
+                for r in (ordered, ordered.clip(-usual, usual))
+            ):
                 return True
     return False
