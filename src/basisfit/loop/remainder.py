@@ -7,6 +7,7 @@ import numpy as np
 from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.threads import serial_blas
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
 from basisfit.loop.curves import FreeCurves
@@ -24,6 +25,7 @@ HALF_TURNS = np.arange(1, 2 * FUNCTIONS + 1)
 LEAST_EDF = 10.0
 
 
+@serial_blas()  # Its idle threads would spin through the sums over pairs.
 def remainder(curves: FreeCurves, posterior: Posterior) -> tuple[Gap, ...]:
     if not (0 < posterior.variance < math.inf):
         return ()

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.kernel.warp import Warp
 from basisfit.basis.structure import Indicators
-from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.data.columns import Labels
 from basisfit.errors import BasisfitError
 
@@ -28,6 +29,8 @@ DETAIL_KIND = "matern32"
 LARGEST = 1e140
 #: A block of this many values stays in cache.
 BLOCK_ENTRIES = 16_384
+#: An input along which no point is further out, as an idle one is, is lost to rounding in r².
+NEGLIGIBLE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +112,10 @@ class KernelFunction:
         orders = orders or [0] * len(self.width)
         if any(orders[self.first_factor :]):
             return np.zeros((len(a), len(b)))
-        values = _stationary if self.stationary else _product if self.kind == "product" else _polynomial
+        values = _product if self.kind == "product" else _polynomial
+        if self.stationary:
+            reach = np.maximum(*(np.abs(each).max(axis=0, initial=0) for each in (a, b)))
+            values = partial(_stationary, moving=np.flatnonzero(~(reach <= NEGLIGIBLE)))
         out, columns = np.empty((len(a), len(b))), np.ascontiguousarray(b.T)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             for rows in spans(len(a), max(1, BLOCK_ENTRIES // max(1, len(b)))):
@@ -169,9 +175,11 @@ def horner(coefficients: Sequence[float], t: Matrix) -> Any:
     return total
 
 
-def _stationary(function: KernelFunction, z: Matrix, x: Matrix, orders: Sequence[int]) -> Matrix:
+def _stationary(
+    function: KernelFunction, z: Matrix, x: Matrix, orders: Sequence[int], moving: Indices
+) -> Matrix:
     squares, caps, numbers = np.zeros((z.shape[1], x.shape[1])), function.caps, function.first_factor
-    for k in range(len(x)):
+    for k in moving:
         gap = x[k] - z[k]
         np.square(gap, out=gap)
         squares += gap if k < numbers else np.minimum(gap, caps[k], out=gap)

@@ -19,6 +19,8 @@ from basisfit.search.kernels.problem import Problem, Stage
 
 #: Among at least the first count of inputs, these many of the narrowest are tried alone, up to that share of all.
 MANY_INPUTS, COUNTS, MOST_SHARE = 10, (1, 2, 3, 5, 8, 13, 21), 1 / 4
+#: A rougher kind does not make up for so little evidence.
+HOPELESS = -15.0
 
 
 class Sifted(NamedTuple):
@@ -26,6 +28,8 @@ class Sifted(NamedTuple):
     stage: Stage
     #: The share of the noise's variance that the other inputs explained. Many may each have a faint effect.
     given_up: float = 0.0
+    #: It falls far short of its absence.
+    hopeless: bool = False
 
 
 def sifted(problem: Problem, stage: Stage) -> Sifted:
@@ -41,8 +45,10 @@ def sifted(problem: Problem, stage: Stage) -> Sifted:
         or stage.batch.size < problem.pool.size
     ):
         return Sifted(problem, stage)
-    if stage.trial.residuals is None or not tested(stage.marginal, stage.trial, 0).passed:
+    if stage.trial.residuals is None:
         return Sifted(problem, stage)
+    if not (test := tested(stage.marginal, stage.trial, 0)).passed:
+        return Sifted(problem, stage, hopeless=test.evidence < HOPELESS)
     order = np.argsort(
         np.where(covariance.free, covariance.named(stage.own(0)).widths, np.inf), kind="stable"
     )

@@ -235,9 +235,9 @@ def _best(problem: Problem, prospect: Prospect, whole: bool = True) -> _Optimum:
             best = _best(replace(problem, pool=batch[tame]), Prospect(), whole=False)
             return best._replace(spikes=batch.size - len(tame))
         stage = Stage(batch, *_without_cancelling(job, batch, marginal, trial))
-        problem, stage, given_up = sifted(problem, stage)
+        problem, stage, given_up, hopeless = sifted(problem, stage)
         shapeless = [index for index, kernel in enumerate(problem.kernels) if kernel.kind is None]
-        for index in shapeless:
+        for index in () if hopeless else shapeless:
             stage = best_kind(stage, index)
         # Only a kernel that has beaten its absence gets more freedom, so noise has no more chances to pass for signal.
         stage, tests, silent = _tested(stage)

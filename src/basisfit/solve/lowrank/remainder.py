@@ -13,6 +13,7 @@ import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.jit import summing_loop
+from basisfit.core.threads import ordered_map
 
 #: The most inputs that act together in a part, and the functions of each input that a covariance is made of.
 ORDERS, FUNCTIONS = 6, 3
@@ -38,7 +39,9 @@ def missed_variance(
     """
     products = (np.outer(residuals, residuals) + hat) * np.outer(roots, roots)
     noises = (residuals * roots) ** 2
-    sums = np.array([_pair_sums(_telling(each), products, roots**2, noises) for each in shapes])
+    sums = np.array(
+        [*ordered_map(lambda each: _pair_sums(_telling(each), products, roots**2, noises), shapes)]
+    )
     pulls, squares, scatters, sizes = sums.transpose(1, 0, 2)[:, :, 1:, None]
     # Each guess and order has a normal likelihood in the part's variance. One that does not exist is left at 0.
     there = scatters > 0
@@ -68,20 +71,19 @@ def _pair_sums(shapes: Matrix, products: Matrix, weights: Vector, noises: Vector
     K is the elementary symmetric polynomial in the inputs' own covariances, which is built up an input at a time.
     """
     n = len(weights)
-    sums, k = np.zeros((4, ORDERS)), np.empty((ORDERS, n), shapes.dtype)
-    one, two, three, four, five, six = k[0], k[1], k[2], k[3], k[4], k[5]
+    sums, k, values = np.zeros((4, ORDERS)), np.empty((ORDERS, n), shapes.dtype), np.empty(n, shapes.dtype)
     for i in range(n):
         k[:, : i + 1] = 0
         for own in shapes:
             a, b, c = own[0, i], own[1, i], own[2, i]
             for m in range(i + 1):
-                value = a * own[0, m] + b * own[1, m] + c * own[2, m]
-                six[m] += value * five[m]
-                five[m] += value * four[m]
-                four[m] += value * three[m]
-                three[m] += value * two[m]
-                two[m] += value * one[m]
-                one[m] += value
+                values[m] = a * own[0, m] + b * own[1, m] + c * own[2, m]
+            for order in range(ORDERS - 1, 0, -1):  # One loop over all the orders is not vectorised.
+                higher, lower = k[order], k[order - 1]
+                for m in range(i + 1):
+                    higher[m] += values[m] * lower[m]
+            for m in range(i + 1):
+                k[0, m] += values[m]
         for order in range(ORDERS):
             pull = square = scatter = 0.0
             for m in range(i):

@@ -17,8 +17,8 @@ SPARSE_STARTS, SPARSE_COUNTS, SPARSE_SWEEPS = 14, (2, 3, 4, 5, 6, 8, 11), 4
 LOW_MODES = 5
 #: Each start gets this many sweeps, the best two that many more, and the best of all up to so many.
 MILD_SWEEPS, TRIAL_SWEEPS, MOST_SWEEPS = 4, 3, 60
-#: With fewer rows, threads would only wait for each other's Python.
-THREADED_ROWS = 5_000
+#: With fewer rows, and fewer values of the inputs, threads would only wait for each other's Python.
+THREADED_ROWS, THREADED_ENTRIES = 5_000, 40_000
 
 
 def one_more(problem: Problem, state: Products, seed: int) -> Products:
@@ -30,7 +30,7 @@ def one_more(problem: Problem, state: Products, seed: int) -> Products:
     def onward(trial: Alternation) -> Alternation:
         return trial.swept(TRIAL_SWEEPS, adapting=TRIAL_SWEEPS)
 
-    each = ordered_map if problem.n >= THREADED_ROWS else map
+    each = ordered_map if problem.n >= min(THREADED_ROWS, THREADED_ENTRIES / problem.shape[0]) else map
     trials = sorted(
         each(tried, list(_starts(problem, state, np.random.default_rng([seed, state.rank])))), key=_score
     )
