@@ -216,3 +216,14 @@ def test_a_kernel_keeps_its_size_beside_a_product_that_is_faint():
     models = "y ~ kernel(x) * poly(z, 2)", "y ~ kernel(x)"
     product, alone = (np.ptp(bf.fit(model, table).interval({"x": [14], "z": [0]})) for model in models)
     assert product > 0.6 * alone
+
+
+@pytest.mark.parametrize("seed", [2, 12])
+def test_a_trend_is_kept_under_serial_noise_beside_a_wave_that_does_not_change(seed):
+    rng = np.random.default_rng([7, seed])
+    table = {"t": np.arange(400.0), "x": rng.normal(size=400)}
+    curve = 0.01 * table["t"] + np.sin(2 * table["x"])
+    noise = lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], rng.normal(size=600))[200:]
+    fit = bf.fit("y ~ kernel(t, x)", table | {"y": curve + noise})
+    assert rms(fit.predict(table) - curve) < 0.7
+    assert covered(fit, table, curve) > 0.9

@@ -26,6 +26,8 @@ SPARSITY = 2.0
 #: The prior's spread in the log odds of a warp's shares, and their bound. Likewise for the detail's log variance.
 WARP_SPREAD, MOST_ODDS = 1.4, 9.0
 DETAIL_SPREAD, DETAIL_RANGE = 4.0, 14.0
+#: An input so wide has no say.
+IDLE_LOG_WIDTH = math.log(1e10)
 #: The slope of a kernel in r² / 2 is a multiple of a rougher kernel, at a multiple of r.
 SLOPES = {"matern52": (-5 / 3, "matern32", math.sqrt(5 / 3)), "matern32": (-3.0, "exponential", math.sqrt(3))}
 #: About how many times a search needs K, which decides whether loading the compiled loops pays.
@@ -68,6 +70,8 @@ class KernelCovariance:
     #: The ingredients of each warp that is to be tuned, and whether a detail is.
     warps: tuple[list[Warp], ...] = ()
     detailed: bool = False
+    #: The detail is a trend along this input alone, and so no narrower than the first width.
+    along: int | None = None
 
     @cached_property
     def size(self) -> float:
@@ -96,9 +100,15 @@ class KernelCovariance:
         odds = [(MOST_ODDS, WARP_SPREAD**-2, 0.0)] * 2 * len(self.warps)
         detail = [(DETAIL_RANGE, DETAIL_SPREAD**-2, 0.0), *widths] * self.detailed
         reach, precision, sparsity = np.array([(0.0, 0.0, 0.0), *widths, *odds, *detail]).T
-        return Prior(
+        prior = Prior(
             np.append(math.log(low), -reach[1:]), np.append(math.log(high), reach[1:]), precision, sparsity
         )
+        if self.along is not None:
+            idle = np.arange(len(self.free)) != self.along
+            for values, value in zip(prior, (IDLE_LOG_WIDTH, IDLE_LOG_WIDTH, 0.0, 0.0), strict=True):
+                self.named(values).detail_widths[idle] = value
+            self.named(prior.low).detail_widths[self.along] = 0.0
+        return prior
 
     def named(self, parameters: Vector) -> Parameters:
         return Parameters(

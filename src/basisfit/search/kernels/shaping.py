@@ -8,12 +8,14 @@ import numpy as np
 from basisfit.basis.kernel import spreads
 from basisfit.basis.kernel.warp import ingredients
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.data.expression import Expression
 from basisfit.loop.systems.kernel.exact import TILED_ROWS
 from basisfit.search.kernels.problem import Problem, Stage
+from basisfit.solve.marginal import orthonormal
 
 #: The kinds that are tried, and widths that make each about as wide as the others.
 RELATIVE_WIDTHS = {"gaussian": 1.0, "matern52": 1.6, "matern32": 2.4}
-#: A rougher kind or a set of warps must raise twice the log posterior by the first, and detail by the second.
+#: A rougher kind, a set of warps or a trend must raise twice the log posterior by the first, and detail by the second.
 LEAST_GAIN, LEAST_DETAIL_GAIN = 2.0, 6.0
 #: A warp closes a hole of this share of the range, which no row can contradict. It must then gain this much more.
 HOLE_SHARE, HOLE_CHARGE = 0.2, 8.0
@@ -29,6 +31,10 @@ FIRST_DETAIL = 0.1
 TELLING = 4.0
 #: Such detail is on a scale of its own if its log width is this far below the broad kernel's.
 FAR_FINER = 4.0
+#: A trend starts at this log width, and the first kernel that much wider in time than it was.
+FIRST_WIDENING = 1.0
+#: It is tried where a parabola has this χ² beside the first kernel. Elsewhere it would only follow the noise.
+LEAST_LEFT = 5.0
 
 
 def best_kind(stage: Stage, index: int) -> Stage:
@@ -115,6 +121,30 @@ def detailed(problem: Problem, stage: Stage, index: int) -> Stage:
     if problem.has_more:
         stage = stage.minimised(rival)
     return both if rival < stage.trial.score else stage
+
+
+def with_trend(problem: Problem, stage: Stage, index: int, time: Expression) -> Stage:
+    """With a second kernel of the time alone, if the first leaves a trend and that gains enough.
+
+    Serial noise blurs a trend far more than it does a change in the other inputs' effects. One kernel ties the two
+    together, and would give up the trend where it sees no such change.
+    """
+    inputs, plain = problem.kernels[index].inputs, stage.marginal.covariances[index]
+    if time not in inputs or plain.free.sum() < 2:
+        return stage
+    along, own = inputs.index(time), plain.named(stage.own(index))
+    marginal, t = stage.marginal, plain.points(own)[:, along]
+    slow = stage.batch.whitened(np.array([t, t**2])).T
+    beside = replace(marginal, fixed=orthonormal(np.hstack([marginal.fixed, slow]))).at(
+        stage.trial.parameters
+    )
+    if not marginal.dof * (1 - beside.deviance / stage.trial.deviance) > LEAST_LEFT:
+        return stage
+    own.widths[along] += FIRST_WIDENING
+    start = own._replace(detail=np.zeros(1), detail_widths=np.full(len(own.widths), FIRST_WIDENING))
+    both = stage.changed(index, replace(plain, detailed=True, along=along), np.concatenate(start))
+    both = both.minimised(rival := stage.trial.score - LEAST_GAIN)
+    return both if both.trial.score < rival else stage
 
 
 def _finest(points: Matrix, residuals: Vector, count: int) -> Vector:

@@ -23,6 +23,7 @@ from basisfit.data.sample import thinned
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Allowance
 from basisfit.model.terms import Formula
+from basisfit.noise.serial import Serial
 from basisfit.result.kernel_gaps import Gap
 from basisfit.search.kernels.finer import AVERAGED_ROWS, MOST_EDF, finer
 from basisfit.search.kernels.outliers import beside_spikes, usual_rows
@@ -30,7 +31,7 @@ from basisfit.search.kernels.overfitting import Test, excess_error, smoothing, t
 from basisfit.search.kernels.problem import Problem, Stage, Tuning
 from basisfit.search.kernels.rows import LARGE_BLOCK_ROWS, pool_of
 from basisfit.search.kernels.screening import misfit_rows
-from basisfit.search.kernels.shaping import best_kind, detailed, warped
+from basisfit.search.kernels.shaping import best_kind, detailed, warped, with_trend
 from basisfit.search.kernels.sifting import sifted, with_idle_inputs
 from basisfit.solve.marginal import Evidence
 
@@ -246,8 +247,11 @@ def _best(problem: Problem, prospect: Prospect, whole: bool = True) -> _Optimum:
             stage = warped(problem, stage, index)
         if heard and problem.has_more:
             stage = problem.resampled(stage)
-        if prospect.may_detail and job.noise is None and shapeless == heard == [0]:
+        may_detail = prospect.may_detail and shapeless == heard == [0]
+        if may_detail and job.noise is None:
             stage = detailed(problem, stage, 0)
+        elif may_detail and job.noise is not None and isinstance(line := job.noise.correlation, Serial):
+            stage = with_trend(problem, stage, 0, line.time)
         elif heard and problem.has_more:
             stage = stage.minimised()
         if heard and problem.has_more and prospect.is_long:
