@@ -187,3 +187,15 @@ def test_collinear_columns_beside_it_change_no_error_under_a_noise_model():
     with pytest.warns(match="collinear"):
         twice = bf.fit(f"{model} + I(2 * u)", table, noise="varying(x)")
     assert_allclose(twice.stderr[:2], bf.fit(model, table, noise="varying(x)").stderr[:2], rtol=1e-3)
+
+
+def test_bands_allow_for_products_below_the_weakest_that_was_found():
+    covered = []
+    for rng in (np.random.default_rng([4, seed]) for seed in range(3)):
+        x = rng.normal(size=(600, 6))
+        curve = np.sin(x[:, :-1] * x[:, 1:]) @ 0.8 ** np.arange(5)
+        fit = bf.fit("lowrank(.)", x[:300], curve[:300] + rng.normal(0, 0.4, 300))
+        inside = 300 + np.flatnonzero((np.abs(x[300:]) < 2.3).all(axis=1))
+        lower, upper = fit.interval(x[inside])
+        covered.append(np.mean((lower < curve[inside]) & (curve[inside] < upper)))
+    assert np.mean(covered) > 0.88

@@ -184,7 +184,8 @@ class Inference:
         if self.curves:
             from basisfit.loop.remainder import remainder
 
-            found = replace(found, gaps=sum((remainder(each, found) for each in self.curves), found.gaps))
+            missed = [remainder(each, found, self._unscaled[1][each.term]) for each in self.curves]
+            found = replace(found, gaps=sum(missed, found.gaps))
         return (
             with_random_effects(found, self.solved, self.inverse)
             if self.solved.learned.random_penalties

@@ -23,10 +23,13 @@ FALLING = np.array([0.5, 0.35, 0.15])
 HALF_TURNS = np.arange(1, 2 * FUNCTIONS + 1)
 #: A product that was too faint to be found is likely to have about the degrees of freedom of those that were, or these.
 LEAST_EDF = 10.0
+#: A product is barely found where its variance, beside the others, is this many times its error's. By simulation.
+BARELY_SEEN = 9.0
 
 
 @serial_blas()  # Its idle threads would spin through the sums over pairs.
-def remainder(curves: FreeCurves, posterior: Posterior) -> tuple[Gap, ...]:
+def remainder(curves: FreeCurves, posterior: Posterior, edf: float) -> tuple[Gap, ...]:
+    """`edf` is that of the curves."""
     if not (0 < posterior.variance < math.inf):
         return ()
     rows, sd = thinned(curves.rows, MOST_ROWS), math.sqrt(posterior.variance)
@@ -42,7 +45,20 @@ def remainder(curves: FreeCurves, posterior: Posterior) -> tuple[Gap, ...]:
     span = curves.design.span_of(curves.term)
     guesses = _guesses(curves, rows, curves.theta[span] @ values[span])
     missed = missed_variance(guesses, residuals, spread.T @ spread, roots, usual, most)
+    products = curves.theta[span, None] * values[span] * (math.sqrt(weight) / sd)
+    missed = min(most, missed + _unseen(products, edf / (curves.rows.size * curves.multiple)))
     return (Gap(curves.term, _process(curves, rows), weight / missed),) if missed > 1e-9 else ()
+
+
+def _unseen(products: Matrix, error: float) -> float:
+    """The variance of products that no guess shows. The fainter the weakest that was found, the more lie below it.
+
+    The `products` are in units of the noise, and `error` is the variance that estimating them all adds at a row.
+    """
+    if not len(products):
+        return 0.0
+    precision = np.linalg.pinv(np.atleast_2d(np.cov(products, bias=True)), hermitian=True).diagonal().max()
+    return len(products) * error * min(1.0, (BARELY_SEEN * precision * error / len(products)) ** 2)
 
 
 def _guesses(curves: FreeCurves, rows: Batch, term: Vector) -> list[Matrix]:
