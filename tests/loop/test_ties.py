@@ -67,6 +67,13 @@ def test_a_step_without_noise_takes_few_steps(loss, monkeypatch):
     assert len(steps) < 1000
 
 
+def test_a_spline_through_every_row_is_not_reweighted(loss, steps):
+    x = np.arange(642) / 642
+    fit = bf.fit("spline(x)", x, np.floor(7 * x) % 3, loss=loss)
+    assert_allclose(fit.predict(x), np.floor(7 * x) % 3, atol=1e-6)
+    assert len(steps) < 250
+
+
 @pytest.fixture
 def steps(monkeypatch):
     taken, step = [], Iteration._step

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
@@ -43,14 +43,13 @@ class HeldWeigher(Weigher):
     def weigh(self, rows: Rows, theta: Vector, scale: float, by_qr: bool, window: Window | None) -> Weighed:
         residuals = self._y - theta @ self.columns
         weights, totals = self.weights_and_totals(np.abs(residuals), scale)
-        return Weighed(
-            theta,
-            scale,
-            self.columns @ (weights * residuals),
-            totals,
-            lambda: Weigher.weigh(self, rows, theta, scale, by_qr, None).summed(),
-            weights=weights,
-        )
+
+        def summed() -> tuple[Matrix, Matrix | None]:
+            weighted = (np.vstack([self.columns, residuals]) * np.sqrt(weights)).T
+            root = upper_triangle(weighted) if by_qr else weighted
+            return root.T @ root, root if by_qr else None
+
+        return Weighed(theta, scale, self.columns @ (weights * residuals), totals, summed, weights=weights)
 
 
 class _Factor(NamedTuple):

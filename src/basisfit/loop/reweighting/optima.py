@@ -20,17 +20,35 @@ MOST_ELEMENTAL = 40
 EXACT_LEAD = 1e3
 #: A stiffer curve that is this far behind, in twice the log likelihood, is not worth settling.
 HOPELESS = 50.0
+#: Beside a jump, rounding may leave a residual of this many times what it leaves elsewhere.
+ROUNDING_REACH = 30
 
 
 def reweighted(job: Job, plain: Direct, hold: Hold | None) -> Direct:
     """Least squares starts a convex loss, and that starts one that is not."""
     loop = Iteration(job, plain, job.loss.convex(), hold)
+    if (exact := _through_every_row(loop)) is not None:
+        return exact
     best = _convex_optimum(loop)
     if loop.loss != job.loss:
         ties, loop = loop.scaler.ties, replace(loop, loss=job.loss)
         loop.scaler.ties = ties
         best = _resistant_optimum(loop, best)
     return loop.solved(best)
+
+
+def _through_every_row(loop: Iteration) -> Direct | None:
+    """A penalised curve that leaves only rounding is the optimum of every loss. Each step would draw that afresh."""
+    plain, theta = loop.plain, loop.plain.solution.theta
+    if loop.hold or not (plain.is_exact and loop.scaler.ties.smooth and loop.base.n == loop.sample.size):
+        return None
+    sizes, least = loop.scaler.sizes(theta), loop.scaler.least(theta)
+    if np.median(sizes) > least or sizes.max() > ROUNDING_REACH * least:
+        return None
+    loop = replace(loop, loss=loop.job.loss)
+    loop.scaler.ties.misfit = float(sizes.max())
+    weighed = loop.scaler.weigh(theta, 1.0, loop.by_qr, 0)[0]
+    return loop.solved(FixedPoint(plain.solution, weighed, plain.smoothing, True))
 
 
 def _convex_optimum(loop: Iteration) -> FixedPoint:
