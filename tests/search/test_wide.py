@@ -77,6 +77,14 @@ def test_the_size_that_is_kept_is_refined():
     assert "refined" in fit.summary()
 
 
+def test_beside_a_margin_with_many_knots_the_others_start_as_lines():
+    rng = np.random.default_rng(5)
+    x = rng.uniform(size=(5, 400))
+    rows = table(x, np.sin(9 * x[0]) + x[1] + rng.normal(0, 0.2, 400))
+    model = "y ~ spline(x0, k=12) * " + " * ".join(f"spline(x{i})" for i in range(1, 5))
+    assert len(bf.fit(model, rows, noise="independent").coef) <= 750
+
+
 @pytest.mark.filterwarnings("ignore:predicting beyond")
 def test_a_product_of_six_on_few_rows_starts_from_parabolas():
     rng = np.random.default_rng(4)

@@ -109,6 +109,10 @@ class Ladder:
         if self.count(sizes) <= max(n, QUICK_COEFFICIENTS):
             return sizes
         parabolas = self.cut(sizes, sizes, PARABOLA)
+        # Beside a margin with many knots of its own, the others start as lines.
+        beside = any(b.singly_smooth and not b.sizing() for t in self.formula.terms if len(t) > 1 for b in t)
+        if beside and self.count(parabolas) > max(n, QUICK_COEFFICIENTS):
+            return self.cut(sizes, sizes, LINE)
         return parabolas if self.count(parabolas) <= MOST_COEFFICIENTS else sizes
 
     def cut(self, sizes: Sizes, splines: Collection[Basis], cap: int) -> Sizes:
