@@ -526,3 +526,20 @@ def test_a_run_of_outliers_gets_no_breaks_of_its_own():
     y[220:224] += [3.1, 5.2, 2.4, 4.0]
     fit = bf.fit("segments(x)", x, y, loss="tukey")
     assert_allclose(fit.predict(x), 4 * abs(x - 0.4), atol=0.03)
+
+
+def test_robust_peaks_without_noise_are_searched_for_once_and_not_polished_away(monkeypatch):
+    from basisfit.search.parameters import find
+
+    afresh, search = [], find.find_parameters
+    monkeypatch.setattr(find, "find_parameters", lambda *args: afresh.append(not args[3]) or search(*args))
+    x = np.arange(821) / 821
+    fit = quietly(bf.fit, "peaks(x)", x, np.exp(-3 * x), loss="tukey", noise="independent")
+    assert_allclose(fit.predict(x), np.exp(-3 * x), atol=1e-4)
+    assert afresh[0] and not any(afresh[1:])
+
+
+def test_a_valley_too_crooked_to_follow_has_no_profile():
+    x = np.arange(300) / 300
+    fit = quietly(bf.fit, "peaks(x, 5)", x, np.exp(-3 * x))
+    assert "profile" not in str(fit.summary())

@@ -59,6 +59,11 @@ def despiked(survey: Survey, inputs: list[str], labels: list[str], window: int) 
         y, out = batch.y[order], np.empty(batch.size)
         windows = np.lib.stride_tricks.sliding_window_view(y, window)
         medians = np.pad(np.median(windows, axis=1), window // 2, "edge")
+        for end in slice(window), slice(-window, None):
+            # The last median would cut off an end that runs smoothly one way.
+            steps = np.diff(y[end])
+            if np.all(np.abs(np.diff(steps)) < np.abs(steps[1:] + steps[:-1]) / 3):
+                medians[end] = y[end]
         reach = 2 * float(np.median(np.abs(np.diff(y))))
         out[order] = y.clip(medians - reach, medians + reach)
         return out

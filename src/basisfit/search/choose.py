@@ -88,7 +88,7 @@ def _as_found(found: Found, job: Job) -> Inference:
     return replace(inference, solved=solved, resume=partial(_as_found, found))
 
 
-def _by_least_squares(job: Job) -> Found:
+def _by_least_squares(job: Job, earlier: Found | None = None) -> Found:
     def light(basis: Basis) -> Basis:
         large = [kernel for kernel in kernels_among([basis]) if kernel.count(job.survey) > TRIAL_CENTRES]
         return replace(large[0], centers=TRIAL_CENTRES, modes=None) if large else basis
@@ -98,7 +98,7 @@ def _by_least_squares(job: Job) -> Found:
         return _sizes_and_periods(job, formula)
     from basisfit.search.parameters.find import find_parameters
 
-    return find_parameters(job, formula, _sizes_and_periods)
+    return find_parameters(job, formula, _sizes_and_periods, earlier)
 
 
 def _sizes_and_periods(job: Job, formula: Formula) -> Found:

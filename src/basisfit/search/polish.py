@@ -22,6 +22,8 @@ from basisfit.solve.newton import Newton
 MOST_STEPS = 25
 #: Once within this many variances of the optimum, the splines keep the sizes that they have grown to.
 NEAR = 25.0
+#: A robust scale is not what is minimised, so may rise on the way to the optimum, but not by this factor.
+SCALE_RISE = 2.0
 
 
 class Unknown(NamedTuple):
@@ -86,9 +88,8 @@ def polish(
                 trial = at(values)
         except BasisfitError:  # The curve is undefined there.
             return first._replace(score=math.inf)
-        solved = trial.state.solved
         # Beside a kink or a ridge, the slope can be less where the loss is more.
-        worse = solved.robust is None and solved.smoothing is None and solved.solution.rss > ceiling
+        worse = trial.state.solved.smoothing is None and trial.state.variance > ceiling
         return trial._replace(score=math.inf) if worse else trial
 
     def enough(trial: _Refit, gradient: Vector, promised: float) -> bool:
@@ -100,7 +101,8 @@ def polish(
 
     values, low, high = np.array([(each.value, each.low, each.high) for each in unknowns]).T
     first = at(values)
-    ceiling = first.state.solved.solution.rss + 1e-13 * first.state.solved.tss
+    ceiling = first.state.variance * (SCALE_RISE**2 if job.loss.robust else 1)
+    ceiling += 1e-13 * first.state.solved.tss / job.survey.n
     reach = np.hypot.reduce(first.state.root, axis=1) * first.state.units * math.sqrt(first.state.solved.tss)
     longest = np.array([each.longest or far or 1e-300 for each, far in zip(unknowns, reach, strict=True)])
     newton = Newton(onward, low, high, longest, enough, secant=True, most_steps=MOST_STEPS, most_cuts=2)

@@ -20,7 +20,8 @@ from basisfit.search.found import Found, stiffest
 from basisfit.search.sizes import trial
 from basisfit.search.smooths import solve_smooths
 
-Finder = Callable[[Job], Found]
+#: It may be told what was found on much the same rows, and go on from there.
+Finder = Callable[[Job, Found | None], Found]
 
 ROBUST_ROUNDS = 5
 #: A row is taken for a spike if it stands out from this many around it.
@@ -35,13 +36,21 @@ def resistantly(job: Job, search: Finder) -> Found:
     spans = {b: np.ptp(job.survey.ranges[b.inputs[0].text]) or 1 for b in unknown_cycles(job.formula.bases())}
     found, convex = stiffest(job, job.formula), job.with_options(loss=job.loss.convex())
     if parametric := parametric_among(job.formula.bases()):
-        found = _beside_spikes(job, [x.text for x in parametric[0].inputs], search)
+        # A varying level was found beside this start, so the search for it is known already.
+        plain = (
+            replace(job, noise=None)
+            if job.noise and job.noise.correlation is None and job.asked.auto
+            else job
+        )
+        found = _beside_spikes(plain, [x.text for x in parametric[0].inputs], search)
     for count in range(bool(parametric), ROBUST_ROUNDS):
         solved = solve_smooths(convex, job.formula.mapped(found.filled))
-        before, found = found, search(_drawn_in(job, solved))
+        before, found = found, search(_drawn_in(job, solved), found)
         moved = (abs(1 / found.periods[b] - 1 / before.periods[b]) * span > 0.02 for b, span in spans.items())
         recounted = (basis.blank() != before.fitted[b].blank() for b, basis in found.fitted.items())
-        if count and found.choice.sizes == before.choice.sizes and not any(moved) and not any(recounted):
+        # Without outliers the rows were hardly drawn in, and a count would only wander from round to round.
+        unsettled = any(moved) or (any(recounted) and _has_outliers(job, solved))
+        if count and found.choice.sizes == before.choice.sizes and not unsettled:
             break
     return found
 
@@ -56,13 +65,12 @@ class _Filtered(NamedTuple):
     @staticmethod
     def of(job: Job, survey: Survey, search: Finder) -> "_Filtered":
         filtered, sample = replace(job, survey=survey), job.survey.sample
-        found = search(filtered)
+        found = search(filtered, None)
         solved = trial(filtered, job.formula.mapped(found.filled))
-        sizes = np.abs(sample.y - solved.curve(sample.size)(sample)) * sample.root_weights
         counted = [basis for written, basis in found.fitted.items() if written.sizing()]
         count = solved.smooth_edf() + sum(len(basis.values or ()) for basis in counted)
         looks = sum(math.log(basis.looks(sample.size)) for basis in counted)
-        return _Filtered(found, sizes, count * math.log(sample.size) + looks)
+        return _Filtered(found, _sizes(job, solved), count * math.log(sample.size) + looks)
 
     @property
     def scale(self) -> float:
@@ -82,6 +90,17 @@ def _beside_spikes(job: Job, inputs: list[str], search: Finder) -> Found:
     trials = first, _Filtered.of(job, long, search)
     scale = min(each.scale for each in trials) or 1.0
     return min(trials, key=lambda each: loss(each.sizes / scale).sum() + each.charge).found
+
+
+def _sizes(job: Job, solved: Solved) -> Vector:
+    """Of the sample's residuals."""
+    sample = job.survey.sample
+    return np.abs(sample.y - solved.curve(sample.size)(sample)) * sample.root_weights
+
+
+def _has_outliers(job: Job, solved: Solved) -> bool:
+    assert solved.robust is not None
+    return bool(_sizes(job, solved).max() > Tukey.reach * solved.robust.found.scale)
 
 
 def _drawn_in(job: Job, solved: Solved) -> Job:

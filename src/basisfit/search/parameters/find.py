@@ -1,7 +1,7 @@
 """Searching for parameters together with whatever else is open: counts, sizes, periods and smoothness."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -28,17 +28,22 @@ BRIEF_STEPS = 6
 MIXED_CHARGE = 12.0
 
 
-def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formula], Found]) -> Found:
+def find_parameters(
+    job: Job, formula: Formula, find_rest: Callable[[Job, Formula], Found], earlier: Found | None = None
+) -> Found:
+    """Open counts go on from those that were found `earlier`, on much the same rows."""
     written = parametric_among(formula.bases())
     with np.errstate(all="ignore"), serial_blas():
         rows = search_rows(job, written)
         attempts = Attempts(job, formula, without_spikes(rows, written, job.survey), find_rest)
         bases: Bases = {basis: with_spacing(basis, job.survey) for basis in written}
         found = job.noise is not None and job.noise.correlation is not None
-        best = _grown(attempts, bases, FOUND_PATIENCE if found else SERIAL_PATIENCE)
+        earlier = earlier if any(basis.sizing() for basis in written) else None
+        best = _grown(attempts, bases, FOUND_PATIENCE if found or earlier else SERIAL_PATIENCE, earlier)
         # A broad peak less a few dips can pose as several peaks, so mixed signs call for a search with one sign.
         signed: Bases = {basis: bases[basis].one_signed(best.coefficients[basis]) for basis in written}
-        if signed != bases and not best.exact:
+        settled = earlier and _count(best.bases) <= _count(earlier.fitted)
+        if signed != bases and not best.exact and not settled:
             other = _grown(attempts, signed, FOUND_PATIENCE)
             released = {basis: fitted.one_signed(None).blank() for basis, fitted in other.bases.items()}
             other = attempts.beside(released, other, sweeps=False)
@@ -49,20 +54,34 @@ def find_parameters(job: Job, formula: Formula, find_rest: Callable[[Job, Formul
     return best.rest._replace(fitted=best.bases)
 
 
-def _grown(attempts: Attempts, bases: Bases, patience: int) -> Attempt:
+def _grown(attempts: Attempts, bases: Bases, patience: int, earlier: Found | None = None) -> Attempt:
     """Components are added one at a time, each where the others leave the most to explain."""
     ladders = {written: basis.least().stages() for written, basis in bases.items()}
-    steps = max(map(len, ladders.values()))
     latest = Attempt({}, {}, stiffest(attempts.job, attempts.formula), None, math.inf)
+    if earlier is not None:
+        fitted = earlier.fitted
+        ladders = {written: [each.blank()] for written, each in fitted.items()}
+        named = {written: _named(attempts, each, each.values or ()) for written, each in fitted.items()}
+        latest = latest._replace(named=named)
+    steps = max(map(len, ladders.values()))
     for step in range(steps):
         stage = {written: ladder[min(step, len(ladder) - 1)] for written, ladder in ladders.items()}
-        latest = attempts.at(stage, latest, sweeps=step == steps - 1)
+        latest = attempts.at(stage, latest, sweeps=step == steps - 1 and not earlier)
     for written, basis in bases.items():
         if how := basis.sizing():
             latest = _counted(
                 attempts, written, [basis.sized(k) for k in range(how.least, how.last + 1)], latest, patience
             )
     return latest
+
+
+def _count(bases: Bases) -> int:
+    return sum(len(basis.values or ()) for basis in bases.values())
+
+
+def _named(attempts: Attempts, basis: Parametric, values: Iterable[float]) -> dict[str, float]:
+    slots = basis.outline(attempts.job.survey, True).template.parameters
+    return dict(zip((slot.name for slot in slots), values, strict=True))
 
 
 def _counted(
@@ -99,9 +118,8 @@ def _counted(
         if latest is not best or not (at := rung(best)):
             return None
         bases = {**best.bases, basis: ladder[at - 1]}
-        names = [slot.name for slot in ladder[at - 1].outline(survey, True).template.parameters]
         fewer = [
-            {**best.named, basis: dict(zip(names, each, strict=True))}
+            {**best.named, basis: _named(attempts, ladder[at - 1], each)}
             for each in best.bases[basis].lessened()
         ]
         brief = replace(attempts, most_steps=BRIEF_STEPS)
@@ -113,5 +131,6 @@ def _counted(
 
     grow(first, larger, lambda latest, best: latest.score < best.score and latest.resolved)
     best = chosen()
-    best = best if rung(best) < SWEPT or best.exact else attempts.at(best.bases, best, sweeps=True)
+    if rung(best) >= SWEPT and not best.exact and best is not first:
+        best = attempts.at(best.bases, best, sweeps=True)
     return grow(best, smaller, lambda latest, best: latest.cautious < best.cautious and latest.resolved)

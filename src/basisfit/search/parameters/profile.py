@@ -30,6 +30,9 @@ LEVEL = 0.998
 MOST_POINTS, MOST_PROFILED, MOST_ROWS = 24, 40, 1_500
 #: A profile that is still low this many standard errors away has no end.
 ENDLESS = 1e4
+#: If under this share of the first points are found, the valley is too crooked to follow. Its sides would be
+#: traced instead, which is slow and makes the intervals too short.
+LEAST_ARRIVED = 0.25
 
 
 def profiles(inference: Inference, sample: Batch) -> dict[str, Matrix]:
@@ -70,6 +73,8 @@ def profiles(inference: Inference, sample: Batch) -> dict[str, Matrix]:
         traced = _Tracer(problem, best, np.repeat(which, 2)).traced(
             inverse, np.outer(errors[which], (-1, 1)).ravel(), two_sided(LEVEL, reported.dof)
         )
+        if not traced:
+            return {}
         found_profiles = {
             names[j]: np.transpose(traced[2 * i] + traced[2 * i + 1]) for i, j in enumerate(which)
         }
@@ -133,18 +138,21 @@ class _Tracer:
     def limits(self) -> Matrix:
         return np.hstack([self.problem.limits, self.problem.linear_limits])
 
-    def least(self, values: Vector, starts: Matrix, traces: Indices) -> Local:
-        """With these traces held at these values."""
+    def least(self, values: Vector, starts: Matrix, traces: Indices) -> tuple[Local, Vector]:
+        """With these traces held at these values, and whether each was reached."""
         count, ends = starts.shape[1], np.repeat(self.limits[:, None], len(traces), axis=1)
         ends[:, np.arange(len(traces)), self.held[traces]] = values
         problem, (low, high) = replace(self.problem, linear_limits=ends[:, :, count:]), ends[:, :, :count]
         first, floor = problem.local(starts.clip(low, high)), self.problem.floor
         return descend(
             lambda trials, which: problem.trials(which).local(trials), first, low, high, 1e-7, floor, 30
-        )[0]
+        )
 
     def traced(self, inverse: Matrix, errors: Vector, reach: float) -> list[list[tuple[float, float]]]:
-        """For each trace, whose direction and scale is one of the `errors`: its points (signed root, value)."""
+        """For each trace, whose direction and scale is one of the `errors`: its points (signed root, value).
+
+        Empty if they cannot be followed.
+        """
         best, held, signs = self.best, self.held, np.sign(errors)
         centre, own = np.append(best.values, best.theta)[held], inverse.diagonal()[held]
         units = errors**2 / own  # The rise that one standard error stands for, whatever the noise model.
@@ -155,11 +163,13 @@ class _Tracer:
             inverse[held, : best.values.shape[1]] / own[:, None],
         )
         points, active = [[(0.0, value)] for value in centre.tolist()], np.arange(len(held))
-        for _ in range(MOST_POINTS):
+        for count in range(MOST_POINTS):
             ahead = (values + steps).clip(*self.limits[:, held])[active]
-            found = self.least(
+            found, arrived = self.least(
                 ahead, starts[active] + drift[active] * (ahead - values[active])[:, None], active
             )
+            if not count and arrived.mean() < LEAST_ARRIVED:
+                return []
             reached = np.sqrt(np.maximum(found.rss - best.rss, 0) / units[active])
             rise = reached - roots[active]
             taken = rise < max(1.2, reach / 4)  # A longer stride may have left the valley.
