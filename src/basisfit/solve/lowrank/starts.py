@@ -32,7 +32,7 @@ def one_more(problem: Problem, state: Products, seed: int) -> Products:
 
     each = ordered_map if problem.n >= min(THREADED_ROWS, THREADED_ENTRIES / problem.shape[0]) else map
     trials = sorted(
-        each(tried, list(_starts(problem, state, np.random.default_rng([seed, state.rank])))), key=_score
+        each(tried, _starts(problem, state, np.random.default_rng([seed, state.rank]))), key=_score
     )
     return min(each(onward, trials[:2]), key=_score).settle(MOST_SWEEPS, state.score)
 
