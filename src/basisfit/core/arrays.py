@@ -69,11 +69,13 @@ def congruent(symmetric: Matrix, root: Matrix) -> Matrix:
     """rootᵀ symmetric root, for about a third of the work if the root is a large upper triangle."""
     if root.shape[1] <= BAND:
         return root.T @ symmetric @ root
-    out, end = np.empty((root.shape[1],) * 2), 0
-    for rows, columns in _bands(root):
-        end, done = max(end, rows.stop), slice(columns.stop)
-        out[done, columns] = root[:end, done].T @ (symmetric[:end, rows] @ root[rows, columns])
-        out[columns, : columns.start] = out[: columns.start, columns].T
+    out, end, bands = np.empty((root.shape[1],) * 2), 0, list(_bands(root))
+    for count, (rows, columns) in enumerate(bands, 1):
+        end = max(end, rows.stop)
+        pushed = symmetric[:end, rows] @ root[rows, columns]
+        for own, done in bands[:count]:
+            out[done, columns] = block = root[own, done].T @ pushed[own]
+            out[columns, done] = block.T
     return out
 
 
