@@ -125,6 +125,31 @@ def dated(rng):
     }
 
 
+def logged(n, memory, white=0.0, sensors=1):
+    """Likewise with no time at all. Several sensors take turns."""
+
+    def table(rng):
+        x, y = (np.ravel([autoregressive(rng, n, memory) for _ in range(sensors)], "F") for _ in "xy")
+        names = np.tile([f"s{k}" for k in range(sensors)], n)
+        return {"g": names, "x": x, "truth": 0 * x, "y": y + rng.normal(0, white, len(y))}
+
+    return table
+
+
+def hourly(rng):
+    """The hour starts again each day, and the drift goes on."""
+    return {"x": np.arange(720) % 24, "truth": np.zeros(720), "y": autoregressive(rng, 720, 0.98)}
+
+
+def reordered(table, key):
+    def ordered(rng):
+        columns = table(rng)
+        rows = np.argsort(key(rng, columns))
+        return {name: values[rows] for name, values in columns.items()}
+
+    return ordered
+
+
 def set_points(count, truth, own):
     """Eight readings at each, which share an error of this size."""
 
@@ -283,6 +308,12 @@ SCENARIOS = [
     Scenario("stacked runs", "y ~ spline(t)", stacked(5, 80, lambda r, n: autoregressive(r, n, 0.85))),
     Scenario("stacked levels", "y ~ spline(t)", stacked(10, 25, lambda r, n: r.normal() * np.ones(n))),
     Scenario("an unused date", "y ~ x", dated, 0),
+    Scenario("a shuffled date", "y ~ x", reordered(dated, lambda rng, _: rng.random(500)), 0),
+    Scenario("a log with no time", "y ~ x", logged(300, 0.9), 0),
+    Scenario("a log with no time, spline", "y ~ spline(x)", logged(400, 0.95, 0.7), 0),
+    Scenario("a log of three sensors", "y ~ g + x", logged(120, 0.85, sensors=3), 1),
+    Scenario("a log by the hour", "y ~ x", hourly, 0),
+    Scenario("white, sorted by y", "y ~ x", reordered(logged(200, 0), lambda _, rows: rows["y"]), 0),
     Scenario(
         "6 set points, white", "y ~ spline(x)", set_points(6, lambda u: 3 / (1 + np.exp(5 - 12 * u)), 0)
     ),

@@ -81,7 +81,7 @@ def test_unequal_variance_is_found_until_weights_allow_for_it():
 def test_serial_correlation(n):
     x, _, noise = draws(n)
     y = x + noise + np.roll(noise, 1)
-    fit = bf.fit("x", x, y)
+    fit = bf.fit("x", x, y, noise="independent")
     expected = sm.tsa.acf(fit.residuals(x, y), nlags=1)[1]
     assert f"is {expected:.2f}." in flagged(fit, (x, y))["Serial correlation"]
     assert ("Serial correlation" in flagged(fit)) == (n == 300)  # A sample has no neighbours to compare.

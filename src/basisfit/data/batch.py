@@ -35,6 +35,8 @@ class Batch:
     ranges: dict[str, Range] = field(default_factory=dict)
     #: Of a few rows, the last design to be evaluated on them and its values. A small fit needs those three times.
     evaluated: tuple[object, Matrix] | None = field(default=None, init=False, repr=False)
+    #: Likewise the last coefficients whose residuals were screened on them, and their curve.
+    screened: tuple[object, Vector] | None = field(default=None, init=False, repr=False)
 
     def __getitem__(self, rows: slice | Indices) -> "Batch":
         """Some of the rows: views for a slice, copies for an array of positions."""

@@ -1,30 +1,36 @@
-"""Runs that are stacked in one table, with nothing to part them but a time that starts again or turns back."""
+"""Columns that follow from the order of the rows: their numbers, and the runs in which a time starts again."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector
-from basisfit.data.columns import Kind, Times, number_labels
-from basisfit.data.table import Chunk, Rewritten, Table, Wanted
+from basisfit.data.columns import Column, Kind, Times, number_labels
+from basisfit.data.table import Chunk, Rewritten, Table, Wanted, folded
 
 #: The column of each row's run is named by this and the name of the time.
 RUN_OF = "run_of_"
+ROW_NUMBER = "row_number"
+#: So many rows show whether they are shuffled.
+FIRST_ROWS = 12
 #: For each restart a time takes over this many steps forward.
 LEAST_STEPS = 1.9
 #: It usually goes back by over this many of them, and this share of its range. Less is rows out of place.
 LEAST_RETURN, LEAST_SHARE = 1.5, 0.2
 #: A sweep that turns back usually takes this many steps, over this share of the range.
 SWEEP_STEPS, SWEEP_SHARE = 5, 0.5
-FIRST_ROWS = 24
+
+
+def is_shuffled(first: Sequence[Any]) -> bool:
+    """A quick look at a column's first values, by which they take several steps each way."""
+    return 2 < sum(map(operator.lt, first, first[1:])) < sum(map(operator.ne, first, first[1:])) - 2
 
 
 def restarts(times: Vector) -> bool:
     """Whether these times go one way in runs of three or more, and then jump back. Or sweep up and down."""
-    if _is_shuffled(times[:FIRST_ROWS].tolist()):
-        return False
     steps = times[1:] - times[:-1]
     fewer, more = sorted([np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)])
     if not fewer:
@@ -37,13 +43,6 @@ def restarts(times: Vector) -> bool:
     return bool(np.median(back) > max(LEAST_RETURN * np.median(forth), LEAST_SHARE * np.ptp(times)))
 
 
-def _is_shuffled(first: list[float]) -> bool:
-    """A quick look. Runs go one way in two steps of three or more, and sweeps seldom turn."""
-    rising = list(map(operator.lt, first, first[1:]))
-    ups, downs = sum(rising), sum(map(operator.gt, first, first[1:]))
-    return 5 * min(ups, downs) > 2 * FIRST_ROWS and 2 * sum(map(operator.ne, rising, rising[1:])) > FIRST_ROWS
-
-
 def _sweeps(times: Vector, steps: Vector) -> bool:
     moves = steps.nonzero()[0]
     rising = steps[moves] > 0
@@ -54,28 +53,41 @@ def _sweeps(times: Vector, steps: Vector) -> bool:
     return bool(np.quantile(np.abs(np.diff(ends)), 0.3, method="lower") > SWEEP_SHARE * np.ptp(times))
 
 
-class WithRuns(Rewritten):
-    """A table with one more column, which counts how often the `time` has gone back. That takes a pass."""
+def row_number(table: Table) -> str:
+    """The name of the column that numbers the rows, which none of the table's own has."""
+    taken, name = set(map(folded, table.names)), ROW_NUMBER
+    while name in taken:
+        name += "_"
+    return name
 
-    def __init__(self, table: Table, time: str) -> None:
-        self.name = RUN_OF + time
+
+class Numbered(Rewritten):
+    """A table with one more column, which numbers its rows, or else the runs of a `time`. That takes a pass."""
+
+    def __init__(self, table: Table, time: str | None = None) -> None:
+        self.name = row_number(table) if time is None else RUN_OF + time
         super().__init__(table, [self.name])
-        self.starts = _starts(table, time)
+        self.starts = None if time is None else _starts(table, time)
 
     def kind(self, name: str) -> Kind:
-        return "label" if name == self.name else self.table.kind(name)
+        return self.table.kind(name) if name != self.name else "number" if self.starts is None else "label"
 
     def rewriting(self, wanted: Wanted) -> tuple[Wanted, Callable[[Chunk], Chunk]]:
-        added = [name == self.name for name, _ in wanted]
+        added = [kind if name == self.name else None for name, kind in wanted]
         return [key for key in wanted if key[0] != self.name], partial(_numbered, added, self.starts)
 
 
-def _numbered(added: list[bool], starts: Indices, chunk: Chunk) -> Chunk:
-    if not any(added):
-        return chunk
-    runs = number_labels(starts.searchsorted(chunk.start + np.arange(chunk.size), "right"))
+def _numbered(added: list[Kind | None], starts: Indices | None, chunk: Chunk) -> Chunk:
     own = iter(chunk.columns)
-    return Chunk([runs if each else next(own) for each in added], chunk.start, chunk.size)
+
+    def column(kind: Kind | None) -> Column:
+        if kind is None:
+            return next(own)
+        rows = np.arange(chunk.start, chunk.start + chunk.size, dtype=float)
+        numbers = rows if starts is None else starts.searchsorted(rows, "right")
+        return number_labels(numbers) if kind == "label" else np.asarray(numbers, float)
+
+    return Chunk(list(map(column, added)), chunk.start, chunk.size)
 
 
 def _starts(table: Table, time: str) -> Indices:

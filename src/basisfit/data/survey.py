@@ -87,6 +87,11 @@ class Survey:
         """A bounded sample that is the same however the rows were stored, cut or interleaved with gaps."""
         return self.preview if self._preview_is_exact else self.draw(SAMPLE_ROWS)
 
+    @cached_property
+    def spread(self) -> Batch:
+        """As many rows as the head, from all over the table."""
+        return (self.rows.held or self.preview) if self.n <= HEAD_ROWS else thinned(self.preview, HEAD_ROWS)
+
     def draw(self, size: int) -> Batch:
         """Such a sample of any size, at the cost of a pass."""
         before = np.cumsum([0, *self._counts.values()]).tolist()

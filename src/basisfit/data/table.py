@@ -132,6 +132,10 @@ class Table(ABC):
             raise BasisfitError(f"the name {name!r} could mean column {choices}. Spell it exactly.")
         raise BasisfitError(f"no column {name!r}. {self._hint(spelt)}The columns are: {listed(self.names)}.")
 
+    def unsorted(self, names: Sequence[str]) -> Sequence[str]:
+        """These columns, less any of which it is plain at no cost that they are no shuffled dates."""
+        return names
+
     def keep_as_written(self, name: str) -> None:  # noqa: B027
         """From now on, give this column's labels as they are spelled: 007 stays 007, and NA stays NA."""
 
@@ -170,6 +174,9 @@ class Overlay(Table):
 
     def kind(self, name: str) -> Kind:
         return self.table.kind(name)
+
+    def unsorted(self, names: Sequence[str]) -> Sequence[str]:
+        return self.table.unsorted([name for name in names if name in self.table.names])
 
     def locate(self, row: int) -> str:
         return self.table.locate(row)

@@ -29,8 +29,10 @@ from basisfit.result.scale import sigma_units
 FAR_CHI_SQUARE, RARE_CHI_SQUARE = 3.0, 1e-6
 
 
-def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
-    """`said` are the warnings that were held back while it was found."""
+def finish(
+    job: Job, inference: Inference, said: Sequence[str] = (), read: Sequence[str] | None = None
+) -> Fit:
+    """`said` are the warnings that were held back while it was found. `read` stands for the table's notes."""
     solved = inference.solved
     with held_warnings() as due:
         _warn(job, inference)
@@ -45,7 +47,7 @@ def finish(job: Job, inference: Inference, said: Sequence[str] = ()) -> Fit:
         columns=job.columns,
         design=solved.learned.design,
         theta=inference.theta,
-        facts=_facts(job, inference, warnings),
+        facts=_facts(job, inference, warnings, job.rows.table.notes if read is None else read),
         posterior=_later(inference, lambda: inference.reported),
         quick_edf=_later(inference, lambda: inference.textbook.edf)
         if inference.noise or solved.smoothing
@@ -132,7 +134,7 @@ def _total_log_weight(job: Job, inference: Inference) -> float:
     return total if job.covariance is None else total - job.covariance.log_determinant(job.rows.collect())
 
 
-def _facts(job: Job, inference: Inference, warnings: list[str]) -> Facts:
+def _facts(job: Job, inference: Inference, warnings: list[str], read: Sequence[str]) -> Facts:
     solved, noise = inference.solved, inference.noise
     survey, recipe, smoothing, subset = job.survey, job.rows.recipe, solved.smoothing, solved.subset
     ranges = dict(survey.ranges)
@@ -145,7 +147,7 @@ def _facts(job: Job, inference: Inference, warnings: list[str]) -> Facts:
     if subset is not None and job.options.select:
         counts = int((subset.kept & subset.candidates).sum()), int(subset.candidates.sum())
         selection = Selection(job.options.select, *counts)
-    notes = [*job.rows.table.notes, *_notes(job, solved, robust, selection), *solved.notes]
+    notes = [*read, *_notes(job, solved, robust, selection), *solved.notes]
     doubts = [note for note in notes if isinstance(note, DoubtfulNote)]
     return Facts(
         survey.n,

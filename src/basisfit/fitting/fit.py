@@ -94,7 +94,9 @@ def fit_job(job: Job) -> Fit:
     with blas_for_fit(job.survey.n):
         with held_warnings() as said:
             inference = choose(job)
-        return finish(*(as_series(job, inference, said) or (job, inference, said)))
+        read = job.rows.table.notes  # A look at other columns may add notes that do not bear on this fit.
+        series = as_series(job, inference, said)
+        return finish(*series) if series else finish(job, inference, said, read)
 
 
 class DesignMatrix(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.rows import Recipe, label_key
-from basisfit.data.runs import RUN_OF, WithRuns
+from basisfit.data.runs import RUN_OF, Numbered, row_number
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.model.binding import bind_column
@@ -21,7 +21,7 @@ _TOKEN = re.compile(r"`[^`]*`|[^`]")
 
 class NoiseOption(NamedTuple):
     asked: NoiseRequest
-    #: With the runs numbered, if it names those.
+    #: With the rows or runs numbered, if it names those.
     table: Table
     #: The columns that it reads as numbers and as labels.
     numbers: Sequence[Expression] = ()
@@ -66,7 +66,8 @@ def read_noise(text: Any, table: Table, response: Expression | None) -> NoiseOpt
             else None
         )
         names = [arguments[0], by[1].strip()] if by else arguments
-        table = _with_runs(names[-1], table)
+        for name in names:
+            table = _numbered(name, table)
         columns = [_column(name, table) for name in names]
         if kind == "varying":
             inputs = [None if x == response else x for x in columns]
@@ -96,11 +97,13 @@ def read_noise(text: Any, table: Table, response: Expression | None) -> NoiseOpt
     return NoiseOption(asked, table, numbers, labels)
 
 
-def _with_runs(text: str, table: Table) -> Table:
-    """`run_of_t` counts the restarts of t, unless the table has such a column."""
+def _numbered(text: str, table: Table) -> Table:
+    """`row_number` counts the rows, and `run_of_t` the restarts of t, unless the table has such a column."""
+    if text == row_number(table):
+        return Numbered(table)
     for name in table.names:
         if text == quoted(RUN_OF + name) and RUN_OF + name not in table.names:
-            return WithRuns(table, name)
+            return Numbered(table, name)
     return table
 
 

@@ -1,6 +1,8 @@
-"""Rows that are a series by something that the model does not read: a date, or runs whose time starts again."""
+"""Rows that are a series by something that the model does not read: a date, runs, or just their order."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -9,47 +11,79 @@ from basisfit.basis.kernel import kernels_among
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
-from basisfit.data.midnight import MOST_COLUMNS
-from basisfit.data.rows import Rows
-from basisfit.data.runs import RUN_OF, restarts
+from basisfit.data.rows import Recipe, Rows, label_key
+from basisfit.data.runs import RUN_OF, restarts, row_number
 from basisfit.data.survey import HEAD_ROWS, Survey
+from basisfit.data.table import Table
 from basisfit.errors import BasisfitError, held_warnings
 from basisfit.fitting.noise_option import read_noise
 from basisfit.fitting.request import job_for
 from basisfit.loop.inference import Inference, under_noise
 from basisfit.loop.job import Job
+from basisfit.loop.solved import Solved
 from basisfit.noise.serial import Serial
 from basisfit.search.choose import choose
-from basisfit.search.noise.screen import is_alike, time_lines
-from basisfit.search.noise.suspects import LEAST_ROWS, has_noise, suspects
+from basisfit.search.noise import order
+from basisfit.search.noise.choose import MOST_RETUNED
+from basisfit.search.noise.screen import MOST_GROUPINGS, in_order, is_alike, time_lines
+from basisfit.search.noise.suspects import LEAST_ROWS, Seen, has_noise, suspects
 
 #: The rows are read and fitted again if neighbours are alike by this many standard errors: few rows, and many.
 ALIKE_FEW, ALIKE_MANY = 1.8, 3.0
-#: Runs along which another input rises through this many values are the lines of a grid.
-GRID_LINES = 8
-#: So many unread dates are tried. One with fewer values than this is no time line.
-MOST_DATES, LEAST_DATES = 3, 2
+#: So many dates are tried, among so many of the unread columns.
+MOST_DATES, MOST_UNREAD = 3, 12
+#: Only their date shows that shuffled rows are a series. It is read on that chance if they are no more than this.
+MOST_SHUFFLED = 100_000
+
+#: Some rows, and their residuals.
+View = tuple[Batch, Vector]
 
 
 def as_series(job: Job, first: Inference, said: list[str]) -> tuple[Job, Inference, list[str]] | None:
     """If the noise is correlated in such a way: the job that reads what it needs, its fit, and its warnings."""
-    if not _may_be_series(job):
-        return None
     line = first.noise and first.noise.correlation
-    if isinstance(line, Serial) and line.by is not None:
+    if not _may_be_series(job) or (isinstance(line, Serial) and line.by is not None):
         return None
-    undated = not isinstance(line, Serial) and _unread(job)
-    if not (undated or _restarting(job)) or not _are_neighbours_alike(job, first):
+    survey, undated = job.survey, not isinstance(line, Serial)
+    batches, bar = (
+        ([survey.spread], ALIKE_FEW) if survey.n <= HEAD_ROWS else ([survey.head, survey.spread], ALIKE_MANY)
+    )
+    views = [_view(job, first.solved, batch) for batch in batches]
+    alike = [view for view in views if is_alike(view[1], 0, bar)]
+    if undated and job.rows.recipe.labels:
+        alike += [view for view in _by_levels(job.rows.recipe, *views[0]) if is_alike(view[1], 0, ALIKE_MANY)]
+    dates = (
+        unread_dates(job.rows.table, job.rows.recipe, not alike)
+        if undated and (alike or survey.n <= MOST_SHUFFLED)
+        else []
+    )
+    if not (alike or dates) or not has_noise(job, first.solved):
         return None
-    series = job
-    if undated and not _is_in_order(job):
-        series = _dated(job)
-    if time := _restarting(series):
+    series, logged = _timed(job, dates, views[0], alike) if undated else (job, False)
+    if logged:
+        series = reading(job, f"serial({row_number(job.rows.table)})")
+    elif alike and (time := _restarting(series)):
         series = reading(series, f"cluster({quoted(RUN_OF + time)})")
     if series is job:
         return None
     found, said = _fitted(series, first, said)
     return None if found.noise is None or found.noise.correlation is None else (series, found, said)
+
+
+def unread_dates(table: Table, recipe: Recipe, shuffled: bool) -> list[str]:
+    """If `shuffled`, those that are plainly in order are left out, which spares reading them."""
+    read = dict(recipe.wanted)
+    unread = [name for name in table.names[: len(read) + MOST_UNREAD] if name not in read]
+    if unread and shuffled:
+        unread = [*table.unsorted(unread)]
+    return list(islice(filter(partial(_is_date, table), unread), MOST_DATES)) if unread else []
+
+
+def _is_date(table: Table, name: str) -> bool:
+    try:
+        return table.kind(name) == "time"
+    except BasisfitError:
+        return False
 
 
 def reading(job: Job, noise: str) -> Job:
@@ -78,99 +112,102 @@ def _may_be_series(job: Job) -> bool:
         and job.asked.correlated
         and survey.n >= LEAST_ROWS
         and not (job.noiseless or job.options.tol or job.rows.recipe.for_noise)
-        and job.rows.table.rows in (None, survey.n + survey.incomplete)  # They are no fold or sample.
+        # They are no fold or sample, though they may be one group of a stream.
+        and (
+            job.rows.table.rows in (None, survey.n + survey.incomplete)
+            or bool(getattr(job.rows.recipe, "within", ()))
+        )
     )
 
 
-def _views(survey: Survey) -> list[Batch]:
+def _batches(survey: Survey) -> list[Batch]:
     """The first rows show short runs, and the sample long ones."""
     return [survey.head] if survey.n <= HEAD_ROWS else [survey.head, survey.preview]
 
 
-def _restarting(job: Job) -> str | None:
-    """The name of an input that starts again and again."""
-    survey = job.survey
-    names = job.rows.recipe.number_columns
-    for batch in _views(survey):
-        for name in names:
-            if restarts(times := batch.values[quoted(name)]):
-                return None if _is_grid(survey.preview, names) or _is_sorted_by(batch.y, times) else name
-    return None
+def _view(job: Job, solved: Solved, batch: Batch) -> View:
+    known = batch.screened
+    curve = known[1] if known and known[0] is solved.solution else solved.curve(batch.size)(batch)
+    if job.family is not None:
+        with np.errstate(over="ignore"):  # Classes may separate.
+            curve = job.family.link.mean(curve)
+    residuals = batch.whitened(batch.y - curve)
+    if solved.robust is not None:
+        residuals = Seen(batch, curve, residuals).bounded(solved)
+    residuals -= float(np.add.reduce(residuals)) / batch.size
+    return batch, residuals
 
 
-def _is_sorted_by(y: Vector, times: Vector) -> bool:
-    """Whether the runs are those of a response, such as all the events first. Their residuals are alike for that."""
-    steps, ticks = np.sign(np.diff(y)), np.sign(np.diff(times))
-    within = steps[ticks * ticks.sum() >= 0]
-    return bool(
-        abs(steps.sum()) == np.count_nonzero(steps) or 2 * np.count_nonzero(within) < np.count_nonzero(steps)
-    )
+def _by_levels(recipe: Recipe, batch: Batch, residuals: Vector) -> Iterator[View]:
+    """A factor's levels may each be a series, and take turns from row to row."""
+    for by in recipe.labels[:MOST_GROUPINGS]:
+        rows = batch.values[label_key(by)].codes.argsort(kind="stable")
+        yield batch[rows], residuals[rows]
 
 
-def _is_grid(batch: Batch, names: list[str]) -> bool:
-    """What a surface misses is alike along each line of a grid, and is no noise."""
-    for name in names:
-        steps = np.sign(np.diff(batch.values[quoted(name)]))
-        if GRID_LINES - 1 <= abs(steps.sum()) == np.count_nonzero(steps) < len(steps) / 2:
-            return True
-    return False
+def _timed(job: Job, dates: list[str], head: View, alike: list[View]) -> tuple[Job, bool]:
+    """With any unread date that orders the rows in time, or else whether they are `alike` for being in that order."""
+    recipe, batches, residuals = job.rows.recipe, _batches(job.survey), head[1]
+    if alike and any(line.by is None for line in time_lines(recipe, *batches)):
+        alike = []  # A pattern along an input was judged already.
+    alike = [view for view in alike if not order.is_misfit(*view, view[1])]
+    logged = any(order.is_log(*view, recipe.number_columns) for view in alike)
+    dated, key = _dated(job, dates)
+    if dated is not job:
+        rows = dated.survey.head
+        ordered, runs = order.along(rows.values[key], residuals), restarts(rows.values[key])
+        if runs or in_order(rows, key, repeats=rows.size):
+            shows = bool(alike)
+        else:
+            shows = is_alike(ordered, 0) and not order.is_misfit(*head, ordered)
+        if shows and (runs or not (logged and order.is_smoother(residuals, ordered))):
+            return dated, False
+    return job, logged
 
 
-def _unread(job: Job) -> list[str]:
-    read = dict(job.rows.recipe.wanted)
-    return [name for name in job.rows.table.names[:MOST_COLUMNS] if name not in read]
-
-
-def _is_in_order(job: Job) -> bool:
-    """Whether the rows arrive in the order of an input. A pattern along that was judged already."""
-    return any(line.by is None for line in time_lines(job.rows.recipe, *_views(job.survey)))
-
-
-def _dated(job: Job) -> Job:
-    """With the unread date that every row has, and that tells most rows apart."""
-    dates = islice((name for name in _unread(job) if _is_date(job, name)), MOST_DATES)
-    best, most = job, LEAST_DATES - 1
+def _dated(job: Job, dates: list[str]) -> tuple[Job, str]:
+    """With the date that every row has, and that tells most rows apart, and its key."""
+    best, most = (job, ""), 1
     for key in map(quoted, dates):
         if (wider := reading(job, f"serial({key})")) is job:
             continue
         if (count := len(np.unique(wider.survey.preview.values[key]))) > most:
-            best, most = wider, count
+            best, most = (wider, key), count
         if 2 * most > job.survey.preview.size:
             break
     return best
 
 
-def _is_date(job: Job, name: str) -> bool:
-    try:
-        return job.rows.table.kind(name) == "time"
-    except BasisfitError:
-        return False
-
-
-def _are_neighbours_alike(job: Job, first: Inference) -> bool:
-    bar = ALIKE_FEW if job.survey.n <= HEAD_ROWS else ALIKE_MANY
-    for batch in _views(job.survey):
-        curve = first.solved.curve(batch.size)(batch)
-        residuals = batch.whitened(batch.y - (curve if job.family is None else job.family.link.mean(curve)))
-        if is_alike(residuals - residuals.sum() / batch.size, 0, bar):
-            return has_noise(job, first.solved)
-    return False
+def _restarting(job: Job) -> str | None:
+    """The name of an input that starts again and again."""
+    names = job.rows.recipe.number_columns
+    for batch in _batches(job.survey):
+        for name in names:
+            if restarts(times := batch.values[quoted(name)]):
+                no_runs = order.is_grid(job.survey.preview, names) or order.are_runs_of_response(
+                    batch.y, times
+                )
+                return None if no_runs else name
+    return None
 
 
 def _fitted(series: Job, first: Inference, said: list[str]) -> tuple[Inference, list[str]]:
-    """A kernel stays as it is, which predicts as well and spares tuning it twice more. Only its errors change.
+    """A kernel or a large surface stays as it is, which predicts as well and spares tuning it again. Its errors change.
 
     Among many rows a curve takes up little of the noise, so it is fitted again only if its residuals show some.
     """
     from basisfit.search.noise.find import find_noise
 
     plain = series.family is None and series.options.quantile is None and not series.rows.recipe.sigma_x
-    has_kernel = kernels_among(series.formula.bases())
-    if plain and (has_kernel or series.survey.sample.size < series.survey.n):
+    surface = any(sum(basis.smooth for basis in term) > 1 for term in series.formula.terms)
+    stays = kernels_among(series.formula.bases()) or (
+        surface and first.solved.learned.design.size > MOST_RETUNED
+    )
+    if plain and (stays or series.survey.sample.size < series.survey.n):
         found = find_noise(series, first.solved, suspects(series, first.solved))
-        if has_kernel and found.noise is not None:
+        if stays and found.noise is not None:
             return under_noise(series, first, found.noise), said
-        if has_kernel or (found.missed is None and not (found.noise and found.noise.correlation)):
+        if stays or (found.missed is None and not (found.noise and found.noise.correlation)):
             return first, said
     with held_warnings() as said:
         return choose(series), said

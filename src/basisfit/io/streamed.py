@@ -13,6 +13,7 @@ from basisfit.data.columns import Column, Kind, Labels
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, ReadOptions, RowError, Table, Wanted
 from basisfit.errors import BasisfitError
 from basisfit.io.cells.numbers import LabelParser
+from basisfit.io.cells.shapes import are_shuffled_dates
 from basisfit.io.cells.spelling import Parser, Spelling
 from basisfit.io.memory.series import stored_polars
 from basisfit.io.memory.table import read_chunk
@@ -55,6 +56,9 @@ class StreamedTable(Table):
         if (dtype := self.source.dtype(name := self.find(name))) == pl.String:
             return self._spelling(name).kind
         return stored_polars(name, pl.Series(dtype=dtype)).kind
+
+    def unsorted(self, names: Sequence[str]) -> Sequence[str]:
+        return [name for name in names if not (head := self.source.head(name)) or are_shuffled_dates(head)]
 
     def parsers(self, wanted: Wanted) -> Parsers:
         """A parser for each wanted column of text. Each pass starts here."""

@@ -1,7 +1,8 @@
 """A copy of the used columns, with the rows of each group."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from basisfit.core.arrays import Indices, Vector, spans
 from basisfit.data.batch import joined
 from basisfit.data.codes import check_codes, extremes
-from basisfit.data.columns import Column, Kind, Labels, Level
+from basisfit.data.columns import Column, Kind, Labels, Level, Times
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted
 from basisfit.errors import BasisfitError
 from basisfit.io.memory import MemoryTable
@@ -32,6 +33,8 @@ class Held:
     keys: Sequence[Key]
     order: Indices | None
     starts: Indices
+    #: Dates that the model does not use, as far as a search for noise has read them. None where that failed.
+    dates: dict[str, Times | None] = field(default_factory=dict)
 
     @property
     def unlabelled(self) -> int:
@@ -45,6 +48,13 @@ class Held:
         columns = [column[rows] for column in self.columns]
         return Chunk(columns, start, len(columns[0]))
 
+    def read_date(self, name: str, source: Table | None) -> Times | None:
+        if name not in self.dates and source is not None:
+            self.dates[name] = None
+            with suppress(BasisfitError):
+                self.dates[name] = joined([chunk.columns[0] for chunk in source.chunks([(name, "time")])])
+        return self.dates.get(name)
+
     def without(self, dropped: Vector) -> "Held":
         order = np.arange(len(dropped)) if self.order is None else self.order
         kept = ~dropped[order]
@@ -52,21 +62,38 @@ class Held:
 
 
 class GroupTable(Table):
-    """One group's rows. They are named by their place in the `source`, if that is still at hand."""
+    """One group's rows. If the `source` is still at hand, it names their places and has their unused dates."""
 
     rows: int
 
     def __init__(self, held: Held, group: int, source: Table | None = None) -> None:
         self.held, self.source, self.first = held, source, int(held.starts[group])
-        self.names, self.rows = tuple(dict(held.wanted)), int(held.starts[group + 1]) - self.first
+        self.rows = int(held.starts[group + 1]) - self.first
+        self.kinds: dict[str, Kind] = {**dict.fromkeys(held.dates, "time"), **dict(held.wanted)}
+        self.names = tuple(dict.fromkeys([*(source.names if source else ()), *self.kinds]))
 
     def kind(self, name: str) -> Kind:
-        return dict(self.held.wanted)[name]
+        """Of the unused columns only dates can be read, so the rest pass for numbers, which nothing seeks."""
+        return self.kinds.get(name) or (
+            "time" if self.source and self.source.kind(name) == "time" else "number"
+        )
+
+    def unsorted(self, names: Sequence[str]) -> Sequence[str]:
+        return (
+            names
+            if self.source is None
+            else self.source.unsorted([n for n in names if n in self.source.names])
+        )
+
+    def _column(self, key: tuple[str, Kind]) -> Column:
+        if key in self.held.wanted:
+            return self.held.columns[self.held.wanted.index(key)]
+        if (date := self.held.read_date(key[0], self.source)) is None:
+            raise BasisfitError(f"column {key[0]!r} cannot be read as dates.")
+        return date
 
     def pieces(self, wanted: Wanted, rows: int = CHUNK_ROWS) -> Iterator[Piece]:
-        held = replace(
-            self.held, columns=[self.held.columns[self.held.wanted.index(each)] for each in wanted]
-        )
+        held = replace(self.held, columns=list(map(self._column, wanted)))
         for span in spans(self.rows, rows):
             yield partial(held.chunk, slice(self.first + span.start, self.first + span.stop), span.start)
 

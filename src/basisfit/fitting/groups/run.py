@@ -26,6 +26,7 @@ from basisfit.fitting.groups.suspects import suspected
 from basisfit.fitting.groups.together import Estimates, Together
 from basisfit.fitting.narrowing import narrowed
 from basisfit.fitting.request import Request, job_for, request, split_options
+from basisfit.fitting.series import unread_dates
 from basisfit.io import open_table, with_columns
 from basisfit.loop.job import Job, Options
 from basisfit.model.binding import mentioned
@@ -75,8 +76,10 @@ def run(model: str | Model, data: Any, y: Any, by: Any, keywords: Mapping[str, A
     if held is None:
         parts, build = [], partial(_streamed_fit, asked, options, names, keys)
     else:
-        builder = _Builder.of(asked, options, held)
-        together = fit_together(asked, options, held) if can_fit_together(asked, options) else None
+        builder, together = _Builder.of(asked, options, held), None
+        if can_fit_together(asked, options):
+            read_shuffled_dates(asked, held)
+            together = fit_together(asked, options, held)
         parts, build = [Part(together)] if together else [], partial(builder, source=asked.table)
     outcome = fit_the_rest("group", keys, parts, build, progress, {})
     notes = [
@@ -136,6 +139,12 @@ def _streamed_origins(asked: Request, by: Sequence[str]) -> Recipe:
 def _refuse_unlabelled(table: Table, names: Sequence[str]) -> None:
     recipe = Recipe((), tuple(map(Expression.column, names)), refuse_missing=True)
     Rows(table, recipe).reduce(lambda batch: None, lambda a, b: None)
+
+
+def read_shuffled_dates(asked: Request, held: Held) -> None:
+    """The screen of many groups needs those. The rows' own order stands for any other."""
+    for name in unread_dates(asked.table, asked.recipe, shuffled=True) if asked.noise.auto else ():
+        held.read_date(name, asked.table)
 
 
 def can_fit_together(asked: Request, options: Options) -> bool:

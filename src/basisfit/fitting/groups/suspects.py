@@ -1,9 +1,9 @@
 """Which of many groups may have noise that is correlated or of varying level, and so need an ordinary fit."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from basisfit.data.rows import Recipe, label_key
 from basisfit.errors import BasisfitError, held_warnings
 from basisfit.fitted import Fit
 from basisfit.noise.cluster import set_points
-from basisfit.search.noise.screen import MOST_GROUPINGS, runs_one_way
+from basisfit.search.noise.screen import MOST_GROUPINGS, RUN
 from basisfit.search.noise.suspects import LEAST_ROWS
 
 #: Up to this many groups, each is examined by an ordinary fit.
@@ -25,9 +25,8 @@ LENIENT = 0.8
 COMMON, RARE = 0.04, 2.33
 #: That needs other noise in one of so many of the oddest.
 AUDITED = 20
-#: A faint, slow drift shows only in the sums of runs of this many rows.
-RUN = 8
-FIRST_ROWS = 25
+#: In a batch of groups, the key of a list of the dates that the model does not use.
+DATES_KEY = "the unused dates"
 
 
 def surprises(recipe: Recipe, batch: Batch, residuals: Matrix, n: Indices, probes: Matrix | None) -> Vector:
@@ -36,42 +35,39 @@ def surprises(recipe: Recipe, batch: Batch, residuals: Matrix, n: Indices, probe
     `residuals` are (groups × rows) in the batch's order, and 0 beyond each group's n. `probes` are the sizes'
     projections on orthonormal columns but the constant, where a level is sought.
     """
-    found, squares = np.zeros(len(n)), np.vecdot(residuals, residuals) + 1e-300
-    for groups, ordered in _along_time_lines(recipe, batch, residuals):
-        runs = np.add.reduceat(ordered, np.arange(0, ordered.shape[1], RUN), axis=1)
-        for values, count in ((ordered, n), (runs, n / RUN * (n >= RUN * LEAST_ROWS))):
-            products, own = np.vecdot(values[:, 1:], values[:, :-1]), np.vecdot(values, values)
-            np.maximum(found, alike_surprise(products, own, count, 1 / n), out=found, where=groups)
+    found, long = [], n >= RUN * LEAST_ROWS
+    for ordered in _in_each_order(recipe, batch, residuals):
+        found.append(_neighbours(ordered, n, n))
+        if long.any():
+            runs = np.add.reduceat(ordered, np.arange(0, ordered.shape[1], RUN), axis=1)
+            found.append(_neighbours(runs, n / RUN * long, n))
     if probes is not None and len(probes):
-        found = np.maximum(found, level_surprise(probes, squares, n))
-    return np.where(n >= LEAST_ROWS, found, -np.inf)
+        found.append(level_surprise(probes, np.vecdot(residuals, residuals) + 1e-300, n))
+    return np.where(n >= LEAST_ROWS, greatest(found), -np.inf)
 
 
-def _along_time_lines(recipe: Recipe, batch: Batch, residuals: Matrix) -> Iterator[tuple[Vector, Matrix]]:
-    """For each of `time_lines`, and along set points: the groups that have it, and the residuals in its order."""
+def greatest(surprises: Sequence[Vector]) -> Vector:
+    """Of several tests. Beyond two, it is lowered so that chance takes no more groups past `RARE`."""
+    return np.max(surprises, axis=0) - math.log(max(len(surprises) / 2, 1)) / (RARE + 0.5)
+
+
+def _neighbours(values: Matrix, count: Vector, n: Indices) -> Vector:
+    return alike_surprise(np.vecdot(values[:, 1:], values[:, :-1]), np.vecdot(values, values), count, 1 / n)
+
+
+def _in_each_order(recipe: Recipe, batch: Batch, residuals: Matrix) -> Iterator[Matrix]:
+    """In the order of the rows, of each date and of set points, either as a whole or within a factor."""
     shape = residuals.shape
+    inputs = {name: batch.values[quoted(name)].reshape(shape) for name in recipe.number_columns}
+    # The last group is the longest, so it has no padding.
+    times = [
+        x for name, x in inputs.items() if name in recipe.origins or set_points(np.sort(x[-1])) is not None
+    ]
+    times += [date.reshape(shape) for date in batch.values[DATES_KEY]]
     series = [batch.values[label_key(by)].codes.reshape(shape) for by in recipe.labels[:MOST_GROUPINGS]]
-    for name in recipe.number_columns:
-        time = batch.values[quoted(name)].reshape(shape)
-        # The last group is the longest, so it has no padding.
-        sorts = name in recipe.origins or set_points(np.sort(time[-1])) is not None
-        for codes in [[], *([each] for each in series)]:
-            keys = [time] * sorts + codes
-            arranged = partial(np.take_along_axis, indices=np.lexsort(keys), axis=1) if keys else np.asarray
-            times = arranged(time)
-            if not keys and _is_shuffled(times[:, :FIRST_ROWS]):
-                continue
-            steps = np.diff(times)
-            for each in codes:
-                steps[np.diff(arranged(each)) != 0] = 0
-            if (groups := runs_one_way((steps > 0).sum(axis=1), (steps < 0).sum(axis=1))).any():
-                yield groups, arranged(residuals)
-
-
-def _is_shuffled(first: Matrix) -> bool:
-    """A quick look, by which every group has a good share of its steps each way."""
-    steps = np.diff(first)
-    return bool(np.minimum((steps > 0).sum(axis=1), (steps < 0).sum(axis=1)).min() > FIRST_ROWS / 5)
+    for pair in product([None, *times], [None, *series]):
+        keys = [key for key in pair if key is not None]
+        yield np.take_along_axis(residuals, np.lexsort(keys), axis=1) if keys else residuals
 
 
 def alike_surprise(products: Vector, squares: Vector, count: Any, taken: Any) -> Vector:

@@ -17,6 +17,7 @@ from basisfit.data.rows import Recipe
 from basisfit.data.survey import LARGEST
 from basisfit.errors import BasisfitError
 from basisfit.fitting.groups.held import Held
+from basisfit.fitting.groups.suspects import DATES_KEY
 
 
 class Estimates(NamedTuple):
@@ -108,6 +109,8 @@ class Together(ABC):
         chunk = held.chunk(places)
         with np.errstate(all="ignore"):  # What overflows or is undefined fails the checks.
             batch = self.recipe.batch(chunk, checked=True)
+            dates = [date.instants[held.positions(places)] for date in held.dates.values() if date]
+            batch.values = {**batch.values, DATES_KEY: dates}
             weights = None if batch.weights is None else batch.weights.reshape(shape)
             if sizes[0] < shape[1]:
                 weights = (np.arange(shape[1]) < sizes[:, None]) * (1.0 if weights is None else weights)

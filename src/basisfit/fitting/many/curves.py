@@ -18,6 +18,7 @@ from basisfit.errors import BasisfitError
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit_job
 from basisfit.fitting.groups.held import GroupTable, Held
+from basisfit.fitting.groups.run import read_shuffled_dates
 from basisfit.fitting.request import Request, request
 from basisfit.io import open_table
 from basisfit.io.matrix import as_curves
@@ -66,7 +67,8 @@ class Curves:
         again = np.tile(np.arange(rows), count)
         y = np.asarray(self.values[:, curves].T, float).ravel()
         columns = self._beside(y, [column[again] for column in self.inputs.columns])
-        return Held(self.inputs.wanted, columns, curves.tolist(), None, rows * np.arange(count + 1))
+        dates = {name: date and date[again] for name, date in self.inputs.dates.items()}
+        return Held(self.inputs.wanted, columns, curves.tolist(), None, rows * np.arange(count + 1), dates)
 
     def _beside(self, y: Vector, columns: Sequence[Column]) -> list[Column]:
         own = self.response.columns[0]
@@ -131,6 +133,7 @@ def read_curves(
     inputs = Held(
         recipe.wanted, list(map(joined, zip(*chunks, strict=True))), [0], None, np.array([0, len(values)])
     )
+    read_shuffled_dates(asked, inputs)
     asked = replace(asked, recipe=recipe, table=GroupTable(inputs, 0))
     return Curves(asked, options, inputs, values, keys), table, errors
 

@@ -100,12 +100,12 @@ def _sharing(curves: Curves, left: Vector, members: Indices, seen: Vector | bool
     try:
         job = curves.numbered(seen)
         batch = job.rows.collect()
-        shared = Shared(job, batch)
+        rows = slice(None) if batch.size == len(curves.values) else batch.y.astype(np.intp) - 1
+        shared = Shared(job, batch, [date.instants[rows] for date in curves.inputs.dates.values() if date])
         if (trials := _trials(shared, len(members))) is None:
             return
     except BasisfitError:  # Each curve's own fit says what is wrong.
         return
-    rows = slice(None) if batch.size == len(curves.values) else batch.y.astype(np.intp) - 1
 
     def solve(span: slice) -> list[Part]:
         own = members[span]

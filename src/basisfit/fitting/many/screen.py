@@ -8,10 +8,10 @@ import numpy as np
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.rows import label_key
-from basisfit.fitting.groups.suspects import RUN, alike_surprise, level_surprise
+from basisfit.fitting.groups.suspects import alike_surprise, greatest, level_surprise
 from basisfit.loop.job import Job
 from basisfit.noise.cluster import set_points
-from basisfit.search.noise.screen import time_lines, waves
+from basisfit.search.noise.screen import MOST_GROUPINGS, RUN, time_lines, waves
 from basisfit.search.noise.suspects import LEAST_ROWS
 
 
@@ -19,30 +19,32 @@ from basisfit.search.noise.suspects import LEAST_ROWS
 class Screen:
     """What the rows alone settle."""
 
-    #: Whether a fit would seek any other noise.
-    seeks: bool
-    #: The orders of the rows in which neighbours may be alike.
+    #: The orders of the rows in which neighbours may be alike. There are none unless a fit would seek other noise.
     orders: Sequence[Indices]
     #: Orthonormal functions of the rows that the level may follow, each of mean 0.
     probes: Matrix
 
     @staticmethod
-    def of(job: Job, batch: Batch) -> "Screen":
+    def of(job: Job, batch: Batch, dates: Sequence[Vector]) -> "Screen":
         if not job.asked.auto or batch.size < LEAST_ROWS:
-            return Screen(False, [], np.empty((0, batch.size)))
+            return Screen([], np.empty((0, batch.size)))
         recipe, inputs = job.rows.recipe, [batch.values[x.text] for x in job.rows.recipe.numbers]
         orders = [line.places(batch).order() for line in time_lines(recipe, batch)]
         if len(inputs) == 1 and not orders and set_points(np.sort(inputs[0])) is not None:
             orders = [np.argsort(inputs[0])]
+        series = [batch.values[label_key(by)].codes for by in recipe.labels[:MOST_GROUPINGS]]
+        for time in (np.arange(batch.size), *dates):
+            orders += [np.lexsort([time]), *(np.lexsort([time, codes]) for codes in series)]
+        orders = list({order.tobytes(): order for order in orders}.values())
         if recipe.level_is_stated:
-            return Screen(True, orders, np.empty((0, batch.size)))
+            return Screen(orders, np.empty((0, batch.size)))
         shapes = [np.ones((1, batch.size)), *(waves(batch.size)[:, x.argsort().argsort()] for x in inputs)]
         shapes += [
             np.unique(codes := batch.values[label_key(x)].codes)[:, None] == codes for x in recipe.labels
         ]
         matrix = np.vstack(shapes)
         _, values, right = np.linalg.svd(matrix - matrix.mean(axis=1, keepdims=True), full_matrices=False)
-        return Screen(True, orders, right[values > 1e-6])
+        return Screen(orders, right[values > 1e-6])
 
     def judged(
         self, y: Matrix, roots: Vector, basis: Matrix, z: Matrix, taken: Vector | float
@@ -57,7 +59,7 @@ class Screen:
             return np.vstack([rows, np.zeros((-len(rows) % STRIDE, rows.shape[1]))])
 
         (n, count), basis, z = y.shape, padded(basis.T).T.copy(), padded(z)
-        found = [np.full(count, 0.0 if self.seeks else -np.inf)]
+        found = [] if self.orders else [np.full(count, -np.inf)]
         for index, order in enumerate(self.orders or [np.arange(n)]):
             probes = padded(self.probes[: 0 if index else None]).T.copy()
             residual_sums(
@@ -69,4 +71,4 @@ class Screen:
                 found.append(alike_surprise(sums[3], sums[2], n / RUN, taken / n * RUN))
             if probes.size:
                 found.append(level_surprise(sums[4 : 4 + len(self.probes)], sums[0], n))
-        return sums[0], np.max(found, axis=0)
+        return sums[0], greatest(found)

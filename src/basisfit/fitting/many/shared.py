@@ -68,13 +68,15 @@ class Shared:
 
     job: Job
     batch: Batch
+    #: Those that the model does not use.
+    dates: list[Vector]
     _spectra: dict[Formula, Spectral | None] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
     @cached_property
     def screen(self) -> Screen:
         """It has a probe for each level, so it waits until Φ is known to be small."""
-        return Screen.of(self.job, self.batch)
+        return Screen.of(self.job, self.batch, self.dates)
 
     def at(self, formula: Formula) -> Spectral | None:
         """The factorisation for a formula whose sizes are given, made once. Failing the usual basis, a careful one."""

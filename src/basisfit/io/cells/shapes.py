@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from basisfit.data.columns import Kind
+from basisfit.data.runs import FIRST_ROWS, is_shuffled
 
 #: The cells from the top of a column that settle its kind.
 SAMPLE_CELLS = 1000
@@ -125,6 +126,14 @@ def text_kind(sample: Sequence[str], distinct: Callable[[], Iterable[str | None]
     kind = column_kind(sample)
     readings = filter(re.compile(STOPWATCH).fullmatch, map(str.strip, sample))
     return "number" if kind == "time" and not all(map(re.compile(TIME_OF_DAY).fullmatch, readings)) else kind
+
+
+def are_shuffled_dates(cells: Any) -> bool:
+    """From a few of a column's cells. In any spelling, the text of a log's first dates is mostly in order."""
+    texts = list(map(str, cells[:FIRST_ROWS]))
+    if 2 * len(set(texts)) <= FIRST_ROWS <= len(cells):
+        texts = list(map(str, cells[:: len(cells) // FIRST_ROWS][:FIRST_ROWS]))
+    return is_shuffled(texts) and any(date_format(text.strip()) for text in texts[:3])
 
 
 def date_format(cell: str, order: Order = "dmy") -> str | None:

@@ -8,6 +8,7 @@ from basisfit.core.arrays import spans
 from basisfit.data.columns import Kind
 from basisfit.data.table import CHUNK_ROWS, Chunk, Piece, Table, Wanted, distinct_names, listed
 from basisfit.errors import BasisfitError
+from basisfit.io.cells.shapes import are_shuffled_dates
 from basisfit.io.memory.series import stored
 from basisfit.io.memory.stored import Reader, Stored
 from basisfit.io.memory.values import as_array, is_single, library
@@ -17,6 +18,10 @@ class MemoryTable(Table):
     """`column(i)` gives the i-th column in any form that `stored` takes, or as a `Stored`."""
 
     rows: int
+    #: Gives each column's type, where taking the column would be slow.
+    dtypes: Callable[[], Sequence[Any]] | None = None
+    #: The table that this one adds columns to.
+    base: "MemoryTable | None" = None
 
     def __init__(
         self, names: Iterable[Any], rows: int, column: Callable[[int], Any], index: Any = None
@@ -36,6 +41,13 @@ class MemoryTable(Table):
     def kind(self, name: str) -> Kind:
         return self.stored(name).kind
 
+    def unsorted(self, names: Sequence[str]) -> Sequence[str]:
+        if self.base is not None:
+            return self.base.unsorted([name for name in names if name in self.base.names])
+        dtypes = self.dtypes and self.dtypes()
+        places = [i for i in map(self.names.index, names) if not (dtypes and _is_numeric(dtypes[i]))]
+        return [self.names[i] for i in places if are_shuffled_dates(_cells(self.column(i)))]
+
     def readers(self, wanted: Wanted) -> list[Reader]:
         readers = [self.stored(name).reader(kind) for name, kind in wanted]
         self.note(*(note for name, _ in wanted for note in self.stored(name).notes))
@@ -45,6 +57,17 @@ class MemoryTable(Table):
         readers = self.readers(wanted)
         for span in spans(self.rows, rows):
             yield partial(read_chunk, readers, span)
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return bool(dtype.is_numeric()) if library(dtype) == "polars" else getattr(dtype, "kind", "O") in "fiub"
+
+
+def _cells(values: Any) -> Any:
+    """By position. There are none if they are plainly no dates."""
+    if is_single(values) or _is_numeric(getattr(values, "dtype", None)):
+        return ()
+    return getattr(values, "array", values) if library(values) or isinstance(values, list | tuple) else ()
 
 
 def read_chunk(readers: Sequence[Reader], span: slice, start: int = 0) -> Chunk:
@@ -83,7 +106,9 @@ def from_frame(frame: Any, source: str) -> MemoryTable:
     if source == "pandas":
         labels = frame.columns.tolist()
         column = (lambda i: frame[labels[i]]) if frame.columns.is_unique else (lambda i: frame.iloc[:, i])
-        return MemoryTable(labels, len(frame), column, frame.index)
+        table = MemoryTable(labels, len(frame), column, frame.index)
+        table.dtypes = lambda: frame.dtypes.tolist()
+        return table
     if source == "polars":
         return MemoryTable(frame.columns, frame.height, frame.to_series)
     return MemoryTable(frame.schema.names, frame.num_rows, frame.column)
@@ -126,5 +151,5 @@ def extended(table: MemoryTable, columns: Mapping[str, Any]) -> MemoryTable:
     names = (*(name for name in table.names if name not in columns), *columns)
     owners = [extra if name in columns else table for name in names]
     whole = MemoryTable(names, table.rows, lambda i: owners[i].stored(names[i]), extra.index)
-    whole.named, whole.notes, whole.mesh = table.named, table.notes, table.mesh
+    whole.named, whole.notes, whole.mesh, whole.base = table.named, table.notes, table.mesh, table
     return whole

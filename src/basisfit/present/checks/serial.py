@@ -49,7 +49,7 @@ def serial(leftovers: Leftovers) -> Finding:
             False,
             f"{text}. Either the model misses a trend or a cycle, or the standard errors are "
             f"{_understated(correlation)} times too small. If the rows are a series, name its time as in "
-            'noise="serial(t)", or noise="serial(t, by=run)" for several.',
+            'noise="serial(t)" or noise="serial(row_number)", or noise="serial(t, by=run)" for several.',
         )
     if correlation + opposed < -max(chance, LEAST_CORRELATION):
         return Finding(

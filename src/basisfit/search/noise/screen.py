@@ -1,10 +1,8 @@
 """A first look at the residuals, quick enough for every fit. It lets through whatever deserves a likelihood."""
 
 import math
-import operator
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +11,14 @@ from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.rows import Recipe, label_key
-from basisfit.data.runs import RUN_OF
+from basisfit.data.runs import FIRST_ROWS, RUN_OF, is_shuffled
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import MOST_LEVELS
 
 #: Neighbours are suspected of being alike at this many standard errors.
 ALIKE = 2.2
+#: That takes so many values. A faint, slow drift shows only in the sums of runs of this many.
+LEAST_ALIKE, RUN = 20, 8
 #: The level is held to vary where its χ² exceeds this, and this much more for each further degree of freedom.
 VARIES, EACH_WAVE, WAVES = 10.0, 3.5, 4
 #: A factor needs this much less. Its small levels show little, and their errors are far out if that is missed.
@@ -57,8 +57,7 @@ def in_order(batch: Batch, key: str, by: Expression | None = None, repeats: floa
     """A few rows may be out of place, or files joined in the wrong order. A grid, with its many `repeats`, is not."""
     x = batch.values[key]
     if by is None:
-        first = x[:12].tolist()
-        if 2 < sum(map(operator.lt, first, first[1:])) < sum(map(operator.ne, first, first[1:])) - 2:
+        if is_shuffled(x[:FIRST_ROWS].tolist()):
             return False
         steps = x[1:] - x[:-1]
     else:
@@ -68,31 +67,29 @@ def in_order(batch: Batch, key: str, by: Expression | None = None, repeats: floa
         if by.name.startswith(RUN_OF) and quoted(by.name.removeprefix(RUN_OF)) == key:
             steps = np.abs(steps)  # Each run goes its own way.
     back, forth = sorted([int(np.count_nonzero(steps > 0)), int(np.count_nonzero(steps < 0))])
-    if not runs_one_way(back, forth) or forth <= len(steps) / repeats:
+    if back > 1 + OUT_OF_PLACE * forth or forth <= len(steps) / repeats:
         return False
     return not back or len(np.unique(x)) > 0.7 * min(
         forth, batch.size / (1 if by is None else int(codes.max()) + 1)
     )
 
 
-def runs_one_way(ups: Any, downs: Any) -> Any:
-    """Whether so many steps in time, up and down, are those of rows in order. Arrays give an answer for each."""
-    return (ups <= 1 + OUT_OF_PLACE * downs) | (downs <= 1 + OUT_OF_PLACE * ups)
-
-
 def likeness(ordered: Vector, taken: float = 0.0) -> float:
     """The lag-one autocorrelation in standard errors, allowing for the degrees of freedom that a curve has `taken`."""
     products = ordered[1:] * ordered[:-1]
-    return float(products.sum() / (math.sqrt(products @ products) or 1) + taken / math.sqrt(len(ordered)))
+    products /= float(ordered.dot(ordered)) or 1  # Their squares would overflow in large units.
+    total = float(np.add.reduce(products))
+    return total / (math.sqrt(products.dot(products)) or 1) + taken / math.sqrt(len(ordered))
 
 
 def is_alike(ordered: Vector, taken: float, bar: float = ALIKE) -> bool:
-    """A faint, slow drift shows only in the means of runs of rows."""
-    while len(ordered) >= 20:
-        if likeness(ordered, min(taken, len(ordered) / 4)) > bar:
-            return True
-        ordered = ordered[: len(ordered) // 8 * 8].reshape(-1, 8).sum(axis=1)
-    return False
+    if (n := len(ordered)) < LEAST_ALIKE:
+        return False
+    if likeness(ordered, min(taken, n / 4)) > bar:
+        return True
+    return n >= RUN * LEAST_ALIKE and is_alike(
+        ordered[: n - n % RUN].reshape(-1, RUN) @ np.ones(RUN), taken, bar
+    )
 
 
 def varying_inputs(recipe: Recipe, batch: Batch, curve: Vector, residuals: Vector) -> list[Expression | None]:

@@ -10,7 +10,6 @@ from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Recipe, label_key
-from basisfit.data.sample import thinned
 from basisfit.data.survey import HEAD_ROWS
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
@@ -98,9 +97,8 @@ def suspects(job: Job, solved: Solved) -> Suspects:
     if not has_noise(job, solved):  # Unless the curve has run through a few rows and their copies.
         return Suspects([*replicates(job, solved.smooth_edf() + 0.5)] if asked.correlated else [], [])
     whole = survey.n <= HEAD_ROWS
-    spread = Seen.of(
-        solved, (job.rows.held or survey.preview) if whole else thinned(survey.preview, HEAD_ROWS)
-    )
+    spread = Seen.of(solved, survey.spread)
+    survey.spread.screened = solved.solution, spread.curve
     correlations: list[Correlation] = []
     if asked.correlated and (
         lines := list(time_lines(recipe, *([spread.batch] if whole else [spread.batch, survey.head])))
