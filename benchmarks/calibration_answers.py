@@ -1,7 +1,8 @@
-"""How often the 95% intervals of slopes, differences, areas and whole curves hold the truth.
+"""How often the 95% intervals of slopes, differences, areas, maxima and whole curves hold the truth.
 
-python benchmarks/calibration_answers.py [COUNT] [SEED]. Each row is a model on COUNT tables of 200 rows. Slopes and
+python benchmarks/calibration_answers.py [COUNT] [SEED] [PATTERN]. Each row is a model on COUNT tables. Slopes and
 differences are averaged over places along the curve. Of the slopes at the two ends, the less often covered is given.
+A maximum is judged where the curve has one smooth top inside the data.
 """
 
 import sys
@@ -32,19 +33,26 @@ CURVES = {
     "wiggles, then flat": lambda x: np.sin(30 * x) * np.exp(-((x / 0.45) ** 4)),
     "saturating": lambda x: 2.5 * np.arctan(14 * x),
     "near a pole": lambda x: 0.25 / (1.08 - x),
+    "parabola": lambda x: 5 * x * (1.2 - x),
+    "Gaussian peak": lambda x: 1.8 * np.exp(-0.5 * ((x - 0.46) / 0.13) ** 2),
+    "wave on a slope": lambda x: np.sin(8 * x) + x / 2 - x**2,
+    "decay": lambda x: 2.5 * np.exp(-3 * x),
 }
+TOPPED = {"cubic", "one wave", "bump", "Runge", "shoulder", "parabola", "Gaussian peak", "wave on a slope"}
+#: The model, the curve, the number of rows and the noise.
 ROWS = [
-    ("poly(x, 3)", "cubic"),
-    ("fourier(x, 1, period=(0.2, 0.6))", "three waves"),
-    ("sigmoid(x)", "logistic"),
-    *(("spline(x)", name) for name in list(CURVES)[1:]),
+    ("poly(x, 3)", "cubic", 200, 0.2),
+    ("fourier(x, 1, period=(0.2, 0.6))", "three waves", 200, 0.2),
+    ("sigmoid(x)", "logistic", 200, 0.2),
+    *(("spline(x)", name, 200, 0.2) for name in list(CURVES)[1:]),
+    *(("spline(x)", name, *size) for name in list(CURVES)[-4:] for size in [(100, 0.3), (2000, 0.2)]),
 ]
-AT, WHOLE = np.linspace(0.04, 0.96, 24), np.linspace(0, 1, 201)
+AT, WHOLE, FINE = np.linspace(0.04, 0.96, 24), np.linspace(0, 1, 201), np.linspace(0, 1, 100_001)
 
 
-def covered(model, curve, random):
-    x = np.append([0, 1], random.random(198))
-    fit = bf.fit(model, x, curve(x) + random.normal(0, 0.2, len(x)))
+def covered(model, name, rows, noise, random):
+    curve, x = CURVES[name], np.append([0, 1], random.random(rows - 2))
+    fit = bf.fit(model, x, curve(x) + random.normal(0, noise, rows))
     reach, (lower, upper) = stats.t.ppf(0.975, fit.n - fit.edf), fit.interval(WHOLE, simultaneous=True)
     answers = [
         *(
@@ -55,21 +63,23 @@ def covered(model, curve, random):
         (fit.difference(AT[8:], AT[:-8]), curve(AT[8:]) - curve(AT[:-8])),
         (fit.integral(0.1, 0.7, stderr=True), integrate.quad(curve, 0.1, 0.7)[0]),
     ]
+    if name in TOPPED:
+        top, at = fit.maximum(), FINE[curve(FINE).argmax()]
+        answers += [((top.at["x"], top.at_stderr["x"]), at), ((top.value, top.stderr), curve(at))]
     whole = ((lower < curve(WHOLE)) & (curve(WHOLE) < upper)).all()
-    return [*(np.mean(np.abs(value - true) < reach * error) for (value, error), true in answers), whole]
+    return [whole, *(np.mean(np.abs(value - true) < reach * error) for (value, error), true in answers)]
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bf.BasisfitWarning)
-    count, seed = map(int, [*sys.argv[1:], *["200", "0"][len(sys.argv) - 1 :]])
+    count, seed, pattern = [*sys.argv[1:], *["200", "0", ""][len(sys.argv) - 1 :]]
     print(
-        "| Model | Curve | End slope | Slopes | Near differences | Far differences | Area | Whole curve |\n"
-        + "|---" * 8
-        + "|"
+        "| Model | Curve | Rows, noise | Whole curve | End slope | Slopes | Near differences | Far differences | Area "
+        "| Top's position | Top's height |\n" + "|---" * 11 + "|"
     )
-    for number, (model, name) in enumerate(ROWS):
-        runs = [covered(model, CURVES[name], np.random.default_rng([seed, number, i])) for i in range(count)]
-        first, last, *rest = np.mean(runs, axis=0)
-        print(
-            f"| `{model}` | {name} |", *(f"{share:.1%} |" for share in [min(first, last), *rest]), flush=True
-        )
+    for number, row in enumerate(ROWS):
+        if pattern in (label := "| `{}` | {} | {:,}, {} |".format(*row)):
+            runs = [covered(*row, np.random.default_rng([int(seed), number, i])) for i in range(int(count))]
+            whole, first, last, *rest = np.mean(runs, axis=0)
+            cells = [f"{share:.1%} |" for share in [whole, min(first, last), *rest]]
+            print(label, *cells, *"|" * (8 - len(cells)), flush=True)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import basisfit as bf
-from basisfit.solve.roughness import MARGIN, ODDS, POWERS, Components
+from basisfit.solve.roughness import MARGIN, Components
 
 AT = np.linspace(0.05, 0.95, 19)
 
@@ -17,21 +18,35 @@ def table(seed, n=200):
     return {"x": x, "z": (x + z) / 2, "g": np.resize(["a", "b"], n), "y": y}
 
 
-def test_they_are_the_mean_square_errors_of_curves_drawn_from_the_prior():
-    rng, roughness, count = np.random.default_rng(0), np.arange(1.5, 13) ** 4, 40_000
+@pytest.mark.parametrize("power", [2, 4])
+def test_the_odds_of_corners_are_the_ratio_of_two_marginal_likelihoods(power):
+    rng, roughness = np.random.default_rng(power), np.arange(1.5, 19) ** 4
     information = rng.uniform(0.2, 1.8, len(roughness))
-    cutoffs = np.exp(rng.uniform(np.log(roughness[0]) - MARGIN, np.log(roughness[-1]) + MARGIN, count))
-    sizes = (cutoffs / roughness[:, None]) ** rng.choice(POWERS, count, p=ODDS / ODDS.sum())
-    theta = rng.normal(0, np.sqrt(sizes * information[:, None] / information.mean()))
-    z, kept = theta + rng.normal(size=theta.shape), 1 / (1 + roughness[:, None] / 300)
-    stated = Components(roughness, information, kept, z).mean_square_errors()[0]
-    assert_allclose(np.mean((kept * z - theta) ** 2 / stated, axis=1), 1, atol=0.1)
+    z = rng.normal(0, np.sqrt(1 + (6 / np.arange(1.5, 19)) ** (2 * power)))
+    cutoffs = np.geomspace(roughness[0] / np.exp(MARGIN), roughness[-1] * np.exp(MARGIN), 500)[:, None]
+    sizes = [(cutoffs / roughness) ** each * information / information.mean() for each in (1, 2)]
+    rough, smooth = (stats.norm.pdf(z, 0, np.sqrt(1 + each)).prod(axis=1).mean() for each in sizes)
+    found = Components(roughness, information, z[:, None] * 0, z[:, None]).odds_of_corners()
+    assert found == pytest.approx(np.log(rough / smooth), abs=0.1)
 
 
-def test_slopes_of_a_smooth_curve_are_not_over_covered():
-    fits = [bf.fit("y ~ spline(x)", table(seed), noise="independent") for seed in range(80)]
+@pytest.mark.parametrize(
+    "curve", [lambda x: np.sin(2 * np.pi * x), lambda x: 2 * np.exp(-4 * x)], ids=["wave", "decay"]
+)
+def test_slopes_of_a_smooth_curve_are_not_over_covered(curve):
+    x, truth = np.linspace(0, 1, 200), (curve(AT + 1e-6) - curve(AT)) / 1e-6
+    curves = curve(x) + np.random.default_rng(0).normal(0, 0.2, (80, 200))
+    fits = [bf.fit("spline(x)", x, y, noise="independent") for y in curves]
     slopes, errors = np.moveaxis([fit.derivative(AT, stderr=True) for fit in fits], 1, 0)
-    assert 0.94 < np.mean(abs(slopes - 2 * np.pi * np.cos(2 * np.pi * AT)) < 1.97 * errors) < 0.98
+    assert 0.94 < np.mean(abs(slopes - truth) < 1.97 * errors) < 0.98
+
+
+def test_errors_of_slopes_are_near_their_scatter_where_the_curve_is_straight():
+    x = np.linspace(0, 1, 200)
+    curves = 2 / (1 + np.exp(6 - 24 * x)) + np.random.default_rng(1).normal(0, 0.2, (40, 200))
+    fits = [bf.fit("spline(x)", x, y, noise="independent") for y in curves]
+    slopes, errors = np.moveaxis([fit.derivative(AT[11:17], stderr=True) for fit in fits], 1, 0)
+    assert 0.9 < np.median(errors) / np.sqrt(np.mean(slopes**2)) < 1.15
 
 
 def test_a_faint_curve_that_is_left_straight_stays_in_the_band():
@@ -53,13 +68,22 @@ def test_a_given_penalty_has_the_bayesian_covariance():
 
 
 @pytest.mark.parametrize("model", ["spline(x)", "g + spline(x, by=g)"])
-def test_only_slopes_away_from_the_ends_get_smaller_errors(model):
-    data, new = table(3, 2000), {"x": [0, *AT, 1] * 2, "g": np.repeat(["a", "b"], len(AT) + 2)}
+def test_slopes_get_smaller_errors_but_at_an_end_that_goes_on_bending(model):
+    data, new = table(3, 2000), {"x": [*AT, 1] * 2, "g": np.repeat(["a", "b"], len(AT) + 1)}
+    data["y"] += 8 * data["x"] ** 4
     fit = bf.fit(f"y ~ {model}", data)
     chosen, given = (each.derivative(new, "x", stderr=True)[1] for each in (fit, bf.fit(fit.formula, data)))
     ratios = (chosen / given).reshape(2, -1)
-    assert (ratios[:, 1:-1].mean(axis=1) < 0.9).all()
-    assert (ratios[:, [0, -1]] > 0.98).all()
+    assert (ratios[:, :-1].mean(axis=1) < 0.9).all()
+    assert (ratios[:, -1] > 0.98).all()
+
+
+def test_the_start_of_a_noisy_logarithm_stays_in_the_band():
+    x, covered = np.linspace(0, 1, 120), 0
+    for y in 0.7 * np.log1p(25 * x) + np.random.default_rng(2).normal(0, 0.3, (40, 120)):
+        lower, upper = bf.fit("spline(x)", x, y, noise="independent").interval(0.0)
+        covered += lower < 0 < upper
+    assert covered >= 35
 
 
 @pytest.mark.parametrize("curve", [lambda x: np.tanh(9 * x), lambda x: np.log1p(25 * x) / 3])

@@ -1,41 +1,46 @@
-"""The error of a smoothed curve, averaged over how rough the true one may be.
+"""The error of a smoothed curve: its noise, and the bias that the data show.
 
 Where information and penalty are both diagonal, the data give each component as zⱼ = θⱼ + noise of variance 1, and the
-fit keeps the share sⱼ of it. The Bayesian variance of its error is sⱼ. That takes the penalty's weight as known, and
-θⱼ² to fall as 1 / roughness, though a smooth curve's fall far faster. Here they fall as a power of it, and both the
-power and the roughness at which they sink into the noise are averaged over by their likelihood.
-
-That bias is spread evenly, but a curve's own lies where it bends. Few rows cannot tell a sharp bend from a corner, so
-errors that the components share are added there, and at the ends. Their sizes are calibrated by simulation.
+fit keeps the share sⱼ of it. Its error has the variance sⱼ² and the bias (1 − sⱼ) θⱼ. The Bayesian variance, sⱼ, is for
+a curve that is as rough everywhere as the penalty expects. Most are far smoother, and are biased only where they bend
+most and at their ends. So those biases are estimated from the fit, with sizes that were calibrated by simulation.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Indices, Matrix, Vector, upper_triangle
+from basisfit.core.arrays import Matrix, Vector, upper_triangle
 
-#: The first is the penalty's own, and the odds are those before the data are seen.
-POWERS, ODDS = np.array([1, 1.5, 2, 3]), np.array([1, 3, 3, 3])
-#: In logarithms, how far the cut-off may lie beyond the smoothest and the roughest component.
-MARGIN = 2.0
 #: Where the data or the penalty have less than this share in a component, it is lost in rounding.
-LEAST_SHARE = 1e-11
-#: This share of the bias stays spread evenly, once the curve's bends have so many degrees of freedom.
-EVEN, CURVED = 0.25, 3.0
-#: A component with less than this share of the usual information is poorly seen.
-SEEN = 0.25
-#: Corners are allowed for in full once the first of the powers is this likely. Short of that they fade quickly.
-LIKELY = 0.21
-#: A cell's squared bend is 1 on average. For each unit that it has between the first two of these, the variance of its
-#: bias grows by the third times the Bayesian one.
-BENT, CORNERED, CORNER_BIAS = 1.5, 3.5, 15.0
-#: The slope at an end may be off by about this many times what a penalty so many times smaller would give back.
-UNSEEN, LOOSER = 13.0, 8.0
-#: Where corners are likely, a band that is to hold the whole curve is wider by this share. That fades slowly.
-WORST_PLACE = 0.5
+LEAST_SHARE, TINY = 1e-11, 1e-300
+#: A component with less than this share of the mean information is poorly seen, and has this many Bayesian biases.
+SEEN, UNSEEN = 0.25, 3.0
+#: A product, or a stiffness that varies, is tuned more closely to the noise. It keeps this share of the Bayesian bias.
+EVEN = 0.5
+#: The estimates of bias have noise of their own, so this many times s²(1 − s) would be counted twice.
+TWICE = 1 / 3
+#: The noise may hide this much θ² in the smoothest component. The jth stands out where z² passes this plus 2 log j.
+HIDDEN, STANDS_OUT = 2.0, 3.0
+#: In logarithms, how far beyond the smoothest and the roughest component θ may sink into the noise.
+MARGIN = 2.0
+#: The suspicion of corners goes from 0 to 1 between these log odds.
+CORNERED = 0.7, 1.5
+#: A squared bend is 1 on average. It begins to stand out at `BENT`, and does so in full at `ABOVE` more. These and the
+#: size of its bias are given for a suspicion of 0 and of 1.
+BENT, ABOVE, BEND_BIAS = (2.4, 0.85), (1.0, 0.7), (5.0, 14.0)
+#: The weight of the bias that lies beyond the roughest component, once the fit keeps all of that.
+BEYOND = 0.18
+#: The slope at an end is off by this many times what the best measured components lose of it. The square of that
+#: bias is at most this many times what the rows allow on average.
+END_BIAS, END_LIMIT = 35.0, 9.0
+#: It steepens where a weaker penalty changes it by more than this many variances of the noise. The size of that bias
+#: rises between these log odds of corners.
+STEEP_BAR, STEEP = 2.0, ((-0.5, 0.5), (0.0, 14.0))
+#: A band must hold the whole curve at its worst place. Between these log odds of corners it widens by these factors.
+WORST_PLACE = (-3.0, 0.0), (1.0, 1.5)
 
 
 class Line(NamedTuple):
@@ -54,15 +59,14 @@ class Line(NamedTuple):
 
 
 class Errors(NamedTuple):
-    """Of each sz, as an estimate of θ."""
+    """Of each sz, as an estimate of θ. The last axis runs over curves."""
 
-    #: (components × curves), each component's own.
+    #: Each component's own.
     variances: Matrix
-    #: Each column is an error that the components share, in the curve that `owners` gives. Those are in order.
+    #: (errors × components × curves), which the components share.
     shared: Matrix
-    owners: Indices
-    #: For each curve, from 0 to 1: the suspicion of corners.
-    cornered: Vector
+    #: The factor for a simultaneous band.
+    band: Vector
 
 
 class Components(NamedTuple):
@@ -76,61 +80,78 @@ class Components(NamedTuple):
     z: Matrix
 
     def errors(self, lines: list[Line]) -> Errors:
-        (squares, rough), kept = self.mean_square_errors(), self.kept
-        cornered = np.minimum(rough / LIKELY + any(each.sharpened for each in lines), 1)
-        # What lies in a gap of the data, or could be another term's, shows nothing of where the curve bends.
-        seen = np.minimum(self.information / (SEEN * np.median(self.information)), 1)[:, None] ** 2
-        placed = (1 - EVEN) * seen * np.minimum(kept.sum(axis=0) / CURVED, 1)
-        # A bend over one cell leaves a bias along s × its row of these, and is seen in the same sum of z.
-        bends = np.vstack([each.slopes[2:] - each.slopes[:-2] for each in lines])
-        information = bends**2 @ (kept**2 / (1 - kept)) + 1e-300
-        bent = (bends @ (kept * self.z)) ** 2 / information
-        edf = information / (bends**2 @ (kept / (1 - kept)) + 1e-300)
-        edf *= kept.sum(axis=0) / edf.sum(axis=0)
-        sizes = CORNER_BIAS * cornered**4 * (bent.clip(BENT, CORNERED) - BENT) * edf / information
-        # The penalty straightens a curve at its ends, however smooth it is, so one that steepens there is far off.
-        # The rows in the last cell still limit how much it can bend.
-        freed = seen * self.z * kept * LOOSER * (1 - kept) / (1 + (LOOSER - 1) * (1 - kept))
-        for slopes, at in _ends(lines):
-            wanted, moved = (UNSEEN * slopes @ freed) ** 2, (slopes * bends[at] @ kept) ** 2
-            sizes[at] += wanted / (moved + wanted * information[at] / (1 + bent[at]) + 1e-300)
-        owners, places = np.nonzero(sizes.T)
-        shared = bends[places].T * kept[:, owners] * np.sqrt(sizes[places, owners])
-        return Errors(squares - placed * (squares - kept**2), shared, owners, cornered)
+        kept, lost = self.kept, 1 - self.kept
+        # What lies in a gap of the data, or could be another term's, does not show its bias.
+        seen = np.minimum(self.information / (SEEN * self.information.mean()), 1)[:, None] ** 2
+        even = UNSEEN * (1 - seen) + EVEN * seen * (len(lines) > 1 or lines[0].sharpened)
+        variances = kept**2 + (even - TWICE * kept) * kept * lost + self._smoothed_over() * lost**2
+        odds = self.odds_of_corners()
+        bends = seen * self._bias_at_bends(lines, np.interp(odds, CORNERED, (0, 1)))
+        ends = self._biases_at_ends(lines, seen, np.interp(odds, *STEEP))
+        return Errors(variances, np.vstack([bends[None], ends]), np.interp(odds, *WORST_PLACE))
 
-    def mean_square_errors(self) -> tuple[Matrix, Vector]:
-        """Of each sz if the curve is evenly rough, and for each curve the probability of the first power."""
-        logs, squares = np.log(self.roughness), self.z**2
-        # The more components, the more sharply they can place the cut-off.
+    def _smoothed_over(self) -> Matrix:
+        """θ² of a faint bend that the noise may hide, and of any component that stands out from the noise."""
+        stiffness = (self.roughness / self.information)[:, None]
+        bar = STANDS_OUT + 2 * np.log1p(stiffness.argsort(axis=0).argsort(axis=0))
+        return np.maximum(HIDDEN * (stiffness.min() / stiffness) ** 3, self.z**2 - bar)
+
+    def odds_of_corners(self) -> Vector:
+        """In logarithms, that θ² falls as 1 / roughness, as at a corner, rather than as its square.
+
+        Each likelihood is averaged over the roughness at which θ sinks into the noise.
+        """
+        logs = np.log(self.roughness)
+        # The more components, the more sharply they can place that.
         cutoffs = np.arange(logs.min() - MARGIN, logs.max() + MARGIN, min(0.7, 3 / math.sqrt(len(logs))))
-        falls = np.multiply.outer(POWERS, logs - cutoffs[:, None]).reshape(-1, len(logs))
-        # (priors × components). What lies in a gap of the data is poorly known, but no smaller for that.
-        precisions = np.exp(falls.clip(-200, 200)) * (self.information.mean() / self.information)
-        # Under each prior, θ is normal with mean (1 − lost) z and variance 1 − lost.
-        lost = precisions / (1 + precisions)
-        constants = np.log(lost).sum(axis=1) / 2 + np.repeat(np.log(ODDS), len(cutoffs))
-        weights = -lost / 2 @ squares + constants[:, None]
-        np.exp(weights - weights.max(axis=0), out=weights)
-        totals = weights.sum(axis=0)
-        mean, square = np.vsplit(np.hstack([lost, lost**2]).T @ weights / totals, 2)
-        bias = np.maximum(square - mean**2, 0) + (1 - mean - self.kept) ** 2
-        return np.maximum(1 - mean, 0) + bias * squares, weights[: len(cutoffs)].sum(axis=0) / totals
+        falls = np.multiply.outer([1, 2], logs - cutoffs[:, None]).clip(-200, 200)
+        # What lies in a gap of the data is poorly known, but no smaller for that.
+        precisions = 1 / (1 + np.exp(-falls) * (self.information / self.information.mean()))
+        scores = (np.log(precisions).sum(axis=2, keepdims=True) - precisions @ self.z**2) / 2
+        best = scores.max(axis=1)
+        rough, smooth = best + np.log(np.exp(scores - best[:, None]).sum(axis=1))
+        return rough - smooth
 
+    def _bias_at_bends(self, lines: list[Line], cornered: Vector) -> Matrix:
+        """That of the bends which stand out. They are judged after smoothing again, so that few are the noise's."""
+        kept, lost = self.kept, 1 - self.kept
+        # (places × components), scaled so that the penalty is the sum of their squares and expects as much of each.
+        bends = np.vstack([each.slopes[2:] - each.slopes[:-2] for each in lines])
+        bends *= np.sqrt(self.information / self.roughness)
+        for axis in (1, 0):
+            bends /= np.linalg.norm(bends, axis=axis, keepdims=True) + TINY
+        found = bends @ (kept * np.sqrt(kept * lost) * self.z)
+        least, above, size = (a + (b - a) * cornered for a, b in (BENT, ABOVE, BEND_BIAS))
+        found *= ((found**2 / (bends**2 @ (kept * kept**2) + TINY) - least) / above).clip(0, 1)
+        return (
+            size
+            * (np.sqrt(np.sqrt(kept) * lost) * lost**2 + BEYOND * kept * kept.min(axis=0))
+            * (bends.T @ found)
+        )
 
-def _ends(lines: list[Line]) -> Iterator[tuple[Vector, int]]:
-    """The slopes at each, and the position of its cell among the bends of all the lines."""
-    first = 0
-    for line in lines:
-        after = first + len(line.slopes) - 2
-        if line.ends:
-            yield from [(line.slopes[0], first), (line.slopes[-1], after - 1)]
-        first = after
+    def _biases_at_ends(self, lines: list[Line], seen: Matrix, steep: Vector) -> Matrix:
+        """The penalty straightens a curve there, so one that goes on bending is far off, the more if it steepens."""
+        kept, lost = self.kept, 1 - self.kept
+        pairs = np.array([each.slopes[at] for each in lines if each.ends for at in ([0, 2], [-1, -3])])
+        ends, inner = pairs.reshape(-1, 2, len(kept)).swapaxes(0, 1)
+        # What the best measured components lose, and what an eighth of the penalty would give back.
+        measured, freed = seen * kept * (kept**2) ** 2 * lost, seen * kept * lost / (1 - 7 / 8 * kept)
+        gentle = (END_BIAS * ends @ (measured * self.z)) ** 2
+        sudden = steep**2 * np.maximum((ends @ (freed * self.z)) ** 2 - STEEP_BAR * ends**2 @ freed**2, 0)
+        # The first is the bias of an even bend, and the second that of a bend in the last cell.
+        shapes, wanted = np.vstack([ends, inner - ends]), np.vstack([gentle, sudden])
+        moved = (np.vstack([ends, ends]) * shapes @ kept) ** 2
+        # The rows still limit how large such a bend can be.
+        information = shapes**2 @ (kept**2 / lost) + TINY
+        limit = END_LIMIT * (1 + (shapes @ (kept * self.z)) ** 2 / information)
+        sizes = wanted / (moved + wanted * information / limit + TINY)
+        return shapes[:, :, None] * kept * np.sqrt(sizes)[:, None]
 
 
 def error_map(
     theta: Vector, root: Matrix, penalty: Vector, lines: list[Line], inflated: Callable[[Matrix], Matrix]
 ) -> tuple[Matrix, Matrix, float]:
-    """D and C, such that I + DCᵀ takes the Bayesian errors of one smooth to the averaged ones, and a band's widening.
+    """D and C, such that I + DCᵀ takes the Bayesian errors of one smooth to its `Errors`, and a band's widening.
 
     It acts on the columns of a root of the inverse, of which `root` has the smooth's rows. θ is in units of the noise,
     and `inflated` is the posterior's.
@@ -150,10 +171,8 @@ def error_map(
     sizes = np.sqrt(found.kept)
     functions = root @ directions / sizes.T
     errors = found.errors([each.of(functions) for each in lines])
-    upper = upper_triangle((np.hstack([np.diagflat(np.sqrt(errors.variances)), errors.shared]) / sizes).T)
-    upper *= np.sign(upper.diagonal())[:, None]
-    return (
-        directions,
-        directions @ (upper - np.eye(len(kept))),
-        1 + WORST_PLACE * math.sqrt(errors.cornered[0]),
+    upper = upper_triangle(
+        np.vstack([np.diagflat(np.sqrt(errors.variances)), errors.shared[..., 0]]) / sizes.T
     )
+    upper *= np.sign(upper.diagonal())[:, None]
+    return directions, directions @ (upper - np.eye(len(kept))), float(errors.band[0])

@@ -131,9 +131,7 @@ class Shared:
         found = Components(spectral.stiffness[own] * information, information, kept, z)
         errors = found.errors([each.of(functions) for each in lines_of(spectral.learned, columns)])
         variances = textbook[:, ~own] ** 2 @ trial.kept[~own] + textbook[:, own] ** 2 @ errors.variances
-        curves, starts = np.unique(errors.owners, return_index=True)
-        variances[:, curves] += np.add.reduceat((textbook[:, own] @ errors.shared) ** 2, starts, axis=1)
-        return variances
+        return variances + sum((textbook[:, own] @ each) ** 2 for each in errors.shared)
 
     def part(self, trial: Trial) -> Part:
         """Of the curves that are safe."""
