@@ -108,7 +108,9 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
         return partial(_searched_under, job, first.solved.formula, noise, search)
     if own and trial and missed and (beneath := noise_beneath(job, trial)):
         return _if_borne_out(job, pilot, beneath, search, beneath=True) or regrown()
-    if asked.auto and (doubt := errors_in_doubt(job, first.solved, suspected.correlations, noise)):
+    if asked.auto and (
+        doubt := errors_in_doubt(job, first.solved, suspected.correlations, noise, missed is not None)
+    ):
         return under_noise(job, first, doubt)
     if stood_in:
         return uncorrelated()

@@ -1,4 +1,4 @@
-"""A flexible curve on rows that gather at set points: between them, and through errors that they have of their own."""
+"""Rows that gather at a few set points: a flexible curve between them, and errors that they have of their own."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Vector
 from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.loop.inference import Inference
@@ -30,16 +30,16 @@ CONTORTED = 5.0
 MOST_SET_POINTS = 40
 #: Beyond this many, errors of their own are either decisive or absent.
 MOST_IN_DOUBT = 16
-#: The variance of a smooth curve's polynomial components falls by one of these factors with each degree.
-FALLS = np.array([0.5, 0.25, 0.1, 0.03, 0.01, 1e-3, 1e-6])
-#: The rows must favour errors of their own by these odds.
-LEAST_ODDS = 1.2
-#: The means are on a line if white noise would leave them as far from it with this probability.
-STRAIGHT = 0.01
+#: A smooth curve bends over one of these shares of the span, and has one of these shares of the means' variance.
+LENGTHS, SIZES = np.array([0.12, 0.17, 0.25, 0.35, 0.5, 0.8, 1.5, 3]), np.array([0.2, 1, 5])
+#: It may be smooth in log(1 + cu) for these c, as one that saturates is.
+SATURATIONS = (6, 40)
+#: The rows must favour errors of their own by these odds. Against a pattern that a fixed model misses, these will do.
+LEAST_ODDS, LEAST_IF_FIXED = 2.7, 1.0
+#: The means are on a curve if white noise would leave them as far from it with this probability.
+BY_CHANCE = 0.01
 #: Set points are spaced by factors if their gaps differ by this one. A curve meets their means within this mean χ².
 UNEVEN, MET = 8.0, 2.0
-#: Errors of this share of the means' range would disorder them. Of fewer means than this, many have one peak by chance.
-DISORDERING, LEAST_FOR_PEAK = 1 / 15, 6
 
 
 def knotted(formula: Formula, cluster: Cluster) -> Formula:
@@ -62,7 +62,7 @@ def if_swinging(
 def _swings(job: Job, solved: Solved, plain: Solved, cluster: Cluster) -> bool:
     assert cluster.middles is not None
     sample, x = job.survey.sample, np.linspace(cluster.middles[:-1], cluster.middles[1:], 20).ravel()
-    curves = np.array([_curve_along(job, each, cluster, x).reshape(20, -1) for each in (solved, plain)])
+    curves = np.array([each.curve(0)(_along(job, cluster, x)).reshape(20, -1) for each in (solved, plain)])
     swing, bends = np.abs(curves[0] - curves[1]).max(), np.abs(np.diff(curves, 2, axis=1)).sum(axis=(1, 2))
     own, other = (
         np.mean(Seen.of(each, sample).bounded(each) ** 2) / np.mean(sample.root_weights**2)
@@ -73,22 +73,22 @@ def _swings(job: Job, solved: Solved, plain: Solved, cluster: Cluster) -> bool:
     return bool(other < AS_CLOSE * own and swing > SWING * np.sqrt(other))
 
 
-def _curve_along(job: Job, solved: Solved, cluster: Cluster, x: Vector) -> Vector:
+def _along(job: Job, cluster: Cluster, x: Vector) -> Batch:
     """With the other inputs as in the first row."""
     usual = job.survey.sample[np.zeros(len(x), np.intp)]
-    return solved.curve(0)(Batch({**usual.values, cluster.column.text: x}, len(x)))
+    return Batch({**usual.values, cluster.column.text: x}, len(x))
 
 
 def errors_in_doubt(
-    job: Job, solved: Solved, suspects: list[Correlation], level: Noise | None
+    job: Job, solved: Solved, suspects: list[Correlation], level: Noise | None, missed: bool
 ) -> Noise | None:
-    """Errors of a few set points that a flexible curve may have run through, beside any varying `level`.
+    """Errors of a few set points that are likely but not decisive, beside any varying `level`.
 
     Any few means lie on some curve, so such errors are seldom decisive, and are no reason to choose another curve.
-    But a smooth curve's components dwindle with their degree, and those of errors do not.
+    They widen the errors if no smooth curve explains the means as well. A pattern may have been found `missed`.
     """
     for cluster in suspects:
-        if isinstance(cluster, Cluster) and (found := _own_errors(job, solved, cluster, level)):
+        if isinstance(cluster, Cluster) and (found := _own_errors(job, solved, cluster, level, missed)):
             cluster, variance = found
             text, words = (
                 str(cluster),
@@ -106,19 +106,19 @@ def are_smooth_doses(job: Job, solved: Solved, cluster: Cluster) -> bool:
 
     A likelihood that expects one smoothness all along x takes the quick bend at their close end for errors.
     """
-    if (found := _Means.of(job, solved, cluster, None)) is None:
+    if not is_flexible_in(job, cluster.column) or (found := _Means.of(job, solved, cluster, None)) is None:
         return False
     gaps = np.diff(found.middles)
     return bool(
         gaps.max() > UNEVEN * gaps.min()
         and len(np.unique(job.survey.sample.values[cluster.column.text])) == len(found.middles)
         and np.mean(found.missed**2 * found.totals) < MET * found.white
-        and _floor(found.components())[0] < LEAST_ODDS
+        and found.own_errors()[0] < LEAST_ODDS
     )
 
 
 class _Means(NamedTuple):
-    """Of the rows at each of a few set points, beside a flexible curve."""
+    """Of the rows at each of a few set points."""
 
     middles: Vector
     means: Vector
@@ -131,8 +131,7 @@ class _Means(NamedTuple):
 
     @staticmethod
     def of(job: Job, solved: Solved, cluster: Cluster, level: Noise | None) -> "_Means | None":
-        flexible = is_flexible_in(job, cluster.column)
-        if not flexible or cluster.edges is None or len(cluster.edges) >= MOST_IN_DOUBT:
+        if cluster.edges is None or len(cluster.edges) >= MOST_IN_DOUBT:
             return None
         seen = Seen.of(solved, job.survey.sample)
         x, roots = seen.batch.values[cluster.column.text], seen.batch.root_weights
@@ -142,60 +141,63 @@ class _Means(NamedTuple):
         middles, missed = (np.bincount(points, weights * each) / totals for each in (x, residuals))
         dof = len(x) - len(totals)
         white = float(weights @ (residuals - missed[points]) ** 2) / dof
-        means = _curve_along(job, solved, cluster, middles) + missed
+        means = solved.curve(0)(_along(job, cluster, middles)) + missed
         noisy = white > 1e-24 * np.mean(means**2 * weights.mean())
         # Pairs measure it too loosely for anything but decisive evidence.
         return _Means(middles, means, missed, totals, white, dof) if noisy and dof > len(totals) else None
 
-    def components(self) -> Matrix:
-        """Set points are often spaced so that the curve is smooth in their rank, or in their logarithm."""
-        spacings = [self.middles, np.arange(float(len(self.middles)))]
-        if self.middles[0] > 0 and (gaps := np.diff(self.middles)).max() > UNEVEN * gaps.min():
-            spacings.append(np.log(self.middles))
-        return np.array([_components(each, self.means, self.totals / self.white) for each in spacings])
+    def own_errors(self) -> tuple[float, float]:
+        """The odds that they have such errors beside a smooth curve, and the variance of those over the white noise's.
+
+        The curve is any of several Gaussian processes: in x, or in the rank or a logarithm, as set points are often
+        spaced to suit it.
+        """
+        x, roots = self.middles, np.sqrt(self.totals / self.white)
+        u = (x - x[0]) / np.ptp(x)
+        views = np.array(
+            [u, np.arange(len(x)), *(np.log1p(c * u) for c in SATURATIONS), np.log(x) if x[0] > 0 else u]
+        )
+        apart = (views[:, :, None] - views[:, None]) / np.ptp(views, axis=1)[:, None, None]
+        # Contrasts of the means, each of which white noise gives a variance of 1.
+        contrasts = np.linalg.qr(roots[:, None], "complete")[0][:, 1:] * roots[:, None]
+        z = (self.means - self.means.mean()) @ contrasts
+        kernels = contrasts.T @ np.expm1(-((apart[:, None] / LENGTHS[:, None, None]) ** 2) / 2) @ contrasts
+        shares, axes = np.linalg.eigh(kernels.reshape(-1, len(z), len(z)))
+        total = z @ z + 10
+        curves = np.multiply.outer(total * SIZES, shares.clip(0) / shares.sum(axis=1, keepdims=True))
+        errors = np.geomspace(1.5, total, 4 + int(math.log(total)))
+        variances = 1 + np.add.outer(np.append(0, errors), curves)
+        logs = -np.sum(np.log(variances) + (z @ axes) ** 2 / variances, axis=3) / 2
+        likelihoods = np.exp(logs - logs.max()).sum(axis=(1, 2)) + 1e-300
+        variance = math.exp(np.average(np.log(errors), weights=likelihoods[1:])) / self.totals.mean()
+        return likelihoods[1:].mean() / likelihoods[0], variance
 
 
 def _own_errors(
-    job: Job, solved: Solved, cluster: Cluster, level: Noise | None
+    job: Job, solved: Solved, cluster: Cluster, level: Noise | None, missed: bool
 ) -> tuple[Cluster, float] | None:
     """With the variance of a usual row."""
     if (found := _Means.of(job, solved, cluster, level)) is None:
         return None
-    z, totals, white = found.components(), found.totals, found.white
-    if tail(float(z[0] @ z[0]), z.shape[1], found.dof) > STRAIGHT:
+    x, totals, white = found.middles, found.totals, found.white
+    if flexible := is_flexible_in(job, cluster.column):  # It can always be a line.
+        left, spare = (
+            found.means - np.polynomial.Polynomial.fit(x, found.means, 1, w=totals**0.5)(x),
+            len(x) - 2,
+        )
+    elif solved.is_direct:
+        left, columns = found.missed, solved.learned.design.evaluate(_along(job, cluster, x))
+        searched = sum(len(basis.parameters()) for basis in job.formula.bases())
+        spare = len(x) - int(np.linalg.matrix_rank(columns)) - searched
+    else:
         return None
-    odds, shared = _floor(z)
-    if odds < LEAST_ODDS or _is_plain_shape(found.means, white / totals, shared * white / totals.mean()):
+    if spare < 1 or tail(squares := float(totals @ left**2) / white, spare, found.dof) > BY_CHANCE:
         return None
-    shared *= len(totals) / (found.dof + len(totals))
+    shared = (squares / spare - 1) / totals.mean()
+    if flexible or missed:
+        odds, likely = found.own_errors()
+        if odds < (LEAST_ODDS if flexible else LEAST_IF_FIXED):
+            return None
+        shared = likely if flexible else shared
+    shared *= totals.sum() / (found.dof + len(x))
     return replace(cluster, white=1 / (1 + shared)), white * (1 + shared)
-
-
-def _is_plain_shape(means: Vector, variances: Vector, shared: float) -> bool:
-    """Whether they rise or peak in an order that errors of this variance would seldom leave, as a sigmoid does."""
-    steps = np.diff(means)
-    signs = np.sign(steps[steps**2 > 9 * (variances[1:] + variances[:-1])])
-    turns = np.count_nonzero(np.diff(signs))
-    return bool(turns <= (len(means) >= LEAST_FOR_PEAK) and math.sqrt(shared) > DISORDERING * np.ptp(means))
-
-
-def _components(x: Vector, means: Vector, precisions: Vector) -> Vector:
-    """Along the orthogonal polynomials beyond the line, each in its standard errors."""
-    columns = np.polynomial.legendre.legvander(2 * (x - x[0]) / (x[-1] - x[0]) - 1, len(x) - 1)
-    roots = np.sqrt(precisions)
-    return (roots * (means - means.mean()) @ np.linalg.qr(columns * roots[:, None])[0])[2:]
-
-
-def _floor(z: Vector) -> tuple[float, float]:
-    """The odds that the components share a variance beyond their own 1, and its size. Each row is one view of them."""
-    sizes = np.geomspace(2, 30 * np.max(z**2) + 30, 24)
-    curves = np.multiply.outer(np.append(0, sizes), FALLS[:, None] ** np.arange(z.shape[1]))
-    variances = 1 + np.add.outer(np.append(0, sizes), curves.reshape(-1, z.shape[1]))
-    logs = -(np.log(variances).sum(axis=2)[:, :, None] + (1 / variances) @ (z**2).T) / 2
-    likelihoods = np.exp(logs - logs.max()).sum(axis=(1, 2))
-    with_floor = likelihoods[1:]
-    if not with_floor.any():
-        return 0.0, 0.0
-    return with_floor.mean() / (likelihoods[0] + 1e-300), float(
-        np.exp(np.average(np.log(sizes), weights=with_floor))
-    )
