@@ -78,16 +78,16 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if not any(suspected):
         return first
     from basisfit.search.noise.find import find_noise, noise_beneath
-    from basisfit.search.noise.set_points import are_smooth_doses, errors_in_doubt, if_swinging
+    from basisfit.search.noise.set_points import are_on_smooth_curve, errors_in_doubt, if_swinging
 
     for cluster in suspected.correlations if asked.auto else ():
         if not isinstance(cluster, Cluster):
             continue
         if knotted := if_swinging(job, pilot, cluster, search):
-            if pilot is first.solved and are_smooth_doses(*knotted, cluster):
+            if pilot is first.solved and are_on_smooth_curve(*knotted, cluster):
                 return partial(_uncorrelated_as, job, knotted[0].formula, search)
             (pilot_job, pilot), suspected = knotted, Suspects([cluster], [])
-        elif are_smooth_doses(job, pilot, cluster):
+        elif are_on_smooth_curve(job, pilot, cluster):
             suspected = suspected._replace(
                 correlations=[each for each in suspected.correlations if each is not cluster]
             )

@@ -34,12 +34,12 @@ MOST_IN_DOUBT = 16
 LENGTHS, SIZES = np.array([0.12, 0.17, 0.25, 0.35, 0.5, 0.8, 1.5, 3]), np.array([0.2, 1, 5])
 #: It may be smooth in log(1 + cu) for these c, as one that saturates is.
 SATURATIONS = (6, 40)
-#: The rows must favour errors of their own by these odds. Against a pattern that a fixed model misses, these will do.
-LEAST_ODDS, LEAST_IF_FIXED = 2.7, 1.0
+#: The rows must favour errors of their own by these odds. These do where other evidence says so too.
+LEAST_ODDS, EVEN_ODDS = 2.7, 1.0
 #: The means are on a curve if white noise would leave them as far from it with this probability.
 BY_CHANCE = 0.01
-#: Set points are spaced by factors if their gaps differ by this one. A curve meets their means within this mean χ².
-UNEVEN, MET = 8.0, 2.0
+#: A curve meets the means within this mean χ².
+MET = 2.0
 
 
 def knotted(formula: Formula, cluster: Cluster) -> Formula:
@@ -101,19 +101,17 @@ def errors_in_doubt(
     return None
 
 
-def are_smooth_doses(job: Job, solved: Solved, cluster: Cluster) -> bool:
-    """Whether exact set points that are spaced by factors lie on the curve, and are smooth in their rank.
+def are_on_smooth_curve(job: Job, solved: Solved, cluster: Cluster) -> bool:
+    """Whether exact set points lie on a flexible curve, and are smoother than errors of their own would leave them.
 
-    A likelihood that expects one smoothness all along x takes the quick bend at their close end for errors.
+    A likelihood that expects one smoothness all along x takes a quick bend at one end for errors, as among doses.
     """
     if not is_flexible_in(job, cluster.column) or (found := _Means.of(job, solved, cluster, None)) is None:
         return False
-    gaps = np.diff(found.middles)
     return bool(
-        gaps.max() > UNEVEN * gaps.min()
-        and len(np.unique(job.survey.sample.values[cluster.column.text])) == len(found.middles)
+        len(np.unique(job.survey.sample.values[cluster.column.text])) == len(found.middles)
         and np.mean(found.missed**2 * found.totals) < MET * found.white
-        and found.own_errors()[0] < LEAST_ODDS
+        and found.own_errors()[0] < EVEN_ODDS
     )
 
 
@@ -196,7 +194,7 @@ def _own_errors(
     shared = (squares / spare - 1) / totals.mean()
     if flexible or missed:
         odds, likely = found.own_errors()
-        if odds < (LEAST_ODDS if flexible else LEAST_IF_FIXED):
+        if odds < (LEAST_ODDS if flexible else EVEN_ODDS):
             return None
         shared = likely if flexible else shared
     shared *= totals.sum() / (found.dof + len(x))
