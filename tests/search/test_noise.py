@@ -532,3 +532,19 @@ def test_values_that_differ_by_rounding_are_one_set_point():
     x = np.sort(np.tile(np.append(np.linspace(0, 10, 24), np.linspace(10, 0, 24)), 3))
     assert len(np.unique(x)) > 24
     assert_allclose(set_points(x)[1], np.linspace(0, 10, 24))
+
+
+def test_precise_readings_of_a_smooth_curve_have_no_errors_of_their_own():
+    for count, rng in zip(range(6, 13), generators(7), strict=True):
+        x = np.linspace(0, 1, count).repeat(5)
+        assert bf.fit("spline(x)", x, 1 / (x + 0.3) + rng.normal(0, 0.002, len(x))).noise == "independent"
+
+
+@pytest.mark.parametrize("model", ["poly(x, 3)", "poly(x)"])
+def test_set_points_with_errors_that_are_not_decisive(model):
+    points, shares = np.linspace(0, 1, 7), []
+    truth = 20 * points / (0.4 + points)
+    for rng in generators(40):
+        y = (truth + rng.normal(0, 0.6, 7)).repeat(8) + rng.normal(0, 0.3, 56)
+        shares.append(share_covered(bf.fit(model, points.repeat(8), y), points, truth))
+    assert np.mean(shares) > 0.8

@@ -26,7 +26,10 @@ from basisfit.solve.factors import common_axes
 UNSAMPLED = 1e-6
 #: So many clusters at most, with this many numbers in all, have their own say in the degrees of freedom.
 MOST_APART, MOST_ENTRIES = 40, 50_000
+#: What the model fills in grows by no more than this share of itself.
 MOST_EXCESS = 3.0
+#: The scores keep less than this share only along the levels' own coefficients.
+LEAST_KEPT = 0.01
 
 
 class _Rows(NamedTuple):
@@ -79,25 +82,29 @@ def by_clusters(
     sampled = _Sampled.of(parts)
     kept, axes, duals = sampled.kept(np.eye(len(seen)) - seen - prior, variance, model)
 
+    # From here on the coordinates are along those axes.
     filled = (1 - kept).clip(0) ** 2
     scores = scores @ axes * np.sqrt(np.where(kept > 1, 1 / kept.clip(1), 2 - kept))
-    model, means = (
-        congruent(model, axes),
-        shared @ axes * np.sqrt(1 - cluster.white + cluster.white / counts)[:, None],
-    )
-    own, between = scores.T @ scores, means.T @ means
+    means = shared @ axes * np.sqrt(1 - cluster.white + cluster.white / counts)[:, None]
+    model, own, between = congruent(model, axes), scores.T @ scores, means.T @ means
     within = (1 - between.diagonal() / (model.diagonal() + 1e-300)).clip(0)
-    louder = 1 + within * (0 if prior.any() else _excess(own.diagonal(), model.diagonal(), within, filled))
+    taken = float(np.sum(np.vecdot(totals, totals) / counts))
+    if prior.any():  # The model then has a cluster's levels differ freely, though they may be alike.
+        within = variance * np.vecdot(axes.T @ prior, axes.T) * (kept > LEAST_KEPT)
+        between, taken = np.diag(within), float(within.sum())
+    elif cluster.levelled:
+        between[:] = 0
+    louder = 1 + within * _excess(own.diagonal(), model.diagonal(), within, filled)
     roots = np.sqrt(filled * louder)
     meat = congruent(own + model * np.outer(roots, roots), duals.T) - variance * prior
 
-    # The model knows what lies between the clusters from as many of them as the fit has left it.
-    spare = max(len(counts) - float(np.sum(np.vecdot(totals, totals) / counts)), LEAST_DOF)
-    # What it fills in keeps a variance from nearing 0, so the scores count for less than their share.
+    # What the model fills in keeps a variance from nearing 0, so the scores count for less than their share.
     scattered = (1 - filled / louder) ** 2
-    modelled = congruent(between, (duals * (1 - scattered**2) ** 0.25).T) / math.sqrt(spare)
+    # It knows what lies between the clusters from as many of them as the fit has left it.
+    modelled = congruent(between, (duals * (1 - scattered**2) ** 0.25).T)
+    modelled /= math.sqrt(max(len(counts) - taken, LEAST_DOF))
     doubts = sampled.doubts(axes * np.sqrt(scattered / np.sqrt(kept.clip(0.5, 1))), duals)
-    stack = np.vstack([*doubts, modelled * (not cluster.levelled)])
+    stack = np.vstack([*doubts, modelled])
     return meat, Freedom(duals @ duals.T, stack, len(doubts), textbook.dof)
 
 
@@ -106,8 +113,8 @@ def _excess(own: Vector, model: Vector, within: Vector, filled: Vector) -> float
 
     Those that it fills in are taken to do the same, though a few cannot speak for many.
     """
-    weights = (within * (1 - filled)) ** 2
-    found = weights @ (own - (1 - filled) * model) / (weights @ model + 0.1 * (1 + filled @ within))
+    weights, due = (within * (1 - filled)) ** 2, (1 - filled) * model
+    found = weights @ (own - due) / (weights @ (due * within) + 0.05 * (1 + filled @ within))
     return float(np.clip(found, 0, MOST_EXCESS))
 
 
