@@ -172,6 +172,9 @@ def test_sorted_tables_and_misfits_are_no_logs():
     for y, by in ((2 * z + noise, "z"), (3 * (g % 3) + noise, "g"), (noise, ["g", "y"])):
         assert bf.fit("y ~ x", rows.assign(y=y).sort_values(by)).noise == "independent"
     assert "serial" not in bf.fit("y ~ x", log(9).assign(y=lambda rows: rows.x**2 + 0.2 * noise)).noise
+    day = np.datetime64("2024") + rng.integers(0, 365, 300).astype("m8[D]")
+    season = np.sin(day.astype(float) / 58) + noise
+    assert bf.fit("y ~ x", rows.assign(day=day, y=season)).noise == "independent"
     dose = np.arange(6).repeat(30)
     died = np.arange(180) % 30 < 4 * dose + 3
     assert bf.fit("died ~ dose", {"dose": dose, "died": 1.0 * died}, family="binomial").noise == "independent"

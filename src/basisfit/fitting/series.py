@@ -23,7 +23,6 @@ from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.noise.serial import Serial
 from basisfit.search.choose import choose
-from basisfit.search.noise import order
 from basisfit.search.noise.choose import MOST_RETUNED
 from basisfit.search.noise.screen import MOST_GROUPINGS, in_order, is_alike, time_lines
 from basisfit.search.noise.suspects import LEAST_ROWS, Seen, has_noise, suspects
@@ -147,6 +146,8 @@ def _by_levels(recipe: Recipe, batch: Batch, residuals: Vector) -> Iterator[View
 
 def _timed(job: Job, dates: list[str], head: View, alike: list[View]) -> tuple[Job, bool]:
     """With any unread date that orders the rows in time, or else whether they are `alike` for being in that order."""
+    from basisfit.search.noise import order
+
     recipe, batches, residuals = job.rows.recipe, _batches(job.survey), head[1]
     if alike and any(line.by is None for line in time_lines(recipe, *batches)):
         alike = []  # A pattern along an input was judged already.
@@ -154,12 +155,14 @@ def _timed(job: Job, dates: list[str], head: View, alike: list[View]) -> tuple[J
     logged = any(order.is_log(*view, recipe.number_columns) for view in alike)
     dated, key = _dated(job, dates)
     if dated is not job:
-        rows = dated.survey.head
-        ordered, runs = order.along(rows.values[key], residuals), restarts(rows.values[key])
-        if runs or in_order(rows, key, repeats=rows.size):
+        times = dated.survey.head.values[key]
+        rows, runs = order.along(times), restarts(times)
+        ordered = residuals[rows]
+        if runs or in_order(dated.survey.head, key, repeats=len(rows)):
             shows = bool(alike)
         else:
-            shows = is_alike(ordered, 0) and not order.is_misfit(*head, ordered)
+            shows = is_alike(ordered, 0, ALIKE_MANY) and not order.is_misfit(*head, ordered)
+            shows = shows and order.is_log(head[0][rows], ordered, recipe.number_columns)
         if shows and (runs or not (logged and order.is_smoother(residuals, ordered))):
             return dated, False
     return job, logged
@@ -180,6 +183,8 @@ def _dated(job: Job, dates: list[str]) -> tuple[Job, str]:
 
 def _restarting(job: Job) -> str | None:
     """The name of an input that starts again and again."""
+    from basisfit.search.noise import order
+
     names = job.rows.recipe.number_columns
     for batch in _batches(job.survey):
         for name in names:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Indices, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
 from basisfit.data.expression import quoted
@@ -24,9 +24,9 @@ SMOOTHER, WANDERING = 3.0, 2.3
 CARRIED = 2.5
 
 
-def along(x: Vector | Labels, residuals: Vector) -> Vector:
-    """In the order of x. Ties are shuffled, so that they tell nothing of the order of the rows."""
-    return residuals[np.lexsort((scrambled(np.arange(len(x))), x.codes if isinstance(x, Labels) else x))]
+def along(x: Vector | Labels) -> Indices:
+    """The order of x. Ties are shuffled, so that they tell nothing of the order of the rows."""
+    return np.lexsort((scrambled(np.arange(len(x))), x.codes if isinstance(x, Labels) else x))
 
 
 def is_smoother(ordered: Vector, other: Vector) -> bool:
@@ -37,7 +37,7 @@ def is_smoother(ordered: Vector, other: Vector) -> bool:
 
 def is_misfit(batch: Batch, residuals: Vector, ordered: Vector) -> bool:
     """Whether the residuals are as alike along an input as when so `ordered`, so that the model misses a pattern."""
-    rivals = (along(x, residuals) for x in batch.values.values())
+    rivals = (residuals[along(x)] for x in batch.values.values())
     return any(is_alike(rival, 0, SMOOTHER) and not is_smoother(ordered, rival) for rival in rivals)
 
 
@@ -75,7 +75,9 @@ def _carries_on(times: Vector, residuals: Vector) -> bool:
     turns = moves[1:][np.diff(steps[moves] > 0)]
     turns = turns[np.diff(turns, prepend=-1) > 1]
     # Between independent runs the mean square is χ², whose cube root is normal (Wilson and Hilferty).
-    share = np.mean((residuals[turns + 1] - residuals[turns - 1]) ** 2) / (2 * residuals.var())
+    width = min(max(len(times) // (6 * len(turns)), 1), 4)  # Sums of a few rows see through white noise.
+    sums = np.convolve(residuals, np.ones(width))
+    share = np.mean((sums[turns + width] - sums[turns - 1]) ** 2) / (2 * sums.var())
     variance = 2 / (9 * len(turns))
     return bool(np.cbrt(share) < 1 - variance - CARRIED * math.sqrt(variance))
 
