@@ -543,3 +543,12 @@ def test_a_valley_too_crooked_to_follow_has_no_profile():
     x = np.arange(300) / 300
     fit = quietly(bf.fit, "peaks(x, 5)", x, np.exp(-3 * x))
     assert "profile" not in str(fit.summary())
+
+
+@pytest.mark.parametrize("term", ["segments(x)", "decay(x)", "peaks(x)", "rational(x)"])
+def test_an_open_count_is_chosen_at_set_points(term):
+    rng = np.random.default_rng(0)
+    x = np.repeat(np.linspace(0, 9, 12), 8) + rng.normal(0, 0.01, 96)
+    y = 3 * np.exp(-x / 2) + rng.normal(0, 0.1, 12).repeat(8) + rng.normal(0, 0.01, 96)
+    fit = quietly(bf.fit, term, x, y)
+    assert fit.noise == "cluster(x)" and np.std(fit.predict(x) - 3 * np.exp(-x / 2)) < 0.15

@@ -32,7 +32,7 @@ def with_knots(
     formula: Formula, x: Expression, knots: tuple[float, ...], stiffness: tuple[float, ...] | None = None
 ) -> Formula:
     """For each spline of x whose size is open, unless it is periodic. A stiffness is that of a cubic."""
-    along = [b for b in growing(formula) if b.inputs == (x,) and not b.details()["period"]]
+    along = [b for b in growing(formula) if b.smooth and b.inputs == (x,) and not b.details()["period"]]
     along = [b for b in along if stiffness is None or b.details()["degree"] == 3]
     return formula.mapped(lambda basis: basis.knotted(knots, stiffness) if basis.bare() in along else basis)
 
