@@ -72,6 +72,10 @@ def on_a_drift(rng, t):
     return autoregressive(rng, len(t), 0.7) + 0.6 * autoregressive(rng, len(t), 0.99)
 
 
+def walk(rng, t):
+    return 0.3 * rng.normal(size=len(t)).cumsum()
+
+
 def heavy(rng, t):
     return autoregressive(rng, len(t), 0.8, innovations=lambda size: rng.standard_t(3, size) / 3**0.5)
 
@@ -321,6 +325,12 @@ SCENARIOS = [
     Scenario("9 set points, bent", "y ~ poly(x)", set_points(9, lambda u: 12 * np.exp(u), 0.25)),
     Scenario("AR 0.8, a step", "y ~ spline(t)", series(500, lambda u: u + 6 * (u > 0.6), ar(0.8))),
     Scenario("AR on a drift, spline", "y ~ spline(t)", series(800, line, on_a_drift)),
+    Scenario("AR on a drift, wave", "y ~ spline(t)", series(800, wave(1, 2), on_a_drift)),
+    Scenario("a walk, slope", "y ~ t", series(200, line, walk), None, ("t", 0.01)),
+    Scenario("a walk, 60 rows", "y ~ spline(t)", series(60, line, walk)),
+    Scenario("AR 0.85, 60 rows", "y ~ spline(t)", series(60, line, ar(0.85))),
+    Scenario("AR 0.85, 30 rows", "y ~ spline(t)", series(30, line, ar(0.85))),
+    Scenario("white, a wave in 40 rows", "y ~ spline(t)", series(40, wave(1.5), white(0.3))),
     Scenario("white, seven peaks", "y ~ spline(x)", spectrum),
 ]
 

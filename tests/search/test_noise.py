@@ -12,8 +12,9 @@ from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.data.rows import OneBatch
 from basisfit.noise.cluster import set_points
-from basisfit.noise.memories import summed
 from basisfit.noise.serial import Serial
+from basisfit.search.noise.likelihood import Likelihood
+from basisfit.search.noise.periodogram import Periodogram
 from basisfit.search.noise.shapes import is_simpler_than_noise
 from basisfit.search.noise.signal import is_signal
 from support import public
@@ -494,16 +495,45 @@ def test_a_spectrum_of_many_peaks_is_no_noise():
         assert np.std(bf.fit("spline(x)", x, truth + rng.normal(0, 0.35, 260)).predict(x) - truth) < 0.3
 
 
-def test_a_sum_of_forms_has_the_sum_of_their_covariances():
-    time, times = Expression.column("t"), np.array([0, 1, 1.5, 4, 9, 20])
-    quick = Serial(time, white=0.3, memories=(2.0,))
-    both = Serial(time, white=0.1, memories=(1.0, 30.0), shares=(0.4, 0.6))
-    apart, rows = np.abs(times - times[:, None]), OneBatch(Batch({"t": times}, 6))
-    expected = 2 * 0.7 * np.exp(-apart / 2) + 0.9 * (0.4 * np.exp(-apart) + 0.6 * np.exp(-apart / 30))
-    found = summed([quick, both], [2, 1]).covariance(
-        rows, lambda batch: 1.0 * (times[:, None] == batch.values["t"])
-    )
-    assert_allclose(3 * found, expected + 0.7 * np.eye(6))
+def test_a_periodogram_has_the_power_that_its_noise_would_give():
+    rng, line = np.random.default_rng(0), Serial(Expression.column("t"))
+    times = np.sort(rng.uniform(0, 150, 150))
+    gaps, rows = np.diff(times, prepend=-np.inf), OneBatch(Batch({"t": times}, 150))
+
+    def of(y):
+        likelihood = Likelihood(np.array([np.ones(150), times, y]), np.empty((0, 2)), gaps)
+        return Periodogram.of(likelihood, likelihood.at(line), times, np.ones(150))
+
+    first = of(rng.normal(size=150))
+    parts = np.bincount([0, 5, len(first.memories)], [0.2, 1, 3])
+    noise, variance = first.noise(line, parts)
+    root = np.linalg.cholesky(variance * noise.covariance(rows, lambda batch: np.eye(150)[:, : batch.size]))
+    assert_allclose(sum(of(column).powers for column in root.T), parts @ first.variances, rtol=0.25)
+
+
+@pytest.mark.parametrize("height", [0, 2])
+def test_a_band_allows_for_a_drift_that_hardly_shows(height):
+    x, shares = np.arange(700.0), []
+    for rng in generators(25):
+        y = height * np.sin(x / 100) + autoregressive(rng, 700, 0.7) + 0.6 * autoregressive(rng, 700, 0.99)
+        shares.append(share_covered(bf.fit("spline(x)", x, y), x, height * np.sin(x / 100)))
+    assert np.mean(shares) > 0.88
+
+
+def test_a_random_walk_seldom_has_a_slope():
+    fits = [bf.fit("x", np.arange(120.0), rng.normal(size=120).cumsum()) for rng in generators(80)]
+    assert sum(covers(fit, "x", 0) for fit in fits) >= 68
+
+
+@pytest.mark.parametrize("model", ["poly(x)", "spline(x)"])
+def test_a_short_walk_is_told_from_a_smooth_curve(model):
+    x = np.arange(50.0)
+    walks = [bf.fit(model, x, rng.normal(size=50).cumsum()) for rng in generators(25)]
+    curves = [
+        bf.fit(model, x, np.sin(x / rng.uniform(4, 12)) + rng.normal(0, 0.2, 50)) for rng in generators(40)
+    ]
+    assert sum(fit.noise == "serial(x)" for fit in walks) >= 17
+    assert sum(fit.noise != "independent" for fit in curves) <= 1
 
 
 def test_a_running_mean_of_noise_is_no_signal():

@@ -164,7 +164,11 @@ class Inference:
             and isinstance(line := self.noise.correlation, Serial)
             and isinstance(solved, Direct)
         ):
-            ahead = wanders_of(solved.learned.design, solved.shrink, solved.solution.edf, line.time.text)
+            shrink = solved.shrink
+            if solved.noise_sums() and shrink.any():
+                # A trend bends as the choice of its smoothness says, even if the errors go by louder noise.
+                shrink = self._sandwich.smoothed * solved.prior_weights() @ solved.learned.diagonals()
+            ahead = wanders_of(solved.learned.design, shrink, solved.solution.edf, line.time.text)
             textbook = replace(textbook, gaps=textbook.gaps + ahead)
         return self._sandwich.applied(textbook)
 

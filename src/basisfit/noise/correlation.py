@@ -69,6 +69,8 @@ class Range(NamedTuple):
     starts: Sequence[Vector]
     #: A weak prior draws them to the middle of the starts, but is flat above this.
     flat: float = math.inf
+    #: A step to try from the best start, along which Newton's would be short.
+    leap: Vector | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -134,6 +136,12 @@ class Correlation(ABC):
         _run(np.ascontiguousarray(values), self.links(gaps), np.array(self.shares), ends, sums, tails)
         return sums, tails
 
+    def spreads(self, values: Matrix, gaps: Vector) -> Matrix:
+        """(parts × columns): vRvᵀ for each of the `values`, where R is the correlation of that part alone."""
+        lagged = np.zeros((len(self.memories), len(values)))
+        _lag(np.ascontiguousarray(values.T), self.links(gaps), lagged)
+        return np.asarray(2 * lagged - np.vecdot(values, values))
+
 
 @loop
 def _innovate(values: Matrix, links: Matrix, shares: Vector, white: float, variances: Vector) -> None:
@@ -162,6 +170,18 @@ def _innovate(values: Matrix, links: Matrix, shares: Vector, white: float, varia
             gains[a] = gain = gain * scale
             for j in range(width):
                 state[j] += gain * row[j]
+
+
+@loop
+def _lag(values: Matrix, links: Matrix, lagged: Matrix) -> None:
+    """Σ vᵢvⱼ times their link, over each pair of rows with i no later than j."""
+    for part in range(len(links)):
+        state, total = np.zeros(values.shape[1]), lagged[part]
+        for i in range(len(values)):
+            link, row = links[part, i], values[i]
+            for j in range(len(row)):
+                state[j] = row[j] + link * state[j]
+                total[j] += state[j] * row[j]
 
 
 @loop

@@ -1,9 +1,8 @@
 """Serial noise that one time constant does not describe. Each form starts from the best that has only one."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -103,17 +102,6 @@ class Lagged(Rival):
         return replace(
             self, memories=(memory, memory * ratio), shares=shares, white=white_share(parameters[2])
         )
-
-
-def summed(forms: Sequence[Any], variances: Sequence[float]) -> Serial:
-    """The correlation of a sum of noises along one line, which have these forms and variances."""
-    pairs = list(zip(forms, variances, strict=True))
-    parts = np.concatenate([np.multiply(form.shares, size * (1 - form.white)) for form, size in pairs])
-    memories = tuple(memory for form in forms for memory in form.memories)
-    white = 1 - parts.sum() / sum(variances)
-    return Serial(
-        forms[0].time, forms[0].by, white=white, memories=memories, shares=tuple(parts / parts.sum())
-    )
 
 
 def rivals(simple: Serial, gaps: Vector) -> list[Rival]:

@@ -18,11 +18,16 @@ from basisfit.noise.correlation import Columns, Correlation, Places, Range, seri
 LEAST_ODDS, MOST_ODDS = -7.0, math.log(1e4)
 
 
+def usual_step(gaps: Vector) -> float:
+    """Of uneven times, one of the shorter."""
+    steps = gaps[np.isfinite(gaps) & (gaps > 0)]
+    return float(np.partition(steps, len(steps) // 4)[len(steps) // 4]) if len(steps) else 1.0
+
+
 def memory_range(gaps: Vector) -> tuple[float, float]:
     """The logarithms of the shortest and longest memory that rows with these gaps can show."""
-    steps = gaps[np.isfinite(gaps) & (gaps > 0)]
-    shortest = math.log(np.partition(steps, len(steps) // 4)[len(steps) // 4] if len(steps) else 1.0) - 1.5
-    return shortest, max(math.log((steps.sum() or 1) / np.isinf(gaps).sum()), shortest + 3)
+    shortest, starts = math.log(usual_step(gaps)) - 1.5, np.isinf(gaps)
+    return shortest, max(math.log((gaps[~starts].sum() or 1) / starts.sum()), shortest + 3)
 
 
 def outlasting(gaps: Vector) -> float:
@@ -72,9 +77,8 @@ class Serial(Correlation):
         shortest, longest = memory_range(gaps)
         memories = np.linspace(shortest + 1.5, longest - 1, min(5, 2 + int((longest - shortest) / 2)))
         starts = [np.array([memory, odds]) for memory in memories for odds in (-1.0, 2.0)]
-        return Range(
-            np.array([shortest, LEAST_ODDS]), np.array([longest + outlasting(gaps), MOST_ODDS]), starts
-        )
+        low, high = np.array([shortest, LEAST_ODDS]), np.array([longest + outlasting(gaps), MOST_ODDS])
+        return Range(low, high, starts, leap=np.array([0, 2.5]))  # Much noise has next to no white part.
 
     def at(self, parameters: Vector) -> Self:
         return replace(self, memories=(math.exp(parameters[0]),), white=white_share(parameters[1]))

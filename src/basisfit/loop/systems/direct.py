@@ -85,16 +85,19 @@ class Direct(Solved):
             return None
         return problem.gram[:-1, :-1], problem.meat
 
+    def prior_weights(self) -> Vector:
+        """Under a noise model, the weight of each term's penalty over the variance of the noise that it holds back."""
+        assert self.smoothing is not None
+        weights = self.smoothing.weights[: len(self.learned.penalties)]
+        return weights / smoothed_variances(self.problem, self.learned.diagonals(), weights)
+
     def as_evidence(self) -> "Direct":
         """For a search that scores least squares: with a problem whose noise is independent and of one level."""
         if self.problem.meat is None:
             return self
-        smoothing, count = self.smoothing, len(self.learned.penalties)
-        if smoothing is not None and count:
-            weights = smoothing.weights[:count]
-            smoothing = smoothing._replace(
-                weights=weights / smoothed_variances(self.problem, self.learned.diagonals(), weights)
-            )
+        smoothing = self.smoothing
+        if smoothing is not None and self.learned.penalties:
+            smoothing = smoothing._replace(weights=self.prior_weights())
         return replace(self, problem=effective(self.problem, factorised=True), smoothing=smoothing)
 
     def inverse(self) -> Inverse:

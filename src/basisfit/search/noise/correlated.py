@@ -1,49 +1,51 @@
 """Fitting one correlation to the residuals, in its simplest form and in the fuller ones."""
 
 import math
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from basisfit.basis.polynomial import Poly
+from basisfit.basis.spline import Spline
 from basisfit.core.arrays import EPSILON, Vector
+from basisfit.core.cached import cached_property
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import Correlation
-from basisfit.noise.memories import rivals, summed
+from basisfit.noise.memories import rivals
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import Level, robust_variance
-from basisfit.search.noise.likelihood import (
-    Evidence,
-    Likelihood,
-    few_series,
-    slope_variance,
-)
+from basisfit.search.noise.averaging import Forms
+from basisfit.search.noise.likelihood import Evidence, Likelihood, few_series
+from basisfit.search.noise.periodogram import Periodogram
 from basisfit.search.noise.sample import correlated_sample
 from basisfit.search.noise.signal import despiked
 from basisfit.search.noise.suspects import Seen
-from basisfit.solve.doubt import akaike_weights
 
 #: A correlation must raise twice the log likelihood by this much, and multiply some variance by this much.
 DECISIVE, MATERIAL = 7.0, 1.25
+#: Beside a curve that could follow it, that gain times its odds against any smooth curve must instead exceed this.
+#: About one in a hundred short tables of independent noise does. The gain itself must exceed the second.
+LIKELY, LEAST_GAIN = 22.0, 3.0
 #: A correlation that is decisive by less than this may be a curve with a few sharp bends.
 CLOSE_CALL = 24.0
 #: A fuller form could pass for any slow curve, so it pays for each degree of freedom that it takes from one:
 #: this much if that doubles the variance of the noise.
 TAKEN_COST = 1.2
-#: In the average, the best form leads by this much more, and one with less than this share is ruled out.
-LEAD, LEAST_WEIGHT = 1.0, 0.03
 #: So many innovations of this many standard deviations are steps, if that raises twice the log likelihood by this.
 MOST_STEPS, JUMP, LASTING = 6, 4.5, 4.0
 #: Under a robust loss, rows beyond this many of their own scales have no say in the correlation.
 OUTLYING = 3.5
 #: A run of them that is no longer than this share of the rows is no pair of steps.
 LONGEST_OUTLYING = 0.05
+#: A sample of this share of the rows shows their patterns whole.
+WHOLE = 0.9
 
 
-class Correlated(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Correlated:
     """A sample of the rows, fitted again under one correlation."""
 
     seen: Seen
@@ -52,6 +54,10 @@ class Correlated(NamedTuple):
     likelihood: Likelihood
     found: Evidence
     dof: float
+    #: Whether a term takes whatever smooth shape the rows show along the series.
+    flexible: bool
+    #: Whether the sample is one series, and nearly all of it.
+    whole: bool
     #: The first row after each step that its curve was given.
     steps: tuple[int, ...] = ()
 
@@ -70,7 +76,25 @@ class Correlated(NamedTuple):
 
     @property
     def is_decisive(self) -> bool:
-        return self.copied or (self.gain > DECISIVE and self.likelihood.inflation(self.found) > MATERIAL)
+        if self.copied:
+            return True
+        likely = self.gain > DECISIVE or (self.has_smooth_rival and self.beats_smooth_curves)
+        return likely and self.likelihood.inflation(self.found) > MATERIAL
+
+    @property
+    def has_smooth_rival(self) -> bool:
+        return self.flexible and self.whole
+
+    @property
+    def beats_smooth_curves(self) -> bool:
+        """Whether the rows are far likelier with serial noise than as any smooth curve with independent noise."""
+        return self.gain > LEAST_GAIN and self.forms.log_odds() > math.log(LIKELY / self.gain)
+
+    @cached_property
+    def forms(self) -> Forms:
+        """For a serial correlation."""
+        times, scales = self.correlation.places(self.seen.batch).times, self.seen.batch.root_weights / self.sd
+        return Forms.of(Periodogram.of(self.likelihood, self.found, times, scales), self.flexible)
 
     def pattern(self) -> Vector:
         """What its curve leaves, glitches aside."""
@@ -127,18 +151,31 @@ def _fitted(
     likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
     to_beat = 0.0 if rival is None else rival.likelihood.independent.score - rival.found.score
     bar = likelihood.independent.score - to_beat / 2 if to_beat > 2 * CLOSE_CALL else math.inf
-    trial = Correlated(seen, sd, likelihood, *likelihood.best(correlation, bar))
+    whole = seen.batch.size > WHOLE * job.survey.n and bool(np.isfinite(gaps[1:]).all())
+    trial = Correlated(
+        seen, sd, likelihood, *likelihood.best(correlation, bar), _is_flexible(job, correlation), whole
+    )
     return _with_steps(trial) if may_follow(job, trial) else trial
 
 
 def may_follow(job: Job, trial: Correlated) -> bool:
     """Whether a term can grow along the series, and the sample shows its patterns whole."""
-    return trial.seen.batch.size > 0.9 * job.survey.n and _can_grow(job, trial.correlation)
+    return trial.seen.batch.size > WHOLE * job.survey.n and _can_grow(job, trial.correlation)
 
 
 def _can_grow(job: Job, line: Correlation) -> bool:
     inputs = (x for basis in job.formula.bases() if basis.sizing() for x in basis.inputs)
     return isinstance(line, Serial) and any(line.time.name in x.columns for x in inputs)
+
+
+def _is_flexible(job: Job, line: Correlation) -> bool:
+    bases = (basis for basis in job.formula.bases() if isinstance(basis, Spline | Poly))
+    free = (
+        basis for basis in bases if (basis.sizing() or basis.smooth) and not basis.details().get("period")
+    )
+    return isinstance(line, Serial) and any(
+        line.time.name in x.columns for basis in free for x in basis.inputs
+    )
 
 
 def _with_steps(trial: Correlated) -> Correlated:
@@ -152,35 +189,22 @@ def _with_steps(trial: Correlated) -> Correlated:
     steps = (np.arange(len(squares)) >= rows[:, None]) * trial.seen.batch.root_weights / trial.sd
     likelihood = likelihood.beside(steps)
     found, dof = likelihood.best(trial.correlation)
-    stepped = Correlated(trial.seen, trial.sd, likelihood, found, dof, tuple(rows.tolist()))
+    stepped = replace(trial, likelihood=likelihood, found=found, dof=dof, steps=tuple(rows.tolist()))
     return stepped if found.score < as_shocks - LASTING else trial
 
 
-def fullest_form(simple: Correlated) -> tuple[Correlated, tuple[Serial, float] | None]:
-    """With the form of serial correlation that suits the rows best.
-
-    Also all the forms averaged by their likelihood, and its variance, if a slope is less sure under that.
-    """
+def fullest_form(simple: Correlated) -> Correlated:
+    """With the form of serial correlation that suits the rows best."""
     line, likelihood = simple.found.correlation, simple.likelihood
     if not isinstance(line, Serial):
-        return simple, None
-    forms, scores = [simple], [simple.found.score]
+        return simple
+    best, least = simple, simple.found.score
     for rival in rivals(line, likelihood.gaps):
-        found, dof = likelihood.best(rival, min(scores) - rival.cost)
+        found, dof = likelihood.best(rival, least - rival.cost)
+        if found.score + rival.cost >= least:
+            continue
         before, after = simple.found.fit, found.fit
         louder = min(max(before.misfit.precision / after.misfit.precision - 1, 0), 2)
-        forms.append(simple._replace(found=found, dof=dof))
-        scores.append(found.score + rival.cost + TAKEN_COST * louder * max(before.edf - after.edf, 0))
-    first = int(np.argmin(scores))
-    best, weights = forms[first], akaike_weights(np.array(scores) - LEAD * (np.arange(len(forms)) == first))
-    likely = [
-        (form.found, weight) for form, weight in zip(forms, weights, strict=True) if weight > LEAST_WEIGHT
-    ]
-    if len(likely) == 1:
-        return best, None
-    total = sum(weight for _, weight in likely)
-    slow = sum(weight * slope_variance(found, likelihood.gaps) for found, weight in likely) / total
-    if slow < MATERIAL * slope_variance(best.found, likelihood.gaps):
-        return best, None
-    variances = [weight / total / found.fit.misfit.precision for found, weight in likely]
-    return best, (summed([found.correlation for found, _ in likely], variances), sum(variances))
+        if (score := found.score + rival.cost + TAKEN_COST * louder * max(before.edf - after.edf, 0)) < least:
+            best, least = replace(simple, found=found, dof=dof), score
+    return best

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.core.tails import two_sided
 from basisfit.data.expression import Expression
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.errors import BasisfitError
@@ -17,7 +18,8 @@ from basisfit.noise.correlation import Correlation
 from basisfit.noise.model import Noise, no_curve
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import TRIALS, Level, fit_level, robust_variance
-from basisfit.search.noise.correlated import Correlated, correlated_as, fullest_form
+from basisfit.search.noise.correlated import MATERIAL, Correlated, correlated_as, fullest_form
+from basisfit.search.noise.likelihood import slope_variance
 from basisfit.search.noise.misfit import beneath_pattern, holds_signal, is_lack_of_fit
 from basisfit.search.noise.screen import likeness, varying_inputs
 from basisfit.search.noise.suspects import Seen, Suspects, has_noise
@@ -30,6 +32,10 @@ MEMORY_COST = 3.0
 MATERIAL_LEVEL = 1.3
 #: Residuals are corrected for their leverage if that takes no more than this many multiplications.
 LEVERAGE_WORK = 1.6e9
+#: An average over forms of noise has allowed for most of the doubt about them, so it has this many degrees of freedom.
+HEDGED_DOF = 10.0
+#: It needs so many slow waves beside the model, and more among several series, whose own levels hide a long memory.
+FEW_WAVES, MANY_WAVES = 3, 20
 
 
 class Finding(NamedTuple):
@@ -69,7 +75,7 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
             return Finding(trial=best)
     if best is None and level is None:
         return Finding()
-    fullest, hedge = (None, None) if best is None else fullest_form(best)
+    fullest = None if best is None else fullest_form(best)
     took = best and fullest and fullest.found.fit.edf < best.found.fit.edf - 2
     if auto and fullest and took and holds_signal(job, fullest):
         return Finding(trial=fullest)
@@ -86,9 +92,26 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
     curve = solved.curve(job.survey.n) if None in inputs else no_curve
     noise = Noise(text, words, variance, dof, correlation, level, curve)
     # What only a sample leaves in doubt is not worth a pass, as the other rows might rule it out.
-    if hedge and fullest and correlation is fullest.found.correlation and job.survey.n <= SAMPLE_ROWS:
-        noise = replace(noise, hedged=replace(noise, correlation=hedge[0], variance=hedge[1]))
+    if best and fullest and correlation is fullest.correlation and job.survey.n <= SAMPLE_ROWS:
+        noise = _hedged(noise, best, fullest, level_dof)
     return Finding(noise, fullest)
+
+
+def _hedged(noise: Noise, simple: Correlated, fullest: Correlated, level_dof: float) -> Noise:
+    """With the average over all forms of serial noise, if a slope is materially less sure under that."""
+    if not isinstance(line := simple.correlation, Serial):
+        return noise
+    if len((periodogram := simple.forms.whittle.periodogram).ranks) < (
+        FEW_WAVES if simple.whole else MANY_WAVES
+    ):
+        return noise
+    parts = simple.forms.cautious()
+    dof = max(noise.dof, min(HEDGED_DOF, level_dof))
+    widening = parts @ periodogram.slopes / slope_variance(fullest.found, fullest.likelihood.gaps)
+    if not widening * (two_sided(0.95, dof) / two_sided(0.95, noise.dof)) ** 2 > MATERIAL:
+        return noise
+    line, variance = periodogram.noise(line, parts)
+    return replace(noise, hedged=replace(noise, correlation=line, variance=variance, dof=dof))
 
 
 def _varying(job: Job, trial: Correlated) -> list[Expression | None]:

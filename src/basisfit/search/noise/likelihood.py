@@ -162,7 +162,7 @@ class Likelihood:
 
         The search is given up once it is unlikely to score below the `bar`.
         """
-        low, high, starts, flat = correlation.range(self.gaps)
+        low, high, starts, flat, leap = correlation.range(self.gaps)
         middle = np.mean([start for start in starts if start.max() <= flat], axis=0)
 
         def at(parameters: Vector, afresh: bool = False) -> _Trial:
@@ -176,6 +176,9 @@ class Likelihood:
 
         first = min((at(start, afresh=True) for start in starts), key=lambda trial: trial.score)
         self._resume_from(first.found)
+        if leap is not None:
+            first = min(first, at(first.parameters + leap), key=lambda trial: trial.score)
+            self._resume_from(first.found)
         if first.score > bar + HOPE + HOPE_PER_ROW * len(self.gaps):
             return first.found, LEAST_DOF
 
@@ -242,17 +245,19 @@ class Likelihood:
         return min(own, float(rival[0]) - self.gain(found) / 2) - best
 
 
+def slope_wave(rows: int) -> Matrix:
+    """What a slope is found from: the first cosine along the rows."""
+    return np.cos(np.linspace(0, math.pi, rows))[None]
+
+
 def slope_variance(found: Evidence, gaps: Vector) -> float:
-    """Of what a slope is found from: the first cosine along the rows."""
     assert found.correlation is not None
-    wave = np.cos(np.linspace(0, math.pi, len(gaps)))[None]
-    return float(_inflations(found.correlation, wave, gaps)[0] / found.fit.misfit.precision)
+    return float(_inflations(found.correlation, slope_wave(len(gaps)), gaps)[0] / found.fit.misfit.precision)
 
 
 def _inflations(correlation: Correlation, columns: Matrix, gaps: Vector) -> Vector:
-    squares = np.vecdot(columns, columns) + 1e-300
-    lagged = np.vecdot(correlation.running(columns, gaps)[0], columns)
-    return correlation.white + (1 - correlation.white) * (2 * lagged / squares - 1)
+    shared = np.array(correlation.shares) @ correlation.spreads(columns, gaps)
+    return correlation.white + (1 - correlation.white) * shared / (np.vecdot(columns, columns) + 1e-300)
 
 
 @dataclass(eq=False)

@@ -38,7 +38,9 @@ def is_lack_of_fit(job: Job, solved: Solved, trial: Correlated) -> bool:
         return True
     if not may_follow(job, trial):
         return False
-    # The curve that took the pattern for signal is a rival too, with each of its degrees of freedom a term.
+    if trial.has_smooth_rival:
+        return not trial.beats_smooth_curves
+    # Among several series or beside a cycle, the rival is the first fit, with each of its degrees of freedom a term.
     n, residuals, innovations = trial.seen.batch.size, trial.seen.residuals / trial.sd, trial.innovations()
     gain = (
         n * math.log(innovations @ innovations / (residuals @ residuals + 1e-300) + 1e-300)
