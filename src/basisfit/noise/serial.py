@@ -81,7 +81,8 @@ class Serial(Correlation):
         return Range(low, high, starts, leap=np.array([0, 2.5]))  # Much noise has next to no white part.
 
     def at(self, parameters: Vector) -> Self:
-        return replace(self, memories=(math.exp(parameters[0]),), white=white_share(parameters[1]))
+        memories, white = (math.exp(parameters[0]),), white_share(parameters[1])
+        return replace(self, memories=memories, shares=(1.0,), white=white)
 
     def parts(self) -> list[tuple[float, Correlation]]:
         if self.common is None:
