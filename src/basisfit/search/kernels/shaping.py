@@ -19,6 +19,8 @@ RELATIVE_WIDTHS = {"gaussian": 1.0, "matern52": 1.6, "matern32": 2.4}
 LEAST_GAIN, LEAST_DETAIL_GAIN = 2.0, 6.0
 #: A warp closes a hole of this share of the range, which no row can contradict. It must then gain this much more.
 HOLE_SHARE, HOLE_CHARGE = 0.2, 8.0
+#: Warps that gain this much more have changed the curve for which the kind was chosen. In few inputs it is revisited.
+RESHAPING_GAIN, FEW_INPUTS = 20.0, 3
 #: Fewer rows than these cannot tell a warp, or a second set of widths: in all, or for each width.
 WARP_ROWS, DETAIL_ROWS, DETAIL_ROWS_EACH = 20, 150, 15
 #: Only this many inputs are tried with a warp: those that count the most.
@@ -39,7 +41,8 @@ LEAST_LEFT = 5.0
 
 def best_kind(stage: Stage, index: int) -> Stage:
     """Ever rougher kinds for one kernel, for as long as that helps."""
-    for kind in list(RELATIVE_WIDTHS)[1:]:
+    kinds = list(RELATIVE_WIDTHS)
+    for kind in kinds[kinds.index(stage.marginal.covariances[index].function.kind) + 1 :]:
         covariance, own, trial = stage.marginal.covariances[index], stage.own(index), stage.trial
         widening = math.log(RELATIVE_WIDTHS[kind] / RELATIVE_WIDTHS[covariance.function.kind])
         covariance.named(own).widths[covariance.free] += widening
@@ -69,7 +72,10 @@ def warped(problem: Problem, stage: Stage, index: int) -> Stage:
     found = _straightened(found, index)
     if any(_has_hole(plain.x[:, k]) for k in found.marginal.covariances[index].positions):
         rival -= HOLE_CHARGE
-    return found if found.trial.score < rival else stage
+    if not found.trial.score < rival:
+        return stage
+    reshaped = found.trial.score < rival - RESHAPING_GAIN and len(kernel.inputs) <= FEW_INPUTS
+    return best_kind(found, index) if reshaped else found
 
 
 def _has_hole(x: Vector) -> bool:
