@@ -57,6 +57,10 @@ class Poly(Basis):
         exponents = monomials(len(keys), self.degree, self.interactions or len(keys))
         return Polynomials(keys, axes, exponents, setting.shiftable)
 
+    @property
+    def free_form(self) -> bool:
+        return self.degree is None
+
     def sizing(self) -> Sizing | None:
         return (
             Sizing(nested=True, least=1, first=20, last=40, limit=MOST_DEGREE)

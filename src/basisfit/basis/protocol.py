@@ -255,6 +255,11 @@ class Basis(ABC):
         """It is smooth along one input, as a spline is."""
         return self.smooth and not self.joint
 
+    @property
+    def free_form(self) -> bool:
+        """It takes whatever smooth shape the rows show along its inputs, so a slow noise can pass for its curve."""
+        return False
+
     def labels(self) -> tuple[Expression, ...]:
         """Columns that it reads as labels, beside its inputs."""
         return ()

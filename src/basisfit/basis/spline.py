@@ -61,6 +61,10 @@ class Spline(Basis):
         )
 
     @property
+    def free_form(self) -> bool:
+        return self.period is None
+
+    @property
     def least_size(self) -> int:
         return self.degree + 1 if self.period is None else 3
 

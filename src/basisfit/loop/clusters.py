@@ -18,14 +18,14 @@ from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import is_nested
 from basisfit.noise.loss import LOSSES
-from basisfit.result.freedom import LEAST_DOF, Freedom
+from basisfit.result.freedom import LEAST_DOF, MOST_DOUBTS, Freedom
 from basisfit.result.posterior import Posterior
 from basisfit.solve.factors import common_axes
 
 #: A direction in which the sample has less than this share counts as wholly taken.
 UNSAMPLED = 1e-6
-#: So many clusters at most, with this many numbers in all, have their own say in the degrees of freedom.
-MOST_APART, MOST_ENTRIES = 40, 50_000
+#: So many clusters at most have their own say in the degrees of freedom.
+MOST_APART = 40
 #: What the model fills in grows by no more than this share of itself.
 MOST_EXCESS = 3.0
 #: The scores keep less than this share only along the levels' own coefficients.
@@ -173,7 +173,7 @@ class _Sampled(NamedTuple):
         white, shared = self.white @ axes, self.shared @ axes
         sizes = np.add.reduceat(np.vecdot(white, white), [rows.start for rows in self.spans])
         sizes += np.vecdot(shared, shared)
-        apart, rest = np.split(np.argsort(-sizes), [min(MOST_APART, MOST_ENTRIES // axes.size)])
+        apart, rest = np.split(np.argsort(-sizes), [min(MOST_APART, MOST_DOUBTS // axes.size)])
         found = [
             white[self.spans[g]].T @ white[self.spans[g]] + np.outer(shared[g], shared[g]) for g in apart
         ]

@@ -14,14 +14,13 @@ from basisfit.core.arrays import Matrix, Vector, congruent, filled_rows_times, r
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.rows import AnyRows
 from basisfit.data.sample import thinned
-from basisfit.loop.clusters import MOST_ENTRIES, by_clusters
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import Columns
 from basisfit.noise.loss import LOSSES
 from basisfit.noise.model import Noise, gram, grams
 from basisfit.noise.varying import Level
-from basisfit.result.freedom import Freedom
+from basisfit.result.freedom import MOST_DOUBTS, Freedom
 from basisfit.result.posterior import Posterior
 from basisfit.solve.factors import cholesky, pivoted_root
 from basisfit.solve.problem import IllConditioned
@@ -114,6 +113,8 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
 
     plain, freedom = weighted(lambda batch: 1.0), None
     if isinstance(noise.correlation, Cluster):
+        from basisfit.loop.clusters import by_clusters
+
         both = grams(rows, plain, sd)
         seen, (meat, freedom) = both[0], by_clusters(noise.correlation, solved, textbook, witness, sd, both)
     elif known is not None:
@@ -147,7 +148,7 @@ def _by_level(
     noise: Noise, sample: Batch, columns: Columns, sd: RowValues, size: int, most: float
 ) -> Freedom | None:
     """From the error of a varying level, which is larger where few rows tell it."""
-    if noise.level is None or noise.level.root is None or len(noise.level.root) * size**2 > MOST_ENTRIES:
+    if noise.level is None or noise.level.root is None or len(noise.level.root) * size**2 > MOST_DOUBTS:
         return None
     errors = noise.level.errors(sample, noise.curve(sample))
     if np.sum(errors**2, axis=0).max() < 2 / MANY_DOF:

@@ -8,6 +8,8 @@ from basisfit.core.arrays import Matrix, Vector
 
 #: A variance that is hardly known is still bounded by the rows' own spread, which Student's t would forget.
 LEAST_DOF = 2.0
+#: The doubts hold at most so many numbers in all.
+MOST_DOUBTS = 50_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from basisfit.basis.polynomial import Poly
-from basisfit.basis.spline import Spline
 from basisfit.core.arrays import EPSILON, Vector
 from basisfit.core.cached import cached_property
 from basisfit.errors import BasisfitError
@@ -169,13 +167,8 @@ def _can_grow(job: Job, line: Correlation) -> bool:
 
 
 def _is_flexible(job: Job, line: Correlation) -> bool:
-    bases = (basis for basis in job.formula.bases() if isinstance(basis, Spline | Poly))
-    free = (
-        basis for basis in bases if (basis.sizing() or basis.smooth) and not basis.details().get("period")
-    )
-    return isinstance(line, Serial) and any(
-        line.time.name in x.columns for basis in free for x in basis.inputs
-    )
+    inputs = (x for basis in job.formula.bases() if basis.free_form for x in basis.inputs)
+    return isinstance(line, Serial) and any(line.time.name in x.columns for x in inputs)
 
 
 def _with_steps(trial: Correlated) -> Correlated:
