@@ -311,6 +311,7 @@ SCENARIOS = [
     ),
     Scenario("stacked runs", "y ~ spline(t)", stacked(5, 80, lambda r, n: autoregressive(r, n, 0.85))),
     Scenario("stacked levels", "y ~ spline(t)", stacked(10, 25, lambda r, n: r.normal() * np.ones(n))),
+    Scenario("stacked slopes", "y ~ spline(t)", stacked(12, 15, lambda r, n: r.normal() * np.arange(n) / 5)),
     Scenario("an unused date", "y ~ x", dated, 0),
     Scenario("a shuffled date", "y ~ x", reordered(dated, lambda rng, _: rng.random(500)), 0),
     Scenario("a log with no time", "y ~ x", logged(300, 0.9), 0),

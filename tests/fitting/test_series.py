@@ -34,6 +34,15 @@ def test_stacked_runs_are_as_if_they_were_named(options):
     assert (fit.stderr > 0.98 * named.stderr).all() and (fit.stderr < 1.5 * named.stderr).all()
 
 
+def test_runs_with_slopes_of_their_own_get_the_error_of_a_mean_of_those():
+    rng, t, ratios = np.random.default_rng(6), np.arange(10.0), []
+    for _ in range(10):
+        y = rng.normal(1, 0.2, (15, 1)) * t + rng.normal(0, 0.3, (15, 10))
+        fit = bf.fit("y ~ t", {"t": np.tile(t, 15), "y": y.ravel()})
+        ratios.append(fit.stderr[1] / (np.polyfit(t, y.T, 1)[0].std(ddof=1) / np.sqrt(15)))
+    assert_allclose(ratios, 1, atol=0.1)
+
+
 def test_runs_with_levels_of_their_own_are_left_out_whole(tmp_path):
     rng = np.random.default_rng(1)
     levels = rng.normal(size=12)

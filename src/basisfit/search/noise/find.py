@@ -36,6 +36,8 @@ LEVERAGE_WORK = 1.6e9
 HEDGED_DOF = 10.0
 #: It needs so many slow waves beside the model, and more among several series, whose own levels hide a long memory.
 FEW_WAVES, MANY_WAVES = 3, 20
+#: So many series have slopes of their own, if those have this many times the variance that serial noise gives them.
+LEAST_SERIES, OWN_SLOPES = 4, 1.1
 
 
 class Finding(NamedTuple):
@@ -91,10 +93,29 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
     text, words = described(job, correlation, [] if level is None else inputs)
     curve = solved.curve(job.survey.n) if None in inputs else no_curve
     noise = Noise(text, words, variance, dof, correlation, level, curve)
-    # What only a sample leaves in doubt is not worth a pass, as the other rows might rule it out.
-    if best and fullest and correlation is fullest.correlation and job.survey.n <= SAMPLE_ROWS:
-        noise = _hedged(noise, best, fullest, level_dof)
+    if best and fullest and correlation is fullest.correlation:
+        if _have_own_slopes(fullest):
+            noise = replace(noise, hedged=_as_clusters(job, solved, noise, level_dof))
+        elif (
+            job.survey.n <= SAMPLE_ROWS
+        ):  # What only a sample leaves in doubt, the other rows might rule out.
+            noise = _hedged(noise, best, fullest, level_dof)
     return Finding(noise, fullest)
+
+
+def _have_own_slopes(trial: Correlated) -> bool:
+    """Whether several series part from each other steadily, which no noise that fades would make them do."""
+    count = int(np.isinf(trial.likelihood.gaps).sum())
+    several = isinstance(line := trial.correlation, Serial) and line.by is not None and count >= LEAST_SERIES
+    return several and trial.likelihood.slope_scatter(trial.found) > OWN_SLOPES
+
+
+def _as_clusters(job: Job, solved: Solved, noise: Noise, level_dof: float) -> Noise:
+    """Serial noise with each series as a cluster, whose errors then come from the series' own residuals."""
+    assert isinstance(noise.correlation, Serial) and noise.correlation.by is not None
+    trial = correlated_as(job, solved, Cluster(noise.correlation.by), noise.level)
+    variance, dof = 1 / trial.found.fit.misfit.precision, 1 / (1 / trial.dof + 1 / level_dof)
+    return replace(noise, correlation=trial.correlation, variance=variance, dof=dof)
 
 
 def _hedged(noise: Noise, simple: Correlated, fullest: Correlated, level_dof: float) -> Noise:

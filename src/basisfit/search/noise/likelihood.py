@@ -217,6 +217,16 @@ class Likelihood:
             )
         )
 
+    def slope_scatter(self, found: Evidence) -> float:
+        """How many times more the series' own slopes scatter than the correlation would have them."""
+        assert found.correlation is not None
+        starts = np.flatnonzero(np.isinf(self.gaps))
+        sizes, times = np.diff(starts, append=len(self.gaps)), np.cumsum(np.nan_to_num(self.gaps, posinf=0))
+        times -= (np.add.reduceat(times, starts) / sizes).repeat(sizes)
+        slopes = np.add.reduceat(times * self.residuals(found), starts)
+        due = _inflations(found.correlation, times[None], self.gaps)[0] * (times @ times)
+        return float(slopes @ slopes * found.fit.misfit.precision / (due + 1e-300))
+
     def smooth_gain(self, found: Evidence, x: Vector, scales: Vector) -> float:
         """By how much a polynomial in x with independent noise beats the correlation, in BIC.
 
