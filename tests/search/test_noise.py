@@ -294,6 +294,17 @@ def test_a_level_that_follows_the_curve_or_another_column(tmp_path):
         fit.interval({"a": [2]}, "observation")
 
 
+def test_blanks_that_read_exactly_0_leave_the_other_rows_their_level():
+    widths = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        x = rng.gamma(2, 2, 600) * (rng.random(600) < 0.6)
+        fit = bf.fit("y ~ spline(x)", x, (x > 0) * (2 + rng.normal(size=600)))
+        low, high = fit.interval([2, 4, 6], "observation")
+        widths.append((high - low) / (2 * 1.96))
+    assert np.min(widths) > 0.7 and np.max(widths) < 1.4
+
+
 def test_weights_say_the_level():
     rng = np.random.default_rng(0)
     x = rng.uniform(size=300)

@@ -21,7 +21,7 @@ from basisfit.data.survey import Survey
 from basisfit.model.design import INTERCEPT, Design, Piece
 from basisfit.noise.loss import NORMAL_MEDIAN
 from basisfit.solve.problem import Problem
-from basisfit.solve.reml import restricted_fit
+from basisfit.solve.reml import RestrictedFit, restricted_fit
 
 #: The key in a batch under which the curve's own value is an input. No expression is spelled like it.
 CURVE_KEY = "the curve"
@@ -31,8 +31,9 @@ TRIALS = Expression("column", name="the trials")
 MOST_CELLS, ROWS_PER_CELL, MOST_STEPS = 12, 12, 25
 #: A step changes no row's log variance by more than this.
 FIRST_REACH = 3.0
-#: No variance counts as less than this share of the mean.
-FLOOR = 1e-5
+#: No variance counts as less than the first of these shares of the mean. Beside rows with no noise at all, such as
+#: blanks that read 0, a spline overshoots the jump. The next is tried if its mean is then this many times the rows'.
+FLOORS, OVERSHOT = (1e-5, 1e-3, 0.02, 0.2), 1.5
 #: log χ² on one degree of freedom has this mean.
 LOG_MEAN = -1.2704
 #: The most that a square counts for, in variances; what it then averages; and how that rises with the log variance.
@@ -112,15 +113,33 @@ def fit_level(
     design, diagonals = _design(batch, inputs, levels)
     columns = np.vstack([design.evaluate(batch), np.zeros(batch.size)])
     squares = np.maximum(squares / (squares.mean() or 1), 1e-12)
-    logs = np.log(np.maximum(squares, least := FLOOR * np.median(squares)))
-    floor, (most, mean, slope) = (least, BOUNDED) if robust else (FLOOR, UNBOUNDED)
-    working, fitted, start = logs - LOG_MEAN, np.zeros(batch.size), None
-    theta, move, reach = np.zeros(design.size), fitted, FIRST_REACH
+    for floor in FLOORS:
+        theta, point = _regressed(columns, diagonals, squares, floor, robust)
+        if (mean := np.exp(theta @ columns[:-1]).mean()) < OVERSHOT:
+            break
+    theta = theta - np.eye(1, design.size)[0] * math.log(mean)
+    columns_read = [x for x in inputs if x is not None and x is not TRIALS]
+    numbers = tuple(x for x in columns_read if label_key(x) not in levels)
+    origins = {name: origins[name] for x in numbers for name in x.columns if name in origins}
+    labels, root = (
+        tuple(x for x in columns_read if x not in numbers),
+        point.root / point.misfit.precision**0.5,
+    )
+    return Level(design, theta, numbers, labels, origins, root), point.edf
+
+
+def _regressed(
+    columns: Matrix, diagonals: Matrix, squares: Vector, floor: float, robust: bool
+) -> tuple[Vector, RestrictedFit]:
+    """The coefficients, and the last step's fit. The last of the `columns` is room for the working response."""
+    n = len(squares)
+    logs = np.log(np.maximum(squares, least := floor * np.median(squares)))
+    floor, (most, mean, slope) = (least, BOUNDED) if robust else (floor, UNBOUNDED)
+    working, fitted, start = logs - LOG_MEAN, np.zeros(n), None
+    theta, move, reach = np.zeros(len(columns) - 1), fitted, FIRST_REACH
     for _ in range(MOST_STEPS):
         columns[-1] = working
-        point = restricted_fit(
-            Problem(columns @ columns.T, None, batch.size, batch.size), diagonals, start=start
-        )
+        point = restricted_fit(Problem(columns @ columns.T, None, n, n), diagonals, start=start)
         # Scoring overshoots by far where a square is far above its level, so the reach shrinks at each turn back.
         before, move = move, point.theta @ columns[:-1] - fitted
         reach, size = reach / (1 + (move @ before < 0)), np.abs(move).max()
@@ -133,15 +152,7 @@ def fit_level(
         if share * size < 0.02:
             break
         working = fitted + (np.minimum((squares + floor) * np.exp(-fitted), most) - mean) / slope
-    theta = theta - np.eye(1, design.size)[0] * math.log(np.exp(fitted).mean())
-    columns_read = [x for x in inputs if x is not None and x is not TRIALS]
-    numbers = tuple(x for x in columns_read if label_key(x) not in levels)
-    origins = {name: origins[name] for x in numbers for name in x.columns if name in origins}
-    labels, root = (
-        tuple(x for x in columns_read if x not in numbers),
-        point.root / point.misfit.precision**0.5,
-    )
-    return Level(design, theta, numbers, labels, origins, root), point.edf
+    return theta, point
 
 
 def robust_variance(squares: Vector) -> float:
