@@ -36,8 +36,9 @@ LEVERAGE_WORK = 1.6e9
 HEDGED_DOF = 10.0
 #: It needs so many slow waves beside the model, and more among several series, whose own levels hide a long memory.
 FEW_WAVES, MANY_WAVES = 3, 20
-#: So many series have slopes of their own, if those have this many times the variance that serial noise gives them.
-LEAST_SERIES, OWN_SLOPES = 4, 1.1
+#: So many series have slopes of their own, if their variance exceeds what serial noise gives by this many of its
+#: standard errors. The bar is low, as the noise has stretched to cover some of them, unless the user named it.
+LEAST_SERIES, OWN_SLOPES, DESPITE_NAMED = 4, 0.7, 1.65
 
 
 class Finding(NamedTuple):
@@ -94,7 +95,7 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
     curve = solved.curve(job.survey.n) if None in inputs else no_curve
     noise = Noise(text, words, variance, dof, correlation, level, curve)
     if best and fullest and correlation is fullest.correlation:
-        if _have_own_slopes(fullest):
+        if _have_own_slopes(fullest, OWN_SLOPES if auto else DESPITE_NAMED):
             noise = replace(noise, hedged=_as_clusters(job, solved, noise, level_dof))
         elif (
             job.survey.n <= SAMPLE_ROWS
@@ -103,11 +104,11 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
     return Finding(noise, fullest)
 
 
-def _have_own_slopes(trial: Correlated) -> bool:
+def _have_own_slopes(trial: Correlated, bar: float) -> bool:
     """Whether several series part from each other steadily, which no noise that fades would make them do."""
     count = int(np.isinf(trial.likelihood.gaps).sum())
     several = isinstance(line := trial.correlation, Serial) and line.by is not None and count >= LEAST_SERIES
-    return several and trial.likelihood.slope_scatter(trial.found) > OWN_SLOPES
+    return several and trial.likelihood.slope_scatter(trial.found) > 1 + bar * math.sqrt(2 / count)
 
 
 def _as_clusters(job: Job, solved: Solved, noise: Noise, level_dof: float) -> Noise:
