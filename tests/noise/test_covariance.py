@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import basisfit as bf
+from basisfit.accumulate.local.engine import local_engine
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
 from basisfit.data.expression import Expression
@@ -107,6 +108,22 @@ def test_the_covariance_is_the_dense_sandwich(noise, weights):
     correlation = np.eye(300) if found.correlation is None else dense(found.correlation, table["t"], ids)
     solver = np.linalg.pinv(fit.matrix(table) * batch.root_weights[:, None]) * batch.root_weights
     assert_allclose(fit.cov, solver @ (correlation * np.outer(sd, sd)) @ solver.T, rtol=1e-6)
+
+
+@pytest.mark.parametrize("order", ["rising", "falling"])
+@pytest.mark.parametrize(
+    "terms", ["spline(t, k=200) + x", "spline(t, k=12) * spline(x, k=12) - 1", "id * spline(t)"]
+)
+def test_sums_over_the_local_functions_alone_are_the_dense_ones(terms, order):
+    table = drifting(6000) | {"id": np.array(["a", "b", "c"])[np.arange(6000) % 3]}
+    table["t"] = table["t"] if order == "rising" else -table["t"]
+    job = request(f"y ~ {terms}", table, noise="independent").surveyed(Options())
+    design, batch = choose(job).solved.learned.design, job.rows.collect()
+    serial = Serial(T, white=0.3, memories=(5.0, 900.0), shares=(0.6, 0.4), common=(0.2, 50.0))
+    engine = local_engine(design)
+    found = serial.meat(Chunked(batch, 2500), engine, lambda part: 1 + part.values["t"] / 1e4)
+    expected = serial.covariance(job.rows, lambda part: design.evaluate(part) * (1 + part.values["t"] / 1e4))
+    assert_allclose(found, expected, atol=1e-11 * abs(expected).max())
 
 
 @pytest.mark.parametrize("noise", ["auto", "serial(t, by=id)", "cluster(id) + varying(x)"])

@@ -2,12 +2,25 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.model.design import Design
+
+
+class Nonzero(NamedTuple):
+    """Of `size` functions, those that are not 0 on every row of a batch."""
+
+    size: int
+    positions: Indices | slice
+    #: (functions × rows).
+    values: Matrix
+
+    @staticmethod
+    def all_of(values: Matrix) -> "Nonzero":
+        return Nonzero(len(values), slice(None), values)
 
 
 class Engine(ABC):
@@ -36,3 +49,11 @@ class Engine(ABC):
     @abstractmethod
     def project(self, batch: Batch, values: Vector) -> Vector:
         """Φᵀ values."""
+
+    def nonzero(self, batch: Batch) -> Nonzero:
+        """Functions that span Φ's columns. Where they are local, neighbouring rows need few of them."""
+        return Nonzero.all_of(self.design.evaluate(batch))
+
+    def from_nonzero(self, half: Matrix) -> Matrix:
+        """ΦᵀRΦ, where `half` plus its transpose is the same for those functions."""
+        return half + half.T

@@ -13,9 +13,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from basisfit.accumulate.engine import Engine
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.jit import loop
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.data.columns import Labels, level_text
 from basisfit.data.expression import Expression
 from basisfit.data.rows import AnyRows
@@ -108,11 +109,15 @@ class Correlation(ABC):
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
         """CRCᵀ over all the rows, where R is their correlation matrix. It takes one pass."""
 
+    def meat(self, rows: AnyRows, engine: Engine, scale: RowValues) -> Matrix:
+        """The `covariance` of the engine's columns, each row times its scale."""
+        return self.covariance(rows, lambda batch: engine.design.evaluate(batch) * scale(batch))
+
     def beside(self, formula: Formula, sample: Batch) -> Self:
         """Less whatever of it the model's own terms take."""
         return self
 
-    def parts(self) -> "list[tuple[float, Correlation]]":
+    def parts(self) -> "Sequence[tuple[float, Correlation]]":
         """It is the sum of these chains, each with its share."""
         return [(1.0, self)]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from basisfit.accumulate.dense import blocks
-from basisfit.accumulate.passes import accumulate
+from basisfit.accumulate.passes import accumulate, engine_for
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.expression import Expression
@@ -62,9 +62,8 @@ class Noise:
     def meat(self, design: Design, rows: Rows, n: int) -> Matrix:
         """The covariance of ΦᵀWy, from one pass."""
         if self.correlation is not None:
-            return self.covariance(
-                rows, lambda batch: design.evaluate(batch) * (batch.root_weights * self.sd(batch))
-            )
+            engine = engine_for(design, n)
+            return self.correlation.meat(rows, engine, lambda batch: batch.root_weights * self.sd(batch))
         scaled = rows.transformed(lambda batch: replace(batch, weights=batch.weighted(self.variances(batch))))
         return accumulate(design, scaled, n, 0.0).gram[:-1, :-1]
 

@@ -1,21 +1,24 @@
 """serial(t): a first-order autoregression in continuous time, with white noise on top, as loggers have."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from basisfit.accumulate.dense import blocks
+from basisfit.accumulate.engine import Engine, Nonzero
 from basisfit.core.arrays import Indices, Matrix, Vector
-from basisfit.data.batch import Batch
+from basisfit.data.batch import Batch, RowValues
 from basisfit.data.expression import Expression
 from basisfit.data.rows import AnyRows, label_key
 from basisfit.noise.correlation import Columns, Correlation, Places, Range, series_numbers
 
 #: Of the shared part, as logarithms. Some white noise keeps two rows at one time apart.
 LEAST_ODDS, MOST_ODDS = -7.0, math.log(1e4)
+#: So many rows show how many columns a block will need.
+FIRST_ROWS = 256
 
 
 def usual_step(gaps: Vector) -> float:
@@ -84,7 +87,7 @@ class Serial(Correlation):
         memories, white = (math.exp(parameters[0]),), white_share(parameters[1])
         return replace(self, memories=memories, shares=(1.0,), white=white)
 
-    def parts(self) -> list[tuple[float, Correlation]]:
+    def parts(self) -> "Sequence[tuple[float, Serial]]":
         if self.common is None:
             return [(1.0, self)]
         share, memory = self.common
@@ -94,47 +97,70 @@ class Serial(Correlation):
         ]
 
     def covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
-        if self.common is None:
-            return self._own_covariance(rows, columns)
-        return np.asarray(sum(share * part.covariance(rows, columns) for share, part in self.parts()))
+        half = self._half(rows, lambda batch: Nonzero.all_of(columns(batch)))
+        return half + half.T
 
-    def _own_covariance(self, rows: AnyRows, columns: Columns) -> Matrix:
+    def meat(self, rows: AnyRows, engine: Engine, scale: RowValues) -> Matrix:
+        def columns(batch: Batch) -> Nonzero:
+            found = engine.nonzero(batch)
+            found.values[:] *= scale(batch)
+            return found
+
+        return engine.from_nonzero(self._half(rows, columns))
+
+    def _half(self, rows: AnyRows, columns: Callable[[Batch], Nonzero]) -> Matrix:
+        """Its sum with its transpose is the covariance."""
+        if self.common is not None:
+            return np.asarray(sum(share * part._half(rows, columns) for share, part in self.parts()))
+
         def summarise(batch: Batch) -> _Stretch | None:
             if not batch.size:
                 return None
             order = self.places(batch).order()
             ordered = batch if (order[1:] > order[:-1]).all() else batch[order]
-            parts = blocks(ordered, len(columns(batch[:1])))
-            return reduce(self._joined, (self._stretch(part, columns) for _, part in parts))
+            size, _, first = columns(ordered[:FIRST_ROWS])
+            half, found = np.zeros((size, size)), None
+            for _, part in blocks(ordered, len(first)):
+                own = columns(part)
+                stretch = self._stretch(part, own, half)
+                found = stretch if found is None else self._joined(found, stretch, own.positions)
+            return found
 
         def merge(a: _Stretch | None, b: _Stretch | None) -> _Stretch | None:
-            return self._joined(a, b) if a and b else a or b
+            return self._joined(a._replace(half=a.half + b.half), b) if a and b else a or b
 
         try:
             found = rows.reduce(summarise, merge, "Correlating")
         except _OutOfOrder:  # Chunks that overlap in time cannot be joined, so the rows are sorted in memory.
             found = summarise(rows.collect())
         assert found is not None
-        return (1 - self.white) * (found.lagged + found.lagged.T - found.gram) + self.white * found.gram
+        return found.half
 
-    def _stretch(self, batch: Batch, columns: Columns) -> "_Stretch":
-        places, values = self.places(batch), columns(batch)
+    def _stretch(self, batch: Batch, columns: Nonzero, half: Matrix) -> "_Stretch":
+        """It adds the pairs of these rows to `half`."""
+        places, (size, at, values) = self.places(batch), columns
         gaps = places.gaps()
         starts = np.flatnonzero(np.isinf(gaps))
-        ends, (sums, tails) = np.append(starts[1:], batch.size) - 1, self.running(values, gaps)
+        ends, (sums, lasts) = np.append(starts[1:], batch.size) - 1, self.running(values, gaps)
+        sums *= 1 - self.white
+        sums += (self.white - 0.5) * values  # A row's product with itself is in both halves.
+        half[(at, at) if isinstance(at, slice) else np.ix_(at, at)] += sums @ values.T
         fading = self.links(places.times - np.repeat(places.times[starts], ends + 1 - starts))
-        if len(starts) == 1:
-            heads = (fading @ values.T)[None]
-        else:
-            heads = np.stack([np.add.reduceat(values * each, starts, axis=1).T for each in fading], axis=1)
-        firsts, lasts = places.times[starts], places.times[ends]
-        return _Stretch(
-            sums @ values.T, values @ values.T, places.series[starts], firsts, lasts, heads, tails
+        heads, tails = np.zeros((2, *lasts.shape[:2], size))
+        tails[:, :, at], heads[:, :, at] = (
+            lasts,
+            (
+                (fading @ values.T)[None]
+                if len(starts) == 1
+                else np.stack([np.add.reduceat(values * each, starts, axis=1).T for each in fading], axis=1)
+            ),
         )
+        return _Stretch(half, places.series[starts], places.times[starts], places.times[ends], heads, tails)
 
-    def _joined(self, a: "_Stretch", b: "_Stretch") -> "_Stretch":
+    def _joined(self, a: "_Stretch", b: "_Stretch", at: Indices | slice = slice(None)) -> "_Stretch":
+        """It adds the pairs with a row in each to `a.half`. Only the columns `at` are not 0 in b."""
         _, i, j = np.intersect1d(a.series, b.series, assume_unique=True, return_indices=True)
-        both = [np.concatenate(pair) for pair in zip(a[2:], b[2:], strict=True)]
+        both = [np.concatenate(pair) for pair in zip(a[1:], b[1:], strict=True)]
         _, firsts, lasts, heads, tails = both
         j += len(a.series)
         forward = lasts[i] <= firsts[j]
@@ -145,22 +171,23 @@ class Serial(Correlation):
         def across(gaps: Vector) -> Matrix:
             return self.links(gaps).T[:, :, None]
 
-        reaching = tails[early] * across(firsts[late] - lasts[early]) * np.array(self.shares)[:, None]
-        lagged = a.lagged + b.lagged + np.tensordot(reaching, heads[late], ((0, 1), (0, 1)))
+        shares = (1 - self.white) * np.array(self.shares)[:, None]
+        reaching = tails[early] * across(firsts[late] - lasts[early]) * shares
+        at = at if forward.all() else slice(None)
+        a.half[at] += np.tensordot(heads[late][:, :, at], reaching, ((0, 1), (0, 1)))
         heads[early] += heads[late] * across(firsts[late] - firsts[early])
         tails[early] = tails[late] + tails[early] * across(lasts[late] - lasts[early])
         lasts[early] = lasts[late]
         kept = np.ones(len(firsts), bool)
         kept[late] = False
-        return _Stretch(lagged, a.gram + b.gram, *(each[kept] for each in both))
+        return _Stretch(a.half, *(each[kept] for each in both))
 
 
 class _Stretch(NamedTuple):
     """What a run of rows adds to the covariance, and what joins it to the runs before and after."""
 
-    #: Σ cᵢcⱼᵀ times their link, over each pair of rows with i no later than j; and over i = j alone.
-    lagged: Matrix
-    gram: Matrix
+    #: Σ cᵢcⱼᵀ times their correlation, over each pair of rows once, and half of that for i = j.
+    half: Matrix
     #: For each series: its first and last time, and for each part its columns summed as they fade from those.
     series: Indices
     firsts: Vector

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from basisfit.accumulate.engine import Engine
+from basisfit.accumulate.engine import Engine, Nonzero
 from basisfit.accumulate.local import RUN
 from basisfit.accumulate.local.runs import Margin, Runs, dense_runs, margin_of
 from basisfit.basis.structure import Indicators, Piecewise
@@ -156,18 +156,35 @@ class LocalEngine(Engine):
             add_projections(*runs[:2], 0, read_only(values[rows]), projections)
         return self.to_free(_folded(projections)[: self.offsets[-1], None])[:, 0]
 
+    def nonzero(self, batch: Batch) -> Nonzero:
+        from basisfit.accumulate.local.loops import spread_out
+
+        runs, used = self._filled(Runs.empty(self.run_count, batch.size), batch), np.zeros(self.padded)
+        used[runs.starts] = 1
+        positions = np.flatnonzero(np.convolve(used, np.ones(RUN))[: self.padded])
+        rows, values = np.empty(self.padded, np.intp), np.zeros((len(positions), batch.size))
+        rows[positions] = np.arange(len(positions))
+        spread_out(*runs[:2], rows, values)
+        return Nonzero(self.padded, positions, values)
+
+    def from_nonzero(self, half: Matrix) -> Matrix:
+        return self.gram(np.vstack([half, np.zeros(len(half))]))[:-1, :-1]
+
     def runs(self, batch: Batch) -> Iterator[tuple[slice, Batch, Runs]]:
         """The batch in parts whose runs stay in cache, but long enough that threads seldom wait for the GIL."""
         parts = spans(batch.size, max(512, 48_000 // self.run_count))
         room = Runs.empty(self.run_count, max(rows.stop - rows.start for rows in parts))
         for rows in parts:
-            part, used = batch[rows], 0
-            runs = room.shortened(part.size)
-            for block, offset in zip(self.blocks, self.offsets, strict=False):
-                used += runs.after(used).fill([self.margins[m] for m in block.margins], part, offset)
-            if self.dense:
-                dense_runs(self._dense_design.evaluate(part), self.offsets[-2], runs.after(used))
-            yield rows, part, runs
+            part = batch[rows]
+            yield rows, part, self._filled(room.shortened(part.size), part)
+
+    def _filled(self, runs: Runs, batch: Batch) -> Runs:
+        used = 0
+        for block, offset in zip(self.blocks, self.offsets, strict=False):
+            used += runs.after(used).fill([self.margins[m] for m in block.margins], batch, offset)
+        if self.dense:
+            dense_runs(self._dense_design.evaluate(batch), self.offsets[-2], runs.after(used))
+        return runs
 
     def to_free(self, raw: Matrix) -> Matrix:
         """Zᵀ raw, where the free functions are the raw ones times Z."""

@@ -72,6 +72,16 @@ def transpose(columns: Matrix, offset: int, starts: Indices, values: Matrix, wid
 
 
 @loop
+def spread_out(starts: Indices, values: Matrix, rows: Indices, columns: Matrix) -> None:
+    """Add runs to dense (functions × rows), in which function j is `rows[j]`."""
+    for r in range(len(starts)):
+        for i in range(columns.shape[1]):
+            first = rows[starts[r, i]]
+            for k in range(RUN):
+                columns[first + k, i] += values[r, i, k]
+
+
+@loop
 def multiply(
     factor_starts: Indices,
     factor_values: Matrix,
