@@ -86,17 +86,17 @@ class Fit(Estimate):
 
         return integral(self, a, b, stderr, scale)
 
-    def maximum(self) -> "Extreme":
+    def maximum(self, *, scale: str | None = None) -> "Extreme":
         """The highest point within the data: `at`, `at_stderr`, `value`, `stderr` and `on_edge`."""
         from basisfit.result.calculus.extremes import extreme
 
-        return extreme(self, 1)
+        return extreme(self, 1, scale)
 
-    def minimum(self) -> "Extreme":
+    def minimum(self, *, scale: str | None = None) -> "Extreme":
         """The lowest point within the data, as from `maximum`."""
         from basisfit.result.calculus.extremes import extreme
 
-        return extreme(self, -1)
+        return extreme(self, -1, scale)
 
     def inverse(
         self,

@@ -69,3 +69,33 @@ def test_a_date_a_pole_and_a_constant():
         bf.fit("I(1 / x)", x, 1 / x).maximum()
     with pytest.raises(bf.BasisfitError, match="no inputs"):
         fitted("constant").minimum()
+
+
+def test_the_place_of_a_spline_s_broad_top_is_covered():
+    x, covered = np.linspace(0, 1, 200), []
+    for y in 4 * x * (1.1 - x) + np.random.default_rng(8).normal(0, 0.2, (150, 200)):
+        top = bf.fit("spline(x)", x, y, noise="independent").maximum()
+        covered.append(abs(top.at["x"] - 0.55) < 1.97 * top.at_stderr["x"])
+    assert 0.92 < np.mean(covered) < 0.99
+
+
+def test_a_smooth_top_that_is_well_measured_has_the_delta_method_s_error():
+    rng = np.random.default_rng(4)
+    a, b = rng.uniform(-1, 1, (2, 2000))
+    y = -((a - 0.2) ** 2) - (a - b) ** 2 + rng.normal(0, 0.003, 2000)
+    fit = bf.fit("spline(a, k=6) * spline(b, k=6)", {"a": a, "b": b}, y)
+    top = fit.maximum()
+    rows = {name: top.at[name] + 1e-5 * step for name, step in zip("ab", np.eye(2, 3, 1), strict=True)}
+    slopes = np.linalg.solve([[4, -2], [-2, 2]], (fit.matrix(rows)[1:] - fit.matrix(rows)[0]) / 1e-5)
+    assert list(top.at_stderr.values()) == pytest.approx(
+        np.diag(slopes @ fit.cov @ slopes.T) ** 0.5, rel=0.05
+    )
+
+
+@pytest.mark.parametrize("left", ["log(y)", "I(1 / y)"])
+def test_a_top_in_natural_units(left):
+    fit = bf.fit(f"{left} ~ poly(x, 2)", P)
+    top, values = fit.maximum(scale="original"), fit.predict(np.linspace(40, 90, 5001), scale="original")
+    assert top.value == pytest.approx(values.max()) and not top.on_edge
+    assert top.stderr == pytest.approx(fit.predict(top.at["x"], stderr=True, scale="original")[1])
+    assert fit.minimum(scale="original").value == pytest.approx(values.min())

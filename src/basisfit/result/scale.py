@@ -142,10 +142,16 @@ def statistic(estimate: Estimate, scale: Scale) -> str:
     """What the curve is of its quantity. Undoing a left side that falls turns one tail into the other."""
     if (quantile := estimate.facts.quantile) is None:
         return scale.statistic
+    tau = quantile.tau if rises(estimate, scale) else 1 - quantile.tau
+    return "median" if tau == 0.5 else f"{tau:g} quantile"
+
+
+def rises(estimate: Estimate, scale: Scale) -> bool:
+    """Whether the quantity rises with the curve."""
+    if isinstance(scale, MeanScale):
+        return scale.family.link.rising
     low, high = scale.undone(np.array(estimate.facts.ranges[scale.left.text]))
-    return (
-        "median" if quantile.tau == 0.5 else f"{quantile.tau if low <= high else 1 - quantile.tau:g} quantile"
-    )
+    return bool(low <= high)
 
 
 def mean_scale(estimate: Estimate, name: str | None) -> MeanScale | None:

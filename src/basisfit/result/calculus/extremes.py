@@ -16,7 +16,7 @@ from basisfit.result.domain import Domain
 from basisfit.result.estimate import Estimate, response_spread
 from basisfit.result.functionals import Functional, variances
 from basisfit.result.new_rows import value_text
-from basisfit.result.scale import mean_scale, scale_of
+from basisfit.result.scale import rises, scale_of
 
 #: With several inputs, the search climbs from the best few of many points.
 POINTS, STARTS, MOST_SWEEPS = 4_000, 6, 10
@@ -26,6 +26,8 @@ TIE = 1e-11
 LEVEL = 1e-8
 #: A curve that goes this many spreads beyond its rows has a pole.
 FARTHEST = 1e9
+#: A smooth's slope is followed over so many points each way from a top, until it is this many standard errors from 0.
+RIDGE_POINTS, SURE = 100, 1.96
 
 
 @dataclass(frozen=True)
@@ -41,21 +43,18 @@ class Extreme:
     on_edge: bool
 
 
-def extreme(estimate: Estimate, sign: int) -> Extreme:
-    """The maximum of the curve times `sign`."""
+def extreme(estimate: Estimate, sign: int, scale: str | None = None) -> Extreme:
+    """The maximum of the curve on this scale, times `sign`."""
     if not estimate.recipe.inputs:
         raise BasisfitError(f"{estimate.formula} has no inputs, so it is the same everywhere. Use predict.")
-    mean = mean_scale(estimate, None)
-    search = _Search(
-        Curve(estimate), Domain.of(estimate), sign if not mean or mean.family.link.rising else -sign
-    )
+    shown = scale_of(estimate, scale)
+    search = _Search(Curve(estimate), Domain.of(estimate), sign if rises(estimate, shown) else -sign)
     domain, point = search.domain, search.best()
     rows, count = domain.rows(point[:, None]), len(domain.columns)
     at: dict[str, Any] = dict(zip(domain.columns, point.tolist(), strict=False))
-    shown, height = scale_of(estimate, None), search.curve(rows)
-    value = float(shown.undone(height)[0])
+    height = search.curve(rows)
     low, high = estimate.facts.ranges[str(estimate.recipe.response)]
-    if not abs(value - low) <= FARTHEST * (high - low or abs(low) or 1):
+    if not abs(scale_of(estimate, None).undone(height)[0] - low) <= FARTHEST * (high - low or abs(low) or 1):
         where = (f"{name} = {value_text(x, estimate.recipe.origins.get(name))}" for name, x in at.items())
         raise BasisfitError(
             f"the curve is unbounded near {', '.join(where)}. Use a model with no pole there."
@@ -66,6 +65,9 @@ def extreme(estimate: Estimate, sign: int) -> Extreme:
         at.setdefault(estimate.recipe.inputs[key].title, levels[int(code)])
     inside = search.inside(point)
     places = dict(zip([domain.columns[i] for i in inside], search.stderr(point).tolist(), strict=True))
+    with np.errstate(all="ignore"):
+        # A curve may go past all that the left side can reach, as 1 / y does at 0.
+        value = float(shown.ends(height, height)[0][0] if scale == "original" else shown.undone(height)[0])
     # The curve is level there, so a small error in the place adds none to the value.
     stderr = float((np.sqrt(variances(Functional.at(search.curve, rows))) / shown.rates(height))[0])
     return Extreme(at, dict.fromkeys(at, math.nan) | places, value, stderr, len(inside) < count)
@@ -171,17 +173,40 @@ class _Search:
         inverse, widths = np.linalg.inv(bend), (self.domain.highs - self.domain.lows)[inside]
         if (np.abs(inverse @ values) > 1e-5 * widths).any():  # It is a corner, where the slopes are not 0.
             return np.full(len(inside), np.nan)
-        count = len(inside)
-        return np.sqrt(
-            variances(
-                *(
-                    Functional(
-                        each.curve, each.rows[np.arange(each.rows.size).repeat(count)], each.weights * row
-                    )
-                    for each, row in zip(slopes, inverse, strict=True)
-                )
-            )
-        )
+        moves = self._moves(np.repeat(point[:, None], len(inside), axis=1), inside, inverse)
+        errors = np.sqrt(variances(*moves))
+        if not any(term.penalty for term in self.curve.estimate.terms):
+            return errors
+        return np.array([self._followed(point, inverse, i, error) for i, error in enumerate(errors)])
+
+    def _moves(self, points: Matrix, inside: list[int], inverse: Matrix) -> list[Functional]:
+        """The parts of H⁻¹ times the slopes, with a row of H⁻¹ for each point."""
+        slopes = [self._derivative(points, i) for i in inside]
+        return [
+            replace(each, weights=each.weights * row) for each, row in zip(slopes, inverse.T, strict=True)
+        ]
+
+    def _followed(self, point: Vector, inverse: Matrix, axis: int, error: float) -> float:
+        """From the stretch of the ridge on which the slope might be 0 (Fieller 1954).
+
+        A smooth's H is noisy, and it is often the noise that sharpens a top, so the first-order `error` is too small.
+        """
+        if not error > 0:
+            return error
+        inside, ridge, sides = self.inside(point), inverse[axis] / inverse[axis, axis], []
+        for way in (ridge, -ridge):
+            ends = np.where(way > 0, self.domain.highs[inside], self.domain.lows[inside]) - point[inside]
+            room = np.min(ends[way != 0] / way[way != 0])
+            steps = np.geomspace(min(error, room) / 4, room, RIDGE_POINTS)
+            points = np.repeat(point[:, None], len(steps), axis=1)
+            points[inside] += np.outer(way, steps * (1 - 1e-9))
+            moves = self._moves(points, inside, np.tile(inverse[axis] * way[axis], (len(steps), 1)))
+            with np.errstate(all="ignore"):
+                falls = sum(each.of(each.curve) for each in moves) / np.sqrt(variances(*moves))
+            falls = np.maximum.accumulate(np.append(0, np.nan_to_num(falls)))
+            unbounded = max(room, SURE * error)
+            sides.append(np.interp(SURE, falls, np.append(0, steps), right=unbounded))
+        return float(np.mean(sides)) / SURE
 
     def _bend(self, point: Vector) -> Matrix | None:
         """The second derivatives along the numbers that are inside their range, if the curve falls along all."""
@@ -195,10 +220,11 @@ class _Search:
         sound = inside and np.isfinite(scaled).all() and np.linalg.eigvalsh(scaled)[0] > 1e2 * self.tie
         return bend if sound else None
 
-    def _derivative(self, point: Vector, *axes: int) -> Functional:
+    def _derivative(self, point: Vector | Matrix, *axes: int) -> Functional:
+        """At one point, or at each column."""
         counts = Counter(self.domain.columns[axis] for axis in axes)
         curve = replace(self.curve, jets=Jets(tuple(counts), tuple(counts.values())))
-        exact = Functional.at(curve, self.domain.rows(point[:, None]))
+        exact = Functional.at(curve, self.domain.rows(point.reshape(len(point), -1)))
         try:
             curve(exact.rows)
         except BasisfitError:  # A custom basis has no derivative.
