@@ -113,6 +113,14 @@ def test_a_loaded_fit_has_a_report(opened, tmp_path):
     assert "undefined" in page.inner_text("#caution")
 
 
+def test_the_calculator_undoes_a_computed_left_side(opened):
+    page = opened(fit := bf.fit("I(1 / y) ~ poly(x, 2)", P))
+    page.fill("input", "65")
+    assert answer(page) == pytest.approx(fit.predict(65))
+    assert float(page.inner_text("#natural")) == pytest.approx(fit.predict(65, scale="original"))
+    assert "y = " in (line := page.inner_text("p:has(#natural)")) and "median" in line
+
+
 def test_every_doubt_is_at_the_top_in_the_command_s_words(opened, tmp_path):
     x = np.arange(40.0)
     y, w = np.where(x == 20, 60, x + np.sin(x * x)), 1 + x % 3

@@ -12,6 +12,7 @@ from basisfit.present.parameters import parameter_table
 from basisfit.present.scene import Scene
 from basisfit.present.summary import coefficient_table, quality, remarks, term_table
 from basisfit.result.estimate import Estimate
+from basisfit.result.scale import can_undo, scale_of, statistic
 
 #: A notebook's cell shows this many rows of a table, and a page this many.
 NOTEBOOK_ROWS, PAGE_ROWS = 30, 1_000
@@ -32,6 +33,7 @@ def report(estimate: Estimate, path: FilePath, data: object = None, words: Wordi
     title = f"{estimate.left_side} ~ {written}" + ("" if estimate.design.has_intercept else " - 1")
     if estimate.is_equation:  # It has only the intercept that is written in it.
         title = f"{estimate.left_side} = {written}"
+    undone = scale_of(estimate, "original") if can_undo(estimate) else None
     page = _render(
         "report.html",
         scene,
@@ -44,6 +46,9 @@ def report(estimate: Estimate, path: FilePath, data: object = None, words: Wordi
         response=scene.response,
         fields=fields(scene),
         script=code_in(estimate, "JavaScript"),
+        natural=undone and code_in(estimate, "JavaScript", scale="original").code,
+        column=undone and undone.quantity.title,
+        statistic=undone and statistic(estimate, undone),
         undetermined=undetermined_code(estimate),
         cells=excel_cells(estimate),
         exports=[

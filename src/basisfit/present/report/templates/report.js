@@ -44,6 +44,10 @@ function readField(field) {
   return { value, remark: beyond && `The data's ${name} runs from ${from} to ${to}, so the fit is a guess here.` };
 }
 
+function showNumber(id, value) {
+  document.getElementById(id).value = Number.isFinite(value) ? Number(value.toPrecision(12)) : "–";
+}
+
 function showAnswer() {
   const fields = [...form.querySelectorAll("input, select")].map(readField);
   const usable = !fields.some((field) => field.bad);
@@ -54,7 +58,8 @@ function showAnswer() {
   if (usable && Math.abs(undetermined(...inputs)) > 1e-6) {
     remarks.unshift("The data do not determine the curve here, so this is only the value of the minimum-norm fit.");
   }
-  document.getElementById("answer").value = Number.isFinite(value) ? Number(value.toPrecision(12)) : "–";
+  showNumber("answer", value);
+  if (natural) showNumber("natural", usable ? natural(...inputs) : NaN);
   document.getElementById("caution").textContent = remarks.join(" ");
 }
 
