@@ -337,3 +337,15 @@ def test_a_saturated_basis_gives_way_so_that_slopes_are_covered():
     for y in ys:
         slopes, errors = bf.fit("spline(x)", x, y).derivative(at, stderr=True)
         assert np.mean(abs(slopes - (curve(at + 1e-6) - curve(at)) / 1e-6) < 2 * errors) > 0.8
+
+
+@pytest.mark.parametrize("options", [{}, {"quantile": 0.5}, {"noise": "varying(x)"}])
+@pytest.mark.parametrize("rounding", [1e-11, 1e-13, 1e-17])
+def test_values_that_differ_only_by_rounding_count_as_one(rounding, options):
+    rng = np.random.default_rng(13)
+    x = rng.uniform(-1, 1, 300).round(1)
+    y = np.sin(3 * x) + rng.normal(0, 0.1, 300)
+    clean, fit = (
+        bf.fit("spline(x)", each, y, **options) for each in (x, x + rounding * rng.normal(size=300))
+    )
+    assert np.abs(fit.predict(x) - clean.predict(x)).max() < 0.01

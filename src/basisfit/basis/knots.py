@@ -10,6 +10,17 @@ from basisfit.core.arrays import Matrix, Vector
 
 #: So many of a sample's outermost values show how fast its tail falls off.
 TAIL_VALUES = 20
+#: Cells would lose their penalty to rounding between values as close as this share of the bulk's span, or of the range.
+CLOSE_IN_BULK, CLOSE = 1e-9, 1e-14
+
+
+def apart(distinct: Vector) -> Vector:
+    """These sorted values, with one for any that differ only by rounding, as 0.3 and 3 * 0.1 do. The ends stay."""
+    tail = len(distinct) // 20
+    least = max(CLOSE_IN_BULK * (distinct[-1 - tail] - distinct[tail]), CLOSE * (distinct[-1] - distinct[0]))
+    kept = distinct[np.diff(distinct, prepend=-np.inf) > least]
+    kept[-1] = distinct[-1]
+    return kept
 
 
 def place_edges(distinct: Vector, cells: int, degree: int, periodic: bool) -> Vector:

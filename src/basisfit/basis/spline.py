@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.basis.knots import bends, bsplines, place_edges, with_unseen_tails
+from basisfit.basis.knots import apart, bends, bsplines, place_edges, with_unseen_tails
 from basisfit.basis.options import call_text, period_length
 from basisfit.basis.protocol import Basis, Coding, Setting, Sizing, Space, Weight
 from basisfit.basis.structure import Piecewise
@@ -134,7 +134,7 @@ class Spline(Basis):
     def _values(self, survey: Survey) -> Vector:
         """The distinct values from one end of the domain to the other."""
         (x,) = self.inputs
-        values = survey.distinct(x.text)
+        values = apart(survey.distinct(x.text))
         if self.period is None:
             return values if len(values) > 1 else values[0] + np.array([0, abs(values[0]) or 1])
         period = period_length(self.period, x, survey)

@@ -118,7 +118,8 @@ def set_points(x: Vector) -> tuple[Vector, Vector] | None:
     """If these sorted values gather at a few places: the values that part those, and the middle of each."""
     padded, reach = x.take(np.arange(-NEIGHBOURS, len(x) + NEIGHBOURS), mode="clip"), 2 * NEIGHBOURS + 1
     gaps = x[1:] - x[:-1]
-    gaps[gaps < 1e-14 * max(-x[0], x[-1])] = 0  # Sweeps up and down reach one value with different rounding.
+    # Sweeps up and down reach one value with different rounding.
+    gaps[gaps < max(1e-14 * max(-x[0], x[-1]), 1e-11 * (x[-1] - x[0]))] = 0
     spreads = padded[reach:] - padded[:-reach] - gaps
     parting = gaps > WIDER * spreads
     parting[1:-1] |= (gaps[:-2] == 0) & (gaps[2:] == 0)

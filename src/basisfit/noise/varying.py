@@ -8,7 +8,7 @@ import numpy as np
 
 from basisfit.accumulate.passes import engine_for
 from basisfit.basis.factor import Levels
-from basisfit.basis.knots import place_edges
+from basisfit.basis.knots import apart, place_edges
 from basisfit.basis.protocol import Space
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector
@@ -180,7 +180,7 @@ def _design(
             pieces.append(Piece(len(spaces), (len(spaces),), (free,)))
         else:
             key = CURVE_KEY if x is None else x.text
-            if len(distinct := np.unique(batch.values[key])) < 2:
+            if len(distinct := apart(np.unique(batch.values[key]))) < 2:
                 continue
             cells = max(1, min(MOST_CELLS, batch.size // ROWS_PER_CELL, len(distinct) - 3))
             space = BSplines((key,), place_edges(distinct, cells, 3, False), 3, None)
