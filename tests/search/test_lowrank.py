@@ -199,3 +199,22 @@ def test_bands_allow_for_products_below_the_weakest_that_was_found():
         lower, upper = fit.interval(x[inside])
         covered.append(np.mean((lower < curve[inside]) & (curve[inside] < upper)))
     assert np.mean(covered) > 0.88
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_skewed_inputs_that_only_add_are_predicted_as_well_as_by_lines(seed):
+    rng = np.random.default_rng(seed)
+    x = np.exp(0.7 * rng.normal(size=(380, 1)) + 0.4 * rng.normal(size=(380, 4)))
+    curve = x[:, 0] - x[:, 1] + x[:, 2] / 2
+    fit = bf.fit("lowrank(.)", x[:80], curve[:80] + rng.normal(0, 0.02, 80))
+    assert np.std(fit.predict(x[80:]) - curve[80:]) < 0.05
+
+
+def test_products_that_fit_rows_one_by_one_are_turned_down():
+    errors = []
+    for rng in map(np.random.default_rng, range(10)):
+        x = rng.lognormal(0, 0.7, (900, 5))
+        y = x[:, 0] * rng.lognormal(size=900)
+        fit = bf.fit("lowrank(.)", x[:300], y[:300], noise="independent")
+        errors.append(np.std(fit.predict(x[300:]) - y[300:]) / y[300:].std())
+    assert np.mean(errors) < 1.5

@@ -75,7 +75,7 @@ class Survey:
     #: What bases have learned of the levels, and the latest splines, which are too slow to learn for each trial.
     of_levels: dict[Any, Any] = field(default_factory=dict)
     splines: dict[Any, Any] = field(default_factory=dict)
-    #: What searches for parameters have found. One under a noise model poses most of the same problems again.
+    #: What searches for parameters and products have found. Under a noise model they pose the same problems again.
     optima: dict[Any, Any] = field(default_factory=dict)
     #: How many rows its ranges are from, where it has only a sample of those.
     ranged_rows: int | None = None

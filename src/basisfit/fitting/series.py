@@ -101,6 +101,7 @@ def reading(job: Job, noise: str) -> Job:
         wider = job_for(job.formula, rows, job.options, job.columns, job.asked, job.source)
     except BasisfitError:  # A column that the model does not use may hold anything.
         return job
+    wider.survey.optima.update(job.survey.optima)
     return replace(job, survey=wider.survey) if wider.survey.n == job.survey.n else job
 
 

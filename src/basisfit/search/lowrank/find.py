@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +120,8 @@ class _Term:
         assert self.basis.found is not None
         return self.basis.found
 
-    def improve(self, solved: Solved, problem: Problem, growing: bool) -> None:
+    def improve(self, solved: Solved, problem: Problem, growing: bool, known: dict[Any, Any]) -> None:
+        """What is `known` spares a search under a noise model from growing the same products again."""
         state = none = no_products(problem)
         if len(curves := self.found.curves):
             amplitudes = solved.solution.theta[solved.learned.design.span_of(self.index)]
@@ -127,8 +129,12 @@ class _Term:
             noise = problem.variance(float(problem.squares(problem.total(curves, amplitudes)).sum()), 0)
             edf = np.ones(curves.shape[:2])
             state = settled(problem, Products(curves, amplitudes, noise / self.found.penalties, noise, edf))
-        if growing:
+        if growing and state.rank:
             state, self.doubt = grown(problem, state, self.basis.rank)
+        elif growing:
+            if (key := (str(self.basis), problem.digest())) not in known:
+                known[key] = grown(problem, state, self.basis.rank)
+            state, self.doubt = known[key]
         # Where a product has become constant, something else in the model is the constant.
         state = state.only((state.edf.sum(axis=1) > 0.5) | (np.arange(state.rank) < self.needed))
         self.state = state = state.only(np.argsort(-np.abs(state.amplitudes) * state.spreads))
@@ -172,7 +178,8 @@ def _take_turns(
         for term in terms:
             with held_warnings():
                 solved = search(_holding(job, terms)).solved
-            term.improve(solved, problem_of(job, solved, term.index, inputs[term], rows), term in growing)
+            problem = problem_of(job, solved, term.index, inputs[term], rows)
+            term.improve(solved, problem, term in growing, job.survey.optima)
         fitted = solved.curve(rows.size)(rows)
         moved = math.inf if before is None else np.mean(rows.weighted((fitted - before) ** 2))
         if moved < SETTLED**2 * terms[-1].state.noise:

@@ -1,19 +1,25 @@
-"""Adding one product at a time, for as long as the evidence rises."""
+"""Adding one product at a time, for as long as the evidence rises and the rows are predicted better."""
 
 import math
+from functools import cache
 
 import numpy as np
 
 from basisfit.search.growth import grow
 from basisfit.solve.lowrank.alternation import AMPLITUDE_COST, Alternation, Products
+from basisfit.solve.lowrank.left_out import left_out
 from basisfit.solve.lowrank.problem import Problem
-from basisfit.solve.lowrank.starts import one_more
+from basisfit.solve.lowrank.starts import additive, one_more
 
 MOST_CHOSEN_RANK, LAST_SWEEPS = 12, 100
 #: A product must lower −2 log evidence by the first, since it is the best of many starts, and by the second a row.
 LEAST_GAIN, LEAST_GAIN_PER_ROW = 6.0, 0.005
 #: Up to this many values of the inputs, a product that does not is sought once more.
 RETRIED_ENTRIES = 200_000
+#: On up to so many rows, products must also predict rows that are left out. Growth ends once so many in turn do not.
+CHECKED_ROWS, PATIENCE = 5_000, 2
+#: Against the evidence, an additive start must lower their squared error by this factor.
+CLEARLY = 1.15
 
 
 def settled(problem: Problem, start: Products) -> Products:
@@ -25,24 +31,41 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
 
     Up to a `rank` that is given, a product need only gain. That takes the path of a choice, and so refits one.
     """
-    least, trials = max(LEAST_GAIN, LEAST_GAIN_PER_ROW * problem.n), [first]
-
-    def larger(latest: Products, best: Products) -> Products | None:
-        if latest is not best or best.rank >= (MOST_CHOSEN_RANK if rank is None else rank):
-            return None
-        trial = one_more(problem, best, 0)
-        if trial.score > best.score - least and problem.inputs.cells.size <= RETRIED_ENTRIES:
-            trial = min(trial, one_more(problem, best, 1), key=lambda each: each.score)
-        trials.append(trial)
-        return trial
-
-    def improves(latest: Products, best: Products) -> bool:
-        return latest.score < best.score - (0 if rank else least) and not _is_spike(problem, latest, best)
-
     if problem.inputs.sizes.max() == 1 or not problem.y.any():
         return first, 0.0
-    best = grow(first, larger, improves)
-    return best if best is first else settled(problem, best), _doubt(problem, best, trials[-1])
+    least = max(LEAST_GAIN, LEAST_GAIN_PER_ROW * problem.n)
+
+    @cache
+    def error(state: Products) -> float:
+        return float(np.sum(left_out(problem, state) ** 2)) if problem.n <= CHECKED_ROWS else 0.0
+
+    def gains(latest: Products, before: Products) -> bool:
+        return latest.score < before.score - (0 if rank else least) and not _is_spike(problem, latest, before)
+
+    def path(start: Products) -> tuple[Products, float]:
+        trials = [start]
+
+        def larger(latest: Products, best: Products) -> Products | None:
+            if latest.rank >= min(rank or MOST_CHOSEN_RANK, best.rank + PATIENCE):
+                return None
+            trial = one_more(problem, latest, 0)
+            if trial.score > latest.score - least and problem.inputs.cells.size <= RETRIED_ENTRIES:
+                trial = min(trial, one_more(problem, latest, 1), key=lambda each: each.score)
+            trials.append(trial)
+            return trial if gains(trial, latest) else None
+
+        best = grow(start, larger, lambda latest, best: error(latest) <= error(best))
+        rival = trials[min(trials.index(best) + 1, len(trials) - 1)]
+        return best, _doubt(problem, best, rival)
+
+    best, doubt = path(first)
+    if not first.rank and problem.n <= CHECKED_ROWS:
+        plain = additive(problem, first)
+        if gains(plain, first) and error(plain) * (1 if plain.score < best.score else CLEARLY) < error(best):
+            best, doubt = path(plain)
+    # Two products that are all but constant can trade places as they settle, and lose what they had found.
+    last = best if best is first else settled(problem, best)
+    return last if last.score < best.score + least else best, doubt
 
 
 def _is_spike(problem: Problem, larger: Products, smaller: Products) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from typing import NamedTuple
 
 import numpy as np
@@ -26,10 +27,11 @@ class Inputs(NamedTuple):
     sizes: Indices
     ordered: Vector
 
-    def at(self, position: int, row: int) -> Vector:
+    def at(self, position: int, row: int | slice) -> Matrix:
         """The value of each mode of one input, padded with 0."""
-        cubics = self.modes[:, self.firsts[position] + self.cells[position, row]]
-        return cubics @ self.offsets[position, row] ** np.arange(4)
+        cubics = self.modes.take(self.firsts[position] + self.cells[position, row], axis=1)
+        u = self.offsets[position, row]
+        return np.asarray(cubics[..., 0] + u * (cubics[..., 1] + u * (cubics[..., 2] + u * cubics[..., 3])))
 
     def only(self, positions: Indices) -> "Inputs":
         cells, offsets, modes, *others = self
@@ -61,6 +63,11 @@ class Problem:
     def rounding(self) -> float:
         """A sum of squares that the normal equations cannot tell from 0."""
         return 1e-15 * float(self.weights @ self.y**2) + 1e-290
+
+    def digest(self) -> bytes:
+        """Of its rows."""
+        arrays = self.y, self.weights, self.beside, self.inputs.offsets, np.array(self.noise_range)
+        return blake2b(b"|".join(each.tobytes() for each in arrays)).digest()
 
     def explained(self, values: Matrix) -> Matrix:
         """H times each row of the values."""

@@ -17,6 +17,10 @@ SPARSE_STARTS, SPARSE_COUNTS, SPARSE_SWEEPS = 14, (2, 3, 4, 5, 6, 8, 11), 4
 LOW_MODES = 5
 #: Each start gets this many sweeps, the best two that many more, and the best of all up to so many.
 MILD_SWEEPS, TRIAL_SWEEPS, MOST_SWEEPS = 4, 3, 60
+#: In spreads of the response. What the inputs of such a product do together is that much less than what they add.
+ADDITIVE_AMPLITUDE = 100.0
+#: Its start from straight lines needs so many rows for each, and gives each the information of this share of a row.
+ROWS_A_LINE, DAMPING = 1.5, 1e-4
 #: With fewer rows, and fewer values of the inputs, threads would only wait for each other's Python.
 THREADED_ROWS, THREADED_ENTRIES = 5_000, 40_000
 
@@ -35,6 +39,31 @@ def one_more(problem: Problem, state: Products, seed: int) -> Products:
         each(tried, _starts(problem, state, np.random.default_rng([seed, state.rank]))), key=_score
     )
     return min(each(onward, trials[:2]), key=_score).settle(MOST_SWEEPS, state.score)
+
+
+def additive(problem: Problem, none: Products) -> Products:
+    """One large product of curves near 1, which is all but their sum. No sweep grows to it from another start.
+
+    It starts flat, and from the best straight lines, since sweeps are slow to tell related inputs apart.
+    """
+    inputs, amplitude = problem.inputs, ADDITIVE_AMPLITUDE * np.sqrt(none.noise)
+    flat = _random(problem, np.random.default_rng(0), 0.0, amplitude, none.noise)
+    starts = [flat := replace(flat, variances=flat.variances / ADDITIVE_AMPLITUDE**2)]
+    straight = np.arange(problem.shape[1]) < np.where(inputs.ordered, 2, inputs.sizes)[:, None]
+    straight[:, 0] = False
+    if ROWS_A_LINE * (count := straight.sum()) <= problem.n:
+        lines = np.vstack([inputs.at(j, slice(None))[np.flatnonzero(own)] for j, own in enumerate(straight)])
+        curves = flat.curves.copy()
+        slopes = problem.amplitudes(lines, np.full(count, DAMPING * problem.weights.mean()))
+        curves[0, straight] = slopes / amplitude
+        noise = problem.variance(float(problem.squares(slopes @ lines).sum()), count)
+        starts.append(
+            replace(flat, curves=normalised(curves), noise=max(noise, none.noise / ADDITIVE_AMPLITUDE**2))
+        )
+    trials = (
+        Alternation(problem, each).swept(MILD_SWEEPS + TRIAL_SWEEPS, TRIAL_SWEEPS + 1) for each in starts
+    )
+    return min(trials, key=_score).settle(MOST_SWEEPS, none.score)
 
 
 def _score(trial: Alternation) -> float:
