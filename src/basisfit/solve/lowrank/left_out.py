@@ -46,7 +46,7 @@ def _tangents(problem: Problem, state: Products) -> tuple[Matrix, Vector, Vector
     np.put_along_axis(says, np.abs(state.curves).argmax(axis=2)[:, :, None], 0.0, axis=2)
     kept = says > np.sort(says.ravel())[::-1][MOST_MODES:].max(initial=LEAST_SHARE)
     found = [(products, np.ones(state.rank), np.full(state.rank, np.inf))]
-    for j in np.flatnonzero(kept.any(axis=(0, 2))):
+    for j in np.flatnonzero(kept.any(axis=(0, 2))).tolist():
         modes, (r, k) = problem.inputs.at(j, slice(None))[: says.shape[2]], np.nonzero(kept[:, j])
         own = state.curves[:, j] @ modes
         rests = products / np.where(np.abs(own) > 1e-30, own, 1e-30)
