@@ -46,6 +46,7 @@ ROWS = [
     ("sigmoid(x)", "logistic", 200, 0.2),
     *(("spline(x)", name, 200, 0.2) for name in list(CURVES)[1:]),
     *(("spline(x)", name, *size) for name in list(CURVES)[-4:] for size in [(100, 0.3), (2000, 0.2)]),
+    *(("poly(x)", name, 200, 0.2) for name in ["one wave", "exponential", *list(CURVES)[-4:]]),
 ]
 AT, WHOLE, FINE = np.linspace(0.04, 0.96, 24), np.linspace(0, 1, 201), np.linspace(0, 1, 100_001)
 

@@ -191,3 +191,27 @@ def test_coverage():
             [*(np.all(abs(value - true) < t * stderr) for (value, stderr), true in answers), whole]
         )
     assert np.mean(covered, axis=0) == pytest.approx(0.95, abs=0.03)
+
+
+def test_slopes_of_a_chosen_degree_allow_for_the_next_ones():
+    x, covered = np.linspace(0, 1, 60), []
+    for y in np.log1p(2 * x) + np.random.default_rng(9).normal(0, 0.02, (80, 60)):
+        slopes, stderr = bf.fit("poly(x)", x, y).derivative(x, stderr=True)
+        covered.append(abs(slopes - 2 / (1 + 2 * x)) < 2 * stderr)
+    assert np.mean(covered) > 0.92 and np.mean(covered, axis=0)[[0, -1]].min() > 0.75
+
+
+def test_what_a_chosen_degree_left_out_is_the_next_orthogonal_polynomials(tmp_path):
+    rng = np.random.default_rng(5)
+    x, weights = rng.random(80), rng.uniform(1, 9, 80)
+    y = np.exp(2 * x) + rng.normal(0, 0.1 / np.sqrt(weights))
+    bf.fit("poly(x)", x, y, weights=weights).save(tmp_path / "fit")
+    fit = bf.load(tmp_path / "fit")
+    size, matrix = len(fit.coef), fit.matrix(x)
+    units = np.linalg.qr(np.vander(x, size + 3, increasing=True) * np.sqrt(weights)[:, None])[0]
+    gains = (units.T @ (y * np.sqrt(weights)) / fit.residual_sd) ** 2
+    odds = np.exp(np.cumsum(gains - 3)[1:] / 2 - np.sum(gains[:size] - 3) / 2)
+    reached = np.cumsum(odds[::-1])[::-1][size - 1 : size + 1] / odds.sum()
+    omitted = units[:, size:-1] ** 2 @ (reached * (gains[size:-1] + 1)) * fit.residual_sd**2 / weights
+    ratios = (fit.predict(x, stderr=True)[1] ** 2 - omitted) / np.vecdot(matrix @ fit.cov, matrix)
+    assert ratios == pytest.approx(np.full(80, ratios[0])) and 1 < ratios[0] < 2

@@ -115,6 +115,9 @@ class Waves(Space):
     def nesting(self) -> Indices:
         return np.arange(2, self.size + 1) // 2
 
+    def leading(self, size: int) -> "Waves":
+        return Waves(self.inputs, self.period, min(size, self.harmonics), self.reach)
+
     def tangent(self, parameter: str) -> Tangent:
         rates = math.tau * np.arange(1, self.harmonics + 1) / self.period
         return Tangent(self.inputs[0], np.kron(np.diag(rates), [[0.0, -1.0], [1.0, 0.0]]))

@@ -127,6 +127,12 @@ class Polynomials(Space):
     def nesting(self) -> Indices:
         return self.exponents[1:].sum(axis=1)
 
+    def leading(self, size: int) -> "Polynomials":
+        axes = tuple(Recurrence(each.shift[:size], each.scale[:size], each.back[:size]) for each in self.axes)
+        return Polynomials(
+            self.inputs, axes, self.exponents[self.exponents.sum(axis=1) <= size], self.shifted
+        )
+
     def coding(self, whole: bool = False) -> Coding:
         return self._coding
 

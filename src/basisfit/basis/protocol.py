@@ -91,6 +91,10 @@ class Space(ABC):
         """For each function after the constant, the least size at which a nested basis has it."""
         raise NotImplementedError
 
+    def leading(self, size: int) -> "Space":
+        """A space that starts with the same functions up to that size, and may be quicker to evaluate."""
+        return self
+
     def powers(self) -> Indices | None:
         """(size × inputs): the monomial that each function stands in for, if they are polynomials."""
         return None

@@ -171,7 +171,9 @@ def _root_mean(sums: Vector) -> float:
 
 
 def _mean_leverage_only(fit: Fit) -> bool:
-    return fit.n > MOST_KERNEL_ROWS and fit.facts.robust is None and bool(fit.posterior().gaps)
+    if fit.n <= MOST_KERNEL_ROWS or fit.facts.robust is not None:
+        return False
+    return not all(gap.is_flat for gap in fit.posterior().gaps)
 
 
 def _searched(basis: Basis) -> int:

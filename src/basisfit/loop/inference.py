@@ -29,6 +29,7 @@ from basisfit.noise.serial import Serial
 from basisfit.result.estimate import residual_variance
 from basisfit.result.forecast import wanders_of
 from basisfit.result.harmonics import polar_form
+from basisfit.result.kernel_gaps import gap_of_functions
 from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import FamilyRecord, QuantileRecord, TermRecord
@@ -253,6 +254,12 @@ class Inference:
             extra[self.exact] = 0.0
             posterior = replace(posterior, coef_root=np.hstack([posterior.coef_root, extra]))
         factor = self._choice_factor + self._phantom_edf / max(self.inverse.edf, 1)
+        if (omitted := self.solved.omitted) and posterior.variance > 0:
+            gaps = [
+                gap_of_functions(each.term, each.space, each.functions, posterior.variance)
+                for each in omitted
+            ]
+            posterior = replace(posterior, gaps=(*posterior.gaps, *gaps))
         return (
             posterior
             if factor == 1

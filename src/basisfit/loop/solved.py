@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 import numpy as np
 
 from basisfit.accumulate.passes import engine_for
+from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.double import Double
 from basisfit.data.batch import Batch, RowValues
@@ -108,6 +109,15 @@ class Allowance(NamedTuple):
         return max(fixed, min(self.pvalue, beyond))
 
 
+class Omitted(NamedTuple):
+    """Functions of the next degrees or harmonics, which the true curve may hold though the fit does not."""
+
+    term: int
+    space: Space
+    #: (the space's functions × these), each scaled to the size that it is likely to have.
+    functions: Matrix
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Solved(ABC):
     """A solution for y − centre."""
@@ -127,6 +137,8 @@ class Solved(ABC):
     subset: Subset | None = None
     #: What the choice of degrees and harmonics adds to the error, as `Doubt.edf`.
     size_doubt: float = 0.0
+    #: That is spread evenly, but a slope or an end errs most in the shapes of these.
+    omitted: tuple[Omitted, ...] = ()
     robust: Reweighted | None = None
     #: Some shape binds.
     bound: bool = False

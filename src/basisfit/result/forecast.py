@@ -6,6 +6,7 @@ A spline goes on as a straight line. The process that its penalty stands for, an
 
 import math
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Wander:
     penalty: float
     #: The spline's degrees of freedom beyond a line. With few, the data say little of how much a trend bends.
     bends: float
+
+    is_flat: ClassVar[bool] = False
 
     def over(self, divisor: float) -> "Wander":
         return replace(self, penalty=self.penalty * divisor)

@@ -229,6 +229,8 @@ def _unspanned(parts: Sequence[Functional], gap: Gap | Wander | Unfitted) -> Vec
     rows, weights = Batch.join([part.rows for part in own]), np.vstack([part.weights for part in own])
     functional = Functional(own[0].curve, rows, weights)
     length, count = functional.weights.shape
+    if isinstance(gap, Gap) and gap.is_flat:
+        return np.sum(functional.of(gap.multipliers) ** 2, axis=0)
     if length == 1:
         return gap.variance(functional.rows) * functional.weights[0] ** 2
     if length > MOST_GAP_ROWS:  # An integral's rows are in order, so one stands for its neighbours.

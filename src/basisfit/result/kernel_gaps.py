@@ -2,7 +2,8 @@
 
 Far from every centre all the columns are 0, and so is the variance that the coefficients give. The
 Gaussian process that the kernel stands for has more there: what the centres do not span of K(x, x).
-The error that tuning adds is taken for such a process too, with no centres at all or with noisy ones.
+The error that tuning adds is taken for such a process too, with no centres at all or with noisy ones. So are the
+functions that a choice of size left out.
 """
 
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import numpy as np
 
 from basisfit.basis.kernel import KernelColumns, columns
 from basisfit.basis.kernel.function import KernelFunction
+from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.threads import blas_for
@@ -22,15 +24,17 @@ from basisfit.model.design import Design, Piece
 NUDGE = 1e-13
 #: Centres with a nugget are at most this many rows, whatever the design has.
 MOST_NOISY_CENTRES = 200
+#: A kernel of this width is 1 everywhere.
+FLAT = 1e300
 
 
 def centre_factor(space: KernelColumns, nugget: Vector | None = None) -> Matrix:
     """The lower Cholesky factor L of K among the centres. L⁻¹K(centres, x) has the identity for its penalty."""
+    if not space.centres.size:
+        return np.empty((0, 0))
     from basisfit.accumulate.kernel.products import products_for
     from basisfit.solve.triangles import nudged_cholesky
 
-    if not space.centres.size:
-        return np.empty((0, 0))
     products = products_for(space.function, space.points, len(space.points))
 
     def among() -> Matrix:
@@ -59,6 +63,11 @@ class Gap:
     def lowers(self) -> list[Matrix]:
         return [centre_factor(self.space, self.nugget), *map(centre_factor, self.others)]
 
+    @property
+    def is_flat(self) -> bool:
+        """It is no kernel's, but just the errors `beside`."""
+        return bool((self.space.function.width == FLAT).all())
+
     def over(self, divisor: float) -> "Gap":
         smaller = replace(self, penalty=self.penalty * divisor)
         if "lowers" in vars(self):  # They cost the cube of the centres.
@@ -71,11 +80,11 @@ class Gap:
         for function, points, whitened in self._kernels(batch):
             whole *= (1 - 10 * NUDGE) * function.diagonal(points)
             spanned *= np.einsum("ij,ij->j", whitened, whitened)
-        return np.maximum(whole - spanned, 0) * np.sum(self._beside(batch) ** 2, axis=0)
+        return np.maximum(whole - spanned, 0) * np.sum(self.multipliers(batch) ** 2, axis=0)
 
     def covariance(self, batch: Batch) -> Matrix:
         """Between each two rows, likewise. Rounding may leave it slightly indefinite."""
-        (whole, spanned), beside = np.ones((2, batch.size, batch.size)), self._beside(batch)
+        (whole, spanned), beside = np.ones((2, batch.size, batch.size)), self.multipliers(batch)
         for function, points, whitened in self._kernels(batch):
             whole *= (1 - 10 * NUDGE) * function.matrix(points, points)
             spanned *= whitened.T @ whitened
@@ -83,21 +92,30 @@ class Gap:
 
     def _kernels(self, batch: Batch) -> Iterator[tuple[KernelFunction, Matrix, Matrix]]:
         """Each with the rows as its points, and L⁻¹K(centres, rows)."""
-        from basisfit.accumulate.kernel.products import products_for
-        from basisfit.solve.triangles import divided
-
         for space, lower in zip((self.space, *self.others), self.lowers, strict=True):
             points = space.function.points(batch.take(space.inputs))
             values = np.empty((len(lower), batch.size))
             if values.size:
+                from basisfit.accumulate.kernel.products import products_for
+                from basisfit.solve.triangles import divided
+
                 products = products_for(space.function, space.points, batch.size)
                 values = divided(lower, products.matrix(points).T, overwrite=True)
             yield space.function, points, values
 
-    def _beside(self, batch: Batch) -> Matrix:
+    def multipliers(self, batch: Batch) -> Matrix:
         """(functions × rows): what multiplies the kernels, each over the root of its penalty."""
         values = np.ones((1, batch.size)) if self.beside is None else self.beside.evaluate(batch)
         return (values.T / np.sqrt(self.penalty)).T
+
+
+def gap_of_functions(term: int, space: Space, functions: Matrix, variance: float) -> Gap:
+    """Of independent errors with these shapes, under noise of this variance."""
+    count = len(space.inputs)
+    flat = KernelFunction("gaussian", np.zeros(count), np.full(count, FLAT))
+    beside = Design((space,), (Piece(term, (0,), (functions,)),))
+    kernel = KernelColumns(space.inputs, flat, np.empty((0, count)))
+    return Gap(term, kernel, np.full(beside.size, variance), beside=beside)
 
 
 def gaps_of(design: Design, penalties: Vector, pins: Batch | None = None) -> tuple[Gap, ...]:

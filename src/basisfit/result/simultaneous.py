@@ -1,5 +1,7 @@
 """How many standard errors wide a band must be to hold the whole curve."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, spans
@@ -8,7 +10,8 @@ from basisfit.result.bands import quantile
 from basisfit.result.curve import Curve, defined_rows
 from basisfit.result.domain import Domain
 from basisfit.result.estimate import Estimate
-from basisfit.result.functionals import Functional, errors
+from basisfit.result.functionals import Errors, Functional, errors
+from basisfit.result.kernel_gaps import Gap
 
 #: The curve is held at so many points for each coefficient, within these limits.
 POINTS_EACH, LEAST_POINTS, MOST_POINTS = 8, 500, 4_000
@@ -29,11 +32,9 @@ def simultaneous_quantile(estimate: Estimate, level: float, asked: Batch) -> flo
         return pointwise
     count = int(np.clip(POINTS_EACH * estimate.width, LEAST_POINTS, MOST_POINTS))
     rows = domain.rows(domain.scattered(count if len(domain.columns) < 2 else MOST_POINTS))
-    curve, batches = Curve(estimate), [rows[np.flatnonzero(defined_rows(rows))], asked]
-    posterior = estimate.posterior().folded
-    found = [errors([Functional.at(curve, batch)], posterior) for batch in batches if batch.size]
-    coordinates = posterior.inflated(np.hstack([each.coordinates for each in found]))
-    peaks, rank = _peaks(coordinates, np.concatenate([each.unspanned for each in found]))
+    batches = [rows[np.flatnonzero(defined_rows(rows))], asked]
+    coordinates, unspanned = zip(*(_errors(estimate, batch) for batch in batches if batch.size), strict=True)
+    peaks, rank = _peaks(np.hstack(coordinates), np.concatenate(unspanned))
 
     def missed(width: float) -> float:
         squares = (width / peaks) ** 2
@@ -45,7 +46,16 @@ def simultaneous_quantile(estimate: Estimate, level: float, asked: Batch) -> flo
     widest = 2 * pointwise
     while missed(widest) > 0:
         widest *= 2
-    return posterior.band * float(brentq(missed, pointwise, widest, xtol=1e-6))
+    return estimate.posterior().band * float(brentq(missed, pointwise, widest, xtol=1e-6))
+
+
+def _errors(estimate: Estimate, rows: Batch) -> Errors:
+    """In independent coordinates, of which each function of a flat gap is one."""
+    posterior = estimate.posterior().folded
+    flat = [gap.multipliers(rows) for gap in posterior.gaps if isinstance(gap, Gap) and gap.is_flat]
+    rest = replace(posterior, gaps=tuple(gap for gap in posterior.gaps if not gap.is_flat))
+    coordinates, unspanned = errors([Functional.at(Curve(estimate), rows)], rest)
+    return Errors(np.vstack([posterior.inflated(coordinates), *flat]), unspanned)
 
 
 def _peaks(coordinates: Matrix, unspanned: Vector) -> tuple[Vector, int]:

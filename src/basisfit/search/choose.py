@@ -84,7 +84,9 @@ def _as_found(found: Found, job: Job) -> Inference:
             f"{basis} stopped growing at {found.filled(basis)}, where the fit was still improving. "
             "Give the size, or use a spline, which suits sharp features better."
         )
-    solved = replace(inference.solved, size_doubt=found.choice.doubt)
+    # The trials of a search for periods or parameters have other terms and rows than the fit.
+    omitted = () if found.periods or found.fitted else found.choice.omitted
+    solved = replace(inference.solved, size_doubt=found.choice.doubt, omitted=omitted)
     return replace(inference, solved=solved, resume=partial(_as_found, found))
 
 

@@ -14,18 +14,22 @@ from basisfit.core.arrays import EPSILON, Indices
 from basisfit.data.between import between_rows
 from basisfit.data.survey import Survey
 from basisfit.loop.job import Job
+from basisfit.loop.solved import Omitted
 from basisfit.loop.systems.direct import Direct, pins_of, solve_direct, summarise
 from basisfit.loop.systems.levels.choice import solved_by_levels
 from basisfit.model.learning import Learned, count_dense
 from basisfit.model.terms import Formula
 from basisfit.search.growth import grow
-from basisfit.solve.nested import DEPENDENT, Criterion, Nest
+from basisfit.solve.doubt import Steps
+from basisfit.solve.nested import DEPENDENT, STEADY, Criterion, Nest, leading_fits
 from basisfit.solve.problem import Problem
 
 #: The number of coefficients that the open sizes add: at first, and at most.
 COEFFICIENTS = 500, 1_500
 #: Very many rows lower that number, so that a pass takes about this many multiplications at most.
 MOST_WORK, LEAST_ALLOWED = 3e11, 400
+#: The errors follow the shapes of this many sizes above the chosen. Every other one is often absent.
+OMITTED_SIZES = 2
 
 Sizes = Mapping[Basis, int]
 
@@ -36,6 +40,7 @@ class Choice(NamedTuple):
     capped: Sequence[Basis] = ()
     #: What the choice adds to the error, as `Doubt.edf`.
     doubt: float = 0.0
+    omitted: tuple[Omitted, ...] = ()
 
 
 def unsized(formula: Formula) -> dict[Basis, Sizing]:
@@ -60,13 +65,14 @@ def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
     tried: list[Sizes] = []
 
     def attempt(largest: Sizes) -> _Attempt:
-        chosen, doubt = _best_within(job, formula, largest)
+        choice = _best_within(job, formula, largest)
+        chosen = choice.sizes
         spare = {basis: spare_sizes(basis, largest[basis]) for basis in bases}
         asking = [b for b in bases if chosen[b] >= largest[b] - spare[b] and largest[b] < carried[b]]
-        return _Attempt(largest, chosen, asking, doubt)
+        return _Attempt(largest, choice, asking)
 
     def larger(latest: _Attempt, _: _Attempt) -> _Attempt | None:
-        largest, chosen, asking, _doubt = latest
+        largest, chosen, asking = latest.largest, dict(latest.choice.sizes), latest.asking
         wanted = chosen | {b: min(3 * largest[b], bases[b].last, carried[b]) for b in asking}
         allowed = _affordable(formula, survey, chosen, wanted, COEFFICIENTS[1]) if asking else chosen
         if all(allowed[basis] <= largest[basis] for basis in asking):
@@ -77,8 +83,8 @@ def choose_sizes(job: Job, formula: Formula, most: Sizes) -> Choice:
         return None if sizes in tried else attempt(sizes)
 
     first = attempt(first_sizes(formula, survey, most))
-    largest, chosen, asking, doubt = grow(first, larger)
-    return Choice(chosen, [basis for basis in asking if largest[basis] == bases[basis].last], doubt)
+    largest, choice, asking = grow(first, larger)
+    return choice._replace(capped=[basis for basis in asking if largest[basis] == bases[basis].last])
 
 
 def first_sizes(formula: Formula, survey: Survey, most: Sizes) -> Sizes:
@@ -95,10 +101,9 @@ def spare_sizes(basis: Basis, largest: int) -> int:
 
 class _Attempt(NamedTuple):
     largest: Sizes
-    chosen: dict[Basis, int]
+    choice: Choice
     #: The bases whose best size came near the largest.
     asking: list[Basis]
-    doubt: float
 
 
 def _affordable(formula: Formula, survey: Survey, least: Sizes, wanted: Sizes, most: int) -> dict[Basis, int]:
@@ -119,7 +124,7 @@ def _affordable(formula: Formula, survey: Survey, least: Sizes, wanted: Sizes, m
     return raised(top if count(top) <= added else bisect_right(range(1, top), added, key=count))
 
 
-def _best_within(job: Job, formula: Formula, largest: Sizes) -> tuple[dict[Basis, int], float]:
+def _best_within(job: Job, formula: Formula, largest: Sizes) -> Choice:
     solved = trial(job, sized(formula, largest))
     problem = replace(_factorised(job, solved), pins=pins_of(job, solved.learned))
     survey = job.survey
@@ -133,7 +138,38 @@ def _best_within(job: Job, formula: Formula, largest: Sizes) -> tuple[dict[Basis
         between=solved.learned.design.evaluate(between).T * math.exp(survey.total_log_weight / survey.n / 2),
     )
     best = nest.best()[0]
-    return dict(zip(largest, best.tolist(), strict=True)), replace(nest, between=None).doubt(best)
+    sizes = dict(zip(largest, best.tolist(), strict=True))
+    steps = [replace(nest, between=None).doubt(axis, best) for axis in range(len(best))]
+    omitted = [
+        _omitted(solved.learned, nest, formula.terms.index((basis,)), sizes[basis], own)
+        for basis, own in zip(sizes, steps, strict=True)
+        if (basis,) in formula.terms and own.squares.size and job.points is None
+    ]
+    return Choice(
+        sizes, (), sum(own.edf for own in steps), tuple(each for each in omitted if each.functions.any())
+    )
+
+
+def _omitted(learned: Learned, nest: Nest, term: int, size: int, steps: Steps) -> Omitted:
+    """For a term that is one nested basis. Its next functions are orthogonal on the rows to those before."""
+    design, squares = learned.design, steps.squares[:OMITTED_SIZES]
+    whole = design.of_term(term).spaces[0]
+    levels = np.append(0, whole.nesting()) - size
+    space, first = whole.leading(size + len(squares)), int(not design.has_intercept)
+    places = np.arange(first, np.count_nonzero(levels <= len(squares)))
+    columns = np.append(0, design.columns_of(term))[places]
+    fits = leading_fits(nest.matrix[:, np.append(columns, -1)], nest.least)
+    kept = np.flatnonzero(fits.independent)
+    new = levels[places[kept]] > 0
+    units, squares = (
+        np.linalg.inv(fits.triangle[np.ix_(kept, kept)])[:, new],
+        squares[levels[places[kept]][new] - 1],
+    )
+    if nest.between is not None:  # One that swings between the rows is no serious rival.
+        squares /= np.max((nest.between[:, columns[kept]] @ units / STEADY) ** 2, axis=0, initial=1)
+    functions = np.zeros((space.size, len(squares)))
+    functions[places[kept]] = units * np.sqrt(squares * steps.variance)
+    return Omitted(term, space, functions)
 
 
 def trial(job: Job, formula: Formula) -> Direct:

@@ -26,7 +26,21 @@ def akaike_weights(scores: Vector) -> Vector:
     return weights / weights.sum()
 
 
-def nested_doubt(rss: Vector, edf: Vector, chosen: int, variance: float) -> float:
-    """`Doubt.edf`, for one of some nested models. With a few rivals, each coefficient costs 3 rather than 2."""
+class Steps(NamedTuple):
+    """Of the choice among some nested models."""
+
+    #: As `Doubt.edf`.
+    edf: float
+    #: For each size above the chosen, the mean square of a coefficient that it adds, for a column of length 1.
+    squares: Vector
+    #: Of the noise, which is the unit of both.
+    variance: float
+
+
+def nested_doubt(rss: Vector, edf: Vector, chosen: int, variance: float) -> Steps:
+    """With a few rivals, each coefficient costs 3 rather than 2."""
     weights = akaike_weights(rss / variance + 3 * edf)
-    return float(weights @ (np.abs(rss - rss[chosen]) / variance + np.maximum(edf - edf[chosen], 0)))
+    added = weights @ (np.abs(rss - rss[chosen]) / variance + np.maximum(edf - edf[chosen], 0))
+    gains, counts = -np.diff(rss[chosen:]) / variance, np.diff(edf[chosen:])
+    reached = weights[:chosen:-1].cumsum()[::-1]
+    return Steps(float(added), reached * (gains + counts) / np.maximum(counts, 1), variance)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, upper_triangle
-from basisfit.solve.doubt import nested_doubt
+from basisfit.solve.doubt import Steps, nested_doubt
 from basisfit.solve.likelihood import allowing_scatter
 
 #: What is left of a column, as a share of it, once it counts as a combination of the others.
@@ -113,16 +113,13 @@ class Nest:
             scores[swinging(self.criterion, rss, edf, fits.leverages(self.between[:, order])[ends])] = np.inf
         return Ladder(scores, rss, edf)
 
-    def doubt(self, sizes: Indices) -> float:
-        """What having chosen these sizes adds to the error, as `Doubt.edf`."""
-        total, criterion = 0.0, self.criterion
-        for axis, size in enumerate(sizes.tolist()):
-            _, rss, edf = self.along(axis, sizes)
-            if len(rss) > 1 and rss[size - 1] > criterion.floor:
-                variance = rss[size - 1] / max(criterion.n - edf[size - 1], 1)
-                near = slice(size + RIVALS)
-                total += nested_doubt(rss[near], edf[near], size - 1, max(variance, criterion.known_scale))
-        return total
+    def doubt(self, axis: int, sizes: Indices) -> Steps:
+        """What having chosen the size on this axis adds to the error."""
+        (_, rss, edf), chosen, criterion = self.along(axis, sizes), int(sizes[axis]) - 1, self.criterion
+        if len(rss) < 2 or not rss[chosen] > criterion.floor:
+            return Steps(0.0, np.empty(0), 0.0)
+        variance, near = rss[chosen] / max(criterion.n - edf[chosen], 1), slice(chosen + 1 + RIVALS)
+        return nested_doubt(rss[near], edf[near], chosen, max(variance, criterion.known_scale))
 
     def best(self) -> tuple[Indices, float]:
         """The sizes of least score, and that score."""

@@ -127,7 +127,7 @@ class _Search:
     def _with_sizes(self, periods: Periods) -> Found:
         filled = Found(Choice({}), periods).filled
         most = {filled(reach.basis): reach.most_harmonics(periods[reach.basis]) for reach in self.reaches}
-        sizes, capped, doubt = choose_sizes(self.job, self.formula.mapped(filled), most)
+        sizes, capped, doubt, _ = choose_sizes(self.job, self.formula.mapped(filled), most)
         written = {filled(basis): basis for basis in unsized(self.formula)}
         choice = Choice(
             {basis: sizes[key] for key, basis in written.items()}, [written[key] for key in capped], doubt
