@@ -184,3 +184,9 @@ def test_a_chosen_spline_does_not_wind_towards_its_moved_rows():
     read, y = x + rng.normal(0, 0.12, 1500), np.sin(2 * x) + rng.normal(0, 0.1, 1500)
     fit = bf.fit("spline(x)", read, y, sigma=0.1, sigma_x=0.12)
     assert np.std(fit.predict(grid) - np.sin(2 * grid)) < 0.05
+
+
+def test_a_curve_that_runs_off_to_the_vertical_is_refused():
+    x = np.linspace(0, 0.01, 200)
+    with pytest.raises(bf.BasisfitError, match="ever more upright"):
+        bf.fit("poly(x, 2)", x, 300 * np.cos(37.0 * np.arange(200)), sigma=1, sigma_x=0.01)

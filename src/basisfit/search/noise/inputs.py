@@ -11,7 +11,7 @@ import numpy as np
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, RowValues
-from basisfit.errors import held_warnings, warn
+from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.loop.inference import Inference
 from basisfit.loop.input_errors import allowing_for, spurious_share
 from basisfit.loop.job import Job
@@ -28,6 +28,8 @@ CHOOSING_ROUNDS, MOST_ROUNDS = 4, 100
 SETTLED, SETTLED_FEW, FEW_ROWS = 1e-2, 1e-6, 1_000
 #: In the first round, a row is moved to within this many standard deviations of its nearest point.
 ROUGHLY = 0.1
+#: The rows keep less than this share of their weight only on a curve that is running off to the vertical.
+UPRIGHT = 1e-100
 #: A step is taken to be at most this share of the one before.
 SLOWEST = 0.95
 #: Beyond this many times the variance that sigma states, a curve would gain by winding towards the rows.
@@ -161,6 +163,11 @@ def _settled(
         if count == CHOOSING_ROUNDS:
             formula = _with_choices(job.formula, solved)
         moved = _moved(replace(job, formula=formula), projection)
+        if not moved.survey.total_weight > UPRIGHT * survey.total_weight:
+            raise BasisfitError(
+                f"with sigma_x, {formula} turns ever more upright to reach the rows, which scatter far more than the "
+                "stated errors allow. Check sigma and sigma_x, or leave out sigma."
+            )
         solved = search(replace(moved, asked=INDEPENDENT)).solved
         earlier, move = move, _distance(solved, projection.curve, moved, projection)
         rate = min(move / earlier, SLOWEST) if earlier else SLOWEST  # The steps shrink by about this.
