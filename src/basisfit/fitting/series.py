@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from basisfit.basis.kernel import kernels_among
+from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
@@ -210,10 +211,18 @@ def _fitted(series: Job, first: Inference, said: list[str]) -> tuple[Inference, 
         surface and first.solved.learned.design.size > MOST_RETUNED
     )
     if plain and (stays or series.survey.sample.size < series.survey.n):
-        found = find_noise(series, first.solved, suspects(series, first.solved))
-        if stays and found.noise is not None:
-            return under_noise(series, first, found.noise), said
-        if stays or (found.missed is None and not (found.noise and found.noise.correlation)):
+        finding = find_noise(series, first.solved, suspects(series, first.solved))
+        if stays and finding.noise is not None:
+            return under_noise(series, first, finding.noise), said
+        if stays or (finding.missed is None and not (finding.noise and finding.noise.correlation)):
             return first, said
-    with held_warnings() as said:
-        return choose(series), said
+    with held_warnings() as again:
+        if not kernels_among(series.formula.bases()):
+            return choose(series), again
+        found = choose(replace(series, formula=series.formula.merged(first.solved.formula, _as_tuned)))
+    solved = replace(found.solved, allowances=first.solved.allowances)
+    return replace(found, written=series.formula, solved=solved), again
+
+
+def _as_tuned(written: Basis, found: Basis) -> Basis:
+    return found if kernels_among([written]) else written
