@@ -194,6 +194,23 @@ def test_a_dask_frame_gives_the_same_fit(client, frame, model):
     assert_same_fit(model, partitioned(frame), frame)
 
 
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("y ~ x", {"noise": "cluster(id)"}),
+        ("y ~ x", {"noise": "varying(x)", "loss": "huber"}),
+        ("y ~ sigmoid(x)", {}),
+    ],
+)
+def test_passes_beyond_the_sample_run_on_workers(client, model, options):
+    rng = np.random.default_rng(1)
+    x, ids = rng.uniform(-3, 3, 12_000), rng.integers(0, 200, 12_000)
+    y = np.tanh(x) + rng.normal(0, 0.1, 200)[ids] + rng.normal(0, 0.2, 12_000)
+    rows = pl.DataFrame({"x": x, "id": ids, "y": y})
+    fit, expected = (bf.fit(model, data, **options) for data in (partitioned(rows, 3), rows))
+    np.testing.assert_allclose([fit.coef, fit.stderr], [expected.coef, expected.stderr], rtol=1e-4)
+
+
 def test_dask_arrays_with_more_columns(client, frame):
     import dask.array as da
 

@@ -183,6 +183,7 @@ def _summariser(
 ) -> Callable[[Batch], Matrix]:
     """[JᵀWΦ  JᵀWJ  JᵀWr] for a batch, where J includes the moves of θ that are `held`."""
     design, loss, robust, holds = solved.learned.design, job.loss, solved.robust, held.any()
+    centre, theta, covariance = solved.centre, solved.solution.theta, job.covariance  # The job cannot travel.
 
     def sums(batch: Batch, moves: Matrix, residuals: Vector, project: Callable[[Matrix], Matrix]) -> Matrix:
         weighted = informing = batch.weighted(moves)
@@ -197,13 +198,13 @@ def _summariser(
         moves = np.array([motion.moves(columns, batch) for motion in motions])
         if holds:
             moves += held.T @ columns
-        residuals = batch.y - solved.centre - solved.solution.theta @ columns
-        if job.covariance is not None:
-            white = job.covariance.whitened(batch, np.vstack([columns, moves, residuals]))
+        residuals = batch.y - centre - theta @ columns
+        if covariance is not None:
+            white = covariance.whitened(batch, np.vstack([columns, moves, residuals]))
             return products(white[design.size : -1], white)
         return sums(batch, moves, residuals, lambda values: products(values, columns))
 
-    if job.covariance is not None:
+    if covariance is not None:
         return by_block
     if any(motion.design for motion in motions):  # No compiled loop knows these functions.
         return lambda batch: sum(by_block(part) for _, part in blocks(batch, design.size))  # type: ignore[return-value]

@@ -91,7 +91,7 @@ class Witness(NamedTuple):
 
 def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior) -> Sandwich | None:
     """None where the fit leaves nothing to be unsure of, or nothing by which to tell the noise."""
-    root, rows, dof = textbook.root, witness.rows, noise.dof
+    (rows, sample, multiple), root, dof = witness, textbook.root, noise.dof
     if not (root.size or textbook.levels) or not (
         textbook.variance * textbook.inflation > 0 and noise.variance > 0
     ):
@@ -106,10 +106,10 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
     if not root.size:
         return Sandwich(np.empty((0, 0)), dof, noise.variance, noise.variance, noise.level, levels=levels)
     coordinates = solved.coordinates(textbook)
-    sd, slope = _through_loss(noise, solved, witness.sample)
+    sd, slope = _through_loss(noise, solved, sample)
 
     def weighted(factor: Callable[[Batch], Vector | float]) -> Columns:
-        return lambda batch: coordinates(batch) * (batch.root_weights * factor(batch) * witness.multiple**0.5)
+        return lambda batch: coordinates(batch) * (batch.root_weights * factor(batch) * multiple**0.5)
 
     plain, freedom = weighted(lambda batch: 1.0), None
     if isinstance(noise.correlation, Cluster):
@@ -125,7 +125,7 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
     else:
         seen, meat = gram(rows, plain), noise.covariance(rows, weighted(sd))
     if noise.correlation is None:
-        freedom = _by_level(noise, witness.sample, plain, sd, len(seen), min(dof, textbook.dof))
+        freedom = _by_level(noise, sample, plain, sd, len(seen), min(dof, textbook.dof))
     for share in textbook.random_shares:  # The random terms keep the variances that REML found for them.
         seen, meat = seen + share, meat + share * (textbook.variance * textbook.inflation**2)
     half, smoothed = _with_bias(seen, meat)
@@ -136,7 +136,7 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
         half, freedom = bread @ half, freedom and freedom.through(bread)
     if freedom is not None:
         # The variances of the curve at the rows give the one number that serves where an answer has none of its own.
-        values = plain(thinned(witness.sample, USUAL_ROWS))
+        values = plain(thinned(sample, USUAL_ROWS))
         dofs, sizes = freedom.of(values), np.sum((half.T @ values) ** 2, axis=0) + 1e-300
         dof = min(dof if noise.correlation is None else math.inf, sizes.sum() / (sizes @ (1 / dofs) + 1e-300))
         if len(seen) > MANY_FUNCTIONS or min(dofs.min(), freedom.of(textbook.coef_root.T).min()) > MANY_DOF:
