@@ -142,3 +142,11 @@ def test_one_covariance_serves_every_answer(model, options):
     matrix = fit.matrix(data)
     assert_allclose(fit.predict(data, stderr=True)[1] ** 2, np.vecdot(matrix @ fit.cov, matrix), rtol=1e-7)
     assert fit.terms[-1].pvalue == pytest.approx(fit.pvalues[-1], rel=1e-6)
+
+
+def test_the_height_of_a_sharp_peak_is_covered():
+    x, covered = np.linspace(0, 1, 150), []
+    for y in 1 / (1 + ((x - 0.57) / 0.06) ** 2) + np.random.default_rng(3).normal(0, 0.1, (100, 150)):
+        height, stderr = bf.fit("spline(x)", x, y, noise="independent").predict(0.57, stderr=True)
+        covered.append(abs(height - 1) < 1.98 * stderr)
+    assert np.mean(covered) >= 0.9

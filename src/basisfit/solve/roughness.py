@@ -30,7 +30,7 @@ MARGIN = 2.0
 CORNERED = 0.7, 1.5
 #: A squared bend is 1 on average. It begins to stand out at `BENT`, and does so in full at `ABOVE` more. These and the
 #: size of its bias are given for a suspicion of 0 and of 1.
-BENT, ABOVE, BEND_BIAS = (2.4, 0.85), (1.0, 0.7), (5.0, 14.0)
+BENT, ABOVE, BEND_BIAS = (2.4, 0.85), (1.0, 0.7), (5.0, 17.0)
 #: The weight of the bias that lies beyond the roughest component, once the fit keeps all of that.
 BEYOND = 0.18
 #: The slope at an end is off by this many times what the best measured components lose of it. The square of that
@@ -124,9 +124,7 @@ class Components(NamedTuple):
         least, above, size = (a + (b - a) * cornered for a, b in (BENT, ABOVE, BEND_BIAS))
         found *= ((found**2 / (bends**2 @ (kept * kept**2) + TINY) - least) / above).clip(0, 1)
         return (
-            size
-            * (np.sqrt(np.sqrt(kept) * lost) * lost**2 + BEYOND * kept * kept.min(axis=0))
-            * (bends.T @ found)
+            size * (np.sqrt(np.sqrt(kept)) * lost**2 + BEYOND * kept * kept.min(axis=0)) * (bends.T @ found)
         )
 
     def _biases_at_ends(self, lines: list[Line], seen: Matrix, steep: Vector) -> Matrix:
