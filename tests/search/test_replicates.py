@@ -45,3 +45,30 @@ def test_independent_pairs_keep_the_textbook_errors():
     x, rng = np.repeat(np.linspace(0, 1, 25), 2), np.random.default_rng(8)
     fits = [bf.fit("y ~ spline(x)", x, np.sin(5 * x) + rng.normal(0, 0.1, 50)) for _ in range(50)]
     assert sum(fit.noise != "independent" for fit in fits) <= 1
+
+
+FEATURES = {
+    "step": lambda u: 1.0 * (u > 0.37),
+    "lorentzian": lambda u: 1 / (1 + ((u - 0.62) / 0.07) ** 2),
+    "threshold": lambda u: np.tanh(14 * (u - 0.3)),
+}
+
+
+@pytest.mark.parametrize("points", [9, 14, 26])
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_local_feature_is_no_error_of_its_set_points(feature, points):
+    x, rng = np.repeat(np.linspace(0, 1, points), 4), np.random.default_rng(points)
+    truth = FEATURES[feature](x)
+    fits = [bf.fit("spline(x)", x, truth + rng.normal(0, 0.02, len(x))) for _ in range(8)]
+    assert sum(fit.noise != "independent" for fit in fits) <= 1
+    assert np.median([np.std(fit.predict(x) - truth) for fit in fits]) < 0.015
+
+
+def test_errors_of_set_points_are_allowed_for_beside_a_peak():
+    rng, points, covered = np.random.default_rng(5), np.linspace(0, 1, 24), []
+    truth = np.exp(-(((points - 0.4) / 0.13) ** 2))
+    for _ in range(20):
+        y = (truth + rng.normal(0, 0.04, 24)).repeat(4) + rng.normal(0, 0.02, 96)
+        low, high = bf.fit("spline(x)", points.repeat(4), y).interval(points)
+        covered.append((low < truth) & (truth < high))
+    assert np.mean(covered) > 0.9

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.loop.inference import Inference
@@ -28,18 +28,28 @@ CONTORTED = 5.0
 
 #: Beyond this many, they lie close enough for a spline to need no knots of theirs.
 MOST_SET_POINTS = 40
-#: Beyond this many, errors of their own are either decisive or absent.
+#: Beyond this many, errors of their own about a fixed model are either decisive or absent.
 MOST_IN_DOUBT = 16
 #: A smooth curve bends over one of these shares of the span, and has one of these shares of the means' variance.
-LENGTHS, SIZES = np.array([0.12, 0.17, 0.25, 0.35, 0.5, 0.8, 1.5, 3]), np.array([0.2, 1, 5])
+LENGTHS, SIZES = (
+    np.array([0.03, 0.045, 0.065, 0.09, 0.12, 0.17, 0.25, 0.35, 0.5, 0.8, 1.5, 3]),
+    np.array([0.2, 1, 5]),
+)
 #: It may be smooth in log(1 + cu) for these c, as one that saturates is.
 SATURATIONS = (6, 40)
+#: It bends over no fewer set points than this.
+FINEST = 1.0
+#: A local feature lies so many set points from the sharpest bend, and is so many wide. It has these prior odds,
+#: and less among few set points, where any one error would pass for it.
+SHIFTS, WIDTHS, LOCAL = (-1.5, -0.5, 0, 0.5, 1.5), (0.03, 0.4, 1.5), 0.5
 #: The rows must favour errors of their own by these odds. These do where other evidence says so too.
 LEAST_ODDS, EVEN_ODDS = 2.7, 1.0
+#: Below these odds the means are smooth, even where the curve has not yet met them.
+UNMET_ODDS = 0.1
 #: The means are on a curve if white noise would leave them as far from it with this probability.
 BY_CHANCE = 0.01
-#: A curve meets the means within this mean χ².
-MET = 2.0
+#: A curve meets the means within this mean χ², and does so easily with this many degrees of freedom for each.
+MET, EASILY = 2.0, 0.6
 
 
 def knotted(formula: Formula, cluster: Cluster) -> Formula:
@@ -108,11 +118,11 @@ def are_on_smooth_curve(job: Job, solved: Solved, cluster: Cluster) -> bool:
     """
     if not is_flexible_in(job, cluster.column) or (found := _Means.of(job, solved, cluster, None)) is None:
         return False
-    return bool(
-        len(np.unique(job.survey.sample.values[cluster.column.text])) == len(found.middles)
-        and np.mean(found.missed**2 * found.totals) < MET * found.white
-        and found.own_errors()[0] < EVEN_ODDS
-    )
+    if len(np.unique(job.survey.sample.values[cluster.column.text])) > len(found.middles):
+        return False
+    if found.are_met_easily:
+        return True
+    return found.own_errors()[0] < (EVEN_ODDS if found.misfit < MET else UNMET_ODDS)
 
 
 class _Means(NamedTuple):
@@ -126,10 +136,12 @@ class _Means(NamedTuple):
     #: The variance about them, and its degrees of freedom.
     white: float
     dof: int
+    #: The curve's degrees of freedom.
+    edf: float
 
     @staticmethod
     def of(job: Job, solved: Solved, cluster: Cluster, level: Noise | None) -> "_Means | None":
-        if cluster.edges is None or len(cluster.edges) >= MOST_IN_DOUBT:
+        if cluster.edges is None or len(cluster.edges) >= MOST_SET_POINTS:
             return None
         seen = Seen.of(solved, job.survey.sample)
         x, roots = seen.batch.values[cluster.column.text], seen.batch.root_weights
@@ -142,33 +154,57 @@ class _Means(NamedTuple):
         means = solved.curve(0)(_along(job, cluster, middles)) + missed
         noisy = white > 1e-24 * np.mean(means**2 * weights.mean())
         # Pairs measure it too loosely for anything but decisive evidence.
-        return _Means(middles, means, missed, totals, white, dof) if noisy and dof > len(totals) else None
+        if not noisy or dof <= len(totals):
+            return None
+        return _Means(middles, means, missed, totals, white, dof, solved.smooth_edf())
+
+    @property
+    def misfit(self) -> float:
+        """Their mean χ² about the curve."""
+        return float(np.mean(self.missed**2 * self.totals) / self.white)
+
+    @property
+    def are_met_easily(self) -> bool:
+        """Within their white noise, by a curve with far too few bends to follow errors of their own."""
+        count = len(self.means)
+        return count > MOST_IN_DOUBT and self.edf < EASILY * count and self.misfit < 1 - self.edf / count / 2
 
     def own_errors(self) -> tuple[float, float]:
         """The odds that they have such errors beside a smooth curve, and the variance of those over the white noise's.
 
-        The curve is any of several Gaussian processes: in x, or in the rank or a logarithm, as set points are often
-        spaced to suit it.
+        The curve is any of several Gaussian processes, in any of the `views`.
         """
-        x, roots = self.middles, np.sqrt(self.totals / self.white)
-        u = (x - x[0]) / np.ptp(x)
-        views = np.array(
-            [u, np.arange(len(x)), *(np.log1p(c * u) for c in SATURATIONS), np.log(x) if x[0] > 0 else u]
-        )
+        roots = np.sqrt(self.totals / self.white)
+        views, priors = self.views()
         apart = (views[:, :, None] - views[:, None]) / np.ptp(views, axis=1)[:, None, None]
+        lengths = LENGTHS[LENGTHS >= min(0.12, FINEST / len(roots))]
         # Contrasts of the means, each of which white noise gives a variance of 1.
         contrasts = np.linalg.qr(roots[:, None], "complete")[0][:, 1:] * roots[:, None]
         z = (self.means - self.means.mean()) @ contrasts
-        kernels = contrasts.T @ np.expm1(-((apart[:, None] / LENGTHS[:, None, None]) ** 2) / 2) @ contrasts
+        kernels = contrasts.T @ np.expm1(-((apart[:, None] / lengths[:, None, None]) ** 2) / 2) @ contrasts
         shares, axes = np.linalg.eigh(kernels.reshape(-1, len(z), len(z)))
         total = z @ z + 10
         curves = np.multiply.outer(total * SIZES, shares.clip(0) / shares.sum(axis=1, keepdims=True))
         errors = np.geomspace(1.5, total, 4 + int(math.log(total)))
         variances = 1 + np.add.outer(np.append(0, errors), curves)
         logs = -np.sum(np.log(variances) + (z @ axes) ** 2 / variances, axis=3) / 2
-        likelihoods = np.exp(logs - logs.max()).sum(axis=(1, 2)) + 1e-300
+        likelihoods = np.exp(logs - logs.max()).sum(axis=1) @ priors.repeat(len(lengths)) + 1e-300
         variance = math.exp(np.average(np.log(errors), weights=likelihoods[1:])) / self.totals.mean()
         return likelihoods[1:].mean() / likelihoods[0], variance
+
+    def views(self) -> tuple[Matrix, Vector]:
+        """Scales of x on which a curve may be smooth, and the prior weight of each.
+
+        Set points are often spaced to suit the curve, so their rank is one. Others stretch the place where the means
+        bend most, since a peak, a corner or a step is in one place, and errors are everywhere.
+        """
+        x, ranks = self.middles, np.arange(len(self.middles), dtype=float)
+        u = (x - x[0]) / np.ptp(x)
+        usual = [u, ranks, *(np.log1p(c * u) for c in SATURATIONS), np.log(x) if x[0] > 0 else u]
+        bent = 1 + np.abs(np.diff(self.means, 2)).argmax()
+        local = [np.arcsinh((ranks - bent - shift) / width) for shift in SHIFTS for width in WIDTHS]
+        each = LOCAL * min(len(x) / MOST_IN_DOUBT, 1) ** 2 / (len(x) * len(WIDTHS))
+        return np.array(usual + local), np.repeat([1 / len(usual), each], [len(usual), len(local)])
 
 
 def _own_errors(
@@ -184,6 +220,8 @@ def _own_errors(
             len(x) - 2,
         )
     elif solved.is_direct:
+        if len(x) > MOST_IN_DOUBT:
+            return None
         left, columns = found.missed, solved.learned.design.evaluate(_along(job, cluster, x))
         searched = sum(len(basis.parameters()) for basis in job.formula.bases())
         spare = len(x) - int(np.linalg.matrix_rank(columns)) - searched
@@ -192,6 +230,8 @@ def _own_errors(
     if spare < 1 or tail(squares := float(totals @ left**2) / white, spare, found.dof) > BY_CHANCE:
         return None
     shared = (squares / spare - 1) / totals.mean()
+    if flexible and found.are_met_easily:
+        return None
     if flexible or missed:
         odds, likely = found.own_errors()
         if odds < (LEAST_ODDS if flexible else EVEN_ODDS):
