@@ -37,8 +37,8 @@ LENGTHS, SIZES = (
 )
 #: It may be smooth in log(1 + cu) for these c, as one that saturates is.
 SATURATIONS = (6, 40)
-#: It bends over no fewer set points than this.
-FINEST = 1.0
+#: It bends over no fewer set points than this, unless that is more than this share.
+FINEST, USUAL_LENGTH = 1.0, 0.12
 #: A local feature lies so many set points from the sharpest bend, and is so many wide. It has these prior odds,
 #: and less among few set points, where any one error would pass for it.
 SHIFTS, WIDTHS, LOCAL = (-1.5, -0.5, 0, 0.5, 1.5), (0.03, 0.4, 1.5), 0.5
@@ -177,7 +177,7 @@ class _Means(NamedTuple):
         roots = np.sqrt(self.totals / self.white)
         views, priors = self.views()
         apart = (views[:, :, None] - views[:, None]) / np.ptp(views, axis=1)[:, None, None]
-        lengths = LENGTHS[LENGTHS >= min(0.12, FINEST / len(roots))]
+        lengths = LENGTHS[min(USUAL_LENGTH, FINEST / len(roots)) <= LENGTHS]
         # Contrasts of the means, each of which white noise gives a variance of 1.
         contrasts = np.linalg.qr(roots[:, None], "complete")[0][:, 1:] * roots[:, None]
         z = (self.means - self.means.mean()) @ contrasts
