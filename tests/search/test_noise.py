@@ -265,6 +265,18 @@ def test_independent_noise_keeps_the_textbook():
     assert np.mean(kept) >= 0.98
 
 
+@pytest.mark.parametrize("sd", [0.5, 1.5])
+def test_a_group_that_tukey_mostly_ignores_gets_the_errors_of_its_noise(sd):
+    g, slopes = np.repeat(["a", "b"], [120, 30]), []
+    for rng in generators(30):
+        x = rng.uniform(size=150)
+        table = {"x": x, "g": g, "y": x + rng.normal(0, np.where(g == "a", 0.05, sd))}
+        fit = bf.fit("y ~ g * x", table, loss="tukey")
+        slopes.append((fit.coef[-1], fit.stderr[-1]))
+    found, errors = np.transpose(slopes)
+    assert np.sum(np.abs(found) > 2 * errors) <= 3 and np.median(errors) < 4 * found.std()
+
+
 @pytest.mark.parametrize("loss", ["squared", "huber"])
 def test_groups_of_unequal_noise(loss):
     g, covered = np.repeat(["a", "b"], [150, 50]), 0

@@ -25,6 +25,9 @@ from basisfit.result.posterior import Posterior
 from basisfit.solve.factors import cholesky, pivoted_root
 from basisfit.solve.problem import IllConditioned
 
+#: Among rows far noisier than its scale, Tukey's loss stops at a minimum near its start. Its error is then at most so
+#: many times that of least squares, where the asymptotic one grows without bound.
+LEAST_EFFICIENT = 2.7
 #: The rows tell nothing of a direction in which they have less than this share.
 UNSEEN = 1e-6
 #: Beyond this many functions, the bias follows the noise from place to place only if the variance of that is uneven
@@ -126,6 +129,8 @@ def sandwich(noise: Noise, solved: Solved, witness: Witness, textbook: Posterior
         seen, meat = gram(rows, plain), noise.covariance(rows, weighted(sd))
     if noise.correlation is None:
         freedom = _by_level(noise, sample, plain, sd, len(seen), min(dof, textbook.dof))
+    if slope is not None and (kept := _kept(solved)) is not None:
+        seen = gram(rows, weighted(kept))
     for share in textbook.random_shares:  # The random terms keep the variances that REML found for them.
         seen, meat = seen + share, meat + share * (textbook.variance * textbook.inflation**2)
     half, smoothed = _with_bias(seen, meat)
@@ -233,6 +238,7 @@ def _through_loss(
     sizes = np.outer(ratios, z)
     pulls = sizes * loss.weights(sizes)
     squares, slopes = pulls**2 @ density, pulls * z @ density / ratios  # E ψ′ = E zψ / σ, by parts.
+    slopes = np.maximum(slopes, np.sqrt(squares) / (LEAST_EFFICIENT * ratios))
 
     def tabled(table: Vector, batch: Batch) -> Vector:
         return np.exp(np.interp(np.log(noise.sd(batch) / scale), np.log(ratios), np.log(table + 1e-30)))
@@ -241,4 +247,15 @@ def _through_loss(
     return (
         lambda batch: scale * np.sqrt(tabled(squares, batch)) / mean_slope,
         None if noise.level is None else lambda batch: np.sqrt(tabled(slopes, batch) / mean_slope),
+    )
+
+
+def _kept(solved: Solved) -> RowValues | None:
+    """The root of each row's weight in the inverse, where that leaves out the rows that a robust loss ignored."""
+    if (robust := solved.robust) is None or robust.kept_slope is None:
+        return None
+    loss, scale, ratio = LOSSES[robust.found.loss], robust.found.scale, robust.kept_slope / robust.mean_slope
+    curve = solved.curve(0)
+    return lambda batch: np.sqrt(
+        ratio * loss.weights(np.abs(batch.y - curve(batch)) * batch.root_weights / scale)
     )
