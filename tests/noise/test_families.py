@@ -89,6 +89,17 @@ def test_true_counts_keep_a_dispersion_of_one():
     assert sum(fit.dispersion != 1 for fit in fits) <= 1
 
 
+@pytest.mark.parametrize("model", ["x", "spline(x)"])
+@pytest.mark.parametrize("family", ["poisson", "gamma"])
+def test_errors_that_set_points_share_give_no_false_trend(model, family):
+    rng, x, false = np.random.default_rng(4), np.repeat(np.linspace(0, 1, 20), 8), 0
+    for _ in range(10):
+        mean = 12 * np.exp(rng.normal(0, 0.3, 20)).repeat(8)
+        y = rng.poisson(mean) if family == "poisson" else rng.gamma(10, mean / 10)
+        false += bf.fit(model, x, y, family=family).terms[-1].pvalue < 0.05
+    assert false <= 2
+
+
 def test_weights_on_rows_of_0_and_1_count_rows():
     data = table()
     repeated = {name: values.repeat(data["w"]) for name, values in data.items()}

@@ -20,7 +20,7 @@ from basisfit.search.families.dispersion import as_well_known, dispersion_inputs
 from basisfit.search.families.edge import off_edge, weighed_at
 from basisfit.search.families.modes import at_modes
 from basisfit.search.families.rounds import MOST_ROUNDS, SETTLED, chosen, chosen_under, converged, from_sample
-from basisfit.search.families.serial import serial_noise
+from basisfit.search.families.shared import shared_noise
 from basisfit.search.families.variances import variance_doubt
 from basisfit.search.noise.choose import Search
 
@@ -35,8 +35,8 @@ def with_family(job: Job, search: Search) -> Inference:
     with held_warnings():
         start = from_sample(scoring, search) or scoring.starting(family)
         before, last, choice = _fitted(asked, scoring, start, search)
-        if asked.auto and not is_separating(last) and (serial := serial_noise(scoring, last, search)):
-            asked, job = serial, replace(job, asked=serial)
+        if asked.auto and not is_separating(last) and (shared := shared_noise(scoring, last, search)):
+            asked, job = shared, replace(job, asked=shared)
             before, last, choice = _fitted_under(asked, scoring, last, choice)
         totals = totals_of(scoring, last)
         known = scoring.known_scale and not is_overdispersed(job, last.fitted, totals)

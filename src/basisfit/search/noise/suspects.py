@@ -158,6 +158,11 @@ def replicates(job: Job, most: float = math.inf) -> Iterator[Cluster]:
             yield Cluster(x, *points)
 
 
+def has_set_points(job: Job) -> bool:
+    inputs = job.rows.recipe.for_new_rows().numbers[:MOST_INPUTS]
+    return any(_gathering(job.survey.spread.values[x.text]) is not None for x in inputs)
+
+
 def _gathering(x: Vector) -> tuple[Vector, Vector] | None:
     values = x.copy()
     values.sort()
