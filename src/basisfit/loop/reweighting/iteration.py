@@ -117,7 +117,8 @@ class Iteration:
         settled, most_choosing = TRIAL_LIMITS if is_trial else (SETTLED, MOST_CHOOSING_STEPS)
         moved, ratio, solution, stalls = math.inf, 1.0, self.plain.solution, 0
         is_costly, chosen_at = (
-            self.base.size > COSTLY and (len(self.penalties.weights) > 1 or self.by_qr),
+            self.base.size > COSTLY
+            and (len(self.penalties.weights) > 1 or self.by_qr or self.base.meat is not None),
             math.inf,
         )
         error = 0.0 if self.hold is None else SHAPE_ERROR
