@@ -3,9 +3,10 @@
 Every penalty is diagonal, so its determinant and all the traces are sums over coefficients.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
@@ -63,13 +64,13 @@ def restricted_fit(
     if start is not None and start.all():
         # A larger basis may resolve what the smaller one smoothed away as noise.
         earlier = np.log(start)
-        guesses = [earlier] + [np.minimum(earlier, middle - 2)] * bool((earlier > middle + 2).any())
+        guesses = [np.minimum(earlier, middle - 2)] * bool((earlier > middle + 2).any()) + [earlier]
     else:
         thorough = problem.size <= SMALL or problem.triangle is not None
         guesses = [middle + step for step in first_steps(low - middle, high - middle, thorough)]
         if start is not None:
             guesses = [np.log(start, out=guess, where=start > 0) for guess in guesses]
-    point = min((likelihood.at(np.clip(guess, low, high)) for guess in guesses), key=lambda each: each.score)
+    point = _least(likelihood.at, [np.clip(guess, low, high) for guess in guesses])
 
     def enough(point: "RestrictedFit", gradient: Vector, promised: float) -> bool:
         return point.is_settled or not np.any(np.abs(gradient) > likelihood.tolerance)
@@ -87,6 +88,26 @@ def restricted_fit(
     point, promised = newton.minimised(point)
     # It has converged too if what was left to gain is lost in rounding.
     return point if promised <= max(1e-3, point.score_error) else replace(point, converged=False)
+
+
+def _least(at: Callable[[Vector], "RestrictedFit"], rising: list[Vector]) -> "RestrictedFit":
+    """The best of these guesses, by branch and bound.
+
+    As λ rises the misfit rises and the determinants fall, so two guesses bound the score of all that lie between.
+    """
+    best, last = at(rising[-1]), len(rising) - 1
+    misfits, determinants = {last: best.misfit.score}, {last: best.score - best.misfit.score}
+    # Each has a bound, and the guesses on either side of it. The lowest guess has none below, so is tried first.
+    gaps = [(-np.inf, -1, last)] * bool(last)
+    while gaps and gaps[0][0] <= best.score:
+        _, below, above = heappop(gaps)
+        point = at(rising[k := 0 if below < 0 else (below + above) // 2])
+        misfits[k], determinants[k] = point.misfit.score, point.score - point.misfit.score
+        best = min(best, point, key=lambda each: each.score)
+        for i, j in (below, k), (k, above):
+            if j > i + 1:
+                heappush(gaps, (misfits[i] + determinants[j], i, j))
+    return best
 
 
 def weight_range(squares: Vector, diagonal: Vector, factorised: bool) -> Vector:
