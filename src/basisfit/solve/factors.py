@@ -135,9 +135,9 @@ def _inverted(lower: Matrix) -> Matrix:
     """L⁻ᵀ, which may be written over L."""
     if len(lower) <= SMALL:
         return np.linalg.inv(lower.T)
-    from scipy.linalg import lapack
+    from basisfit.solve.triangles import inverted
 
-    return lapack.dtrtri(lower, lower=True, overwrite_c=True)[0].T
+    return inverted(lower).T
 
 
 def common_axes(matrix: Matrix, metric: Matrix) -> tuple[Vector, Matrix, Matrix]:

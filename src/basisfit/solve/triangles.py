@@ -9,7 +9,7 @@ from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.solve.problem import IllConditioned
 
 #: At these sizes LAPACK inverts a triangle far more slowly than it multiplies matrices.
-HALVED = range(80, 800)
+HALVED = range(80, 900)
 #: A triangle is mirrored in strips of this many rows, which stay in cache.
 MIRRORED = 64
 ABOVE = ~np.tri(MIRRORED, dtype=bool)
@@ -54,23 +54,26 @@ def solved(lower: Matrix, values: Matrix) -> Matrix:
     return divided(lower, divided(lower, values), transposed=True, overwrite=True)
 
 
+def inverted(lower: Matrix) -> Matrix:
+    """L⁻¹, which may be written over L. The upper triangle is left as it was."""
+    if len(lower) not in HALVED:
+        return np.asarray(get_lapack_funcs("trtri", [lower])(lower, lower=True, overwrite_c=True)[0])
+    half, times = len(lower) // 16 * 8, get_blas_funcs("trmm", [lower])
+    lower[:half, :half] = first = inverted(lower[:half, :half].copy("F"))
+    lower[half:, half:] = last = inverted(lower[half:, half:].copy("F"))
+    corner = times(1.0, first, lower[half:, :half], side=1, lower=True)
+    lower[half:, :half] = times(-1.0, last, corner, lower=True, overwrite_b=True)
+    return lower
+
+
 def inverse_transpose(lower: Matrix) -> Matrix:
     """The upper triangle L⁻ᵀ, whose product with its transpose is (LLᵀ)⁻¹."""
-    if len(lower) in HALVED:
-        half, out = len(lower) // 2, np.zeros(lower.shape, lower.dtype)
-        first, last = inverse_transpose(lower[:half, :half]), inverse_transpose(lower[half:, half:])
-        out[:half, :half], out[half:, half:], out[:half, half:] = (
-            first,
-            last,
-            -(first @ lower[half:, :half].T) @ last,
-        )
-        return out
-    return np.triu(get_lapack_funcs("trtri", [lower])(lower, lower=True)[0].T)
+    return np.triu(inverted(lower.copy("F")).T)
 
 
 def inverse_less(lower: Matrix, columns: Matrix) -> Matrix:
     """(LLᵀ)⁻¹ − columns columnsᵀ, with both its triangles. It is written over L."""
-    out = get_lapack_funcs("potri", [lower])(lower, lower=True, overwrite_c=True)[0]
+    out = get_lapack_funcs("lauum", [lower])(inverted(lower), lower=True, overwrite_c=True)[0]
     if columns.size:
         get_blas_funcs("syrk", [out])(-1.0, columns, 1.0, out, lower=True, overwrite_c=True)
     for part in spans(len(out), MIRRORED):
