@@ -8,6 +8,7 @@ import numpy as np
 
 from basisfit.accumulate.dense import Dense, merge_triangles
 from basisfit.accumulate.engine import Engine
+from basisfit.basis.kernel import KernelColumns
 from basisfit.core.arrays import Matrix, Vector, upper_triangle
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
@@ -29,7 +30,9 @@ def engine_for(design: Design, rows: int) -> Engine:
 
 
 def _forming_engine(design: Design, rows: int) -> Engine:
-    if rows * design.size < COMPILED_ENTRIES:
+    # Each entry of a kernel costs NumPy as much again for every few inputs.
+    inputs = max((len(each.inputs) for each in design.spaces if isinstance(each, KernelColumns)), default=0)
+    if rows * design.size * max(1, inputs // 4) < COMPILED_ENTRIES:
         return Dense(design)
     from basisfit.accumulate.separable.engine import separable_engine
 
