@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import basisfit as bf
+from basisfit.search.lowrank import rank
 
 pytestmark = pytest.mark.filterwarnings("ignore:predicting beyond the data")
 
@@ -218,3 +219,13 @@ def test_products_that_fit_rows_one_by_one_are_turned_down():
         fit = bf.fit("lowrank(.)", x[:300], y[:300], noise="independent")
         errors.append(np.std(fit.predict(x[300:]) - y[300:]) / y[300:].std())
     assert np.mean(errors) < 1.5
+
+
+def test_products_that_cannot_catch_up_with_a_sum_are_given_up(monkeypatch):
+    rng, ranks, one_more = np.random.default_rng(0), [], rank.one_more
+    monkeypatch.setattr(rank, "one_more", lambda *given: ranks.append(given[1].rank) or one_more(*given))
+    x = np.exp(rng.normal(size=(900, 1)) + 0.1 * rng.normal(size=(900, 7)))
+    y = x[:, 0] - x[:, 1] - x[:, 2] + rng.normal(0, 1e-3, 900)
+    fit = bf.fit("lowrank(.)", x[:600], y[:600], noise="independent")
+    assert max(ranks) < 5
+    assert np.median(np.abs(fit.predict(x[600:]) - y[600:])) < 0.01

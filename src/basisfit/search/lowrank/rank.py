@@ -20,6 +20,8 @@ RETRIED_ENTRIES = 200_000
 CHECKED_ROWS, PATIENCE = 5_000, 2
 #: Against the evidence, an additive start must lower their squared error by this factor.
 CLEARLY = 1.15
+#: Products that have this many times its error, and gain too slowly to reach its evidence, are given up.
+FAR_WORSE = 2.0
 
 
 def settled(problem: Problem, start: Products) -> Products:
@@ -42,11 +44,13 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
     def gains(latest: Products, before: Products) -> bool:
         return latest.score < before.score - (0 if rank else least) and not _is_spike(problem, latest, before)
 
-    def path(start: Products) -> tuple[Products, float]:
+    def path(start: Products, other: Products | None = None) -> tuple[Products, float]:
         trials = [start]
 
         def larger(latest: Products, best: Products) -> Products | None:
             if latest.rank >= min(rank or MOST_CHOSEN_RANK, best.rank + PATIENCE):
+                return None
+            if other is not None and _is_far_behind(trials, other) and FAR_WORSE * error(other) < error(best):
                 return None
             trial = one_more(problem, latest, 0)
             if trial.score > latest.score - least and problem.inputs.cells.size <= RETRIED_ENTRIES:
@@ -58,14 +62,22 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
         rival = trials[min(trials.index(best) + 1, len(trials) - 1)]
         return best, _doubt(problem, best, rival)
 
-    best, doubt = path(first)
-    if not first.rank and problem.n <= CHECKED_ROWS:
-        plain = additive(problem, first)
-        if gains(plain, first) and error(plain) * (1 if plain.score < best.score else CLEARLY) < error(best):
-            best, doubt = path(plain)
+    plain = additive(problem, first) if not first.rank and problem.n <= CHECKED_ROWS else None
+    plain = plain if plain is not None and gains(plain, first) else None
+    best, doubt = path(first, plain)
+    if plain is not None and error(plain) * (1 if plain.score < best.score else CLEARLY) < error(best):
+        best, doubt = path(plain)
     # Two products that are all but constant can trade places as they settle, and lose what they had found.
     last = best if best is first else settled(problem, best)
     return last if last.score < best.score + least else best, doubt
+
+
+def _is_far_behind(trials: list[Products], other: Products) -> bool:
+    """Whether the ranks that are left would not reach its score, if each gained as much as either of the last two."""
+    if len(trials) < 3:
+        return False
+    gain, latest = -np.diff([each.score for each in trials[-3:]]).min(), trials[-1]
+    return bool(latest.score - (MOST_CHOSEN_RANK - latest.rank) * gain > other.score)
 
 
 def _is_spike(problem: Problem, larger: Products, smaller: Products) -> bool:
