@@ -22,7 +22,8 @@ STIFF = 8
 def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest | None:
     survey = scoring.job.survey
     line = next(time_lines(survey.rows.recipe, survey.preview, survey.head), None)
-    if line is None and not has_set_points(scoring.job):
+    binary = last.family.is_binary(survey.sample)  # Rows that repeat are a table of frequencies, written out.
+    if line is None and (binary or not has_set_points(scoring.job)):
         return None
 
     def working(at: Round) -> Job:
@@ -41,6 +42,6 @@ def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest 
     noise = choose_under_noise(rows, search).noise
     if noise is None or (found := noise.correlation) is None:
         return None
-    if isinstance(found, Cluster) and found.copied and last.family.is_binary(survey.sample):
-        return None  # They are a table of frequencies, written out.
+    if isinstance(found, Cluster) and found.edges is not None and binary:
+        return None
     return NoiseRequest(correlation=Serial(found.time, found.by) if isinstance(found, Serial) else found)
