@@ -201,6 +201,15 @@ def test_slopes_of_a_chosen_degree_allow_for_the_next_ones():
     assert np.mean(covered) > 0.92 and np.mean(covered, axis=0)[[0, -1]].min() > 0.75
 
 
+def test_a_series_that_fades_into_the_noise_is_taken_to_go_on():
+    x, covered = np.linspace(0, 1, 100), []
+    curve = 1 / (1 + 16 * (x - 0.43) ** 2)
+    for y in curve + np.random.default_rng(2).normal(0, 0.03, (100, 100)):
+        slopes, stderr = bf.fit("poly(x)", x, y, noise="independent").derivative(x, stderr=True)
+        covered.append(abs(slopes + 32 * (x - 0.43) * curve**2) < 1.99 * stderr)
+    assert 0.92 < np.mean(covered) < 0.98
+
+
 def test_what_a_chosen_degree_left_out_is_the_next_orthogonal_polynomials(tmp_path):
     rng = np.random.default_rng(5)
     x, weights = rng.random(80), rng.uniform(1, 9, 80)
@@ -212,6 +221,8 @@ def test_what_a_chosen_degree_left_out_is_the_next_orthogonal_polynomials(tmp_pa
     gains = (units.T @ (y * np.sqrt(weights)) / fit.residual_sd) ** 2
     odds = np.exp(np.cumsum(gains - 3)[1:] / 2 - np.sum(gains[:size] - 3) / 2)
     reached = np.cumsum(odds[::-1])[::-1][size - 1 : size + 1] / odds.sum()
-    omitted = units[:, size:-1] ** 2 @ (reached * (gains[size:-1] + 1)) * fit.residual_sd**2 / weights
+    fading = 1 / (1 + (gains[size - 1] / 100) ** 2)
+    squares = reached * (gains[size:-1] + 1) * (0.5 + 3.5 * fading)
+    omitted = units[:, size:-1] ** 2 @ squares * fit.residual_sd**2 / weights
     ratios = (fit.predict(x, stderr=True)[1] ** 2 - omitted) / np.vecdot(matrix @ fit.cov, matrix)
     assert ratios == pytest.approx(np.full(80, ratios[0])) and 1 < ratios[0] < 2

@@ -253,8 +253,10 @@ class Inference:
             extra = self.solved.learned.textbook(self._doubt.root)
             extra[self.exact] = 0.0
             posterior = replace(posterior, coef_root=np.hstack([posterior.coef_root, extra]))
-        factor = self._choice_factor + self._phantom_edf / max(self.inverse.edf, 1)
-        if (omitted := self.solved.omitted) and posterior.variance > 0:
+        omitted = self.solved.omitted
+        factor = self._choice_factor(sum(each.edf for each in omitted))
+        factor += self._phantom_edf / max(self.inverse.edf, 1)
+        if omitted and posterior.variance > 0:
             gaps = [
                 gap_of_functions(each.term, each.space, each.functions, posterior.variance)
                 for each in omitted
@@ -271,10 +273,9 @@ class Inference:
         subset = self.solved.subset
         return None if subset is None or subset.doubt is None else subset.doubt()
 
-    @property
-    def _choice_factor(self) -> float:
-        """By how much those choices multiply the curve's variance, on average over the rows."""
-        added = self.solved.size_doubt + (0.0 if self._doubt is None else self._doubt.edf)
+    def _choice_factor(self, apart: float = 0.0) -> float:
+        """By how much those choices multiply the curve's mean variance, less the edf that are counted `apart`."""
+        added = self.solved.size_doubt - apart + (0.0 if self._doubt is None else self._doubt.edf)
         return 1 + added / max(self.textbook.edf if self.curves else self.inverse.edf, 1)
 
     @property
@@ -349,7 +350,7 @@ class Inference:
             self.textbook,
             self._sandwich,
             count,
-            self._choice_factor,
+            self._choice_factor(),
         )
 
 

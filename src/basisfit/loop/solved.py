@@ -116,6 +116,8 @@ class Omitted(NamedTuple):
     space: Space
     #: (the space's functions × these), each scaled to the size that it is likely to have.
     functions: Matrix
+    #: The part of `Solved.size_doubt` that they stand for in the curve's errors.
+    edf: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -169,7 +169,7 @@ def _omitted(learned: Learned, nest: Nest, term: int, size: int, steps: Steps) -
         squares /= np.max((nest.between[:, columns[kept]] @ units / STEADY) ** 2, axis=0, initial=1)
     functions = np.zeros((space.size, len(squares)))
     functions[places[kept]] = units * np.sqrt(squares * steps.variance)
-    return Omitted(term, space, functions)
+    return Omitted(term, space, functions, steps.shaped)
 
 
 def trial(job: Job, formula: Formula) -> Direct:

@@ -11,6 +11,13 @@ import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
 
+#: A series is as likely to fade as to stop where its last coefficients have this mean square, in units of the noise.
+FADING = 100.0
+#: The choice stops where the next size looks small, so in a fading series that has this many times more than is seen.
+HIDDEN = 3.0
+#: Of what larger sizes add, this share lies in their own shapes. All three were calibrated by simulation.
+SHAPED = 2 / 3
+
 
 class Doubt(NamedTuple):
     #: More columns for the root of θ's covariance.
@@ -35,12 +42,20 @@ class Steps(NamedTuple):
     squares: Vector
     #: Of the noise, which is the unit of both.
     variance: float
+    #: The part of `edf` that the squares stand for.
+    shaped: float = 0.0
 
 
-def nested_doubt(rss: Vector, edf: Vector, chosen: int, variance: float) -> Steps:
-    """With a few rivals, each coefficient costs 3 rather than 2."""
+def nested_doubt(rss: Vector, edf: Vector, chosen: int, variance: float, last: float) -> Steps:
+    """With a few rivals, each coefficient costs 3 rather than 2. `last` is the mean square of the chosen size's own.
+
+    A series whose last coefficients are near the noise is likely to go on beneath it. One that ends on large ones has
+    likely stopped, as a true polynomial does.
+    """
     weights = akaike_weights(rss / variance + 3 * edf)
-    added = weights @ (np.abs(rss - rss[chosen]) / variance + np.maximum(edf - edf[chosen], 0))
+    added = weights * (np.abs(rss - rss[chosen]) / variance + np.maximum(edf - edf[chosen], 0))
     gains, counts = -np.diff(rss[chosen:]) / variance, np.diff(edf[chosen:])
-    reached = weights[:chosen:-1].cumsum()[::-1]
-    return Steps(float(added), reached * (gains + counts) / np.maximum(counts, 1), variance)
+    reached, several = weights[:chosen:-1].cumsum()[::-1], np.maximum(counts, 1)
+    seen, fading = reached * (gains + counts) / several, 1 / (1 + (last / variance / FADING) ** 2)
+    squares = seen * ((1 + fading) / 2 + HIDDEN * fading / np.sqrt(several))
+    return Steps(float(added.sum()), squares, variance, SHAPED * float(added[chosen:].sum()))

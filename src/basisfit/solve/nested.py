@@ -68,6 +68,8 @@ class Ladder(NamedTuple):
     scores: Vector
     rss: Vector
     edf: Vector
+    #: What each takes off the sum of squares, for each coefficient that it adds.
+    gains: Vector
 
 
 def swinging(criterion: Criterion, rss: Vector, edf: Vector, leverages: Vector) -> Vector:
@@ -106,20 +108,22 @@ class Nest:
         order = allowed[np.argsort(own[allowed], kind="stable")]
         fits = leading_fits(self.matrix[:, np.append(order, -1)], self.least)
         edf = np.cumsum(np.append(self.taken, self.shares[order] * fits.independent))
-        ends = own[order].searchsorted(np.arange(1, own.max() + 1), "right")
+        ends = own[order].searchsorted(np.arange(own.max() + 1), "right")
+        gains, ends = -np.diff(fits.rss[ends]) / np.maximum(np.diff(edf[ends]), 1), ends[1:]
         rss, edf = fits.rss[ends], edf[ends]
         scores = self.criterion(rss, edf)
         if self.between is not None and len(ends) > 1:
             scores[swinging(self.criterion, rss, edf, fits.leverages(self.between[:, order])[ends])] = np.inf
-        return Ladder(scores, rss, edf)
+        return Ladder(scores, rss, edf, gains)
 
     def doubt(self, axis: int, sizes: Indices) -> Steps:
         """What having chosen the size on this axis adds to the error."""
-        (_, rss, edf), chosen, criterion = self.along(axis, sizes), int(sizes[axis]) - 1, self.criterion
+        _, rss, edf, gains = self.along(axis, sizes)
+        chosen, criterion = int(sizes[axis]) - 1, self.criterion
         if len(rss) < 2 or not rss[chosen] > criterion.floor:
             return Steps(0.0, np.empty(0), 0.0)
         variance, near = rss[chosen] / max(criterion.n - edf[chosen], 1), slice(chosen + 1 + RIVALS)
-        return nested_doubt(rss[near], edf[near], chosen, max(variance, criterion.known_scale))
+        return nested_doubt(rss[near], edf[near], chosen, max(variance, criterion.known_scale), gains[chosen])
 
     def best(self) -> tuple[Indices, float]:
         """The sizes of least score, and that score."""
