@@ -61,6 +61,18 @@ def test_a_line_on_serial_noise_stays_a_line(model, loss):
     assert_allclose(again.predict(tables[0]), fits[0].predict(tables[0]), atol=1e-6)
 
 
+def test_a_kernel_with_a_factor_tells_each_levels_curve_from_its_drift():
+    t, level = np.tile(np.linspace(0, 1, 100), 3), np.repeat(np.arange(3), 100)
+    truth, rng = np.sin(6 * t) + level * t, np.random.default_rng(2)
+    table = {"t": t, "g": np.array(["a", "b", "c"])[level]}
+    drifts = 0.3 * np.concatenate([autoregressive(rng, 100, 0.8) for _ in range(3)])
+    fit = bf.fit("y ~ kernel(t, g)", table | {"y": truth + drifts})
+    low, high = fit.interval(table)
+    assert fit.noise == "serial(t, by=g)" and np.mean((low < truth) & (truth < high)) > 0.85
+    own = np.sin((6 + 5 * level) * t) + rng.normal(0, 0.1, 300)
+    assert bf.fit("y ~ kernel(t, g)", table | {"y": own}).noise == "independent"
+
+
 def test_a_long_memory_is_found_and_a_slope_on_it_is_covered():
     steps = np.arange(1, 4000)
     weights, t = np.cumprod(np.append(1, (steps - 0.65) / steps)), np.arange(1000.0)

@@ -36,6 +36,9 @@ OUTGROWN = 1.3
 #: Beyond this many coefficients the penalties are kept under a varying level. They would take long to move little.
 MOST_RETUNED = 400
 
+#: So many levels of a kernel's factor get a spline each while the noise is sought. More share one.
+MOST_CURVES = 16
+
 Search = Callable[[Job], Inference]
 #: The first fit, whose warnings then stand, or what makes another.
 Outcome = Inference | Callable[[], Inference]
@@ -188,14 +191,12 @@ def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
     asked, survey = job.asked, job.survey
     if not asked.correlated or not kernels_among(job.formula.bases()):
         return job, solved
-    # A series for each level of one of its own factors is what such a kernel is asked to fit.
-    own = {x for kernel in kernels_among(job.formula.bases()) for x in kernel.factors}
-    lines = (line for line in time_lines(job.rows.recipe, survey.preview, survey.head) if line.by not in own)
+    lines = time_lines(job.rows.recipe, survey.preview, survey.head)
     correlations = [asked.correlation] if asked.correlation else [*lines, *replicates(job)]
     if not (times := {each.along for each in correlations}):
         return job, solved
     terms = [
-        each
+        sum(each, ())
         for written, found in zip(job.formula.terms, solved.formula.terms, strict=True)
         for each in product(*(_stand_ins(job, *pair, times) for pair in zip(written, found, strict=True)))
     ]
@@ -207,16 +208,21 @@ def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
     return pilot, search(pilot).solved
 
 
-def _stand_ins(job: Job, written: Basis, found: Basis, times: set[Expression]) -> list[Basis]:
-    """A spline of each input with a say, for a tuned kernel that has only one or that is narrow in time."""
+def _stand_ins(job: Job, written: Basis, found: Basis, times: set[Expression]) -> list[tuple[Basis, ...]]:
+    """A spline of each input with a say, for a tuned kernel that has only one or that is narrow in time.
+
+    Each level of the kernel's own factors has its own curve in time, as it has in the kernel.
+    """
     if not any(kernel.needs_tuning for kernel in kernels_among([written])):
-        return [written]
+        return [(written,)]
     (kernel,) = kernels_among([found])
     along = [k for k, x in enumerate(kernel.inputs) if x in times]
     if len(kernel.keys) > 1 and not any(follows_neighbours(kernel, job.survey, k) for k in along):
-        return [written]
+        return [(written,)]
     each = [*(Spline((x,)) for x in kernel.inputs), *(Factor((x,)) for x in kernel.factors)]
-    return list(compress(each, has_say(kernel, job.survey))) or each
+    each = list(compress(each, has_say(kernel, job.survey))) or each
+    few = [b for b in each if b.reads == "label" and b.count(job.survey) <= MOST_CURVES]
+    return [*((basis,) for basis in each), *product(few, [b for b in each if b.inputs[0] in times])]
 
 
 def _under_level(job: Job, first: Inference, noise: Noise, search: Search) -> Inference:
