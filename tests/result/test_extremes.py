@@ -79,6 +79,13 @@ def test_the_place_of_a_spline_s_broad_top_is_covered():
     assert 0.92 < np.mean(covered) < 0.99
 
 
+def test_the_place_of_a_spline_s_sharp_top_has_an_error_near_its_scatter():
+    x, noise = np.linspace(0, 1, 80), np.random.default_rng(6).normal(0, 0.25, (60, 80))
+    tops = [bf.fit("spline(x)", x, y).maximum() for y in 2 / (1 + 100 * (x - 0.5) ** 2) + noise]
+    misses, errors = np.array([(abs(top.at["x"] - 0.5), top.at_stderr["x"]) for top in tops]).T
+    assert np.mean(misses < 2 * errors) > 0.92 and np.median(errors) < 2.5 * np.sqrt(np.mean(misses**2))
+
+
 def test_a_smooth_top_that_is_well_measured_has_the_delta_method_s_error():
     rng = np.random.default_rng(4)
     a, b = rng.uniform(-1, 1, (2, 2000))

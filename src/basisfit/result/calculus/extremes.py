@@ -190,6 +190,7 @@ class _Search:
         """From the stretch of the ridge on which the slope might be 0 (Fieller 1954).
 
         A smooth's H is noisy, and it is often the noise that sharpens a top, so the first-order `error` is too small.
+        The slope's error is at most that of the top, since on the flanks it also allows for a flattened peak.
         """
         if not error > 0:
             return error
@@ -202,7 +203,8 @@ class _Search:
             points[inside] += np.outer(way, steps * (1 - 1e-9))
             moves = self._moves(points, inside, np.tile(inverse[axis] * way[axis], (len(steps), 1)))
             with np.errstate(all="ignore"):
-                falls = sum(each.of(each.curve) for each in moves) / np.sqrt(variances(*moves))
+                errors = np.minimum(np.sqrt(variances(*moves)), error)
+                falls = sum(each.of(each.curve) for each in moves) / errors
             falls = np.maximum.accumulate(np.append(0, np.nan_to_num(falls)))
             unbounded = max(room, SURE * error)
             sides.append(np.interp(SURE, falls, np.append(0, steps), right=unbounded))
