@@ -76,6 +76,10 @@ def walk(rng, t):
     return 0.3 * rng.normal(size=len(t)).cumsum()
 
 
+def lagged_walk(rng, t):
+    return 0.3 * ar(0.5)(rng, t).cumsum()
+
+
 def heavy(rng, t):
     return autoregressive(rng, len(t), 0.8, innovations=lambda size: rng.standard_t(3, size) / 3**0.5)
 
@@ -328,6 +332,7 @@ SCENARIOS = [
     Scenario("AR on a drift, spline", "y ~ spline(t)", series(800, line, on_a_drift)),
     Scenario("AR on a drift, wave", "y ~ spline(t)", series(800, wave(1, 2), on_a_drift)),
     Scenario("a walk, slope", "y ~ t", series(200, line, walk), None, ("t", 0.01)),
+    Scenario("a lagged walk, slope", "y ~ t", series(400, line, lagged_walk), None, ("t", 0.005)),
     Scenario("a walk, 60 rows", "y ~ spline(t)", series(60, line, walk)),
     Scenario("AR 0.85, 60 rows", "y ~ spline(t)", series(60, line, ar(0.85))),
     Scenario("AR 0.85, 30 rows", "y ~ spline(t)", series(30, line, ar(0.85))),

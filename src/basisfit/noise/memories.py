@@ -16,6 +16,8 @@ SPACING = 1.9
 UNSEEN_PARTS = 2.0
 #: A series must span this many of its shortest memories to tell one form from another, as a logarithm.
 LEAST_SPAN = 5.0
+#: Beyond the shortest by this logarithm, a memory leaves room for a lag that is a small share of it.
+FAR_LONGER = 4.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +93,14 @@ class Lagged(Rival):
     def range(self, gaps: Vector) -> Range:
         """The parameters are the logarithms of the memory, and of the odds of the lag's share of it and of both."""
         shortest, longest = memory_range(gaps)
-        low, high = np.array([shortest, -7, LEAST_ODDS]), np.array([longest, 3, MOST_ODDS])
+        low, high = (
+            np.array([shortest, min(-7, shortest - longest), LEAST_ODDS]),
+            np.array([longest, 3, MOST_ODDS]),
+        )
         memory = math.log(self.memories[0])
         starts = [(memory - 1.1, 1, min(self.odds, 5)), (memory - 0.7, -2, min(self.odds, 5))]
+        if memory > shortest + FAR_LONGER:  # A lag of a row or two, as where the steps of a walk are alike.
+            starts.append((memory - 0.7, shortest + 2.4 - memory, self.odds))
         return Range(low, high, [np.clip(start, low, high) for start in starts])
 
     def at(self, parameters: Vector) -> Self:

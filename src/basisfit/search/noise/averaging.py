@@ -18,6 +18,8 @@ from basisfit.search.noise.periodogram import SPACING, Periodogram
 WHITES, WHITE_PRIOR = np.array([0.001, 0.3, 1, 3, 10]), np.array([0.7, 0.15, 0.07, 0.04, 0.04])
 #: The prior probabilities of no correlation, a random walk, a long memory and a lag. The rest is for one time constant.
 NONE, WALK, LONG, LAGGED = 0.05, 0.2, 0.05, 0.02
+#: That of a walk whose steps are alike.
+LAGGED_WALK = 0.04
 #: That of a drift beneath quicker noise, and its variance over theirs.
 DRIFT, DRIFT_SIZES = 0.45, np.array([0.22, 0.6, 1.65])
 #: It is less in a short series: this much for each memory beyond so many, which about 100 rows have.
@@ -89,7 +91,15 @@ def _forms(periodogram: Periodogram) -> tuple[Matrix, Vector]:
     single = np.eye(len(memories))
     long = (memories / memories[0]) ** -np.linspace(0, 0.9, 5)[:, None]
     lagged = np.vstack([(single[j:] - math.exp(-j * SPACING) * single[:-j])[:-6] for j in (1, 3, 5)])
-    kinds = [(single, 1 - NONE - WALK - LONG - LAGGED), (single[-1:], WALK), (long, LONG), (lagged, LAGGED)]
+    lags = slice(0, len(memories) // 2)
+    lagged_walks = single[-1] - (memories[lags] / memories[-1])[:, None] * single[lags]
+    kinds = [
+        (single, 1 - NONE - WALK - LONG - LAGGED - LAGGED_WALK),
+        (single[-1:], WALK),
+        (long, LONG),
+        (lagged, LAGGED),
+        (lagged_walks, LAGGED_WALK),
+    ]
     shared = np.vstack([rows for rows, _ in kinds])
     prior = np.concatenate([np.full(len(rows), share) / len(rows) for rows, share in kinds])
     fresh = shared @ -np.expm1(-2 * periodogram.step / memories)
