@@ -15,7 +15,12 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.search.noise.periodogram import SPACING, Periodogram
 
 #: The white part over what is new in each row of the rest, and the prior probability of each.
-WHITES, WHITE_PRIOR = np.array([0.001, 0.3, 1, 3, 10]), np.array([0.7, 0.15, 0.07, 0.04, 0.04])
+WHITES, WHITE_PRIOR = (
+    np.array([0.001, 0.3, 1, 3, 10, 40, 200]),
+    np.array([0.66, 0.14, 0.07, 0.04, 0.04, 0.03, 0.02]),
+)
+#: A form with more than this many times the variance of the rest in its white part would hardly show.
+MOST_WHITE = 10.0
 #: The prior probabilities of no correlation, a random walk, a long memory and a lag. The rest is for one time constant.
 NONE, WALK, LONG, LAGGED = 0.05, 0.2, 0.05, 0.02
 #: That of a walk whose steps are alike.
@@ -106,7 +111,8 @@ def _forms(periodogram: Periodogram) -> tuple[Matrix, Vector]:
     forms = np.vstack(
         [np.eye(1, len(memories) + 1), *(np.column_stack([each * fresh, shared]) for each in WHITES)]
     )
-    return forms / forms.sum(axis=1, keepdims=True), np.append(NONE, np.outer(WHITE_PRIOR, prior))
+    prior, shown = np.append(NONE, np.outer(WHITE_PRIOR, prior)), forms[:, 0] <= MOST_WHITE
+    return (forms / forms.sum(axis=1, keepdims=True))[shown], prior[shown]
 
 
 class _Whittle(NamedTuple):
