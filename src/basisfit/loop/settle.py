@@ -67,7 +67,8 @@ def _counting_repeats_once(job: Job, solved: Direct) -> Direct:
     sample, problem = job.survey.sample, solved.problem
     columns = [each.codes if isinstance(each, Labels) else each for each in sample.values.values()]
     distinct = len(np.unique(np.column_stack([*columns, sample.y]), axis=0))
-    if distinct == problem.n or distinct > solved.smooth_edf() + 2:
+    # The degrees of freedom of an exact fit are lost in rounding.
+    if distinct == problem.n or distinct > (problem.size if solved.is_exact else solved.smooth_edf() + 2):
         return solved
     fewer = solve_sums(replace(job, survey=replace(job.survey, n=distinct)), solved.learned, solved.sums)
     return replace(fewer, problem=problem)
