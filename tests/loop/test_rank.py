@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 
 import basisfit as bf
 from basisfit.loop.systems import direct
+from basisfit.solve.direct import _by_svd, _without_plain_null
+from basisfit.solve.problem import Problem
 
 
 def pseudo_inverse_solution(fit, table):
@@ -87,3 +89,17 @@ def test_a_column_of_zeros_alone():
     with pytest.warns(bf.BasisfitWarning, match="same in every row"):
         fit = bf.fit("x - 1", [0, 0, 0], [1, 2, 3])
     assert (fit.coef.tolist(), fit.rank, fit.loss) == ([0], 0, pytest.approx(7))
+
+
+@pytest.mark.parametrize("rows", [50, 200])
+def test_collinear_columns_beside_many_penalised_ones_are_solved_as_by_one_svd(rows):
+    values = np.random.default_rng(0).normal(size=(rows, 81))
+    values[:, 3], values[:, 4], values[:, 40] = 100 * values[:, 0] - values[:, 1], 0, values[:, 2]
+    problem = Problem(values.T @ values, np.linalg.qr(values, mode="r"), rows, rows, 1e-15)
+    shrink = np.append(np.zeros(6), np.geomspace(1e-3, 1e6, 74))
+    found, expected = _without_plain_null(problem, shrink), _by_svd(problem, shrink)
+    assert found.root.shape == expected.root.shape == (80, 78)
+    assert_allclose(found.theta, expected.theta, atol=1e-10)
+    assert_allclose(found.edf, expected.edf, atol=1e-10)
+    assert_allclose(found.root @ found.root.T, expected.root @ expected.root.T, atol=1e-9)
+    assert_allclose(found.null @ np.linalg.pinv(found.null) @ expected.null, expected.null, atol=1e-10)

@@ -17,7 +17,8 @@ MOST_PENALISED_CONDITION = 1e11
 def solve(problem: Problem, shrink: Vector | None = None) -> Solution:
     """Minimise ‖√W (y − Φθ)‖² + Σ shrinkⱼ θⱼ². Without a triangle, this may raise IllConditioned."""
     if problem.triangle is not None and (shrink is None or not _has_full_rank(problem, shrink)):
-        return _by_svd(problem, np.zeros(problem.size) if shrink is None else shrink)
+        shrink = np.zeros(problem.size) if shrink is None else shrink
+        return _without_plain_null(problem, shrink) or _by_svd(problem, shrink)
     if shrink is None:
         root, squares = inverse_root(problem.gram[:-1, :-1]), problem.squares
         theta = root @ (problem.gram[-1, :-1] @ root)
@@ -47,6 +48,34 @@ def _has_full_rank(problem: Problem, shrink: Vector) -> bool:
     return bool(np.vecdot(factor.root, factor.root) @ squares * problem.size * rounding**2 < 1)
 
 
+def _without_plain_null(problem: Problem, shrink: Vector) -> Solution | None:
+    """Where only the columns that have no penalty are collinear, only those few need an SVD."""
+    assert problem.triangle is not None
+    plain, rows = np.flatnonzero(shrink == 0), problem.triangle
+    if problem.size <= SMALL or not 0 < len(plain) < problem.size / 2:
+        return None
+
+    def of(columns: Matrix) -> Problem:
+        triangle = np.column_stack([columns, rows[:, -1]])
+        return replace(problem, gram=triangle.T @ triangle, triangle=triangle, pins=None, meat=None)
+
+    alone = _by_svd(of(rows[:, plain]), shrink[plain])
+    norms, rank = np.linalg.norm(rows[:, plain], axis=0), alone.root.shape[1]
+    basis = alone.root * (problem.total_weight**0.5 / np.linalg.norm(norms[:, None] * alone.root, axis=0))
+    rest = np.flatnonzero(shrink)
+    fewer, own = of(np.hstack([rows[:, plain] @ basis, rows[:, rest]])), np.pad(shrink[rest], (rank, 0))
+    if rank == len(plain) or not _has_full_rank(fewer, own):
+        return None
+    found = solve(fewer, own)
+    both = np.empty((problem.size, 1 + fewer.size))
+    reduced = np.column_stack([found.theta, found.root])
+    both[plain], both[rest] = basis @ reduced[:rank], reduced[rank:]
+    null = np.zeros((problem.size, len(plain) - rank))
+    null[plain] = alone.null
+    condition = np.vecdot(both[:, 1:], both[:, 1:]) @ (problem.squares + shrink)
+    return _deficient(problem, shrink, both[:, 0].copy(), both[:, 1:].copy(), null, float(condition))
+
+
 def _by_svd(problem: Problem, shrink: Vector) -> Solution:
     stacked = replace(problem, pins=None).stacked(shrink)
     norms = np.linalg.norm(stacked[:, :-1], axis=0)
@@ -59,7 +88,7 @@ def _by_svd(problem: Problem, shrink: Vector) -> Solution:
     root = directions[:, :rank] / values[:rank]
     null = np.hstack([directions[:, rank:], np.eye(problem.size)[:, ~live]])
     theta = root @ (stacked[:, -1] @ left[:, :rank])
-    return _deficient(problem, shrink, theta, root, null, values[:rank] ** 2)
+    return _deficient(problem, shrink, theta, root, null, float(np.sum(1 / values[:rank] ** 2)))
 
 
 def solve_singular(problem: Problem, shrink: Vector | None) -> Solution:
@@ -73,19 +102,17 @@ def solve_singular(problem: Problem, shrink: Vector | None) -> Solution:
     kept = values > 1e-12 * values[-1]
     directions = vectors / norms[:, None]
     root = directions[:, kept] / np.sqrt(values[kept])
-    solution = _deficient(
-        problem, shrink, root @ (problem.gram[-1, :-1] @ root), root, directions[:, ~kept], values[kept]
-    )
+    theta, condition = root @ (problem.gram[-1, :-1] @ root), float(np.sum(1 / values[kept]))
+    solution = _deficient(problem, shrink, theta, root, directions[:, ~kept], condition)
     if solution.condition > MOST_CONDITION:
         raise IllConditioned
     return solution
 
 
 def _deficient(
-    problem: Problem, shrink: Vector, theta: Vector, root: Matrix, null: Matrix, eigenvalues: Vector
+    problem: Problem, shrink: Vector, theta: Vector, root: Matrix, null: Matrix, condition: float
 ) -> Solution:
     null = null / np.linalg.norm(null, axis=0)
     determined = 1 - np.sum(np.linalg.qr(null)[0] ** 2, axis=1)
     edf = determined - shrink * np.sum(root**2, axis=1)
-    condition = float(np.sum(1 / eigenvalues))
     return Solution(theta, null, problem.residual_squares(theta), root, condition, edf, shrink * theta)
