@@ -38,6 +38,7 @@ from basisfit.search.noise.choose import Search, choose_under_noise, with_smooth
 from basisfit.search.noise.density import spread_about, spread_in_tail
 from basisfit.search.noise.find import described, find_noise
 from basisfit.search.noise.suspects import suspects
+from basisfit.search.smooths import ROUGH_BEYOND
 from basisfit.solve.problem import IllConditioned
 
 MOST_ROUNDS = 4
@@ -211,7 +212,8 @@ def _pilot(job: Job, search: Search) -> Inference:
 
     Beside a sharp feature, serial noise shows only once that is fitted, and Huber's fit may leave it as outliers.
     """
-    robust = partial(choose_under_noise, job.with_options(loss=Huber()), search)
+    rough = replace(job.with_options(loss=Huber()), rough_beyond=ROUGH_BEYOND)
+    robust = partial(choose_under_noise, rough, search)
     if not growing(job.formula):
         return robust()
     plain = choose_under_noise(
