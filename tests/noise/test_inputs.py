@@ -190,3 +190,13 @@ def test_a_curve_that_runs_off_to_the_vertical_is_refused():
     x = np.linspace(0, 0.01, 200)
     with pytest.raises(bf.BasisfitError, match="ever more upright"):
         bf.fit("poly(x, 2)", x, 300 * np.cos(37.0 * np.arange(200)), sigma=1, sigma_x=0.01)
+
+
+@pytest.mark.parametrize("seed", [1, 7])
+def test_a_count_that_goes_to_and_fro_is_held(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 10, 40)
+    y = 3 * np.exp(-((x - 3) ** 2)) + np.exp(-((x - 7) ** 2))
+    table = {"x": x + rng.normal(0, 0.1, 40), "y": y + rng.normal(0, 0.05, 40)}
+    found, given = (bf.fit(model, table, sigma_x=0.1) for model in ("y ~ peaks(x)", "y ~ peaks(x, 2)"))
+    assert found.predict(table) == pytest.approx(given.predict(table), abs=0.01)

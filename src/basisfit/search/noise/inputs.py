@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.basis.parametric import Parametric, parametric_among
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch, RowValues
@@ -45,6 +46,8 @@ class _Settled(NamedTuple):
     projection: Projection
     solved: Solved
     converged: bool
+    #: As it was written, but for a count that went to and fro.
+    written: Formula
 
 
 def with_input_errors(job: Job, search: Search) -> Inference:
@@ -58,11 +61,11 @@ def with_input_errors(job: Job, search: Search) -> Inference:
         understated = _is_understated(job, solved)
         last = _settled(job, search, solved, solved.solution.rss / job.survey.n or 1.0, understated)
     with held_warnings() as said:
-        found = choose_under_noise(replace(last.moved, formula=job.formula), search)
+        found = choose_under_noise(replace(last.moved, formula=last.written), search)
     change = _distance(found.solved, last.solved.curve(20 * job.survey.n), last.moved, last.projection)
     if understated or change > _enough(job):
         with held_warnings():
-            chosen = replace(job, formula=_with_choices(job.formula, found.solved), noise=found.noise)
+            chosen = replace(job, formula=_with_choices(last.written, found.solved), noise=found.noise)
             last = _settled(chosen, search, found.solved, last.projection.variance)
         with held_warnings() as said:
             again = choose_under_noise(replace(last.moved, noise=None), search)
@@ -152,7 +155,7 @@ def _settled(
     """From this fit and this guess at the variance of y."""
     survey, formula, enough, move = job.survey, job.formula, _enough(job), 0.0
     estimated = understated or not job.known_scale or _is_flexible(job)
-    variance = variance if estimated else 1.0
+    variance, again, chosen = variance if estimated else 1.0, search, [solved.formula]
     for count in range(MOST_ROUNDS):
         # Each row is evaluated many times, which pays for the compiled loops. The first curve is only a guess.
         tolerance = enough / 10 if count else ROUGHLY
@@ -161,21 +164,26 @@ def _settled(
             variance = _variance_of_y(job, solved, projection)
             projection = replace(projection, variance=variance)
         if count == CHOOSING_ROUNDS:
-            formula = _with_choices(job.formula, solved)
+            job = replace(job, formula=_with_wavering_counts(job.formula, chosen))
+            formula = _with_choices(job.formula, solved).merged(solved.formula, _counted)
         moved = _moved(replace(job, formula=formula), projection)
         if not moved.survey.total_weight > UPRIGHT * survey.total_weight:
             raise BasisfitError(
                 f"with sigma_x, {formula} turns ever more upright to reach the rows, which scatter far more than the "
                 "stated errors allow. Check sigma and sigma_x, or leave out sigma."
             )
-        solved = search(replace(moved, asked=INDEPENDENT)).solved
+        found = again(replace(moved, asked=INDEPENDENT))
+        if count >= CHOOSING_ROUNDS and found.searched and found.resume:
+            again = found.resume  # The rows now move little, so parameters need only be polished.
+        solved = found.solved
+        chosen.append(solved.formula)
         earlier, move = move, _distance(solved, projection.curve, moved, projection)
         rate = min(move / earlier, SLOWEST) if earlier else SLOWEST  # The steps shrink by about this.
         # Rounding, or two equally good selections in turn, can keep the steps from shrinking any further.
         stalled = count > 2 * CHOOSING_ROUNDS and rate == SLOWEST and (move < SETTLED or job.options.select)
         if count and (move * rate / (1 - rate) <= enough or stalled):
-            return _Settled(moved, projection, solved, True)
-    return _Settled(moved, projection, solved, False)
+            return _Settled(moved, projection, solved, True, job.formula)
+    return _Settled(moved, projection, solved, False, job.formula)
 
 
 def _moved(job: Job, projection: Projection) -> Job:
@@ -202,3 +210,20 @@ def _distance(solved: Solved, curve: RowValues, moved: Job, projection: Projecti
 def _with_choices(written: Formula, solved: Solved) -> Formula:
     """With everything as it was chosen, but for parameters, which are part of the fit itself."""
     return written.merged(solved.formula, lambda basis, found: basis if basis.parameters() else found)
+
+
+def _counted(written: Basis, found: Basis) -> Basis:
+    """With the count of components that was found, and their parameters open."""
+    return found.blank() if isinstance(found, Parametric) and written.sizing() else written
+
+
+def _with_wavering_counts(written: Formula, chosen: list[Formula]) -> Formula:
+    """With the most components that were `chosen`, if their count both rose and fell.
+
+    One that fits well can weight the rows so unevenly that it seems to rest on too few, and is then dropped.
+    """
+    counts = [sum(len(basis.values or ()) for basis in parametric_among(each.bases())) for each in chosen]
+    changes = np.diff(counts)
+    return (
+        written.merged(chosen[np.argmax(counts)], _counted) if changes.min() < 0 < changes.max() else written
+    )
