@@ -14,6 +14,7 @@ from scipy import integrate, stats
 import basisfit as bf
 
 CURVES = {
+    "pulse": lambda x: 2 * np.exp(2 * np.cos(2 * np.pi * x - 2.5) - 2),
     "cubic": lambda x: 9 * x**2 * (1 - x),
     "one wave": lambda x: np.sin(2 * np.pi * x),
     "exponential": lambda x: np.exp(2 * x) / 3,
@@ -38,15 +39,26 @@ CURVES = {
     "wave on a slope": lambda x: np.sin(8 * x) + x / 2 - x**2,
     "decay": lambda x: 2.5 * np.exp(-3 * x),
 }
-TOPPED = {"cubic", "one wave", "bump", "Runge", "shoulder", "parabola", "Gaussian peak", "wave on a slope"}
+TOPPED = {
+    "pulse",
+    "cubic",
+    "one wave",
+    "bump",
+    "Runge",
+    "shoulder",
+    "parabola",
+    "Gaussian peak",
+    "wave on a slope",
+}
 #: The model, the curve, the number of rows and the noise.
 ROWS = [
     ("poly(x, 3)", "cubic", 200, 0.2),
     ("fourier(x, 1, period=(0.2, 0.6))", "three waves", 200, 0.2),
     ("sigmoid(x)", "logistic", 200, 0.2),
-    *(("spline(x)", name, 200, 0.2) for name in list(CURVES)[1:]),
+    *(("spline(x)", name, 200, 0.2) for name in list(CURVES)[2:]),
     *(("spline(x)", name, *size) for name in list(CURVES)[-4:] for size in [(100, 0.3), (2000, 0.2)]),
     *(("poly(x)", name, 200, 0.2) for name in ["one wave", "exponential", *list(CURVES)[-4:]]),
+    ("fourier(x, period=1)", "pulse", 200, 0.2),
 ]
 AT, WHOLE, FINE = np.linspace(0.04, 0.96, 24), np.linspace(0, 1, 201), np.linspace(0, 1, 100_001)
 
