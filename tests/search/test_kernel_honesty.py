@@ -227,3 +227,12 @@ def test_a_trend_is_kept_under_serial_noise_beside_a_wave_that_does_not_change(s
     fit = bf.fit("y ~ kernel(t, x)", table | {"y": curve + noise})
     assert rms(fit.predict(table) - curve) < 0.7
     assert covered(fit, table, curve) > 0.9
+
+
+def test_the_slope_is_covered_where_a_curve_steepens_to_its_last_row():
+    rng, x, covered = np.random.default_rng(6), np.linspace(0, 1, 80), 0
+    for _ in range(12):
+        fit = bf.fit("kernel(x)", x, np.tan(1.2 * x) + rng.normal(0, 0.08, 80))
+        slope, error = fit.derivative(1.0, stderr=True)
+        covered += abs(slope - 1.2 / np.cos(1.2) ** 2) < 2 * error
+    assert covered >= 9

@@ -98,7 +98,7 @@ class Lagged(Rival):
             np.array([longest, 3, MOST_ODDS]),
         )
         memory = math.log(self.memories[0])
-        starts = [(memory - 1.1, 1, min(self.odds, 5)), (memory - 0.7, -2, min(self.odds, 5))]
+        starts = [(memory - 1.1, 1.0, min(self.odds, 5)), (memory - 0.7, -2.0, min(self.odds, 5))]
         if memory > shortest + FAR_LONGER:  # A lag of a row or two, as where the steps of a walk are alike.
             starts.append((memory - 0.7, shortest + 2.4 - memory, self.odds))
         return Range(low, high, [np.clip(start, low, high) for start in starts])

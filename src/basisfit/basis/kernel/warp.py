@@ -80,6 +80,15 @@ def blended(parts: Sequence[Warp], rank: float, log: float) -> Warp:
     return replace(parts[0], heights=shares @ [part.heights for part in parts])
 
 
+def stretched_at_ends(warp: Warp | None, ends: Vector, share: float, factor: float) -> Warp:
+    """Of the first input. Within that `share` of each end, the slope gains a `factor` times its mean."""
+    warp = warp or Warp(0, np.zeros(2), np.ones(2), np.array([1.0, 0.0]))
+    scales, heights = np.full(2, share * np.ptp(ends)), np.full(2, share * factor * np.ptp(warp(ends)))
+    return Warp(
+        0, np.append(warp.centres, ends), np.append(warp.scales, scales), np.append(warp.heights, heights)
+    )
+
+
 def chained(
     warps: Sequence[Warp],
     x: Sequence[Vector],
