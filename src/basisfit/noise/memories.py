@@ -99,8 +99,6 @@ class Lagged(Rival):
         )
         memory = math.log(self.memories[0])
         starts = [(memory - 1.1, 1.0, min(self.odds, 5)), (memory - 0.7, -2.0, min(self.odds, 5))]
-        if memory > shortest + FAR_LONGER:  # A lag of a row or two, as where the steps of a walk are alike.
-            starts.append((memory - 0.7, shortest + 2.4 - memory, self.odds))
         return Range(low, high, [np.clip(start, low, high) for start in starts])
 
     def at(self, parameters: Vector) -> Self:
@@ -111,7 +109,18 @@ class Lagged(Rival):
         )
 
 
-def rivals(simple: Serial, gaps: Vector) -> list[Rival]:
+class BrieflyLagged(Lagged):
+    """Its lag may be only a row or two beside a long memory, as where the steps of a walk are alike."""
+
+    def range(self, gaps: Vector) -> Range:
+        usual, memory = super().range(gaps), math.log(self.memories[0])
+        if (room := memory - usual.low[0]) <= FAR_LONGER:
+            return usual
+        start = np.clip((memory - 0.7, 2.4 - room, self.odds), usual.low, usual.high)
+        return usual._replace(starts=[*usual.starts, start])
+
+
+def rivals(simple: Serial, gaps: Vector, brief_lags: bool) -> list[Rival]:
     shortest, longest = memory_range(gaps)
     if longest - shortest < LEAST_SPAN:
         return []
@@ -119,5 +128,5 @@ def rivals(simple: Serial, gaps: Vector) -> list[Rival]:
     return [
         replace(LongMemory.like(simple), memories=(*scales, scales[-1] * math.exp(SPACING))),
         TwoScales.like(simple),
-        Lagged.like(simple),
+        (BrieflyLagged if brief_lags else Lagged).like(simple),
     ]

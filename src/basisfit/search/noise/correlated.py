@@ -18,7 +18,7 @@ from basisfit.noise.varying import Level, robust_variance
 from basisfit.search.noise.averaging import Forms
 from basisfit.search.noise.likelihood import Evidence, Likelihood, few_series
 from basisfit.search.noise.periodogram import Periodogram
-from basisfit.search.noise.sample import correlated_sample
+from basisfit.search.noise.sample import STRETCH_ROWS, correlated_sample
 from basisfit.search.noise.signal import despiked
 from basisfit.search.noise.suspects import Seen
 
@@ -192,7 +192,9 @@ def fullest_form(simple: Correlated) -> Correlated:
     if not isinstance(line, Serial):
         return simple
     best, least = simple, simple.found.score
-    for rival in rivals(line, likelihood.gaps):
+    # A brief lag would take a smooth curve for noise. Among few rows, the average over forms allows for one instead.
+    brief_lags = not len(likelihood.diagonals) or simple.seen.batch.size > STRETCH_ROWS
+    for rival in rivals(line, likelihood.gaps, brief_lags):
         found, dof = likelihood.best(rival, least - rival.cost)
         if found.score + rival.cost >= least:
             continue
