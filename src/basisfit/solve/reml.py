@@ -90,6 +90,11 @@ def restricted_fit(
     return point if promised <= max(1e-3, point.score_error) else replace(point, converged=False)
 
 
+def refitted(problem: Problem, diagonals: Matrix, like: "RestrictedFit") -> "RestrictedFit":
+    """At the weights that were found for a problem much like it."""
+    return _Likelihood(problem, diagonals, np.zeros(problem.size)).at(like.parameters)
+
+
 def _least(at: Callable[[Vector], "RestrictedFit"], rising: list[Vector]) -> "RestrictedFit":
     """The best of these guesses, by branch and bound.
 

@@ -7,6 +7,7 @@ anew for each correlation, and a chosen degree or number of harmonics counts as 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -25,7 +26,7 @@ from basisfit.search.sizes import levels_of, unsized
 from basisfit.solve.nested import leading_fits
 from basisfit.solve.newton import Newton
 from basisfit.solve.problem import Problem
-from basisfit.solve.reml import RestrictedFit, restricted_fit
+from basisfit.solve.reml import RestrictedFit, refitted, restricted_fit
 from basisfit.solve.spectrum import Scanned, scanned_fit
 
 #: With more columns than this, only those that change slowly along the series are fitted again. With more
@@ -37,6 +38,9 @@ MOST_SERIES = 160
 MOST_SAMPLED = 60
 #: Beyond this many columns, a few steps from a nearby weight cost less than an eigendecomposition.
 MOST_SCANNED = 200
+#: Beyond this many, several weights take long to find. They are then held while the starts are ranked, of which so
+#: many are tried in full, and while differences are taken.
+COSTLY_COLUMNS, FULL_STARTS = 120, 2
 #: In doubt a pattern is noise: each degree of freedom that a curve takes from it must gain this much more.
 FLEXIBILITY_COST = 1.0
 #: The step of the differences, and the spread of a weak prior, in the parameters.
@@ -124,13 +128,18 @@ class Likelihood:
         random = None if self.random is None else np.pad(self.random, before)
         return Likelihood(values, np.pad(self.diagonals, ((0, 0), before)), self.gaps, random)
 
-    def at(self, correlation: Correlation | None, afresh: bool = False) -> Evidence:
+    def at(
+        self, correlation: Correlation | None, afresh: bool = False, like: Evidence | None = None
+    ) -> Evidence:
+        """The penalties keep the weights of any that it is `like`."""
         values, determinant = (
             (self.values, 0.0) if correlation is None else correlation.whitened(self.values, self.gaps)
         )
         gram = values @ values.T
         problem = Problem(gram, None, values.shape[1], float(gram.diagonal()[:-1].mean()))
-        if len(self.diagonals) == 1 and (afresh or self._start is None):
+        if like is not None:
+            scanned = Scanned.of(refitted(problem, self.diagonals, like.fit))
+        elif len(self.diagonals) == 1 and (afresh or self._start is None):
             scanned = scanned_fit(problem, self.diagonals[0])
         else:
             scanned = Scanned.of(
@@ -139,7 +148,8 @@ class Likelihood:
         found = Evidence(
             correlation, scanned, determinant, scanned.score + determinant + FLEXIBILITY_COST * scanned.edf
         )
-        self._resume_from(found)
+        if like is None:
+            self._resume_from(found)
         if self.random is not None:
             found.score -= FLEXIBILITY_COST * float(
                 np.sum((1 - found.fit.shrink * found.fit.variances)[self.random])
@@ -165,15 +175,17 @@ class Likelihood:
         low, high, starts, flat, leap = correlation.range(self.gaps)
         middle = np.mean([start for start in starts if start.max() <= flat], axis=0)
 
-        def at(parameters: Vector, afresh: bool = False) -> _Trial:
-            found = self.at(correlation.at(parameters), afresh)
-            return _Trial(
-                parameters,
-                found.score + np.sum((np.minimum(parameters, flat) - middle) ** 2) / PRIOR_SPREAD**2,
-                found,
-                at,
-            )
+        costly = len(self.diagonals) > 1 and len(self.values) > COSTLY_COLUMNS
 
+        def at(parameters: Vector, afresh: bool = False, like: Evidence | None = None) -> _Trial:
+            found = self.at(correlation.at(parameters), afresh, like)
+            prior = np.sum((np.minimum(parameters, flat) - middle) ** 2) / PRIOR_SPREAD**2
+            # At the best weights, holding them leaves the gradient as it is.
+            return _Trial(parameters, found.score + prior, found, partial(at, like=found) if costly else at)
+
+        if costly and len(starts) > FULL_STARTS:
+            near = at(middle, afresh=True).at
+            starts = sorted(starts, key=lambda start: near(start).score)[:FULL_STARTS]
         first = min((at(start, afresh=True) for start in starts), key=lambda trial: trial.score)
         self._resume_from(first.found)
         if leap is not None:
