@@ -72,3 +72,20 @@ def test_errors_of_set_points_are_allowed_for_beside_a_peak():
         low, high = bf.fit("spline(x)", points.repeat(4), y).interval(points)
         covered.append((low < truth) & (truth < high))
     assert np.mean(covered) > 0.9
+
+
+@pytest.mark.parametrize("family", [None, "poisson"])
+@pytest.mark.parametrize("arranged", [np.repeat, np.tile])
+def test_rush_hours_stay_in_a_daily_profile(family, arranged):
+    x = arranged(np.arange(24.0), 25)
+    mean = np.exp(3 + 1.4 * np.exp(-((x - 7) ** 2)) + 1.6 * np.exp(-(((x - 18) / 1.2) ** 2)))
+    fit = bf.fit("spline(x)", x, np.random.default_rng(3).poisson(mean), family=family)
+    assert fit.predict(x) == pytest.approx(mean, rel=0.2)
+
+
+def test_a_few_very_large_counts_make_no_clusters():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        x = rng.integers(0, 6, 3000)
+        fit = bf.fit("x", x, rng.poisson(np.exp(0.5 + 0.2 * x) * rng.gamma(0.5, 2, 3000)), family="poisson")
+        assert 0.012 < fit.stderr[1] < 0.025

@@ -12,7 +12,7 @@ from basisfit.loop.reweighting.separation import (
     is_separating,
     warn_if_held_by_penalty,
 )
-from basisfit.noise.model import INDEPENDENT, NoiseRequest
+from basisfit.noise.model import INDEPENDENT, Noise, NoiseRequest
 from basisfit.noise.varying import TRIALS
 from basisfit.result.records import FamilyRecord
 from basisfit.search.families.choice import Choice
@@ -35,7 +35,8 @@ def with_family(job: Job, search: Search) -> Inference:
     with held_warnings():
         start = from_sample(scoring, search) or scoring.starting(family)
         before, last, choice = _fitted(asked, scoring, start, search)
-        if asked.auto and not is_separating(last) and (shared := shared_noise(scoring, last, search)):
+        shared = shared_noise(scoring, last, search) if asked.auto and not is_separating(last) else None
+        if isinstance(shared, NoiseRequest):
             asked, job = shared, replace(job, asked=shared)
             before, last, choice = _fitted_under(asked, scoring, last, choice)
         totals = totals_of(scoring, last)
@@ -54,7 +55,7 @@ def with_family(job: Job, search: Search) -> Inference:
     with held_warnings():
         inference = last.fitted if inside is None else weighed_at(inside, scoring, last, choice)
     inference = replace(inference, known_scale=known, variance_doubt=doubt)
-    if (noise := choice.inference.noise) is not None:
+    if (noise := shared if isinstance(shared, Noise) else choice.inference.noise) is not None:
         rows = scoring.rows_at(inside or before, "expected")
         inference = under_noise(rows, inference, as_well_known(noise, rows.survey.sample, last.eta))
     for message in choice.warnings:

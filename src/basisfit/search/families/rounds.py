@@ -16,6 +16,7 @@ from basisfit.loop.reweighting.separation import (
 )
 from basisfit.loop.reweighting.step import measured
 from basisfit.loop.reweighting.working import Information
+from basisfit.noise.cluster import Cluster
 from basisfit.noise.model import NoiseRequest
 from basisfit.search.families.choice import Choice, is_costly
 from basisfit.search.noise.choose import Search, choose_under_noise
@@ -42,16 +43,20 @@ SETTLED_SHAPED = 1e-4
 SETTLED_MOVE = 1e-4
 #: Beyond this many rows the sample is fitted first, if it has the second number of rows for each coefficient.
 MANY_ROWS, ROWS_PER_COEFFICIENT = 50_000, 20
+#: Tempered weights depend on y. Within a cluster that would let the intercept explain the rows' own scatter.
+CLUSTERED: Information = "expected"
 
 
-def chosen(scoring: Scoring, last: Round, search: Search) -> tuple[Round, Choice]:
+def chosen(
+    scoring: Scoring, last: Round, search: Search, information: Information = "tempered"
+) -> tuple[Round, Choice]:
     """Where choices go round in a cycle, or run out of turns, that of least BIC is taken."""
     job = scoring.job
     tried: dict[object, tuple[Round, Choice]] = {}
     costly = is_costly(job.formula)
     for _ in range(MOST_COSTLY_CHOICES if costly else MOST_CHOICES):
         with held_warnings() as said:
-            first, last = last, scoring.with_parameter(scoring.advanced(last, search, "tempered"))
+            first, last = last, scoring.with_parameter(scoring.advanced(last, search, information))
         choice = Choice(last.fitted, said, search)
         if not (
             costly or job.options.select or last.fitted.noise or any(b.sizing() for b in job.formula.bases())
@@ -78,7 +83,8 @@ def chosen_under(asked: NoiseRequest, scoring: Scoring, last: Round, choice: Cho
     def search(rows: Job) -> Inference:
         return choose_under_noise(replace(rows.with_rounds(known_scale=False), asked=asked), choice.search)
 
-    last, found = chosen(scoring, _roughly(scoring, last, choice), search)
+    information = CLUSTERED if isinstance(asked.correlation, Cluster) else "tempered"
+    last, found = chosen(scoring, _roughly(scoring, last, choice), search, information)
     return last, replace(found, search=choice.search)
 
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.scoring import Round, Scoring
 from basisfit.noise.cluster import Cluster
-from basisfit.noise.model import AUTO, NoiseRequest
+from basisfit.noise.model import AUTO, Noise, NoiseRequest
 from basisfit.noise.serial import Serial
+from basisfit.search.families.rounds import CLUSTERED
 from basisfit.search.growth import growing
 from basisfit.search.ladder import with_sizes
 from basisfit.search.noise.choose import Search, choose_under_noise
@@ -19,7 +20,8 @@ WIGGLY = 10
 STIFF = 8
 
 
-def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest | None:
+def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest | Noise | None:
+    """What to fit again under, or else a noise that is in doubt."""
     survey = scoring.job.survey
     line = next(time_lines(survey.rows.recipe, survey.preview, survey.head), None)
     binary = last.family.is_binary(survey.sample)  # Rows that repeat are a table of frequencies, written out.
@@ -27,7 +29,9 @@ def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest 
         return None
 
     def working(at: Round) -> Job:
-        return replace(scoring.rows_at(at, "tempered").with_rounds(known_scale=False), asked=AUTO)
+        return replace(
+            scoring.rows_at(at, "tempered" if line else CLUSTERED).with_rounds(known_scale=False), asked=AUTO
+        )
 
     splines = growing(scoring.job.formula)
     wiggly = bool(line and splines) and last.fitted.solved.smooth_edf() > WIGGLY * len(splines)
@@ -44,4 +48,6 @@ def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest 
         return None
     if isinstance(found, Cluster) and found.edges is not None and binary:
         return None
+    if noise.in_doubt:
+        return noise
     return NoiseRequest(correlation=Serial(found.time, found.by) if isinstance(found, Serial) else found)

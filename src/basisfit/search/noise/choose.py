@@ -81,9 +81,15 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if not any(suspected):
         return first
     from basisfit.search.noise.find import find_noise, noise_beneath
-    from basisfit.search.noise.set_points import are_on_smooth_curve, errors_in_doubt, if_swinging
+    from basisfit.search.noise.set_points import (
+        are_on_smooth_curve,
+        errors_in_doubt,
+        has_taken_curve,
+        if_swinging,
+    )
 
-    for cluster in suspected.correlations if asked.auto else ():
+    at_points = suspected.correlations
+    for cluster in at_points if asked.auto else ():
         if not isinstance(cluster, Cluster):
             continue
         if knotted := if_swinging(job, pilot, cluster, search):
@@ -95,6 +101,8 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
                 correlations=[each for each in suspected.correlations if each is not cluster]
             )
     finding = find_noise(pilot_job, pilot, suspected)
+    if asked.auto and has_taken_curve(job, pilot, at_points, finding):
+        finding = find_noise(pilot_job, pilot, suspected._replace(correlations=[]))
     (noise, trial), missed = finding, finding.missed
     own = asked.auto and pilot is first.solved
     if trial and noise and noise.correlation:

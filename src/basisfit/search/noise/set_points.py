@@ -17,7 +17,10 @@ from basisfit.model.terms import Formula
 from basisfit.noise.cluster import Cluster
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.model import INDEPENDENT, Noise, no_curve
+from basisfit.noise.serial import Serial
 from basisfit.search.growth import with_knots
+from basisfit.search.noise.find import Finding
+from basisfit.search.noise.screen import likeness
 from basisfit.search.noise.suspects import Seen, is_flexible_in
 
 #: A spline swings between set points if one with a knot at each differs from it there by this many of its
@@ -46,6 +49,9 @@ SHIFTS, WIDTHS, LOCAL = (-1.5, -0.5, 0, 0.5, 1.5), (0.03, 0.4, 1.5), 0.5
 LEAST_ODDS, EVEN_ODDS = 2.7, 1.0
 #: Below these odds the means are smooth, even where the curve has not yet met them.
 UNMET_ODDS = 0.1
+#: Noise has taken some of the curve if it has this many times their likely variance, or if it leaves neighbouring means
+#: alike by this many standard errors.
+OVERSTATED, SMOOTH_MEANS = 4.0, 1.5
 #: The means are on a curve if white noise would leave them as far from it with this probability.
 BY_CHANCE = 0.01
 #: A curve meets the means within this mean χ², and does so easily with this many degrees of freedom for each.
@@ -105,9 +111,11 @@ def errors_in_doubt(
                 f"perhaps {cluster.words()}, which are too few to tell it from the curve",
             )
             if level is None:
-                return Noise(text, words, variance, math.inf, cluster, None, no_curve)
+                return Noise(text, words, variance, math.inf, cluster, None, no_curve, in_doubt=True)
             text, words = f"{text} + {level.text}", f"{words}, and {level.words}"
-            return replace(level, text=text, words=words, variance=variance, correlation=cluster)
+            return replace(
+                level, text=text, words=words, variance=variance, correlation=cluster, in_doubt=True
+            )
     return None
 
 
@@ -118,11 +126,32 @@ def are_on_smooth_curve(job: Job, solved: Solved, cluster: Cluster) -> bool:
     """
     if not is_flexible_in(job, cluster.column) or (found := _Means.of(job, solved, cluster, None)) is None:
         return False
-    if len(np.unique(job.survey.sample.values[cluster.column.text])) > len(found.middles):
+    if not found.exact:
         return False
     if found.are_met_easily:
         return True
     return found.own_errors()[0] < (EVEN_ODDS if found.misfit < MET else UNMET_ODDS)
+
+
+def has_taken_curve(job: Job, solved: Solved, suspects: list[Correlation], finding: Finding) -> bool:
+    """Whether the noise that was found is far larger or smoother than errors of a few exact set points can be.
+
+    A likelihood that expects one smoothness all along x would sooner flatten a few sharp peaks, as of rush hours.
+    """
+    noise, trial = finding
+    if not (noise and trial and is_flexible_in(job, x := (found := trial.correlation).along)):
+        return False
+    cluster = next((each for each in suspects if isinstance(each, Cluster) and each.column == x), None)
+    if cluster is None or (isinstance(found, Serial) and found.by is not None):
+        return False
+    if (means := _Means.of(job, solved, cluster, None)) is None or not means.exact:
+        return False
+    points = np.unique(trial.seen.batch.values[x.text], return_inverse=True)[1]
+    left = np.bincount(points, trial.likelihood.residuals(trial.found)) / np.sqrt(np.bincount(points))
+    return bool(
+        (isinstance(found, Cluster) and likeness(left) > SMOOTH_MEANS)
+        or noise.variance * (1 - found.white) > OVERSTATED * means.own_errors()[1] * means.white
+    )
 
 
 class _Means(NamedTuple):
@@ -138,6 +167,8 @@ class _Means(NamedTuple):
     dof: int
     #: The curve's degrees of freedom.
     edf: float
+    #: The rows of each have one value of x.
+    exact: bool
 
     @staticmethod
     def of(job: Job, solved: Solved, cluster: Cluster, level: Noise | None) -> "_Means | None":
@@ -156,7 +187,9 @@ class _Means(NamedTuple):
         # Pairs measure it too loosely for anything but decisive evidence.
         if not noisy or dof <= len(totals):
             return None
-        return _Means(middles, means, missed, totals, white, dof, solved.smooth_edf())
+        return _Means(
+            middles, means, missed, totals, white, dof, solved.smooth_edf(), len(np.unique(x)) == len(totals)
+        )
 
     @property
     def misfit(self) -> float:
