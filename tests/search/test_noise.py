@@ -624,3 +624,10 @@ def test_set_points_with_errors_that_are_not_decisive(model):
         y = (truth + rng.normal(0, 0.6, 7)).repeat(8) + rng.normal(0, 0.3, 56)
         shares.append(share_covered(bf.fit(model, points.repeat(8), y), points, truth))
     assert np.mean(shares) > 0.8
+
+
+def test_a_strong_wave_on_mild_serial_noise_gets_no_band_of_a_walk():
+    u = np.linspace(0, 1, 400)
+    for rng in generators(3):
+        fit = bf.fit("spline(x)", u, 2 * np.sin(9 * u) + 0.3 * autoregressive(rng, 400, 0.8))
+        assert np.mean(np.diff(fit.interval(u), axis=0)) < 2.5

@@ -63,9 +63,14 @@ class Forms(NamedTuple):
         """The logarithm of the Bayes factor of serial over independent noise."""
         return float(np.logaddexp.reduce(self.logs[1:] + np.log(self.prior[1:])) - self.logs[0])
 
-    def cautious(self) -> Vector:
-        """The posterior mean of the forms under which a slope is less sure than under most."""
+    def cautious(self, loudest: float = math.inf) -> Vector:
+        """The posterior mean of the forms under which a slope is less sure than under most.
+
+        Those of more than the `loudest` variance do not count, unless all are.
+        """
         forms, logs = self._with_drifts()
+        quiet = forms.sum(axis=1) - forms[:, 1:] @ self.whittle.periodogram.constants <= loudest
+        forms, logs = (forms[quiet], logs[quiet]) if quiet.any() else (forms, logs)
         order = np.argsort(forms @ self.whittle.periodogram.slopes)
         below = np.cumsum(np.exp(np.maximum(logs[order] - logs.max(), -100)))
         low, high = CAUTIOUS

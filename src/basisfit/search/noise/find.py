@@ -34,6 +34,9 @@ MATERIAL_LEVEL = 1.3
 LEVERAGE_WORK = 1.6e9
 #: An average over forms of noise has allowed for most of the doubt about them, so it has this many degrees of freedom.
 HEDGED_DOF = 10.0
+#: A few strong waves have about the spectrum of a walk. So beside a curve of this many degrees of freedom, no form counts
+#: that has this many times the variance of the noise about that curve.
+CURVED, LOUDEST = 4.0, 6.0
 #: It needs so many slow waves beside the model, and more among several series, whose own levels hide a long memory.
 FEW_WAVES, MANY_WAVES = 3, 20
 #: So many series have slopes of their own, if their variance exceeds what serial noise gives by this many of its
@@ -127,7 +130,8 @@ def _hedged(noise: Noise, simple: Correlated, fullest: Correlated, level_dof: fl
         FEW_WAVES if simple.whole else MANY_WAVES
     ):
         return noise
-    parts = simple.forms.cautious()
+    curved = fullest.flexible and fullest.found.fit.edf > CURVED
+    parts = simple.forms.cautious(LOUDEST * noise.variance if curved else math.inf)
     dof = max(noise.dof, min(HEDGED_DOF, level_dof))
     widening = parts @ periodogram.slopes / slope_variance(fullest.found, fullest.likelihood.gaps)
     if not widening * (two_sided(0.95, dof) / two_sided(0.95, noise.dof)) ** 2 > MATERIAL:
