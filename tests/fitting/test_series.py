@@ -224,3 +224,11 @@ def test_a_streamed_group_may_be_a_log(tmp_path, monkeypatch):
     pd.concat([log(12).assign(g="a"), log(13).assign(g="b")]).to_csv(tmp_path / "logs.csv", index=False)
     fit = bf.fit_groups("y ~ x", tmp_path / "logs.csv", by="g")["b"]
     assert_allclose(fit.stderr, bf.fit("y ~ x", log(13)).stderr, rtol=1e-6)
+
+
+def test_a_table_whose_zeros_come_last_is_no_log():
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=900)
+    y = rng.poisson(np.exp(0.4 * x - 1.3))
+    rows = np.argsort(y == 0, kind="stable")
+    assert "serial" not in bf.fit("y ~ x", {"x": x[rows], "y": y[rows]}, family="poisson").noise

@@ -89,3 +89,8 @@ def test_a_few_very_large_counts_make_no_clusters():
         x = rng.integers(0, 6, 3000)
         fit = bf.fit("x", x, rng.poisson(np.exp(0.5 + 0.2 * x) * rng.gamma(0.5, 2, 3000)), family="poisson")
         assert 0.012 < fit.stderr[1] < 0.025
+
+
+def test_a_group_of_one_row_is_fitted_or_refused():
+    rows = {"x": [0.0, 1, 2, 3, 4, 1], "y": [0.1, 1, 2.2, 2.9, 4, 1], "g": list("aaaaab")}
+    assert "a" in bf.fit_groups("y ~ spline(x)", rows, by="g", through=[(0, 0)])

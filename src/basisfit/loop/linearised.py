@@ -154,7 +154,7 @@ def _inverse_root(information: Matrix, rounding: Vector) -> tuple[Matrix, Matrix
     live = usable & (information.diagonal() > rounding)
     scale = information.diagonal()[live] ** -0.5
     values, vectors = np.linalg.eigh(information[np.ix_(live, live)] * scale * scale[:, None])
-    kept = values > (rounding[live] * scale**2) @ vectors**2
+    kept = values > (rounding[live] * scale * scale) @ vectors**2
     directions, root = np.zeros((count, len(values))), np.zeros((count, count))
     directions[live] = scale[:, None] * vectors
     root[:, : kept.sum()] = directions[:, kept] / np.sqrt(values[kept])

@@ -51,7 +51,8 @@ class Freedom:
         size = len(self.whole)
         own = np.linalg.svd(coordinates[:size], full_matrices=False)[0][:, :rank]
         sizes, turn = np.linalg.eigh(own.T @ self.whole @ own)
-        own, rank = own @ turn / np.sqrt(sizes.clip(1e-300)), len(sizes)
+        felt = sizes > 1e-14 * sizes.max(initial=0)  # The noise has no part in the others.
+        own, rank = own @ turn[:, felt] / np.sqrt(sizes[felt]), int(felt.sum())
         doubts = own.T @ self.doubts.reshape(-1, size, size) @ own
         squares, traces = np.sum(doubts**2, axis=(1, 2)), np.trace(doubts, axis1=1, axis2=2)
         varied = 2 * squares.sum() + np.sum((traces**2 - squares)[: self.scatters])

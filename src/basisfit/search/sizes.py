@@ -19,6 +19,7 @@ from basisfit.loop.systems.direct import Direct, pins_of, solve_direct, summaris
 from basisfit.loop.systems.levels.choice import solved_by_levels
 from basisfit.model.learning import Learned, count_dense
 from basisfit.model.terms import Formula
+from basisfit.noise.serial import Serial
 from basisfit.search.growth import grow
 from basisfit.solve.doubt import Steps
 from basisfit.solve.nested import DEPENDENT, STEADY, Criterion, Nest, leading_fits
@@ -139,7 +140,9 @@ def _best_within(job: Job, formula: Formula, largest: Sizes) -> Choice:
     )
     best = nest.best()[0]
     sizes = dict(zip(largest, best.tolist(), strict=True))
-    steps = [replace(nest, between=None).doubt(axis, best) for axis in range(len(best))]
+    # Slow shapes that hide beneath serial noise are in that noise's own doubt.
+    may_fade = job.noise is None or not isinstance(job.noise.correlation, Serial)
+    steps = [replace(nest, between=None).doubt(axis, best, may_fade) for axis in range(len(best))]
     omitted = [
         _omitted(solved.learned, nest, formula.terms.index((basis,)), sizes[basis], own)
         for basis, own in zip(sizes, steps, strict=True)

@@ -116,14 +116,15 @@ class Nest:
             scores[swinging(self.criterion, rss, edf, fits.leverages(self.between[:, order])[ends])] = np.inf
         return Ladder(scores, rss, edf, gains)
 
-    def doubt(self, axis: int, sizes: Indices) -> Steps:
-        """What having chosen the size on this axis adds to the error."""
+    def doubt(self, axis: int, sizes: Indices, may_fade: bool = True) -> Steps:
+        """What having chosen the size on this axis adds to the error. A series that `may_fade` goes on unseen."""
         _, rss, edf, gains = self.along(axis, sizes)
         chosen, criterion = int(sizes[axis]) - 1, self.criterion
         if len(rss) < 2 or not rss[chosen] > criterion.floor:
             return Steps(0.0, np.empty(0), 0.0)
         variance, near = rss[chosen] / max(criterion.n - edf[chosen], 1), slice(chosen + 1 + RIVALS)
-        return nested_doubt(rss[near], edf[near], chosen, max(variance, criterion.known_scale), gains[chosen])
+        last = gains[chosen] if may_fade else math.inf
+        return nested_doubt(rss[near], edf[near], chosen, max(variance, criterion.known_scale), last)
 
     def best(self) -> tuple[Indices, float]:
         """The sizes of least score, and that score."""

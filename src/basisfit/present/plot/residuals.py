@@ -61,7 +61,7 @@ def _quantile_residuals(dispersion: float, seen: FittedRows) -> Vector:
     family, batch = seen.family, seen.batch
     assert family is not None
     weights = np.ones(batch.size) if family.is_binary(batch) else batch.full_weights
-    each, divisor = family.distribution(seen.means, weights, np.full(batch.size, dispersion))
+    each, divisor = family.distribution(seen.means, weights, np.full(batch.size, dispersion or 1e-300))
     y = np.round(batch.y * divisor) if family.discrete else batch.y * divisor
     share = np.random.default_rng([batch.start, 0x5EED]).random(batch.size) if family.discrete else 0.0
     below = each.cdf(y) - (share * each.pmf(y) if family.discrete else 0.0)

@@ -34,8 +34,8 @@ MATERIAL_LEVEL = 1.3
 LEVERAGE_WORK = 1.6e9
 #: An average over forms of noise has allowed for most of the doubt about them, so it has this many degrees of freedom.
 HEDGED_DOF = 10.0
-#: A few strong waves have about the spectrum of a walk. So beside a curve of this many degrees of freedom, no form counts
-#: that has this many times the variance of the noise about that curve.
+#: A few strong waves have about the spectrum of a walk. So beside a curve of this many degrees of freedom, no form
+#: counts that has this many times the variance of the noise about that curve.
 CURVED, LOUDEST = 4.0, 6.0
 #: It needs so many slow waves beside the model, and more among several series, whose own levels hide a long memory.
 FEW_WAVES, MANY_WAVES = 3, 20

@@ -16,6 +16,8 @@ from basisfit.search.noise.screen import is_alike
 GRID_LINES = 8
 #: In a sorted response, no more than one step in this many goes back, as where a group starts.
 SORTED_STEPS = 5
+#: Or one value fills this share of the rows on end, as where all the zeros come last.
+BLOCK_SHARE = 0.4
 #: Sorting by a group leaves steps: up to one in so many rows, each of which gains this many times log n.
 STEP_ROWS, STEP_COST = 28, 3.0
 #: In standard errors: by how much one order must beat another, and how alike neighbours must be beyond a trend.
@@ -85,6 +87,8 @@ def _carries_on(times: Vector, residuals: Vector) -> bool:
 def _is_only_sorted(batch: Batch, residuals: Vector) -> bool:
     """By the response, perhaps within the values of an input. Or by something else, and then nothing wanders."""
     steps = np.sign(np.diff(batch.y))
+    if np.diff(np.flatnonzero(np.r_[1, steps, 1])).max() > BLOCK_SHARE * batch.size:
+        return True
     stays = (np.diff(x.codes if isinstance(x, Labels) else x) == 0 for x in batch.values.values())
     for some in [steps, *(steps[each] for each in stays if each.mean() > 0.5)]:
         if SORTED_STEPS * abs(some.sum()) >= (SORTED_STEPS - 2) * np.count_nonzero(some):

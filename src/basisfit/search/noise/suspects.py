@@ -76,7 +76,7 @@ class Seen(NamedTuple):
 def usual_jump(y: Vector) -> float | None:
     """If these readings often stay as they were, or nearly so between lone jumps: the size of a jump."""
     steps = np.abs(y[1:] - y[:-1])
-    if np.count_nonzero(jumps := steps > 0) >= 0.7 * len(steps):
+    if np.count_nonzero(jumps := steps > 0) >= 0.7 * len(steps) > 0:
         jumps = steps > 10 * np.partition(steps, len(steps) // 2)[len(steps) // 2]
         if np.count_nonzero(jumps[1:] & jumps[:-1]) > 0.45 * np.count_nonzero(jumps):
             return None  # They are outliers, or the flanks of a peak.
