@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 import basisfit as bf
 from basisfit.basis.knots import bends
 from basisfit.search.features import find
-from basisfit.search.features.residuals import Residuals
+from basisfit.search.features.residuals import Residuals, bins_of
 from basisfit.solve.stiffness import Bending
 
 
@@ -208,3 +208,10 @@ def test_a_chance_run_among_many_outliers_is_no_feature():
     wild[700:706] = True
     fit = bf.fit("spline(x)", x, np.sin(5 * x) + rng.normal(0, 0.1, len(x)) + 6 * wild, loss="tukey")
     assert np.abs(fit.predict(x) - np.sin(5 * x)).max() < 0.05
+
+
+@pytest.mark.parametrize("draw", ["uniform", "lognormal", "standard_cauchy"])
+def test_rows_are_binned_as_by_a_search(draw):
+    x = getattr(np.random.default_rng(0), draw)(size=5000)
+    edges = np.sort(x[:200])
+    assert np.array_equal(bins_of(edges, x), edges.searchsorted(x))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.core.arrays import Indices, Vector
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.rows import Rows
@@ -23,6 +23,8 @@ NEIGHBOURS = 16
 FEWEST_WINDOWS = 10
 #: Neighbours are alike at this correlation.
 ALIKE = 0.2
+#: Rows are binned through a grid that is so many times finer.
+CELLS_PER_BIN = 8
 
 
 class Stretch(NamedTuple):
@@ -62,7 +64,7 @@ class Residuals:
 
         def summarise(batch: Batch) -> Vector:
             x, weights = x_of(batch), batch.full_weights
-            bins = edges.searchsorted(x)
+            bins = bins_of(edges, x)
             parts = weights, weights * (x - first[bins]), weights * residuals_of(batch)
             return np.array([np.bincount(bins, part, len(first)) for part in parts])
 
@@ -125,6 +127,20 @@ class Residuals:
                 taken[start : start + width] = True
                 apart.append(Stretch(strength, self.x[start], self.x[start + width - 1]))
         return apart
+
+
+def bins_of(edges: Vector, x: Vector) -> Indices:
+    """`edges.searchsorted(x)`. Most rows lie in a cell of an even grid that holds no edge, and need no search."""
+    count = CELLS_PER_BIN * len(edges)
+    if len(x) < 4 * len(edges) or not (len(edges) and 1e-290 < edges[-1] - edges[0] < 1e290):
+        return edges.searchsorted(x)
+    low, scale = edges[0], count / (edges[-1] - edges[0])
+    own, cells = (((each.clip(low, edges[-1]) - low) * scale).astype(np.intp) for each in (edges, x))
+    held = np.bincount(own, minlength=count + 1)
+    bins = np.where(held, -1, held.cumsum()).take(cells, mode="clip")
+    unsure = np.flatnonzero(bins < 0)
+    bins[unsure] = edges.searchsorted(x[unsure])
+    return bins
 
 
 def _windows(means: Vector, precisions: Vector, skewed: bool = False) -> Iterator[tuple[int, Vector]]:
