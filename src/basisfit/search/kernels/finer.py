@@ -44,7 +44,8 @@ def finer(term: int, pinned: KernelColumns, penalty: float, rows: Batch, count: 
     def freedom(gap: Gap) -> float:
         return few.size - float(nugget @ np.sum(inverse_transpose(gap.lowers[0]) ** 2, axis=1))
 
-    if not 0 < (edf := freedom(narrowed(0.0, function := pinned.function))) < MOST_EDF:
+    function = pinned.function
+    if not 0 < (edf := freedom(narrowed(0.0, function))) < MOST_EDF:
         return ()
     if function.first_factor == 1 and np.ptp(x := rows.values[pinned.inputs[0]]):
         warp, ends = next(iter(function.warps), None), np.array([x.min(), x.max()])

@@ -126,11 +126,8 @@ def are_on_smooth_curve(job: Job, solved: Solved, cluster: Cluster) -> bool:
     """
     if not is_flexible_in(job, cluster.column) or (found := _Means.of(job, solved, cluster, None)) is None:
         return False
-    if not found.exact:
-        return False
-    if found.are_met_easily:
-        return True
-    return found.own_errors()[0] < (EVEN_ODDS if found.misfit < MET else UNMET_ODDS)
+    bar = EVEN_ODDS if found.misfit < MET else UNMET_ODDS
+    return found.exact and (found.are_met_easily or found.own_errors()[0] < bar)
 
 
 def has_taken_curve(job: Job, solved: Solved, suspects: list[Correlation], finding: Finding) -> bool:
@@ -248,13 +245,13 @@ def _own_errors(
         return None
     x, totals, white = found.middles, found.totals, found.white
     if flexible := is_flexible_in(job, cluster.column):  # It can always be a line.
+        if found.are_met_easily:
+            return None
         left, spare = (
             found.means - np.polynomial.Polynomial.fit(x, found.means, 1, w=totals**0.5)(x),
             len(x) - 2,
         )
-    elif solved.is_direct:
-        if len(x) > MOST_IN_DOUBT:
-            return None
+    elif solved.is_direct and len(x) <= MOST_IN_DOUBT:
         left, columns = found.missed, solved.learned.design.evaluate(_along(job, cluster, x))
         searched = sum(len(basis.parameters()) for basis in job.formula.bases())
         spare = len(x) - int(np.linalg.matrix_rank(columns)) - searched
@@ -263,8 +260,6 @@ def _own_errors(
     if spare < 1 or tail(squares := float(totals @ left**2) / white, spare, found.dof) > BY_CHANCE:
         return None
     shared = (squares / spare - 1) / totals.mean()
-    if flexible and found.are_met_easily:
-        return None
     if flexible or missed:
         odds, likely = found.own_errors()
         if odds < (LEAST_ODDS if flexible else EVEN_ODDS):
