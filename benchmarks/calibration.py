@@ -74,7 +74,7 @@ def peer(scenario, tables, call):
 def cell(found):
     covered, error, pvalues = found.T[:3]
     idle = "" if np.isnan(pvalues).all() else f", {np.mean(pvalues < 0.05):.0%}"
-    return f"{covered.mean():.0%}{idle}, {error.mean():.3f}"
+    return f"{covered.mean():.1%}{idle}, {error.mean():.3f}"
 
 
 def main():

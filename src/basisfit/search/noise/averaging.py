@@ -22,9 +22,9 @@ WHITES, WHITE_PRIOR = (
 #: A form with more than this many times the variance of the rest in its white part would hardly show.
 MOST_WHITE = 10.0
 #: The prior probabilities of no correlation, a random walk, a long memory and a lag. The rest is for one time constant.
-NONE, WALK, LONG, LAGGED = 0.05, 0.2, 0.05, 0.02
-#: That of a walk whose steps are alike.
-LAGGED_WALK = 0.04
+NONE, WALK, LONG, LAGGED = 0.05, 0.16, 0.05, 0.1
+#: That of a walk whose steps are alike. Lags are common, as any sensor or mean over an interval makes one.
+LAGGED_WALK = 0.1
 #: That of a drift beneath quicker noise, and its variance over theirs.
 DRIFT, DRIFT_SIZES = 0.45, np.array([0.22, 0.6, 1.65])
 #: It is less in a short series: this much for each memory beyond so many, which about 100 rows have.
@@ -100,7 +100,7 @@ def _forms(periodogram: Periodogram) -> tuple[Matrix, Vector]:
     memories = periodogram.memories
     single = np.eye(len(memories))
     long = (memories / memories[0]) ** -np.linspace(0, 0.9, 5)[:, None]
-    lagged = np.vstack([(single[j:] - math.exp(-j * SPACING) * single[:-j])[:-6] for j in (1, 3, 5)])
+    lagged = np.vstack([(single[j:] - math.exp(-j * SPACING) * single[:-j])[:-6] for j in (1, 2, 3)])
     lags = slice(0, len(memories) // 2)
     lagged_walks = single[-1] - (memories[lags] / memories[-1])[:, None] * single[lags]
     kinds = [

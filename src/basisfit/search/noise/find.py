@@ -18,7 +18,7 @@ from basisfit.noise.correlation import Correlation
 from basisfit.noise.model import Noise, no_curve
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import TRIALS, Level, fit_level, robust_variance
-from basisfit.search.noise.correlated import MATERIAL, Correlated, correlated_as, fullest_form
+from basisfit.search.noise.correlated import Correlated, correlated_as, fullest_form
 from basisfit.search.noise.likelihood import slope_variance
 from basisfit.search.noise.misfit import beneath_pattern, holds_signal, is_lack_of_fit
 from basisfit.search.noise.screen import likeness, varying_inputs
@@ -34,6 +34,8 @@ MATERIAL_LEVEL = 1.3
 LEVERAGE_WORK = 1.6e9
 #: An average over forms of noise has allowed for most of the doubt about them, so it has this many degrees of freedom.
 HEDGED_DOF = 10.0
+#: It is used if it multiplies a slope's variance by this. To take the larger of two close estimates would err wide.
+MATERIAL_DOUBT = 1.6
 #: A few strong waves have about the spectrum of a walk. So beside a curve of this many degrees of freedom, no form
 #: counts that has this many times the variance of the noise about that curve.
 CURVED, LOUDEST = 4.0, 6.0
@@ -134,7 +136,7 @@ def _hedged(noise: Noise, simple: Correlated, fullest: Correlated, level_dof: fl
     parts = simple.forms.cautious(LOUDEST * noise.variance if curved else math.inf)
     dof = max(noise.dof, min(HEDGED_DOF, level_dof))
     widening = parts @ periodogram.slopes / slope_variance(fullest.found, fullest.likelihood.gaps)
-    if not widening * (two_sided(0.95, dof) / two_sided(0.95, noise.dof)) ** 2 > MATERIAL:
+    if not widening * (two_sided(0.95, dof) / two_sided(0.95, noise.dof)) ** 2 > MATERIAL_DOUBT:
         return noise
     line, variance = periodogram.noise(line, parts)
     return replace(noise, hedged=replace(noise, correlation=line, variance=variance, dof=dof))

@@ -7,6 +7,7 @@ Watson 2008). The rest are pooled in bands. What noise gives each is exact for a
 import math
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ class Periodogram(NamedTuple):
         components = (
             slow @ residuals + (np.vecdot(shown, shown) > SLOW_SHARE * np.vecdot(smooths, smooths)) @ shown
         )
-        powers, counts, quick = _banded(residuals, np.vstack([plain, slow]))
+        powers, counts, quick = _banded(residuals, np.vstack([plain, slow]), count)
 
         shortest, longest = memory_range(gaps)
         memories = np.exp(np.arange(longest + outlasting(gaps) + BEYOND, shortest + 0.8, -SPACING)[::-1])
@@ -99,12 +100,12 @@ def _own_parts(waves: Matrix, plain: Matrix) -> tuple[Matrix, Indices]:
     return parts.T[own], ranks[own]
 
 
-def _banded(residuals: Vector, taken: Matrix) -> tuple[Vector, Vector, Matrix]:
+def _banded(residuals: Vector, taken: Matrix, slow: int) -> tuple[Vector, Vector, Matrix]:
     """For each band of the cosine transform that is mostly not `taken`: its power, its count and a typical member."""
     n, rest = len(residuals), _less(residuals, taken)
     powers = np.abs(np.fft.rfft(np.append(rest, rest[::-1]))[:n]) ** 2 / (2 * n)
     powers[0] /= 2
-    starts, members = _bands(n)
+    starts, members = _bands(n, slow)
     members = _less(members, taken)
     counts = np.vecdot(members, members)
     left = counts > 0.5 * np.diff(starts, append=n)
@@ -112,9 +113,14 @@ def _banded(residuals: Vector, taken: Matrix) -> tuple[Vector, Vector, Matrix]:
 
 
 @lru_cache(maxsize=2)
-def _bands(n: int) -> tuple[Indices, Matrix]:
-    """Where each starts, and the sum of its cosines with random signs, whose variance is about the sum of theirs."""
-    starts = np.unique(np.geomspace(1, n + 1, int(math.log(n, BAND_RATIO)), endpoint=False).astype(int)) - 1
+def _bands(n: int, slow: int) -> tuple[Indices, Matrix]:
+    """Where each starts, and the sum of its cosines with random signs, whose variance is about the sum of theirs.
+
+    One starts just after the `slow` components, since a band that they took most of would be lost.
+    """
+    edges = 1, min(slow, n) + 1, n + 1
+    pieces = (np.geomspace(a, b, math.ceil(math.log(b / a, BAND_RATIO)), False) for a, b in pairwise(edges))
+    starts = np.unique((np.concatenate([*pieces]) + 1e-9).astype(int)) - 1
     k = np.arange(n)
     signs = np.random.default_rng(0).choice([-1, 1], n) * np.exp(0.5j * math.pi * k / n) * math.sqrt(2 * n)
     signs[0] *= math.sqrt(2)
