@@ -3,8 +3,6 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
@@ -47,12 +45,13 @@ def warn(message: str) -> None:
     warnings.warn(message, BasisfitWarning, stacklevel=level)
 
 
-@contextmanager
-def held_warnings() -> Iterator[list[str]]:
+class held_warnings:
     """Collect what `warn` is given on this thread, for a fit that is a trial or one of many."""
-    messages: list[str] = []
-    token = _held.set(messages)
-    try:
-        yield messages
-    finally:
-        _held.reset(token)
+
+    def __enter__(self) -> list[str]:
+        messages: list[str] = []
+        self._token = _held.set(messages)
+        return messages
+
+    def __exit__(self, *_: object) -> None:
+        _held.reset(self._token)

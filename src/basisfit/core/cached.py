@@ -25,7 +25,10 @@ else:
 def changed(record: Record, **values: Any) -> Record:
     """A quicker `dataclasses.replace`, for a record with no slots and nothing to do when it is made."""
     new, fields = object.__new__(type(record)), record.__dataclass_fields__  # type: ignore[attr-defined]
-    new.__dict__.update({name: value for name, value in record.__dict__.items() if name in fields}, **values)
+    own = new.__dict__
+    own.update(record.__dict__, **values)
+    for name in own.keys() - fields:  # What it had cached.
+        del own[name]
     return new
 
 

@@ -128,7 +128,7 @@ def _batches(survey: Survey) -> list[Batch]:
 
 def _view(job: Job, solved: Solved, batch: Batch) -> View:
     known = batch.screened
-    curve = known[1] if known and known[0] is solved.solution else solved.curve(batch.size)(batch)
+    curve = known[1] if known and known[0] is solved.solution else solved.fitted(batch)
     if job.family is not None:
         with np.errstate(over="ignore"):  # Classes may separate.
             curve = job.family.link.mean(curve)

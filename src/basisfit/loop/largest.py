@@ -105,7 +105,7 @@ def least_largest(job: Job, start: Start) -> Start:
         columns, change = _moves(job, start, few)
         if not columns.shape[1]:  # Pins have settled every coefficient.
             return start
-        step = minimax(columns, (few.y - solved.curve(few.size)(few)) * few.root_weights, ACCURACY / 10)
+        step = minimax(columns, (few.y - solved.fitted(few)) * few.root_weights, ACCURACY / 10)
         solved = _moved(solved, change(step.z))
         found = _misses(job, solved, edges, step.level * (1 + ACCURACY) + rounding)
         if (level := found.sizes.max(initial=step.level)) <= least:

@@ -220,6 +220,12 @@ class Solved(ABC):
         centred, centre = engine_for(self.learned.design, rows).curve(self.solution.theta), self.centre
         return lambda batch: centred(batch) + centre
 
+    def fitted(self, batch: Batch) -> Vector:
+        """The curve at these rows alone."""
+        if (kept := batch.evaluated) is not None and kept[0] is self.learned.design:
+            return self.solution.theta @ kept[1] + self.centre
+        return self.curve(batch.size)(batch)
+
     def coordinates(self, posterior: Posterior) -> Callable[[Batch], Matrix]:
         """The function that gives the posterior's coordinates of the whole curve."""
         return posterior.on_rows(self.learned.design)

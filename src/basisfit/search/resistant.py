@@ -95,7 +95,7 @@ def _beside_spikes(job: Job, inputs: list[str], search: Finder) -> Found:
 def _sizes(job: Job, solved: Solved) -> Vector:
     """Of the sample's residuals."""
     sample = job.survey.sample
-    return np.abs(sample.y - solved.curve(sample.size)(sample)) * sample.root_weights
+    return np.abs(sample.y - solved.fitted(sample)) * sample.root_weights
 
 
 def _has_outliers(job: Job, solved: Solved) -> bool:

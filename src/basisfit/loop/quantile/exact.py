@@ -62,7 +62,7 @@ def on_sample(moves: Moves, sample: Batch) -> Direct:
     job, plain, pinball = moves.job, moves.plain, moves.pinball
     if not moves.root.size:  # Pins have settled every coefficient.
         return plain
-    theta, residuals = plain.solution.theta, sample.y - plain.curve(sample.size)(sample)
+    theta, residuals = plain.solution.theta, sample.y - plain.fitted(sample)
     rows = replace(sample, y=residuals, weights=pinball.costs(sample) * (job.survey.n / sample.size))
     # Whatever the sample does not determine stays about where it is.
     damping = 0.0 if sample.size == job.survey.n else 1e-4 * _stiffness(job, pinball, residuals)

@@ -47,7 +47,7 @@ class Seen(NamedTuple):
 
     @staticmethod
     def of(solved: Solved, batch: Batch) -> "Seen":
-        curve = solved.curve(batch.size)(batch)
+        curve = solved.fitted(batch)
         residuals = batch.y - curve
         return Seen(batch, curve, residuals if batch.weights is None else residuals * batch.root_weights)
 

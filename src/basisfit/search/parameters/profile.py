@@ -52,7 +52,7 @@ def profiles(inference: Inference, sample: Batch) -> dict[str, Matrix]:
     if (
         batch.size < inference.n or solved.robust is not None or inference.quantile is not None
     ):  # The residuals are not those that were minimised.
-        batch = replace(batch, y=solved.curve(batch.size)(batch))
+        batch = replace(batch, y=solved.fitted(batch))
     with np.errstate(all="ignore"), serial_blas():
         problem, names = _problem(inference, bases, batch)
         found = problem.linearised(np.array([[value for basis in bases for value in basis.values or ()]]))

@@ -89,7 +89,7 @@ class Subject:
 
     def _trial(self, job: Job, formula: Formula) -> Trial:
         solved, sample = self.solve(job, formula), job.survey.sample
-        errors = sample.y - solved.curve(sample.size)(sample)
+        errors = sample.y - solved.fitted(sample)
         error = float(np.abs(errors).max()) if sample.size == job.survey.n else largest_residual(job, solved)
         solved = replace(solved, largest=error)
         return Trial(job, solved, error, sample, errors, self._swings(solved))
@@ -99,11 +99,7 @@ class Subject:
         if self._corridor is None:
             return False
         middles, chords, widths = self._corridor
-        return bool(
-            (
-                np.abs(solved.curve(middles.size)(middles) - chords) > widths + SWING * (solved.largest or 0)
-            ).any()
-        )
+        return bool((np.abs(solved.fitted(middles) - chords) > widths + SWING * (solved.largest or 0)).any())
 
     @cached_property
     def _corridor(self) -> tuple[Batch, Vector, Vector] | None:
