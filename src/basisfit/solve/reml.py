@@ -90,9 +90,9 @@ def restricted_fit(
     return point if promised <= max(1e-3, point.score_error) else replace(point, converged=False)
 
 
-def refitted(problem: Problem, diagonals: Matrix, like: "RestrictedFit") -> "RestrictedFit":
-    """At the weights that were found for a problem much like it."""
-    return _Likelihood(problem, diagonals, np.zeros(problem.size)).at(like.parameters)
+def refitted(problem: Problem, shrink: Vector, like: "RestrictedFit") -> "RestrictedFit":
+    """With a penalty whose weights were found for a problem much like it."""
+    return _Likelihood(problem, np.empty((0, problem.size)), shrink, len(like.parameters)).at(np.zeros(0))
 
 
 def _least(at: Callable[[Vector], "RestrictedFit"], rising: list[Vector]) -> "RestrictedFit":
@@ -135,6 +135,8 @@ class _Likelihood:
     diagonals: Matrix
     #: The penalties whose weights were given, added up.
     fixed: Vector
+    #: How many of those weights were tuned on the same rows.
+    tuned: int = 0
 
     @property
     def tolerance(self) -> float:
@@ -153,7 +155,8 @@ class _Likelihood:
     @cached_property
     def dof(self) -> float:
         """Many weights on few rows can be tuned to follow the noise, so they then count as coefficients do."""
-        dof, count = max(self.problem.n - int(np.count_nonzero(~self.penalised)), 1), len(self.diagonals)
+        dof = max(self.problem.n - int(np.count_nonzero(~self.penalised)), 1)
+        count = len(self.diagonals) + self.tuned
         if count <= FEW_WEIGHTS or self.problem.known_scale:
             return dof
         return dof - min(count, dof / 2) * max(0, 1 - dof / (ROWS_PER_WEIGHT * count))

@@ -7,12 +7,11 @@ anew for each correlation, and a chosen degree or number of harmonics counts as 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
@@ -38,9 +37,9 @@ MOST_SERIES = 160
 MOST_SAMPLED = 60
 #: Beyond this many columns, a few steps from a nearby weight cost less than an eigendecomposition.
 MOST_SCANNED = 200
-#: Beyond this many, several weights take long to find. They are then held while the starts are ranked, of which so
-#: many are tried in full, and while differences are taken.
-COSTLY_COLUMNS, FULL_STARTS = 120, 2
+#: Beyond this many, several weights take long to find. They are then held while the starts are ranked and while
+#: differences are taken, without the idlest columns, which have the second number of degrees of freedom in all.
+COSTLY_COLUMNS, IDLE = 120, 0.05
 #: In doubt a pattern is noise: each degree of freedom that a curve takes from it must gain this much more.
 FLEXIBILITY_COST = 1.0
 #: The step of the differences, and the spread of a weak prior, in the parameters.
@@ -71,6 +70,13 @@ class Evidence:
         """Most trials need only their score."""
         return self.scanned.fit()
 
+    def stiffening(self, determinant: float, rows: int) -> float:
+        """What its weights must be multiplied by to allow the same curves under another correlation.
+
+        A weight is the noise's variance over the curve's, and the rows fix the innovations' variance, σ² |R|^(1/n).
+        """
+        return math.exp((self.determinant - determinant) / rows)
+
 
 @dataclass(eq=False)
 class Likelihood:
@@ -81,7 +87,8 @@ class Likelihood:
     gaps: Vector
     #: Which columns are random effects, if any. They are no curve, so their flexibility costs nothing.
     random: Vector | None = None
-    _start: Vector | None = field(default=None, init=False)
+    #: The fit from whose weights the next are sought.
+    _start: Evidence | None = field(default=None, init=False)
 
     @staticmethod
     def of(
@@ -128,40 +135,43 @@ class Likelihood:
         random = None if self.random is None else np.pad(self.random, before)
         return Likelihood(values, np.pad(self.diagonals, ((0, 0), before)), self.gaps, random)
 
-    def at(
-        self, correlation: Correlation | None, afresh: bool = False, like: Evidence | None = None
-    ) -> Evidence:
-        """The penalties keep the weights of any that it is `like`."""
-        values, determinant = (
-            (self.values, 0.0) if correlation is None else correlation.whitened(self.values, self.gaps)
-        )
-        gram = values @ values.T
-        problem = Problem(gram, None, values.shape[1], float(gram.diagonal()[:-1].mean()))
-        if like is not None:
-            scanned = Scanned.of(refitted(problem, self.diagonals, like.fit))
-        elif len(self.diagonals) == 1 and (afresh or self._start is None):
+    def at(self, correlation: Correlation | None, afresh: bool = False) -> Evidence:
+        """Several penalties are sought from where they were. One is scanned, unless it has many functions."""
+        problem, determinant = _whitened(self.values, correlation, self.gaps)
+        near, lone, start = None if afresh else self._start, len(self.diagonals) == 1, None
+        if near is not None and len(self.diagonals) and (not lone or len(self.values) > MOST_SCANNED):
+            weights = (
+                near.fit.shrink.sum() / self.diagonals.sum(axis=1) if lone else np.exp(near.fit.parameters)
+            )
+            start = weights * near.stiffening(determinant, problem.n)
+        if lone and start is None:
             scanned = scanned_fit(problem, self.diagonals[0])
         else:
-            scanned = Scanned.of(
-                restricted_fit(problem, self.diagonals, start=None if afresh else self._start)
-            )
-        found = Evidence(
-            correlation, scanned, determinant, scanned.score + determinant + FLEXIBILITY_COST * scanned.edf
-        )
-        if like is None:
-            self._resume_from(found)
-        if self.random is not None:
-            found.score -= FLEXIBILITY_COST * float(
-                np.sum((1 - found.fit.shrink * found.fit.variances)[self.random])
-            )
-        return found
+            scanned = Scanned.of(restricted_fit(problem, self.diagonals, start=start))
+        self._start = _evidence(correlation, scanned, determinant, self.random)
+        return self._start
 
-    def _resume_from(self, found: Evidence) -> None:
-        """Several penalties are sought from where they were. One is scanned, unless it has many functions."""
-        if len(self.diagonals) > 1:
-            self._start = np.exp(found.fit.parameters)
-        elif len(self.diagonals) and len(self.values) > MOST_SCANNED:
-            self._start = found.fit.shrink.sum() / self.diagonals.sum(axis=1)
+    def holding(self, like: Evidence) -> Callable[[Correlation], Evidence]:
+        """`at`, with the smoothness of that fit and in as few columns as it needs."""
+        shrink, rows = like.fit.shrink, len(self.gaps)
+        freedom = 1 - shrink * like.fit.variances
+        order = np.argsort(freedom)
+        kept = np.sort(order[np.cumsum(freedom[order]) > IDLE])
+        values, shrink = self.values[np.append(kept, -1)], shrink[kept]
+        random = None if self.random is None else self.random[kept]
+        if random is None and np.count_nonzero(shrink) > rows:
+            # Penalised columns count only through the covariance that they give the rows.
+            root = upper_triangle(values[:-1][shrink > 0] / np.sqrt(shrink[shrink > 0, None]))
+            values = np.vstack([root, values[np.append(shrink == 0, True)]])
+            shrink = (np.arange(len(values) - 1) < rows) * 1.0
+        values = np.asfortranarray(values)
+
+        def at(correlation: Correlation) -> Evidence:
+            problem, determinant = _whitened(values, correlation, self.gaps)
+            fit = refitted(problem, shrink * like.stiffening(determinant, rows), like.fit)
+            return _evidence(correlation, Scanned.of(fit), determinant, random)
+
+        return at
 
     @cached_property
     def independent(self) -> Evidence:
@@ -177,20 +187,34 @@ class Likelihood:
 
         costly = len(self.diagonals) > 1 and len(self.values) > COSTLY_COLUMNS
 
-        def at(parameters: Vector, afresh: bool = False, like: Evidence | None = None) -> _Trial:
-            found = self.at(correlation.at(parameters), afresh, like)
+        def scored(parameters: Vector, found: Evidence) -> _Trial:
             prior = np.sum((np.minimum(parameters, flat) - middle) ** 2) / PRIOR_SPREAD**2
-            # At the best weights, holding them leaves the gradient as it is.
-            return _Trial(parameters, found.score + prior, found, partial(at, like=found) if costly else at)
+            return _Trial(parameters, found.score + prior, found, around)
 
-        if costly and len(starts) > FULL_STARTS:
-            near = at(middle, afresh=True).at
-            starts = sorted(starts, key=lambda start: near(start).score)[:FULL_STARTS]
-        first = min((at(start, afresh=True) for start in starts), key=lambda trial: trial.score)
-        self._resume_from(first.found)
+        def at(parameters: Vector, afresh: bool = False) -> _Trial:
+            return scored(parameters, self.at(correlation.at(parameters), afresh))
+
+        def held(like: Evidence) -> Callable[[Vector], _Trial]:
+            under = self.holding(like)
+            return lambda parameters: scored(parameters, under(correlation.at(parameters)))
+
+        def around(trial: _Trial) -> tuple[_Trial, Callable[[Vector], _Trial]]:
+            if not costly:
+                return trial, at
+            near = held(trial.found)  # At the best weights, holding them leaves the gradient as it is.
+            return near(trial.parameters), near
+
+        if costly and len(starts) > 2:
+            central = at(middle, afresh=True)
+            near = held(central.found)
+            trials = [central, at(min(starts, key=lambda start: near(start).score), afresh=True)]
+        else:
+            trials = [at(start, afresh=True) for start in starts]
+        first = min(trials, key=lambda trial: trial.score)
+        self._start = first.found
         if leap is not None:
             first = min(first, at(first.parameters + leap), key=lambda trial: trial.score)
-            self._resume_from(first.found)
+            self._start = first.found
         if first.score > bar + HOPE + HOPE_PER_ROW * len(self.gaps):
             return first.found, LEAST_DOF
 
@@ -267,6 +291,24 @@ class Likelihood:
         return min(own, float(rival[0]) - self.gain(found) / 2) - best
 
 
+def _whitened(values: Matrix, correlation: Correlation | None, gaps: Vector) -> tuple[Problem, float]:
+    """With log|R|."""
+    values, determinant = (values, 0.0) if correlation is None else correlation.whitened(values, gaps)
+    gram = values @ values.T
+    return Problem(gram, None, len(gaps), float(gram.diagonal()[:-1].mean())), determinant
+
+
+def _evidence(
+    correlation: Correlation | None, scanned: Scanned, determinant: float, random: Vector | None
+) -> Evidence:
+    found = Evidence(
+        correlation, scanned, determinant, scanned.score + determinant + FLEXIBILITY_COST * scanned.edf
+    )
+    if random is not None:
+        found.score -= FLEXIBILITY_COST * float(np.sum((1 - found.fit.shrink * found.fit.variances)[random]))
+    return found
+
+
 def slope_wave(rows: int) -> Matrix:
     """What a slope is found from: the first cosine along the rows."""
     return np.cos(np.linspace(0, math.pi, rows))[None]
@@ -287,7 +329,8 @@ class _Trial:
     parameters: Vector
     score: float
     found: Evidence
-    at: "Callable[[Vector], _Trial]"
+    #: What gives the trials near it, and first its own as that would.
+    around: "Callable[[_Trial], tuple[_Trial, Callable[[Vector], _Trial]]]"
 
     def derivatives(self) -> tuple[Vector, Matrix]:
         return self.differences[:2]
@@ -295,13 +338,13 @@ class _Trial:
     @cached_property
     def differences(self) -> "tuple[Vector, Matrix, list[tuple[_Trial, _Trial]]]":
         """The score's gradient and Hessian, and the trials on either side along each parameter."""
-        steps = STEP * np.eye(len(self.parameters))
-        above, below = ([self.at(self.parameters + sign * step) for step in steps] for sign in (1, -1))
+        steps, (centre, at) = STEP * np.eye(len(self.parameters)), self.around(self)
+        above, below = ([at(self.parameters + sign * step) for step in steps] for sign in (1, -1))
         ups, downs = (np.array([trial.score for trial in trials]) for trials in (above, below))
-        hessian = np.diag(ups + downs - 2 * self.score)
+        hessian = np.diag(ups + downs - 2 * centre.score)
         for i, j in combinations(range(len(steps)), 2):
             hessian[i, j] = hessian[j, i] = (
-                self.at(self.parameters + steps[i] + steps[j]).score - ups[i] - ups[j] + self.score
+                at(self.parameters + steps[i] + steps[j]).score - ups[i] - ups[j] + centre.score
             )
         return (ups - downs) / (2 * STEP), hessian / STEP**2, list(zip(above, below, strict=True))
 
