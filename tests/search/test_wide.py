@@ -8,7 +8,10 @@ from scipy.interpolate import BSpline
 import basisfit as bf
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import congruent, times_triangle
+from basisfit.data.expression import Expression
 from basisfit.loop import sandwich
+from basisfit.noise.serial import Serial
+from basisfit.search.noise import likelihood
 from basisfit.solve import direct, factors, reml
 from basisfit.solve.efficiency import effective
 from basisfit.solve.problem import Problem
@@ -165,3 +168,25 @@ def test_a_robust_surface_settles_on_steps_without_noise():
     fit = bf.fit("y ~ spline(x0) * spline(x1)", rows, loss="huber")
     assert fit.noise == "independent"
     assert np.median(np.abs(fit.residuals(rows))) < 1e-3
+
+
+def test_a_curve_through_every_row_has_their_degrees_of_freedom_however_ill_conditioned():
+    rows = np.exp(-3000 * np.subtract.outer(np.linspace(0, 1, 100), np.linspace(0, 1, 201)) ** 2)
+    root = factors.Factor(Problem(rows.T @ rows, rows, 100, 100.0), np.full(200, 1e-18)).root
+    assert np.sum(1 - 1e-18 * np.vecdot(root, root)) == pytest.approx(100, abs=1e-6)
+
+
+def test_held_weights_find_the_correlation_that_a_search_at_every_trial_does(monkeypatch):
+    rng, n = np.random.default_rng(0), 100
+    t, z, ranks = np.linspace(0, 1, n), rng.uniform(size=n), np.arange(1, 81)
+    columns = np.vstack([np.ones(n), *(np.cos(np.pi * np.outer(ranks, x)) for x in (t, z))])
+    y = np.sin(6 * z) + np.abs(z - 0.5) + 0.1 * rng.normal(size=n).cumsum()
+    diagonals = np.pad(np.kron(np.eye(2), ranks**4.0), ((0, 0), (1, 0)))
+    found = []
+    for costly in likelihood.COSTLY_COLUMNS, 1000:
+        monkeypatch.setattr(likelihood, "COSTLY_COLUMNS", costly)
+        rows = likelihood.Likelihood(np.vstack([columns, y]), diagonals, np.append(np.inf, np.ones(n - 1)))
+        found.append(rows.best(Serial(Expression.column("t"))))
+    (held, held_dof), (searched, dof) = found
+    assert held.score == pytest.approx(searched.score, abs=0.3)
+    assert held_dof == pytest.approx(dof, abs=1.5)

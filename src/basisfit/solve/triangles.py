@@ -58,11 +58,13 @@ def inverted(lower: Matrix) -> Matrix:
     """L⁻¹, which may be written over L. The upper triangle is left as it was."""
     if len(lower) not in HALVED:
         return np.asarray(get_lapack_funcs("trtri", [lower])(lower, lower=True, overwrite_c=True)[0])
-    half, times = len(lower) // 16 * 8, get_blas_funcs("trmm", [lower])
-    lower[:half, :half] = first = inverted(lower[:half, :half].copy("F"))
+    half, (times, over) = len(lower) // 16 * 8, get_blas_funcs(("trmm", "trsm"), [lower])
+    first = lower[:half, :half].copy("F")
     lower[half:, half:] = last = inverted(lower[half:, half:].copy("F"))
-    corner = times(1.0, first, lower[half:, :half], side=1, lower=True)
-    lower[half:, :half] = times(-1.0, last, corner, lower=True, overwrite_b=True)
+    # Multiplying by both halves' inverses would lose twice the digits (Du Croz and Higham 1992).
+    corner = times(-1.0, last, lower[half:, :half], lower=True)
+    lower[half:, :half] = over(1.0, first, corner, side=1, lower=True, overwrite_b=True)
+    lower[:half, :half] = inverted(first)
     return lower
 
 
