@@ -11,6 +11,9 @@ from basisfit.core.arrays import Matrix, Vector, products, spans, upper_triangle
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
 
+#: Beyond this many, it pays to import SciPy's QR, which skips the zeros of a triangle.
+MANY_COLUMNS = 100
+
 
 def blocks(batch: Batch, width: int) -> Iterator[tuple[slice, Batch]]:
     """The batch in parts small enough that `width` columns of each stay in cache."""
@@ -87,4 +90,9 @@ class Dense(Engine):
 
 
 def merge_triangles(a: Matrix, b: Matrix) -> Matrix:
-    return upper_triangle(np.vstack([a, b]))
+    """R of any rows b under a square triangle a."""
+    if len(a) <= MANY_COLUMNS:
+        return upper_triangle(np.vstack([a, b]))
+    from scipy.linalg import lapack
+
+    return np.asarray(lapack.dtpqrt(0, 32, a, b)[0])

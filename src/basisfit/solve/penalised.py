@@ -8,7 +8,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.solve.efficiency import choose_plain_weights
 from basisfit.solve.pins import conditioned, observed
-from basisfit.solve.problem import Problem, Solution
+from basisfit.solve.problem import IllConditioned, Problem, Solution
 from basisfit.solve.reml import Smoothing, choose_weights
 
 Solver = Callable[[Problem, Vector | None], Solution]
@@ -69,7 +69,11 @@ def solve_penalised(
             again = chosen([*smoothing.weights[:-1], None], None)
             smoothing = again._replace(converged=smoothing.converged and again.converged)
         shrink = smoothing.weights @ penalties.diagonals
-    solution = solver(inner, shrink)
+    try:
+        solution = solver(inner, shrink)
+    except IllConditioned as error:
+        error.weights = smoothing and smoothing.weights
+        raise
     if inner is problem:
         return solution, smoothing
 

@@ -131,6 +131,9 @@ class Solution(Optimum):
 class IllConditioned(Exception):
     """The normal equations cannot be trusted here. A better basis or a QR pass is needed."""
 
+    #: Those that a search had chosen for the penalties by then. They are seldom far from right.
+    weights: Vector | None = None
+
 
 class Contradiction(Exception):
     """No θ meets the constraints. The argument lists the positions of some that cannot hold together."""
