@@ -71,7 +71,7 @@ def _counting_repeats_once(job: Job, solved: Direct) -> Direct:
     if distinct == problem.n or distinct > (problem.size if solved.is_exact else solved.smooth_edf() + 2):
         return solved
     fewer = solve_sums(replace(job, survey=replace(job.survey, n=distinct)), solved.learned, solved.sums)
-    return replace(fewer, problem=problem)
+    return replace(fewer, problem=problem, has_copies=True)
 
 
 def first_round(job: Job) -> Job:

@@ -68,7 +68,11 @@ class Learned:
 
     def margin(self, basis: Basis) -> int:
         """The position in the design of a basis's space."""
-        return self.textbook.layout.bases.index(basis.bare())
+        return self._margins[basis.bare()]
+
+    @cached_property
+    def _margins(self) -> dict[Basis, int]:
+        return {basis: position for position, basis in enumerate(self.textbook.layout.bases)}
 
     def plain_columns(self) -> Vector:
         """Which columns belong to terms without a penalty."""

@@ -58,7 +58,7 @@ def _grown(job: Job, formula: Formula) -> Direct:
         return solved
     for message in messages:
         warn(message)
-    is_rough = solved.robust is not None and solved.problem.size > ROUGH_BEYOND
+    is_rough = solved.robust is not None and ROUGH_BEYOND < solved.problem.size <= job.rough_beyond
     if not is_rough and trial.loss == job.loss and not formula.has_shapes():
         return refined(job, solved) if solved.unrefined else solved
     start = solved.smoothing and solved.smoothing.weights

@@ -63,7 +63,7 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
         if solved.smoothing is None or solved.is_exact:
             return None
         # A basis far too small cannot tell the signal from noise, so the residuals get a say as well.
-        residuals = _residuals(job, solved)
+        residuals = _residuals(job, solved) * (not solved.has_copies)  # Copies are alike at any size.
         alike = {basis: likeness(residuals[order_of(basis)]) for basis in sizes}
         patterned = {basis for basis, errors in alike.items() if errors > pattern_bar(len(residuals))}
         noisy = {basis for basis in patterned if is_noise_along(job, solved, basis.inputs[0])}

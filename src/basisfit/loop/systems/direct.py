@@ -44,6 +44,8 @@ class Direct(Solved):
     pinned_rows: Batch | None = None
     #: It was a trial, and so went without a pass of refinement that it needs.
     unrefined: bool = False
+    #: It could pass through every distinct row, so copies were counted once.
+    has_copies: bool = False
 
     is_direct = True
 
@@ -149,8 +151,10 @@ def solve_direct(job: Job, formula: Formula, start: Vector | None = None) -> Dir
     """The normal equations; failing that, the same in a basis fitted to the data; failing that, QR."""
     learned = learn(formula, job.survey)
     sums = summarise(job, learned)
-    with suppress(IllConditioned):
+    try:
         return solve_sums(job, learned, sums, start)
+    except IllConditioned as error:  # Without a start, the next search must still look at every mode.
+        start = start if start is None or error.weights is None else error.weights
     if any(basis.can_take_care() for basis in formula.bases()):
         learned = learn(formula, job.survey, careful=True)
         sums = summarise(job, learned)
