@@ -23,6 +23,14 @@ def test_a_constant_response():
     assert "500" in str(fit)
 
 
+def test_a_constant_response_with_no_residual_at_all_has_errors_under_a_robust_loss():
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        x, g, w = rng.choice([0.01, 1, 100], 48), rng.choice(list("abc"), 48), rng.integers(1, 20, 48)
+        fit = bf.fit("y ~ kernel(x, g)", {"x": x, "g": g, "y": np.ones(48)}, weights=w, loss="tukey")
+        assert fit.stderr[0] < 1e-12
+
+
 def test_a_large_offset():
     x = 1.7e9 + np.arange(3)
     fit = bf.fit(bf.kernel("x", width=0.5**0.5, penalty=0.1) - 1, x, [0, 1, 0])

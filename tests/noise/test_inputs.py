@@ -192,7 +192,7 @@ def test_a_curve_that_runs_off_to_the_vertical_is_refused():
         bf.fit("poly(x, 2)", x, 300 * np.cos(37.0 * np.arange(200)), sigma=1, sigma_x=0.01)
 
 
-@pytest.mark.parametrize("seed", [1, 7])
+@pytest.mark.parametrize("seed", [1, 8, 37])  # Their counts waver in three ways.
 def test_a_count_that_goes_to_and_fro_is_held(seed):
     rng = np.random.default_rng(seed)
     x = rng.uniform(0, 10, 40)

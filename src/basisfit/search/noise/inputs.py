@@ -218,12 +218,10 @@ def _counted(written: Basis, found: Basis) -> Basis:
 
 
 def _with_wavering_counts(written: Formula, chosen: list[Formula]) -> Formula:
-    """With the most components that were `chosen`, if their count both rose and fell.
+    """With the upper median of the counts that were `chosen` on moved rows, if they both rose and fell.
 
     One that fits well can weight the rows so unevenly that it seems to rest on too few, and is then dropped.
     """
     counts = [sum(len(basis.values or ()) for basis in parametric_among(each.bases())) for each in chosen]
-    changes = np.diff(counts)
-    return (
-        written.merged(chosen[np.argmax(counts)], _counted) if changes.min() < 0 < changes.max() else written
-    )
+    changes, usual = np.diff(counts), 1 + np.argsort(counts[1:])[(len(counts) - 1) // 2]
+    return written.merged(chosen[usual], _counted) if changes.min() < 0 < changes.max() else written
