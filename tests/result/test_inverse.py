@@ -112,6 +112,14 @@ def test_an_interval_that_never_closes_is_infinite():
     assert (lower, upper) == (-math.inf, math.inf)
 
 
+def test_thousands_of_roots_of_a_faint_wave_share_one_interval():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 2000, 60)
+    fit = bf.fit("fourier(x, 1, period=1)", x, 0.2 * np.sin(2 * np.pi * x) + rng.normal(size=60))
+    roots = fit.inverse(fit.coef[0])
+    assert len(roots) > 3500 and {each[1:] for each in roots} == {(-math.inf, math.inf)}
+
+
 def test_an_interval_may_pass_the_end_of_the_data():
     [(x, _, upper)] = bf.fit("y ~ x", LINE).inverse(7.9)
     assert x < 4 < upper < 4.5

@@ -402,6 +402,14 @@ def test_awkward_tables_give_a_fit():
     assert_allclose([constant.coef, constant.stderr], [[3, 0], [0, 0]], atol=1e-12)
 
 
+@pytest.mark.parametrize("noise", ["serial(x)", "varying(x)"])
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}, {"quantile": 0.7}])
+@pytest.mark.filterwarnings("ignore::basisfit.BasisfitWarning")
+def test_a_few_constant_rows_have_no_noise_to_model(noise, options):
+    fit = bf.fit("spline(x)", np.arange(13), np.full(13, 3.0), noise=noise, **options)
+    assert_allclose(fit.interval([0, 5.5]), 3)
+
+
 @pytest.mark.parametrize(
     ("noise", "rows", "message"),
     [

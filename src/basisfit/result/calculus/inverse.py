@@ -82,7 +82,8 @@ class _Band:
     def intervals(self, roots: Roots, grid: Vector) -> Matrix:
         """(3 × roots): each with its lower and upper end."""
         middles = roots.starts + (roots.ends - roots.starts) / 2
-        found = np.array([middles, self._reach(grid, roots.starts, -1), self._reach(grid, roots.ends, 1)])
+        lower, upper = (self._reach(grid, roots, way) for way in (-1, 1))
+        found = np.array([middles, lower, upper])
         unknown = np.isnan(self._excess(self._at(middles[:, None]), slice(None))[:, 0])
         found[1:, unknown] = np.where(roots.ends > roots.starts, roots[1:], np.nan)[:, unknown]
         return found
@@ -109,10 +110,14 @@ class _Band:
             spread = np.sqrt(variance + self.shares[own] * noise + self.known[own])
             return np.abs(centre - self.readings[own]) - self.width * spread
 
-    def _reach(self, grid: Vector, starts: Vector, way: int) -> Vector:
-        """How far up or down from each start the band holds its reading. The grid is walked only as is needed."""
-        grid, starts = way * grid[::way], way * starts
+    def _reach(self, grid: Vector, roots: Roots, way: int) -> Vector:
+        """How far up or down from each root the band holds its reading. The grid is walked only as is needed."""
+        grid, starts = way * grid[::way], way * (roots.ends if way > 0 else roots.starts)
         following = grid.searchsorted(starts, "right")
+        # A walk that comes to the reading's next root ends where that one's does. A faint wave may have thousands.
+        order, last = np.lexsort([starts, roots.readings]), np.full(len(starts), len(grid) - 1)
+        shared = np.flatnonzero(np.diff(roots.readings[order]) == 0)
+        last[order[shared]] = following[order[shared + 1]] - 1
         first_outside, waiting, done, count = np.full(len(starts), len(grid)), np.arange(len(starts)), 0, 4
         while len(waiting):
             places = np.minimum(following[waiting, None] + done + np.arange(count), len(grid) - 1)
@@ -121,8 +126,10 @@ class _Band:
             outside = ~(self._excess(measured, waiting) <= 0)
             left = outside.any(axis=1)
             first_outside[waiting[left]] = places[left, outside[left].argmax(axis=1)]
-            waiting = waiting[~left & (places[:, -1] < len(grid) - 1)]
+            waiting = waiting[~left & (places[:, -1] < last[waiting])]
             done, count = done + count, min(2 * count, max(4, 1_000_000 // len(starts)))
+        apart = roots.readings[order] * (len(grid) + 1)
+        first_outside[order] = np.minimum.accumulate((first_outside[order] + apart)[::-1])[::-1] - apart
         reach, bounded = np.full(len(starts), np.inf), np.flatnonzero(first_outside < len(grid))
         inside = np.maximum(grid[first_outside[bounded] - 1], starts[bounded])
         reach[bounded] = boundary(

@@ -22,7 +22,7 @@ from basisfit.search.noise.correlated import Correlated, correlated_as, fullest_
 from basisfit.search.noise.likelihood import slope_variance
 from basisfit.search.noise.misfit import beneath_pattern, holds_signal, is_lack_of_fit
 from basisfit.search.noise.screen import likeness, varying_inputs
-from basisfit.search.noise.suspects import Seen, Suspects, has_noise
+from basisfit.search.noise.suspects import LEAST_ROWS, Seen, Suspects, has_noise, is_exact
 
 #: Series drift together if that is at least this share of their variance.
 LEAST_COMMON = 0.12
@@ -170,7 +170,7 @@ def _can_tell(job: Job, solved: Solved) -> bool:
             f'{job.survey.n} rows are too few to estimate a noise model beside this curve. Use noise="independent", '
             "or a smaller model."
         )
-    return has_noise(job, solved) or (job.survey.n < 20 and not solved.is_approximation)
+    return has_noise(job, solved) if job.survey.n >= LEAST_ROWS else not is_exact(job, solved)
 
 
 def with_set_points(job: Job, correlation: Correlation) -> Correlation:

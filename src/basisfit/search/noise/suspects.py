@@ -120,16 +120,16 @@ def suspects(job: Job, solved: Solved) -> Suspects:
 
 def has_noise(job: Job, solved: Solved) -> bool:
     """Whether the residuals are more than rounding, and there are enough of them."""
-    n, rss = job.survey.n, solved.solution.rss
+    plain = solved.is_direct and solved.smoothing is None and not solved.subset
+    spare = job.survey.n - (solved.learned.design.size if plain else 1)
+    return spare >= min(LEAST_SPARE, job.survey.n / 2) and not is_exact(job, solved)
+
+
+def is_exact(job: Job, solved: Solved) -> bool:
+    rss = solved.solution.rss
     if solved.robust is not None:
-        rss = 0.0 if solved.robust.noiseless else n * solved.robust.found.scale**2
-    rounding = 1e-24 * job.survey.total_weight * solved.centre**2 + 1e-250
-    plain = (
-        solved.learned.design.size
-        if solved.is_direct and solved.smoothing is None and not solved.subset
-        else 1
-    )
-    return n - plain >= min(LEAST_SPARE, n / 2) and rss > rounding and not solved.is_approximation
+        rss = 0.0 if solved.robust.noiseless else job.survey.n * solved.robust.found.scale**2
+    return not rss > 1e-24 * job.survey.total_weight * solved.centre**2 + 1e-250 or solved.is_approximation
 
 
 def _most_alike(lines: list[Serial], views: list[Seen], solved: Solved, taken: float) -> list[Serial]:
