@@ -210,7 +210,7 @@ class Inference:
             root, coef_root, inflation = root * own, coef_root * robust.inflation, robust.inflation / own
             drifts = tuple(drift.scaled(own) for drift in drifts)
         null, added = self.solved.solution.null, {}
-        allowances, wider = self.solved.allowances, 1.0 if robust is None else robust.inflation**2 or 1.0
+        allowances, wider = self.solved.allowances, 1.0 if robust is None else robust.inflation**2
         gaps = tuple(
             g.over(1 / wider / (allowances[g.term].widening if g.term in allowances else 1))
             for g in inverse.gaps

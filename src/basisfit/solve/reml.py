@@ -126,7 +126,8 @@ def weight_range(squares: Vector, diagonal: Vector, factorised: bool) -> Vector:
 
 def first_steps(below: Vector, above: Vector, thorough: bool) -> Vector:
     """Guesses at log λ, measured like the ends of its range from the middle."""
-    return np.arange(below.max() + 12, above.min() - 10, 3) if thorough else np.array([-3, 1, 5])
+    first = below.max() + 12
+    return np.arange(first, max(above.min() - 10, first + 1), 3) if thorough else np.array([-3, 1, 5])
 
 
 @dataclass(frozen=True, eq=False)

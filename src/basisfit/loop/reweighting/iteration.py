@@ -196,7 +196,7 @@ class Iteration:
         dof = max(n - float(edf.sum()), 1e-9)
         correction = 1 + (n - dof) / n * (totals.slope_squares / n - (totals.slopes / n) ** 2) / m**2
         inflation = correction * math.sqrt(totals.influence_squares / (m * dof)) / weighed.scale
-        if self.base.known_scale:
+        if self.base.known_scale or not inflation:
             inflation = max(inflation, math.sqrt(m))  # Nothing is surer than least squares.
         found = RobustScale(self.loss.name, weighed.scale, int(totals.discounted), int(totals.ignored))
         if smoothing is not None and optimum.smoothing is not None:

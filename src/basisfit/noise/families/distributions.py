@@ -129,7 +129,8 @@ class NegativeBinomial(Poisson):
         return 1 + 2 * mean / self.theta
 
     def deviances(self, y: Vector, mean: Any) -> Vector:
-        return 2 * (log_ratio(y, mean) - (y + self.theta) * np.log1p((y - mean) / (mean + self.theta)))
+        with np.errstate(divide="ignore"):  # A mean that has run away has an infinite one.
+            return 2 * (log_ratio(y, mean) - (y + self.theta) * np.log1p((y - mean) / (mean + self.theta)))
 
     def saturated(self, batch: Batch) -> float:
         from scipy.special import betaln
