@@ -65,8 +65,8 @@ def _peaks(coordinates: Matrix, unspanned: Vector) -> tuple[Vector, int]:
     units, own = coordinates[:, usable] / sizes[usable], np.sqrt(unspanned[usable]) / sizes[usable]
     # A kernel's gap counts as independent at each point where it matters, which errs on the wide side.
     rough = np.flatnonzero(own > 0.1)
-    random, rank, peaks = np.random.default_rng(0), len(units) + len(rough), np.empty(DRAWS)
-    for draws in spans(DRAWS, 250):
+    random, rank, peaks = np.random.default_rng(0), len(units) + len(rough), np.zeros(DRAWS)
+    for draws in spans(DRAWS, 250) if rank else ():
         directions = random.standard_normal((draws.stop - draws.start, rank))
         values = directions[:, : len(units)] @ units
         values[:, rough] += directions[:, len(units) :] * own[rough]

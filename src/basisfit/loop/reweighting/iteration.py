@@ -94,7 +94,7 @@ class Iteration:
     def _free(self) -> int:
         """The degrees of freedom that no penalty holds back, or that a given one holds back by under a tenth."""
         edf, bare = self.plain.solution.edf, self.plain.shrink == 0
-        free = float(edf[bare].sum())
+        free = float(edf[bare].clip(0, 1).sum())
         room = 0 if None in self.penalties.weights else min(float((~bare).sum()), self.base.n - free)
         return round(free + max(room - 10 * abs(room - float(edf[~bare].sum())), 0))
 

@@ -57,6 +57,7 @@ def unusual_rows(scene: Scene) -> list[Finding]:
     remote, missing = max(0.8, 4 * edf / estimate.n), student_quantile(FALSE_ALARMS / 2, dof - 1)
     reached = scene.reached
     variance = estimate.facts.rss / dof if estimate.facts.family is None else estimate.dispersion
+    variance = variance or np.inf  # An exact fit leaves only rounding.
     share = min(1.0, OPERATIONS / (reached * estimate.width**2))
 
     def flag(seen: FittedRows) -> tuple[Flagged, Flagged]:

@@ -33,7 +33,7 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
 
     Up to a `rank` that is given, a product need only gain. That takes the path of a choice, and so refits one.
     """
-    if problem.inputs.sizes.max() == 1 or not problem.y.any():
+    if problem.inputs.sizes.max() == 1 or not (problem.weights * problem.y).any():
         return first, 0.0
     least = max(LEAST_GAIN, LEAST_GAIN_PER_ROW * problem.n)
 

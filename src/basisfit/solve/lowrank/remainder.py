@@ -46,7 +46,7 @@ def missed_variance(
     # Each guess and order has a normal likelihood in the part's variance. One that does not exist is left at 0.
     there = scatters > 0
     multiples = SHARES * most / np.where(there, sizes, 1)
-    gains = multiples * squares * (pulls - multiples * squares / 2) / np.where(there, scatters, 1)
+    gains = multiples * squares * (pulls - multiples * squares / 2) / np.where(there, scatters, np.inf)
     prior = SHARES * most / (usual + SHARES * most) ** 2
     peaks = gains.max(axis=(0, 2), keepdims=True).clip(0)
     chances = np.exp(gains - peaks) * there * (PRESENT * prior / prior.sum() / len(shapes))
