@@ -136,7 +136,7 @@ class _Term:
                 known[key] = grown(problem, state, self.basis.rank)
             state, self.doubt = known[key]
         # Where a product has become constant, something else in the model is the constant.
-        state = state.only((state.edf.sum(axis=1) > 0.5) | (np.arange(state.rank) < self.needed))
+        state = state.only(state.varying | (np.arange(state.rank) < self.needed))
         self.state = state = state.only(np.argsort(-np.abs(state.amplitudes) * state.spreads))
         found = replace(self.found, curves=state.signed, penalties=state.noise / state.variances)
         self.basis = replace(self.basis, found=found)

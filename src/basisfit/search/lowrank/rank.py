@@ -48,13 +48,15 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
         trials = [start]
 
         def larger(latest: Products, best: Products) -> Products | None:
-            if latest.rank >= min(rank or MOST_CHOSEN_RANK, best.rank + PATIENCE):
+            added = start.rank + len(trials) - 1
+            if added >= (rank or MOST_CHOSEN_RANK) or len(trials) > trials.index(best) + PATIENCE:
                 return None
             if other is not None and _is_far_behind(trials, other) and FAR_WORSE * error(other) < error(best):
                 return None
-            trial = one_more(problem, latest, 0)
+            fewer = _with_one_constant(latest)
+            trial = one_more(problem, fewer, seed := 2 * (added - fewer.rank))
             if trial.score > latest.score - least and problem.inputs.cells.size <= RETRIED_ENTRIES:
-                trial = min(trial, one_more(problem, latest, 1), key=lambda each: each.score)
+                trial = min(trial, one_more(problem, fewer, seed + 1), key=lambda each: each.score)
             trials.append(trial)
             return trial if gains(trial, latest) else None
 
@@ -72,12 +74,20 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
     return last if last.score < best.score + least else best, doubt
 
 
+def _with_one_constant(state: Products) -> Products:
+    """A new product may stay constant, and gain only by the sweeps that it gave the others. It would slow the next."""
+    kept = state.varying
+    if not kept.all():
+        kept[np.abs(state.amplitudes * ~kept).argmax()] = True
+    return state.only(kept)
+
+
 def _is_far_behind(trials: list[Products], other: Products) -> bool:
     """Whether the ranks that are left would not reach its score, if each gained as much as either of the last two."""
     if len(trials) < 3:
         return False
     gain, latest = -np.diff([each.score for each in trials[-3:]]).min(), trials[-1]
-    return bool(latest.score - (MOST_CHOSEN_RANK - latest.rank) * gain > other.score)
+    return bool(latest.score - (MOST_CHOSEN_RANK - trials[0].rank - len(trials) + 1) * gain > other.score)
 
 
 def _is_spike(problem: Problem, larger: Products, smaller: Products) -> bool:

@@ -48,6 +48,11 @@ class Products:
         return np.sqrt(np.maximum(1 - self.curves[:, :, 0].prod(axis=1) ** 2, 0))
 
     @property
+    def varying(self) -> Vector:
+        """Which products are more than a constant."""
+        return self.edf.sum(axis=1) > 0.5
+
+    @property
     def signed(self) -> Matrix:
         """The curves, each turned so that its mean is not negative."""
         return self.curves * np.where(self.curves[:, :, :1] < 0, -1, 1)
