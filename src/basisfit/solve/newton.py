@@ -8,8 +8,8 @@ import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
 
-#: Beyond this many parameters an eigendecomposition is slow, and each is damped by this share of its gradient.
-MANY, DAMPING = 120, 0.3
+#: Where there are many parameters, each is damped by this share of its gradient.
+DAMPING = 0.3
 
 
 class Trial(Protocol):
@@ -45,6 +45,8 @@ class Newton(Generic[AnyTrial]):
     most_steps: int = 100
     #: How many times a step that does not help is cut to a third.
     most_cuts: int = 3
+    #: Beyond this many parameters, an eigendecomposition is slow beside a trial.
+    many: int = 120
 
     def minimised(self, point: AnyTrial) -> tuple[AnyTrial, float]:
         """The best point downhill of this one, and the fall that was still promised if it stopped short."""
@@ -60,7 +62,7 @@ class Newton(Generic[AnyTrial]):
             moving = ~blocked & (np.abs(gradient) > self.flat)
             step, units = np.zeros(len(here)), np.broadcast_to(self.longest, len(here))[moving]
             scaled = hessian[np.ix_(moving, moving)] * np.outer(units, units)
-            step[moving] = units * _step(gradient[moving] * units, scaled)
+            step[moving] = units * _step(gradient[moving] * units, scaled, self.many)
             promised = float(-gradient @ step)
             if self.enough(point, gradient[moving], promised):
                 return point, 0.0
@@ -75,9 +77,9 @@ class Newton(Generic[AnyTrial]):
         return point, promised
 
 
-def _step(gradient: Vector, hessian: Matrix) -> Vector:
+def _step(gradient: Vector, hessian: Matrix, many: int) -> Vector:
     """Downhill even where the score is not convex, and no longer than 1 in any direction."""
-    if len(gradient) > MANY:  # Levenberg's damping does much the same, for a tenth of the work.
+    if len(gradient) > many:  # Levenberg's damping does much the same, for a tenth of the work.
         from scipy.linalg import lapack
 
         _, step, failed = lapack.dposv(hessian + np.diag(DAMPING * np.abs(gradient) + 1e-12), -gradient)

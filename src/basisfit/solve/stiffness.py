@@ -10,6 +10,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.solve.factors import SMALL
 from basisfit.solve.newton import Newton
 
 #: A change c in log stiffness from one bend to the next costs TIE · (√(GRADUAL² + c²) − GRADUAL).
@@ -53,7 +54,14 @@ class Bending:
         low, high = np.log(SOFTEST * whole), np.log(STIFFEST * whole)
         gain = LEAST_GAIN * max(1, len(start) / QUICK_BENDS) ** 2
         newton = Newton(
-            self.at, low, high, 4.0, lambda *found: found[2] < gain, least_gain=gain / 5, most_steps=30
+            self.at,
+            low,
+            high,
+            4.0,
+            lambda *found: found[2] < gain,
+            least_gain=gain / 5,
+            most_steps=30,
+            many=SMALL,
         )
         return newton.minimised(self.at(start.clip(low, high)))[0]
 
