@@ -10,7 +10,7 @@ import numpy as np
 
 from basisfit.accumulate.passes import engine_for
 from basisfit.basis.protocol import Space
-from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector, times_triangle
 from basisfit.core.double import Double
 from basisfit.data.batch import Batch, RowValues
 from basisfit.model.learning import Learned
@@ -232,5 +232,5 @@ class Solved(ABC):
 
     def leverage(self, batch: Batch) -> Vector:
         """Of each row, had it its full weight."""
-        spread = self.inverse().root.T @ self.learned.design.evaluate(batch) * batch.root_weights
-        return np.vecdot(spread.T, spread.T) * (1.0 if self.robust is None else self.robust.mean_slope)
+        spread = times_triangle(batch.whitened(self.learned.design.evaluate(batch)).T, self.inverse().root)
+        return np.vecdot(spread, spread) * (1.0 if self.robust is None else self.robust.mean_slope)

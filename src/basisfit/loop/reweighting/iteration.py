@@ -150,6 +150,8 @@ class Iteration:
                 choosing = not is_settled and count < most_choosing and stalls < MOST_STALLS
             elif moved <= tolerance + rounding or stalls > MOST_STALLS:
                 return FixedPoint(solution, weighed, smoothing, True)
+            elif count > MOST_FULL_STEPS and self._is_wandering(theta, step, weighed.scale):
+                break
             if count > MOST_CHOOSING_STEPS and moved > SWINGING:
                 self.scaler.ties.hold_misfit(self.scaler.sizes(theta), least)
             image = np.append(solution.theta, true_ratio)
@@ -163,6 +165,10 @@ class Iteration:
             theta, ratio = image[:-1], image[-1]
         near = moved < 1e-4 or self._length(step) < NEGLIGIBLE * self._length(theta)
         return FixedPoint(solution, weighed, smoothing, near)
+
+    def _is_wandering(self, theta: Vector, step: Vector, scale: float) -> bool:
+        """The residuals of a close approximation are no noise, and it can give up one stretch for another for ever."""
+        return max(self._length(step), scale / 10) < NEGLIGIBLE * self._length(theta)
 
     def _chosen(self, pseudo: Problem, start: Vector | None) -> Smoothing | None:
         """The penalties' weights. Pseudo-data change only the response, so one spectrum serves every step."""
