@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
 import basisfit as bf
+from basisfit.accumulate.dense import merge_triangles
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import congruent, times_triangle
 from basisfit.data.expression import Expression
@@ -190,3 +191,12 @@ def test_held_weights_find_the_correlation_that_a_search_at_every_trial_does(mon
     (held, held_dof), (searched, dof) = found
     assert held.score == pytest.approx(searched.score, abs=0.3)
     assert held_dof == pytest.approx(dof, abs=1.5)
+
+
+@pytest.mark.parametrize("count", [110, 120])
+def test_a_wide_triangle_or_fewer_plain_rows_merge_with_further_rows(count):
+    a, b = np.split(np.random.default_rng(1).normal(size=(150, 120)), [count])
+    a = np.triu(a) if count == 120 else a
+    merged = merge_triangles(a, b)
+    assert not np.tril(merged, -1).any()
+    assert_allclose(merged.T @ merged, a.T @ a + b.T @ b, atol=1e-10)

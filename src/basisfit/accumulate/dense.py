@@ -90,8 +90,8 @@ class Dense(Engine):
 
 
 def merge_triangles(a: Matrix, b: Matrix) -> Matrix:
-    """R of any rows b under a square triangle a."""
-    if len(a) <= MANY_COLUMNS:
+    """R of their rows together. If a is square it must be a triangle."""
+    if not len(a) == a.shape[1] > MANY_COLUMNS:
         return upper_triangle(np.vstack([a, b]))
     from scipy.linalg import lapack
 
