@@ -150,3 +150,16 @@ def test_the_height_of_a_sharp_peak_is_covered():
         height, stderr = bf.fit("spline(x)", x, y, noise="independent").predict(0.57, stderr=True)
         covered.append(abs(height - 1) < 1.98 * stderr)
     assert np.mean(covered) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("curve", "slope"),
+    [(lambda x: np.sin(6 * np.pi * x), 6 * np.pi), (lambda x: 110 * x**2 * np.exp(-6 * x), 0)],
+    ids=["straight", "turning"],
+)
+def test_the_error_of_an_end_slope_is_near_its_miss(curve, slope):
+    x = np.linspace(0, 1, 150)
+    curves = curve(x) + np.random.default_rng(4).normal(0, 0.15, (20, 150))
+    found = [bf.fit("spline(x)", x, y, noise="independent").derivative(0.0, stderr=True) for y in curves]
+    slopes, errors = np.squeeze(found).T
+    assert 0.7 < np.median(errors) / np.sqrt(np.mean((slopes - slope) ** 2)) < 2.5

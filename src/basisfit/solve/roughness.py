@@ -21,24 +21,23 @@ SEEN, UNSEEN = 0.25, 3.0
 #: A product, or a stiffness that varies, is tuned more closely to the noise. It keeps this share of the Bayesian bias.
 EVEN = 0.5
 #: The estimates of bias have noise of their own, so this many times s²(1 − s) would be counted twice.
-TWICE = 1 / 3
-#: The noise may hide this much θ² in the smoothest component. The jth stands out where z² passes this plus 2 log j.
+TWICE = 0.5
+#: The noise may hide this much θ² in the smoothest component. The jth has z² + 1 less this many times log j.
 HIDDEN, STANDS_OUT = 2.0, 3.0
 #: In logarithms, how far beyond the smoothest and the roughest component θ may sink into the noise.
 MARGIN = 2.0
 #: The suspicion of corners goes from 0 to 1 between these log odds.
-CORNERED = 0.7, 1.5
+CORNERED = 0.0, 1.75
 #: A squared bend is 1 on average. It begins to stand out at `BENT`, and does so in full at `ABOVE` more. These and the
 #: size of its bias are given for a suspicion of 0 and of 1.
-BENT, ABOVE, BEND_BIAS = (2.4, 0.85), (1.0, 0.7), (5.0, 17.0)
+BENT, ABOVE, BEND_BIAS = (2.4, 0.1), (1.0, 1.5), (9.5, 38.0)
 #: The weight of the bias that lies beyond the roughest component, once the fit keeps all of that.
-BEYOND = 0.18
-#: The slope at an end is off by this many times what the best measured components lose of it. The square of that
-#: bias is at most this many times what the rows allow on average.
-END_BIAS, END_LIMIT = 35.0, 9.0
-#: It steepens where a weaker penalty changes it by more than this many variances of the noise. The size of that bias
-#: rises between these log odds of corners.
-STEEP_BAR, STEEP = 2.0, ((-0.5, 0.5), (0.0, 14.0))
+BEYOND = 0.08
+#: Two signs of bias in the slope at an end: a bend there, and a bend that changes. Each weighs what the components lose
+#: of that slope by c₁ sᵖ + c₂ s^q, given as {p: c₁, q: c₂}, and counts beyond so many variances of its noise.
+END_SIGNS = ({7.5: 70.0, 1: -6.4}, 0.15), ({2.3: 110.0, 30: -275.0}, 2.5)
+#: Corners ask for a weak penalty, which biases the ends less. Under full suspicion their variance keeps this share.
+BESIDE_CORNERS = 0.2
 #: A band must hold the whole curve at its worst place. Between these log odds of corners it widens by these factors.
 WORST_PLACE = (-3.0, 0.0), (1.0, 1.5)
 
@@ -85,16 +84,15 @@ class Components(NamedTuple):
         seen = np.minimum(self.information / (SEEN * self.information.mean()), 1)[:, None] ** 2
         even = UNSEEN * (1 - seen) + EVEN * seen * (len(lines) > 1 or lines[0].sharpened)
         variances = kept**2 + (even - TWICE * kept) * kept * lost + self._smoothed_over() * lost**2
-        odds = self.odds_of_corners()
-        bends = seen * self._bias_at_bends(lines, np.interp(odds, CORNERED, (0, 1)))
-        ends = self._biases_at_ends(lines, seen, np.interp(odds, *STEEP))
+        cornered = np.interp(odds := self.odds_of_corners(), CORNERED, (0, 1))
+        bends, ends = seen * self._bias_at_bends(lines, cornered), self._biases_at_ends(lines, seen, cornered)
         return Errors(variances, np.vstack([bends[None], ends]), np.interp(odds, *WORST_PLACE))
 
     def _smoothed_over(self) -> Matrix:
         """θ² of a faint bend that the noise may hide, and of any component that stands out from the noise."""
         stiffness = (self.roughness / self.information)[:, None]
-        bar = STANDS_OUT + 2 * np.log1p(stiffness.argsort(axis=0).argsort(axis=0))
-        return np.maximum(HIDDEN * (stiffness.min() / stiffness) ** 3, self.z**2 - bar)
+        bar = STANDS_OUT * np.log1p(stiffness.argsort(axis=0).argsort(axis=0))
+        return np.maximum(HIDDEN * (stiffness.min() / stiffness) ** 3, self.z**2 + 1 - bar)
 
     def odds_of_corners(self) -> Vector:
         """In logarithms, that θ² falls as 1 / roughness, as at a corner, rather than as its square.
@@ -123,27 +121,20 @@ class Components(NamedTuple):
         found = bends @ (kept * np.sqrt(kept * lost) * self.z)
         least, above, size = (a + (b - a) * cornered for a, b in (BENT, ABOVE, BEND_BIAS))
         found *= ((found**2 / (bends**2 @ (kept * kept**2) + TINY) - least) / above).clip(0, 1)
-        return (
-            size * (np.sqrt(np.sqrt(kept)) * lost**2 + BEYOND * kept * kept.min(axis=0)) * (bends.T @ found)
-        )
+        return size * (kept**0.75 * lost**2.5 + BEYOND * kept * kept.min(axis=0)) * (bends.T @ found)
 
-    def _biases_at_ends(self, lines: list[Line], seen: Matrix, steep: Vector) -> Matrix:
-        """The penalty straightens a curve there, so one that goes on bending is far off, the more if it steepens."""
+    def _biases_at_ends(self, lines: list[Line], seen: Matrix, cornered: Vector) -> Matrix:
+        """The penalty straightens a curve there, so one that goes on bending is far off."""
         kept, lost = self.kept, 1 - self.kept
-        pairs = np.array([each.slopes[at] for each in lines if each.ends for at in ([0, 2], [-1, -3])])
-        ends, inner = pairs.reshape(-1, 2, len(kept)).swapaxes(0, 1)
-        # What the best measured components lose, and what an eighth of the penalty would give back.
-        measured, freed = seen * kept * (kept**2) ** 2 * lost, seen * kept * lost / (1 - 7 / 8 * kept)
-        gentle = (END_BIAS * ends @ (measured * self.z)) ** 2
-        sudden = steep**2 * np.maximum((ends @ (freed * self.z)) ** 2 - STEEP_BAR * ends**2 @ freed**2, 0)
-        # The first is the bias of an even bend, and the second that of a bend in the last cell.
-        shapes, wanted = np.vstack([ends, inner - ends]), np.vstack([gentle, sudden])
-        moved = (np.vstack([ends, ends]) * shapes @ kept) ** 2
-        # The rows still limit how large such a bend can be.
-        information = shapes**2 @ (kept**2 / lost) + TINY
-        limit = END_LIMIT * (1 + (shapes @ (kept * self.z)) ** 2 / information)
-        sizes = wanted / (moved + wanted * information / limit + TINY)
-        return shapes[:, :, None] * kept * np.sqrt(sizes)[:, None]
+        ends = np.vstack([each.slopes[[0, -1] if each.ends else []] for each in lines])
+        noise, shapes, signs = ends**2 @ kept**2 + TINY, kept**0.8, 0.0
+        for powers, bar in END_SIGNS:
+            weights = seen * lost * sum(size * kept**power for power, size in powers.items())
+            signs += np.maximum((ends @ (weights * self.z)) ** 2 - bar * ends**2 @ weights**2, 0)
+        # A strong sign needs less of a margin, and so does a fit that keeps some of even its roughest component.
+        squares = signs / (1 + signs / noise) ** 0.25 * np.exp(-3 * np.sqrt(kept.min(axis=0)))
+        sizes = np.sqrt(squares * BESIDE_CORNERS**cornered) / (ends**2 @ shapes + TINY)
+        return ends[:, :, None] * shapes * sizes[:, None]
 
 
 def error_map(
