@@ -217,12 +217,19 @@ def test_what_a_chosen_degree_left_out_is_the_next_orthogonal_polynomials(tmp_pa
     bf.fit("poly(x)", x, y, weights=weights).save(tmp_path / "fit")
     fit = bf.load(tmp_path / "fit")
     size, matrix = len(fit.coef), fit.matrix(x)
-    units = np.linalg.qr(np.vander(x, size + 3, increasing=True) * np.sqrt(weights)[:, None])[0]
-    gains = (units.T @ (y * np.sqrt(weights)) / fit.residual_sd) ** 2
-    odds = np.exp(np.cumsum(gains - 3)[1:] / 2 - np.sum(gains[:size] - 3) / 2)
-    reached = np.cumsum(odds[::-1])[::-1][size - 1 : size + 1] / odds.sum()
-    fading = 1 / (1 + (gains[size - 1] / 100) ** 2)
-    squares = reached * (gains[size:-1] + 1) * (0.5 + 3.5 * fading)
-    omitted = units[:, size:-1] ** 2 @ squares * fit.residual_sd**2 / weights
-    ratios = (fit.predict(x, stderr=True)[1] ** 2 - omitted) / np.vecdot(matrix @ fit.cov, matrix)
-    assert ratios == pytest.approx(np.full(80, ratios[0])) and 1 < ratios[0] < 2
+    units = np.linalg.qr(np.vander(x, size + 4, increasing=True) * np.sqrt(weights)[:, None])[0][:, size:]
+    effects = units.T @ (y * np.sqrt(weights))
+    odds = np.exp(np.cumsum((effects / fit.residual_sd) ** 2 - 2) / 2)
+    averaged = units * effects * np.cumsum(odds[::-1])[::-1] / (1 + odds.sum())
+    omitted = (np.sum(averaged**2, axis=1) + (3.2 * averaged.sum(axis=1)) ** 2) / weights
+    expected = np.vecdot(matrix @ fit.cov, matrix) + omitted
+    np.testing.assert_allclose(fit.predict(x, stderr=True)[1] ** 2, expected, rtol=1e-6)
+
+
+def test_a_chosen_degree_allows_for_a_symmetric_peak_that_it_flattens():
+    x, covered = np.linspace(0, 1, 100), []
+    curve = 1 / (1 + 36 * (x - 0.5) ** 2)
+    for y in curve + np.random.default_rng(1).normal(0, 0.08, (60, 100)):
+        height, stderr = bf.fit("poly(x)", x, y, noise="independent").predict(0.5, stderr=True)
+        covered.append(abs(height - 1) < 1.99 * stderr)
+    assert np.mean(covered) > 0.85

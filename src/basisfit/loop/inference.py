@@ -39,6 +39,8 @@ from basisfit.solve.doubt import Doubt
 LEAST_DOF = 0.5
 #: At this p-value, a term that was searched for is as likely to be noise as to be real.
 EVEN_ODDS = 0.02
+#: The sizes that were left out are allowed for on average, so a band that must hold everywhere is this much wider.
+WORST_PLACE = 1.1
 
 
 def infer(job: Job, solved: Solved, searched: Linearised | None = None) -> "Inference":
@@ -261,7 +263,9 @@ class Inference:
                 gap_of_functions(each.term, each.space, each.functions, posterior.variance)
                 for each in omitted
             ]
-            posterior = replace(posterior, gaps=(*posterior.gaps, *gaps))
+            posterior = replace(
+                posterior, gaps=(*posterior.gaps, *gaps), band=max(posterior.band, WORST_PLACE)
+            )
         return (
             posterior
             if factor == 1

@@ -114,7 +114,7 @@ class Omitted(NamedTuple):
 
     term: int
     space: Space
-    #: (the space's functions × these), each scaled to the size that it is likely to have.
+    #: (the space's functions × these), each an independent error of that shape and size.
     functions: Matrix
     #: The part of `Solved.size_doubt` that they stand for in the curve's errors.
     edf: float

@@ -101,7 +101,7 @@ class Posterior:
     level: Level | None = None
     #: The least and the most by which a noise model multiplied a coefficient's standard error.
     widening: tuple[float, ...] = ()
-    #: A simultaneous band is this many times wider, as the errors allow for a spline's bias only on average.
+    #: A simultaneous band is this many times wider, as the errors allow for bias only on average.
     band: float = 1.0
     #: The most by which errors in the inputs bias any linear answer, in the standard errors that it would have without.
     bias: float = 0.0

@@ -19,18 +19,17 @@ from basisfit.loop.systems.direct import Direct, pins_of, solve_direct, summaris
 from basisfit.loop.systems.levels.choice import solved_by_levels
 from basisfit.model.learning import Learned, count_dense
 from basisfit.model.terms import Formula
-from basisfit.noise.serial import Serial
 from basisfit.search.growth import grow
 from basisfit.solve.doubt import Steps
-from basisfit.solve.nested import DEPENDENT, STEADY, Criterion, Nest, leading_fits
+from basisfit.solve.nested import DEPENDENT, RIVALS, STEADY, Criterion, Nest, leading_fits
 from basisfit.solve.problem import Problem
 
 #: The number of coefficients that the open sizes add: at first, and at most.
 COEFFICIENTS = 500, 1_500
 #: Very many rows lower that number, so that a pass takes about this many multiplications at most.
 MOST_WORK, LEAST_ALLOWED = 3e11, 400
-#: The errors follow the shapes of this many sizes above the chosen. Every other one is often absent.
-OMITTED_SIZES = 2
+#: A size is chosen where the next ones look small, so its bias is this many times what they show. By simulation.
+UNDERSTATED = 3.2
 
 Sizes = Mapping[Basis, int]
 
@@ -140,13 +139,11 @@ def _best_within(job: Job, formula: Formula, largest: Sizes) -> Choice:
     )
     best = nest.best()[0]
     sizes = dict(zip(largest, best.tolist(), strict=True))
-    # Slow shapes that hide beneath serial noise are in that noise's own doubt.
-    may_fade = job.noise is None or not isinstance(job.noise.correlation, Serial)
-    steps = [replace(nest, between=None).doubt(axis, best, may_fade) for axis in range(len(best))]
+    steps = [replace(nest, between=None).doubt(axis, best) for axis in range(len(best))]
     omitted = [
         _omitted(solved.learned, nest, formula.terms.index((basis,)), sizes[basis], own)
         for basis, own in zip(sizes, steps, strict=True)
-        if (basis,) in formula.terms and own.squares.size and job.points is None
+        if (basis,) in formula.terms and own.averaged.any() and job.points is None
     ]
     return Choice(
         sizes, (), sum(own.edf for own in steps), tuple(each for each in omitted if each.functions.any())
@@ -154,25 +151,27 @@ def _best_within(job: Job, formula: Formula, largest: Sizes) -> Choice:
 
 
 def _omitted(learned: Learned, nest: Nest, term: int, size: int, steps: Steps) -> Omitted:
-    """For a term that is one nested basis. Its next functions are orthogonal on the rows to those before."""
-    design, squares = learned.design, steps.squares[:OMITTED_SIZES]
+    """For a term that is one nested basis: what averaging would add of each larger size, and of them all together."""
+    design = learned.design
     whole = design.of_term(term).spaces[0]
     levels = np.append(0, whole.nesting()) - size
-    space, first = whole.leading(size + len(squares)), int(not design.has_intercept)
-    places = np.arange(first, np.count_nonzero(levels <= len(squares)))
+    larger = min(RIVALS, int(levels.max()))
+    space, first = whole.leading(size + larger), int(not design.has_intercept)
+    places = np.arange(first, np.count_nonzero(levels <= larger))
     columns = np.append(0, design.columns_of(term))[places]
     fits = leading_fits(nest.matrix[:, np.append(columns, -1)], nest.least)
     kept = np.flatnonzero(fits.independent)
-    new = levels[places[kept]] > 0
-    units, squares = (
-        np.linalg.inv(fits.triangle[np.ix_(kept, kept)])[:, new],
-        squares[levels[places[kept]][new] - 1],
-    )
+    units = np.linalg.inv(fits.triangle[np.ix_(kept, kept)]) * np.sign(fits.triangle.diagonal()[kept])
+    averaged = steps.averaged[columns[kept]]
     if nest.between is not None:  # One that swings between the rows is no serious rival.
-        squares /= np.max((nest.between[:, columns[kept]] @ units / STEADY) ** 2, axis=0, initial=1)
-    functions = np.zeros((space.size, len(squares)))
-    functions[places[kept]] = units * np.sqrt(squares * steps.variance)
-    return Omitted(term, space, functions, steps.shaped)
+        averaged /= np.max(np.abs(nest.between[:, columns[kept]] @ units) / STEADY, axis=0, initial=1)
+    functions = np.zeros((space.size, larger + 1))
+    each = levels[places[kept], None] == np.arange(1, larger + 1)
+    functions[places[kept]] = units * averaged @ np.column_stack([each, UNDERSTATED * each.any(axis=1)])
+    # Products with the basis have larger sizes too, which are left to the even widening.
+    return Omitted(
+        term, space, functions, steps.edf * np.count_nonzero(averaged) / np.count_nonzero(steps.averaged)
+    )
 
 
 def trial(job: Job, formula: Formula) -> Direct:

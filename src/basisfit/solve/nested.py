@@ -15,7 +15,7 @@ DEPENDENT = 1e-12
 #: A curve does not swing if it is known everywhere to within this many times the noise of one row.
 STEADY = 2.0
 #: This many sizes beyond the chosen one are its rivals.
-RIVALS = 3
+RIVALS = 4
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,8 @@ class Ladder(NamedTuple):
     scores: Vector
     rss: Vector
     edf: Vector
-    #: What each takes off the sum of squares, for each coefficient that it adds.
-    gains: Vector
+    #: The coefficient of each column, made orthogonal to those before and of length 1.
+    effects: Vector
 
 
 def swinging(criterion: Criterion, rss: Vector, edf: Vector, leverages: Vector) -> Vector:
@@ -108,23 +108,23 @@ class Nest:
         order = allowed[np.argsort(own[allowed], kind="stable")]
         fits = leading_fits(self.matrix[:, np.append(order, -1)], self.least)
         edf = np.cumsum(np.append(self.taken, self.shares[order] * fits.independent))
-        ends = own[order].searchsorted(np.arange(own.max() + 1), "right")
-        gains, ends = -np.diff(fits.rss[ends]) / np.maximum(np.diff(edf[ends]), 1), ends[1:]
+        ends, effects = own[order].searchsorted(np.arange(1, own.max() + 1), "right"), np.zeros(len(own))
+        effects[order] = (fits.triangle[:, -1] * np.sign(fits.triangle.diagonal()))[:-1] * fits.independent
         rss, edf = fits.rss[ends], edf[ends]
         scores = self.criterion(rss, edf)
         if self.between is not None and len(ends) > 1:
             scores[swinging(self.criterion, rss, edf, fits.leverages(self.between[:, order])[ends])] = np.inf
-        return Ladder(scores, rss, edf, gains)
+        return Ladder(scores, rss, edf, effects)
 
-    def doubt(self, axis: int, sizes: Indices, may_fade: bool = True) -> Steps:
-        """What having chosen the size on this axis adds to the error. A series that `may_fade` goes on unseen."""
-        _, rss, edf, gains = self.along(axis, sizes)
+    def doubt(self, axis: int, sizes: Indices) -> Steps:
+        """What having chosen the size on this axis adds to the error."""
+        _, rss, edf, effects = self.along(axis, sizes)
         chosen, criterion = int(sizes[axis]) - 1, self.criterion
         if len(rss) < 2 or not rss[chosen] > criterion.floor:
-            return Steps(0.0, np.empty(0), 0.0)
+            return Steps(0.0, 0 * effects)
         variance, near = rss[chosen] / max(criterion.n - edf[chosen], 1), slice(chosen + 1 + RIVALS)
-        last = gains[chosen] if may_fade else math.inf
-        return nested_doubt(rss[near], edf[near], chosen, max(variance, criterion.known_scale), last)
+        added, reached = nested_doubt(rss[near], edf[near], chosen, max(variance, criterion.known_scale))
+        return Steps(added, effects * np.pad(reached, 1).take(self.levels[axis] - sizes[axis], mode="clip"))
 
     def best(self) -> tuple[Indices, float]:
         """The sizes of least score, and that score."""
