@@ -2,6 +2,7 @@
 
 python benchmarks/calibration_answers.py [COUNT] [SEED] [PATTERN]. Each row is a model on COUNT tables. Slopes and
 differences are averaged over places along the curve. Of the slopes at the two ends, the less often covered is given.
+Their excess is the median stated error over the root-mean-square miss, at the end where that is larger.
 A maximum is judged where the curve has one smooth top inside the data.
 """
 
@@ -39,6 +40,19 @@ CURVES = {
     "wave on a slope": lambda x: np.sin(8 * x) + x / 2 - x**2,
     "decay": lambda x: 2.5 * np.exp(-3 * x),
 }
+#: No constant was tuned on these, exp(sin) aside.
+UNTUNED = {
+    "Planck's law": lambda x: 1.4 * (9 * x + 0.3) ** 3 / np.expm1(9 * x + 0.3),
+    "Weibull's density": lambda x: 5 * (x / 0.42 + 0.05) ** 1.4 * np.exp(-((x / 0.42 + 0.05) ** 2.4)),
+    "substrate inhibition": lambda x: 5 * x / (0.2 + x + 4 * x**2),
+    "sinc": lambda x: 1.7 * np.sinc(3.5 * (x - 0.58)),
+    "probit": lambda x: 2 * stats.norm.cdf(x, 0.35, 0.16),
+    "square root": lambda x: 2.5 * np.sqrt(x + 0.05),
+    "catenary": lambda x: 0.6 * np.cosh(3.5 * (x - 0.4)),
+    "ramp": lambda x: np.clip(5 * (x - 0.3), 0, 1.8),
+    "exp(sin)": lambda x: np.exp(np.sin(2 * np.pi * x + 0.1)),
+    "leaning wave": lambda x: 2.5 * np.arctan2(np.sin(2 * np.pi * x), 2.2 - np.cos(2 * np.pi * x)),
+}
 TOPPED = {
     "pulse",
     "cubic",
@@ -49,6 +63,8 @@ TOPPED = {
     "parabola",
     "Gaussian peak",
     "wave on a slope",
+    *list(UNTUNED)[:4],
+    *list(UNTUNED)[-2:],
 }
 #: The model, the curve, the number of rows and the noise.
 ROWS = [
@@ -59,12 +75,15 @@ ROWS = [
     *(("spline(x)", name, *size) for name in list(CURVES)[-4:] for size in [(100, 0.3), (2000, 0.2)]),
     *(("poly(x)", name, 200, 0.2) for name in ["one wave", "exponential", *list(CURVES)[-4:]]),
     ("fourier(x, period=1)", "pulse", 200, 0.2),
+    *(("spline(x)", name, 150, 0.15) for name in list(UNTUNED)[:8]),
+    *(("poly(x)", name, 150, 0.15) for name in list(UNTUNED)[:7]),
+    *(("fourier(x, period=1)", name, 150, 0.15) for name in list(UNTUNED)[8:]),
 ]
 AT, WHOLE, FINE = np.linspace(0.04, 0.96, 24), np.linspace(0, 1, 201), np.linspace(0, 1, 100_001)
 
 
 def covered(model, name, rows, noise, random):
-    curve, x = CURVES[name], np.append([0, 1], random.random(rows - 2))
+    curve, x = (CURVES | UNTUNED)[name], np.append([0, 1], random.random(rows - 2))
     fit = bf.fit(model, x, curve(x) + random.normal(0, noise, rows))
     reach, (lower, upper) = stats.t.ppf(0.975, fit.n - fit.edf), fit.interval(WHOLE, simultaneous=True)
     answers = [
@@ -80,19 +99,22 @@ def covered(model, name, rows, noise, random):
         top, at = fit.maximum(), FINE[curve(FINE).argmax()]
         answers += [((top.at["x"], top.at_stderr["x"]), at), ((top.value, top.stderr), curve(at))]
     whole = ((lower < curve(WHOLE)) & (curve(WHOLE) < upper)).all()
-    return [whole, *(np.mean(np.abs(value - true) < reach * error) for (value, error), true in answers)]
+    held = [np.mean(np.abs(value - true) < reach * error) for (value, error), true in answers]
+    return [whole, *held], [(value - true, error) for (value, error), true in answers[:2]]
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", bf.BasisfitWarning)
     count, seed, pattern = [*sys.argv[1:], *["200", "0", ""][len(sys.argv) - 1 :]]
     print(
-        "| Model | Curve | Rows, noise | Whole curve | End slope | Slopes | Near differences | Far differences | Area "
-        "| Top's position | Top's height |\n" + "|---" * 11 + "|"
+        "| Model | Curve | Rows, noise | Whole curve | End slope | End's excess | Slopes | Near differences "
+        "| Far differences | Area | Top's position | Top's height |\n" + "|---" * 12 + "|"
     )
     for number, row in enumerate(ROWS):
         if pattern in (label := "| `{}` | {} | {:,}, {} |".format(*row)):
             runs = [covered(*row, np.random.default_rng([int(seed), number, i])) for i in range(int(count))]
-            whole, first, last, *rest = np.mean(runs, axis=0)
+            shares, ends = zip(*runs, strict=True)
+            (whole, first, last, *rest), (misses, errors) = np.mean(shares, axis=0), np.squeeze(ends).T
+            excess = np.max(np.median(errors, axis=1) / np.sqrt(np.mean(misses**2, axis=1)))
             cells = [f"{share:.1%} |" for share in [whole, min(first, last), *rest]]
-            print(label, *cells, *"|" * (8 - len(cells)), flush=True)
+            print(label, *cells[:2], f"{excess:.1f} |", *cells[2:], *"|" * (8 - len(cells)), flush=True)
