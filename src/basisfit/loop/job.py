@@ -87,6 +87,11 @@ class Job:
         return self.rounds.trials or self.survey.n
 
     @property
+    def level_is_known(self) -> bool:
+        """How the noise's size varies is stated, or follows from the mean, as for rows of 0 and 1."""
+        return self.rows.recipe.level_is_stated or self.rounds.trials is not None
+
+    @property
     def loss(self) -> Loss:
         return self.options.loss
 

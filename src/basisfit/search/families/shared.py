@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.scoring import Round, Scoring
-from basisfit.noise.cluster import Cluster
 from basisfit.noise.model import AUTO, Noise, NoiseRequest
 from basisfit.noise.serial import Serial
 from basisfit.search.families.rounds import CLUSTERED
@@ -24,8 +23,7 @@ def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest 
     """What to fit again under, or else a noise that is in doubt."""
     survey = scoring.job.survey
     line = next(time_lines(survey.rows.recipe, survey.preview, survey.head), None)
-    binary = last.family.is_binary(survey.sample)  # Rows that repeat are a table of frequencies, written out.
-    if line is None and (binary or not has_set_points(scoring.job)):
+    if line is None and not has_set_points(scoring.job):
         return None
 
     def working(at: Round) -> Job:
@@ -45,8 +43,6 @@ def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest 
         return None
     noise = choose_under_noise(rows, search).noise
     if noise is None or (found := noise.correlation) is None:
-        return None
-    if isinstance(found, Cluster) and found.edges is not None and binary:
         return None
     if noise.in_doubt:
         return noise

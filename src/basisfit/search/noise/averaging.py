@@ -27,7 +27,9 @@ NONE, WALK, LONG, LAGGED = 0.05, 0.16, 0.05, 0.1
 LAGGED_WALK = 0.1
 #: That of a drift beneath quicker noise, and its variance over theirs.
 DRIFT, DRIFT_SIZES = 0.45, np.array([0.22, 0.6, 1.65])
-#: It is less in a short series: this much for each memory beyond so many, which about 100 rows have.
+#: Of drifts, this share are walks. Theirs is at most this, and at least this over the number of rows.
+WALKING, LOUDEST_WALK, FAINTEST_WALK = 0.6, 150.0, 150.0
+#: A drift is less likely in a short series: this much for each memory beyond so many, which about 100 rows have.
 DRIFT_RATE, FEW_SCALES = 0.11, 14
 #: So many of the memories are slow. The drifts have every other one, short of those that outlast the series.
 SLOW = 7
@@ -83,16 +85,27 @@ class Forms(NamedTuple):
         forms, logs, count = self.forms, self.logs + np.log(self.prior), self.forms.shape[1]
         if not len(slow := np.eye(count)[-3:3:-2][: SLOW // 2]):
             return forms * self.sizes[:, None], logs
+        faintest = min(FAINTEST_WALK / self.whittle.periodogram.counts.sum(), DRIFT_SIZES[-1])
+        walks = np.outer(np.exp(np.arange(math.log(LOUDEST_WALK), math.log(faintest), -1)), np.eye(count)[-1])
+        drifts, prior = _stacked([(np.multiply.outer(DRIFT_SIZES, slow), 1 - WALKING), (walks, WALKING)])
+        # Quick noise is judged on a few walks too, since without its drift the right one may be far from likely.
+        quick = np.flatnonzero(forms[:, -SLOW:].sum(axis=1) < 0.01)
+        walking = self.whittle.at(forms[quick, None] + walks[1::3])[0] + np.log(self.prior[quick, None])
+        best = np.maximum(logs[quick], walking.max(axis=1))
+        near = quick[best > best.max() - UNLIKELY]
+        more, sizes = self.whittle.at(drifting := forms[near, None] + drifts)
         # The more time scales a series spans, the more there are at which a drift may be.
         chance = min(DRIFT_RATE * max(count - FEW_SCALES, 1), DRIFT)
-        drifts = np.multiply.outer(DRIFT_SIZES, slow).reshape(-1, count)
-        quick = forms[:, -SLOW:].sum(axis=1) < 0.01
-        near = quick & (logs > logs[quick].max() - UNLIKELY)
-        drifting = (forms[near, None] + drifts).reshape(-1, count)
-        more, sizes = self.whittle.at(drifting)
-        more += np.log(chance * self.prior[near] / len(drifts)).repeat(len(drifts))
-        sized = np.vstack([forms, drifting]) * np.append(self.sizes, sizes)[:, None]
-        return sized, np.append(logs + np.log(1 - chance * quick), more)
+        logs[quick] += math.log(1 - chance)
+        sized = np.vstack([forms * self.sizes[:, None], *(drifting * sizes[..., None])])
+        return sized, np.append(logs, more + np.log(chance * np.outer(self.prior[near], prior)))
+
+
+def _stacked(kinds: list[tuple[Matrix, float]]) -> tuple[Matrix, Vector]:
+    """The rows of every kind, each with an even share of its kind's prior probability."""
+    rows = [each.reshape(-1, each.shape[-1]) for each, _ in kinds]
+    counts = np.array([len(each) for each in rows])
+    return np.vstack(rows), np.repeat([share for _, share in kinds], counts) / counts.repeat(counts)
 
 
 def _forms(periodogram: Periodogram) -> tuple[Matrix, Vector]:
@@ -110,8 +123,7 @@ def _forms(periodogram: Periodogram) -> tuple[Matrix, Vector]:
         (lagged, LAGGED),
         (lagged_walks, LAGGED_WALK),
     ]
-    shared = np.vstack([rows for rows, _ in kinds])
-    prior = np.concatenate([np.full(len(rows), share) / len(rows) for rows, share in kinds])
+    shared, prior = _stacked(kinds)
     fresh = shared @ -np.expm1(-2 * periodogram.step / memories)
     forms = np.vstack(
         [np.eye(1, len(memories) + 1), *(np.column_stack([each * fresh, shared]) for each in WHITES)]
@@ -142,11 +154,13 @@ class _Whittle(NamedTuple):
 
     def at(self, forms: Matrix) -> tuple[Vector, Vector]:
         """The log likelihood of each over all curves and sizes, and the posterior mean of its size."""
-        spectra, total = np.maximum(forms @ self.periodogram.variances, 1e-12), self.counts.sum()
+        shape, total = forms.shape[:-1], self.counts.sum()
+        spectra = np.maximum(forms.reshape(-1, forms.shape[-1]) @ self.periodogram.variances, 1e-12)
         squares = self.shares @ (self.counts * self.periodogram.powers / spectra).T + 1e-300
         logs = self.constants[:, None] - total / 2 * np.log(squares)
         tops = logs.max(axis=0)
         weights = np.exp(np.maximum(logs - tops, -50))
         sums = weights.sum(axis=0)
         logs = tops + np.log(sums) - np.log(spectra) @ self.counts / 2
-        return logs, (weights * squares).sum(axis=0) / sums / max(total - 2, 1)
+        sizes = (weights * squares).sum(axis=0) / sums / max(total - 2, 1)
+        return logs.reshape(shape), sizes.reshape(shape)

@@ -9,7 +9,6 @@ import numpy as np
 
 from basisfit.core.tails import two_sided
 from basisfit.data.expression import Expression
-from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
@@ -67,7 +66,7 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
         if not auto or (trial.is_decisive and (best is None or _merit(trial) > _merit(best))):
             best = trial
     # Correlated residuals have correlated sizes, so a level must show in their innovations.
-    screened = auto and not job.rows.recipe.level_is_stated
+    screened = auto and not job.level_is_known
     if screened and best is not None:
         inputs = _varying(job, best) if levelled else []
         if inputs and holds_signal(job, best, any_level=True):  # A level would take it for a burst of noise.
@@ -102,9 +101,7 @@ def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = Tr
     if best and fullest and correlation is fullest.correlation:
         if _have_own_slopes(fullest, OWN_SLOPES if auto else DESPITE_NAMED):
             noise = replace(noise, hedged=_as_clusters(job, solved, noise, level_dof))
-        elif (
-            job.survey.n <= SAMPLE_ROWS
-        ):  # What only a sample leaves in doubt, the other rows might rule out.
+        else:
             noise = _hedged(noise, best, fullest, level_dof)
     return Finding(noise, fullest)
 

@@ -10,13 +10,13 @@ from basisfit.data.columns import Labels
 from basisfit.data.expression import quoted
 from basisfit.data.runs import restarts
 from basisfit.data.sample import scrambled
-from basisfit.search.noise.screen import is_alike
+from basisfit.search.noise.screen import LEAST_ALIKE, is_alike
 
 #: Runs along which another input rises through this many values are the lines of a grid.
 GRID_LINES = 8
 #: In a sorted response, no more than one step in this many goes back, as where a group starts.
 SORTED_STEPS = 5
-#: Or one value fills this share of the rows on end, as where all the zeros come last.
+#: Where one value fills this share of the rows on end, the zeros may have been put last. Only the other rows tell.
 BLOCK_SHARE = 0.4
 #: Sorting by a group leaves steps: up to one in so many rows, each of which gains this many times log n.
 STEP_ROWS, STEP_COST = 28, 3.0
@@ -87,8 +87,10 @@ def _carries_on(times: Vector, residuals: Vector) -> bool:
 def _is_only_sorted(batch: Batch, residuals: Vector) -> bool:
     """By the response, perhaps within the values of an input. Or by something else, and then nothing wanders."""
     steps = np.sign(np.diff(batch.y))
-    if np.diff(np.flatnonzero(np.r_[1, steps, 1])).max() > BLOCK_SHARE * batch.size:
-        return True
+    edges = np.flatnonzero(np.r_[1, steps, 1])
+    if (lengths := np.diff(edges)).max() > BLOCK_SHARE * batch.size:
+        others = np.flatnonzero((np.arange(len(lengths)) != lengths.argmax()).repeat(lengths))
+        return len(others) < LEAST_ALIKE or _is_only_sorted(batch[others], residuals[others])
     stays = (np.diff(x.codes if isinstance(x, Labels) else x) == 0 for x in batch.values.values())
     for some in [steps, *(steps[each] for each in stays if each.mean() > 0.5)]:
         if SORTED_STEPS * abs(some.sum()) >= (SORTED_STEPS - 2) * np.count_nonzero(some):

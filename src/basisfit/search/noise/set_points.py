@@ -189,6 +189,10 @@ class _Means(NamedTuple):
         )
 
     @property
+    def rows_each(self) -> float:
+        return self.dof / len(self.means) + 1
+
+    @property
     def misfit(self) -> float:
         """Their mean χ² about the curve."""
         return float(np.mean(self.missed**2 * self.totals) / self.white)
@@ -219,7 +223,7 @@ class _Means(NamedTuple):
         variances = 1 + np.add.outer(np.append(0, errors), curves)
         logs = -np.sum(np.log(variances) + (z @ axes) ** 2 / variances, axis=3) / 2
         likelihoods = np.exp(logs - logs.max()).sum(axis=1) @ priors.repeat(len(lengths)) + 1e-300
-        variance = math.exp(np.average(np.log(errors), weights=likelihoods[1:])) / self.totals.mean()
+        variance = math.exp(np.average(np.log(errors), weights=likelihoods[1:])) / self.rows_each
         return likelihoods[1:].mean() / likelihoods[0], variance
 
     def views(self) -> tuple[Matrix, Vector]:
@@ -259,11 +263,10 @@ def _own_errors(
         return None
     if spare < 1 or tail(squares := float(totals @ left**2) / white, spare, found.dof) > BY_CHANCE:
         return None
-    shared = (squares / spare - 1) / totals.mean()
+    shared = (squares / spare - 1) / found.rows_each
     if flexible or missed:
         odds, likely = found.own_errors()
         if odds < (LEAST_ODDS if flexible else EVEN_ODDS):
             return None
         shared = likely if flexible else shared
-    shared *= totals.sum() / (found.dof + len(x))
     return replace(cluster, white=1 / (1 + shared)), white * (1 + shared)

@@ -112,9 +112,7 @@ def suspects(job: Job, solved: Solved) -> Suspects:
         correlations += map(Cluster, runs_in(recipe))
     return Suspects(
         correlations,
-        varying_inputs(recipe, spread.batch, spread.curve, spread.residuals)
-        if not recipe.level_is_stated
-        else [],
+        [] if job.level_is_known else varying_inputs(recipe, spread.batch, spread.curve, spread.residuals),
     )
 
 
