@@ -232,3 +232,9 @@ def test_a_table_whose_zeros_come_last_is_no_log():
     y = rng.poisson(np.exp(0.4 * x - 1.3))
     rows = np.argsort(y == 0, kind="stable")
     assert "serial" not in bf.fit("y ~ x", {"x": x[rows], "y": y[rows]}, family="poisson").noise
+
+
+def test_a_log_that_is_long_idle_is_still_one():
+    rows = log(3)
+    rows.loc[: len(rows) // 2, "y"] = 0.0
+    assert bf.fit("y ~ x", rows).noise.startswith("serial(row_number)")

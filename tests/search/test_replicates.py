@@ -94,3 +94,23 @@ def test_a_few_very_large_counts_make_no_clusters():
 def test_a_group_of_one_row_is_fitted_or_refused():
     rows = {"x": [0.0, 1, 2, 3, 4, 1], "y": [0.1, 1, 2.2, 2.9, 4, 1], "g": list("aaaaab")}
     assert "a" in bf.fit_groups("y ~ spline(x)", rows, by="g", through=[(0, 0)])
+
+
+@pytest.mark.parametrize("options", [{"weights": np.full(300, 50.0)}, {"family": "poisson"}])
+def test_a_spline_leaves_the_errors_of_set_points_whatever_the_weights(options):
+    rng, x = np.random.default_rng(1), np.arange(15.0).repeat(20)
+    fit = bf.fit("spline(x)", x, rng.poisson(np.exp(3 + 0.4 * rng.normal(size=15).repeat(20))), **options)
+    assert fit.noise.startswith("cluster(x)") and fit.edf < 5
+
+
+def test_rows_of_0_and_1_share_the_errors_of_their_set_points():
+    rng, x = np.random.default_rng(1), np.arange(15.0).repeat(60)
+    y = 1 * (rng.random(900) < 1 / (1 + np.exp(-rng.normal(size=15).repeat(60))))
+    rows = bf.fit("x", x, y, family="binomial")
+    shares = bf.fit("x", x[::60], y.reshape(15, 60).mean(axis=1), family="binomial", weights=np.full(15, 60))
+    assert rows.noise == "cluster(x)" and rows.stderr[1] == pytest.approx(shares.stderr[1], rel=0.35)
+
+
+def test_a_set_point_that_is_all_ones_is_no_error_of_its_own():
+    y = (np.arange(20) < np.array([2, 3, 9, 14, 18, 20])[:, None]).ravel() * 1
+    assert bf.fit("x", np.arange(6.0).repeat(20), y, family="binomial").noise == "independent"

@@ -1,8 +1,8 @@
 """From a solution to what is reported of it: textbook coefficients, their posterior, and a record of each term."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -145,6 +145,8 @@ class Inference:
     quantile: QuantileRecord | None = None
     #: A root of what the estimation of a family's random variances adds to the covariance of `coef`.
     variance_doubt: Matrix | None = None
+    #: By term, where its curve may be no more than a drift.
+    least_pvalues: Mapping[int, float] = field(default_factory=dict)
 
     @cached_property
     def inverse(self) -> Inverse:
@@ -332,6 +334,7 @@ class Inference:
                         curves.pvalue if self._sandwich is None else max(curves.pvalue, pvalue),
                         edf + self._unscaled[1][index],
                     )
+            pvalue = max(pvalue, self.least_pvalues.get(index, 0.0))
             details = _details(written, term, {each: self.errors[each] for each in own})
             if len(term) == 1 and "harmonics" in details:
                 details |= polar_form(

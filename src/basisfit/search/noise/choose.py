@@ -12,17 +12,17 @@ from basisfit.basis.kernel.neighbours import follows_neighbours, has_say
 from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import Spline
 from basisfit.data.expression import Expression
-from basisfit.errors import Trend, held_warnings, warn
+from basisfit.errors import BasisfitError, Trend, held_warnings, warn
 from basisfit.loop.inference import Inference, under_noise
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula
 from basisfit.noise.cluster import Cluster
-from basisfit.noise.model import INDEPENDENT, UNCORRELATED, Noise
+from basisfit.noise.model import INDEPENDENT, UNCORRELATED, Noise, NoiseRequest
 from basisfit.noise.serial import Serial
 from basisfit.search.growth import growing, grown_as
 from basisfit.search.noise.screen import time_lines
-from basisfit.search.noise.suspects import Suspects, replicates, suspects
+from basisfit.search.noise.suspects import Suspects, is_free_along, replicates, suspects
 
 if TYPE_CHECKING:
     from basisfit.search.noise.correlated import Correlated
@@ -38,6 +38,9 @@ MOST_RETUNED = 400
 
 #: So many levels of a kernel's factor get a spline each while the noise is sought. More share one.
 MOST_CURVES = 16
+
+#: A doubt about serial noise counts if it raises a p-value above this.
+NOTABLE = 0.01
 
 Search = Callable[[Job], Inference]
 #: The first fit, whose warnings then stand, or what makes another.
@@ -103,7 +106,9 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     finding = find_noise(pilot_job, pilot, suspected)
     if asked.auto and has_taken_curve(job, pilot, at_points, finding):
         finding = find_noise(pilot_job, pilot, suspected._replace(correlations=[]))
-    (noise, trial), missed = finding, finding.missed
+    (noise, trial, doubted), missed = finding, finding.missed
+    if doubted:
+        return partial(_in_doubt, job, doubted, search)
     own = asked.auto and pilot is first.solved
     if trial and noise and noise.correlation:
         # A kernel whose detail is no such noise would lose it if it were tuned again, and predict worse.
@@ -139,6 +144,28 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if not _is_open(job, with_smooths_of(job.formula, first.solved.formula)):
         return under_noise(job, first, noise)
     return partial(_under_level, job, first, noise, search)
+
+
+def _in_doubt(job: Job, doubted: "Correlated", search: Search) -> Inference:
+    """The fit without this serial noise, whose curves are still no more significant than the chance of it allows."""
+    time, found = doubted.correlation.along, choose_under_noise(replace(job, asked=UNCORRELATED), search)
+    try:
+        with held_warnings():
+            rival = choose_under_noise(replace(job, asked=NoiseRequest(correlation=Serial(time))), search)
+    except BasisfitError:  # Under that noise the model cannot be fitted at all.
+        return found
+    least = {
+        index: doubted.doubt * rival.records[index].pvalue
+        for index, term in enumerate(job.formula.terms)
+        if is_free_along(term, time)
+    }
+    if not any(pvalue > max(found.records[index].pvalue, NOTABLE) for index, pvalue in least.items()):
+        return found
+    note = (
+        f"These rows cannot tell the curve from noise that drifts along {time}, and its p-value allows for both. "
+        f'The standard errors are for the curve and any drift together. noise="serial({time})" parts them.'
+    )
+    return replace(found, solved=found.solved.noting([note]), least_pvalues=least)
 
 
 def _uncorrelated_as(job: Job, formula: Formula, search: Search) -> Inference:

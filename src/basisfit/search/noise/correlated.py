@@ -20,7 +20,7 @@ from basisfit.search.noise.likelihood import Evidence, Likelihood, few_series
 from basisfit.search.noise.periodogram import Periodogram
 from basisfit.search.noise.sample import STRETCH_ROWS, correlated_sample
 from basisfit.search.noise.signal import despiked
-from basisfit.search.noise.suspects import Seen
+from basisfit.search.noise.suspects import Seen, is_free_along
 
 #: A correlation must raise twice the log likelihood by this much, and multiply some variance by this much.
 DECISIVE, MATERIAL = 7.0, 1.25
@@ -87,6 +87,13 @@ class Correlated:
     def beats_smooth_curves(self) -> bool:
         """Whether the rows are far likelier with serial noise than as any smooth curve with independent noise."""
         return self.gain > LEAST_GAIN and self.forms.log_odds() > math.log(LIKELY / self.gain)
+
+    @property
+    def doubt(self) -> float:
+        """The chance that what a curve follows is this noise, if that is over half but not decisive. Otherwise 0."""
+        if not self.has_smooth_rival or self.gain <= 0 or self.beats_smooth_curves:
+            return 0.0
+        return 1 / (1 + math.exp(-odds)) if (odds := self.forms.log_odds()) > 0 else 0.0
 
     @cached_property
     def forms(self) -> Forms:
@@ -167,8 +174,7 @@ def _can_grow(job: Job, line: Correlation) -> bool:
 
 
 def _is_flexible(job: Job, line: Correlation) -> bool:
-    inputs = (x for basis in job.formula.bases() if basis.free_form for x in basis.inputs)
-    return isinstance(line, Serial) and any(line.time.name in x.columns for x in inputs)
+    return isinstance(line, Serial) and is_free_along(job.formula.bases(), line.time)
 
 
 def _with_steps(trial: Correlated) -> Correlated:

@@ -49,6 +49,8 @@ class Finding(NamedTuple):
     noise: Noise | None = None
     #: The correlation's fit of the sample. Where no noise is found, what it shows is a pattern that is no noise.
     trial: Correlated | None = None
+    #: A serial correlation that was not adopted, but may be all that a flexible curve shows.
+    doubted: Correlated | None = None
 
     @property
     def missed(self) -> Expression | None:
@@ -58,13 +60,24 @@ class Finding(NamedTuple):
 
 def find_noise(job: Job, solved: Solved, suspects: Suspects, levelled: bool = True) -> Finding:
     """Unless `levelled`, correlated noise is of one level."""
-    auto, inputs, best = job.asked.auto, suspects.varying, None
+    auto, best, doubted = job.asked.auto, None, None
     if not auto and not _can_tell(job, solved):
         return Finding()
     for suspect in suspects.correlations:
         trial = correlated_as(job, solved, with_set_points(job, suspect), None, best)
         if not auto or (trial.is_decisive and (best is None or _merit(trial) > _merit(best))):
             best = trial
+        if auto and trial.doubt and not holds_signal(job, trial):
+            doubted = trial
+    found = _with_level(job, solved, suspects, best, levelled)
+    return found if found.noise and found.noise.correlation else found._replace(doubted=doubted)
+
+
+def _with_level(
+    job: Job, solved: Solved, suspects: Suspects, best: Correlated | None, levelled: bool
+) -> Finding:
+    """The `best` correlation in its fullest form, unless it is no noise, and any varying level."""
+    auto, inputs = job.asked.auto, suspects.varying
     # Correlated residuals have correlated sizes, so a level must show in their innovations.
     screened = auto and not job.level_is_known
     if screened and best is not None:

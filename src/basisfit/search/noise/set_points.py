@@ -135,7 +135,7 @@ def has_taken_curve(job: Job, solved: Solved, suspects: list[Correlation], findi
 
     A likelihood that expects one smoothness all along x would sooner flatten a few sharp peaks, as of rush hours.
     """
-    noise, trial = finding
+    noise, trial, _ = finding
     if not (noise and trial and is_flexible_in(job, x := (found := trial.correlation).along)):
         return False
     cluster = next((each for each in suspects if isinstance(each, Cluster) and each.column == x), None)

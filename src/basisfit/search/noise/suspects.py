@@ -1,11 +1,12 @@
 """Which noise models the residuals of a fit give cause to try."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
@@ -145,6 +146,11 @@ def _most_alike(lines: list[Serial], views: list[Seen], solved: Solved, taken: f
 
 def is_flexible_in(job: Job, x: Expression) -> bool:
     return any((b.sizing() or b.smooth) and x in b.inputs for b in job.formula.bases())
+
+
+def is_free_along(bases: Iterable[Basis], time: Expression) -> bool:
+    """Whether any takes whatever smooth shape the rows show along it."""
+    return any(time.name in x.columns for basis in bases if basis.free_form for x in basis.inputs)
 
 
 def replicates(job: Job, most: float = math.inf) -> Iterator[Cluster]:
