@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.scoring import Round, Scoring
+from basisfit.noise.cluster import Cluster
 from basisfit.noise.model import AUTO, Noise, NoiseRequest
 from basisfit.noise.serial import Serial
 from basisfit.search.families.rounds import CLUSTERED
@@ -44,6 +45,8 @@ def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest 
     noise = choose_under_noise(rows, search).noise
     if noise is None or (found := noise.correlation) is None:
         return None
+    if isinstance(found, Cluster) and found.copied and last.family.is_binary(survey.sample):
+        return None  # They are a table of frequencies, written out.
     if noise.in_doubt:
         return noise
     return NoiseRequest(correlation=Serial(found.time, found.by) if isinstance(found, Serial) else found)
