@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from basisfit.core.arrays import Vector
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.scoring import Round, Scoring
 from basisfit.noise.cluster import Cluster
@@ -24,7 +27,8 @@ def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest 
     """What to fit again under, or else a noise that is in doubt."""
     survey = scoring.job.survey
     line = next(time_lines(survey.rows.recipe, survey.preview, survey.head), None)
-    if line is None and not has_set_points(scoring.job):
+    written_out = last.family.is_binary(survey.sample) and _are_copies(survey.sample.y, last.eta)
+    if line is None and (written_out or not has_set_points(scoring.job)):
         return None
 
     def working(at: Round) -> Job:
@@ -45,8 +49,13 @@ def shared_noise(scoring: Scoring, last: Round, search: Search) -> NoiseRequest 
     noise = choose_under_noise(rows, search).noise
     if noise is None or (found := noise.correlation) is None:
         return None
-    if isinstance(found, Cluster) and found.copied and last.family.is_binary(survey.sample):
-        return None  # They are a table of frequencies, written out.
+    if isinstance(found, Cluster) and found.edges is not None and written_out:
+        return None
     if noise.in_doubt:
         return noise
     return NoiseRequest(correlation=Serial(found.time, found.by) if isinstance(found, Serial) else found)
+
+
+def _are_copies(y: Vector, eta: Vector) -> bool:
+    """Whether rows of 0 and 1 never differ where the curve is the same, as in a table of frequencies written out."""
+    return not np.isin(eta[y == 0], eta[y == 1]).any()
