@@ -1,13 +1,14 @@
 """The method for any design: evaluate a cache-sized block of Φ, and hand it to BLAS."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from basisfit.accumulate.engine import Engine
 from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import Matrix, Vector, products, spans, upper_triangle
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
 
@@ -21,7 +22,7 @@ def blocks(batch: Batch, width: int) -> Iterator[tuple[slice, Batch]]:
     return iter([(parts[0], batch)]) if len(parts) == 1 else ((rows, batch[rows]) for rows in parts)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Dense(Engine):
     design: Design
 

@@ -1,19 +1,19 @@
 """The engine for very many levels: their coefficients are looked up, and another engine takes the rest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.accumulate.engine import Engine
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
 from basisfit.model.strands import Compact
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LevelEngine(Engine):
     design: Design
     #: Gives the engine for a design whose columns are all to be formed.

@@ -1,7 +1,6 @@
 """The passes over the rows, each by the fastest engine that the design allows."""
 
 import operator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ from basisfit.accumulate.dense import Dense, merge_triangles
 from basisfit.accumulate.engine import Engine
 from basisfit.basis.kernel import KernelColumns
 from basisfit.core.arrays import Matrix, Vector, upper_triangle
+from basisfit.core.record import record
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
@@ -49,7 +49,7 @@ def _forming_engine(design: Design, rows: int) -> Engine:
     return kernel_engine(design, rows, engine_for) or Dense(design)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Sums:
     """One pass's account of A = [Φ  y − centre]."""
 

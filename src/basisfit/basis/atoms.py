@@ -11,13 +11,14 @@ from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import Matrix, Vector, binary_scales
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.survey import Survey
 
 #: With fewer distinct values of x for each atom, the atoms that were small in the learned curves are held back.
 LEAST_POINTS_EACH = 2
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tabulated(Space):
     """1, then functions given by their values and slopes at points: cubics between those, and straight beyond."""
 

@@ -10,6 +10,7 @@ import numpy as np
 from basisfit.basis.options import call_text
 from basisfit.basis.protocol import Basis, Coding, Setting, Space
 from basisfit.core.arrays import Matrix, Vector, binary_scales
+from basisfit.core.record import record
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
@@ -34,7 +35,7 @@ class Custom(Basis):
         return Functions(keys, self.functions, binary_scales(unscaled.textbook(survey.preview.take(keys))))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Functions(Space):
     """1 and the user's functions, each scaled to about 1 by a power of two, which costs no digits."""
 

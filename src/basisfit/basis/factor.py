@@ -11,9 +11,10 @@ from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.expression import Expression
 from basisfit.data.levels import Texts
-from basisfit.data.rows import label_key
+from basisfit.data.recipe import label_key
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
@@ -90,7 +91,7 @@ def _levels(survey: Survey, column: Expression, random: bool) -> "Levels":
     return survey.of_levels.setdefault((key, random, id(space.levels)), space)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Levels(Space):
     """The indicator of each level."""
 

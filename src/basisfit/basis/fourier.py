@@ -11,6 +11,7 @@ from basisfit.basis.options import call_text, period_length
 from basisfit.basis.protocol import Basis, Coding, Setting, Sizing, Space, Tangent
 from basisfit.basis.structure import Rotation, Separable
 from basisfit.core.arrays import EPSILON, Indices, Matrix
+from basisfit.core.record import record
 from basisfit.data.dates import parse_duration
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -86,7 +87,7 @@ def unknown_cycles(bases: Iterable[Basis]) -> list[Fourier]:
     return list(dict.fromkeys(basis for basis in bases if isinstance(basis, Fourier) and basis.searches))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Waves(Space):
     """1, sin t, cos t, sin 2t, cos 2t, …, which are the textbook columns too."""
 

@@ -14,8 +14,9 @@ from basisfit.basis.spline import BSplines, Spline
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.expression import Expression
-from basisfit.data.rows import label_key
+from basisfit.data.recipe import label_key
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
@@ -97,7 +98,7 @@ def _smooth(x: Expression, survey: Survey, most: int) -> tuple[Margin, Matrix]:
     return space, np.asarray(space.coding(whole=True).free)[:, :distinct]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FoundCurves:
     """What the search leaves: where it can go on from, and what the curves' errors follow from."""
 
@@ -147,7 +148,7 @@ def pieces_of(space: Margin, combinations: Matrix) -> Piecewise:
     return replace(pieces, first=np.zeros_like(pieces.first), polynomials=pieces.polynomials @ local)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ProductColumns(Space):
     """1, then each product. The latter are the textbook columns."""
 

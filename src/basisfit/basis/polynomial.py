@@ -16,6 +16,7 @@ from basisfit.basis.structure import Recurrence, Separable
 from basisfit.core.arrays import EPSILON, Indices, Matrix
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
+from basisfit.core.record import record
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 
@@ -94,7 +95,7 @@ class Line(Poly):
         return self.inputs[0].text
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Polynomials(Space):
     """Function j is Πᵢ P(xᵢ) of degree exponents[j, i], and stands in for the monomial of those degrees."""
 

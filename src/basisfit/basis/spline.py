@@ -13,6 +13,7 @@ from basisfit.basis.protocol import Basis, Coding, Setting, Sizing, Space, Weigh
 from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.dates import parse_duration
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -171,7 +172,7 @@ class Spline(Basis):
         return {"degree": self.degree, "period": period, "penalty": self.penalty}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class BSplines(Space):
     """The textbook columns are B-splines: all of them, or else all but the first, less their means.
 

@@ -1,7 +1,6 @@
 """The few shapes of function that compiled loops know. A space may describe itself as one of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.columns import Labels, level_text
 from basisfit.data.matching import Matcher
 from basisfit.errors import BasisfitError
@@ -17,7 +17,7 @@ from basisfit.errors import BasisfitError
 Product = tuple[Indices, Vector, Indices, Vector]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Recurrence:
     """Polynomials P₀ = 1, Pₖ₊₁ = scaleₖ (x − shiftₖ) Pₖ − backₖ Pₖ₋₁, where each `back` is 0 or 1.
 
@@ -80,7 +80,7 @@ class Recurrence:
         return i + j, 1 - second, abs(i - j), second
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rotation:
     """1, sin t, cos t, sin 2t, cos 2t, … with t = 2πx / period."""
 
@@ -118,7 +118,7 @@ class Rotation:
 Axis = Recurrence | Rotation
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Separable:
     """Function j is the product over inputs i of function indices[j, i] of axes[i]."""
 
@@ -137,7 +137,7 @@ class Separable:
         return reduce(lambda a, b: a * b, (table[self.indices[:, i]] for i, table in enumerate(tables)))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Piecewise:
     """Functions of which only a few are nonzero in each cell.
 
@@ -208,7 +208,7 @@ class Piecewise:
         return values
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Indicators:
     """Function j is 1 on the rows at levels[j], and 0 elsewhere."""
 
@@ -233,7 +233,7 @@ class Indicators:
         return codes
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tensor:
     """Every product of one piecewise function of each input. They may be very many, so each is built on demand."""
 

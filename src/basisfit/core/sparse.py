@@ -1,7 +1,7 @@
 """A sparse matrix as plain arrays, which can be saved, or lie in a temporary file and be used a block at a time."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, read_only
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.scratch import is_stowed, release
 from basisfit.core.threads import ordered_map
 
@@ -21,7 +22,7 @@ def even_spans(starts: Indices, entries: int) -> list[slice]:
     return [slice(*each) for each in pairwise(sorted({0, *cuts.tolist(), len(starts) - 1}))]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SparseRows:
     """A row has no column twice, but its columns are in any order."""
 

@@ -1,10 +1,11 @@
 """A known covariance matrix of y, and whitening rows by its Cholesky factor."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, spans
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.errors import BasisfitError
 
@@ -17,7 +18,7 @@ ASYMMETRY = 1e-5
 LEAST_LEFT = 1e-13
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Covariance:
     """D R D. The rows' weights carry D, and each row knows its position in R."""
 

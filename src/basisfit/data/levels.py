@@ -1,7 +1,6 @@
 """Which levels of a factor are in use. There may be a million, so little is done for each in Python."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.columns import Labels, Level, WholeNumbers, close_together, level_text
 from basisfit.errors import BasisfitError
 
@@ -47,7 +47,7 @@ class Texts(Sequence[str]):
         return hash(self._spelt)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LevelTally:
     """The levels that a run of chunks lists, which of them it uses, and whether their order is declared."""
 

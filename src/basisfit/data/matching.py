@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Indices
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.columns import Labels, Level, WholeNumbers, level_text
 from basisfit.data.levels import Texts
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Matcher:
     levels: Sequence[str]
 

@@ -10,12 +10,14 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property, changed
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, Range, bounds
 from basisfit.data.codes import check_codes
 from basisfit.data.columns import Labels
 from basisfit.data.expression import Expression, quoted
 from basisfit.data.levels import LevelTally
-from basisfit.data.rows import Recipe, Rows
+from basisfit.data.recipe import Recipe
+from basisfit.data.rows import Rows
 from basisfit.data.sample import SAMPLE_ROWS, sampled, thinned
 from basisfit.errors import BasisfitError
 
@@ -46,7 +48,7 @@ class _Tally:
     head: Batch
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Survey:
     """What the usable rows hold."""
 

@@ -1,11 +1,10 @@
 """The codes of curves, given the atoms. Here curves, atoms and codes are all rows."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, read_only, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.threads import ordered_map, serial_blas
 from basisfit.result.atom_set import AtomSet
 
@@ -18,7 +17,7 @@ def curve_blocks(curves: int, width: int, least: int = 0) -> list[slice]:
     return spans(curves, max(LEAST_BLOCK, least, BLOCK_ENTRIES // width))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Pursuit:
     """Finds codes of at most `sparsity` atoms, each of length 1 or 0."""
 

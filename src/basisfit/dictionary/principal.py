@@ -1,12 +1,12 @@
 """The best few atoms: singular vectors, and how many of them stand above the noise."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, spans, upper_triangle
+from basisfit.core.record import record
 from basisfit.core.threads import ordered_map
 
 BLOCK_ENTRIES = 1 << 20
@@ -20,7 +20,7 @@ LEAST_FREEDOM = 8
 PLATEAU, MOST_SMOOTH_NOISE = 5, 0.2
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Decomposition:
     """The SVD of the curves, which are the rows of a matrix, without the vectors of its longer side."""
 

@@ -9,7 +9,8 @@ import numpy as np
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
 from basisfit.data.levels import LevelTally
-from basisfit.data.rows import Recipe, Rows, label_key
+from basisfit.data.recipe import Recipe, label_key
+from basisfit.data.rows import Rows
 from basisfit.data.survey import Survey
 from basisfit.data.table import RowError, Table, listed
 from basisfit.errors import BasisfitError

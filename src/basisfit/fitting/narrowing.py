@@ -1,22 +1,24 @@
 """Fitting on only some of the rows that a model could use."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 
 import numpy as np
 
 from basisfit.core.arrays import Indices
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Range
 from basisfit.data.columns import Kind, Labels, level_text
 from basisfit.data.expression import Expression
-from basisfit.data.rows import Recipe, Rows
+from basisfit.data.recipe import Recipe
+from basisfit.data.rows import Rows
 from basisfit.data.table import Chunk, RowError, Wanted
 from basisfit.fitting.request import Request, job_for
 from basisfit.loop.job import Job
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Narrowed(Recipe):
     """Keeps only rows that have a value in the columns `also`, and the given level in those of `within`."""
 

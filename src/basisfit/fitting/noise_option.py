@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from basisfit.data.expression import Expression, quoted
-from basisfit.data.rows import Recipe, label_key
+from basisfit.data.recipe import Recipe, label_key
 from basisfit.data.runs import RUN_OF, Numbered, row_number
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError

@@ -1,7 +1,7 @@
 """Checking the arguments of a fit, and surveying its rows."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
 
@@ -9,8 +9,10 @@ from basisfit.accumulate.kernel.gpu import pinned
 from basisfit.basis.options import positive
 from basisfit.core.keywords import no_option
 from basisfit.core.progress import Progress, ProgressOption
+from basisfit.core.record import record
 from basisfit.data.expression import Expression
-from basisfit.data.rows import Recipe, Rows
+from basisfit.data.recipe import Recipe
+from basisfit.data.rows import Rows
 from basisfit.data.survey import survey
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
@@ -103,7 +105,7 @@ def job_for(
     return job if points is None else replace(job, points=points)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Request:
     """A formula matched with its table, before any row is read."""
 

@@ -12,7 +12,8 @@ from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
-from basisfit.data.rows import Recipe, Rows, label_key
+from basisfit.data.recipe import Recipe, label_key
+from basisfit.data.rows import Rows
 from basisfit.data.runs import RUN_OF, restarts, row_number
 from basisfit.data.survey import HEAD_ROWS, Survey
 from basisfit.data.table import Table

@@ -10,7 +10,7 @@ import numpy as np
 
 from basisfit.data.covariance import Covariance
 from basisfit.data.expression import DOT, Expression
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.data.table import Table, listed
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns

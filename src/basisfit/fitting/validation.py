@@ -12,7 +12,8 @@ from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels, level_text
-from basisfit.data.rows import Rows, label_key
+from basisfit.data.recipe import label_key
+from basisfit.data.rows import Rows
 from basisfit.errors import held_warnings
 from basisfit.fitted import Fit
 from basisfit.fitting.fit import fit_job

@@ -8,13 +8,13 @@ import sys
 import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import IO, Any
 
 from basisfit.core.cached import cached_property
 from basisfit.core.forks import require_polars
 from basisfit.core.interrupts import add_scrap, remove_scrap
 from basisfit.core.keywords import refusing_unknown
+from basisfit.core.record import record
 from basisfit.data.table import ReadOptions, Table, folded, listed
 from basisfit.errors import BasisfitError
 
@@ -22,7 +22,7 @@ _TABLE_FILE = re.compile(r".*\.(parquet|parq|pq|(csv|tsv|txt|dat)(\.gz)?)", re.I
 _WORKBOOK_SIGNS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class File:
     """A path and how to read it. Nothing is read until it is used."""
 

@@ -3,13 +3,14 @@
 They are too many to take one at a time, so they join a finished posterior as one block.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from basisfit.basis.lowrank import FoundCurves, ProductColumns
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
@@ -25,7 +26,7 @@ MOST_TANGENTS, MOST_WORK = (700, 2_000), 8e10
 BLOCK_ROWS = 2_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class FreeCurves:
     """One term's curves, with the rows that they were fitted to."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property, changed
 from basisfit.core.double import Double
+from basisfit.core.record import record
 from basisfit.data.rows import OneBatch
 from basisfit.loop import deficiency
 from basisfit.loop.components import standard_deviation, with_random_effects
@@ -117,7 +118,7 @@ def _exact_coefficients(job: Job, solved: Solved) -> dict[int, float]:
     return exact if job.points is None else exact | job.points.fixed_coefficients(solved.learned, kept)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Inference:
     """What needs the inverse waits until it is asked for, so this must not hold on to the rows."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Range
 from basisfit.data.covariance import Covariance
 from basisfit.data.rows import Rows
@@ -33,7 +34,7 @@ class Options:
     quantile: float | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rounds:
     """What a family or a quantile, which is fitted in rounds on working rows, needs the loop to know."""
 
@@ -52,7 +53,7 @@ class Rounds:
     may_separate: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Job:
     """A formula as written, with its surveyed rows and options."""
 

@@ -7,7 +7,7 @@ the parameters together is that of the Gram matrix of [Φ J]. It is built from t
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.passes import engine_for
 from basisfit.basis.protocol import Basis, Tangent
 from basisfit.core.arrays import Matrix, Vector, products
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.rows import OneBatch
 from basisfit.loop.job import Job
@@ -43,7 +44,7 @@ class Parameter(NamedTuple):
     false_alarm: Callable[[float], float]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Linearised:
     solved: Solved
     inverse: Inverse

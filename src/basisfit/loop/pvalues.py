@@ -1,12 +1,12 @@
 """The test of whether each term is zero."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, filled_rows_times
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.tails import tail
 from basisfit.loop.sandwich import Sandwich
 from basisfit.loop.solved import Solved
@@ -14,7 +14,7 @@ from basisfit.result.posterior import Posterior
 from basisfit.solve.significance import wald_statistic
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class TermTests:
     solved: Solved
     theta: Vector

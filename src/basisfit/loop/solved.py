@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, field, replace
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from basisfit.accumulate.passes import engine_for
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix, Vector, times_triangle
 from basisfit.core.double import Double
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.model.learning import Learned
 from basisfit.model.terms import Formula
@@ -120,10 +121,11 @@ class Omitted(NamedTuple):
     edf: float
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Solved(ABC):
     """A solution for y − centre."""
 
+    _: KW_ONLY
     learned: Learned
     centre: float
     solution: Optimum

@@ -1,19 +1,19 @@
 """through=: what the points that the curve must pass through ask of its coefficients."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
 from basisfit.model.learning import Learned
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Points:
     """Points that the curve must pass through. `batch.y` is on the scale of the formula's left side."""
 

@@ -12,7 +12,7 @@ from basisfit.basis.parametric.equation import Equation
 from basisfit.basis.protocol import Basis
 from basisfit.data.columns import Labels
 from basisfit.data.expression import DOT, Expression
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.model.equations import NO_HINTS, Hints, matched, with_parameters

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 
 INTERCEPT = -1
@@ -27,7 +27,7 @@ def strands_among(sizes: Mapping[int, int]) -> tuple[int, ...]:
     return tuple(large) if sum(large.values()) > MANY_LEVELS else ()
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Piece:
     """Every product of one free function from each margin, the last varying fastest. None make the constant."""
 
@@ -47,7 +47,7 @@ class Piece:
         return math.prod(self.shape)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Design:
     """The columns of Φ in the inner, well-conditioned basis: the pieces, one after another."""
 

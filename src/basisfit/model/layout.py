@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from basisfit.basis.protocol import Basis
+from basisfit.core.record import record
 from basisfit.errors import BasisfitError
 from basisfit.model.design import INTERCEPT
 from basisfit.model.terms import Formula, Term, term_text
@@ -33,7 +34,7 @@ class PiecePlan:
                 yield frozenset(self.margins).difference(absent)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class TermLayout:
     """`bases` are distinct and bare. `owners` gives the first plan that spans each atom."""
 

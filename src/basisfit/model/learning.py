@@ -1,7 +1,7 @@
 """Learning a design from a survey. Nothing afterwards depends on which rows it sees."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
+from basisfit.core.record import record
 from basisfit.core.threads import blas_for
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -37,7 +38,7 @@ class Penalty(NamedTuple):
     weight: float | None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Learned:
     """A formula with its design, its textbook form and its penalties."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,12 @@ import numpy as np
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design, Piece
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Strand:
     """A piece that has one column for each level, of which one at most is not 0 on any row.
 
@@ -57,7 +57,7 @@ class Strand:
         return self.span.start + offsets * found, found
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Compact:
     """Some pieces of a design, with each strand as one column that holds whatever multiplies its levels.
 

@@ -1,6 +1,5 @@
 """From coefficients in the inner basis to those of the textbook columns, in the user's units."""
 
-from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -10,6 +9,7 @@ from basisfit.basis.protocol import Coding
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
+from basisfit.core.record import record
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design, along, row_products
@@ -33,7 +33,7 @@ def textbook_columns(design: Design, batch: Batch) -> Matrix:
     return out
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Textbook:
     """The linear map T with coef = Tθ. It is applied one margin at a time, and formed only if it is small."""
 

@@ -1,7 +1,7 @@
 """cluster(id): rows that share an id, or a set point of an input, share some of their noise."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple, Self
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from basisfit.accumulate.dense import blocks
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
-from basisfit.data.rows import AnyRows, label_key
+from basisfit.data.recipe import label_key
+from basisfit.data.rows import AnyRows
 from basisfit.model.terms import Formula
 from basisfit.noise.correlation import Columns, Correlation, Places, Range, is_nested, series_numbers
 
@@ -39,7 +41,7 @@ def _totals(clusters: Indices, rows: Matrix) -> tuple[Indices, Matrix]:
     return distinct, np.add.reduceat(rows[order], starts) if len(starts) else rows
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Cluster(Correlation):
     column: Expression
     #: Where the column is an input, the values that part its set points, and the middle of each.

@@ -7,7 +7,7 @@ sum of a few that fade exponentially with the time between two rows, so along a 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from hashlib import blake2b
 from typing import NamedTuple, Self
 
@@ -16,6 +16,7 @@ import numpy as np
 from basisfit.accumulate.engine import Engine
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.jit import loop
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.columns import Labels, level_text
 from basisfit.data.expression import Expression
@@ -74,8 +75,9 @@ class Range(NamedTuple):
     leap: Vector | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Correlation(ABC):
+    _: KW_ONLY
     #: The white part's share of the variance.
     white: float = 0.5
     #: The time in which each of the shared parts fades by a factor of e, and their shares, which add up to 1.

@@ -5,16 +5,17 @@ moved rows is then a Gauss–Newton step for the sum of squared distances (Britt
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.deviations import sigma_key
 from basisfit.data.expression import quoted
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.noise.loss import NORMAL_MEDIAN
 
 #: Slopes are central differences over this share of an input's standard deviation.
@@ -32,7 +33,7 @@ class Nearest(NamedTuple):
     slopes: Matrix
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Projection:
     """Onto one curve. It holds no rows, as it is sent to wherever those are."""
 

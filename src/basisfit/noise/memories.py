@@ -1,12 +1,13 @@
 """Serial noise that one time constant does not describe. Each form starts from the best that has only one."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar, Self
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.noise.correlation import Range
 from basisfit.noise.serial import LEAST_ODDS, MOST_ODDS, Serial, memory_range, outlasting, white_share
 
@@ -20,7 +21,7 @@ LEAST_SPAN = 5.0
 FAR_LONGER = 4.4
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Rival(Serial):
     #: What it must add to twice the log likelihood. It is small where the form widens the errors.
     cost: ClassVar[float]

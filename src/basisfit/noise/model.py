@@ -8,6 +8,7 @@ import numpy as np
 from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.passes import accumulate, engine_for
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.expression import Expression
 from basisfit.data.rows import AnyRows, Rows
@@ -33,7 +34,7 @@ AUTO, INDEPENDENT = NoiseRequest(auto=True), NoiseRequest()
 UNCORRELATED = NoiseRequest(auto=True, correlated=False)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Noise:
     """Rows have the covariance D R D, where R is the correlation and D² is variance · level / weight."""
 

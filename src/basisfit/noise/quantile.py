@@ -5,13 +5,14 @@ row pulls with the variance c² τ (1 − τ), whatever the noise is like.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Vector, typical_size
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.expression import Expression
 from basisfit.noise.model import Noise
@@ -51,7 +52,7 @@ class Residuals(NamedTuple):
         return bool(np.var(sizes + np.log(self.batch.root_weights)) < np.var(sizes) * (1 + 4 / len(sizes)))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Spread:
     """How thinly rows lie about the quantile, relative to one another: the root of a product of levels."""
 
@@ -75,7 +76,7 @@ class Spread:
         return replace(self, levels=(*self.levels, level), inputs=both, doubt=self.doubt + doubt)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Working:
     """Turns rows into working rows, on which least squares takes one Newton step from the `curve`."""
 
@@ -148,7 +149,7 @@ def _crowding(first: float, rank: float, last: float, n: int) -> float:
     return max(1.0, normal.pdf(middle) * (high - low) / (last - first))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class WorkingNoise(Noise):
     """That of working rows, which carry their own variances."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,9 +10,11 @@ import numpy as np
 from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.engine import Engine, Nonzero
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.expression import Expression
-from basisfit.data.rows import AnyRows, label_key
+from basisfit.data.recipe import label_key
+from basisfit.data.rows import AnyRows
 from basisfit.noise.correlation import Columns, Correlation, Places, Range, series_numbers
 
 #: Of the shared part, as logarithms. Some white noise keeps two rows at one time apart.
@@ -42,7 +44,7 @@ def white_share(log_odds: float) -> float:
     return 1 / (1 + math.exp(log_odds))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Serial(Correlation):
     time: Expression
     by: Expression | None = None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from basisfit.basis.knots import apart, place_edges
 from basisfit.basis.protocol import Space
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels, level_text
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
-from basisfit.data.rows import Recipe, label_key
+from basisfit.data.recipe import Recipe, label_key
 from basisfit.data.survey import Survey
 from basisfit.model.design import INTERCEPT, Design, Piece
 from basisfit.noise.loss import NORMAL_MEDIAN
@@ -42,7 +43,7 @@ UNBOUNDED, BOUNDED = (31.0, 1.0, 1.0), (2.25, 0.7785, 0.4778)
 MOST_LEVELS = 200
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Level:
     """The logarithm of a row's variance, relative to the mean, is `design` times `theta`."""
 

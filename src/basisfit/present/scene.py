@@ -10,6 +10,7 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, Range
 from basisfit.data.expression import Expression
 from basisfit.data.rows import Rows
@@ -81,7 +82,7 @@ class FittedRows:
         return not estimate.recipe.weights or self.batch.weights is not None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Scene:
     """A fit with its rows. `survey` is of the data that the user gave, if any."""
 

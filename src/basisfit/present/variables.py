@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, Range
 from basisfit.data.columns import Labels
 from basisfit.data.dates import Origin
@@ -22,7 +22,7 @@ YEAR, WEEK = 365.2425, 7.0
 CURVE_CYCLES, TERM_CYCLES = 15, 3
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Variable:
     """A number, a date in days, or a factor, whose values are then positions in its levels."""
 

@@ -1,13 +1,13 @@
 """A function to draw: the whole curve, or one term's share of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.basis.structure import Piecewise
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, Range
 from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.present.variables import Variable, variables_of
@@ -25,7 +25,7 @@ NARROW = 500
 Point = Mapping[Variable, Vector | float]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class View(Curve):
     """A curve along the variables that a picture has. `at` and `band` are on its `scale`."""
 

@@ -1,20 +1,20 @@
 """The box that the fitted rows span: the range of each number, and the levels of each factor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
 from basisfit.data.expression import quoted
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.result.curve import rows_at
 from basisfit.result.estimate import Estimate
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Domain:
     """A point has a value for each of the `columns`, and then the position of its level in each factor."""
 

@@ -13,7 +13,7 @@ from basisfit.core.memory import check_memory
 from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.errors import BasisfitError, warn
 from basisfit.model.design import Design
 from basisfit.model.terms import MOST_COEFFICIENTS

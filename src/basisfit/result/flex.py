@@ -1,15 +1,14 @@
 """The uncertainty of a low-rank term's curves, which its few coefficients cannot express."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from basisfit.basis.lowrank import ProductColumns
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tangents:
     """How the term moves as a mode is added to one of its curves: by that mode times the product's other curves."""
 
@@ -39,7 +38,7 @@ class Tangents:
         return out
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Flex:
     """As `Drift` is for one searched parameter, for all those of one term's curves."""
 

@@ -5,19 +5,20 @@ A spline goes on as a straight line. The process that its penalty stands for, an
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.core.tails import two_sided
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Wander:
     """Of one spline. It adds to the variance as a kernel's gap does."""
 

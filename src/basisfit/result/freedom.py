@@ -1,10 +1,11 @@
 """Degrees of freedom that differ from one answer to another, as some rest on few clusters or on a few noisy rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 
 #: A variance that is hardly known is still bounded by the rows' own spread, which Student's t would forget.
 LEAST_DOF = 2.0
@@ -12,7 +13,7 @@ LEAST_DOF = 2.0
 MOST_DOUBTS = 50_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Freedom:
     """An answer with the coordinates c has a variance of about cᵀ whole c.
 

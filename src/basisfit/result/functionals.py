@@ -7,13 +7,14 @@ searched for, and from what a kernel's centres cannot express.
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, spans
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
 from basisfit.data.jets import NO_JETS, Jets
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 MOST_GAP_ROWS, GAP_BLOCK = 1024, 128
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Functional:
     """Several sums at once. Sum j is Σᵢ weights[i, j] curve(row i · sums + j)."""
 

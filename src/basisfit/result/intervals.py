@@ -9,7 +9,7 @@ import numpy as np
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.data.table import Table
 from basisfit.errors import BasisfitError
 from basisfit.io import with_columns

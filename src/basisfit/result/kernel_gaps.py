@@ -7,7 +7,7 @@ functions that a choice of size left out.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from basisfit.basis.kernel.function import KernelFunction
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design, Piece
@@ -45,7 +46,7 @@ def centre_factor(space: KernelColumns, nugget: Vector | None = None) -> Matrix:
         return nudged_cholesky(among, NUDGE)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Gap:
     """Of one kernel, or of a product that holds some."""
 

@@ -1,18 +1,18 @@
 """The part of the uncertainty of very many levels that no dense root could hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.sparse import SparseRows
 from basisfit.solve.levels.covariance import Staged
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LevelErrors:
     """What θ's covariance has beyond that of `Posterior.root`: that of the levels, were the other terms known."""
 

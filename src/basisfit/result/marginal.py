@@ -1,16 +1,15 @@
 """How an input's fitted values are distributed, in few numbers and without the rows."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 
 #: Each bin of this many distinct values or more gives way to this many nodes.
 LEAST_VALUES, NODES = 8, 4
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Marginal:
     """Rising values, or the positions of levels, and the share of the rows that each stands for."""
 

@@ -11,7 +11,7 @@ from basisfit.data.batch import Batch, Range
 from basisfit.data.columns import level_text
 from basisfit.data.dates import Origin
 from basisfit.data.expression import quoted
-from basisfit.data.rows import Recipe, label_key
+from basisfit.data.recipe import Recipe, label_key
 from basisfit.data.sample import thinned
 from basisfit.data.table import Chunk, Table, Wanted
 from basisfit.errors import BasisfitError, warn

@@ -1,7 +1,7 @@
 """How sure a fit is of its coefficients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from basisfit.accumulate.dense import Dense
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.model.design import INTERCEPT, Design, Piece
 from basisfit.model.strands import Compact
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 HARMLESS_BIAS = 1 / 3
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Drift:
     """A searched parameter that is larger by s moves the curve by s Ψ slopes, where Ψ is the tangent `design`.
 
@@ -77,7 +78,7 @@ class Drift:
         return replace(self, root=self.root * factor)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Posterior:
     """In units of `variance`, θ has the covariance AAᵀ with A = root · inflation, and `coef` has coef_root for A."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
 
@@ -24,7 +25,7 @@ class Component:
     penalty: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RandomEffects:
     components: tuple[Component, ...]
     #: The covariance of the logarithms of their variances, and last of the noise's.
@@ -47,7 +48,7 @@ class RandomEffects:
         return np.maximum(np.where(found > 0, found, np.inf), LEAST_DOF)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Unfitted:
     """The variance of a random term at levels that the fit has not seen, were its coefficients' variance 1."""
 

@@ -4,16 +4,17 @@ The left side is monotone, so undoing it carries quantiles over: the curve becom
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from functools import reduce
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.data.algebra import call, slope
 from basisfit.data.expression import Expression, quoted
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.errors import BasisfitError
 from basisfit.noise.families import Family
 from basisfit.result.estimate import Estimate
@@ -33,7 +34,7 @@ class Step(NamedTuple):
         return self.inverse.evaluate({VALUE.name: values})
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Scale:
     """What results are given as: `quantity`, which the `steps` make of the formula's `left` side."""
 
@@ -70,10 +71,11 @@ class Scale:
         return np.abs(slope(self.left, name).evaluate({name: self.undone(values)}))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class MeanScale(Scale):
     """A family's mean, which is what its link makes of the curve."""
 
+    _: KW_ONLY
     family: Family
 
     statistic = "mean"

@@ -7,7 +7,7 @@ import numpy as np
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Indices
 from basisfit.data.batch import Batch
-from basisfit.data.rows import label_key
+from basisfit.data.recipe import label_key
 
 #: Levels compete if their means hold more than this share of the variance of an input.
 MOST_TAKEN = 0.25

@@ -1,12 +1,12 @@
 """The sizes that growing splines may take: where they start, and each step from there."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 from basisfit.basis.protocol import Basis
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.loop.job import Job
 from basisfit.model.learning import count_dense, count_levels
 from basisfit.model.terms import Formula
@@ -50,7 +50,7 @@ class Room(NamedTuple):
     partners: int
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Ladder:
     job: Job
     formula: Formula

@@ -5,7 +5,7 @@ The working rows are those of Oh, Lee and Nychka (2011), with the noise that cal
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from basisfit.basis.kernel import kernels_among
 from basisfit.basis.lowrank import lowranks_among
 from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.sample import thinned
 from basisfit.errors import BasisfitError, held_warnings, warn
@@ -116,7 +117,7 @@ class _Round(NamedTuple):
     noise: Noise
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Fitter:
     job: Job
     pinball: Pinball

@@ -6,7 +6,6 @@ can reach the answer is tried first. Each iteration is judged by its residual in
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.core.threads import serial_blas
 from basisfit.data.sample import sample_positions
 from basisfit.solve.iterative import NotConverged, conjugate_residuals
@@ -34,7 +34,7 @@ MOST_NUDGE = 1e-2
 Preconditioner = Callable[[Matrix], Matrix]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Dual:
     #: K[rows, columns] in Fortran order, in a given precision. Each is a slice or an array of positions.
     block: Callable[[Any, Any, Any], Matrix]

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
+from basisfit.core.record import record
 from basisfit.solve.problem import Contradiction, Problem, Solution
 
 #: The search ends after this many rounds, or this many that do not halve the deepest dip.
@@ -31,7 +32,7 @@ WIDESPREAD = 0.1
 SAME_PLACE = 0.02
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Nonnegative:
     """For each cell c and every u in [0, 1]: offset + Σₖ uᵏ (table[c, k] @ curve @ θ) ≥ 0."""
 

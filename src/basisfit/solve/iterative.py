@@ -1,17 +1,17 @@
 """Preconditioned iterations. Each gives an answer that has converged, or raises NotConverged."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 
 #: The exact check may find this many times the excess that the rough steps aimed for.
 SLACK = 4.0
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Quadratic:
     """The objective J(v) = J(0) − 2 bᵀv + vᵀHv."""
 

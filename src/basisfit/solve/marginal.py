@@ -15,6 +15,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.threads import ordered_map
 from basisfit.solve.likelihood import misfit
 from basisfit.solve.newton import Newton
@@ -114,7 +115,7 @@ class _Block(NamedTuple):
     slopes: list[Slopes]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Marginal(Generic[Part]):
     covariances: Sequence[Part]
     y: Vector

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, upper_triangle
+from basisfit.core.record import record
 from basisfit.solve.doubt import Steps, nested_doubt
 from basisfit.solve.likelihood import allowing_scatter
 
@@ -84,7 +85,7 @@ def swinging(criterion: Criterion, rss: Vector, edf: Vector, leverages: Vector) 
     return errors > np.maximum(np.minimum.accumulate(errors, axis=-1) * (1 + 1e-6), STEADY**2 * noise)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Nest:
     """Least squares on [Φ y], where column j belongs to a model only if its sizes reach levels[:, j]."""
 

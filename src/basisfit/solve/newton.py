@@ -1,12 +1,12 @@
 """Newton's method within bounds, for every search over continuous parameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 
 #: Where there are many parameters, each is damped by this share of its gradient.
 DAMPING = 0.3
@@ -28,7 +28,7 @@ class Trial(Protocol):
 AnyTrial = TypeVar("AnyTrial", bound=Trial)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Newton(Generic[AnyTrial]):
     at: Callable[[Vector], AnyTrial]
     low: Vector

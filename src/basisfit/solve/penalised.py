@@ -1,11 +1,11 @@
 """A penalised solve whose weights are given or chosen, ridge included."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.solve.efficiency import choose_plain_weights
 from basisfit.solve.pins import conditioned, observed
 from basisfit.solve.problem import IllConditioned, Problem, Solution
@@ -14,7 +14,7 @@ from basisfit.solve.reml import Smoothing, choose_weights
 Solver = Callable[[Problem, Vector | None], Solution]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Penalties:
     """Σⱼ weightⱼ Σₖ diagonals[j, k] φₖ², where θ = rotation @ φ. A weight of None is to be chosen."""
 

@@ -6,11 +6,11 @@ non-uniform FFT gives those on the whole grid.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, spans
+from basisfit.core.record import record
 from basisfit.core.threads import ordered_map
 from basisfit.solve.stacked import stacked_cholesky
 
@@ -22,7 +22,7 @@ ACCURACY, LEAST_NEW = 1e-8, 1e-6
 MOST_SUMS, SOLVED_TOGETHER = 1_500_000, 2_048
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Series:
     """Rows that are multiplied by √w already."""
 

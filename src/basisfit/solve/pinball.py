@@ -4,12 +4,12 @@ Where many curves share the least loss, as the median of an even count does, thi
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, typical_size
+from basisfit.core.record import record
 from basisfit.solve.factors import solver
 from basisfit.solve.problem import IllConditioned
 
@@ -69,7 +69,7 @@ class Stacked(NamedTuple):
         return np.split(values, [len(values) - self.lower.values.shape[1]])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Programme:
     """Minimise Σ max(above · r, −below · r) + ½ zᵀ curvature z − pull · z, where r = y − Xz."""
 

@@ -1,12 +1,13 @@
 """What the solvers take and give."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 
 #: The normal equations are trusted, after one step of refinement, up to this `Solution.condition`.
 MOST_CONDITION = 1e9
@@ -14,7 +15,7 @@ MOST_CONDITION = 1e9
 PIN_WEIGHT = 1e4
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Problem:
     """Least squares in summary: ‖√W (y − Φθ)‖² = vᵀ gram v, where v = (θ, −1)."""
 
@@ -102,7 +103,7 @@ class Problem:
         return shares + (total - shares.sum()) / len(shares)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Optimum:
     """The θ that minimises ‖√W (y − Φθ)‖² + θᵀSθ."""
 
@@ -112,7 +113,7 @@ class Optimum:
     rss: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Solution(Optimum):
     """With what a direct method finds on the way."""
 

@@ -5,7 +5,7 @@ Every penalty is diagonal, so its determinant and all the traces are sums over c
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.solve.factors import SMALL, Factor, inverse_root
 from basisfit.solve.likelihood import Misfit, misfit
 from basisfit.solve.newton import Newton
@@ -130,7 +131,7 @@ def first_steps(below: Vector, above: Vector, thorough: bool) -> Vector:
     return np.arange(first, max(above.min() - 10, first + 1), 3) if thorough else np.array([-3, 1, 5])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Likelihood:
     problem: Problem
     diagonals: Matrix
@@ -214,7 +215,7 @@ class _Likelihood:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RestrictedFit:
     #: log λ.
     parameters: Vector

@@ -7,12 +7,12 @@ span of a set of columns is always found by elimination first, and only then mea
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.solve.doubt import Doubt, akaike_weights
 from basisfit.solve.likelihood import allowing_scatter
 
@@ -23,7 +23,7 @@ MOST_CHOSEN = 300
 CHANGES, VISITS = 5, 12
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Span:
     """What some columns span: `basis` is the columns times `inverse`, with ones at `pivots` and zeros beyond."""
 
@@ -63,7 +63,7 @@ def _eliminated(rows: Matrix, row: Vector, pivot: int) -> Matrix:
     return left
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Stepwise:
     """Least squares of `y` on some columns of `design @ dictionary`, which stand for `n` rows."""
 

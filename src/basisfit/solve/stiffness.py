@@ -4,12 +4,11 @@ The logarithms of neighbouring stiffnesses are tied by a heavy-tailed prior, so 
 likelihood pays for a change. The noise level is 1.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.solve.factors import SMALL
 from basisfit.solve.newton import Newton
 
@@ -21,7 +20,7 @@ SOFTEST, STIFFEST = 1e-14, 1e6
 LEAST_GAIN, QUICK_BENDS = 0.1, 100
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Bending:
     """Least squares in θ, with the penalty Σ stiffnessⱼ (bends @ θ)ⱼ² / lengthsⱼ."""
 
@@ -92,7 +91,7 @@ class Bending:
         return np.array([each, np.roll(each, 1)])[:, 0 if self.cyclic else 1 :]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Bent:
     bending: Bending
     #: Log stiffnesses, and −2 log of their restricted likelihood times their prior.

@@ -1,20 +1,20 @@
 """Products with K(points, centres) that never hold it whole. These are by NumPy, and faster ways extend them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.kernel.function import MATERN, KernelFunction
 from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.record import record
 from basisfit.core.threads import ordered_map
 
 #: A thread takes about this many values of K at a time.
 TASK_ENTRIES = 4_000_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Products:
     """By NumPy, in float64 whatever `real` allows. Points and centres are those of `function`."""
 

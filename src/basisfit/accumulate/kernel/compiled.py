@@ -1,19 +1,18 @@
 """Products with K by compiled loops on the CPU."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from basisfit.accumulate.kernel.base import Products, shape_of
 from basisfit.core.arrays import Matrix, Vector, aligned
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.threads import ordered_map
 
 #: The bytes of one input in a tile of centres, and of the block of K that waits between its two products.
 TILE_BYTES, BLOCK_BYTES = 2_048, 200_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Compiled(Products):
     """For the stationary kinds."""
 

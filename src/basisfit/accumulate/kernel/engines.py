@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from basisfit.basis.kernel import KernelColumns
 from basisfit.basis.kernel.waves import Modes
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.errors import warn
 from basisfit.model.design import Design, space_coefficients
@@ -47,7 +47,7 @@ def _usable(device: str) -> str:
     return "cpu" if reason else device
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Split(Dense):
     #: The kernel's piece.
     index: int
@@ -82,7 +82,7 @@ class _Split(Dense):
         """`project` for the same."""
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class OnCentres(_Split):
     products: Products
 
@@ -93,7 +93,7 @@ class OnCentres(_Split):
         return self.products.transposed(self.space.function.points(batch.take(self.space.inputs)), values)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class OnWaves(_Split):
     """Its sums are the spectra of the weights and of the other weighted columns, then those columns' AᵀWA."""
 

@@ -1,12 +1,12 @@
 """Sums over the rows for a kernel's Fourier modes, by the non-uniform FFT. ΦᵀWΦ is Toeplitz in the modes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.kernel.waves import Modes
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 
 #: The error of a transform, relative to the sum of its terms' sizes. Rounding t allows no less than the
@@ -14,7 +14,7 @@ from basisfit.data.batch import Batch
 PRECISION, PRECISION_PER_MODE = 1e-13, 4e-16
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Transforms:
     """Φ holds the space's functions after the constant."""
 

@@ -5,12 +5,12 @@ merged from there, as in an external sort.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.accumulate.levels import loops
 from basisfit.core.arrays import Indices, Vector, read_only
+from basisfit.core.record import record
 from basisfit.core.scratch import is_stowed, release, stowed
 from basisfit.core.sparse import BLOCK_ENTRIES, SparseRows, even_spans
 
@@ -23,7 +23,7 @@ MOST_RUNS, MOST_GROWTH = 48, 3
 Loose = tuple[Indices, Indices, Vector]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Pairs:
     """A sparse matrix, as the sum of its parts."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from basisfit.accumulate.local.engine import LocalEngine
 from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Indices, Matrix, Vector, read_only, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.simd import LANES
 from basisfit.core.sparse import SparseRows
 from basisfit.core.threads import blas_for
@@ -27,7 +27,7 @@ from basisfit.model.strands import Compact
 BLOCK_ENTRIES = 200_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LevelSums:
     """With A = [1  X  y − centre]. The cells are in the order of the groups, and within each of its strands."""
 
@@ -89,7 +89,7 @@ class _Part(NamedTuple):
     pairs: Pairs
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Summer:
     """It holds no rows, as its methods are sent to wherever those are."""
 

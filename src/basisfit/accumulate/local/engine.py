@@ -6,7 +6,6 @@ spaces' own functions, which are sparse, and only then combined into the design'
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from basisfit.accumulate.local.runs import Margin, Runs, dense_runs, margin_of
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Matrix, Vector, aligned, read_only, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.threads import ordered_map
 from basisfit.data.batch import Batch
 from basisfit.data.table import CHUNK_ROWS
@@ -28,7 +28,7 @@ MOST_SPREAD = 520
 BAND_ENTRIES, BAND = 100_000, 16
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Tensor:
     """Every product of these spaces' functions. It spans the pieces whose margins are among them."""
 
@@ -61,7 +61,7 @@ def local_engine(design: Design) -> "LocalEngine | None":
     return engine if blocks and 3 * engine.run_count**2 < design.size * (design.size / 10 + 10) else None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LocalEngine(Engine):
     """The raw functions are those of the blocks, then the `dense` pieces' columns as they are."""
 

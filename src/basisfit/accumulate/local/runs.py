@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -12,6 +11,7 @@ from basisfit.accumulate.local import RUN
 from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Indices, Matrix, aligned, read_only
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 
 
@@ -50,7 +50,7 @@ class Runs(NamedTuple):
         return count
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Margin(ABC):
     space: Space
     #: How many neighbouring functions can be nonzero on a row.
@@ -81,7 +81,7 @@ class _DenseMargin(Margin):
         dense_runs(self.space.evaluate(batch.take(self.space.inputs)), offset, runs)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _IndicatorMargin(Margin):
     indicators: Indicators
 
@@ -91,7 +91,7 @@ class _IndicatorMargin(Margin):
         indicate(self.indicators.codes(batch.values[self.space.inputs[0]]), offset, *runs)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _PiecewiseMargin(Margin):
     piecewise: Piecewise
 

@@ -6,7 +6,6 @@ functions is a sum of two others, so ΦᵀΦ often follows from far fewer sums t
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -19,6 +18,7 @@ from basisfit.accumulate.separable.program import Program
 from basisfit.basis.structure import Axis, Recurrence, Separable
 from basisfit.core.arrays import Indices, Matrix, Vector, aligned, read_only
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.model.design import Design
 
@@ -65,7 +65,7 @@ def _is_series(axis: Axis, columns: Indices) -> bool:
     return whole and isinstance(axis, Recurrence) and axis.doubled() is not None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class SeparableEngine(Engine):
     """Column j is the product over axes a of function columns[j, a]."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,9 +9,10 @@ from basisfit.basis.interpolant.sparse import Entries, SparseSpace
 from basisfit.basis.structure import Piecewise, Tensor
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Knots:
     """B-splines on knots that may repeat, as each end does degree + 1 times. Beyond the ends they are straight."""
 
@@ -61,7 +61,7 @@ class Knots:
         return Piecewise(self.edges, origins, 1 / widths, found[0][0], polynomials)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class GridSplines(SparseSpace):
     """Every product of one B-spline along each input, the last varying fastest."""
 

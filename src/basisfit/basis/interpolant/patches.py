@@ -7,7 +7,6 @@ margin, so the surface meets them all (Wendland, "Fast evaluation of radial basi
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
@@ -18,6 +17,7 @@ from basisfit.basis.interpolant.sparse import Entries, SparseSpace
 from basisfit.core import tree
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.tree import Array, Coefficient, Form, Index, Named, Namer, Node, add, call, less, times
 
 #: A weight reaches this many half-widths from the middle of its cell.
@@ -28,7 +28,7 @@ FALL = np.polynomial.Polynomial([1, 0, 0, -10, 15, -6])
 Orders = tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Patches(SparseSpace):
     """Each patch has a function for each of its centres, and then its monomials. All are times its share."""
 

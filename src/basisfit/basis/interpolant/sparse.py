@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from basisfit.basis.protocol import Coding, Space
 from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.memory import check_memory
+from basisfit.core.record import record
 
 #: Rows are taken so many at a time that their nonzero values stay near this count.
 BLOCK_ENTRIES = 60_000
@@ -65,7 +65,7 @@ class SparseSpace(Space):
         return Summed(self, coefficients)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Summed(Space):
     """One function: a sparse space's, each times its coefficient. It is evaluated, and never fitted."""
 

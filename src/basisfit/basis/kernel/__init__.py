@@ -17,9 +17,10 @@ from basisfit.basis.protocol import Basis, Coding, Setting, Space, Weight
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import EPSILON, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
-from basisfit.data.rows import label_key
+from basisfit.data.recipe import label_key
 from basisfit.data.sample import sample_positions
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
@@ -237,7 +238,7 @@ def spreads(survey: Survey, keys: Sequence[str]) -> Vector:
     return np.array(found)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class KernelColumns(Space):
     """1, then K(x, z) for each centre z. The latter are the textbook columns."""
 

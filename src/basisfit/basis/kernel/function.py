@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from basisfit.basis.kernel.warp import Warp
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Indices, Matrix, Vector, spans
+from basisfit.core.record import record
 from basisfit.data.columns import Labels
 from basisfit.errors import BasisfitError
 
@@ -33,7 +34,7 @@ BLOCK_ENTRIES = 16_384
 NEGLIGIBLE = 1e-8
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Detail:
     """A second kernel that is added to the first, for what varies on other scales."""
 
@@ -42,7 +43,7 @@ class Detail:
     width: Vector
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class KernelFunction:
     """A kernel of *points*, which are rows of (u − origin) / width.
 

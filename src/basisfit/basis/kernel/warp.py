@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.survey import Survey
 
 #: The rank is smoothed into this many steps, each this many times as wide as its stretch of the values.
@@ -18,7 +19,7 @@ STRAIGHT = 0.02
 LEAST_VALUES = 4
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Warp:
     """Σ heightsⱼ gⱼ((x − centresⱼ) / scalesⱼ), where g₀(t) = t, g₁(t) = asinh t, and the rest are t / √(1 + t²)."""
 

@@ -5,7 +5,6 @@ K(x, z) ≈ Σⱼ varianceⱼ φⱼ(x) φⱼ(z), so the penalty θᵀKθ becomes
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from basisfit.basis.kernel.warp import chained
 from basisfit.basis.protocol import Coding, Space
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 
 if TYPE_CHECKING:
     from basisfit.core.tree import Form, Namer, Node
@@ -56,7 +56,7 @@ def column_count(modes: Sequence[int]) -> int:
     return 2 * len(half_lattice(modes)) - 1 if volume < 1e5 else math.ceil(volume)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Modes(Space):
     """1, then cos(j·t) for each row j of `lattice`, then sin(j·t) for each but the first, which is 0.
 

@@ -18,10 +18,11 @@ from basisfit.basis.protocol import Basis, Setting, Space
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix, Vector, binary_scales
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.algebra import REST
 from basisfit.data.batch import Range
 from basisfit.data.expression import Expression
-from basisfit.data.rows import label_key
+from basisfit.data.recipe import label_key
 from basisfit.data.survey import Survey
 from basisfit.data.table import listed
 from basisfit.errors import BasisfitError
@@ -31,7 +32,7 @@ INTERCEPT_VARIABLE = "#intercept"
 UNBOUNDED = -math.inf, math.inf
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Outline:
     """What a basis is on given data, short of the values of its parameters."""
 

@@ -16,6 +16,7 @@ from basisfit.basis.options import call_text
 from basisfit.basis.protocol import Basis, Coding, Setting, Space
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.survey import Survey
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class Quotient(Basis):
         return Quotients.on(x.text, survey.distinct(x.text), np.array(self.poles, complex), self.numerator)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Quotients(Space):
     """Function k is the last times scaleₖ (x − nodeₖ₋₁), over its own poles' factors. Before the first stands 1."""
 

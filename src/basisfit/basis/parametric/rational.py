@@ -18,6 +18,7 @@ from basisfit.basis.parametric.space import Parametrised
 from basisfit.basis.parametric.template import Template, input_name
 from basisfit.basis.protocol import Sizing
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.algebra import ONE, ZERO
 from basisfit.data.batch import Range
 from basisfit.data.expression import Expression
@@ -31,7 +32,7 @@ MOST_RATIONAL_DEGREE = 20
 MOST_CHOSEN = 20
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class RationalFunctions(Parametrised):
     """1, and Tₖ(u) / Q(u) up to the numerator's degree, with u in [−1, 1] on the data.
 

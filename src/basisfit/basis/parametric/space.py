@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from basisfit.basis.parametric.template import Template, input_name
 from basisfit.basis.protocol import Coding, Space, Tangent
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.algebra import REST, substituted
 from basisfit.data.expression import Expression
 
@@ -24,7 +25,7 @@ OFFSET_NAME = "Offset"
 _LADDER = np.outer([-1, 1], 4.0 ** np.arange(-10, 11)).ravel()
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Parametrised(Space):
     """1 and the functions, each scaled to about 1 by a power of two. With `by`, the last input is its labels."""
 

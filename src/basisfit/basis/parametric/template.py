@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Matrix
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.algebra import WAVES, ZERO, Tape, gradient, slope
 from basisfit.data.expression import Expression
 from basisfit.data.jets import Jets
@@ -39,7 +39,7 @@ class Slot(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Template:
     """Σ linearⱼ functionsⱼ(inputs, searched). A function whose `linear` name is REST has the coefficient 1.
 

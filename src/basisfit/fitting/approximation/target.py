@@ -1,7 +1,7 @@
 """A function as the subject of a search: each trial samples it, and is checked between the samples."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from basisfit.basis.protocol import Basis, Setting
 from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
 from basisfit.data.sample import sample_positions
@@ -37,7 +38,7 @@ POLE_ROUNDS = 3
 EXCESS, MOST_EXCHANGES = 1e-4, 6
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Target(Subject):
     """`job` is on a first look at the function."""
 

@@ -5,7 +5,7 @@ anything unusual about it is left for an ordinary fit, which says what is wrong 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.survey import Survey
 from basisfit.fitting.groups.suspects import surprises
@@ -43,7 +44,7 @@ def can_batch(formula: Formula) -> bool:
     return not any(b.smooth or b.sizing() or b.parameters() or b.equates for b in formula.bases())
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Batched(Together):
     design: Design
     #: From θ to the textbook coefficients of the mapped inputs.

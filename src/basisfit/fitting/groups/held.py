@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector, spans
+from basisfit.core.record import record
 from basisfit.data.batch import joined
 from basisfit.data.codes import check_codes, extremes
 from basisfit.data.columns import Column, Kind, Labels, Level, Times
@@ -24,7 +25,7 @@ MOST_VALUES = 500_000_000
 Key = Level | tuple[Level, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Held:
     """Group i is keys[i], and has the rows order[starts[i] : starts[i + 1]]. No order is 0, 1, 2, …."""
 

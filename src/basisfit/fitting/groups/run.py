@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from basisfit.core.progress import Progress, ProgressOption
+from basisfit.core.record import record
 from basisfit.data.columns import Times
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
-from basisfit.data.rows import Recipe, Rows
+from basisfit.data.recipe import Recipe
+from basisfit.data.rows import Rows
 from basisfit.data.table import Table, distinct_names
 from basisfit.errors import BasisfitError, held_warnings, warn
 from basisfit.fitted import Fit
@@ -37,7 +39,7 @@ from basisfit.noise.model import AUTO, INDEPENDENT, NoiseRequest
 LEAST_TOGETHER = 8
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Builder:
     """Fits one held group. It keeps no reference to the caller's data."""
 

@@ -5,7 +5,7 @@ Those whose result is in any doubt try again with many more draws, and in the en
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from basisfit.basis.parametric import INTERCEPT_VARIABLE, Outline, Parametric, parametric_among
 from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.algebra import Tape, slope
 from basisfit.data.batch import Batch
 from basisfit.errors import warn
@@ -59,7 +60,7 @@ class _Answers(NamedTuple):
     residuals: Matrix
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Searched(Together):
     basis: Parametric
     outline: Outline

@@ -11,7 +11,7 @@ import numpy as np
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
-from basisfit.data.rows import Recipe, label_key
+from basisfit.data.recipe import Recipe, label_key
 from basisfit.errors import BasisfitError, held_warnings
 from basisfit.fitted import Fit
 from basisfit.noise.cluster import set_points

@@ -3,17 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.memory import reuse_freed_memory
+from basisfit.core.record import record
 from basisfit.core.threads import ordered_map
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels, Times
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.data.survey import LARGEST
 from basisfit.errors import BasisfitError
 from basisfit.fitting.groups.held import Held
@@ -43,7 +43,7 @@ class Estimates(NamedTuple):
         return Estimates(*(each[..., which] for each in self))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Together(ABC):
     recipe: Recipe
     #: How many numbers each group's fit finds.

@@ -1,13 +1,13 @@
 """How far each curve's residuals are from independent noise of one level, on the scale of `groups.suspects`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
-from basisfit.data.rows import label_key
+from basisfit.data.recipe import label_key
 from basisfit.fitting.groups.suspects import alike_surprise, greatest, level_surprise
 from basisfit.loop.job import Job
 from basisfit.noise.cluster import set_points
@@ -15,7 +15,7 @@ from basisfit.search.noise.screen import MOST_GROUPINGS, RUN, time_lines, waves
 from basisfit.search.noise.suspects import LEAST_ROWS
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Screen:
     """What the rows alone settle."""
 

@@ -4,7 +4,7 @@ A curve with anything unusual about it is left for an ordinary fit, which says w
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.errors import BasisfitError
 from basisfit.fitting.finish import is_far_from_one
@@ -62,7 +63,7 @@ class Trial(NamedTuple):
         return 1 - np.outer(self.spectral.diagonal, self.weight) * (self.spectral.root**2 @ self.kept)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Shared:
     """The rows that the curves have."""
 

@@ -1,12 +1,12 @@
 """Each curve's own degree or number of harmonics, by the rules of `search.sizes`."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.between import between_rows
 from basisfit.fitting.many.shared import EXACT, Shared, Trial
 from basisfit.fitting.many.spectral import Spectral
@@ -18,7 +18,7 @@ from basisfit.solve.nested import LeadingFits, swinging
 MOST_CONDITION = 1e9
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Nesting:
     """Of the one nested basis whose size is open, in a model with no penalty."""
 

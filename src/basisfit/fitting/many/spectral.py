@@ -4,12 +4,12 @@ With √W Φ = QR, and U diag(s) Uᵀ = R⁻ᵀSR⁻¹, a curve's fit is its coo
 1 / (1 + λs). Its restricted likelihood is then a few sums.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.model.learning import Learned
 from basisfit.solve import reml
@@ -30,7 +30,7 @@ class Smoothed(NamedTuple):
     converged: Vector
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Spectral:
     learned: Learned
     #: (rows × size): QU. Then θ = `root` @ z, and `textbook_root` gives the textbook coefficients.

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.fitting.many.shared import Shared, Trial
 from basisfit.fitting.many.spectral import Spectral
 from basisfit.search import splines
@@ -23,7 +23,7 @@ COMMON = 0.15
 BY_CHANCE = 20
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Growth:
     """Of the one spline whose size is open, which is a term by itself."""
 

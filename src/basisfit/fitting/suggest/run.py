@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.cached import cached_property
 from basisfit.core.progress import Progress
+from basisfit.core.record import record
 from basisfit.data.table import Table, distinct_names, listed
 from basisfit.errors import BasisfitError, warn
 from basisfit.fitted import Fit
@@ -35,7 +36,7 @@ LEAST_CYCLES = 2
 CYCLE_GAIN, CYCLE_PVALUE = 6.0, 0.2
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Question:
     """What `suggest` was asked."""
 

@@ -3,12 +3,13 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import polars as pl
 
+from basisfit.core.record import record
 
-@dataclass(frozen=True, eq=False)
+
+@record
 class Block:
     columns: Sequence[pl.Series]
     size: int

@@ -1,6 +1,6 @@
 """The programme of a quantile fit on rows that are held, in the moves that pins and a selection leave to θ."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from basisfit.accumulate.engine import Engine
 from basisfit.accumulate.passes import HELD_ROWS, engine_for
 from basisfit.core.arrays import Matrix, Vector, typical_size
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
 from basisfit.loop.shapes import Shapes
@@ -24,7 +25,7 @@ SHAPE_ROUNDS = 10
 SHAPE_COSTS = 0.1, 10.0, 1e3
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Moves:
     """θ moves by `root` @ z. That is the root of the least-squares solution, in which the columns are well scaled."""
 
@@ -102,7 +103,7 @@ def _within(free: Programme, y: Vector, constraints: Held, slack: Vector, pulls:
     return z
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _ByEngine:
     engine: Engine
     rows: Batch

@@ -1,13 +1,14 @@
 """One pass of a quantile fit. It keeps the rows near the curve, and of the others only their pull."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.accumulate.engine import Engine
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
 from basisfit.data.rows import Rows
@@ -70,7 +71,7 @@ class Gathered(NamedTuple):
     totals: Totals
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Gatherer:
     """It holds no rows, as its methods are sent to wherever those are."""
 

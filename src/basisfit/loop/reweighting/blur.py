@@ -9,7 +9,7 @@ posterior, and REML on the working rows settles where the likelihood with the ef
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from basisfit.accumulate.engine import Engine
 from basisfit.accumulate.passes import engine_for
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct
@@ -43,7 +44,7 @@ class Shape(NamedTuple):
     factors: Vector
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Blur:
     #: For each random term: its columns, and its coefficients' variances were the fixed terms known.
     engines: tuple[Engine, ...]

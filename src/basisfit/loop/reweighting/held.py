@@ -7,6 +7,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, upper_triangle
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.loop.reweighting.median import Window
@@ -22,7 +23,7 @@ NEARLY_WHOLE = 0.9
 ALONE = 1e-3
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class HeldWeigher(Weigher):
     """For a sample that is all the rows. It sums the products of their columns only if they are asked for."""
 

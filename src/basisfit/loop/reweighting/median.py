@@ -1,12 +1,12 @@
 """The exact median of more values than can be held, by narrowing a window around it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 
 BINS = 4_096
 MOST_KEPT = 100_000
@@ -28,7 +28,7 @@ class Window(NamedTuple):
         return (self.low + self.high) / 2
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Tally:
     """What a pass saw through a window. It depends on the values alone, not on how they came in chunks."""
 

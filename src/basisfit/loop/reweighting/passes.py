@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from basisfit.accumulate.dense import Dense, merge_triangles
 from basisfit.accumulate.engine import Engine
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.data.sample import thinned
@@ -39,7 +40,7 @@ class Totals(NamedTuple):
         return max(self.slopes / self.rows, 0.1)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Weighed:
     """The rows as seen from θ, each weighted by ψ(z) / z too."""
 
@@ -98,7 +99,7 @@ def _design_root(problem: Problem) -> Matrix:
     return np.diag(np.sqrt(problem.squares))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Weigher:
     """Makes the passes. It holds no rows, as its methods are sent to wherever those are."""
 

@@ -6,7 +6,7 @@ It knows no family, and no system: a round is whatever `fit` makes of a job.
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.loop.inference import Inference
@@ -40,7 +41,7 @@ MOST_PARAMETER_STEPS = 12
 CLEAR = 0.02
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Round:
     """A curve η, with its values on the sample."""
 
@@ -81,7 +82,7 @@ class Round:
         return math.inf if self.step is None else self.step.longest
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Scoring:
     job: Job
     #: The dispersion is 1, unless the rows decisively show more.

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.job import Job
 from basisfit.loop.reweighting.barrier import Barrier
@@ -27,7 +28,7 @@ LEAST_CAP, CAP_SHARE, CAP_DEVIANCES = 30.0, 0.02, 3.0
 LEAST_OBSERVED = 0.05
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Working:
     """Turns rows into working rows. It holds none, as it is sent to wherever those are."""
 

@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from basisfit.accumulate.passes import Sums, accumulate, residual_sums
 from basisfit.core.arrays import Matrix, Vector, times_triangle
 from basisfit.core.cached import cached_property
 from basisfit.core.double import Double
+from basisfit.core.record import record
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
@@ -32,10 +33,11 @@ QUICK_QR = 3e9
 MOST_ROUNDING = 1e-8
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Direct(Solved):
     """With the sums that it came from, which searches use again."""
 
+    _: KW_ONLY
     solution: Solution
     sums: Sums
     problem: Problem

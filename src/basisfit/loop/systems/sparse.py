@@ -2,7 +2,7 @@
 
 import math
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from basisfit.basis.interpolant.grid import GridSplines, Knots
 from basisfit.basis.interpolant.sparse import SparseSpace
 from basisfit.basis.protocol import Basis, Setting
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.job import Job, Options
 from basisfit.loop.solved import Inverse, Solved
@@ -19,8 +20,9 @@ from basisfit.model.terms import Formula
 from basisfit.solve.problem import Optimum
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Sparse(Solved):
+    _: KW_ONLY
     written: Formula
     space: SparseSpace
     rank: int

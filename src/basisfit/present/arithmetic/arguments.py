@@ -9,7 +9,7 @@ from basisfit.data.columns import level_text
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
 from basisfit.data.nodes import tree_of
-from basisfit.data.rows import label_key
+from basisfit.data.recipe import label_key
 from basisfit.result.estimate import Estimate
 from basisfit.result.scale import Scale
 

@@ -5,7 +5,6 @@ the data's range, which is stable at any degree (Reichel, "Newton interpolation 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,11 +12,12 @@ import numpy as np
 from basisfit.basis.structure import Recurrence
 from basisfit.core import tree
 from basisfit.core.arrays import Indices, Matrix
+from basisfit.core.record import record
 from basisfit.core.tree import Coefficient, Form, Named, Namer, Node, shortest
 from basisfit.data.batch import Range
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Nesting:
     factors: list[Node]
     #: Entry [j, k] is the coefficient of f₀ … fⱼ₋₁ in the recurrence's polynomial k.

@@ -1,12 +1,12 @@
 """The residuals as the checks see them, and what they might still depend on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.present.scene import FittedRows, Scene
 from basisfit.present.variables import Variable, ranks
@@ -16,7 +16,7 @@ from basisfit.result.estimate import Estimate
 MOST_INPUTS, MOST_LEVELS = 20, 30
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Direction:
     """Something that the residuals should not depend on: an input, or the fitted values."""
 
@@ -49,7 +49,7 @@ class Direction:
                 yield text if self.is_factor else f"near {text}", inside
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Leftovers:
     """Of the sample's rows."""
 

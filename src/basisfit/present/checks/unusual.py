@@ -1,10 +1,9 @@
 """Rows that sway the fit, or that lie far from it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.core.tails import student_quantile
 from basisfit.data.batch import Batch
 from basisfit.present.checks.leftovers import relative_variances
@@ -19,7 +18,7 @@ OPERATIONS = 5e10
 _REMEDIES = {"gaussian": 'discount them with loss="huber"', "poisson": 'allow for them with family="negbin"'}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Flagged:
     """How many rows passed a limit, and the worst few of them with their scores."""
 

@@ -1,13 +1,13 @@
 """Laying a variable along an axis: as numbers, logarithms, dates, levels, or the phase of a cycle."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Range
 from basisfit.present.plot.lettering import LONGEST_ENTRY, LONGEST_LABEL, literal, shortened
 from basisfit.present.variables import WEEK, YEAR, Variable, into_cycle
@@ -21,7 +21,7 @@ _CALENDAR: dict[float, tuple[str, Any, str]] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Ruler:
     """Positions are the variable's values, or where it is `folded`, those values moved into one cycle."""
 

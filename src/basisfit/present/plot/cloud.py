@@ -3,7 +3,6 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.jit import loop
+from basisfit.core.record import record
 from basisfit.data.batch import bounds
 from basisfit.present.plot.axis import Ruler
 from basisfit.present.scene import FittedRows, Scene
@@ -29,7 +29,7 @@ MOST_STRETCHES, LEAST_IN_STRETCH = 20, 30
 _SHADES = LinearSegmentedColormap.from_list("rows", ["#c8ced6", "#5d6877"])
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Density:
     """counts[i, j] rows lie between x[i] and x[i + 1], and between y[j] and y[j + 1]."""
 
@@ -38,7 +38,7 @@ class Density:
     counts: Matrix
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Cloud:
     """The places of the sample's rows, and the density of all the rows if they are more."""
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import cycle, product
 from typing import Any
 
@@ -13,6 +12,7 @@ from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, bounds
 from basisfit.data.sample import sample_positions
 from basisfit.errors import BasisfitError
@@ -56,7 +56,7 @@ def _views(scene: Scene, terms: list[View]) -> list[View]:
     return curved if additive and len(terms) > 1 and curved else [scene.view]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Summands:
     """Along a section, the curve is constant + weights @ functions."""
 
@@ -66,7 +66,7 @@ class Summands:
     constant: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Section:
     """The fit along one number, with any other inputs held still."""
 

@@ -1,10 +1,10 @@
 """What every panel is, and drawing several of them from one reading of the rows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from matplotlib.axes import Axes
 
+from basisfit.core.record import record
 from basisfit.present.plot.cloud import Cloud, Placement, clouds
 from basisfit.present.plot.lettering import LONGEST_LABEL, footnote, literal
 from basisfit.present.scene import Scene
@@ -17,7 +17,7 @@ PALETTE = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Panel:
     #: What it shows, in words.
     caption: str

@@ -1,7 +1,7 @@
 """A curve with its band and its rows, along one variable and perhaps for each level of a factor."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import cycle
 from typing import Any
 
@@ -12,6 +12,7 @@ from matplotlib.patches import Polygon
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import bounds
 from basisfit.data.deviations import sigma_key
 from basisfit.present.plot.axis import Ruler
@@ -28,7 +29,7 @@ from basisfit.result.scale import statistic
 LEVEL_WIDTH = 0.7
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Profile:
     scene: Scene
     view: View

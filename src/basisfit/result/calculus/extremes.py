@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.jets import Jets
 from basisfit.errors import BasisfitError
 from basisfit.result.calculus.path import Path
@@ -73,7 +74,7 @@ def extreme(estimate: Estimate, sign: int, scale: str | None = None) -> Extreme:
     return Extreme(at, dict.fromkeys(at, math.nan) | places, value, stderr, len(inside) < count)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Search:
     curve: Curve
     domain: Domain

@@ -1,12 +1,13 @@
 """Calibration: every x at which the curve has a value, each with its interval."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
 from basisfit.data.table import listed
@@ -68,7 +69,7 @@ def _roots(path: Path, points: Vector, readings: Vector) -> Roots:
     return Roots.joined(found)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Band:
     """The band along the path, with a reading for each root."""
 

@@ -1,13 +1,14 @@
 """Slopes and areas of a family's mean, which its link makes of the curve. Their errors are by the delta method."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.jets import NO_JETS, Jet, Jets
 from basisfit.result.calculus.path import Path
@@ -64,7 +65,7 @@ def _composed(scale: MeanScale, jets: Jets, series: Jet, order: int) -> Jet:
     return jets.composed(series, derivative)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class MeanPath(Path):
     """Its values are the mean."""
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression, quoted
 from basisfit.result.calculus.segments import Segments, check_count, cubics, resolved
@@ -20,7 +20,7 @@ from basisfit.result.new_rows import warn_beyond
 CYCLES = 2
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Path:
     curve: Curve
     column: str

@@ -5,12 +5,12 @@ anything else has converged (Trefethen, "Approximation Theory and Approximation 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
 from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.core.record import record
 from basisfit.errors import BasisfitError
 
 POINTS = 32
@@ -26,7 +26,7 @@ MOST_HALVINGS = 200
 MOST_SEGMENTS = 200_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Segments:
     """In no order. A series is NaN where the function is undefined."""
 

@@ -1,7 +1,7 @@
 """The fitted curve as a function of rows. Prediction, calculus and plots all evaluate it here."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -11,10 +11,11 @@ from basisfit.accumulate.dense import blocks
 from basisfit.accumulate.passes import COMPILED_ENTRIES, engine_for
 from basisfit.core.arrays import Indices, Matrix, Vector, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.expression import quoted
 from basisfit.data.jets import NO_JETS, Jets
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.data.table import CHUNK_ROWS
 from basisfit.model.design import Design, row_products, space_coefficients
 from basisfit.model.strands import Compact
@@ -29,7 +30,7 @@ RowFunction = Callable[[Batch], Matrix]
 BLOCK_ENTRIES = 200_000
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Curve:
     """The whole curve, a part of it, or a derivative of either. Each is `theta @ columns(batch)`.
 

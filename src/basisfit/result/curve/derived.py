@@ -1,7 +1,7 @@
 """A derivative as a design of its own, which the compiled loops can evaluate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from basisfit.basis.protocol import Coding, Space
 from basisfit.basis.structure import Piecewise, Recurrence, Rotation, Separable
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.model.design import Design, Piece, along, space_coefficients
 
 
@@ -49,7 +50,7 @@ def _differentiation(structure: Separable) -> Matrix | None:
     return None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Slopes(Space):
     """A derivative of each function of a piecewise space. It is evaluated, and never fitted."""
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from basisfit.basis.structure import Indicators
 from basisfit.core.arrays import Indices, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels, number_labels
 from basisfit.data.expression import quoted
@@ -51,7 +51,7 @@ def marginals_of(estimate: Estimate, rows: Batch) -> dict[str, Marginal]:
     }
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Inputs:
     estimate: Estimate
     marginals: Mapping[str, Marginal]

@@ -25,7 +25,7 @@ from basisfit.basis.structure import Indicators, Recurrence
 from basisfit.core.sparse import SparseRows
 from basisfit.data.dates import Origin
 from basisfit.data.expression import EXTREMES, FUNCTIONS, OPERATIONS, Expression
-from basisfit.data.rows import Recipe, label_key
+from basisfit.data.recipe import Recipe, label_key
 from basisfit.model.design import INTERCEPT, Design
 from basisfit.noise.families import FAMILIES
 from basisfit.noise.families.links import LINKS

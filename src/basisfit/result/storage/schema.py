@@ -20,7 +20,7 @@ from basisfit.basis.parametric.template import Template
 from basisfit.core.sparse import SparseRows
 from basisfit.data.dates import Origin
 from basisfit.data.expression import Expression
-from basisfit.data.rows import Recipe
+from basisfit.data.recipe import Recipe
 from basisfit.model.design import Design, Piece
 from basisfit.noise.varying import Level
 from basisfit.result import records, review

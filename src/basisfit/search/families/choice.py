@@ -1,16 +1,17 @@
 """What the searches chose on one round's working rows, for later rounds to keep."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
+from basisfit.core.record import record
 from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.model.terms import Formula
 from basisfit.search.noise.choose import Search
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Choice:
     """What the searches chose, and how to fit other working rows with the same."""
 

@@ -1,7 +1,7 @@
 """Whether one smoothness fails a spline, and if so the knots and stiffness that suit it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -12,6 +12,7 @@ from basisfit.basis.parametric import parametric_among
 from basisfit.basis.protocol import Basis
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.core.threads import blas_for
 from basisfit.data.batch import RowValues
 from basisfit.loop.job import Job
@@ -76,7 +77,7 @@ def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaS
     )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Spline:
     solved: Direct
     #: Bare, and with the size that it grew to.

@@ -1,6 +1,6 @@
 """One spline fitted to binned rows, with knots added wherever its stiffness has dropped or residuals stand out."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from basisfit.basis.knots import Bends, bends
 from basisfit.basis.spline import BSplines
 from basisfit.core.arrays import Matrix, Vector, spans, upper_triangle
+from basisfit.core.record import record
 from basisfit.search.features.residuals import Residuals, Stretch
 from basisfit.search.growth import grow
 from basisfit.search.noise.signal import is_signal
@@ -58,7 +59,7 @@ def sharpen(space: BSplines, left: Residuals, curve: Vector, edf: float) -> Shar
     return Sharpened(found.space.edges, places, bent.parameters + loudness)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Round:
     space: BSplines
     bends: Bends

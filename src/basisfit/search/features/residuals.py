@@ -3,13 +3,14 @@
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.rows import Rows
 from basisfit.noise.loss import NORMAL_MEDIAN
@@ -35,7 +36,7 @@ class Stretch(NamedTuple):
     high: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Residuals:
     """Weighted means at rising x."""
 

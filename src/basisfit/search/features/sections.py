@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from basisfit.accumulate.dense import Dense
 from basisfit.basis.protocol import Space
 from basisfit.basis.structure import Indicators, Piecewise
 from basisfit.core.arrays import Indices, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.data.rows import Rows
 from basisfit.loop.job import Job
@@ -36,7 +37,7 @@ NOISELESS = 1e-5
 _Cleaner = Callable[[Batch, Vector], Vector]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Section:
     """One curve's rows. The functions of a batch go to wherever the rows are, so they hold none."""
 

@@ -1,7 +1,7 @@
 """A kernel as the covariance of a Gaussian process at the tuning rows, with its derivatives."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from basisfit.basis.kernel.function import DETAIL_KIND, KernelFunction
 from basisfit.basis.kernel.warp import Warp
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.errors import BasisfitError
 from basisfit.search.kernels.slopes import factor_slopes, number_slopes, polynomial_slopes, product_slopes
 from basisfit.solve.marginal import Prior, Slopes
@@ -53,7 +54,7 @@ class Parameters(NamedTuple):
         return shares / shares.sum(axis=1, keepdims=True)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class KernelCovariance:
     """K ∘ (sides sidesᵀ) / penalty. A parameter that is not to be tuned has equal bounds."""
 

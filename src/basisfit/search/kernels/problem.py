@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from basisfit.basis.kernel import Kernel, columns, extents, kernels_among
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.progress import Advance
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
 from basisfit.model.learning import learn
@@ -44,7 +45,7 @@ class Stage(NamedTuple):
         return self._replace(trial=self.marginal.minimised(self.trial, rival))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Problem:
     job: Job
     formula: Formula

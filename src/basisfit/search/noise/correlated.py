@@ -1,12 +1,13 @@
 """Fitting one correlation to the residuals, in its simplest form and in the fuller ones."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from basisfit.core.arrays import EPSILON, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
@@ -42,7 +43,7 @@ LONGEST_OUTLYING = 0.05
 WHOLE = 0.9
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Correlated:
     """A sample of the rows, fitted again under one correlation."""
 

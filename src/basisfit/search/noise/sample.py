@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from basisfit.data.batch import Batch
-from basisfit.data.rows import label_key
+from basisfit.data.recipe import label_key
 from basisfit.data.survey import Survey
 from basisfit.model.terms import Formula
 from basisfit.noise.correlation import Correlation, Places, is_nested, series_numbers

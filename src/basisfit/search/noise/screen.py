@@ -10,7 +10,7 @@ from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.columns import Labels
 from basisfit.data.expression import Expression, quoted
-from basisfit.data.rows import Recipe, label_key
+from basisfit.data.recipe import Recipe, label_key
 from basisfit.data.runs import FIRST_ROWS, RUN_OF, is_shuffled
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import MOST_LEVELS

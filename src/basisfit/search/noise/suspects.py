@@ -10,7 +10,7 @@ from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.data.batch import Batch
 from basisfit.data.expression import Expression
-from basisfit.data.rows import Recipe, label_key
+from basisfit.data.recipe import Recipe, label_key
 from basisfit.data.survey import HEAD_ROWS
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from basisfit.basis.fourier import unknown_cycles
 from basisfit.basis.parametric import Parametric, parametric_among
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.model.terms import Formula
@@ -55,7 +55,7 @@ class Attempt(NamedTuple):
     exact: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Attempts:
     job: Job
     formula: Formula

@@ -5,7 +5,7 @@ The method is that of Bates and Watts (1988), with every parameter and both dire
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from basisfit.basis.parametric import INTERCEPT_VARIABLE, Parametric
 from basisfit.basis.parametric.template import without_level
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.tails import two_sided
 from basisfit.core.threads import serial_blas
 from basisfit.data.algebra import slope
@@ -127,7 +128,7 @@ def _problem(inference: Inference, bases: list[Parametric], batch: Batch) -> tup
     return problem, searched + linear
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Tracer:
     problem: Projection
     best: Local

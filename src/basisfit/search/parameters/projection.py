@@ -5,7 +5,7 @@ The model's other terms do not move, so they are projected out of everything bef
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from basisfit.basis.parametric import INTERCEPT_VARIABLE
 from basisfit.basis.parametric.template import Template
 from basisfit.core.arrays import EPSILON, Indices, Matrix, Vector, products, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.algebra import ONE
 from basisfit.solve.marquardt import Local, descend, solve_within, times, unit_inverse
 
@@ -37,7 +38,7 @@ class Part(NamedTuple):
         return len(self.template.coefficients) * (1 if self.multipliers is None else len(self.multipliers))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Projection:
     """Arrays along the rows are shared by the trials. For groups, they have a first axis with a problem for each."""
 

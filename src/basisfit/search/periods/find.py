@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from basisfit.basis.fourier import unknown_cycles
 from basisfit.basis.polynomial import Line
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.sample import SAMPLE_ROWS, thinned
 from basisfit.errors import BasisfitError
@@ -53,7 +53,7 @@ def find_periods(job: Job, formula: Formula) -> Found:
     return _Search(job, formula, batch, reaches, {b: harmonics for b in bases if b.harmonics is None}).best()
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Search:
     job: Job
     formula: Formula

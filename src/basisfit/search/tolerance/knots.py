@@ -1,11 +1,11 @@
 """Moving a spline's knots until every cell has the same error (de Boor, "A Practical Guide to Splines", 1978)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.core.arrays import Vector
+from basisfit.core.record import record
 from basisfit.core.tree import shortest
 
 #: One step changes a cell's share of the knots by no more than this factor.
@@ -14,7 +14,7 @@ MOST_CHANGE = 4
 FEW_ROWS = 4
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Spacing:
     """How knots are spread along an input: this share of them lies below each edge."""
 

@@ -6,7 +6,7 @@ Newton, or for the largest error of Osborne and Watson (1969), then reach the op
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from basisfit.basis.parametric.quotients import Quotient, Quotients
 from basisfit.basis.parametric.rational import Rational
 from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.model.terms import Formula
@@ -64,7 +65,7 @@ class _Ratio(NamedTuple):
     error: float
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Rows:
     """Sorted by x, with the degrees of the numerator and denominator."""
 

@@ -1,7 +1,7 @@
 """What a curve must come close to."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.errors import held_warnings
 from basisfit.loop.job import Job, Options
@@ -38,7 +39,7 @@ class Trial(NamedTuple):
     swings: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Subject:
     """A table. A function is another kind, which makes its own rows."""
 

@@ -1,10 +1,11 @@
 """The inverse of a large sparse matrix, in forms that take memory in proportion to that matrix."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector, read_only, spans
+from basisfit.core.record import record
 from basisfit.core.sparse import SparseRows
 
 #: A sparse matrix with more than this share of its entries is quicker to multiply as a dense one.
@@ -20,7 +21,7 @@ def row_blocks(matrix: SparseRows, width: int) -> list[slice]:
     return spans(matrix.height, max(1, BLOCK_ENTRIES // max(width, 1)))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Whole:
     """A small one, as it is."""
 
@@ -47,7 +48,7 @@ class Whole:
         return self.matrix @ values
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Drawn:
     """An estimate, D + XXᵀ − ZZᵀ. D is the inverse of the diagonal, and Z and X are one set of random draws,
     scaled to have the covariances D and the true one. It is the closer, the nearer the matrix is to diagonal.
@@ -76,7 +77,7 @@ class Drawn:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Staged:
     """E + H C Hᵀ. E is of the first coefficients given the `rest`, whose covariance is C.
 

@@ -6,7 +6,6 @@ slopes. The largest is eliminated, which leaves the Schur complement of the othe
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from scipy.linalg import blas, lapack
 
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.sparse import BLOCK_ENTRIES, SparseRows
 from basisfit.core.threads import WIDE_IN_FIT, ordered_map, serial_blas
 from basisfit.solve.levels.covariance import Staged, Whole, is_dense, row_blocks
@@ -67,7 +67,7 @@ def rows_times(blocks: Any, rows: slice, values: Matrix) -> Matrix:
     return values[rows] * blocks.data[rows, None] if blocks.nnz == count else blocks[rows] @ values[:count]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Blocked:
     """[[D, N], [Nᵀ, C]], where D has the `blocks` of the first group, and C is of the groups with these `shapes`.
 
@@ -153,7 +153,7 @@ def _less_squares(matrix: Matrix, root: Any, between: SparseRows) -> Matrix:
     return matrix
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Factorised:
     """A Schur complement, by its upper Cholesky factor."""
 
@@ -205,7 +205,7 @@ class Factorised:
         return Whole(whole.T)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Eliminated:
     """K by D⁻¹ and its root, N and the Schur complement C − NᵀD⁻¹N."""
 

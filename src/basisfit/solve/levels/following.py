@@ -4,12 +4,12 @@ It would be as large as C, which is most of a fit's memory, so it is formed a bl
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector, spans
+from basisfit.core.record import record
 from basisfit.core.threads import ordered_map
 from basisfit.solve.levels.elimination import Eliminated, rows_times
 
@@ -63,7 +63,7 @@ class Crossed(NamedTuple):
         return (sum(parts) @ self.conversion).T
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Following:
     factor: Eliminated
     crossed: Crossed

@@ -5,7 +5,6 @@ Conjugate gradients solve with it. Run from random signs they are Lanczos's meth
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy.linalg import eigh_tridiagonal
 
 from basisfit.core.arrays import Matrix, Vector, spans
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.core.sparse import SparseRows
 from basisfit.solve.levels.covariance import Drawn
 from basisfit.solve.problem import IllConditioned
@@ -33,7 +33,7 @@ class _Step(NamedTuple):
     length: Vector
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Iterated:
     """matrix + among + amongᵀ − (root between)ᵀ (root between), all being sparse."""
 

@@ -6,13 +6,14 @@ Around that, the levels' penalties are found by the average information (Gilmour
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.solve import direct
 from basisfit.solve.levels.elimination import Blocked, Eliminated
 from basisfit.solve.levels.following import Alike, Crossed, Following
@@ -38,7 +39,7 @@ class Ridge(NamedTuple):
     weight: float | None
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LevelProblem:
     #: Of [X y] with nothing eliminated, but with a row fewer for each fixed level.
     others: Problem
@@ -119,7 +120,7 @@ class LevelProblem:
         return point.fit
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LevelFit:
     """The solution at some weights of the ridges."""
 
@@ -206,7 +207,7 @@ class LevelFit:
         return gradient, np.diag(strains) - precision * spread - inverse_dof * np.outer(strains, strains)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Trial:
     parameters: Vector
     score: float

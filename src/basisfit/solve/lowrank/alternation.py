@@ -1,12 +1,13 @@
 """With the other curves held, the model is linear in those of one input. A sweep solves for each input in turn."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.solve.lowrank import loops, prior
 from basisfit.solve.lowrank.problem import Problem
 
@@ -21,7 +22,7 @@ FIRST_STRIDE, LONGEST_STRIDE = 0.5, 8.0
 IDLE_EDF, FULL_SWEEPS = 0.05, 4
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Products:
     """Σᵣ amplitudeᵣ Πⱼ curveᵣⱼ."""
 

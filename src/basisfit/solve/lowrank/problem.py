@@ -1,7 +1,7 @@
 """The rows as alternating least squares sees them, and a sum of products on them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.solve.lowrank import loops
 
 
@@ -38,7 +39,7 @@ class Inputs(NamedTuple):
         return Inputs(cells[positions], offsets[positions], modes, *(each[positions] for each in others))
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Problem:
     """With the products' sum L, the residuals are y − (I − H) L, where H = UᵀUW is the other terms' hat matrix."""
 

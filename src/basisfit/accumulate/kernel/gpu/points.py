@@ -7,7 +7,6 @@ rounding. The result is as accurate as differences in float32.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from basisfit.accumulate.kernel.gpu.card import DeviceArray
 from basisfit.core.arrays import Matrix
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 
 #: Points are stored in blocks of this many, which every tile of the loops divides.
 BLOCK = 256
@@ -39,7 +39,7 @@ def coarse_slabs(inputs: int) -> int:
     return -(-(inputs + 4) // SLAB)
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class DevicePoints:
     #: The module that stands in for NumPy.
     arrays: Any

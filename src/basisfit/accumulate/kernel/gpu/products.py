@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from basisfit.accumulate.kernel.gpu.card import Card, DeviceArray
 from basisfit.accumulate.kernel.gpu.points import BLOCK, SCALE, DevicePoints, can_split, coarse_slabs
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 
 #: A thread sends the GPU this many numbers at a time.
 SENT_ENTRIES = 1 << 21
@@ -40,7 +41,7 @@ def _split_tile(slabs: int) -> dict[str, Any]:
     return {"OWN": 128, "STEP": 128, "HELD": False, "warps": 8, "stages": 5}
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class OnGpu(Products):
     """Methods that take or give device arrays need the card selected, and vectors within the range of `real`."""
 

@@ -3,7 +3,6 @@
 import operator
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from basisfit.accumulate.kernel.gpu.points import DevicePoints
 from basisfit.accumulate.kernel.gpu.products import SENT_ENTRIES, OnGpu
 from basisfit.basis.kernel import KernelColumns
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.data.rows import Rows
 from basisfit.data.table import CHUNK_ROWS
@@ -25,7 +25,7 @@ MOST_BESIDE = 256
 BLOCK_ENTRIES = 1 << 24
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Block:
     points: DevicePoints
     #: (the other terms' columns × rows).
@@ -34,7 +34,7 @@ class _Block:
     weights: DeviceArray
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class ResidentRows:
     blocks: list[_Block]
 

@@ -1,7 +1,6 @@
 """A kernel with factors or detail on the GPU, as a sum of kernels that its loops know."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from basisfit.accumulate.kernel.gpu.products import OnGpu
 from basisfit.basis.kernel.function import KernelFunction
 from basisfit.core.arrays import Matrix
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Summed(OnGpu):
     """Each summand has points of its own, in which each level of a factor is a corner of a simplex."""
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.basis.interpolant.sparse import SparseSpace
 from basisfit.basis.protocol import Basis
 from basisfit.core.arrays import EPSILON, Matrix, Vector
+from basisfit.core.record import record
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.systems.interpolation.banded import on_grid, with_shape
@@ -60,7 +60,7 @@ def _only_basis(job: Job, formula: Formula) -> Basis:
     return bases[0]
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class _Points:
     """The distinct rows, sorted by each input in turn."""
 

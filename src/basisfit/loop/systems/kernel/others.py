@@ -1,13 +1,14 @@
 """The terms beside a lone kernel, fitted without it. That gives the systems a well-conditioned basis for them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from basisfit.basis.kernel import Kernel
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.batch import Batch
 from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import Direct, solve_direct
@@ -15,7 +16,7 @@ from basisfit.model.learning import Learned, learn
 from basisfit.model.terms import Formula
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Others:
     """Their inner coefficients are root @ γ. In γ, their ΦᵀWΦ and their penalty add up to the identity."""
 

@@ -1,7 +1,7 @@
 """What the kernel systems give. Whatever needs the inverse waits until it is asked for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from basisfit.basis.kernel.neighbours import row_keys
 from basisfit.basis.protocol import Space
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.lazy import Lazy
+from basisfit.core.record import record
 from basisfit.data.batch import Batch, RowValues
 from basisfit.loop.solved import Inverse, Solved
 from basisfit.loop.systems.kernel.others import Others
@@ -54,8 +55,9 @@ class KernelSolution(NamedTuple):
     at_centres: Vector | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class OnKernel(Solved):
+    _: KW_ONLY
     others: Others
     #: The kernel's columns in the design.
     span: slice

@@ -1,19 +1,19 @@
 """Where each level lies in the sparse system, and which levels the rows do not determine."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from basisfit.accumulate.levels.sums import LevelSums
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
+from basisfit.core.record import record
 from basisfit.model.strands import Compact, Strand
 from basisfit.solve.levels.elimination import swept
 from basisfit.solve.levels.following import Following
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Cells:
     """The cells of every strand, in the order of `LevelSums`."""
 
@@ -59,7 +59,7 @@ class Cells:
         return out
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class Undetermined:
     """Masks over the cells."""
 

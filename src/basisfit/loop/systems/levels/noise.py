@@ -2,11 +2,12 @@
 
 import math
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.core.sparse import SparseRows
 from basisfit.data.batch import Batch
 from basisfit.data.rows import AnyRows
@@ -24,7 +25,7 @@ MOST_PRODUCTS, MOST_ENTRIES = 10**10, 10**7
 PROBES = 16
 
 
-@dataclass(frozen=True, eq=False)
+@record
 class LevelNoise:
     cells: Cells
     noise: Noise

@@ -1,11 +1,12 @@
 """A solution in which very many levels were eliminated."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
+from basisfit.core.record import record
 from basisfit.data.rows import AnyRows
 from basisfit.loop.solved import Inverse
 from basisfit.loop.systems.direct import Direct
@@ -20,12 +21,13 @@ from basisfit.solve.reml import weight_range
 CERTAIN_GAIN = 2_000
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@record
 class Absorbed(Direct):
     """Its `solution` has every column, but leaves its large root to `inverse`. Its `sums` and `problem` are those of
     the `rest`.
     """
 
+    _: KW_ONLY
     #: The other columns, with the levels eliminated.
     rest: Direct
     fit: LevelFit
