@@ -170,7 +170,7 @@ def test_lines_are_counted_through_a_large_untidy_file(saved, small_blocks):
         ("x,y\n1,2\n°,3\n".encode("latin-1"), r"not UTF-8 text \(see line 3\).*--encoding"),
         ("x,y\n1,2\n".encode("utf-16"), "--encoding"),
         ("x,y\n1,2\n".encode("utf-16-le"), "--encoding"),
-        (gzip.compress(b"x,y\n1,2\n")[:-6], "cannot read"),
+        (gzip.compress(b"x,y\n1,2\n", mtime=0)[:-6], "cannot read"),
         (b"PAR1\x15\x00", "cannot read"),
     ],
     ids=lambda value: str(value)[:20],

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from basisfit.core.double import Double
 from basisfit.core.record import record
 from basisfit.data.rows import OneBatch
 from basisfit.loop import deficiency
-from basisfit.loop.components import standard_deviation, with_random_effects
-from basisfit.loop.curves import FreeCurves
 from basisfit.loop.job import Job
 from basisfit.loop.linearised import Linearised, Parameter
 from basisfit.loop.pvalues import TermTests
@@ -35,6 +33,9 @@ from basisfit.result.parameters import Parameters
 from basisfit.result.posterior import Posterior
 from basisfit.result.records import FamilyRecord, QuantileRecord, TermRecord
 from basisfit.solve.doubt import Doubt
+
+if TYPE_CHECKING:
+    from basisfit.loop.curves import FreeCurves
 
 #: With less freedom than this left, the curve as good as interpolates, and Student's t has no usable quantiles.
 LEAST_DOF = 0.5
@@ -142,7 +143,7 @@ class Inference:
     #: Fits other rows with the sizes that the searches found, and from their periods and parameters.
     resume: Callable[[Job], "Inference"] | None = None
     #: Of each low-rank term.
-    curves: tuple[FreeCurves, ...] = ()
+    curves: "tuple[FreeCurves, ...]" = ()
     quantile: QuantileRecord | None = None
     #: A root of what the estimation of a family's random variances adds to the covariance of `coef`.
     variance_doubt: Matrix | None = None
@@ -196,11 +197,11 @@ class Inference:
 
             missed = [remainder(each, found, self._unscaled[1][each.term]) for each in self.curves]
             found = replace(found, gaps=sum(missed, found.gaps))
-        return (
-            with_random_effects(found, self.solved, self.inverse)
-            if self.solved.learned.random_penalties
-            else found
-        )
+        if not self.solved.learned.random_penalties:
+            return found
+        from basisfit.loop.components import with_random_effects
+
+        return with_random_effects(found, self.solved, self.inverse)
 
     @cached_property
     def _unscaled(self) -> tuple[Posterior, dict[int, float]]:
@@ -343,6 +344,8 @@ class Inference:
                 )
             for component in () if self.textbook.random is None else self.textbook.random.components:
                 if component.term == index:
+                    from basisfit.loop.components import standard_deviation
+
                     details["sd"] = standard_deviation(component, solved, edf)
             records.append(TermRecord(term_text(written), term_text(term), edf, pvalue, **details))
         return tuple(records)

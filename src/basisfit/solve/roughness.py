@@ -17,7 +17,7 @@ from basisfit.core.arrays import Matrix, Vector, upper_triangle
 #: Where the data or the penalty have less than this share in a component, it is lost in rounding.
 LEAST_SHARE, TINY = 1e-11, 1e-300
 #: A component with less than this share of the mean information is poorly seen, and has this many Bayesian biases.
-SEEN, UNSEEN = 0.25, 3.0
+SEEN, UNSEEN = 0.4, 2.0
 #: A product, or a stiffness that varies, is tuned more closely to the noise. It keeps this share of the Bayesian bias.
 EVEN = 0.5
 #: The estimates of bias have noise of their own, so this many times s²(1 − s) would be counted twice.
