@@ -76,6 +76,10 @@ def walk(rng, t):
     return 0.3 * rng.normal(size=len(t)).cumsum()
 
 
+def on_a_walk(rng, t):
+    return autoregressive(rng, len(t), 0.7) + walk(rng, t) / 4
+
+
 def lagged_walk(rng, t):
     return 0.3 * ar(0.5)(rng, t).cumsum()
 
@@ -333,6 +337,8 @@ SCENARIOS = [
     Scenario("AR on a drift, wave", "y ~ spline(t)", series(800, wave(1, 2), on_a_drift)),
     Scenario("a walk, slope", "y ~ t", series(200, line, walk), None, ("t", 0.01)),
     Scenario("a lagged walk, slope", "y ~ t", series(400, line, lagged_walk), None, ("t", 0.005)),
+    Scenario("a walk, 30,000 rows", "y ~ t", series(30_000, line, walk), None, ("t", 2 / 30_000)),
+    Scenario("AR on a walk", "y ~ t", series(2000, line, on_a_walk), None, ("t", 0.001)),
     Scenario("a walk, 60 rows", "y ~ spline(t)", series(60, line, walk)),
     Scenario("AR 0.85, 60 rows", "y ~ spline(t)", series(60, line, ar(0.85))),
     Scenario("AR 0.85, 30 rows", "y ~ spline(t)", series(30, line, ar(0.85))),

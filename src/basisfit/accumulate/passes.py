@@ -19,8 +19,8 @@ from basisfit.model.design import Design
 COMPILED_ENTRIES = 500_000
 #: Up to this many rows for each column, an iteration that holds Φ beats those loops, whose sums must be rotated.
 HELD_ROWS = 5
-#: Up to this many, so does a single pass that forms it.
-FORMED_ROWS = 3
+#: Up to this many, so does a single pass that forms it, unless that is more than so many rows in all.
+FORMED_ROWS, MOST_FORMED = 3, 1_000
 
 
 def engine_for(design: Design, rows: int) -> Engine:
@@ -42,7 +42,7 @@ def _forming_engine(design: Design, rows: int) -> Engine:
         return separable
     from basisfit.accumulate.local.engine import local_engine
 
-    if rows > FORMED_ROWS * design.size and (local := local_engine(design)):
+    if rows > min(FORMED_ROWS * design.size, MOST_FORMED) and (local := local_engine(design)):
         return local
     from basisfit.accumulate.kernel.engines import kernel_engine
 

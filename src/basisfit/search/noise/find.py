@@ -9,13 +9,14 @@ import numpy as np
 
 from basisfit.core.tails import two_sided
 from basisfit.data.expression import Expression
+from basisfit.data.sample import SAMPLE_ROWS
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.noise.cluster import Cluster, set_points
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.model import Noise, no_curve
-from basisfit.noise.serial import Serial
+from basisfit.noise.serial import Serial, memory_range
 from basisfit.noise.varying import TRIALS, Level, fit_level, robust_variance
 from basisfit.search.noise.correlated import Correlated, correlated_as, fullest_form
 from basisfit.search.noise.likelihood import slope_variance
@@ -40,6 +41,8 @@ MATERIAL_DOUBT = 1.6
 CURVED, LOUDEST = 4.0, 6.0
 #: It needs so many slow waves beside the model, and more among several series, whose own levels hide a long memory.
 FEW_WAVES, MANY_WAVES = 3, 20
+#: Beyond a sample's rows it also needs a memory that the series spans fewer than this many times.
+SLOW_TIMES = 300
 #: So many series have slopes of their own, if their variance exceeds what serial noise gives by this many of its
 #: standard errors. The bar is low, as the noise has stretched to cover some of them, unless the user named it.
 LEAST_SERIES, OWN_SLOPES, DESPITE_NAMED = 4, 0.7, 1.65
@@ -114,9 +117,14 @@ def _with_level(
     if best and fullest and correlation is fullest.correlation:
         if _have_own_slopes(fullest, OWN_SLOPES if auto else DESPITE_NAMED):
             noise = replace(noise, hedged=_as_clusters(job, solved, noise, level_dof))
-        else:
+        elif job.survey.n <= SAMPLE_ROWS or _is_slow(fullest):
             noise = _hedged(noise, best, fullest, level_dof)
     return Finding(noise, fullest)
+
+
+def _is_slow(trial: Correlated) -> bool:
+    """Whether it shows a drift. One that a sample only leaves in doubt, the other rows might rule out."""
+    return math.log(SLOW_TIMES * max(trial.correlation.memories)) > memory_range(trial.likelihood.gaps)[1]
 
 
 def _have_own_slopes(trial: Correlated, bar: float) -> bool:
