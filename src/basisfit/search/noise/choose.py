@@ -107,7 +107,7 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if asked.auto and has_taken_curve(job, pilot, at_points, finding):
         finding = find_noise(pilot_job, pilot, suspected._replace(correlations=[]))
     (noise, trial, doubted), missed = finding, finding.missed
-    if doubted:
+    if doubted and not any(isinstance(each, Cluster) for each in at_points):  # Those have their own doubt.
         return partial(_in_doubt, job, doubted, search)
     own = asked.auto and pilot is first.solved
     if trial and noise and noise.correlation:
