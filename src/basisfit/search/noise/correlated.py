@@ -17,8 +17,9 @@ from basisfit.noise.memories import rivals
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import Level, robust_variance
 from basisfit.search.noise.averaging import Forms
-from basisfit.search.noise.likelihood import Evidence, Likelihood, few_series
+from basisfit.search.noise.likelihood import Evidence, Likelihood
 from basisfit.search.noise.periodogram import Periodogram
+from basisfit.search.noise.refitted import few_series
 from basisfit.search.noise.sample import STRETCH_ROWS, correlated_sample
 from basisfit.search.noise.signal import despiked
 from basisfit.search.noise.suspects import Seen, is_free_along
