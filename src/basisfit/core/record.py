@@ -10,6 +10,6 @@ Record = TypeVar("Record")
 def record(cls: type[Record]) -> type[Record]:
     """A dataclass that is compared by identity, and that mypy holds frozen.
 
-    Freezing one at run time would make it four times as slow to import, and every small fit 5% slower.
+    One that is frozen at run time compiles more methods on import, and makes a small fit about 4% slower.
     """
     return dataclass(eq=False, repr=False)(cls)

@@ -284,6 +284,6 @@ def _correlated(working: Job, solved: Direct, asked: NoiseRequest) -> Noise | No
 
 def _moved(before: _Round, latest: _Round) -> float:
     rows = latest.working.survey.sample
-    change = latest.solved.curve(rows.size)(rows) - before.solved.curve(rows.size)(rows)
+    change = latest.solved.fitted(rows) - before.solved.fitted(rows)
     squares = float(rows.weights @ change**2) * latest.working.survey.n / rows.size
     return math.sqrt(squares / latest.noise.variance / max(latest.solved.smooth_edf(), 1))

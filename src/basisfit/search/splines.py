@@ -212,7 +212,7 @@ def _is_idle(freedom: list[Matrix], count: int) -> bool:
 def _residuals(job: Job, solved: Direct) -> Vector:
     """Of the sample, centred and without their extremes."""
     sample = job.survey.sample
-    residuals = (sample.y - solved.curve(sample.size)(sample)) * sample.root_weights
+    residuals = (sample.y - solved.fitted(sample)) * sample.root_weights
     if solved.robust is not None:  # Outliers may be many, and would drown the pattern.
         residuals = residuals.clip(-2 * solved.robust.found.scale, 2 * solved.robust.found.scale)
     if not job.survey.counts:  # The largest of those may be all the events that there are.

@@ -180,7 +180,7 @@ def _take_turns(
                 solved = search(_holding(job, terms)).solved
             problem = problem_of(job, solved, term.index, inputs[term], rows)
             term.improve(solved, problem, term in growing, job.survey.optima)
-        fitted = solved.curve(rows.size)(rows)
+        fitted = solved.fitted(rows)
         moved = math.inf if before is None else np.mean(rows.weighted((fitted - before) ** 2))
         if moved < SETTLED**2 * terms[-1].state.noise:
             break

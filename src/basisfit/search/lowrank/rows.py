@@ -38,7 +38,7 @@ def inputs_of(found: FoundCurves, rows: Batch) -> Inputs:
 
 def problem_of(job: Job, solved: Solved, term: int, inputs: Inputs, rows: Batch) -> Problem:
     design, weights = solved.learned.design, rows.full_weights
-    residuals, noise = rows.y - solved.curve(rows.size)(rows), (1.0 if job.known_scale else 0.0, math.inf)
+    residuals, noise = rows.y - solved.fitted(rows), (1.0 if job.known_scale else 0.0, math.inf)
     if solved.robust is not None:
         scale = solved.robust.found.scale
         weights = weights * job.loss.weights(np.abs(residuals) * rows.root_weights / scale)
