@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import signal
+from scipy import signal, stats
 from scipy.optimize import least_squares
 
 import basisfit as bf
@@ -200,3 +200,15 @@ def test_a_count_that_goes_to_and_fro_is_held(seed):
     table = {"x": x + rng.normal(0, 0.1, 40), "y": y + rng.normal(0, 0.05, 40)}
     found, given = (bf.fit(model, table, sigma_x=0.1) for model in ("y ~ peaks(x)", "y ~ peaks(x, 2)"))
     assert found.predict(table) == pytest.approx(given.predict(table), abs=0.01)
+
+
+def test_a_new_reading_is_covered_though_the_noise_of_y_is_found_by_subtraction(tmp_path):
+    shares = []
+    for seed in range(40):
+        data = rows(lambda x, z: 2 * x, n=30, sx=0.1, sy=0.1, seed=seed)
+        fit = bf.fit("y ~ x", data, sigma_x=0.1, noise="independent")
+        ends = np.ravel(fit.interval([2.0], "observation"))
+        shares.append(np.diff(stats.norm.cdf(ends, 4, 0.1)))
+    assert 0.92 < np.mean(shares) < 0.98
+    fit.save(tmp_path / "line.fit")
+    assert bf.load(tmp_path / "line.fit").inverse(ends[1])[0][1] == pytest.approx(2.0)

@@ -22,24 +22,31 @@ from basisfit.result.posterior import HARMLESS_BIAS, Posterior
 MOST_SPURIOUS = 0.8
 #: Bends are differences of slopes over this share of an input's standard deviation.
 BEND_STEP = 0.5
+#: Of a variance from the median distance, which a robust loss goes by, against one from their squares.
+MEDIAN_EFFICIENCY = 0.37
 
 
 def allowing_for(inference: Inference, projection: Projection, moved: Survey, estimated: bool) -> Inference:
     """The inference on moved rows, with this covariance. The noise of y is `estimated` unless sigma was given."""
     rows, design, noisy = moved.preview, inference.solved.learned.design, inference.sandwich
-    multiple = moved.n / rows.size
+    multiple, efficiency = moved.n / rows.size, MEDIAN_EFFICIENCY if inference.solved.robust else 1.0
 
     def sandwich(textbook: Posterior) -> Sandwich | None:
         if not textbook.root.size or not textbook.variance > 0:
             return None
-        spurious, bias, swing = _sums(projection, design, textbook, rows, multiple)
+        spurious, bias, swing, error = _sums(projection, design, textbook, rows, multiple)
         found = None if noisy is None else noisy(textbook)
         if found is None:
             root = math.sqrt(textbook.variance) * textbook.inflation * np.eye(len(bias))
             found = Sandwich(
                 root, textbook.dof, textbook.variance * textbook.inflation**2, textbook.variance, None
             )
-        root = upper_triangle(np.vstack([found.root.T, swing])).T if estimated else found.root
+        root = found.root
+        if estimated:
+            root = upper_triangle(np.vstack([root.T, swing])).T
+            # Student's t allows for the error that the variance would have with exact inputs.
+            added = max(error**2 - 2 * projection.variance**2 / moved.n, 0.0) / efficiency
+            found = found._replace(variance_error=math.sqrt(added))
         # The moved rows keep some of their error, which passes for spread in x and makes the fit look too sure.
         shares, directions = np.linalg.eigh(spurious)
         root = (directions / (1 - shares.clip(0, MOST_SPURIOUS))) @ (directions.T @ root)
@@ -62,8 +69,8 @@ def spurious_share(inference: Inference, projection: Projection, moved: Survey) 
 
 def _sums(
     projection: Projection, design: Design, textbook: Posterior, rows: Batch, multiple: float
-) -> tuple[Matrix, Matrix, Matrix]:
-    """The spurious part of ΦᵀWΦ; the bias; and how far θ swings with one standard error of the variance of y."""
+) -> tuple[Matrix, Matrix, Matrix, float]:
+    """The spurious part of ΦᵀWΦ; the bias; how far θ swings with the error of y's variance; and that error."""
 
     def coordinates(batch: Batch) -> Matrix:
         return textbook.coordinates(design.evaluate(batch), batch)
@@ -71,7 +78,7 @@ def _sums(
     def slopes_of_curve(batch: Batch) -> Matrix:
         return projection.tangent(projection.curve, batch)[1]
 
-    size, information = textbook.root.shape[1], 0.0
+    size, information, rate = textbook.root.shape[1], 0.0, 0.0
     spurious, bias, swing = np.zeros((size, size)), np.zeros(size), np.zeros(size)
     with np.errstate(all="ignore"):
         for _, part in blocks(rows, design.size):
@@ -88,4 +95,7 @@ def _sums(
             own = (totals - np.einsum("kr,kr->r", slopes, slopes)) / totals / projection.variance
             swing += along @ (weights * own)
             information += multiple * float(own @ own) / 2
-    return spurious, bias, swing / math.sqrt(information or math.inf)
+            rate += multiple * float(own.sum())
+    # The variance is found from χ², which varies by √(2n) and falls with it at this rate.
+    error = math.sqrt(2 * multiple * rows.size) / (rate or math.inf)
+    return spurious, bias, swing / math.sqrt(information or math.inf), error

@@ -53,6 +53,8 @@ class Sandwich(NamedTuple):
     #: `Solved.levels_under`, where levels were eliminated.
     levels: Posterior | None = None
     freedom: Freedom | None = None
+    #: From errors in the inputs, as in `Posterior`.
+    variance_error: float = 0.0
 
     def applied(self, textbook: Posterior) -> Posterior:
         if (own := self.levels) is not None:
@@ -77,6 +79,7 @@ class Sandwich(NamedTuple):
             inflation=inflation,
             level=self.level,
             bias=self.bias,
+            variance_error=self.variance_error,
             widening=(float(ratios.min()), float(ratios.max()))
             if len(ratios) and np.isfinite(ratios[0])
             else (),

@@ -17,6 +17,9 @@ from basisfit.result.scale import can_undo, scale_of, sigma_rates
 
 #: With more degrees of freedom than this, their number hardly moves Student's t.
 MANY_DOF = 1_000
+#: A variance that is found by subtraction may come out at 0, and an interval loses more by one that is too small than
+#: it gains by one too large. With this much of its error added, a line's 95% interval covers 93% at worst.
+ALLOWANCE = 0.45
 
 
 class Width(NamedTuple):
@@ -49,7 +52,8 @@ def noise_variances(estimate: Estimate, batch: Batch) -> Vector:
     if batch.weights is None and estimate.facts.common_weight is None and sigma_follows_curve(estimate):
         return stated_variances(estimate, Curve(estimate)(batch))
     weights = (estimate.facts.common_weight or 1.0) if batch.weights is None else batch.weights
-    variance, level = estimate.posterior().variance, estimate.posterior().level
+    posterior = estimate.posterior()
+    variance, level = posterior.variance + ALLOWANCE * posterior.variance_error, posterior.level
     if level is not None and level.reads(batch):
         return variance * level.variances(batch, Curve(estimate).for_rows(batch.size)(batch)) / weights
     return np.broadcast_to(variance / weights, batch.size)

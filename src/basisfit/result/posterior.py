@@ -113,6 +113,8 @@ class Posterior:
     flexes: tuple[Flex, ...] = ()
     #: Where a noise model knows some answers' errors better than others'. `dof` is then that of a usual one.
     freedom: Freedom | None = None
+    #: What errors in the inputs add to the standard error of `variance`, which is the scatter that they leave over.
+    variance_error: float = 0.0
 
     @property
     def searched(self) -> bool:

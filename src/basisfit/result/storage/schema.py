@@ -254,6 +254,7 @@ KINDS = {
         random="random_effects|null",
         levels="level_errors|null",
         freedom="freedom|null",
+        variance_error="number",
     ),
     "freedom": _kind(
         Freedom, whole="matrix", doubts="matrix", scatters="integer", most="number", coef_dofs="vector"
