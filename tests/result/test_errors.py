@@ -233,3 +233,17 @@ def test_a_chosen_degree_allows_for_a_symmetric_peak_that_it_flattens():
         height, stderr = bf.fit("poly(x)", x, y, noise="independent").predict(0.5, stderr=True)
         covered.append(abs(height - 1) < 1.99 * stderr)
     assert np.mean(covered) > 0.85
+
+
+@pytest.mark.filterwarnings("ignore:g has levels that the fit has not seen")
+@pytest.mark.parametrize("family", [None, "gamma", "poisson"])
+def test_an_observation_s_interval_holds_the_mean_s_with_few_degrees_of_freedom(family):
+    rng = np.random.default_rng(0)
+    x, levels = rng.uniform(size=24), np.repeat(rng.normal(size=3), 8)
+    y = rng.poisson(np.exp(5 + x + levels)) if family else x + levels + rng.normal(0, 0.5, 24)
+    fit = bf.fit("y ~ x + random(g)", {"x": x, "g": np.repeat(list("abc"), 8), "y": y}, family=family)
+    new = {"x": np.linspace(0.1, 0.9, 5), "g": ["new"] * 5}
+    (least, most), (lower, upper) = fit.interval(new), fit.interval(new, "observation")
+    if family == "poisson":
+        least, most = np.ceil(least), np.floor(most)
+    assert (lower <= least).all() and (upper >= most).all()

@@ -73,10 +73,10 @@ class View(Curve):
         curve, spread = where_defined(self.function(batch.size), batch), where_defined(self._stderr, batch)
         width = pointwise_width(self, LEVEL)
         if observed and self.estimate.facts.family is not None:
-            ends = observation_ends(self.estimate, batch, curve, spread**2, width.usual)
+            ends = observation_ends(self.estimate, batch, curve, spread**2, width)
             return np.array([self.scale.undone(curve), *ends])
         noise = where_defined(lambda rows: noise_variances(self.estimate, rows), batch) if observed else 0.0
-        half = np.sqrt(spread**2 + noise) * width.at(batch, noise)
+        half = width.half(batch, spread**2, noise)
         return np.array([self.scale.undone(curve), *self.scale.ends(curve - half, curve + half)])
 
     def _stderr(self, batch: Batch) -> Vector:

@@ -29,14 +29,17 @@ class Width(NamedTuple):
     #: The curve and the level, where some rows' variances rest on few levels, clusters or noisy rows.
     uneven: tuple[Curve, float] | None = None
 
-    def at(self, batch: Batch, noise: Vector | float) -> Vector | float:
-        """Given the variance of any noise that the interval allows for."""
+    def half(self, batch: Batch, variances: Vector, noise: Vector | float = 0.0) -> Vector:
+        """Half the interval, given the variances of the curve and of any noise that it allows for."""
         if self.uneven is None:
-            return self.usual
+            return self.usual * np.sqrt(variances + noise)
         from scipy.special import stdtrit
 
         curve, level = self.uneven
-        return stdtrit(freedoms(Functional.at(curve, batch), noise), (1 + level) / 2)
+        dofs = freedoms(Functional.at(curve, batch), noise)
+        half = stdtrit(dofs, (1 + level) / 2) * np.sqrt(variances + noise)
+        # With very few degrees of freedom, Student's t can fall faster than noise raises the variance.
+        return np.maximum(half, self.half(batch, variances)) if np.any(noise) else half
 
 
 def standard_errors(curve: Curve, batch: Batch) -> Vector:

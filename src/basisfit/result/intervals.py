@@ -109,14 +109,14 @@ def bounds_function(
         curve, variances = measured(batch)
         if kind == "observation" and estimate.facts.family is not None:
             return np.array(
-                [scale.undone(curve), *observation_ends(estimate, batch, curve, variances, width.usual)]
+                [scale.undone(curve), *observation_ends(estimate, batch, curve, variances, width)]
             )
         noise: Vector | float = 0.0
         if recipe.sigma:
             noise = sigma_rates(estimate, curve) ** 2 / batch.weights
         elif kind == "observation":
             noise = noise_variances(estimate, batch)
-        half = width.at(batch, noise) * np.sqrt(variances + noise)
+        half = width.half(batch, variances, noise)
         return np.array([scale.undone(curve), *scale.ends(curve - half, curve + half)])
 
     with with_variances(Curve(estimate), table.rows) as measured:

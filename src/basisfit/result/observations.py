@@ -8,9 +8,9 @@ from basisfit.core.arrays import Vector
 from basisfit.core.tails import tail
 from basisfit.data.batch import Batch
 from basisfit.errors import BasisfitError
-from basisfit.result.bands import noise_variances
+from basisfit.result.bands import Width, noise_variances
 from basisfit.result.estimate import Estimate
-from basisfit.result.scale import MeanScale, Scale
+from basisfit.result.scale import MeanScale, Scale, scale_of
 
 #: The curve's error is taken at this many of its quantiles where it matters beside the noise.
 NODES = 24
@@ -40,25 +40,34 @@ def check_sigma(estimate: Estimate, sigma: Any) -> None:
 
 
 def observation_ends(
-    estimate: Estimate, batch: Batch, curve: Vector, variances: Vector, width: float
+    estimate: Estimate, batch: Batch, curve: Vector, variances: Vector, width: Width
 ) -> tuple[Vector, Vector]:
-    """The quantiles that leave as much outside as `width` standard errors do. For counts they are whole."""
+    """The quantiles that leave as much outside as the usual `width` does. For counts they are whole."""
     assert estimate.facts.family is not None
     family, dof = estimate.facts.family.model, estimate.posterior().dof
-    beyond, ends = tail(width**2, 1, dof) / 2, np.full((2, batch.size), np.nan)
+    beyond, ends = tail(width.usual**2, 1, dof) / 2, np.full((2, batch.size), np.nan)
     weights = np.broadcast_to(
         (estimate.facts.common_weight or 1.0) if batch.weights is None else batch.weights, batch.size
     )
     dispersions = noise_variances(estimate, batch) * weights
     with np.errstate(all="ignore"):
         shares = variances * family.working(curve, curve)[1] * weights / dispersions
+    # The mixture takes the curve's error for normal, which is too narrow where that has few degrees of freedom.
+    half = width.half(batch, variances)
+    means_ends = np.array(scale_of(estimate, None).ends(curve - half, curve + half))
     for rows, count in ((shares <= NEGLIGIBLE, 1), (shares > NEGLIGIBLE, NODES)):
         if rows.any():
             nodes, masses = np.polynomial.hermite_e.hermegauss(count)
             means = family.mean(curve[rows] + np.sqrt(variances[rows]) * nodes[:, None])
             each, divisor = family.distribution(means, weights[rows], dispersions[rows])
-            for end, share in zip(ends, (beyond, 1 - beyond), strict=True):
-                end[rows] = _quantiles(each, masses / masses.sum(), share, family.discrete) / divisor
+            lower, upper = (
+                _quantiles(each, masses / masses.sum(), share, family.discrete)
+                for share in (beyond, 1 - beyond)
+            )
+            least, most = means_ends[:, rows] * divisor
+            if family.discrete:
+                least, most = np.ceil(least), np.floor(most)
+            ends[:, rows] = np.minimum(lower, least) / divisor, np.maximum(upper, most) / divisor
     return ends[0] + 0.0, ends[1] + 0.0  # Adding 0 turns −0 into 0.
 
 
