@@ -182,3 +182,20 @@ def test_what_a_penalty_smooths_under_a_varying_level_is_no_pattern():
     fit = bf.fit("spline(x)", x, np.sin(2 * np.pi * x) + rng.normal(0, 0.05 + x**2))
     assert fit.noise == "varying(x)"
     assert next(each for each in fit.check() if each.name.startswith("Pattern")).ok
+
+
+def test_a_slow_drift_beside_a_rigid_model_may_be_a_pattern_that_it_misses():
+    t, name = np.repeat(np.linspace(0, 5, 15), 2), "Pattern left in the residuals"
+    table = {"t": t, "N": np.random.default_rng(6).poisson(500 * np.exp(-t) + 12)}
+    fit = bf.fit("log(N) ~ t", table, sigma="sqrt(N)")
+    assert fit.noise == "serial(t)" and "may miss a smooth pattern along t" in flagged(fit)[name]
+    said = {each.name: each.message for each in fit.check()}
+    assert "noise that was found" in said["Size of sigma"] and "may be chance" in said["Lack of fit"]
+    assert name not in flagged(bf.fit("log(N) ~ t", table, sigma="sqrt(N)", noise=fit.noise))
+
+
+def test_ordinary_serial_noise_is_seldom_taken_for_a_pattern():
+    t = np.arange(100.0)
+    fits = [bf.fit("x", t, t + lfilter([1], [1, -0.9], draws(100, seed)[2])) for seed in range(8)]
+    assert all(fit.noise.startswith("serial") for fit in fits)
+    assert sum("Pattern left in the residuals" in flagged(fit) for fit in fits) <= 1

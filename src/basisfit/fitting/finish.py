@@ -24,6 +24,7 @@ from basisfit.result.parameters import NO_PARAMETERS, Parameters
 from basisfit.result.records import Approximation, Facts, NoiseRecord, RobustScale, Selection
 from basisfit.result.review import CHI_SQUARE_WARNING
 from basisfit.result.scale import sigma_units
+from basisfit.search.noise.misfit import possible_misfit
 
 #: χ² per degree of freedom gives a warning if it is this many times above or below 1, and this improbable.
 FAR_CHI_SQUARE, RARE_CHI_SQUARE = 3.0, 1e-6
@@ -168,7 +169,7 @@ def _facts(job: Job, inference: Inference, warnings: list[str], read: Sequence[s
         robust=robust,
         quantile=inference.quantile,
         selection=selection,
-        noise=None if noise is None else NoiseRecord(noise.text, noise.words),
+        noise=None if noise is None else NoiseRecord(noise.text, noise.words, possible_misfit(job, noise)),
         approximation=_approximation(job),
         family=inference.family,
         covariance=job.covariance is not None,

@@ -68,7 +68,7 @@ def under_noise(job: Job, inference: "Inference", noise: Noise) -> "Inference":
     """The covariance waits for its first use, unless it needs more rows than the sample."""
     survey, solved = job.survey, inference.solved
     if noise.hedged is not None:
-        noise = noise.hedged
+        noise = replace(noise.hedged, likeliest=noise.correlation)
         if isinstance(solved, Direct):  # Its sums are under the form that the choices went by.
             solved = replace(solved, problem=replace(solved.problem, meat=None))
     plain = inference.searched is None and not inference.curves

@@ -50,6 +50,8 @@ class Noise:
     curve: RowValues
     #: What the errors go by, where the rows leave forms in doubt that would make them wider. Choices do not.
     hedged: "Noise | None" = None
+    #: Of such a hedge, the form that the `words` describe.
+    likeliest: Correlation | None = None
     #: It is likely but not decisive, so it acts on the errors and on no choice.
     in_doubt: bool = False
 

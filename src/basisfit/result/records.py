@@ -97,6 +97,8 @@ class NoiseRecord:
     #: As `noise=` takes it, and what follows "the noise is" in the summary.
     text: str
     words: str
+    #: An input along which it is nearly all a slow drift, which may as well be a bend that the model lacks.
+    drifts_along: str | None = None
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,14 @@ MOST_WORK = 3e10
 
 def pattern(leftovers: Leftovers) -> Finding:
     name, dof = "Pattern left in the residuals", leftovers.batch.size - leftovers.edf
+    if (noise := leftovers.estimate.facts.noise) and noise.drifts_along:
+        return Finding(
+            name,
+            False,
+            f"The model may miss a smooth pattern along {noise.drifts_along}. The fit takes it for a slow drift of the "
+            "noise, but the rows cannot tell the two apart. Unless you expect a drift, let the curve bend more: a "
+            "further term, a higher degree or a spline.",
+        )
     if leftovers.estimate.facts.correlated:
         return Finding.unchecked(
             name, "noise that rows share leaves patterns of its own, which the fit allows for."
@@ -150,11 +158,16 @@ def lack_of_fit(leftovers: Leftovers) -> tuple[LackOfFit | None, list[Finding]]:
     ratio = misfit / dof / (pure / replicate_dof)
     test = LackOfFit(ratio, dof, replicate_dof, tail(ratio * dof, dof, replicate_dof))
     name, text = "Lack of fit", "The curve misses the replicates' means by"
-    if test.pvalue >= FALSE_ALARMS or misfit * (1 - 1 / ratio) < LEAST_SHARE * (misfit + pure):
+    by_chance = test.pvalue >= FALSE_ALARMS
+    if (by_chance and ratio < LEAST_RATIO) or misfit * (1 - 1 / ratio) < LEAST_SHARE * (misfit + pure):
         return test, [Finding(name, True, f"{text} little more than their own scatter explains.")]
     text += (
         f" {math.sqrt(ratio):.3g} times what their own scatter explains (p-value {probability(test.pvalue)})."
     )
+    if by_chance:
+        return test, [
+            Finding(name, True, f"{text} That may be chance: a doubt needs a p-value under {FALSE_ALARMS:g}.")
+        ]
     if facts.correlated:
         return test, [Finding(name, True, f"{text} The fit allows for that, as noise that rows share.")]
     return test, [

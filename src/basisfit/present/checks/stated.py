@@ -37,5 +37,6 @@ def _size_of_sigma(estimate: Estimate) -> list[Finding]:
     text = f"The scatter about the curve is {ratio:.3g} times what sigma says"
     if min(above, 1 - above) < FALSE_ALARMS / 2 and not 1 / LEAST_MISMATCH < ratio < LEAST_MISMATCH:
         cause = "the model misses something, or sigma is too small" if ratio > 1 else "sigma is too large"
-        return [Finding(name, False, f"{text}, so {cause}. The standard errors take sigma at its word.")]
+        basis = "allow for the noise that was found" if estimate.facts.noise else "take sigma at its word"
+        return [Finding(name, False, f"{text}, so {cause}. The standard errors {basis}.")]
     return [Finding(name, True, f"{text}, which is near enough to 1.")]

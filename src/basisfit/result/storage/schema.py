@@ -230,7 +230,7 @@ KINDS = {
         null_deviance="number",
         log_likelihood="number",
     ),
-    "noise": _kind(records.NoiseRecord, text="text", words="text"),
+    "noise": _kind(records.NoiseRecord, text="text", words="text", drifts_along="text|null"),
     "robust": _kind(
         records.RobustScale, loss="text", scale="number", discounted="integer", ignored="integer"
     ),

@@ -10,6 +10,7 @@ from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.memories import Lagged
+from basisfit.noise.model import Noise
 from basisfit.noise.serial import Serial
 from basisfit.search.growth import with_knots
 from basisfit.search.noise.correlated import CLOSE_CALL, DECISIVE, Correlated, may_follow
@@ -27,6 +28,8 @@ LEAST_TERM_COST = 5.0
 LEAST_BENEATH = 120
 #: A spline with steps has this many knots or more beside theirs, and within them this share of its stiffness.
 LEAST_KNOTS, FREE = 20, 1e-12
+#: Noise is nearly all slow drift if rows that are this share of the span apart still have this correlation.
+APART, SLOW = 0.2, 0.6
 
 
 def is_lack_of_fit(job: Job, solved: Solved, trial: Correlated) -> bool:
@@ -49,6 +52,21 @@ def is_lack_of_fit(job: Job, solved: Solved, trial: Correlated) -> bool:
     edf = solved.smooth_edf()
     cost = max(math.log(n), LEAST_TERM_COST) * (edf - trial.found.fit.edf - 1) * n / max(n - edf, 1)
     return bool(gain > max(cost, 0)) or _is_smoother_than_noise(trial)
+
+
+def possible_misfit(job: Job, noise: Noise) -> str | None:
+    """The input, if any, along which the model is rigid and the noise that was found is as slow as a missing bend."""
+    if not job.asked.auto or not isinstance(line := noise.likeliest or noise.correlation, Serial):
+        return None
+    along = [basis for basis in job.formula.bases() if any(line.time.name in x.columns for x in basis.inputs)]
+    if not along or any(basis.free_form or basis.smooth for basis in along):
+        return None
+    gaps = np.array([APART, 1]) * np.ptp(job.survey.sample.values[line.time.text])
+    # Only what every series shares can be a misfit.
+    common = [(share * (1 - part.white), part) for share, part in line.parts() if part.by is None]
+    near, far = sum((share * (part.shares @ part.links(gaps)) for share, part in common), np.zeros(2))
+    # What even the farthest rows share is a level, which leaves no pattern.
+    return line.time.title if near - far > SLOW * (1 - far) else None
 
 
 def holds_signal(job: Job, trial: Correlated, any_level: bool = False) -> bool:
