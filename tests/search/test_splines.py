@@ -185,6 +185,9 @@ def test_splines_are_centred_on_the_fitted_rows(more):
     fit = bf.fit(f"y ~ g + spline(x, by=g{more})", table)
     gaps, _ = fit.difference({"x": x, "g": ["b"] * 600}, {"x": x, "g": ["a"] * 600})
     assert fit.coef[1] == pytest.approx(gaps.mean(), rel=1e-9)
+    assert fit.coef[0] == pytest.approx(fit.predict({"x": x, "g": ["a"] * 600}).mean(), rel=1e-9)
+    fitted = fit.predict(table)
+    assert_allclose(fitted.mean() + fit.effect(0, table) + fit.effect(1, table), fitted, atol=1e-10)
 
 
 def test_effects_are_centred_and_add_up():
