@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.core.jit import loop
+from basisfit.core.jit import loop, summing_loop
 
 SIZES = np.append(0.0, 3.0 * 4.0 ** -np.arange(16))
 REACHES = np.array([0.8, 1.5, 2.5, 4.0, 7.0, 14.0])
@@ -20,6 +20,8 @@ FIRST_WEIGHT = 2.0
 ROUNDS = 8
 #: A mode keeps at least this share of what the rows ask for, so that the next sweep can still tell what that is.
 LEAST_SHARE = 1e-7
+#: A point of the grid with less than the first weight has no say. The second keeps out subnormals, which are slow.
+NEGLIGIBLE, LEAST_LOG = 1e-16, -200.0
 
 
 class Prior(NamedTuple):
@@ -53,9 +55,8 @@ def chosen(precisions: Matrix, pulls: Matrix, values: Matrix, ordered: Vector) -
     for r in range(rank):
         kept, gains = _on_grid(precisions[r][:, None] * spectra, scores[r], SIZES)
         weights, evidence = _pooled(gains)
-        weights, kept = weights.reshape(count, 1, -1), kept.reshape(count, -1, modes)
-        shares[r] = (weights @ kept)[:, 0]
-        doubt += float(np.sum(scores[r] * (weights @ (kept - shares[r][:, None]) ** 2)[:, 0]))
+        shares[r], scatter = _averaged(weights.reshape(count, -1), kept.reshape(count, -1, modes))
+        doubt += float(np.vdot(scores[r], scatter))
         occam += float(np.sum(values[r] * (2 * pulls[r] - precisions[r] * values[r]))) - 2 * evidence
     shares = shares.clip(LEAST_SHARE, 1 - 1e-12)
     informed = precisions > 0
@@ -85,15 +86,32 @@ def _on_grid(odds: Matrix, scores: Matrix, sizes: Vector) -> tuple[Matrix, Matri
     return kept, gains
 
 
+@loop
+def _averaged(weights: Matrix, kept: Matrix) -> tuple[Matrix, Matrix]:
+    """The mean and the variance, over the grid, of the share that each input keeps of each mode."""
+    count, points, modes = kept.shape
+    means, variances = np.zeros((count, modes)), np.zeros((count, modes))
+    for j in range(count):
+        for point in range(points):
+            weight = weights[j, point]
+            if weight > NEGLIGIBLE:
+                for k in range(modes):
+                    means[j, k] += weight * kept[j, point, k]
+                    variances[j, k] += weight * kept[j, point, k] ** 2
+        for k in range(modes):
+            variances[j, k] = max(variances[j, k] - means[j, k] ** 2, 0.0)
+    return means, variances
+
+
 def _pooled(gains: Matrix) -> tuple[Matrix, float]:
     """From log Bayes factors (inputs × sizes × reaches): the posterior of each curve, and the log evidence of all."""
     peaks = gains.max(axis=(1, 2), keepdims=True)
-    weights = _under_the_others(np.exp(gains - peaks), FIRST_SIZES)
+    weights = _under_the_others(np.exp(np.maximum(gains - peaks, LEAST_LOG)), FIRST_SIZES)
     totals = weights.sum(axis=(1, 2), keepdims=True)
     return weights / totals, float(np.sum(np.log(totals) + peaks))
 
 
-@loop
+@summing_loop
 def _under_the_others(factors: Matrix, first: Vector) -> Matrix:
     """The Bayes factors of each curve, times the prior that the other curves' posteriors make for it."""
     count, sizes, reaches = factors.shape
@@ -110,10 +128,12 @@ def _under_the_others(factors: Matrix, first: Vector) -> Matrix:
             _without(all_sizes, by_size[j], size_prior)
             _without(all_reaches, by_reach[j], reach_prior)
             for s in range(sizes):
-                for c in range(reaches):
-                    weights[j, s, c] = weight = factors[j, s, c] * size_prior[s] * reach_prior[c]
-                    by_size[j, s] += weight
-                    by_reach[j, c] += weight if s else 0.0  # An idle curve has no reach.
+                own, total, counts = size_prior[s], 0.0, 1.0 if s else 0.0  # An idle curve has no reach.
+                for c in range(len(REACHES)):
+                    weights[j, s, c] = weight = factors[j, s, c] * own * reach_prior[c]
+                    total += weight
+                    by_reach[j, c] += counts * weight
+                by_size[j, s] = total
             share = 1 / by_size[j].sum()
             for s in range(sizes):
                 by_size[j, s] *= share
