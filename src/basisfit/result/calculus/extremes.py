@@ -188,7 +188,7 @@ class _Search:
         ]
 
     def _followed(self, point: Vector, inverse: Matrix, axis: int, error: float) -> float:
-        """From the two sides of the ridge's stretch on which the slope might be 0 (Fieller 1954).
+        """From the longer side of the ridge's stretch on which the slope might be 0 (Fieller 1954).
 
         A smooth's H is noisy, and it is often the noise that sharpens a top, so the first-order `error` is too small.
         The slope's error is at most that of the top, since on the flanks it also allows for a flattened peak.
@@ -209,7 +209,7 @@ class _Search:
             falls = np.maximum.accumulate(np.append(0, np.nan_to_num(falls)))
             unbounded = max(room, SURE * error)
             sides.append(np.interp(SURE, falls, np.append(0, steps), right=unbounded))
-        return math.sqrt(np.mean(np.square(sides))) / SURE
+        return float(max(sides)) / SURE
 
     def _bend(self, point: Vector) -> Matrix | None:
         """The second derivatives along the numbers that are inside their range, if the curve falls along all."""
