@@ -7,6 +7,7 @@ from scipy import stats
 
 import basisfit as bf
 from basisfit.solve.roughness import MARGIN, Components
+from support import public
 
 AT = np.linspace(0.05, 0.95, 19)
 
@@ -163,3 +164,8 @@ def test_the_error_of_an_end_slope_is_near_its_miss(curve, slope):
     found = [bf.fit("spline(x)", x, y, noise="independent").derivative(0.0, stderr=True) for y in curves]
     slopes, errors = np.squeeze(found).T
     assert 0.7 < np.median(errors) / np.sqrt(np.mean((slopes - slope) ** 2)) < 2.5
+
+
+def test_the_bias_of_the_crash_does_not_widen_the_band_among_the_quiet_rows_before_it():
+    fit = bf.fit("accel ~ spline(times)", public("real/mcycle.csv"))
+    assert fit.predict(np.linspace(2.4, 9, 30), stderr=True)[1].max() < 4

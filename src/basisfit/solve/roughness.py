@@ -19,20 +19,20 @@ LEAST_SHARE, TINY = 1e-11, 1e-300
 #: A component with less than this share of the mean information is poorly seen, and has this many Bayesian biases.
 SEEN, UNSEEN = 0.4, 2.0
 #: A product, or a stiffness that varies, is tuned more closely to the noise. It keeps this share of the Bayesian bias.
-EVEN = 0.5
+EVEN = 0.4
 #: The estimates of bias have noise of their own, so this many times s²(1 − s) would be counted twice.
-TWICE = 0.5
+TWICE = 0.4
 #: The noise may hide this much θ² in the smoothest component. The jth has z² + 1 less this many times log j.
-HIDDEN, STANDS_OUT = 2.0, 3.0
+HIDDEN, STANDS_OUT = 1.2, 3.0
 #: In logarithms, how far beyond the smoothest and the roughest component θ may sink into the noise.
 MARGIN = 2.0
 #: The suspicion of corners goes from 0 to 1 between these log odds.
-CORNERED = 0.0, 1.75
+CORNERED = -0.8, 1.2
 #: A squared bend is 1 on average. It begins to stand out at `BENT`, and does so in full at `ABOVE` more. These and the
 #: size of its bias are given for a suspicion of 0 and of 1.
-BENT, ABOVE, BEND_BIAS = (2.4, 0.1), (1.0, 1.5), (9.5, 38.0)
+BENT, ABOVE, BEND_BIAS = (2.4, 0.7), (1.0, 1.4), (1.0, 4.0)
 #: The weight of the bias that lies beyond the roughest component, once the fit keeps all of that.
-BEYOND = 0.08
+BEYOND = 0.33
 #: Two signs of bias in the slope at an end: a bend there, and a bend that changes. Each weighs what the components lose
 #: of that slope by c₁ sᵖ + c₂ s^q, given as {p: c₁, q: c₂}, and counts beyond so many variances of its noise.
 END_SIGNS = ({7.5: 70.0, 1: -6.4}, 0.15), ({2.3: 110.0, 30: -275.0}, 2.5)
@@ -111,17 +111,18 @@ class Components(NamedTuple):
         return rough - smooth
 
     def _bias_at_bends(self, lines: list[Line], cornered: Vector) -> Matrix:
-        """That of the bends which stand out. They are judged after smoothing again, so that few are the noise's."""
+        """That of the bends which stand out."""
         kept, lost = self.kept, 1 - self.kept
         # (places × components), scaled so that the penalty is the sum of their squares and expects as much of each.
         bends = np.vstack([each.slopes[2:] - each.slopes[:-2] for each in lines])
         bends *= np.sqrt(self.information / self.roughness)
         for axis in (1, 0):
             bends /= np.linalg.norm(bends, axis=axis, keepdims=True) + TINY
-        found = bends @ (kept * np.sqrt(kept * lost) * self.z)
+        found = bends @ (np.sqrt(kept * lost) * self.z)
         least, above, size = (a + (b - a) * cornered for a, b in (BENT, ABOVE, BEND_BIAS))
-        found *= ((found**2 / (bends**2 @ (kept * kept**2) + TINY) - least) / above).clip(0, 1)
-        return size * (kept**0.75 * lost**2.5 + BEYOND * kept * kept.min(axis=0)) * (bends.T @ found)
+        found *= ((found**2 / (bends**2 @ kept + TINY) - least) / above).clip(0, 1)
+        # The bias has every rough component. A band of them alone would ring, far into where the curve is straight.
+        return size * (kept**0.08 * lost + BEYOND * kept * kept.min(axis=0)) * (bends.T @ found)
 
     def _biases_at_ends(self, lines: list[Line], seen: Matrix, cornered: Vector) -> Matrix:
         """The penalty straightens a curve there, so one that goes on bending is far off."""
@@ -133,7 +134,7 @@ class Components(NamedTuple):
             signs += np.maximum((ends @ (weights * self.z)) ** 2 - bar * ends**2 @ weights**2, 0)
         # A strong sign needs less of a margin, and so does a fit that keeps some of even its roughest component.
         squares = signs / (1 + signs / noise) ** 0.25 * np.exp(-3 * np.sqrt(kept.min(axis=0)))
-        sizes = np.sqrt(squares * BESIDE_CORNERS**cornered) / (ends**2 @ shapes + TINY)
+        sizes = np.sqrt(squares * BESIDE_CORNERS ** (cornered**3)) / (ends**2 @ shapes + TINY)
         return ends[:, :, None] * shapes * sizes[:, None]
 
 
