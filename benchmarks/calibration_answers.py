@@ -78,6 +78,8 @@ ROWS = [
     *(("spline(x)", name, 150, 0.15) for name in list(UNTUNED)[:8]),
     *(("poly(x)", name, 150, 0.15) for name in list(UNTUNED)[:7]),
     *(("fourier(x, period=1)", name, 150, 0.15) for name in list(UNTUNED)[8:]),
+    *(("kernel(x)", name, 100, 0.2) for name in ["bump", "Runge", "Gaussian peak"]),
+    *(("kernel(x)", name, 150, 0.15) for name in list(UNTUNED)[:4]),
 ]
 AT, WHOLE, FINE = np.linspace(0.04, 0.96, 24), np.linspace(0, 1, 201), np.linspace(0, 1, 100_001)
 

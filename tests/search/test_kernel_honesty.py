@@ -236,3 +236,14 @@ def test_the_slope_is_covered_where_a_curve_steepens_to_its_last_row():
         slope, error = fit.derivative(1.0, stderr=True)
         covered += abs(slope - 1.2 / np.cos(1.2) ** 2) < 2 * error
     assert covered >= 9
+
+
+def test_the_height_of_a_sharp_peak_is_covered(tmp_path):
+    rng, x, covered = np.random.default_rng(8), np.linspace(0, 1, 100), 0
+    for _ in range(25):
+        fit = bf.fit("kernel(x)", x, 1 / (1 + ((x - 0.6) / 0.08) ** 2) + rng.normal(0, 0.08, 100))
+        top = fit.maximum()
+        covered += abs(top.value - 1) < 2 * top.stderr
+    assert covered >= 22
+    fit.save(tmp_path / "peak.fit")
+    assert bf.load(tmp_path / "peak.fit").maximum().stderr == pytest.approx(top.stderr, rel=1e-6)

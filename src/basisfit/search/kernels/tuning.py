@@ -32,6 +32,7 @@ from basisfit.search.kernels.problem import Problem, Stage, Tuning
 from basisfit.search.kernels.rows import LARGE_BLOCK_ROWS, pool_of
 from basisfit.search.kernels.screening import misfit_rows
 from basisfit.search.kernels.shaping import best_kind, detailed, warped, with_trend
+from basisfit.search.kernels.sharper import MOST_INPUTS, sharper
 from basisfit.search.kernels.sifting import sifted, with_idle_inputs
 from basisfit.solve.marginal import Evidence
 
@@ -200,7 +201,17 @@ def _left_out_bends(job: Job, best: _Optimum, index: int, term: int, space: Kern
         return tuple
     penalty = math.exp(best.marginal.split(best.parameters + best.shift)[index][0])
     rows, count = thinned(survey.sample, AVERAGED_ROWS), survey.n / covariance.curves
-    return Lazy(partial(finer, term, space, penalty, rows, count))
+
+    def gaps() -> tuple[Gap, ...]:
+        found, marginal, batch = finer(term, space, penalty, rows, count), best.marginal, best.batch
+        lone = len(marginal.covariances) == covariance.curves == 1 and marginal.noise is None
+        if not found or not lone or space.function.factors or len(space.inputs) > MOST_INPUTS:
+            return found
+        trial, y = marginal.at(best.parameters + best.shift), marginal.y / batch.root_weights
+        variance = trial.deviance / marginal.dof if trial.scale_estimated else 1.0
+        return found + sharper(found[0], space, penalty * batch.size / count, batch, y, variance)
+
+    return Lazy(gaps)
 
 
 def _narrowed(function: KernelFunction, x: Sequence[Any]) -> KernelFunction:
