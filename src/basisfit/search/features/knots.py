@@ -83,6 +83,8 @@ class _Round:
 def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round | None:
     """For the binned responses y, of which an earlier curve has `left` these residuals. None if there is only noise."""
 
+    most = np.clip(len(y) // 2, MOST_CELLS // 2, MOST_CELLS)
+
     def fitted(space: BSplines, earlier: _Round | None, soft: list[Stretch]) -> _Round:
         noise = left if earlier is None else earlier.left
         own = bends(space.edges, space.degree, space.period is not None)
@@ -104,7 +106,7 @@ def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round | None:
     def larger(latest: _Round, _: _Round) -> _Round | None:
         stretches = latest.left.stretches(0.0)[:MOST_STRETCHES]
         edges = _refined(latest, stretches)
-        if latest.count == MOST_ROUNDS or not len(latest.space.edges) < len(edges) <= MOST_CELLS:
+        if latest.count == MOST_ROUNDS or not len(latest.space.edges) < len(edges) <= most:
             return None
         finer = fitted(replace(first, edges=edges), latest, stretches)
         # Knots that follow the noise make it look quieter, and so would ask for ever more.

@@ -14,7 +14,7 @@ from basisfit.solve.lowrank.starts import additive, one_more
 MOST_CHOSEN_RANK, LAST_SWEEPS = 12, 100
 #: A product must lower −2 log evidence by the first, since it is the best of many starts, and by the second a row.
 LEAST_GAIN, LEAST_GAIN_PER_ROW = 6.0, 0.005
-#: Up to this many values of the inputs, a product that does not is sought once more.
+#: Up to this many values of the inputs times the products so far, one that does not is sought once more.
 RETRIED_ENTRIES = 200_000
 #: On up to so many rows, products must also predict rows that are left out. Growth ends once so many in turn do not.
 CHECKED_ROWS, PATIENCE = 5_000, 2
@@ -55,7 +55,7 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
                 return None
             fewer = _with_one_constant(latest)
             trial = one_more(problem, fewer, seed := 2 * (added - fewer.rank))
-            if trial.score > latest.score - least and problem.inputs.cells.size <= RETRIED_ENTRIES:
+            if trial.score > latest.score - least and problem.inputs.cells.size * max(fewer.rank, 1) <= RETRIED_ENTRIES:
                 trial = min(trial, one_more(problem, fewer, seed + 1), key=lambda each: each.score)
             trials.append(trial)
             return trial if gains(trial, latest) else None

@@ -29,6 +29,8 @@ DECISIVE, MATERIAL = 7.0, 1.25
 #: Beside a curve that could follow it, that gain times its odds against any smooth curve must instead exceed this.
 #: About one in a hundred short tables of independent noise does. The gain itself must exceed the second.
 LIKELY, LEAST_GAIN = 22.0, 3.0
+#: A curve that keeps so many penalised degrees of freedom under that noise is no drift.
+PLAIN_EDF = 30
 #: A correlation that is decisive by less than this may be a curve with a few sharp bends.
 CLOSE_CALL = 24.0
 #: A fuller form could pass for any slow curve, so it pays for each degree of freedom that it takes from one:
@@ -94,6 +96,8 @@ class Correlated:
     def doubt(self) -> float:
         """The chance that what a curve follows is this noise, if that is over half but not decisive. Otherwise 0."""
         if not self.has_smooth_rival or self.gain <= 0 or self.beats_smooth_curves:
+            return 0.0
+        if (fit := self.found.fit).edf > np.count_nonzero(fit.shrink == 0) + PLAIN_EDF:
             return 0.0
         return 1 / (1 + math.exp(-odds)) if (odds := self.forms.log_odds()) > 0 else 0.0
 
