@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import get_blas_funcs, get_lapack_funcs
+from scipy.linalg import get_blas_funcs
 
 from basisfit.core.arrays import Matrix, Vector, spans
+from basisfit.solve.lapack import call
 from basisfit.solve.problem import IllConditioned
 
 #: At these sizes LAPACK inverts a triangle far more slowly than it multiplies matrices.
@@ -18,8 +19,8 @@ ABOVE = ~np.tri(MIRRORED, dtype=bool)
 def cholesky(matrix: Matrix, shift: Vector | float = 0.0) -> Matrix:
     """L with LLᵀ = matrix + diag(shift), written over the lower triangle. The upper one is left as it was."""
     matrix[np.diag_indices(len(matrix))] += shift
-    lower, failed = get_lapack_funcs("potrf", [matrix])(matrix, lower=True, overwrite_a=True, clean=False)
-    if failed or not np.isfinite(lower.diagonal()).all():
+    lower = np.asfortranarray(matrix)
+    if call("potrf", "L", len(lower), lower) or not np.isfinite(lower.diagonal()).all():
         raise IllConditioned
     return lower
 
@@ -56,16 +57,21 @@ def solved(lower: Matrix, values: Matrix) -> Matrix:
 
 def inverted(lower: Matrix) -> Matrix:
     """L⁻¹, which may be written over L. The upper triangle is left as it was."""
-    if len(lower) not in HALVED:
-        return np.asarray(get_lapack_funcs("trtri", [lower])(lower, lower=True, overwrite_c=True)[0])
-    half, (times, over) = len(lower) // 16 * 8, get_blas_funcs(("trmm", "trsm"), [lower])
-    first = lower[:half, :half].copy("F")
-    lower[half:, half:] = last = inverted(lower[half:, half:].copy("F"))
-    # Multiplying by both halves' inverses would lose twice the digits (Du Croz and Higham 1992).
-    corner = times(-1.0, last, lower[half:, :half], lower=True)
-    lower[half:, :half] = over(1.0, first, corner, side=1, lower=True, overwrite_b=True)
-    lower[:half, :half] = inverted(first)
+    _invert(lower := np.asfortranarray(lower))
     return lower
+
+
+def _invert(lower: Matrix) -> None:
+    if len(lower) not in HALVED:
+        call("trtri", "L", "N", len(lower), lower)
+        return
+    half = len(lower) // 16 * 8
+    first, corner, last = lower[:half, :half], lower[half:, :half], lower[half:, half:]
+    _invert(last)
+    # Multiplying by both halves' inverses would lose twice the digits (Du Croz and Higham 1992).
+    call("trmm", "L", "L", "N", "N", *corner.shape, -1.0, last, corner)
+    call("trsm", "R", "L", "N", "N", *corner.shape, 1.0, first, corner)
+    _invert(first)
 
 
 def inverse_transpose(lower: Matrix) -> Matrix:
@@ -75,7 +81,7 @@ def inverse_transpose(lower: Matrix) -> Matrix:
 
 def inverse_less(lower: Matrix, columns: Matrix) -> Matrix:
     """(LLᵀ)⁻¹ − columns columnsᵀ, with both its triangles. It is written over L."""
-    out = get_lapack_funcs("lauum", [lower])(inverted(lower), lower=True, overwrite_c=True)[0]
+    call("lauum", "L", len(lower), out := inverted(lower))
     if columns.size:
         get_blas_funcs("syrk", [out])(-1.0, columns, 1.0, out, lower=True, overwrite_c=True)
     for part in spans(len(out), MIRRORED):

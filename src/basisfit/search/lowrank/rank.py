@@ -55,7 +55,10 @@ def grown(problem: Problem, first: Products, rank: int | None) -> tuple[Products
                 return None
             fewer = _with_one_constant(latest)
             trial = one_more(problem, fewer, seed := 2 * (added - fewer.rank))
-            if trial.score > latest.score - least and problem.inputs.cells.size * max(fewer.rank, 1) <= RETRIED_ENTRIES:
+            if (
+                trial.score > latest.score - least
+                and problem.inputs.cells.size * max(fewer.rank, 1) <= RETRIED_ENTRIES
+            ):
                 trial = min(trial, one_more(problem, fewer, seed + 1), key=lambda each: each.score)
             trials.append(trial)
             return trial if gains(trial, latest) else None
