@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from basisfit.core.arrays import Indices, Vector
-from basisfit.core.threads import serial_blas
+from basisfit.core.threads import ordered_map, serial_blas
 from basisfit.search.kernels.problem import Tuning
-from basisfit.solve.marginal import Evidence
+from basisfit.solve.marginal import QUICK_ROWS, Evidence
 
 #: A kernel must raise twice the log posterior by the first, and by the second for each degree of freedom it takes.
 #: Few rows cannot give much evidence, so the first is no more than log(rows) − 2.
@@ -27,7 +27,7 @@ INTERPOLATING, SMOOTH_ENOUGH = 0.2, 0.75
 #: Smoothing may raise the leave-one-out mean square by this share, and by this many of its standard errors.
 MOST_RISE, MOST_ERRORS = 0.1, 2.0
 #: Without a fold the optimum moves little, and Newton's first steps go most of the way.
-FOLDS, FOLD_STEPS = 5, 4
+FOLDS, FEW_FOLDS, FOLD_STEPS = 5, 2, 4
 #: With this many rows for each tuned value, tuning adds too little error to be worth measuring.
 AMPLE_ROWS = 60
 
@@ -126,13 +126,17 @@ def excess_error(marginal: Tuning, optimum: Vector, shift: Vector | float) -> fl
         return 0.0
     if (whole := marginal.at(optimum + shift)).residuals is None:
         return 0.0
-    precisions, squares = whole.precisions(), np.empty(n)
-    for fold in range(FOLDS):
-        held = np.arange(n) % FOLDS == fold
-        others = marginal.on(np.flatnonzero(~held))
+    precisions, folds = whole.precisions(), np.arange(n) % FOLDS
+
+    def unseen(fold: int) -> float:
+        others = marginal.on(np.flatnonzero(folds != fold))
         found = others.minimised(others.at(optimum), most_steps=FOLD_STEPS).parameters + shift
-        squares[held] = marginal.surprises(found)[held] ** 2
+        return float(np.sum(marginal.surprises(found)[folds == fold] ** 2))
+
+    # Among many rows a few folds tell the rise, as a share of what the same rows have in the whole fit.
+    count, seen = FOLDS if n <= QUICK_ROWS else FEW_FOLDS, whole.residuals**2 / precisions
+    squares = sum(ordered_map(unseen, range(count))) * seen.sum() / (seen[folds < count].sum() or 1)
     noise = whole.residuals @ whole.residuals / precisions.sum()
-    excess = max(0.0, squares.sum() / marginal.dof / noise - 1)
+    excess = max(0.0, squares / marginal.dof / noise - 1)
     # A row's whole variance is 1 / precision. In a stiff fit, half of the excess is the noise's and not the curve's.
     return excess * (marginal.dof / precisions.sum() - 0.5)
