@@ -411,6 +411,15 @@ def test_a_thermistor_between_its_set_points(term, most):
     assert_allclose(bf.fit(f"temp_c ~ {term}", rows).predict(grid), expected, atol=most)
 
 
+@pytest.mark.parametrize("seed", [17, 37, 51])
+def test_a_thermistor_stays_as_close_without_a_few_of_its_rows(seed):
+    rows = pd.read_csv(public("real/thermistor_104gt_measured.csv"))
+    rows = rows.sample(frac=0.95, random_state=seed).sort_index()
+    quartic = np.polyfit(np.log(rows.resistance_kohm), 1 / (rows.temp_c + 273.15), 4)
+    expected = 1 / np.polyval(quartic, np.log(grid := np.linspace(7, 30, 50))) - 273.15
+    assert_allclose(bf.fit("temp_c ~ spline(resistance_kohm)", rows).predict(grid), expected, atol=5)
+
+
 def test_awkward_tables_give_a_fit():
     table = logged(np.random.default_rng(0), 200)
     assert bf.fit("y ~ t", {"t": [1, 2, 3, 4, 5], "y": [1, 2, 4, 5, 5]}).noise == "independent"

@@ -31,6 +31,8 @@ CONTORTED = 5.0
 
 #: Beyond this many, they lie close enough for a spline to need no knots of theirs.
 MOST_SET_POINTS = 40
+#: A run of them is one if it spans under these shares of the narrower and of the wider gap beside it.
+CLOSE = 0.5, 0.07
 #: Beyond this many, errors of their own about a fixed model are either decisive or absent.
 MOST_IN_DOUBT = 16
 #: A smooth curve bends over one of these shares of the span, and has one of these shares of the means' variance.
@@ -62,7 +64,22 @@ def knotted(formula: Formula, cluster: Cluster) -> Formula:
     """With one knot at each set point, for each spline of their input whose size is open."""
     if cluster.middles is None or len(cluster.middles) > MOST_SET_POINTS:
         return formula
-    return with_knots(formula, cluster.column, tuple(float(f"{x:.12g}") for x in cluster.middles[1:-1]))
+    return with_knots(
+        formula, cluster.column, tuple(float(f"{x:.12g}") for x in _merged(cluster.middles)[1:-1])
+    )
+
+
+def _merged(middles: Vector) -> list[float]:
+    """Rounded readings may split one set point into several. Their slope would be carried across the gap beside them."""
+    gaps, merged, first = np.diff(middles, prepend=np.nan, append=np.nan), [], 0
+    while first < len(middles):
+        widths, before, after = middles[first:] - middles[first], gaps[first], gaps[first + 1 :]
+        close = (widths < CLOSE[0] * np.fmin(before, after)) & (widths < CLOSE[1] * np.fmax(before, after))
+        # Doses that rise by powers of ten are as close, but only at their start.
+        count = 1 + np.flatnonzero(close).max(initial=0) * bool(first)
+        merged.append(float(middles[first : first + count].mean()))
+        first += count
+    return merged
 
 
 def if_swinging(
