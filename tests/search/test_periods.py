@@ -315,3 +315,12 @@ def test_a_pattern_may_need_the_harmonic_at_two_steps(pattern, trend):
     assert (fit.terms[-1].period, fit.terms[-1].harmonics) == (len(pattern), len(pattern) // 2)
     assert fit.predict(x) == pytest.approx(np.tile(pattern, 20), abs=0.2)
     assert np.ptp(fit.interval(x), axis=0).max() < 0.4
+
+
+@pytest.mark.parametrize("seed", [100, 101, 102])
+def test_a_quick_cycle_is_found_beside_a_trend_that_needs_a_large_spline(seed):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.random(500))
+    y = 2 * np.sin(45 * x**1.6) + 0.4 * np.sin(2 * np.pi * x / 0.017) + rng.normal(0, 0.3, 500)
+    fit = bf.fit('spline(x) + fourier(x, 1, period="auto")', x, y)
+    assert fit.terms[1].period == pytest.approx(0.017, rel=0.01)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,19 +15,25 @@ from basisfit.data.batch import Batch
 from basisfit.data.sample import SAMPLE_ROWS, thinned
 from basisfit.errors import BasisfitError
 from basisfit.loop.job import Job
+from basisfit.loop.systems.direct import solve_direct
 from basisfit.model.learning import count_coefficients, learn
 from basisfit.model.terms import Formula
 from basisfit.search.found import Found, Periods
+from basisfit.search.growth import growing, grown_as
+from basisfit.search.ladder import Ladder
 from basisfit.search.periods.cycles import Cycles
 from basisfit.search.periods.scan import SCANNED_HARMONICS, locate
 from basisfit.search.reach import Reach, reach_of
 from basisfit.search.sizes import Choice, Sizes, choose_sizes, criterion_of, trial, unsized
+from basisfit.search.splines import FINE, grow_splines
 
 MOST_SEARCHES = 12
 #: The search sees a sample of at most this many rows, and of about this many entries of the smallest Φ.
 MOST_ROWS, MOST_ENTRIES = 100_000, 1_500_000
 MOST_ROUNDS = 3
 FLEXIBILITIES = 0.02, 0.25, 0.5, 1.0
+#: A cycle is one of these harmonics of another if they part by less than so many turns over the span.
+HARMONICS, SAME_CYCLES = range(2, 6), 0.3
 
 
 def find_periods(job: Job, formula: Formula) -> Found:
@@ -50,7 +57,21 @@ def find_periods(job: Job, formula: Formula) -> Found:
     batch = survey.sample if min(survey.n, rows) <= SAMPLE_ROWS else survey.draw(rows)
     reaches = [reach_of(basis, survey, batch.values[basis.inputs[0].text]) for basis in bases]
     harmonics = max(1, min(SCANNED_HARMONICS, 1 + (survey.n - stiffest) // (6 * len(bases))))
-    return _Search(job, formula, batch, reaches, {b: harmonics for b in bases if b.harmonics is None}).best()
+    search = _Search(job, formula, batch, reaches, {b: harmonics for b in bases if b.harmonics is None})
+    found = search.best()
+    grown = _with_grown_splines(job, formula, found)
+    return found if grown is None else replace(search, formula=grown).bettered(found)
+
+
+def _with_grown_splines(job: Job, formula: Formula, found: Found) -> Formula | None:
+    """If they outgrow a cycle that was found. Beside their first size, it may only have stood in for their detail."""
+    slowest = min(reach.span / found.periods[reach.basis] for reach in found.reaches)
+    if not growing(formula) or slowest > FINE / 2:
+        return None
+    ladder = Ladder(job, formula.mapped(found.filled))
+    solved = grow_splines(job.plain(), ladder.formula, solve_direct)
+    has_grown = solved.learned.design.size > ladder.count(ladder.first())
+    return grown_as(formula, solved.formula) if has_grown and solved.smooth_edf() > 2 * slowest else None
 
 
 @record
@@ -80,6 +101,17 @@ class _Search:
                 break
             found = rival
         return self._finished(found)
+
+    def bettered(self, earlier: Found) -> Found:
+        """Beside splines that are larger than those of the `earlier` search."""
+        least = earlier._replace(choice=Choice(dict.fromkeys(earlier.choice.sizes, 1)))
+        weights = self._weights(least)
+        found = min((self._located(earlier, weights * share**-4) for share in (0.25, 1.0)), key=self._score)
+        for reach in self.reaches:  # A spline that has swallowed a true cycle leaves only its harmonics.
+            before, now = (reach.span / each.periods[reach.basis] for each in (earlier, found))
+            if (multiple := round(now / before)) in HARMONICS and abs(now - multiple * before) < SAME_CYCLES:
+                return earlier
+        return self._finished(found) if self._score(found) < self._score(earlier) else earlier
 
     def _finished(self, found: Found) -> Found:
         found = self._refined(found, self._weights(found))
