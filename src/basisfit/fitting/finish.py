@@ -20,11 +20,11 @@ from basisfit.loop.inference import Inference
 from basisfit.loop.job import Job
 from basisfit.loop.largest import max_error_of, warn_if_not_interpolating
 from basisfit.loop.solved import Solved
+from basisfit.noise.model import Noise
 from basisfit.result.parameters import NO_PARAMETERS, Parameters
 from basisfit.result.records import Approximation, Facts, NoiseRecord, RobustScale, Selection
 from basisfit.result.review import CHI_SQUARE_WARNING
 from basisfit.result.scale import sigma_units
-from basisfit.search.noise.misfit import possible_misfit
 
 #: χ² per degree of freedom gives a warning if it is this many times above or below 1, and this improbable.
 FAR_CHI_SQUARE, RARE_CHI_SQUARE = 3.0, 1e-6
@@ -169,12 +169,18 @@ def _facts(job: Job, inference: Inference, warnings: list[str], read: Sequence[s
         robust=robust,
         quantile=inference.quantile,
         selection=selection,
-        noise=None if noise is None else NoiseRecord(noise.text, noise.words, possible_misfit(job, noise)),
+        noise=None if noise is None else _noise_record(job, noise),
         approximation=_approximation(job),
         family=inference.family,
         covariance=job.covariance is not None,
         through=() if job.points is None else tuple(job.points.given),
     )
+
+
+def _noise_record(job: Job, noise: Noise) -> NoiseRecord:
+    from basisfit.search.noise.misfit import possible_misfit
+
+    return NoiseRecord(noise.text, noise.words, possible_misfit(job, noise))
 
 
 def _approximation(job: Job) -> Approximation | None:

@@ -31,7 +31,7 @@ def call(name: str, *arguments: str | int | float | np.ndarray) -> int:
         elif isinstance(each, str):
             passed.append(each.encode())
         else:
-            passed.append(ctypes.byref((Integer if isinstance(each, int) else real)(each)))
+            passed.append(ctypes.byref(Integer(each) if isinstance(each, int) else real(each)))
     routine, informs = _routine(prefix + name)
     routine(*passed, *[ctypes.byref(info)] * informs)
     return info.value

@@ -70,7 +70,7 @@ def knotted(formula: Formula, cluster: Cluster) -> Formula:
 
 
 def _merged(middles: Vector) -> list[float]:
-    """Rounded readings may split one set point into several. Their slope would be carried across the gap beside them."""
+    """Rounded readings may split one set point into several. Their slope would be carried across the next gap."""
     gaps, merged, first = np.diff(middles, prepend=np.nan, append=np.nan), [], 0
     while first < len(middles):
         widths, before, after = middles[first:] - middles[first], gaps[first], gaps[first + 1 :]

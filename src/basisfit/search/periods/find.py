@@ -18,6 +18,7 @@ from basisfit.loop.job import Job
 from basisfit.loop.systems.direct import solve_direct
 from basisfit.model.learning import count_coefficients, learn
 from basisfit.model.terms import Formula
+from basisfit.noise.model import INDEPENDENT
 from basisfit.search.found import Found, Periods
 from basisfit.search.growth import growing, grown_as
 from basisfit.search.ladder import Ladder
@@ -69,7 +70,7 @@ def _with_grown_splines(job: Job, formula: Formula, found: Found) -> Formula | N
     if not growing(formula) or slowest > FINE / 2:
         return None
     ladder = Ladder(job, formula.mapped(found.filled))
-    solved = grow_splines(job.plain(), ladder.formula, solve_direct)
+    solved = grow_splines(replace(job.plain(), asked=INDEPENDENT), ladder.formula, solve_direct)
     has_grown = solved.learned.design.size > ladder.count(ladder.first())
     return grown_as(formula, solved.formula) if has_grown and solved.smooth_edf() > 2 * slowest else None
 
