@@ -40,12 +40,8 @@ def call(name: str, *arguments: str | int | float | np.ndarray) -> int:
 @cache
 def _routine(name: str) -> tuple[Callable[..., None], bool]:
     """And whether it is LAPACK's."""
-    informs = name in (exported := vars(cython_lapack)["__pyx_capi__"])
-    capsule, text, held = (
-        (exported if informs else vars(cython_blas)["__pyx_capi__"])[name],
-        ctypes.c_char_p,
-        ctypes.py_object,
-    )
+    lapack, blas = (vars(module)["__pyx_capi__"] for module in (cython_lapack, cython_blas))
+    capsule, text, held = (lapack | blas)[name], ctypes.c_char_p, ctypes.py_object
     signature = ctypes.PYFUNCTYPE(text, held)(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     address = ctypes.PYFUNCTYPE(ctypes.c_void_p, held, text)(("PyCapsule_GetPointer", ctypes.pythonapi))
-    return ctypes.CFUNCTYPE(None)(address(capsule, signature)), informs
+    return ctypes.CFUNCTYPE(None)(address(capsule, signature)), name in lapack

@@ -82,7 +82,6 @@ class _Round:
 
 def _followed(first: BSplines, y: Vector, left: Residuals) -> _Round | None:
     """For the binned responses y, of which an earlier curve has `left` these residuals. None if there is only noise."""
-
     most = np.clip(len(y) // 2, MOST_CELLS // 2, MOST_CELLS)
 
     def fitted(space: BSplines, earlier: _Round | None, soft: list[Stretch]) -> _Round:

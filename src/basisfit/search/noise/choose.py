@@ -296,7 +296,7 @@ def _searched_under(
     if noise.correlation is None:  # The level has little say in how many functions a smooth term needs.
         formula = with_smooths_of(formula, first)
     elif isinstance(noise.correlation, Cluster):
-        formula = knotted(formula, noise.correlation)
+        formula = knotted(job, formula, noise.correlation)
     found = search(
         replace(job, formula=formula, noise=noise if _is_open(job, formula) else None, asked=INDEPENDENT)
     )

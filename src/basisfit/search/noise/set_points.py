@@ -60,13 +60,14 @@ BY_CHANCE = 0.01
 MET, EASILY = 2.0, 0.6
 
 
-def knotted(formula: Formula, cluster: Cluster) -> Formula:
+def knotted(job: Job, formula: Formula, cluster: Cluster) -> Formula:
     """With one knot at each set point, for each spline of their input whose size is open."""
-    if cluster.middles is None or len(cluster.middles) > MOST_SET_POINTS:
+    if cluster.middles is None or cluster.edges is None or len(cluster.middles) > MOST_SET_POINTS:
         return formula
-    return with_knots(
-        formula, cluster.column, tuple(float(f"{x:.12g}") for x in _merged(cluster.middles)[1:-1])
-    )
+    # Exact ones were chosen, however close they lie.
+    exact = len(np.unique(job.survey.sample.values[cluster.column.text])) <= len(cluster.edges) + 1
+    middles = list(cluster.middles) if exact else _merged(cluster.middles)
+    return with_knots(formula, cluster.column, tuple(float(f"{x:.12g}") for x in middles[1:-1]))
 
 
 def _merged(middles: Vector) -> list[float]:
@@ -86,7 +87,7 @@ def if_swinging(
     job: Job, solved: Solved, cluster: Cluster, search: Callable[[Job], Inference]
 ) -> tuple[Job, Solved] | None:
     """The fit with a knot at each set point, if a spline follows detail within them and so swings between them."""
-    if (formula := knotted(job.formula, cluster)) == job.formula:
+    if (formula := knotted(job, job.formula, cluster)) == job.formula:
         return None
     plain = search(job := replace(job, formula=formula, asked=INDEPENDENT)).solved
     return (job, plain) if _swings(job, solved, plain, cluster) else None
