@@ -129,7 +129,7 @@ def _under_the_others(factors: Matrix, first: Vector) -> Matrix:
             _without(all_reaches, by_reach[j], reach_prior)
             for s in range(sizes):
                 own, total, counts = size_prior[s], 0.0, 1.0 if s else 0.0  # An idle curve has no reach.
-                for c in range(len(REACHES)):
+                for c in range(len(REACHES)):  # A constant count lets the compiler unroll it.
                     weights[j, s, c] = weight = factors[j, s, c] * own * reach_prior[c]
                     total += weight
                     by_reach[j, c] += counts * weight
