@@ -10,8 +10,8 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 
 import basisfit as bf
 from basis.contract import Contract
-from basisfit.accumulate.kernel.compiled import Compiled
 from basisfit.basis.kernel.function import KINDS, STATIONARY, KernelFunction
+from basisfit.basis.kernel.products.compiled import Compiled
 from dense_kernels import surface
 
 WIDTH = np.array([0.7, 1.9])
@@ -85,6 +85,7 @@ def test_compiled_products_match_whole_matrices(kind, real, tolerance):
         assert_allclose(left, y - k @ theta, atol=1e61 * tolerance, rtol=0)
         assert_allclose(total, (weights * left) @ k, atol=1e61 * tolerance, rtol=0)
         square = function.matrix(centres, centres)
+        assert_allclose(products.square(), square, atol=tolerance, rtol=0)
         assert_allclose(products.symmetric(theta), square @ theta, atol=1e61 * tolerance, rtol=0)
 
 

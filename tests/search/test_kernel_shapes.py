@@ -10,8 +10,8 @@ from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 
 import basisfit as bf
-from basisfit.accumulate.kernel.compiled import Compiled
 from basisfit.basis.kernel.function import STATIONARY, Detail, KernelFunction
+from basisfit.basis.kernel.products.compiled import Compiled
 from basisfit.basis.kernel.warp import Warp
 from basisfit.basis.structure import Indicators
 from basisfit.search.kernels.covariances import KernelCovariance

@@ -125,7 +125,7 @@ def test_levels_that_share_a_fine_curve_get_more_coefficients_than_rows():
     "shape", [np.triu, np.tril, np.asarray, lambda root: root[:, :430] * (root[0, :430] > 0)]
 )
 def test_products_that_skip_a_triangles_zeros_are_the_plain_ones(shape):
-    values, root = np.random.default_rng(7).normal(size=(2, 450, 450))
+    values, root = np.random.default_rng(7).normal(size=(2, 470, 470))
     values, root = values + values.T, shape(root)
     assert_allclose(times_triangle(values, root), values @ root, atol=1e-10)
     assert_allclose(congruent(values, root), root.T @ values @ root, atol=1e-9)

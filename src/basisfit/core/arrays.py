@@ -1,19 +1,21 @@
 """Names for the shapes of arrays, and small tools for them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from basisfit.core.threads import ordered_map
 
 Vector = NDArray[Any]
 Matrix = NDArray[Any]
 Indices = NDArray[Any]
 
 EPSILON = float(np.finfo(float).eps)
-#: A product with a triangle takes this many of its columns at a time.
-BAND = 200
+#: A product with a triangle takes this many of its columns at a time. So many multiplications are worth threads.
+BAND, SHARED_WORK = 200, 100_000_000
 
 
 def spans(total: int, most: int) -> list[slice]:
@@ -48,11 +50,12 @@ def row_lengths(rows: Matrix) -> Vector:
     return lengths
 
 
-def _bands(matrix: Matrix) -> Iterator[tuple[slice, slice]]:
+def _bands(matrix: Matrix) -> list[tuple[slice, slice]]:
     """The rows and columns of upright blocks, outside which the matrix is zero."""
-    for columns in spans(matrix.shape[1], BAND):
-        filled = np.flatnonzero(matrix[:, columns].any(axis=1))
-        yield slice(filled[0], filled[-1] + 1) if len(filled) else slice(0, 0), columns
+    parts = spans(matrix.shape[1], BAND)
+    filled = (np.flatnonzero(matrix[:, columns].any(axis=1)) for columns in parts)
+    rows = (slice(each[0], each[-1] + 1) if len(each) else slice(0, 0) for each in filled)
+    return list(zip(rows, parts, strict=True))
 
 
 def times_triangle(values: Matrix, matrix: Matrix) -> Matrix:
@@ -60,8 +63,11 @@ def times_triangle(values: Matrix, matrix: Matrix) -> Matrix:
     if matrix.shape[1] <= BAND:
         return values @ matrix
     out = np.empty((len(values), matrix.shape[1]))
-    for rows, columns in _bands(matrix):
-        np.matmul(values[:, rows], matrix[rows, columns], out=out[:, columns])
+
+    def fill(band: tuple[slice, slice]) -> None:
+        np.matmul(values[:, band[0]], matrix[band], out=out[:, band[1]])
+
+    _for_each(fill, _bands(matrix), len(values) * matrix.size)
     return out
 
 
@@ -69,14 +75,23 @@ def congruent(symmetric: Matrix, root: Matrix) -> Matrix:
     """rootᵀ symmetric root, for about a third of the work if the root is a large upper triangle."""
     if root.shape[1] <= BAND:
         return root.T @ symmetric @ root
-    out, end, bands = np.empty((root.shape[1],) * 2), 0, list(_bands(root))
-    for count, (rows, columns) in enumerate(bands, 1):
-        end = max(end, rows.stop)
-        pushed = symmetric[:end, rows] @ root[rows, columns]
-        for own, done in bands[:count]:
+    out, bands = np.empty((root.shape[1],) * 2), _bands(root)
+
+    def fill(last: int) -> None:
+        (rows, columns), earlier = bands[last], bands[: last + 1]
+        pushed = symmetric[: max(own.stop for own, _ in earlier), rows] @ root[rows, columns]
+        for own, done in earlier:
             out[done, columns] = block = root[own, done].T @ pushed[own]
             out[columns, done] = block.T
+
+    _for_each(fill, range(len(bands)), len(symmetric) * root.size)
     return out
+
+
+def _for_each(fill: Callable[[Any], None], bands: Sequence[Any], work: int) -> None:
+    """On all cores if that pays. The last bands of an upper triangle are the longest, so they go first."""
+    for _ in (ordered_map if work >= SHARED_WORK else map)(np.errstate(**np.geterr())(fill), bands[::-1]):
+        pass
 
 
 def binary_scales(rows: Matrix) -> Vector:

@@ -259,8 +259,13 @@ class KernelColumns(Space):
         return self.function.points(self.centres.T)
 
     def evaluate(self, x: Sequence[Any], orders: Sequence[int] | None = None) -> Matrix:
-        between = partial(self.function.matrix, self.points, self.function.points(x))
-        values = chained(self.function.warps, x, orders, between)
+        function, points = self.function, self.function.points(x)
+        if (orders and any(orders)) or not len(points):
+            values = chained(function.warps, x, orders, partial(function.matrix, self.points, points))
+        else:
+            from basisfit.basis.kernel.products import on_cpu
+
+            values = on_cpu(function, points, len(self.points)).matrix(self.points)
         return np.vstack([np.full(values.shape[1], 0.0 if orders and any(orders) else 1.0), values])
 
     def textbook(self, x: Sequence[Any], whole: bool = False) -> Matrix:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from basisfit.accumulate.kernel.products import products_for
 from basisfit.basis.kernel.function import DETAIL_KIND, KernelFunction
+from basisfit.basis.kernel.products import on_cpu
 from basisfit.basis.kernel.warp import Warp
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.cached import cached_property
@@ -202,7 +202,7 @@ class KernelCovariance:
 
     def _matrix(self, points: Matrix, kind: str, size: float, stretch: Vector) -> Matrix:
         function = replace(self.function, kind=kind, width=self.function.width / stretch, detail=None)
-        matrix = products_for(function, points * stretch, EVALUATIONS * points.size).matrix(points * stretch)
+        matrix = on_cpu(function, points * stretch, EVALUATIONS * points.size).square()
         matrix *= size * self._multiplier
         return matrix
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from basisfit.accumulate.kernel.base import Products, shape_of
 from basisfit.accumulate.kernel.gpu.card import Card, DeviceArray
 from basisfit.accumulate.kernel.gpu.points import BLOCK, SCALE, DevicePoints, can_split, coarse_slabs
+from basisfit.basis.kernel.products.base import Products, shape_of
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.cached import cached_property
 from basisfit.core.record import record

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from basisfit.accumulate.kernel.base import Products
 from basisfit.accumulate.kernel.gpu.card import DeviceArray, card_for
 from basisfit.accumulate.kernel.gpu.points import DevicePoints
 from basisfit.accumulate.kernel.gpu.products import SENT_ENTRIES, OnGpu
 from basisfit.basis.kernel import KernelColumns
+from basisfit.basis.kernel.products.base import Products
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.record import record
 from basisfit.data.batch import Batch

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from basisfit.accumulate.kernel.base import Products, shape_of
+from basisfit.basis.kernel.products.base import Products, shape_of
 from basisfit.core.arrays import Matrix, Vector, aligned
 from basisfit.core.cached import cached_property
 from basisfit.core.record import record
@@ -39,10 +39,14 @@ class Compiled(Products):
         padded[: len(points), : points.shape[1]] = points
         return padded
 
-    def _fill(self, points: Matrix, out: Matrix) -> None:
-        from basisfit.accumulate.kernel.loops import fill
+    def square(self) -> Matrix:
+        self._fill(self.centres, out := np.empty((len(self.centres),) * 2, self.real), mirrored=True)
+        return out
 
-        fill(*self._kernel, self._padded(points), self._tiles, out)
+    def _fill(self, points: Matrix, out: Matrix, mirrored: bool = False) -> None:
+        from basisfit.basis.kernel.products.loops import fill
+
+        fill(*self._kernel, self._padded(points), self._tiles, out, mirrored)
 
     def _subtract(self, points: Matrix, theta: Vector, left: Vector, weights: Vector) -> Vector:
         tiled = self._tiled(theta)
@@ -73,7 +77,7 @@ class Compiled(Products):
         self, points: Matrix, which: slice, tiled: Matrix, left: Vector, weights: Vector, chained: bool
     ) -> Matrix:
         """The loop `products` over these tiles. Returns its total."""
-        from basisfit.accumulate.kernel.loops import products
+        from basisfit.basis.kernel.products.loops import products
 
         tiles, theta = self._tiles[which], tiled[which]
         rows = min(64, max(8, BLOCK_BYTES // max(1, theta.nbytes)))

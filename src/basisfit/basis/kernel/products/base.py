@@ -31,6 +31,10 @@ class Products:
             pass
         return out
 
+    def square(self) -> Matrix:
+        """K among the centres, on one thread."""
+        return self.function.matrix(self.centres, self.centres)
+
     def times(self, points: Matrix, theta: Vector) -> Vector:
         """Kθ."""
         return -self.residuals(points, theta, np.zeros(len(points)), None)[0]

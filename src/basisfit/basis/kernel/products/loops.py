@@ -127,14 +127,20 @@ def _dot(a: Array, b: Array) -> Any:
 
 
 @loop
-def fill(shapes: Array, metrics: Array, points: Array, tiles: Array, out: Array) -> None:
-    """out[i, j] = K(point i, centre j)."""
+def fill(shapes: Array, metrics: Array, points: Array, tiles: Array, out: Array, mirrored: bool) -> None:
+    """out[i, j] = K(point i, centre j). If the points are the centres, the upper half may be `mirrored`."""
     length = tiles.shape[2]
     spare = np.empty(length, tiles.dtype)
     for start in range(0, len(points), 32):
-        for t in range(len(tiles)):
-            for i in range(start, min(start + 32, len(points))):
-                _values(shapes, metrics, points[i], tiles[t], out[i, t * length : (t + 1) * length], spare)
+        stop = min(start + 32, len(points))
+        end = stop if mirrored else out.shape[1]
+        for t in range(-(-end // length)):
+            for i in range(start, stop):
+                values = out[i, t * length : min((t + 1) * length, end)]
+                _values(shapes, metrics, points[i], tiles[t], values, spare)
+        for j in range(start * mirrored):
+            for i in range(start, stop):
+                out[j, i] = out[i, j]
 
 
 @loop
