@@ -197,3 +197,11 @@ def test_a_flat_majority_does_not_make_outliers_of_the_signal(noise):
     assert_allclose(
         bf.fit("kernel(x)", x, y, loss="huber").predict([2, 8, 9, 10]), [0, 2.25, 6.25, 12.25], atol=0.6
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_quick_wave_is_found_in_one_of_many_inputs(seed):
+    rng = np.random.default_rng([12, seed])
+    x = rng.random((300, 40))
+    curve = np.sin(25 * x[:, 7]) + x[:, 1]
+    assert np.std(bf.fit("kernel(.)", x, curve + rng.normal(0, 0.3, 300)).predict(x) - curve) < 0.2

@@ -27,7 +27,7 @@ LONGEST_STEP = 2.0
 #: A step that lowers −2 log likelihood by less than this is the last. So is one that gains less than the
 #: second for each parameter, or the third for each further block.
 LEAST_GAIN, GAIN_EACH, GAIN_A_BLOCK = 0.05, 0.02, 0.5
-#: Beyond so many rows a step is slow, and one that gains this much changes the error of a fit by under 0.2%.
+#: Near so many rows a step gets slow, and one that gains this much changes the error of a fit by under 0.2%.
 QUICK_ROWS, COSTLY_GAIN = 600, 2.5
 #: The likelihood stays level as the noise falls to 0, so a prior keeps this many degrees of freedom for it.
 SPARED = 2.0
@@ -175,7 +175,7 @@ class Marginal(Generic[Part]):
             matrices, slopes = zip(*(c.at(p) for c, p in zip(covariances, own, strict=True)), strict=True)
             total = sum(matrices[1:], matrices[0].copy())
             if self.noise is not None:
-                total += self.noise[np.ix_(rows, rows)]
+                total += self.noise if len(rows) == len(self.y) else self.noise[np.ix_(rows, rows)]
             return _Block(rows, cholesky(total.T, float(self.noise is None)), list(slopes))
 
         own = self.split(parameters)
@@ -235,8 +235,7 @@ class Marginal(Generic[Part]):
 
         prior = self.prior
         least_gain = max(LEAST_GAIN, GAIN_EACH * prior.free.sum(), GAIN_A_BLOCK * (len(self._cut) - 1))
-        if len(self.y) > QUICK_ROWS:
-            least_gain = max(least_gain, COSTLY_GAIN)
+        least_gain = max(least_gain, COSTLY_GAIN * min(1, len(self.y) / QUICK_ROWS) ** 6)
         newton = Newton(
             self.at,
             prior.low,

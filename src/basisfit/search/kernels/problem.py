@@ -12,13 +12,16 @@ from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.progress import Advance
 from basisfit.core.record import record
 from basisfit.data.batch import Batch
+from basisfit.data.expression import Expression
 from basisfit.loop.job import Job
 from basisfit.model.learning import learn
 from basisfit.model.terms import Formula, Term
 from basisfit.noise.model import Noise
+from basisfit.noise.serial import Serial
 from basisfit.search.kernels import rows
 from basisfit.search.kernels.covariances import KernelCovariance
 from basisfit.solve.marginal import Evidence, Marginal, orthonormal
+from basisfit.solve.triangles import cholesky, inverse_less
 
 Tuning = Marginal[KernelCovariance]
 
@@ -60,6 +63,12 @@ class Problem:
     def has_more(self) -> bool:
         """Whether another sample than the first can tell more."""
         return rows.may_cut(self.job, self.kernels) and self.pool.size > rows.WHOLE_ROWS
+
+    @property
+    def time(self) -> Expression | None:
+        """That of serial noise."""
+        line = self.job.noise and self.job.noise.correlation
+        return line.time if isinstance(line, Serial) else None
 
     def plain(self) -> list[KernelCovariance]:
         """At the first widths, and on no rows yet."""
@@ -149,4 +158,4 @@ class Problem:
 def _noise_covariance(noise: Noise, batch: Batch) -> Matrix:
     """Among these rows, times √w, in units of a usual row's variance."""
     whitening = noise.whitened(batch, np.eye(batch.size)) * math.sqrt(noise.variance)
-    return np.linalg.inv(whitening @ whitening.T)
+    return inverse_less(cholesky((whitening @ whitening.T).T), whitening[:, :0])

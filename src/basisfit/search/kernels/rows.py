@@ -26,6 +26,8 @@ FIRST_ROWS, MOST_ROWS, POOL_ROWS = 1_200, 3_000, 50_000
 LARGE_BLOCK_ROWS = 1_000
 #: A sample has at least the first count of blocks, and one in about the second is spread over the data.
 LEAST_BLOCKS, SPREAD_EVERY = 4, 6
+#: So many inputs take so many steps that the first are best taken on halves, even of a series.
+HALVED_INPUTS = 6
 #: The product kind also costs the square of the rows for each input, and this bounds that.
 PRODUCT_ENTRIES = 6e7
 #: Under this share, the rows that repeat the inputs of another say little of the noise.
@@ -65,7 +67,20 @@ def may_cut(job: Job, kernels: Sequence[Kernel]) -> bool:
 
     Nor can the rows be halved along serial noise, as most of what shows a trend is the difference between the halves.
     """
-    return job.noise is None and all(kernel.kind in (None, *STATIONARY) for kernel in kernels)
+    return job.noise is None and _are_stationary(kernels)
+
+
+def halves(job: Job, kernels: Sequence[Kernel], batch: Batch) -> Indices | None:
+    """Blocks on which to begin a long search under a noise model. Each keeps the rows of a series together."""
+    many = sum(len(kernel.keys) for kernel in kernels) >= HALVED_INPUTS
+    if job.noise is None or not many or batch.size <= WHOLE_ROWS or not _are_stationary(kernels):
+        return None
+    order = np.arange(batch.size) if (line := job.noise.correlation) is None else line.places(batch).order()
+    return 2 * np.argsort(order) // batch.size
+
+
+def _are_stationary(kernels: Sequence[Kernel]) -> bool:
+    return all(kernel.kind in (None, *STATIONARY) for kernel in kernels)
 
 
 def first_count(kernels: Sequence[Kernel]) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 from basisfit.basis.kernel import spreads
 from basisfit.basis.kernel.warp import ingredients
 from basisfit.core.arrays import Matrix, Vector
-from basisfit.data.expression import Expression
 from basisfit.loop.systems.kernel.exact import TILED_ROWS
 from basisfit.search.kernels.problem import Problem, Stage
 from basisfit.solve.marginal import orthonormal
@@ -129,14 +128,14 @@ def detailed(problem: Problem, stage: Stage, index: int) -> Stage:
     return both if rival < stage.trial.score else stage
 
 
-def with_trend(problem: Problem, stage: Stage, index: int, time: Expression) -> Stage:
+def with_trend(problem: Problem, stage: Stage, index: int) -> Stage:
     """With a second kernel of the time alone, if the first leaves a trend and that gains enough.
 
     Serial noise blurs a trend far more than it does a change in the other inputs' effects. One kernel ties the two
     together, and would give up the trend where it sees no such change.
     """
     inputs, plain = problem.kernels[index].inputs, stage.marginal.covariances[index]
-    if time not in inputs or plain.free.sum() < 2:
+    if (time := problem.time) is None or time not in inputs or plain.free.sum() < 2:
         return stage
     along, own = inputs.index(time), plain.named(stage.own(index))
     marginal, t = stage.marginal, plain.points(own)[:, along]

@@ -49,19 +49,25 @@ def sifted(problem: Problem, stage: Stage) -> Sifted:
         return Sifted(problem, stage)
     if not (test := tested(stage.marginal, stage.trial, 0)).passed:
         return Sifted(problem, stage, hopeless=test.evidence < HOPELESS)
-    order = np.argsort(
-        np.where(covariance.free, covariance.named(stage.own(0)).widths, np.inf), kind="stable"
-    )
+    widths = np.where(covariance.free, covariance.named(stage.own(0)).widths, np.inf)
+    if problem.time in kernel.inputs:  # Its trend may show only later, in a kernel of its own.
+        widths[kernel.inputs.index(problem.time)] = -np.inf
+    order = np.argsort(widths, kind="stable")
+    counts = [count for count in COUNTS if count <= MOST_SHARE * total]
+    charges = [2 * math.log(math.comb(total, count)) for count in counts]
+    starts = [_on_inputs(problem, stage, np.sort(order[:count])) for count in counts]
+    first = int(np.argmin(np.add([start.trial.score for _, start in starts], charges)))
     best, least = Sifted(problem, stage), stage.trial.score
-    for count in (count for count in COUNTS if count <= MOST_SHARE * total):
-        charge = 2 * math.log(math.comb(total, count))
-        fewer, start = _on_inputs(problem, stage, np.sort(order[:count]))
-        found = start.minimised(least - charge)
-        if found.trial.score + charge < least:
-            given_up = max(0.0, 1 - stage.trial.deviance / found.trial.deviance)
-            best, least = Sifted(fewer, found, given_up), found.trial.score + charge
-        elif best.problem is not problem:
-            break
+    # From the count that starts best, each way for as long as that helps. Dropping inputs needs the most tuning.
+    for way in range(first, -1, -1), range(first + 1, len(counts)):
+        for k in way:
+            fewer, start = starts[k]
+            found = start.minimised(least - charges[k])
+            if found.trial.score + charges[k] < least:
+                given_up = max(0.0, 1 - stage.trial.deviance / found.trial.deviance)
+                best, least = Sifted(fewer, found, given_up), found.trial.score + charges[k]
+            elif k != first:
+                break
     return best
 
 

@@ -23,21 +23,19 @@ from basisfit.data.sample import thinned
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Allowance
 from basisfit.model.terms import Formula
-from basisfit.noise.serial import Serial
 from basisfit.result.kernel_gaps import Gap
 from basisfit.search.kernels.finer import AVERAGED_ROWS, MOST_EDF, finer
 from basisfit.search.kernels.outliers import beside_spikes, usual_rows
 from basisfit.search.kernels.overfitting import Test, excess_error, smoothing, tested
 from basisfit.search.kernels.problem import Problem, Stage, Tuning
-from basisfit.search.kernels.rows import LARGE_BLOCK_ROWS, pool_of
+from basisfit.search.kernels.rows import LARGE_BLOCK_ROWS, halves, pool_of
 from basisfit.search.kernels.screening import misfit_rows
 from basisfit.search.kernels.shaping import best_kind, detailed, warped, with_trend
 from basisfit.search.kernels.sharper import MOST_INPUTS, sharper
 from basisfit.search.kernels.sifting import sifted, with_idle_inputs
+from basisfit.search.kernels.starts import first_optimum, start_at
 from basisfit.solve.marginal import Evidence
 
-#: Where the search starts, the noise has this share of a kernel's variance.
-FIRST_RATIO = 0.05
 #: A smaller share of the rows than this does not tell whether a fit to them all would interpolate.
 TELLING_SHARE = 1 / 3
 #: A variance from ν values needs a t interval, about √(1 + 3 / ν) as wide. Each value takes two edf of a curve.
@@ -237,11 +235,11 @@ def _best(problem: Problem, prospect: Prospect, whole: bool = True) -> _Optimum:
         problem = replace(problem, advance=advance)
         batch, marginal = problem.first()
         if marginal.dof <= 1 or np.linalg.norm(marginal.y) <= 1e-14 * np.linalg.norm(batch.whitened(batch.y)):
-            start = _start(marginal, FIRST_RATIO)
+            start = start_at(marginal)
             return _Optimum(
                 problem.kernels, batch, replace(marginal, advance=None), start, {}, [], informed=False
             )
-        trial = marginal.minimised(_first_trial(marginal))
+        trial = first_optimum(marginal, halves(job, problem.kernels, batch))
         sees_all = whole and batch.size == problem.pool.size and not job.loss.robust
         if sees_all and (tame := beside_spikes(marginal, trial.parameters)) is not None:
             best = _best(replace(problem, pool=batch[tame]), Prospect(), whole=False)
@@ -261,8 +259,8 @@ def _best(problem: Problem, prospect: Prospect, whole: bool = True) -> _Optimum:
         may_detail = prospect.may_detail and shapeless == heard == [0]
         if may_detail and job.noise is None:
             stage = detailed(problem, stage, 0)
-        elif may_detail and job.noise is not None and isinstance(line := job.noise.correlation, Serial):
-            stage = with_trend(problem, stage, 0, line.time)
+        elif may_detail and problem.time is not None:
+            stage = with_trend(problem, stage, 0)
         elif heard and problem.has_more:
             stage = stage.minimised()
         if heard and problem.has_more and prospect.is_long:
@@ -292,26 +290,6 @@ def _tested(stage: Stage) -> tuple[Stage, dict[int, Test], list[int]]:
                 marginal, trial = test.without, test.optimum
                 silent.append(index)
     return Stage(batch, marginal, trial), tests, silent
-
-
-def _start(marginal: Tuning, ratio: float) -> Vector:
-    """The first widths, and the penalties at which the noise has this share of each kernel's variance."""
-    return np.concatenate([np.append(math.log(ratio * c.size), 0 * c.free) for c in marginal.covariances])
-
-
-def _first_trial(marginal: Tuning) -> Evidence:
-    """The likelihood has a mode where all is noise, so look at narrower widths first, down to the rows' spacing."""
-    fewest = min(len(c.free) for c in marginal.covariances)
-    widths = np.concatenate([np.append(False, c.free) for c in marginal.covariances])
-    stationary = all(c.function.stationary for c in marginal.covariances)
-    count = 2 + int(math.log(len(marginal.y) / 3, 3) / fewest) if stationary else 2
-    steps = [-k * math.log(3) for k in range(count)] if widths.any() else [0.0]
-    # Each gets a second look as if most were noise, since the wrong noise level favours the narrowest.
-    ratios = [FIRST_RATIO, 30 * FIRST_RATIO]
-    if marginal.known_scale:  # That fixes the size of the covariance, and not only its ratio to the noise.
-        ratios.append(1 / max(np.mean(marginal.y**2), 1e-3))
-    starts = [_start(marginal, ratio) + step * widths for step in steps for ratio in ratios]
-    return min(map(marginal.at, starts), key=lambda trial: trial.score)
 
 
 def _without_cancelling(job: Job, batch: Batch, marginal: Tuning, trial: Evidence) -> tuple[Tuning, Evidence]:
