@@ -1,6 +1,6 @@
-"""The slowest default fits of small, awkward tables: python benchmarks/cliffs.py [PATTERN ...] [--seed S] [--over T].
+"""The slowest default fits of small, awkward tables: python benchmarks/cliffs.py [PATTERN ...] [--seed S] [--rows N].
 
-Every model meets every table. Each fit that takes over T seconds, with its standard errors and its summary, is
+Every model meets every table. Each fit that takes `--over` two seconds, with its standard errors and its summary, is
 printed with its processor time.
 """
 
@@ -10,6 +10,7 @@ import time
 import warnings
 
 import numpy as np
+from scipy.signal import lfilter
 
 import basisfit as bf
 
@@ -22,6 +23,7 @@ CURVES = {
     "spikes": lambda u, rng: u + rng.standard_cauchy(len(u)) / 20,
     "chirp": lambda u, rng: np.sin(150 * u**2) + rng.normal(0, 0.05, len(u)),
     "peaks": lambda u, rng: rng.poisson(5 + 900 * np.exp(-(((u * 9) % 1 - 0.5) ** 2) / 0.004)) * 1.0,
+    "series": lambda u, rng: np.sin(5 * u) + lfilter([0.15], [1, -0.95], rng.normal(size=len(u))),
 }
 #: Each has the number of inputs that its table holds, and any options.
 MODELS = {
@@ -54,17 +56,21 @@ MODELS = {
 }
 
 
-def table(rng, curve, inputs, grouped):
-    n = int(rng.integers(300, 1000))
+def table(rng, curve, inputs, grouped, fewest=300):
+    """Only the first input counts, but in a series the next two do as well."""
+    n = int(rng.integers(fewest, 1000))
     u = np.arange(n) / n
     columns = {"x0": u} | {f"x{j}": rng.gamma(3, size=n) for j in range(1, inputs)}
-    return columns | ({"g": rng.choice(list("abcde"), n)} if grouped else {}) | {"y": curve(u, rng)}
+    columns |= {"g": rng.choice(list("abcde"), n)} if grouped else {}
+    others = np.sin(columns["x1"]) * (columns["x2"] > 2) if curve is CURVES["series"] and inputs > 2 else 0
+    return columns | {"y": curve(u, rng) + others}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rows", type=int, default=300, help="the fewest that a table has")
     parser.add_argument("--over", type=float, default=2.0)
     arguments, count, slow = parser.parse_args(), 0, 0
     warnings.simplefilter("ignore", bf.BasisfitWarning)
@@ -73,9 +79,8 @@ def main():
         for k, (name, curve) in enumerate(CURVES.items()):
             if not any(fnmatch.fnmatch(f"{label} {name}", each) for each in arguments.patterns):
                 continue
-            rows = table(
-                np.random.default_rng([arguments.seed, k]), curve, inputs, "g *" in model or "(g)" in model
-            )
+            rng, grouped = np.random.default_rng([arguments.seed, k]), "g *" in model or "(g)" in model
+            rows = table(rng, curve, inputs, grouped, arguments.rows)
             start, busy, outcome = time.perf_counter(), time.process_time(), ""
             try:
                 fit = bf.fit(f"y ~ {model}", rows, **options)

@@ -14,11 +14,15 @@ from basisfit.model.design import Design
 
 #: Beyond this many, it pays to import SciPy's QR, which skips the zeros of a triangle.
 MANY_COLUMNS = 100
+#: So few rows are one block at any width, since each block pays for a call to every space.
+WHOLE_ROWS = 1_000
 
 
 def blocks(batch: Batch, width: int) -> Iterator[tuple[slice, Batch]]:
     """The batch in parts small enough that `width` columns of each stay in cache."""
-    parts = spans(batch.size, max(512, min(8192, 100_000 // width)))
+    parts = spans(
+        batch.size, WHOLE_ROWS if batch.size <= WHOLE_ROWS else max(512, min(8192, 100_000 // width))
+    )
     return iter([(parts[0], batch)]) if len(parts) == 1 else ((rows, batch[rows]) for rows in parts)
 
 

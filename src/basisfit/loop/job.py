@@ -77,6 +77,8 @@ class Job:
     rounds: Rounds = Rounds()
     #: A fit of more coefficients than this is only a trial, and need not settle closely or be refined.
     rough_beyond: float = math.inf
+    #: The normal equations failed for a model much like this one.
+    needs_qr: bool = False
 
     @property
     def rows(self) -> Rows:

@@ -2,10 +2,11 @@
 
 import operator
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
-from basisfit.accumulate.dense import blocks
+from basisfit.accumulate.dense import WHOLE_ROWS, blocks
 from basisfit.accumulate.passes import accumulate, engine_for
 from basisfit.core.arrays import Matrix, Vector
 from basisfit.core.record import record
@@ -99,15 +100,12 @@ def gram(rows: AnyRows, columns: Columns) -> Matrix:
 def grams(rows: AnyRows, columns: Columns, *scales: RowValues) -> Matrix:
     """CCᵀ, and the same with the rows times each of these scales, from one pass."""
 
+    def of_block(part: Batch) -> Matrix:
+        values = columns(part)
+        return np.array([each @ each.T for each in (values, *(values * scale(part) for scale in scales))])
+
     def summarise(batch: Batch) -> Matrix:
-        size = len(columns(batch[:1]))
-        totals = np.zeros((1 + len(scales), size, size))
-        for _, part in blocks(batch, size):
-            values = columns(part)
-            for total, each in zip(
-                totals, [values, *(values * scale(part) for scale in scales)], strict=True
-            ):
-                total += each @ each.T
-        return totals
+        width = 1 if batch.size <= WHOLE_ROWS else len(columns(batch[:1]))
+        return reduce(operator.iadd, (of_block(part) for _, part in blocks(batch, width)))
 
     return rows.reduce(summarise, operator.add, "Correlating")

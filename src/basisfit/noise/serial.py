@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from basisfit.accumulate.dense import blocks
+from basisfit.accumulate.dense import WHOLE_ROWS, blocks
 from basisfit.accumulate.engine import Engine, Nonzero
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.core.record import record
@@ -120,10 +120,11 @@ class Serial(Correlation):
                 return None
             order = self.places(batch).order()
             ordered = batch if (order[1:] > order[:-1]).all() else batch[order]
-            size, _, first = columns(ordered[:FIRST_ROWS])
+            is_whole = batch.size <= WHOLE_ROWS
+            size, _, first = known = columns(ordered if is_whole else ordered[:FIRST_ROWS])
             half, found = np.zeros((size, size)), None
             for _, part in blocks(ordered, len(first)):
-                own = columns(part)
+                own = known if is_whole else columns(part)
                 stretch = self._stretch(part, own, half)
                 found = stretch if found is None else self._joined(found, stretch, own.positions)
             return found

@@ -22,6 +22,8 @@ MOST_LEVEL_SUMS = 50_000_000
 FIRST_COEFFICIENTS, QUICK_COEFFICIENTS = 250, 750
 #: Rows that may be correlated or outlying support this share of that. Each trial on them is three times the work too.
 DOUBTED = 2 / 3
+#: Among so many splines, rows support this share of a coefficient each. Idle ones then give up their room sooner.
+MANY_SPLINES, AMONG_MANY = 30, 0.75
 #: A model is simple if its terms hold no more smooths than this.
 FEW_PENALTIES = 8
 #: The first size of a margin, where its product has two or more splines.
@@ -84,7 +86,8 @@ class Ladder:
         survey = self.job.survey
         levels = count_levels(self.formula, survey) if survey.levels else 0
         share = DOUBTED if self.job.noise is not None or self.job.loss.robust else 1
-        supported = MOST_COEFFICIENTS if self.beyond_rows else int(share * max(survey.n, QUICK_COEFFICIENTS))
+        rows = survey.n * (AMONG_MANY if len(self.rooms) > MANY_SPLINES else 1)
+        supported = MOST_COEFFICIENTS if self.beyond_rows else int(share * max(rows, QUICK_COEFFICIENTS))
         # Other terms, such as a kernel, may have a coefficient for each row already.
         least = self.count({basis: room.least for basis, room in self.rooms.items()}) + FIRST_COEFFICIENTS
         return min(max(supported, least), MOST_COEFFICIENTS, max(MOST_LEVEL_SUMS // (levels or 1), 100))

@@ -24,6 +24,11 @@ MOST_STEPS = 25
 NEAR = 25.0
 #: A robust scale is not what is minimised, so may rise on the way to the optimum, but not by this factor.
 SCALE_RISE = 2.0
+#: Within this many variances, two steps that leave this share of the distance are only creeping up to a kink.
+CLOSE, STALLED = 0.1, 0.95
+#: A robust fit that leaves less than this share of the variance takes whole steps or none. Shorter ones would only
+#: refine an approximation, on which each fit is slow to settle.
+ALL_BUT_EXACT = 1e-11
 
 
 class Unknown(NamedTuple):
@@ -62,6 +67,7 @@ def polish(
 ) -> tuple[Linearised, list[str]]:
     """The fit at the optimum, and the warnings that it gave. `filled` gives each basis as the searches left it."""
     grown: list[_Refit] = []
+    scores: list[float] = []
 
     def at(values: Vector) -> _Refit:
         named: dict[Basis, dict[str, float]] = {}
@@ -97,7 +103,13 @@ def polish(
         step = state.root @ (state.gradient @ state.root) * state.units
         # That is 1e-4 standard errors. Among very many rows, a pass is not worth so few of their digits.
         near = state.variance * max(1e-8, 2e-11 * min(job.survey.n, 5e6))
-        return trial.score <= near or bool((np.abs(step) < 4 * EPSILON * np.abs(trial.parameters)).all())
+        scores.append(trial.score)
+        stalled = len(scores) > 2 and STALLED * scores[-3] < trial.score < CLOSE * state.variance
+        return (
+            trial.score <= near
+            or stalled
+            or bool((np.abs(step) < 4 * EPSILON * np.abs(trial.parameters)).all())
+        )
 
     values, low, high = np.array([(each.value, each.low, each.high) for each in unknowns]).T
     first = at(values)
@@ -105,6 +117,9 @@ def polish(
     ceiling += 1e-13 * first.state.solved.tss / job.survey.n
     reach = np.hypot.reduce(first.state.root, axis=1) * first.state.units * math.sqrt(first.state.solved.tss)
     longest = np.array([each.longest or far or 1e-300 for each, far in zip(unknowns, reach, strict=True)])
-    newton = Newton(onward, low, high, longest, enough, secant=True, most_steps=MOST_STEPS, most_cuts=2)
+    exact = job.loss.robust and first.state.variance < ALL_BUT_EXACT * first.state.solved.tss / job.survey.n
+    newton = Newton(
+        onward, low, high, longest, enough, secant=True, most_steps=MOST_STEPS, most_cuts=0 if exact else 2
+    )
     best = newton.minimised(first)[0]
     return best.state, best.warnings

@@ -79,7 +79,8 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
         cut.update(basis for basis in sizes if grown[basis] < sizes[basis])
         if grown != sizes:
             lost = {basis for basis in patterned if used[basis] < CROWDED}
-            return grown, solve(job, with_sizes(formula, grown), _start(formula, solved, grown, lost))
+            start = _start(formula, solved, grown, lost)
+            return grown, solve(after(job, solved), with_sizes(formula, grown), start)
         for basis, room in ladder.rooms.items():
             strong = alike[basis] > STRONG_CORRELATION * math.sqrt(job.survey.sample.size)
             if strong and basis not in noisy and room.limited and sizes[basis] == room.most:
@@ -100,6 +101,11 @@ def grow_splines(job: Job, formula: Formula, solve: FormulaSolver) -> Direct:
     first = sizes, solve(job, with_sizes(formula, sizes), None)
     _, solved = grow(first, larger, is_better)
     return solved.holding_back(held_back)
+
+
+def after(job: Job, solved: Direct) -> Job:
+    """For a fit with more knots than this one. Among few rows, QR costs no more than to fail without it again."""
+    return replace(job, needs_qr=solved.problem.triangle is not None and job.survey.n <= SAMPLE_ROWS)
 
 
 def _start(formula: Formula, solved: Direct, sizes: Sizes, lost: set[Basis]) -> Vector:

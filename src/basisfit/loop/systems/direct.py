@@ -151,6 +151,9 @@ class Direct(Solved):
 
 def solve_direct(job: Job, formula: Formula, start: Vector | None = None) -> Direct:
     """The normal equations; failing that, the same in a basis fitted to the data; failing that, QR."""
+    if job.needs_qr:
+        learned = learn(formula, job.survey, careful=any(basis.can_take_care() for basis in formula.bases()))
+        return solve_sums(job, learned, summarise(job, learned, by_qr=True), start)
     learned = learn(formula, job.survey)
     sums = summarise(job, learned)
     try:

@@ -23,7 +23,7 @@ from basisfit.search.features.sections import Section, sections_of
 from basisfit.search.growth import growing
 from basisfit.search.ladder import QUICK_COEFFICIENTS
 from basisfit.search.noise.suspects import is_noise_along, usual_jump
-from basisfit.search.splines import FormulaSolver
+from basisfit.search.splines import FormulaSolver, after
 
 #: The search is made if a stretch with under the second share of the curve's freedom is rougher than the rest
 #: by the first amount of twice the log likelihood.
@@ -72,7 +72,7 @@ def resolve_features(job: Job, written: Formula, solved: Direct, solve: FormulaS
         lambda each: sharper[each.bare()].accompanied(each.companion()) if each.bare() in sharper else each
     )
     # A spline with knots of its own follows what it had been held back from.
-    return solve(job, formula, start).holding_back(
+    return solve(after(job, solved), formula, start).holding_back(
         solved.held_back - {each.inputs[0].text for each in sharper}
     )
 
