@@ -107,6 +107,8 @@ class FoundCurves:
     curves: Matrix
     #: On the square of each mode after the constant.
     penalties: Matrix
+    #: (products × inputs): the degrees of freedom of each curve.
+    edf: Matrix
 
 
 @dataclass(frozen=True)

@@ -204,6 +204,10 @@ class Solved(ABC):
         """Roughly, and only if that costs nothing."""
         return 0.0
 
+    def direct_edf(self) -> float:
+        """The same for the terms that are solved directly, which a lone kernel is not."""
+        return self.smooth_edf()
+
     @property
     def chosen_ridge(self) -> float:
         """The weight that follows those of the terms' own penalties, or 0."""

@@ -1,8 +1,12 @@
 """Which rows are neighbours to a kernel."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from basisfit.basis.kernel import Kernel, extents
+from basisfit.basis.kernel.function import MATERN, radial
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.data.sample import sample_positions
 from basisfit.data.survey import Survey
@@ -11,8 +15,11 @@ from basisfit.data.survey import Survey
 JUDGED_POINTS = 200
 #: A kernel whose width in time is below this share of the span can follow serial noise.
 NARROW = 0.25
-#: With more inputs than the first, time must also make the second share of r² from one row to the next.
-FEW_INPUTS, TIME_ALONE = 3, 0.5
+#: So can one whose second differences, over this share of the span, have that many times the variance of the noise.
+LAG, ROUGH = 1 / 16, 5.0
+#: With more inputs than the first, time must also make the second share of r² from one row to the next, or else
+#: the others must add less than the third to r² between any two rows.
+FEW_INPUTS, TIME_ALONE, FAINT = 3, 0.5, 0.5
 #: An input has no say once its width is this many times its extent, since r² then loses it to rounding.
 IDLE_WIDTH = 1e8
 
@@ -29,9 +36,8 @@ def neighbourhoods(points: Matrix, caps: Vector, count: int) -> list[Indices]:
         if count == 1:
             return [rows]
         few = points[rows[sample_positions(len(rows), JUDGED_POINTS)]]
-        gaps = few - few[np.random.default_rng(0).permutation(len(few))]
         # Rounding keeps ties the same in any units.
-        scatter = np.sqrt(np.minimum(gaps**2, caps)).mean(axis=0).astype(np.float32)
+        scatter = np.sqrt(_squared_gaps(few, caps)).mean(axis=0).astype(np.float32)
         rows = rows[np.argsort(points[rows, scatter.argmax()], kind="stable")]
         middle = len(rows) * (count // 2) // count
         return cut(rows[:middle], count // 2) + cut(rows[middle:], count - count // 2)
@@ -45,15 +51,47 @@ def has_say(kernel: Kernel, survey: Survey) -> Vector:
     return widths < IDLE_WIDTH * extents(survey, kernel.keys)
 
 
+def without_say(kernel: Kernel, survey: Survey, positions: list[int]) -> Kernel:
+    """A tuned kernel, in which these inputs are too wide to have any."""
+
+    def widened(widths: float | tuple[float, ...] | None) -> tuple[float, ...]:
+        every = np.full(len(kernel.keys), widths)
+        every[positions] = 10 * IDLE_WIDTH * extents(survey, kernel.keys)[positions]
+        return tuple(every.tolist())
+
+    return replace(
+        kernel, width=widened(kernel.width), detail_width=kernel.detail_width and widened(kernel.detail_width)
+    )
+
+
 def follows_neighbours(kernel: Kernel, survey: Survey, time: int) -> bool:
     """Whether it may have taken serial noise along the input at this position for its curve.
 
     Such noise depends on time alone. Among many inputs, what the others do more to shape is no such noise.
     """
     function, head = kernel.function(survey), survey.head.take(kernel.keys)
-    narrow = NARROW * extents(survey, kernel.keys, function.warps)[time]
-    for _, part, _ in function.summands():
-        steps = np.minimum(np.diff(part.points(head), axis=0) ** 2, part.caps).mean(axis=0)
-        if part.width[time] < narrow and (len(steps) <= FEW_INPUTS or steps[time] > TIME_ALONE * steps.sum()):
+    span = extents(survey, kernel.keys, function.warps)[time]
+    for variance, part, _ in function.summands():
+        points = part.points(head)
+        steps = np.minimum(np.diff(points, axis=0) ** 2, part.caps).mean(axis=0)
+        others = np.delete(_squared_gaps(points, part.caps).mean(axis=0), time).sum()
+        alone = len(steps) <= FEW_INPUTS or steps[time] > TIME_ALONE * steps.sum() or others < FAINT
+        ratio = variance * survey.total_weight / survey.n / (kernel.penalty or math.inf)
+        if alone and (
+            part.width[time] < NARROW * span or _is_rough(part.kind, span / part.width[time], ratio)
+        ):
             return True
     return False
+
+
+def _is_rough(kind: str, widths: float, ratio: float) -> bool:
+    """Over a span of so many `widths`. Even a wide Matérn kernel follows much if its `ratio` to the noise is large."""
+    if kind not in MATERN:
+        return False
+    near, far = radial(kind, (widths * LAG * np.array([1, 2])) ** 2)
+    return bool(ratio * (6 - 8 * near + 2 * far) > ROUGH)
+
+
+def _squared_gaps(points: Matrix, caps: Vector) -> Matrix:
+    """What each input adds to r², between random pairs of the points."""
+    return np.minimum((points - points[np.random.default_rng(0).permutation(len(points))]) ** 2, caps)

@@ -98,7 +98,9 @@ def _first(job: Job, basis: LowRank, constant: bool) -> Curved:
     curves = np.zeros((int(constant), len(margins), max(modes.shape[1] for _, modes in margins)))
     curves[:, :, 0] = 1.0
     weight = job.survey.total_weight / job.survey.n * max(map(abs, job.response_range)) ** 2
-    found = FoundCurves(margins, curves, np.full_like(curves[:, :, 1:], weight or 1.0))
+    found = FoundCurves(
+        margins, curves, np.full_like(curves[:, :, 1:], weight or 1.0), np.zeros(curves.shape[:2])
+    )
     return Curved(basis.inputs, basis.factors, basis.rank, basis.k, found)
 
 
@@ -138,7 +140,9 @@ class _Term:
         # Where a product has become constant, something else in the model is the constant.
         state = state.only(state.varying | (np.arange(state.rank) < self.needed))
         self.state = state = state.only(np.argsort(-np.abs(state.amplitudes) * state.spreads))
-        found = replace(self.found, curves=state.signed, penalties=state.noise / state.variances)
+        found = replace(
+            self.found, curves=state.signed, penalties=state.noise / state.variances, edf=state.edf
+        )
         self.basis = replace(self.basis, found=found)
         # The inverse of a Bayes factor is a p-value, by Markov's inequality.
         self.pvalue = math.exp(min(0.0, (state.score - none.score) / 2))

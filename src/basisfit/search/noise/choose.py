@@ -3,15 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import compress, product
 from typing import TYPE_CHECKING
 
-from basisfit.basis.factor import Factor
 from basisfit.basis.kernel import kernels_among
-from basisfit.basis.kernel.neighbours import follows_neighbours, has_say
+from basisfit.basis.lowrank import lowranks_among
 from basisfit.basis.protocol import Basis
-from basisfit.basis.spline import Spline
-from basisfit.data.expression import Expression
 from basisfit.errors import BasisfitError, Trend, held_warnings, warn
 from basisfit.loop.inference import Inference, under_noise
 from basisfit.loop.job import Job
@@ -21,8 +17,7 @@ from basisfit.noise.cluster import Cluster
 from basisfit.noise.model import INDEPENDENT, UNCORRELATED, Noise, NoiseRequest
 from basisfit.noise.serial import Serial
 from basisfit.search.growth import growing, grown_as
-from basisfit.search.noise.screen import time_lines
-from basisfit.search.noise.suspects import Suspects, is_free_along, replicates, suspects
+from basisfit.search.noise.suspects import Suspects, is_free_along, suspects
 
 if TYPE_CHECKING:
     from basisfit.search.noise.correlated import Correlated
@@ -35,9 +30,6 @@ OUTGROWN = 1.3
 
 #: Beyond this many coefficients the penalties are kept under a varying level. They would take long to move little.
 MOST_RETUNED = 400
-
-#: So many levels of a kernel's factor get a spline each while the noise is sought. More share one.
-MOST_CURVES = 16
 
 #: A doubt about serial noise counts if it raises a p-value above this.
 NOTABLE = 0.01
@@ -67,7 +59,7 @@ def choose_under_noise(job: Job, search: Search) -> Inference:
 def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     pilot_job, pilot = _pilot(job, first.solved, search)
     asked, suspected = job.asked, suspects(job, pilot)
-    # What stood in for a kernel may miss some of its curve, so it has no say in the level alone.
+    # What stood in for a term may miss some of its curve, so it has no say in the level alone.
     stood_in = asked.auto and pilot is not first.solved and not growing(job.formula)
 
     def uncorrelated() -> Outcome:
@@ -183,7 +175,7 @@ def _if_borne_out(job: Job, first: Solved, noise: Noise, search: Search, beneath
     with held_warnings() as warnings:
         found = _searched_under(job, first.formula, noise, search)
     solved, line = found.solved, noise.correlation
-    doubtful = beneath or solved.smooth_edf() > OUTGROWN * first.smooth_edf()
+    doubtful = beneath or solved.direct_edf() > OUTGROWN * first.direct_edf()
     if isinstance(line, Serial) and doubtful and not is_borne_out(job, solved, line):
         return None
     return partial(_warned, found, warnings)
@@ -206,7 +198,7 @@ def _needed_room(job: Job, solved: Solved, edf: float, search: Search) -> bool:
 
     formula = grown_as(job.formula, solved.formula).mapped(doubled)
     larger = search(replace(job, formula=formula, asked=INDEPENDENT)).solved
-    return larger.smooth_edf() > solved.smooth_edf() and not suspects(job, larger).correlations
+    return larger.direct_edf() > solved.direct_edf() and not suspects(job, larger).correlations
 
 
 def _noise_without_cycles(job: Job, search: Search) -> Noise | None:
@@ -222,42 +214,17 @@ def _noise_without_cycles(job: Job, search: Search) -> Noise | None:
 
 
 def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
-    """The fit whose residuals are examined. A kernel in time follows serial noise, so a spline stands in for it."""
-    asked, survey = job.asked, job.survey
-    if not asked.correlated or not kernels_among(job.formula.bases()):
+    """The fit whose residuals are examined."""
+    bases = list(job.formula.bases())
+    if not job.asked.correlated or not (kernels_among(bases) or lowranks_among(bases)):
         return job, solved
-    lines = time_lines(job.rows.recipe, survey.preview, survey.head)
-    correlations = [asked.correlation] if asked.correlation else [*lines, *replicates(job)]
-    if not (times := {each.along for each in correlations}):
+    from basisfit.search.noise.pilot import misses_interplay, with_stand_ins
+
+    if (formula := with_stand_ins(job, solved)).terms == job.formula.terms:
         return job, solved
-    terms = [
-        sum(each, ())
-        for written, found in zip(job.formula.terms, solved.formula.terms, strict=True)
-        for each in product(*(_stand_ins(job, *pair, times) for pair in zip(written, found, strict=True)))
-    ]
-    if tuple(terms) == job.formula.terms:
-        return job, solved
-    pilot = replace(
-        job.with_options(device="cpu"), formula=replace(job.formula, terms=tuple(dict.fromkeys(terms)))
-    )
-    return pilot, search(pilot).solved
-
-
-def _stand_ins(job: Job, written: Basis, found: Basis, times: set[Expression]) -> list[tuple[Basis, ...]]:
-    """A spline of each input with a say, for a tuned kernel that has only one or that is narrow in time.
-
-    Each level of the kernel's own factors has its own curve in time, as it has in the kernel.
-    """
-    if not any(kernel.needs_tuning for kernel in kernels_among([written])):
-        return [(written,)]
-    (kernel,) = kernels_among([found])
-    along = [k for k, x in enumerate(kernel.inputs) if x in times]
-    if len(kernel.keys) > 1 and not any(follows_neighbours(kernel, job.survey, k) for k in along):
-        return [(written,)]
-    each = [*(Spline((x,)) for x in kernel.inputs), *(Factor((x,)) for x in kernel.factors)]
-    each = list(compress(each, has_say(kernel, job.survey))) or each
-    few = [b for b in each if b.reads == "label" and b.count(job.survey) <= MOST_CURVES]
-    return [*((basis,) for basis in each), *product(few, [b for b in each if b.inputs[0] in times])]
+    pilot = replace(job.with_options(device="cpu"), formula=formula)
+    found = search(pilot).solved
+    return (job, solved) if job.asked.auto and misses_interplay(job, solved, found) else (pilot, found)
 
 
 def _under_level(job: Job, first: Inference, noise: Noise, search: Search) -> Inference:

@@ -16,10 +16,9 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct
-from basisfit.model.strands import Compact
 from basisfit.model.terms import Formula
 from basisfit.noise.correlation import Correlation
-from basisfit.search.noise.refitted import refitted_columns
+from basisfit.search.noise.refitted import formed, refitted_columns
 from basisfit.search.sizes import levels_of, unsized
 from basisfit.solve.nested import leading_fits
 from basisfit.solve.newton import Newton
@@ -112,9 +111,7 @@ class Likelihood:
         if not kept[design.has_intercept :].any():
             columns, penalties = np.ones((1, batch.size)), np.empty((0, 1))
         else:
-            columns = (
-                design.evaluate(batch)[kept] if solved.is_direct else Compact.of(design).formed(batch, kept)
-            )
+            columns = formed(solved, batch, kept)
             penalties, theta = penalties[:, kept], theta[kept]
             if learned.random_penalties:
                 random = learned.diagonals()[learned.random_penalties].sum(axis=0)[kept] > 0

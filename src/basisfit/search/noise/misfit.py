@@ -49,7 +49,7 @@ def is_lack_of_fit(job: Job, solved: Solved, trial: Correlated) -> bool:
         n * math.log(innovations @ innovations / (residuals @ residuals + 1e-300) + 1e-300)
         + trial.found.determinant
     )
-    edf = solved.smooth_edf()
+    edf = solved.direct_edf()
     cost = max(math.log(n), LEAST_TERM_COST) * (edf - trial.found.fit.edf - 1) * n / max(n - edf, 1)
     return bool(gain > max(cost, 0)) or _is_smoother_than_noise(trial)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from basisfit.core.arrays import Vector
+from basisfit.basis.kernel import kernels_among
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.data.batch import Batch
 from basisfit.data.sample import sample_positions
 from basisfit.loop.solved import Solved
@@ -25,7 +26,8 @@ def refitted_columns(solved: Solved, batch: Batch, gaps: Vector, penalised: Vect
     design = solved.learned.design
     kept = np.ones(design.size, bool)
     if not solved.is_direct:
-        return _beside_levels(design, batch, gaps) if design.strands and isinstance(solved, Direct) else ~kept
+        by_levels = design.strands and isinstance(solved, Direct)
+        return _beside_levels(design, batch, gaps) if by_levels else _beside_kernel(solved, batch.size)
     if design.size > MOST_COLUMNS or len(solved.learned.penalties) > MOST_PENALTIES:
         pairs = sample_positions(batch.size - 1, 500)
         pairs = pairs[np.isfinite(gaps[pairs + 1])]
@@ -39,6 +41,24 @@ def refitted_columns(solved: Solved, batch: Batch, gaps: Vector, penalised: Vect
         if np.count_nonzero(kept & ~penalised) <= batch.size / 2 and kept.sum() <= 2 * MOST_COLUMNS
         else ~np.ones_like(kept)
     )
+
+
+def formed(solved: Solved, batch: Batch, kept: Vector) -> Matrix:
+    """The rows of Φᵀ that are `kept`."""
+    design = solved.learned.design
+    if solved.is_direct:
+        return design.evaluate(batch)[kept]
+    pieces = [index for index, span in enumerate(design.spans) if kept[span].any()]
+    return Compact.of(design, pieces).formed(batch, kept)
+
+
+def _beside_kernel(solved: Solved, rows: int) -> Vector:
+    """The terms beside a lone kernel. A curve in time among them may have taken up most of the noise."""
+    terms, design = solved.learned.formula.terms, solved.learned.design
+    kept = np.ones(design.size, bool)
+    for index in (index for index, term in enumerate(terms) if kernels_among(term)):
+        kept[design.span_of(index)] = False
+    return kept & (not kept.all() and kept.sum() <= min(2 * MOST_COLUMNS, rows))
 
 
 def _lasting_levels(design: Design, batch: Batch, gaps: Vector) -> Iterator[tuple[Vector, Vector]]:

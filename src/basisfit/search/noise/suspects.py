@@ -105,7 +105,7 @@ def suspects(job: Job, solved: Solved) -> Suspects:
         lines := list(time_lines(recipe, *([spread.batch] if whole else [spread.batch, survey.head])))
     ):
         views = [spread] if whole else [spread, Seen.of(solved, survey.head)]
-        taken = solved.smooth_edf() / survey.n * any(b.sizing() or b.smooth for b in job.formula.bases())
+        taken = solved.direct_edf() / survey.n * any(b.sizing() or b.smooth for b in job.formula.bases())
         correlations += _most_alike(lines, views, solved, taken)
     if asked.correlated:
         known = set(map(str, correlations))

@@ -87,6 +87,10 @@ class OnKernel(Solved):
 
         return curve
 
+    def direct_edf(self) -> float:
+        beside = self.others.solved
+        return beside.smooth_edf() if beside and beside.learned.formula.terms else 0.0
+
     def coordinates(self, posterior: Posterior) -> Callable[[Batch], Matrix]:
         """By the compiled loops. Only the centres that the inverse covers have any, so K is left out at the others."""
         covered, design, term = self.own().covered, self.learned.design, self.others.term

@@ -1,0 +1,59 @@
+"""Serial noise is found where a kernel or a low-rank term has other inputs beside the time, and only if it is there."""
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+import basisfit as bf
+
+OTHERS = "x0, x1, x2, x3"
+
+
+def drift(rng, shape, memory):
+    """Of variance 1."""
+    shocks = rng.normal(size=(shape[0] + 300, *shape[1:]))
+    return lfilter([np.sqrt(1 - memory**2)], [1, -memory], shocks, axis=0)[300:]
+
+
+def table_of(x):
+    return {"t": np.arange(len(x)) / len(x)} | {f"x{j}": column for j, column in enumerate(x.T)}
+
+
+def covered(fit, table, curve):
+    lower, upper = fit.interval(table, "mean")
+    return np.mean((lower <= curve) & (curve <= upper))
+
+
+@pytest.mark.parametrize(
+    "model", ["kernel(.)", "lowrank(.)", f"kernel({OTHERS}) + spline(t)", f"kernel({OTHERS}) + poly(t)"]
+)
+@pytest.mark.parametrize("shape", ["plane", "ridge"])
+def test_bands_allow_for_a_slow_drift(model, shape):
+    shares = []
+    for seed in range(2):
+        rng = np.random.default_rng([21, seed])
+        table = table_of(x := rng.random((350, 4)))
+        curve = x @ [3, -2, 1, 0] if shape == "plane" else 3 * np.tanh(2 * (x.sum(axis=1) - 2))
+        fit = bf.fit(f"y ~ {model}", table | {"y": curve + drift(rng, (350,), 0.97)})
+        assert "serial(t)" in fit.noise
+        shares.append(covered(fit, table, curve))
+    assert np.mean(shares) > 0.8
+
+
+@pytest.mark.parametrize("model", ["kernel(t, x0)", "kernel(.)", "lowrank(.)"])
+@pytest.mark.parametrize("seed", range(2))
+def test_interplay_of_time_with_a_slow_input_is_no_noise(model, seed):
+    rng = np.random.default_rng([22, seed])
+    table = table_of(0.3 * drift(rng, (400, 3), 0.95))
+    curve = np.sin(9 * table["t"]) * (1 + 2 * np.sin(4 * table["x0"]))
+    fit = bf.fit(f"y ~ {model}", table | {"y": curve + rng.normal(0, 0.1, 400)})
+    assert "serial" not in fit.noise
+    assert np.std(fit.predict(table) - curve) < 0.05
+
+
+def test_a_trend_is_kept_among_many_idle_inputs():
+    rng = np.random.default_rng(23)
+    table = table_of(rng.random((640, 24)))
+    curve = np.sin(14 * table["x0"]) + table["x1"] + 1.2 * np.sin(5 * table["t"])
+    fit = bf.fit("y ~ kernel(.)", table | {"y": curve + 0.4 * drift(rng, (640,), 0.85)}, noise="serial(t)")
+    assert np.std(fit.predict(table) - curve) < 0.25
