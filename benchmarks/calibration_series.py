@@ -1,6 +1,6 @@
 """Bands of joint models of a time and other inputs: python benchmarks/calibration_series.py [--runs N] [--seed S].
 
-A run has 150 to 500 rows and 2 to 6 other inputs, and half have a trend. The other inputs are drawn afresh for each row,
+A run has 150 to 500 rows and 2 to 6 other inputs, and half have a trend. Those inputs are drawn afresh for each row,
 or drift slowly. A cell has the share of the true curve that the 95% band covers, and of runs that found serial noise.
 """
 
