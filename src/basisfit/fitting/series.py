@@ -110,8 +110,7 @@ def reading(job: Job, noise: str) -> Job:
 def _may_be_series(job: Job) -> bool:
     survey = job.survey
     return (
-        job.asked.auto
-        and job.asked.correlated
+        job.asked.correlated
         and survey.n >= LEAST_ROWS
         and not (job.noiseless or job.options.tol or job.rows.recipe.for_noise)
         # They are no fold or sample, though they may be one group of a stream.

@@ -103,6 +103,8 @@ class Allowance(NamedTuple):
     gaps: Callable[[], tuple[Gap, ...]] = tuple
     #: What multiplies its variance far from the centres, as the size of the kernel is an estimate.
     widening: float = 1.0
+    #: Its degrees of freedom for each row that tuned it.
+    edf_share: float = 0.0
 
     def false_alarm(self, fixed: float) -> float:
         """The p-value, given the one that takes the kernel as known. Rows beyond the sample may lower it."""

@@ -25,14 +25,14 @@ class NoiseRequest:
     #: The rows are to be examined for any of the kinds.
     auto: bool = False
     #: The kinds that are correlated may be among those.
-    correlated: bool = True
+    correlated: bool = False
     correlation: Correlation | None = None
     #: What the level varies with. None stands for the curve.
     varying: tuple[Expression | None, ...] = ()
 
 
-AUTO, INDEPENDENT = NoiseRequest(auto=True), NoiseRequest()
-UNCORRELATED = NoiseRequest(auto=True, correlated=False)
+AUTO, INDEPENDENT = NoiseRequest(auto=True, correlated=True), NoiseRequest()
+UNCORRELATED = NoiseRequest(auto=True)
 
 
 @record

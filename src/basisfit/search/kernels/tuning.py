@@ -185,7 +185,9 @@ def _allowances(
             gaps = partial(_gaps, terms[0], space, float(np.median(sizes)), Lazy.of(test.overlooked), tuple)
         else:
             edf = test.edf / best.marginal.covariances[index].curves
-            allowance = allowance._replace(widening=1 + STUDENT_EDF / max(edf, STUDENT_EDF / 2))
+            allowance = allowance._replace(
+                widening=1 + STUDENT_EDF / max(edf, STUDENT_EDF / 2), edf_share=test.edf / batch.size
+            )
             bends = _left_out_bends(job, best, index, terms[0], space)
             space = replace(space, function=_narrowed(function, batch.take(kernel.keys)))
             gaps = partial(_gaps, terms[0], space, float(np.median(sizes)) / share, excess, bends)

@@ -58,7 +58,7 @@ def choose_under_noise(job: Job, search: Search) -> Inference:
 
 def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     pilot_job, pilot = _pilot(job, first.solved, search)
-    asked, suspected = job.asked, suspects(job, pilot)
+    asked, suspected = job.asked, _suspects(job, pilot)
     # What stood in for a term may miss some of its curve, so it has no say in the level alone.
     stood_in = asked.auto and pilot is not first.solved and not growing(job.formula)
 
@@ -104,8 +104,8 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     own = asked.auto and pilot is first.solved
     if trial and noise and noise.correlation:
         # A kernel whose detail is no such noise would lose it if it were tuned again, and predict worse.
-        detailed = own and any(kernel.detail for kernel in kernels_among(first.solved.formula.bases()))
-        if detailed or not _is_open(job, job.formula):
+        detailed = trial.unseen or any(each.detail for each in kernels_among(first.solved.formula.bases()))
+        if (own and detailed) or not _is_open(job, job.formula):
             return under_noise(job, first, noise)
         if trial.steps:
             return partial(_searched_under, job, first.solved.formula, noise, search, trial)
@@ -136,6 +136,15 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if not _is_open(job, with_smooths_of(job.formula, first.solved.formula)):
         return under_noise(job, first, noise)
     return partial(_under_level, job, first, noise, search)
+
+
+def _suspects(job: Job, pilot: Solved) -> Suspects:
+    seen = suspects(job, pilot)
+    if seen.correlations or not (job.asked.correlated and kernels_among(pilot.formula.bases())):
+        return seen
+    from basisfit.search.noise.drifting import hiding_lines
+
+    return seen._replace(correlations=hiding_lines(job, pilot))
 
 
 def _in_doubt(job: Job, doubted: "Correlated", search: Search) -> Inference:
@@ -216,7 +225,8 @@ def _noise_without_cycles(job: Job, search: Search) -> Noise | None:
 def _pilot(job: Job, solved: Solved, search: Search) -> tuple[Job, Solved]:
     """The fit whose residuals are examined."""
     bases = list(job.formula.bases())
-    if not job.asked.correlated or not (kernels_among(bases) or lowranks_among(bases)):
+    sought = job.asked.correlated or job.asked.correlation
+    if not sought or not (kernels_among(bases) or lowranks_among(bases)):
         return job, solved
     from basisfit.search.noise.pilot import misses_interplay, with_stand_ins
 

@@ -17,16 +17,20 @@ from basisfit.noise.memories import rivals
 from basisfit.noise.serial import Serial
 from basisfit.noise.varying import Level, robust_variance
 from basisfit.search.noise.averaging import Forms
+from basisfit.search.noise.drifting import drifting_modes
 from basisfit.search.noise.likelihood import Evidence, Likelihood
 from basisfit.search.noise.periodogram import Periodogram
 from basisfit.search.noise.refitted import few_series
 from basisfit.search.noise.sample import STRETCH_ROWS, correlated_sample
+from basisfit.search.noise.screen import is_alike
 from basisfit.search.noise.signal import despiked
 from basisfit.search.noise.suspects import Seen, is_free_along
 
 #: A correlation must raise twice the log likelihood by this much, and multiply some variance by this much.
 DECISIVE, MATERIAL = 7.0, 1.25
-#: Beside a curve that could follow it, that gain times its odds against any smooth curve must instead exceed this.
+#: One that the residuals do not show must gain this much.
+UNSEEN = 20.0
+#: Beside a curve that could follow it, the gain times its odds against any smooth curve must instead exceed this.
 #: About one in a hundred short tables of independent noise does. The gain itself must exceed the second.
 LIKELY, LEAST_GAIN = 22.0, 3.0
 #: A curve that keeps so many penalised degrees of freedom under that noise is no drift.
@@ -60,6 +64,8 @@ class Correlated:
     flexible: bool
     #: Whether the sample is one series, and nearly all of it.
     whole: bool
+    #: Whether a kernel of drifting inputs left no trace of it. Such a kernel's own misfit can look the same.
+    unseen: bool
     #: The first row after each step that its curve was given.
     steps: tuple[int, ...] = ()
 
@@ -80,6 +86,8 @@ class Correlated:
     def is_decisive(self) -> bool:
         if self.copied:
             return True
+        if self.unseen and self.gain < UNSEEN:
+            return False
         likely = self.gain > DECISIVE or (self.has_smooth_rival and self.beats_smooth_curves)
         return likely and self.likelihood.inflation(self.found) > MATERIAL
 
@@ -160,11 +168,20 @@ def _fitted(
             f'in noise="{correlation}", no two rows share a series or cluster. Check the column.'
         )
     likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
+    if (modes := drifting_modes(solved, correlation, seen.batch)) is not None:
+        likelihood = likelihood.with_kernel(*(each * seen.batch.root_weights / sd for each in modes))
+    unseen = modes is not None and not is_alike(seen.residuals / sd, 0)
     to_beat = 0.0 if rival is None else rival.likelihood.independent.score - rival.found.score
     bar = likelihood.independent.score - to_beat / 2 if to_beat > 2 * CLOSE_CALL else math.inf
     whole = seen.batch.size > WHOLE * job.survey.n and bool(np.isfinite(gaps[1:]).all())
     trial = Correlated(
-        seen, sd, likelihood, *likelihood.best(correlation, bar), _is_flexible(job, correlation), whole
+        seen,
+        sd,
+        likelihood,
+        *likelihood.best(correlation, bar),
+        _is_flexible(job, correlation),
+        whole,
+        unseen,
     )
     return _with_steps(trial) if may_follow(job, trial) else trial
 

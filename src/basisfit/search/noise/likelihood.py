@@ -126,6 +126,13 @@ class Likelihood:
         random = None if self.random is None else np.pad(self.random, before)
         return Likelihood(values, np.pad(self.diagonals, ((0, 0), before)), self.gaps, random)
 
+    def with_kernel(self, columns: Matrix, curve: Vector) -> "Likelihood":
+        """With further columns that share a penalty, and with what they had fitted back in y."""
+        wider = self.beside(columns)
+        wider.values[-1] += curve
+        wider.diagonals = np.vstack([wider.diagonals, np.arange(len(wider.values) - 1) < len(columns)])
+        return wider
+
     def at(self, correlation: Correlation | None, afresh: bool = False) -> Evidence:
         """Several penalties are sought from where they were. One is scanned, unless it has many functions."""
         problem, determinant = _whitened(self.values, correlation, self.gaps)

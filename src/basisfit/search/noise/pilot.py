@@ -25,6 +25,7 @@ from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula, Term
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
+from basisfit.search.noise.drifting import interpolates
 from basisfit.search.noise.screen import time_lines
 from basisfit.search.noise.suspects import replicates, suspects
 
@@ -39,6 +40,8 @@ LEAST_EDF = 3.0
 MOST_INTERPLAY, JUDGED_ROWS, REFERENCES = 0.3, 500, 6
 #: Curves that only follow noise do not lower the sum of squares by this factor more than a spline does.
 FAR_WORSE = 3.0
+#: Nor does a kernel that runs through the rows lower it by this factor.
+BEYOND_NOISE = 15.0
 
 
 def with_stand_ins(job: Job, first: Solved) -> Formula:
@@ -70,10 +73,12 @@ def misses_interplay(job: Job, first: Solved, pilot: Solved) -> bool:
     """Whether much of what the pilot leaves is how the first fit has time act together with other inputs.
 
     Where those change slowly too, that would pass for serial noise. But interplay can also have followed such noise,
-    which is likelier if the first fit leaves some as well.
+    which is likelier if the first fit leaves some as well, or runs through the rows.
     """
     far_worse = first.is_direct and pilot.solution.rss > FAR_WORSE * first.solution.rss
     if not far_worse and suspects(job, first).correlations:
+        return False
+    if interpolates(first) and pilot.solution.rss < BEYOND_NOISE * first.solution.rss:
         return False
     rows = job.survey.head[:JUDGED_ROWS]
     numbers = [key for key, column in rows.values.items() if isinstance(column, np.ndarray)]

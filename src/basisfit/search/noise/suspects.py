@@ -219,7 +219,7 @@ def is_noise_along(job: Job, solved: Solved, x: Expression) -> bool:
     if job.noise is not None:  # It is, unless they are larger than that model's noise.
         excess = solved.solution.rss / survey.n if solved.robust is None else solved.robust.found.scale**2
         return job.noise.correlation is not None and excess < 1.2 * job.noise.variance
-    if asked.auto and asked.correlated and survey.n >= LEAST_ROWS:
+    if asked.correlated and survey.n >= LEAST_ROWS:
         lines = [
             line
             for line in time_lines(job.rows.recipe, survey.preview, survey.head)

@@ -161,7 +161,7 @@ class Attempts:
         if noise is not None and noise.correlation is not None and self.job.points is None:
             white = noise.whitened(batch, residuals * noise.sd(batch))
             return batch.size * math.log(found.rss[0] / np.vdot(white, white))
-        if noise is None and (asked.correlation or (asked.auto and asked.correlated)):
+        if noise is None and (asked.correlation or asked.correlated):
             alike = max(float(residuals[0, 1:] @ residuals[0, :-1]) / found.rss[0], 0.0)
             return max(-batch.size * math.log1p(-min(alike**2, 1 - EPSILON)) - DECISIVE, 0.0)
         return 0.0
