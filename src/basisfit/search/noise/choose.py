@@ -56,13 +56,16 @@ def choose_under_noise(job: Job, search: Search) -> Inference:
     return again() if callable(again) else _warned(again, warnings)
 
 
-def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
-    pilot_job, pilot = _pilot(job, first.solved, search)
+def _reconsidered(job: Job, first: Inference, search: Search, piloted: bool = True) -> Outcome:
+    pilot_job, pilot = _pilot(job, first.solved, search) if piloted else (job, first.solved)
     asked, suspected = job.asked, _suspects(job, pilot)
     # What stood in for a term may miss some of its curve, so it has no say in the level alone.
     stood_in = asked.auto and pilot is not first.solved and not growing(job.formula)
+    low_rank = pilot is not first.solved and bool(lowranks_among(job.formula.bases()))
 
     def uncorrelated() -> Outcome:
+        if low_rank:  # Its curves could not follow all that a spline did.
+            return _reconsidered(job, first, search, piloted=False)
         return _reconsidered(replace(job, asked=UNCORRELATED), first, search)
 
     def regrown() -> Outcome:
@@ -105,6 +108,9 @@ def _reconsidered(job: Job, first: Inference, search: Search) -> Outcome:
     if trial and noise and noise.correlation:
         # A kernel whose detail is no such noise would lose it if it were tuned again, and predict worse.
         detailed = trial.unseen or any(each.detail for each in kernels_among(first.solved.formula.bases()))
+        if low_rank or (own and detailed):
+            # Such a curve follows the slowest noise, so the doubt about that says little of its errors.
+            noise = replace(noise, hedged=None)
         if (own and detailed) or not _is_open(job, job.formula):
             return under_noise(job, first, noise)
         if trial.steps:

@@ -64,8 +64,8 @@ class Correlated:
     flexible: bool
     #: Whether the sample is one series, and nearly all of it.
     whole: bool
-    #: Whether a kernel of drifting inputs left no trace of it. Such a kernel's own misfit can look the same.
-    unseen: bool
+    #: Whether a kernel of drifting inputs was fitted again.
+    drifting: bool
     #: The first row after each step that its curve was given.
     steps: tuple[int, ...] = ()
 
@@ -81,6 +81,11 @@ class Correlated:
     @property
     def copied(self) -> bool:
         return isinstance(self.correlation, Cluster) and self.correlation.copied
+
+    @property
+    def unseen(self) -> bool:
+        """Whether such a kernel left no trace of it. The kernel's own misfit can look the same."""
+        return self.drifting and not is_alike(self.seen.residuals / self.sd, 0)
 
     @property
     def is_decisive(self) -> bool:
@@ -170,7 +175,6 @@ def _fitted(
     likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
     if (modes := drifting_modes(solved, correlation, seen.batch)) is not None:
         likelihood = likelihood.with_kernel(*(each * seen.batch.root_weights / sd for each in modes))
-    unseen = modes is not None and not is_alike(seen.residuals / sd, 0)
     to_beat = 0.0 if rival is None else rival.likelihood.independent.score - rival.found.score
     bar = likelihood.independent.score - to_beat / 2 if to_beat > 2 * CLOSE_CALL else math.inf
     whole = seen.batch.size > WHOLE * job.survey.n and bool(np.isfinite(gaps[1:]).all())
@@ -181,7 +185,7 @@ def _fitted(
         *likelihood.best(correlation, bar),
         _is_flexible(job, correlation),
         whole,
-        unseen,
+        modes is not None,
     )
     return _with_steps(trial) if may_follow(job, trial) else trial
 

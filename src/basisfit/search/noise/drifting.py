@@ -17,6 +17,7 @@ from basisfit.loop.solved import Solved
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
 from basisfit.search.noise.screen import time_lines
+from basisfit.search.noise.signal import evened, period_of
 from basisfit.search.noise.suspects import LEAST_ROWS, has_noise
 from basisfit.solve.factors import pivoted_root
 
@@ -70,16 +71,22 @@ def drifting_modes(solved: Solved, line: Correlation, batch: Batch) -> Modes | N
 
 
 def _drifting(solved: Solved, line: Correlation, batch: Batch) -> tuple[int, KernelColumns] | None:
-    """Its term and space, if its numbers other than the time correlate by over a half from one row to the next."""
+    """Its term and space, if its numbers other than the time correlate by over a half from one row to the next.
+
+    One that comes round again, as the hour does, counts as new at each row.
+    """
     if solved.is_direct or not isinstance(line, Serial):
         return None
-    design, follows = solved.learned.design, np.isfinite(line.places(batch).gaps()[1:])
+    design, gaps = solved.learned.design, line.places(batch).gaps()
+    follows = np.isfinite(gaps[1:])
     for piece in design.pieces if follows.any() else ():
         if len(piece.margins) == 1 and isinstance(space := design.spaces[piece.margins[0]], KernelColumns):
             numbers = space.inputs[: space.function.first_factor]
             others = [k for k, key in enumerate(numbers) if key != line.time.text]
             points = space.function.points(batch.take(space.inputs))[:, others]
-            steps = np.mean(np.diff(points, axis=0)[follows] ** 2, axis=0).sum()
-            if points.var(axis=0).sum() > max(steps, LEAST_SPREAD):
+            steps, spreads = np.mean(np.diff(points, axis=0)[follows] ** 2, axis=0), points.var(axis=0)
+            for k in np.flatnonzero(spreads > steps):
+                steps[k] = 2 * spreads[k] if period_of(evened(points[:, k], gaps)) else steps[k]
+            if spreads.sum() > max(steps.sum(), LEAST_SPREAD):
                 return piece.term, space
     return None

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from basisfit.basis.kernel import kernels_among
 from basisfit.core.arrays import Vector
 from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
@@ -17,7 +18,7 @@ from basisfit.search.noise.correlated import CLOSE_CALL, DECISIVE, Correlated, m
 from basisfit.search.noise.likelihood import Likelihood
 from basisfit.search.noise.screen import ALIKE, is_alike, likeness
 from basisfit.search.noise.shapes import is_simpler_than_noise
-from basisfit.search.noise.signal import beside_signal, despiked, is_confined, is_signal
+from basisfit.search.noise.signal import beside_signal, despiked, is_confined, is_signal, shares_cycle
 from basisfit.search.noise.suspects import Seen
 
 #: A few smooth terms must beat it by this much for the pattern to be a lack of fit.
@@ -78,7 +79,10 @@ def holds_signal(job: Job, trial: Correlated, any_level: bool = False) -> bool:
         return False
     if any_level:
         return is_confined(trial.seen.dithered(trial.pattern()))
-    return is_no_noise(trial.seen, trial.pattern(), trial.correlation, trial.likelihood.gaps)
+    pattern, gaps = trial.pattern(), trial.likelihood.gaps
+    if kernels_among(job.formula.bases()) and shares_cycle(trial.seen.batch.y, pattern, gaps):
+        return True  # A kernel of inputs with the same cycle takes enough of it to blur the rest.
+    return is_no_noise(trial.seen, pattern, trial.correlation, gaps)
 
 
 def is_no_noise(seen: Seen, pattern: Vector, correlation: Correlation, gaps: Vector) -> bool:

@@ -30,6 +30,8 @@ LONGEST_GAP = 8
 #: A pattern repeats if the share of it that differs a period later is under this, and if the logarithm of that share
 #: times the repeats, of which so many count, is below minus this. Serial noise of many kinds seldom does so.
 UNREPEATED, MOST_REPEATS, REPEATING = 0.4, 6, 4.5
+#: A pattern has kept a known cycle if its steps have this correlation a period apart.
+KEPT_CYCLE = 0.3
 #: A lone reading is a glitch if it lies this many standard deviations from the mean of its neighbours.
 GLITCH = 5.0
 #: A series is cut into this many stretches, of which the quieter half hold no feature.
@@ -63,6 +65,24 @@ def period_of(ordered: Vector) -> int:
     returned = (np.maximum.accumulate(differing) > 1) & (differing < UNREPEATED)
     evidence = -np.log(differing.clip(1e-9)) * np.minimum(n / lags - 1, MOST_REPEATS) * returned
     return int(lags[evidence.argmax()]) if evidence.max() > REPEATING else 0
+
+
+def evened(ordered: Vector, gaps: Vector) -> Vector:
+    """At the usual step, so that missing rows do not blur a period."""
+    if not 0 < (usual := np.median(gaps)) < math.inf:
+        return ordered
+    times = np.cumsum(np.minimum(gaps / usual, LONGEST_GAP))
+    return np.asarray(np.interp(np.arange(times[0], times[-1] + 0.5), times, ordered))
+
+
+def shares_cycle(y: Vector, pattern: Vector, gaps: Vector) -> bool:
+    """Whether y comes round again, and the pattern's steps still do with it. One known lag needs little evidence."""
+    if not (period := period_of(evened(y, gaps))):
+        return False
+    pattern, apart = evened(pattern, gaps), max(1, period // 8)
+    steps = pattern[apart:] - pattern[:-apart]
+    least = max(KEPT_CYCLE, 3 * math.sqrt(apart / len(steps)))
+    return bool(steps[period:] @ steps[:-period] > least * steps @ steps)
 
 
 def despiked(ordered: Vector) -> Vector:
