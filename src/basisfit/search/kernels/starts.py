@@ -8,7 +8,7 @@ import numpy as np
 from basisfit.core.arrays import Indices, Matrix, Vector
 from basisfit.search.kernels.problem import Tuning
 from basisfit.search.kernels.sifting import MANY_INPUTS
-from basisfit.solve.marginal import Evidence, orthonormal
+from basisfit.solve.marginal import QUICK_ROWS, Evidence, orthonormal
 
 #: The noise has this share of a kernel's variance.
 FIRST_RATIO = 0.05
@@ -18,6 +18,8 @@ MOST_WAVES, WAVE_COST = 40, 3.0
 MOST_SINGLED, LEAST_EXPLAINED = 12, 0.3
 #: The others start at this log width.
 WIDE = 0.5
+#: Where steps are slow, no other start is tried once under this share of the variance is left.
+LITTLE_LEFT = 0.05
 
 
 def start_at(marginal: Tuning, ratio: float = FIRST_RATIO) -> Vector:
@@ -27,13 +29,29 @@ def start_at(marginal: Tuning, ratio: float = FIRST_RATIO) -> Vector:
 
 def first_optimum(marginal: Tuning, blocks: Indices | None) -> Evidence:
     """It is approached on these `blocks`, if there are any."""
-    if blocks is None:
-        return marginal.minimised(_first_trial(marginal))
-    near = first_optimum(replace(marginal, blocks=blocks), None)
-    return marginal.minimised(marginal.at(near.parameters))
+    if blocks is not None:
+        near = first_optimum(replace(marginal, blocks=blocks), None)
+        return marginal.minimised(marginal.at(near.parameters))
+    even = _best_of(marginal, _even_starts(marginal))
+    if not (starts := _singled_out(marginal)) or even.score <= (singled := _best_of(marginal, starts)).score:
+        return marginal.minimised(even)
+    singled = marginal.minimised(singled)
+    # Inputs that act only together start wide there, and stay so.
+    left = singled.deviance * singled.residual_share / (marginal.y @ marginal.y)
+    if len(marginal.y) > QUICK_ROWS and left < LITTLE_LEFT:
+        return singled
+    return min(singled, marginal.minimised(even), key=_score)
 
 
-def _first_trial(marginal: Tuning) -> Evidence:
+def _score(trial: Evidence) -> float:
+    return trial.score
+
+
+def _best_of(marginal: Tuning, starts: list[Vector]) -> Evidence:
+    return min(map(marginal.at, starts), key=_score)
+
+
+def _even_starts(marginal: Tuning) -> list[Vector]:
     """The likelihood has a mode where all is noise, so look at narrower widths first, down to the rows' spacing."""
     fewest = min(len(c.free) for c in marginal.covariances)
     widths = np.concatenate([np.append(False, c.free) for c in marginal.covariances])
@@ -44,10 +62,7 @@ def _first_trial(marginal: Tuning) -> Evidence:
     ratios = [FIRST_RATIO, 30 * FIRST_RATIO]
     if marginal.known_scale:  # That fixes the size of the covariance, and not only its ratio to the noise.
         ratios.append(1 / max(np.mean(marginal.y**2), 1e-3))
-    starts = [start_at(marginal, ratio) + step * widths for step in steps for ratio in ratios]
-    if stationary and len(marginal.covariances) == 1 and widths.sum() >= MANY_INPUTS:
-        starts += _singled_out(marginal)
-    return min(map(marginal.at, starts), key=lambda trial: trial.score)
+    return [start_at(marginal, ratio) + step * widths for step in steps for ratio in ratios]
 
 
 def _singled_out(marginal: Tuning) -> list[Vector]:
@@ -55,7 +70,9 @@ def _singled_out(marginal: Tuning) -> list[Vector]:
 
     Under a Gaussian kernel, the mean square slope along an input is the variance over the square of its width.
     """
-    (covariance,), variance = marginal.covariances, float(marginal.y @ marginal.y)
+    (covariance, *more), variance = marginal.covariances, float(marginal.y @ marginal.y)
+    if more or not covariance.function.stationary or covariance.free.sum() < MANY_INPUTS:
+        return []
     points = covariance.function.points(covariance.x.T)[:, : covariance.function.first_factor]
     slopes, left = _own_effects(points, marginal.y)
     if (explained := variance - left) < LEAST_EXPLAINED * variance or _left_by_plane(

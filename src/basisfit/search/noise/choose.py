@@ -61,7 +61,9 @@ def _reconsidered(job: Job, first: Inference, search: Search, piloted: bool = Tr
     asked, suspected = job.asked, _suspects(job, pilot)
     # What stood in for a term may miss some of its curve, so it has no say in the level alone.
     stood_in = asked.auto and pilot is not first.solved and not growing(job.formula)
-    low_rank = pilot is not first.solved and bool(lowranks_among(job.formula.bases()))
+    low_rank = [each.inputs for each in lowranks_among(job.formula.bases())] != [
+        each.inputs for each in lowranks_among(pilot_job.formula.bases())
+    ]
 
     def uncorrelated() -> Outcome:
         if low_rank:  # Its curves could not follow all that a spline did.
