@@ -82,7 +82,7 @@ def _singled_out(marginal: Tuning) -> list[Vector]:
     starts = []
     for widening in (1.0, 3.0):
         start = start_at(marginal, left / explained / widening**2)
-        widths = np.log(widening**2 * explained / (slopes + 1e-300)) / 2
+        widths = (math.log(widening**2 * explained) - np.log(slopes + 1e-300)) / 2
         start[1 : 1 + len(slopes)] = np.minimum(widths, WIDE + math.log(widening))
         starts.append(start)
     return starts
