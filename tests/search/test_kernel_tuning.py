@@ -205,3 +205,13 @@ def test_a_quick_wave_is_found_in_one_of_many_inputs(seed):
     x = rng.random((300, 40))
     curve = np.sin(25 * x[:, 7]) + x[:, 1]
     assert np.std(bf.fit("kernel(.)", x, curve + rng.normal(0, 0.3, 300)).predict(x) - curve) < 0.2
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore:predicting beyond")
+def test_a_pure_interaction_is_found_beside_a_main_effect_among_idle_inputs(seed):
+    rng = np.random.default_rng([31, seed])
+    x = rng.random((450, 12))
+    curve = np.cos(6 * x[:, 0]) + 1.3 * np.sin(6 * x[:, 1]) * np.sin(6 * x[:, 2])
+    fit = bf.fit("kernel(.)", x[:150], curve[:150] + rng.normal(0, 0.2, 150))
+    assert np.std(fit.predict(x[150:]) - curve[150:]) < 0.35

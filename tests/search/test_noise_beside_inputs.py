@@ -1,10 +1,12 @@
 """Serial noise is found where a kernel or a low-rank term has other inputs beside the time, and only if it is there."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
 import basisfit as bf
+from support import public
 
 OTHERS = "x0, x1, x2, x3"
 
@@ -57,3 +59,44 @@ def test_a_trend_is_kept_among_many_idle_inputs():
     curve = np.sin(14 * table["x0"]) + table["x1"] + 1.2 * np.sin(5 * table["t"])
     fit = bf.fit("y ~ kernel(.)", table | {"y": curve + 0.4 * drift(rng, (640,), 0.85)}, noise="serial(t)")
     assert np.std(fit.predict(table) - curve) < 0.25
+
+
+@pytest.mark.parametrize(
+    "model", ["kernel(.)", f"kernel({OTHERS}) + spline(t)", f"kernel({OTHERS}) + poly(t)"]
+)
+def test_noise_is_found_that_a_kernel_of_drifting_inputs_can_follow(model):
+    shares = []
+    for seed in range(4):
+        rng = np.random.default_rng([24, seed])
+        table = table_of(x := 0.25 * drift(rng, (260, 4), 0.96))
+        curve = x @ [3, -2, 0, 1]
+        fit = bf.fit(f"y ~ {model}", table | {"y": curve + 0.5 * drift(rng, (260,), 0.96)})
+        assert "serial(t)" in fit.noise
+        shares.append(covered(fit, table, curve))
+    assert np.mean(shares) > 0.85
+
+
+@pytest.mark.parametrize("model", ["kernel(.)", f"kernel({OTHERS}) + spline(t)"])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_wave_in_time_is_kept_beside_drifting_inputs(model, seed):
+    rng = np.random.default_rng([25, seed])
+    table = table_of(x := 0.5 + 0.3 * drift(rng, (400, 4), 0.94))
+    curve = np.sin(60 * table["t"]) + 2 * x[:, 0] * x[:, 1]
+    fit = bf.fit(f"y ~ {model}", table | {"y": curve + rng.normal(0, 0.3, 400)})
+    assert np.std(fit.predict(table) - curve) < 0.2
+
+
+@pytest.mark.filterwarnings("ignore:predicting beyond")
+def test_a_daily_cycle_is_kept_where_the_weather_shares_it():
+    rows = pd.read_csv(public("real/bike_hourly.csv.gz"))[12_000:12_900]
+    taken = np.random.default_rng(0).random(900) < 0.75
+    fit = bf.fit("log(cnt) ~ kernel(instant, temp, hum, windspeed)", rows[taken])
+    assert np.std(fit.predict(rows[~taken]) - np.log(rows.cnt[~taken])) < 0.5
+
+
+def test_low_rank_bands_allow_for_a_wave_that_its_curves_cannot_follow():
+    rng = np.random.default_rng(26)
+    table = table_of(x := rng.random((500, 3)))
+    curve = np.sin(100 * table["t"]) + np.cos(5 * table["t"]) + 2 * x[:, 0] * x[:, 1]
+    fit = bf.fit("y ~ lowrank(.)", table | {"y": curve + 0.2 * drift(rng, (500,), 0.9)})
+    assert covered(fit, table, curve) > 0.85

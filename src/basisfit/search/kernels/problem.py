@@ -47,6 +47,11 @@ class Stage(NamedTuple):
     def minimised(self, rival: float = math.inf) -> "Stage":
         return self._replace(trial=self.marginal.minimised(self.trial, rival))
 
+    def uncut(self) -> "Stage":
+        """At the optimum for its rows as one block."""
+        marginal = replace(self.marginal, blocks=None)
+        return Stage(self.batch, marginal, marginal.at(self.trial.parameters)).minimised()
+
 
 @record
 class Problem:

@@ -26,7 +26,7 @@ FIRST_ROWS, MOST_ROWS, POOL_ROWS = 1_200, 3_000, 50_000
 LARGE_BLOCK_ROWS = 1_000
 #: A sample has at least the first count of blocks, and one in about the second is spread over the data.
 LEAST_BLOCKS, SPREAD_EVERY = 4, 6
-#: So many inputs take so many steps that the first are best taken on halves, even of a series.
+#: So many inputs take so many steps that most are best taken on halves, even of a series.
 HALVED_INPUTS = 6
 #: The product kind also costs the square of the rows for each input, and this bounds that.
 PRODUCT_ENTRIES = 6e7
@@ -71,7 +71,7 @@ def may_cut(job: Job, kernels: Sequence[Kernel]) -> bool:
 
 
 def halves(job: Job, kernels: Sequence[Kernel], batch: Batch) -> Indices | None:
-    """Blocks on which to begin a long search under a noise model. Each keeps the rows of a series together."""
+    """Blocks for most of a long search under a noise model. Each keeps the rows of a series together."""
     many = sum(len(kernel.keys) for kernel in kernels) >= HALVED_INPUTS
     if job.noise is None or not many or batch.size <= WHOLE_ROWS or not _are_stationary(kernels):
         return None

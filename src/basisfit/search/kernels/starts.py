@@ -1,11 +1,10 @@
 """Where the search for the widths and penalties begins."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from basisfit.core.arrays import Indices, Matrix, Vector
+from basisfit.core.arrays import Matrix, Vector
 from basisfit.search.kernels.problem import Tuning
 from basisfit.search.kernels.sifting import MANY_INPUTS
 from basisfit.solve.marginal import QUICK_ROWS, Evidence, orthonormal
@@ -27,11 +26,7 @@ def start_at(marginal: Tuning, ratio: float = FIRST_RATIO) -> Vector:
     return np.concatenate([np.append(math.log(ratio * c.size), 0 * c.free) for c in marginal.covariances])
 
 
-def first_optimum(marginal: Tuning, blocks: Indices | None) -> Evidence:
-    """It is approached on these `blocks`, if there are any."""
-    if blocks is not None:
-        near = first_optimum(replace(marginal, blocks=blocks), None)
-        return marginal.minimised(marginal.at(near.parameters))
+def first_optimum(marginal: Tuning) -> Evidence:
     even = _best_of(marginal, _even_starts(marginal))
     if not (starts := _singled_out(marginal)) or even.score <= (singled := _best_of(marginal, starts)).score:
         return marginal.minimised(even)

@@ -241,7 +241,9 @@ def _best(problem: Problem, prospect: Prospect, whole: bool = True) -> _Optimum:
             return _Optimum(
                 problem.kernels, batch, replace(marginal, advance=None), start, {}, [], informed=False
             )
-        trial = first_optimum(marginal, halves(job, problem.kernels, batch))
+        if (halved := halves(job, problem.kernels, batch)) is not None:
+            marginal = replace(marginal, blocks=halved)
+        trial = first_optimum(marginal)
         sees_all = whole and batch.size == problem.pool.size and not job.loss.robust
         if sees_all and (tame := beside_spikes(marginal, trial.parameters)) is not None:
             best = _best(replace(problem, pool=batch[tame]), Prospect(), whole=False)
@@ -252,12 +254,17 @@ def _best(problem: Problem, prospect: Prospect, whole: bool = True) -> _Optimum:
         for index in () if hopeless else shapeless:
             stage = best_kind(stage, index)
         # Only a kernel that has beaten its absence gets more freedom, so noise has no more chances to pass for signal.
-        stage, tests, silent = _tested(stage)
+        heeded, tests, silent = _tested(stage)
+        if silent and halved is not None:
+            halved, (heeded, tests, silent) = None, _tested(stage.uncut())
+        stage = heeded
         heard = [index for index in tests if index not in silent]
         for index in sorted({*shapeless} & {*heard}):
             stage = warped(problem, stage, index)
         if heard and problem.has_more:
             stage = problem.resampled(stage)
+        elif halved is not None:
+            stage = stage.uncut()
         may_detail = prospect.may_detail and shapeless == heard == [0]
         if may_detail and job.noise is None:
             stage = detailed(problem, stage, 0)

@@ -5,6 +5,7 @@ correlation. A spline can, so it stands in for them.
 """
 
 from dataclasses import replace
+from functools import cache
 from itertools import compress, product
 
 import numpy as np
@@ -27,7 +28,7 @@ from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
 from basisfit.search.noise.drifting import interpolates
 from basisfit.search.noise.screen import time_lines
-from basisfit.search.noise.suspects import replicates, suspects
+from basisfit.search.noise.suspects import leaves_signal, replicates, suspects
 
 #: So many levels of a factor get a spline in time each. More share one.
 MOST_CURVES = 16
@@ -48,11 +49,16 @@ def with_stand_ins(job: Job, first: Solved) -> Formula:
     """The job's formula, which is unchanged if no term can have followed the noise."""
     survey, times = job.survey, {each.along for each in _correlations(job)}
 
+    @cache
+    def leaves_noise() -> bool:
+        """Curves have too few functions to follow all of it. Nor could they follow a signal that a spline finds."""
+        alike = suspects(job, first).correlations
+        return bool(alike) and not (isinstance(alike[0], Serial) and leaves_signal(job, first, alike[0]))
+
     def standing_in(written: Basis, found: Basis) -> list[Term]:
         if isinstance(written, Kernel) and isinstance(found, Kernel) and written.needs_tuning:
             return _for_kernel(found, survey, times) or [(written,)]
-        # Curves have too few functions to follow all of the noise.
-        if isinstance(found, Curved) and times and suspects(job, first).correlations:
+        if isinstance(found, Curved) and times and leaves_noise():
             return _for_curves(found, times) or [(written,)]
         return [(written,)]
 

@@ -53,12 +53,12 @@ def formed(solved: Solved, batch: Batch, kept: Vector) -> Matrix:
 
 
 def _beside_kernel(solved: Solved, rows: int) -> Vector:
-    """The terms beside a lone kernel. A curve in time among them may have taken up most of the noise."""
+    """All the terms beside a lone kernel, unless they are too large. A curve in time may have taken up most noise."""
     terms, design = solved.learned.formula.terms, solved.learned.design
     kept = np.ones(design.size, bool)
     for index in (index for index, term in enumerate(terms) if kernels_among(term)):
         kept[design.span_of(index)] = False
-    return kept & (not kept.all() and kept.sum() <= min(2 * MOST_COLUMNS, rows))
+    return np.zeros_like(kept) if kept.all() or kept.sum() > min(2 * MOST_COLUMNS, rows) else kept
 
 
 def _lasting_levels(design: Design, batch: Batch, gaps: Vector) -> Iterator[tuple[Vector, Vector]]:
