@@ -103,7 +103,7 @@ class Allowance(NamedTuple):
     gaps: Callable[[], tuple[Gap, ...]] = tuple
     #: What multiplies its variance far from the centres, as the size of the kernel is an estimate.
     widening: float = 1.0
-    #: Its degrees of freedom for each row that tuned it.
+    #: About how many degrees of freedom the kernels have for each row that tuned them.
     edf_share: float = 0.0
 
     def false_alarm(self, fixed: float) -> float:

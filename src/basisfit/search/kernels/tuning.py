@@ -82,6 +82,8 @@ class _Optimum(NamedTuple):
     shift: Vector | float = 0.0
     #: What the inputs that were left out may hold, in units of the noise's variance.
     given_up: float = 0.0
+    #: About how many degrees of freedom the kernels have for each row.
+    edf_share: float = 0.0
     #: The other terms left something by which to judge the kernels, and the rows.
     informed: bool = True
     #: How many lone, wild rows of a least-squares fit were left out.
@@ -186,7 +188,7 @@ def _allowances(
         else:
             edf = test.edf / best.marginal.covariances[index].curves
             allowance = allowance._replace(
-                widening=1 + STUDENT_EDF / max(edf, STUDENT_EDF / 2), edf_share=test.edf / batch.size
+                widening=1 + STUDENT_EDF / max(edf, STUDENT_EDF / 2), edf_share=best.edf_share
             )
             bends = _left_out_bends(job, best, index, terms[0], space)
             space = replace(space, function=_narrowed(function, batch.take(kernel.keys)))
@@ -286,6 +288,7 @@ def _best(problem: Problem, prospect: Prospect, whole: bool = True) -> _Optimum:
         silent,
         shift,
         given_up,
+        1 - trial.residual_share,
     )
 
 

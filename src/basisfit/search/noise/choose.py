@@ -108,12 +108,13 @@ def _reconsidered(job: Job, first: Inference, search: Search, piloted: bool = Tr
         return partial(_in_doubt, job, doubted, search)
     own = asked.auto and pilot is first.solved
     if trial and noise and noise.correlation:
-        # A kernel whose detail is no such noise would lose it if it were tuned again, and predict worse.
-        detailed = trial.unseen or any(each.detail for each in kernels_among(first.solved.formula.bases()))
-        if low_rank or (own and detailed):
+        # Tuned again, a kernel would lose detail that may be no such noise, and predict worse.
+        detailed = any(each.detail for each in kernels_among(first.solved.formula.bases()))
+        kept = own and (detailed or trial.unseen)
+        if kept or low_rank:
             # Such a curve follows the slowest noise, so the doubt about that says little of its errors.
             noise = replace(noise, hedged=None)
-        if (own and detailed) or not _is_open(job, job.formula):
+        if kept or not _is_open(job, job.formula):
             return under_noise(job, first, noise)
         if trial.steps:
             return partial(_searched_under, job, first.solved.formula, noise, search, trial)

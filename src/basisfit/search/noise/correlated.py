@@ -172,7 +172,7 @@ def _fitted(
         raise BasisfitError(
             f'in noise="{correlation}", no two rows share a series or cluster. Check the column.'
         )
-    likelihood = Likelihood.of(solved, job.formula, seen.batch, gaps, seen.residuals, sd)
+    likelihood = Likelihood.of(solved, job.formula, correlation, seen.batch, seen.residuals, sd)
     if (modes := drifting_modes(solved, correlation, seen.batch)) is not None:
         likelihood = likelihood.with_kernel(*(each * seen.batch.root_weights / sd for each in modes))
     to_beat = 0.0 if rival is None else rival.likelihood.independent.score - rival.found.score

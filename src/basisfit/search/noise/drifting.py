@@ -25,8 +25,8 @@ from basisfit.solve.factors import pivoted_root
 MODES, CENTRES, LEAST_VARIANCE = 100, 200, 1e-10
 #: Inputs whose variances add up to less than this, in widths, hardly bend the kernel.
 LEAST_SPREAD = 0.01
-#: A kernel with this many degrees of freedom for each row all but runs through them.
-INTERPOLATING = 1 / 3
+#: A kernel with this many degrees of freedom for each row is likelier to follow serial noise than a curve.
+TOO_SUPPLE = 1 / 3
 
 
 class Modes(NamedTuple):
@@ -45,8 +45,8 @@ def hiding_lines(job: Job, solved: Solved) -> list[Correlation]:
     return [line for line in lines if _drifting(solved, line, batch[line.places(batch).order()])]
 
 
-def interpolates(solved: Solved) -> bool:
-    return any(each.edf_share > INTERPOLATING for each in solved.allowances.values())
+def is_too_supple(solved: Solved) -> bool:
+    return any(each.edf_share > TOO_SUPPLE for each in solved.allowances.values())
 
 
 def drifting_modes(solved: Solved, line: Correlation, batch: Batch) -> Modes | None:
@@ -65,7 +65,7 @@ def drifting_modes(solved: Solved, line: Correlation, batch: Batch) -> Modes | N
     columns = vectors[:, kept].T @ root
     own = design.of_term(term)
     curve = engine_for(own, batch.size).curve(solved.solution.theta[design.span_of(term)])(batch)
-    if interpolates(solved):  # Its fine detail is then likelier to be noise.
+    if is_too_supple(solved):
         return Modes(columns, curve - curve.mean())
     return Modes(columns, (columns @ curve / variances[kept]) @ columns)
 

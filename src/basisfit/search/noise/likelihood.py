@@ -16,6 +16,7 @@ from basisfit.core.cached import cached_property
 from basisfit.data.batch import Batch
 from basisfit.loop.solved import Solved
 from basisfit.loop.systems.direct import Direct
+from basisfit.model.learning import Learned
 from basisfit.model.terms import Formula
 from basisfit.noise.correlation import Correlation
 from basisfit.search.noise.refitted import formed, refitted_columns
@@ -80,15 +81,17 @@ class Likelihood:
     gaps: Vector
     #: Which columns are random effects, if any. They are no curve, so their flexibility costs nothing.
     random: Vector | None = None
+    #: Which columns are functions of the time, if that is known.
+    timed: Vector | None = None
     #: The fit from whose weights the next are sought.
     _start: Evidence | None = field(default=None, init=False)
 
     @staticmethod
     def of(
-        solved: Solved, written: Formula, batch: Batch, gaps: Vector, residuals: Vector, sd: Vector
+        solved: Solved, written: Formula, line: Correlation, batch: Batch, residuals: Vector, sd: Vector
     ) -> "Likelihood":
         """`residuals` are those of `solved`, times √w."""
-        learned, theta = solved.learned, solved.solution.theta
+        learned, theta, gaps = solved.learned, solved.solution.theta, line.places(batch).gaps()
         diagonals = [each.diagonal for each in learned.penalties if each.weight != 0]
         pairs = (
             pair
@@ -101,7 +104,7 @@ class Likelihood:
             diagonals += [np.where(levels > 1, levels**4.0, 0)] * bool(levels.max() > 1)
         penalties = np.reshape(diagonals, (-1, learned.design.size))
         kept = refitted_columns(solved, batch, gaps, penalties.sum(axis=0) > 0)
-        design, random = learned.design, None
+        design, random, timed = learned.design, None, None
         kept[design.size - len(written.offsets) :] = False
         if isinstance(solved, Direct) and batch.size < solved.problem.n / 4 and not learned.random_penalties:
             # Each of many wiggly functions takes next to nothing from a small sample of the rows.
@@ -115,16 +118,16 @@ class Likelihood:
             penalties, theta = penalties[:, kept], theta[kept]
             if learned.random_penalties:
                 random = learned.diagonals()[learned.random_penalties].sum(axis=0)[kept] > 0
-            penalties = penalties[penalties.any(axis=1)]
+            penalties, timed = penalties[penalties.any(axis=1)], _timed(learned, line)[kept]
             residuals = residuals + (theta * penalties.any(axis=0)) @ columns * batch.root_weights
         values = np.vstack([columns * batch.root_weights, residuals]) / sd
-        return Likelihood(np.asfortranarray(values), penalties, gaps, random)
+        return Likelihood(np.asfortranarray(values), penalties, gaps, random, timed)
 
     def beside(self, columns: Matrix) -> "Likelihood":
         """With these further columns, which have no penalty."""
         values, before = np.asfortranarray(np.vstack([columns, self.values])), (len(columns), 0)
-        random = None if self.random is None else np.pad(self.random, before)
-        return Likelihood(values, np.pad(self.diagonals, ((0, 0), before)), self.gaps, random)
+        random, timed = (None if each is None else np.pad(each, before) for each in (self.random, self.timed))
+        return Likelihood(values, np.pad(self.diagonals, ((0, 0), before)), self.gaps, random, timed)
 
     def with_kernel(self, columns: Matrix, curve: Vector) -> "Likelihood":
         """With further columns that share a penalty, and with what they had fitted back in y."""
@@ -287,6 +290,14 @@ class Likelihood:
         own = n * math.log(innovations @ innovations / n + 1e-300) + found.determinant
         best = float(rival[(counts > 0) & (counts <= most)].min(initial=math.inf))
         return min(own, float(rival[0]) - self.gain(found) / 2) - best
+
+
+def _timed(learned: Learned, line: Correlation) -> Vector:
+    timed, names = np.zeros(learned.design.size, bool), set(line.along.columns)
+    for piece, span in zip(learned.design.pieces, learned.design.spans, strict=True):
+        bases = learned.formula.terms[piece.term] if piece.margins else ()
+        timed[span] = any(names.intersection(x.columns) for basis in bases for x in basis.inputs)
+    return timed
 
 
 def _whitened(values: Matrix, correlation: Correlation | None, gaps: Vector) -> tuple[Problem, float]:

@@ -22,6 +22,8 @@ LEAST_SLOW, MOST_SLOW = 24, 120
 POLYNOMIALS = 4
 #: A smooth term is slow if they hold this share of it.
 SLOW_SHARE = 0.8
+#: One of other inputs than the time is no noise if it has this many times the variance of the residuals.
+PLAIN_EFFECT = 2.0
 #: Each band is this many times as wide as the last.
 BAND_RATIO = 1.35
 #: As logarithms: how far apart the time constants are, and by how much the last outlasts the series.
@@ -58,10 +60,10 @@ class Periodogram(NamedTuple):
         count = min(max(int(3 * found.fit.edf), LEAST_SLOW), MOST_SLOW)
         slow, ranks = _own_parts(_unit(_waves(times, count) * scales), plain)
         smooths, residuals = _less(penalised * found.fit.theta @ columns, plain), likelihood.residuals(found)
-        shown = smooths @ slow.T
-        components = (
-            slow @ residuals + (np.vecdot(shown, shown) > SLOW_SHARE * np.vecdot(smooths, smooths)) @ shown
-        )
+        shown, sizes = smooths @ slow.T, np.vecdot(smooths, smooths)
+        timed = likelihood.timed is not None and (penalised & likelihood.timed).any(axis=1)
+        in_doubt = timed | (sizes < PLAIN_EFFECT * residuals @ residuals)
+        components = slow @ residuals + (in_doubt & (np.vecdot(shown, shown) > SLOW_SHARE * sizes)) @ shown
         powers, counts, quick = _banded(residuals, np.vstack([plain, slow]), count)
 
         shortest, longest = memory_range(gaps)

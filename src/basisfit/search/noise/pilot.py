@@ -26,7 +26,7 @@ from basisfit.loop.solved import Solved
 from basisfit.model.terms import Formula, Term
 from basisfit.noise.correlation import Correlation
 from basisfit.noise.serial import Serial
-from basisfit.search.noise.drifting import interpolates
+from basisfit.search.noise.drifting import is_too_supple
 from basisfit.search.noise.screen import time_lines
 from basisfit.search.noise.suspects import leaves_signal, replicates, suspects
 
@@ -41,7 +41,7 @@ LEAST_EDF = 3.0
 MOST_INTERPLAY, JUDGED_ROWS, REFERENCES = 0.3, 500, 6
 #: Curves that only follow noise do not lower the sum of squares by this factor more than a spline does.
 FAR_WORSE = 3.0
-#: Nor does a kernel that runs through the rows lower it by this factor.
+#: Nor does a very supple kernel lower it by this factor.
 BEYOND_NOISE = 15.0
 
 
@@ -79,12 +79,12 @@ def misses_interplay(job: Job, first: Solved, pilot: Solved) -> bool:
     """Whether much of what the pilot leaves is how the first fit has time act together with other inputs.
 
     Where those change slowly too, that would pass for serial noise. But interplay can also have followed such noise,
-    which is likelier if the first fit leaves some as well, or runs through the rows.
+    which is likelier if the first fit leaves some as well, or is very supple.
     """
     far_worse = first.is_direct and pilot.solution.rss > FAR_WORSE * first.solution.rss
     if not far_worse and suspects(job, first).correlations:
         return False
-    if interpolates(first) and pilot.solution.rss < BEYOND_NOISE * first.solution.rss:
+    if is_too_supple(first) and pilot.solution.rss < BEYOND_NOISE * first.solution.rss:
         return False
     rows = job.survey.head[:JUDGED_ROWS]
     numbers = [key for key, column in rows.values.items() if isinstance(column, np.ndarray)]
@@ -129,10 +129,10 @@ def _for_curves(term: Curved, times: set[Expression]) -> list[Term]:
     assert found is not None
     along = [k for k, x in enumerate(term.inputs) if x in times and found.edf[:, k].sum() > LEAST_EDF]
     splines: list[Term] = [(Spline((term.inputs[k],)),) for k in along]
-    if not along or not (kept := [k for k in range(len(found.margins)) if k not in along]):
-        return splines
+    kept = [k for k in range(len(found.margins)) if k not in along]
     margins = [found.margins[k] for k in kept]
-    size = max(modes.shape[1] for _, modes in margins)
+    if not along or (size := max((modes.shape[1] for _, modes in margins), default=1)) == 1:
+        return splines
     curves, penalties = found.curves[:, kept, :size], found.penalties[:, kept, : size - 1]
     fewer = FoundCurves(margins, np.ascontiguousarray(curves), penalties, found.edf[:, kept])
     inputs = tuple(x for k, x in enumerate(term.inputs) if k not in along)
