@@ -100,3 +100,29 @@ def test_low_rank_bands_allow_for_a_wave_that_its_curves_cannot_follow():
     curve = np.sin(100 * table["t"]) + np.cos(5 * table["t"]) + 2 * x[:, 0] * x[:, 1]
     fit = bf.fit("y ~ lowrank(.)", table | {"y": curve + 0.2 * drift(rng, (500,), 0.9)})
     assert covered(fit, table, curve) > 0.85
+
+
+def walks(rng):
+    a, b = np.cumsum(rng.normal([[0.1], [0]], 1, (2, 300)), axis=1) / 10
+    return {"t": np.arange(300.0), "a": a, "b": b}, a + np.sin(b)
+
+
+@pytest.mark.parametrize("model", ["kernel(a, b) + t", "spline(a) + spline(b) + t", "kernel(t, a, b)"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_plain_effect_of_a_drifting_input_is_no_noise(model, seed):
+    table, curve = walks(rng := np.random.default_rng([27, seed]))
+    fit = bf.fit(f"y ~ {model}", table | {"y": curve + 0.01 * drift(rng, (300,), 0.7)})
+    assert "serial(t)" in fit.noise
+    assert np.median(fit.predict(table, stderr=True)[1]) < 0.015
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_term_that_goes_with_a_kernels_inputs_is_no_bias_at_its_bends(seed):
+    table, curve = walks(rng := np.random.default_rng([28, seed]))
+    fit = bf.fit("y ~ kernel(a, b) + t", table | {"y": curve + rng.normal(0, 1e-4, 300)}, noise="independent")
+    assert np.median(fit.predict(table, stderr=True)[1]) < 1e-4
+
+
+def test_a_low_rank_term_of_the_time_and_a_constant():
+    rows = {"t": np.arange(300.0), "one": np.ones(300), "y": drift(np.random.default_rng(29), (300,), 0.95)}
+    assert "serial(t)" in bf.fit("y ~ lowrank(t, one)", rows).noise

@@ -188,6 +188,12 @@ class Marginal(Generic[Part]):
             np.zeros(len(self.y)) if trial.residuals is None else trial.residuals / trial.precisions() ** 0.5
         )
 
+    def less_fixed(self, parameters: Vector) -> Vector:
+        """y − Xβ, with β by generalised least squares. A plain projection would take some of the Cₜ's curves too."""
+        blocks = self._factored(parameters)
+        beta = np.linalg.lstsq(_divided(blocks, self.fixed), _divided(blocks, self.y), rcond=None)[0]
+        return self.y - self.fixed @ beta
+
     def at(self, parameters: Vector) -> Evidence:
         prior = self.prior
         parameters = parameters.clip(prior.low, prior.high)

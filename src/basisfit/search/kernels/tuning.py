@@ -209,7 +209,9 @@ def _left_out_bends(job: Job, best: _Optimum, index: int, term: int, space: Kern
         lone = len(marginal.covariances) == covariance.curves == 1 and marginal.noise is None
         if not found or not lone or space.function.factors or len(space.inputs) > MOST_INPUTS:
             return found
-        trial, y = marginal.at(best.parameters + best.shift), marginal.y / batch.root_weights
+        if (trial := marginal.at(best.parameters + best.shift)).residuals is None:
+            return found
+        y = marginal.less_fixed(trial.parameters) / batch.root_weights
         variance = trial.deviance / marginal.dof if trial.scale_estimated else 1.0
         return found + sharper(found[0], space, penalty * batch.size / count, batch, y, variance)
 

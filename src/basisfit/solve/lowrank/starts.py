@@ -137,7 +137,7 @@ def _sparse(problem: Problem, rng: np.random.Generator, noise: float) -> Product
 
 
 def _by_promise(problem: Problem) -> Indices:
-    """The inputs, by how much the residuals and their size depend on each."""
+    """The inputs that vary, by how much the residuals and their size depend on each."""
     white = problem.y * np.sqrt(problem.weights)
     signals = np.array([_standardised(white), _standardised(np.sqrt(np.abs(white)))])
     inputs, ones, scores = problem.inputs, np.ones(problem.n), []
@@ -148,7 +148,7 @@ def _by_promise(problem: Problem) -> Indices:
         sums: Matrix = side.reshape(3, -1)[1:, low]
         squares = np.sum(sums**2 / (gram.diagonal()[:size][low] + 1e-300))
         scores.append((squares - sums.size) / np.sqrt(sums.size) if sums.size else -np.inf)
-    return np.argsort(scores)[::-1]
+    return np.argsort(scores)[::-1][: max(1, np.count_nonzero(np.isfinite(scores)))]
 
 
 def _standardised(values: Vector) -> Vector:
