@@ -247,3 +247,12 @@ def test_the_height_of_a_sharp_peak_is_covered(tmp_path):
     assert covered >= 22
     fit.save(tmp_path / "peak.fit")
     assert bf.load(tmp_path / "peak.fit").maximum().stderr == pytest.approx(top.stderr, rel=1e-6)
+
+
+@pytest.mark.parametrize(("inputs", "sd"), [(1, 1e-4), (2, 1e-2)])
+def test_errors_stay_near_the_truth_for_precise_rows_between_the_centres(inputs, sd):
+    rng = np.random.default_rng(400)
+    x = rng.random((400, inputs))
+    curve = np.sin(5 * x[:, 0]) + np.exp(-30 * (x[:, -1] - 0.5) ** 2)
+    values, errors = bf.fit("kernel(.)", x, curve + sd * rng.normal(size=400)).predict(x, stderr=True)
+    assert 0.7 < np.sqrt(np.mean(errors**2) / np.mean((values - curve) ** 2)) < 2.5

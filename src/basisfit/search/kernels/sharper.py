@@ -27,13 +27,18 @@ STEP = 0.5
 
 
 def sharper(
-    finer: Gap, pinned: KernelColumns, penalty: float, rows: Batch, y: Vector, variance: float
+    finer: Gap, pinned: KernelColumns, penalty: float, rows: Batch, y: Vector, curve: Vector, variance: float
 ) -> tuple[Gap, ...]:
-    """`pinned` has the tuned kernel and the points of through=, and `y` is what the other terms leave at the rows."""
+    """`pinned` has the tuned kernel and the points of through=, and `y` is what the other terms leave at the rows.
+
+    Each row is moved along the tuned `curve` to its nearest centre, or a slope between the two would pass for bias.
+    """
     tuned, narrow, pins = pinned.function, finer.space.function, np.zeros(len(pinned.centres))
     centres = np.unique(columns(thinned(rows, MOST_NOISY_CENTRES), pinned.inputs, tuned), axis=0)
     points, at = narrow.points(centres.T), narrow.points(rows.take(pinned.inputs))
-    cells = np.argmin(np.sum(points**2, axis=1) - 2 * at @ points.T, axis=1)
+    squared_gaps = np.sum((at[:, None] - points) ** 2, axis=2)
+    cells = squared_gaps.argmin(axis=1)
+    y = y - curve + curve[squared_gaps.argmin(axis=0)][cells]
     weights = np.bincount(cells, rows.full_weights, len(centres)) + 1e-12 * rows.full_weights.max()
     means = np.append(np.bincount(cells, rows.weighted(y), len(centres)) / weights, pins)
     wide, close = (

@@ -212,8 +212,9 @@ def _left_out_bends(job: Job, best: _Optimum, index: int, term: int, space: Kern
         if (trial := marginal.at(best.parameters + best.shift)).residuals is None:
             return found
         y = marginal.less_fixed(trial.parameters) / batch.root_weights
+        curve = y - trial.residuals / batch.root_weights
         variance = trial.deviance / marginal.dof if trial.scale_estimated else 1.0
-        return found + sharper(found[0], space, penalty * batch.size / count, batch, y, variance)
+        return found + sharper(found[0], space, penalty * batch.size / count, batch, y, curve, variance)
 
     return Lazy(gaps)
 
