@@ -110,6 +110,8 @@ def _smoothed(
     """What the smooths still leave open is chosen on all the rows, with a bounded number of centres."""
     (kernel,) = kernels_among(formula.terms[term])
     count = LEAST_CENTRES if kernel.penalty is None else None
+    if isinstance(kernel.centers, int) and kernel.centers <= LEAST_CENTRES:
+        count = kernel.centers
     solved = solve_design(
         job, _bounded(job, _changed(formula, lambda k: replace(k, centers=count, modes=None)))
     )
