@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import basisfit as bf
+from basisfit.search import smooths
 from basisfit.search.lowrank import rank
 
 pytestmark = pytest.mark.filterwarnings("ignore:predicting beyond the data")
@@ -122,6 +123,15 @@ def test_a_rank_that_is_given_is_the_most():
 @pytest.mark.parametrize("rest", ["a:c", "lowrank(a, c)", "spline(a, by=c)", "kernel(a, c, centers=30)"])
 def test_it_adds_to_other_terms(rest):
     assert error(bf.fit(f"y ~ lowrank(a, b, g, rank=1) + {rest}", table())) < 0.04
+
+
+def test_a_spline_beside_it_does_not_grow_afresh_at_every_turn(monkeypatch):
+    growths, grow = [], smooths.grow_splines
+    monkeypatch.setattr(smooths, "grow_splines", lambda *given: growths.append(1) or grow(*given))
+    t = table()
+    fit = bf.fit("y ~ lowrank(a, b, c, g) + spline(a)", t | {"y": t["y"] + np.sin(12 * t["a"])}, loss="huber")
+    assert len(growths) <= 8
+    assert error(fit, lambda new: truth(new) + np.sin(12 * new["a"])) < 0.1  # The noise of one row.
 
 
 def test_outliers_are_discounted():

@@ -19,6 +19,7 @@ from basisfit.loop.job import Job
 from basisfit.loop.solved import Solved
 from basisfit.model.terms import term_text
 from basisfit.search.competing import codes_of, competes
+from basisfit.search.growth import grown_as
 from basisfit.search.lowrank.rank import grown, settled
 from basisfit.search.lowrank.rows import inputs_of, problem_of
 from basisfit.solve.lowrank.alternation import Products, no_products
@@ -191,6 +192,8 @@ def _take_turns(
         before = fitted
         if turn and ranks == [term.state.rank for term in terms]:  # The same starts would fail again.
             growing = []
+        if not growing:  # Nor need the splines beside them grow afresh at each turn. The last fit does that.
+            job = replace(job, formula=grown_as(job.formula, solved.formula))
 
 
 def _notes(term: _Term, rows: int, multiple: float) -> list[str]:
