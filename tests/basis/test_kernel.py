@@ -10,7 +10,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 
 import basisfit as bf
 from basis.contract import Contract
-from basisfit.basis.kernel.function import KINDS, STATIONARY, KernelFunction
+from basisfit.basis.kernel.function import KINDS, STATIONARY, Detail, KernelFunction
 from basisfit.basis.kernel.products.compiled import Compiled
 from dense_kernels import surface
 
@@ -87,6 +87,23 @@ def test_compiled_products_match_whole_matrices(kind, real, tolerance):
         square = function.matrix(centres, centres)
         assert_allclose(products.square(), square, atol=tolerance, rtol=0)
         assert_allclose(products.symmetric(theta), square @ theta, atol=1e61 * tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("detail", [None, Detail(0.3, np.array([1, 1, 1e-9, 1, 0.2, 1]))])
+@pytest.mark.parametrize("far", [0.0, 1.0])
+def test_compiled_products_pass_an_input_by_only_where_it_adds_nothing(detail, far):
+    rng, sizes = np.random.default_rng(1), np.array([1e-9, 1, 1e-9, 1e-9, 1, 1e-9])
+    points, centres = sizes * rng.uniform(-1, 1, (40, 6)), sizes * rng.uniform(-1, 1, (50, 6))
+    points[7, 3] = far
+    function, theta = KernelFunction("gaussian", np.zeros(6), np.ones(6), detail=detail), rng.normal(size=50)
+    gaps = points[:, None] - centres
+    k = np.exp(-np.sum(gaps**2, axis=2) / 2)
+    if detail:
+        k += 0.3 * Matern(detail.width, nu=1.5)(points, centres)
+    products = Compiled(function, centres)
+    assert_allclose(products.matrix(points), k, atol=1e-14, rtol=0)
+    assert_allclose(products.times(points, theta), k @ theta, atol=1e-13, rtol=0)
+    assert_allclose(products.symmetric(theta), function.matrix(centres, centres) @ theta, atol=1e-13, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -115,8 +115,7 @@ class KernelFunction:
             return np.zeros((len(a), len(b)))
         values = _product if self.kind == "product" else _polynomial
         if self.stationary:
-            reach = np.maximum(*(np.abs(each).max(axis=0, initial=0) for each in (a, b)))
-            values = partial(_stationary, moving=np.flatnonzero(~(reach <= NEGLIGIBLE)))
+            values = partial(_stationary, moving=np.flatnonzero(moves(a) | moves(b)))
         out, columns = np.empty((len(a), len(b))), np.ascontiguousarray(b.T)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             for rows in spans(len(a), max(1, BLOCK_ENTRIES // max(1, len(b)))):
@@ -141,6 +140,11 @@ class KernelFunction:
                 "give a larger width=, or leave out width= and penalty= to have the inputs scaled."
             )
         return values
+
+
+def moves(points: Matrix) -> Vector:
+    """Which inputs can add to r² at these points."""
+    return ~(np.abs(points).max(axis=0, initial=0) <= NEGLIGIBLE)
 
 
 def radial(kind: str, squares: Matrix, order: int = 0) -> Matrix:

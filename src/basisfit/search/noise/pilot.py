@@ -101,7 +101,9 @@ def misses_interplay(job: Job, first: Solved, pilot: Solved) -> bool:
     for line in (each for each in _correlations(job) if isinstance(each, Serial)):
         time = [key for key in numbers if key == line.time.text]
         if rest := [key for key in numbers if key not in time]:
-            interplay = averaged([]) - averaged(time) - averaged(rest) + averaged(numbers)
+            interplay = averaged([]) - averaged(time) - averaged(rest)
+            if len(numbers) < len(rows.values):  # Or else this is a constant.
+                interplay += averaged(numbers)
             ordered = rows.whitened(interplay - interplay.mean())[line.places(rows).order()]
             if np.mean(ordered[1:] * ordered[:-1]) > MOST_INTERPLAY * left:
                 return True

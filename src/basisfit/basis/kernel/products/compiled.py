@@ -1,7 +1,10 @@
 """Products with K by compiled loops on the CPU."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from basisfit.basis.kernel.function import moves
 from basisfit.basis.kernel.products.base import Products, shape_of
 from basisfit.core.arrays import Matrix, Vector, aligned
 from basisfit.core.cached import cached_property
@@ -15,6 +18,24 @@ TILE_BYTES, BLOCK_BYTES = 2_048, 200_000
 @record
 class Compiled(Products):
     """For the stationary kinds."""
+
+    #: The loops pass these inputs by.
+    idle: tuple[int, ...] = ()
+
+    @cached_property
+    def _stretch(self) -> Vector:
+        """The most that any summand magnifies each input."""
+        return np.max([to for _, _, to in self.function.summands()], axis=0)
+
+    @cached_property
+    def _narrowed(self) -> "Compiled":
+        """Without the inputs along which the centres do not move. Tuning leaves most of a wide table so."""
+        idle = np.flatnonzero(~moves(self.centres * self._stretch))
+        return replace(self, idle=tuple(idle.tolist()) if len(idle) < self.centres.shape[1] else ())
+
+    def _for(self, points: Matrix) -> "Compiled":
+        idle = list(self._narrowed.idle)
+        return self._narrowed if idle and not moves(points[:, idle] * self._stretch[idle]).any() else self
 
     @cached_property
     def _tiles(self) -> Matrix:
@@ -35,6 +56,7 @@ class Compiled(Products):
         return shapes, metrics[: 0 if function.euclidean else None]
 
     def _padded(self, points: Matrix, rows: int = 0) -> Matrix:
+        points = np.delete(points, self.idle, axis=1) if self.idle else points
         padded = np.zeros((rows or len(points), -(-points.shape[1] // 4) * 4), self.real)
         padded[: len(points), : points.shape[1]] = points
         return padded
@@ -46,7 +68,8 @@ class Compiled(Products):
     def _fill(self, points: Matrix, out: Matrix, mirrored: bool = False) -> None:
         from basisfit.basis.kernel.products.loops import fill
 
-        fill(*self._kernel, self._padded(points), self._tiles, out, mirrored)
+        own = self._for(points)
+        fill(*own._kernel, own._padded(points), own._tiles, out, mirrored)
 
     def _subtract(self, points: Matrix, theta: Vector, left: Vector, weights: Vector) -> Vector:
         tiled = self._tiled(theta)
@@ -79,8 +102,9 @@ class Compiled(Products):
         """The loop `products` over these tiles. Returns its total."""
         from basisfit.basis.kernel.products.loops import products
 
-        tiles, theta = self._tiles[which], tiled[which]
+        own = self._for(points)
+        tiles, theta = own._tiles[which], tiled[which]
         rows = min(64, max(8, BLOCK_BYTES // max(1, theta.nbytes)))
         block, total = aligned(len(tiles), rows, theta.shape[1], real=self.real), np.zeros(theta.shape)
-        products(*self._kernel, self._padded(points), tiles, theta, left, weights, total, block, chained)
+        products(*own._kernel, own._padded(points), tiles, theta, left, weights, total, block, chained)
         return total
