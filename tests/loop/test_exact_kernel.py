@@ -31,6 +31,16 @@ def test_a_constant_response_with_no_residual_at_all_has_errors_under_a_robust_l
         assert fit.stderr[0] < 1e-12
 
 
+@pytest.mark.parametrize("rest", ["z", "spline(z, k=8, penalty=1)"])
+def test_a_steep_line_beside_it_costs_no_digits(rest):
+    x, z = np.random.default_rng(0).random((2, 200))
+    model, y = f"y ~ kernel(x, width=0.06, penalty=1e-10) + {rest}", 1 / (1 + (16 * x - 8) ** 2)
+    flat, steep = (bf.fit(model, {"x": x, "z": z, "y": y + slope * z}) for slope in (0, 300))
+    assert_allclose(
+        steep.predict({"x": x, "z": z}) - 300 * z, flat.predict({"x": x, "z": z}), atol=1e-8, rtol=0
+    )
+
+
 def test_a_large_offset():
     x = 1.7e9 + np.arange(3)
     fit = bf.fit(bf.kernel("x", width=0.5**0.5, penalty=0.1) - 1, x, [0, 1, 0])

@@ -158,3 +158,12 @@ def test_long_fits_report_progress(iterating, monkeypatch):
     stages = set()
     bf.fit("kernel(., centers=30)", *surface(300), progress=lambda stage, done, total: stages.add(stage))
     assert {"Tuning", "30 centres"} <= stages
+
+
+def test_a_steep_line_beside_it_does_not_end_the_iteration_early(iterating):
+    rng = np.random.default_rng(0)
+    x, z = rng.random((2, 4000))
+    model = "y ~ kernel(x, width=0.03, penalty=1e-5, centers=100) + z"
+    new, y = {"x": x, "z": z}, np.sin(20 * x) + rng.normal(0, 1e-3, 4000)
+    flat, steep = (bf.fit(model, new | {"y": y + slope * z}) for slope in (0, 1e6))
+    assert rms(steep.predict(new) - 1e6 * z - flat.predict(new)) < 1e-5

@@ -79,7 +79,11 @@ def solve_dual(dual: Dual) -> DualSolution:
     lower = cholesky(dual.whole(np.float64), dual.noise)
     if least < 1e-13 and lapack.dpocon(lower, dual.diagonal.sum(), uplo="L")[0] < 1e-14:
         raise IllConditioned
-    theta, gamma = _saddle_solver(dual, lambda values: solved(lower, values))(dual.y, 0.0)
+    solve = _saddle_solver(dual, lambda values: solved(lower, values))
+    theta, gamma = solve(dual.y, 0.0)
+    if gamma.size:  # θ was a difference of parts as large as Φγ / N. Without Φγ in y, they do not cancel.
+        theta, step = solve(dual.y - dual.others @ gamma, _scaled_shrink(dual) @ gamma)
+        gamma = gamma + step
     return DualSolution(theta, gamma, dual.noise * theta, "Cholesky")
 
 

@@ -168,7 +168,8 @@ def _iterate(
     resident = resident_rows(job.rows, n, space, others.centre, others.columns, others.root.shape[1])
     passes = _Passes(job, space, lower, penalty, others, products, advance, resident)
     quadratic = Quadratic(passes.slope, passes.times, partial(solved, factor))
-    tolerance, total = min(TOLERANCE, COEFFICIENT_TOLERANCE * count / n), others.tss
+    tolerance = min(TOLERANCE, COEFFICIENT_TOLERANCE * count / n)
+    total = others.rss + 1e-8 * others.tss  # What the other terms explain only adds rounding.
 
     def aim(objective: float) -> float:
         return 1e-18 * total if whole else tolerance * objective + 1e-15 * total
