@@ -256,3 +256,15 @@ def test_errors_stay_near_the_truth_for_precise_rows_between_the_centres(inputs,
     curve = np.sin(5 * x[:, 0]) + np.exp(-30 * (x[:, -1] - 0.5) ** 2)
     values, errors = bf.fit("kernel(.)", x, curve + sd * rng.normal(size=400)).predict(x, stderr=True)
     assert 0.7 < np.sqrt(np.mean(errors**2) / np.mean((values - curve) ** 2)) < 2.5
+
+
+@pytest.mark.parametrize(
+    ("curve", "rows"), [(lambda x: 1 / (1 + (16 * x - 8) ** 2), 12_000), (lambda x: np.log(x + 0.1), 20_000)]
+)
+def test_many_precise_rows_leave_little_bias(curve, rows):
+    grid, ratios = np.linspace(0.02, 0.98, 200), []
+    for seed in range(3):
+        rng = np.random.default_rng([seed, 14])
+        fit = bf.fit("kernel(x)", x := rng.random(rows), curve(x) + rng.normal(0, 2e-3, rows))
+        ratios.append(rms(fit.predict(grid) - curve(grid)) / (2e-3 * np.sqrt(fit.edf / rows)))
+    assert np.mean(ratios) < 1.4  # The noise alone gives about 1.

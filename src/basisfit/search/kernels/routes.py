@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
@@ -19,14 +18,11 @@ from basisfit.basis.kernel import (
     MOST_WHITENED,
     USUAL_CENTRES,
     Kernel,
-    KernelColumns,
     columns,
     extents,
     kernels_among,
 )
 from basisfit.basis.kernel.waves import REACH, column_count, kernel_label, modes_for
-from basisfit.basis.protocol import Setting
-from basisfit.data.sample import thinned
 from basisfit.data.survey import Survey
 from basisfit.errors import BasisfitError
 from basisfit.loop.inference import infer
@@ -38,10 +34,11 @@ from basisfit.loop.systems.kernel.solved import OnKernel
 from basisfit.loop.systems.kernel.systems import solve_kernel
 from basisfit.model.learning import count_coefficients
 from basisfit.model.terms import Formula
-from basisfit.result.kernel_gaps import Gap
 from basisfit.search.growth import grow
 from basisfit.search.kernels.levels import tuned_beside_levels
+from basisfit.search.kernels.narrowing import narrowed
 from basisfit.search.kernels.relevance import relevance_notes
+from basisfit.search.kernels.sparing import gap_of, missed_variance, needed_centres
 from basisfit.search.kernels.tuning import Prospect
 
 #: Up to this many rows, every row is a centre unless the model says otherwise.
@@ -56,10 +53,6 @@ COUNTS = (400, 1_500, 3_000, 6_000)
 DETAIL_ENTRIES = 5e8
 #: More centres are tried for as long as the last ones lowered the objective by this share.
 LEAST_GAIN = 0.03
-#: The first of these counts of centres that misses fewer degrees of freedom than this does as well as every row.
-SPARING_COUNTS, MOST_MISSED_EDF = (25, 50, 100, 200, 400), 0.5
-#: For that count, a penalty that is still open is taken to be this low.
-LEAST_LIKELY_PENALTY = 1e-7
 #: A point is far from the centres if they leave this share of its variance.
 FAR = 0.01
 #: With more columns than this, Fourier modes are not chosen.
@@ -80,11 +73,12 @@ def solve_kernels(job: Job, formula: Formula, solve_design: Callable[[Job, Formu
     )
     if term is None:
         solved = solve_design(job, _bounded(job, formula, any(kernel.width is None for kernel in written)))
-    elif any(b.smooth and (b.sizing() or b.weight() is None) for b in formula.bases()):
-        formula, allowances, held_back = _smoothed(job, formula, allowances, term, solve_design)
-        solved = _solve_lone(job, formula, term).holding_back(held_back)
     else:
-        solved = _solve_lone(job, formula, term)
+        held_back: frozenset[str] = frozenset()
+        if any(b.smooth and (b.sizing() or b.weight() is None) for b in formula.bases()):
+            formula, allowances, held_back = _smoothed(job, formula, allowances, term, solve_design)
+        formula = narrowed(job, written[0], formula, term, solve_design)
+        solved = _solve_lone(job, formula, term).holding_back(held_back)
     solved = replace(solved, allowances=allowances)
     if any(kernel.width is None and not kernel.raw for kernel in written):
         return solved.noting(relevance_notes(solved, job.survey, silent))
@@ -135,7 +129,7 @@ def _solve_lone(job: Job, formula: Formula, term: int) -> Solved:
     if kernel.centers is not None or kernel.modes is not None:
         return solve(job, formula)
     # Errors under a noise model cost the cube of the centres several times over.
-    if job.noise is not None and survey.n <= EXACT_ROWS and (count := _needed(job, kernel)):
+    if job.noise is not None and survey.n <= EXACT_ROWS and (count := needed_centres(job, kernel)):
         return solve(job, _changed(formula, lambda _: replace(kernel, centers=count)))
     if is_tiled(tiled := replace(kernel, centers=survey.n), survey.n):
         with suppress(BasisfitError):  # With too little noise for float32, the routes below will do.
@@ -163,7 +157,7 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
         asking = (
             gaining
             and count == COUNTS[step]
-            and (count > COUNTS[1] or _missed(job, replace(kernel, centers=count)) >= LEAST_GAIN / 10)
+            and (count > COUNTS[1] or missed_variance(job, replace(kernel, centers=count)) >= LEAST_GAIN / 10)
         )
         return step, solved, asking
 
@@ -174,28 +168,6 @@ def _grow_centres(job: Job, formula: Formula, term: int) -> Solved:
     _, solved, asking = grow(attempt(0, None), larger)
     return (
         replace(solved, method=f"{solved.method}; more centers= may fit better still") if asking else solved
-    )
-
-
-def _missed(job: Job, kernel: Kernel) -> float:
-    """The variance of the kernel that its centres miss, as a share of the noise's."""
-    if not kernel.penalty:
-        return math.inf
-    few = thinned(job.survey.sample, 1_000)
-    return float(np.mean(_gap(job, kernel).variance(few) * few.root_weights**2)) / kernel.penalty
-
-
-def _gap(job: Job, kernel: Kernel) -> Gap:
-    """What its centres leave of K."""
-    return Gap(0, cast(KernelColumns, kernel.learn(job.survey, Setting())), 1.0)
-
-
-def _needed(job: Job, kernel: Kernel) -> int | None:
-    """How many centres do as well as every row, if few do."""
-    kernel = replace(kernel, penalty=LEAST_LIKELY_PENALTY) if kernel.penalty is None else kernel
-    counts = (count for count in SPARING_COUNTS if count <= job.survey.n / 2)
-    return next(
-        (c for c in counts if _missed(job, replace(kernel, centers=c)) * job.survey.n < MOST_MISSED_EDF), None
     )
 
 
@@ -236,7 +208,7 @@ def _bounded(job: Job, formula: Formula, sparing: bool = False) -> Formula:
     If it is `sparing`, a kernel gets no more than it needs.
     """
     opened = [k for k in kernels_among(formula.bases()) if k.centers is None and not k.modes]
-    needs = {k.bare(): _needed(job, k) for k in opened if k.penalty != 0 and sparing}
+    needs = {k.bare(): needed_centres(job, k) for k in opened if k.penalty != 0 and sparing}
 
     def with_count(count: int) -> Formula:
         def counted(kernel: Kernel) -> Kernel:
@@ -265,7 +237,7 @@ def _pinned(job: Job, kernel: Kernel) -> Kernel:
     """A point of through= that is far from every centre would bend the whole curve, so it becomes one."""
     if job.points is None or kernel.modes or isinstance(kernel.centers, tuple):
         return kernel
-    batch, gap = job.points.batch, _gap(job, kernel)
+    batch, gap = job.points.batch, gap_of(job, kernel)
     whole = replace(gap, space=replace(gap.space, centres=gap.space.centres[:0])).variance(batch)
     points = columns(batch, kernel.keys, gap.space.function)[gap.variance(batch) > FAR * whole]
     return replace(kernel, pins=tuple(map(tuple, np.unique(points, axis=0).tolist())))

@@ -134,7 +134,7 @@ def tuned(job: Job, formula: Formula, prospect: Prospect) -> Tuned:
     return Tuned(formula, allowances, silent)
 
 
-def _rounded(values: Vector) -> tuple[float, ...]:
+def rounded(values: Vector) -> tuple[float, ...]:
     return tuple(float(f"{value:.10g}") for value in values)
 
 
@@ -145,22 +145,22 @@ def _filled(best: _Optimum, index: int, is_sample: bool) -> Kernel:
         covariance.named(best.marginal.split(best.parameters + best.shift)[index]),
     )
     if kernel.width is None and not kernel.raw:
-        each = _rounded(function.width * np.exp(own.widths))
+        each = rounded(function.width * np.exp(own.widths))
         kernel = replace(kernel, width=each[0] if len(each) == 1 else each)
     if covariance.warps:
         shares = np.zeros((len(kernel.inputs), 2))
         shares[covariance.positions] = np.floor(1e6 * own.shares[:, 1:]) / 1e6
         kernel = replace(kernel, warp=tuple((rank, log) for rank, log in shares.tolist()))
     if covariance.detailed:
-        widths = _rounded(function.width * np.exp(own.detail_widths))
-        kernel = replace(kernel, detail=_rounded(np.exp(own.detail))[0], detail_width=widths)
+        widths = rounded(function.width * np.exp(own.detail_widths))
+        kernel = replace(kernel, detail=rounded(np.exp(own.detail))[0], detail_width=widths)
     if is_sample and index in best.silent:
         # All the rows may show what these do not. A rough kind lets the penalty alone set how much detail.
         return replace(kernel, kind=kernel.kind or "matern32")
     if (best.marginal.noise is not None or best.spikes) and index not in best.silent:
         # The fit minimises the plain loss on every row, for which the same smoothing takes another penalty.
         return replace(kernel, kind=function.kind)
-    penalty = _rounded(np.exp(own.penalty))[0] if kernel.penalty is None else kernel.penalty
+    penalty = rounded(np.exp(own.penalty))[0] if kernel.penalty is None else kernel.penalty
     return replace(kernel, kind=function.kind, penalty=penalty)
 
 
