@@ -26,8 +26,6 @@ from basisfit.search.kernels.tuning import rounded
 PRECISE, VERY_PRECISE = 3e-3, 1e-6
 #: Each step multiplies the widths by the first, and must raise twice the log likelihood by the second.
 STEP, LEAST_GAIN = 0.87, 2.0
-#: Up to this share of ranks in a warp may only add the sample's own unevenness, which blocks hide too.
-FAINT_RANK = 0.1
 
 
 def narrowed(
@@ -71,9 +69,9 @@ def narrowed(
         found = tried(replace(kernel, width=widths[0] if len(widths) == 1 else widths))
         return found if found[0] < score - LEAST_GAIN else None
 
-    best = first = tried(tuned)
-    warp = tuned.warp and tuple((rank * (rank > FAINT_RANK), log) for rank, log in tuned.warp)
-    if warp != tuned.warp and (even := tried(replace(tuned, warp=warp)))[0] < first[0] - LEAST_GAIN:
-        best = even
-    best = grow(best, narrower)
+    best = grow(first := tried(tuned), narrower)
+    # A warp by rank has the unevenness of its steps, which blocks hide too.
+    if tuned.warp and any(rank for rank, _ in tuned.warp) and first[0] < math.inf:
+        even = grow(tried(replace(tuned, warp=tuple((0.0, log) for _, log in tuned.warp))), narrower)
+        best = even if even[0] < best[0] - LEAST_GAIN else best
     return formula if best is first else holding(best[1])
