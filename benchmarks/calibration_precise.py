@@ -23,9 +23,8 @@ ROWS, NOISE, GRID = (800, 20_000), 2e-3, np.linspace(0.02, 0.98, 200)
 def outcome(curve, rows, rng):
     fit = bf.fit("kernel(x)", x := rng.random(rows), curve(x) + rng.normal(0, NOISE, rows))
     (lower, upper), truth = fit.interval(GRID, "mean"), curve(GRID)
-    return np.mean((lower <= truth) & (truth <= upper)), np.mean(
-        (fit.predict(GRID) - truth) ** 2
-    ) ** 0.5 / NOISE
+    error = np.sqrt(np.mean((fit.predict(GRID) - truth) ** 2))
+    return np.mean((lower <= truth) & (truth <= upper)), error / NOISE
 
 
 def main():

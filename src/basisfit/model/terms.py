@@ -87,6 +87,10 @@ class Formula:
         known = [batch.values[basis.inputs[0].text] for (basis,) in self.offsets]
         return replace(batch, y=batch.y - sum(known)) if known else batch
 
+    def with_term(self, index: int, *bases: Basis) -> "Formula":
+        """With the product of these in that term's place."""
+        return replace(self, terms=(*self.terms[:index], bases, *self.terms[index + 1 :]))
+
     def merged(self, fitted: "Formula", pick: Callable[[Basis, Basis], Basis]) -> "Formula":
         """With each basis replaced by pick(basis, found), where `found` is what became of it in a fit."""
         pairs = zip(self.terms, fitted.terms, strict=True)

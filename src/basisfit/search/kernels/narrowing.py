@@ -45,19 +45,16 @@ def narrowed(
     steps = np.where(has_say(tuned, survey), STEP if share > VERY_PRECISE else math.sqrt(STEP), 1)
     job = replace(job.with_options(device="cpu"), survey=survey.of_sample())
 
-    def holding(kernel: Kernel) -> Formula:
-        return replace(formula, terms=(*formula.terms[:term], (kernel,), *formula.terms[term + 1 :]))
-
     def tried(kernel: Kernel) -> tuple[float, Kernel]:
         """Its score, and the kernel with its best penalty. A lower one than tuning allowed might cancel."""
         judged = replace(kernel, penalty=max(least, LEAST_LIKELY_PENALTY))
         if (count := needed_centres(job, judged)) is None:
             return math.inf, kernel
         with held_warnings():
-            solved = solve_design(job, holding(replace(kernel, penalty=None, centers=count)))
+            solved = solve_design(job, formula.with_term(term, replace(kernel, penalty=None, centers=count)))
             (found,) = kernels_among(solved.formula.terms[term])
             if (found.penalty or 0) < least:
-                solved = solve_design(job, holding(found := replace(found, penalty=least)))
+                solved = solve_design(job, formula.with_term(term, found := replace(found, penalty=least)))
         assert solved.smoothing is not None
         return solved.smoothing.score, replace(kernel, penalty=found.penalty)
 
@@ -74,4 +71,4 @@ def narrowed(
     if tuned.warp and any(rank for rank, _ in tuned.warp) and first[0] < math.inf:
         even = grow(tried(replace(tuned, warp=tuple((0.0, log) for _, log in tuned.warp))), narrower)
         best = even if even[0] < best[0] - LEAST_GAIN else best
-    return formula if best is first else holding(best[1])
+    return formula if best is first else formula.with_term(term, best[1])

@@ -114,7 +114,7 @@ def _smoothed(
         kernel = kernel.weighted(terms[term][0].weight())
         allowances = allowances or {term: Allowance(infer(job, solved).records[term].pvalue, math.inf)}
     return (
-        replace(formula, terms=(*terms[:term], (kernel,), *terms[term + 1 :])),
+        replace(formula, terms=terms).with_term(term, kernel),
         allowances,
         solved.held_back,
     )
